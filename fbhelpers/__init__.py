@@ -1,0 +1,58 @@
+"""Data bias, fairness and differential privacy in federated learning.
+
+>>> import fbhelpers as fb
+>>> federation = fb.federate(fb.load("adult"), "non-iid-70", clients=10, seed=0)
+>>> run = fb.train(federation, "thesis", epsilon=1.0, rounds=20)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from fbhelpers.errors import InputError
+from fbhelpers.version import __version__
+
+if TYPE_CHECKING:
+    from fbhelpers.data.federation import Federation, federate
+    from fbhelpers.data.loading import load
+    from fbhelpers.data.table import Table
+    from fbhelpers.experiments.sweep import sweep
+    from fbhelpers.privacy.plan import PrivacyPlan
+    from fbhelpers.training.recipe import Recipe
+    from fbhelpers.training.run import Run, train
+
+__all__ = [
+    "Federation",
+    "InputError",
+    "PrivacyPlan",
+    "Recipe",
+    "Run",
+    "Table",
+    "__version__",
+    "federate",
+    "load",
+    "sweep",
+    "train",
+]
+
+# Each name is imported on first use, which keeps `import fbhelpers` quick.
+_HOMES = {
+    "Federation": "data.federation",
+    "PrivacyPlan": "privacy.plan",
+    "Recipe": "training.recipe",
+    "Run": "training.run",
+    "Table": "data.table",
+    "federate": "data.federation",
+    "load": "data.loading",
+    "sweep": "experiments.sweep",
+    "train": "training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fbhelpers' has no attribute {name!r}")
+    return getattr(import_module(f"fbhelpers.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""What the results say: imbalance, spread, verdicts and the comparison with published figures."""

@@ -1,0 +1,78 @@
+"""Verdicts on the thesis's two hypotheses, each half apart, from differences paired by seed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.analysis.measures import PERFORMANCE, UNFAIRNESS
+from fbhelpers.analysis.seeds import over_seeds
+from fbhelpers.metrics.intervals import ALPHA
+
+BASELINE = "iid"
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """One half of a hypothesis.
+
+    `comparisons` has measure, comparison, value (the mean difference), low, high, seeds, and `side`: 1 where the
+    interval lies wholly on the side that the claim predicts, −1 where on the other, and 0 where it includes zero.
+    """
+
+    label: str
+    claim: str
+    against: str
+    comparisons: pd.DataFrame
+
+    @property
+    def outcome(self) -> str:
+        """Supported or contradicted if all clear differences point one way; inconclusive if none is clear or they mix."""
+        sides = set(self.comparisons["side"]) - {0}
+        return "supported" if sides == {1} else "contradicted" if sides == {-1} else "inconclusive"
+
+
+def epsilon_label(epsilon: float) -> str:
+    return "no DP" if np.isinf(epsilon) else f"ε = {epsilon:g}"
+
+
+def _differences(measures: pd.DataFrame, axis: str, reference: object) -> pd.DataFrame:
+    """Each value minus the one at the reference scenario or ε, with everything else, the seed too, the same."""
+    same = [name for name in ("scenario", "epsilon", "seed", "measure") if name != axis]
+    is_reference = measures[axis] == reference
+    paired = measures[~is_reference].merge(measures.loc[is_reference, [*same, "value"]], on=same, suffixes=("", "_0"))
+    return paired.assign(value=paired["value"] - paired["value_0"])
+
+
+def bias_differences(measures: pd.DataFrame) -> pd.DataFrame:
+    """Each scenario against IID, apart for training without DP and with it."""
+    paired = _differences(measures, "scenario", BASELINE).sort_values("epsilon", key=np.isfinite, kind="stable")
+    names = zip(paired["scenario"], np.isinf(paired["epsilon"]), strict=True)
+    return paired.assign(comparison=[f"{name}, {'no DP' if plain else 'with DP'}" for name, plain in names])
+
+
+def privacy_differences(measures: pd.DataFrame) -> pd.DataFrame:
+    """Each ε against the least private setting."""
+    paired = _differences(measures, "epsilon", measures["epsilon"].max()).sort_values("epsilon", kind="stable")
+    return paired.assign(comparison=[epsilon_label(epsilon) for epsilon in paired["epsilon"]])
+
+
+def compare(differences: pd.DataFrame, measures: tuple[str, ...], predicted_sign: int = 1) -> pd.DataFrame:
+    """Mean differences with intervals that hold for all the comparisons together (Bonferroni)."""
+    chosen = differences[differences["measure"].isin(measures)]
+    family = max(len(chosen[["measure", "comparison"]].drop_duplicates()), 1)
+    rows = over_seeds(chosen, ["measure", "comparison"], ALPHA / family)
+    # A difference below 1e-12 is rounding, however steady it is across seeds.
+    return rows.assign(side=predicted_sign * ((rows["low"] > 1e-12).astype(int) - (rows["high"] < -1e-12)))
+
+
+def judge(measures: pd.DataFrame) -> list[Verdict]:
+    """The four verdicts, from `key_measures`."""
+    bias, privacy = bias_differences(measures), privacy_differences(measures)
+    loosest = epsilon_label(measures["epsilon"].max())
+    return [
+        Verdict("H1a", "More data bias gives better overall performance", BASELINE, compare(bias, PERFORMANCE)),
+        Verdict("H1b", "More data bias gives worse fairness", BASELINE, compare(bias, UNFAIRNESS)),
+        Verdict("H2a", "More privacy gives worse overall performance", loosest, compare(privacy, PERFORMANCE, -1)),
+        Verdict("H2b", "More privacy gives worse fairness", loosest, compare(privacy, UNFAIRNESS)),
+    ]

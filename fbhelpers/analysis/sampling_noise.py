@@ -1,0 +1,42 @@
+"""How much of the swing in a group's accuracy comes from which of its rows were drawn for the test."""
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.data.table import Table
+from fbhelpers.metrics.intervals import margins, ratio
+from fbhelpers.metrics.scores import count
+
+
+def sampling_noise(counts: np.ndarray, keys: pd.DataFrame, table: Table) -> pd.DataFrame:
+    """Standard deviations of each group's accuracy at the least private setting, smallest group first.
+
+    `counts` is indexed [cell, group, true class, predicted class], with a row of `keys` for each cell. The columns:
+
+    - `expected`: what drawing the test rows alone would cause, for a fixed model. The draw is without replacement
+      from each of the group's classes, so it is a sum of hypergeometric variances.
+    - `between_seeds`: observed, as the seed redraws the test rows and retrains.
+    - `between_scenarios`: observed, as the scenario changes and the test rows stay.
+    - `share`: the expected variance over itself plus that between scenarios.
+    """
+    chosen = (keys["epsilon"] == keys["epsilon"].max()).to_numpy() & counts.any(axis=(1, 2, 3))
+    right, actual, _ = margins(counts[chosen])
+    drawn, recall = actual.max(axis=0, initial=0), ratio(right.sum(axis=0), actual.sum(axis=0), 0.0)
+    codes = table.classes.codes
+    population = count(table.groups.codes, codes, codes, *drawn.shape).sum(axis=-1)
+    variance = (drawn * recall * (1 - recall) * ratio(population - drawn, population - 1, 0.0)).sum(axis=-1)
+    names = pd.Index(table.groups.names, name="group")
+    accuracy = pd.DataFrame(
+        ratio(right.sum(axis=-1), actual.sum(axis=-1)), pd.MultiIndex.from_frame(keys[chosen]), names
+    )
+    frame = pd.DataFrame(
+        {
+            "n": drawn.sum(axis=-1),
+            "expected": ratio(np.sqrt(variance), drawn.sum(axis=-1)),
+            "between_seeds": accuracy.groupby("scenario").var().mean() ** 0.5,
+            "between_scenarios": accuracy.groupby("seed").var().mean() ** 0.5,
+        },
+        names,
+    )
+    frame["share"] = frame["expected"] ** 2 / (frame["expected"] ** 2 + frame["between_scenarios"] ** 2)
+    return frame[frame["n"] > 0].sort_values("n", kind="stable")

@@ -1,0 +1,1 @@
+"""Reading files, named datasets, encoding, splitting and partitioning."""

@@ -1,0 +1,91 @@
+"""From a table's columns to the model's inputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.data.table import Column
+
+
+def as_numbers(values: pd.Series) -> np.ndarray:
+    """Numbers, booleans or dates (in days since 1970) as floats, with NaN for gaps."""
+    if pd.api.types.is_datetime64_any_dtype(values):
+        values = (values - pd.Timestamp(0, tz=values.dt.tz)) / pd.Timedelta(days=1)
+    return values.to_numpy(np.float64, na_value=np.nan)
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """Standardises a column, or maps its public bounds to [−1, 1]. A gap becomes 0 and sets a second input."""
+
+    column: Column
+    centre: float
+    scale: float
+
+    @classmethod
+    def fit(cls, column: Column, values: pd.Series) -> "Scaler":
+        if column.bounds is not None:
+            low, high = column.bounds
+            return cls(column, (low + high) / 2, (high - low) / 2)
+        numbers = as_numbers(values.dropna())
+        if len(numbers) == 0:
+            return cls(column, 0.0, 1.0)
+        return cls(column, float(numbers.mean()), float(numbers.std()) if np.ptp(numbers) > 0 else 1.0)
+
+    def write(self, values: pd.Series, out: np.ndarray) -> None:
+        scaled = (as_numbers(values) - self.centre) / self.scale
+        # Without bounds the limit only keeps a wild value from overflowing 32-bit arithmetic.
+        limit = 1e6 if self.column.bounds is None else 1.0
+        gaps = np.isnan(scaled)
+        out[:, 0] = np.where(gaps, 0.0, scaled.clip(-limit, limit))
+        if self.column.width == 2:
+            out[:, 1] = gaps
+
+
+@dataclass(frozen=True)
+class OneHot:
+    """An input per level; a gap (`None`) is a level too.
+
+    With more levels than inputs, the commonest get their own and the rest share the last. Otherwise a level that was
+    not seen in fitting sets no input.
+    """
+
+    column: Column
+    levels: tuple[object, ...]
+    pooled: bool
+
+    @classmethod
+    def fit(cls, column: Column, values: pd.Series) -> "OneHot":
+        counts = values.value_counts(sort=False, dropna=False)
+        counts = counts[counts > 0]
+        pooled = len(counts) > column.width
+        if pooled:
+            counts = counts.iloc[np.sort(np.argsort(-counts.to_numpy(), kind="stable")[: column.width - 1])]
+        return cls(column, tuple(None if pd.isna(level) else level for level in counts.index), pooled)
+
+    def write(self, values: pd.Series, out: np.ndarray) -> None:
+        place = {level: index for index, level in enumerate(self.levels)}
+        other = self.column.width - 1 if self.pooled else -1
+        # A gap has the code −1, which picks the last entry.
+        slots = np.array([place.get(level, other) for level in [*values.cat.categories, None]])[values.cat.codes]
+        rows = np.flatnonzero(slots >= 0)
+        out[rows, slots[rows]] = 1.0
+
+
+@dataclass(frozen=True)
+class Encoder:
+    parts: tuple[Scaler | OneHot, ...]
+
+    @classmethod
+    def fit(cls, columns: tuple[Column, ...], frame: pd.DataFrame, rows: np.ndarray) -> "Encoder":
+        """Fit on the rows at these positions, and on no others."""
+        kinds = (OneHot if column.kind == "category" else Scaler for column in columns)
+        return cls(tuple(kind.fit(c, frame[c.name].iloc[rows]) for kind, c in zip(kinds, columns, strict=True)))
+
+    def transform(self, frame: pd.DataFrame) -> np.ndarray:
+        edges = np.cumsum([0, *(part.column.width for part in self.parts)])
+        out = np.zeros((len(frame), edges[-1]), np.float32)
+        for part, start, stop in zip(self.parts, edges[:-1], edges[1:], strict=True):
+            part.write(frame[part.column.name], out[:, start:stop])
+        return out

@@ -1,0 +1,159 @@
+"""`Federation`: a table's rows divided into a test set and the clients' training and validation rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.data.encoding import Encoder
+from fbhelpers.data.scenarios import Scenario
+from fbhelpers.data.splitting import hold_out_test, hold_out_validation
+from fbhelpers.data.table import Table
+from fbhelpers.errors import InputError, whole
+from fbhelpers.streams import resolve_seed, stream
+
+Client = int | str
+PARTS = ("train", "validation", "test")
+TRAIN, VALIDATION, TEST = range(3)
+MAX_CLIENTS = 10_000
+DEFAULT_CLIENTS = 10
+
+
+class Rows(NamedTuple):
+    """Encoded rows: inputs, class numbers and group numbers."""
+
+    features: np.ndarray
+    classes: np.ndarray
+    groups: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Federation:
+    """Who holds which row. `fb.federate` makes one.
+
+    For row `i` of the table, `owner[i]` is a position in `clients` (−1 for a test row) and `part[i]` one in `PARTS`.
+    """
+
+    table: Table
+    scenario: Scenario
+    seed: int
+    clients: tuple[Client, ...]
+    owner: np.ndarray
+    part: np.ndarray
+
+    def __repr__(self) -> str:
+        train, validation, test = np.bincount(self.part, minlength=3)
+        return (
+            f"<Federation {self.table.name}, {self.scenario.label}: {len(self.clients)} clients, "
+            f"{train:,} training, {validation:,} validation and {test:,} test rows>"
+        )
+
+    @cached_property
+    def assignment(self) -> pd.DataFrame:
+        """Indexed like `table.frame`: client (missing for test rows), part, target and group."""
+        table = self.table
+        columns = {
+            "client": pd.array(list(self.clients)).take(self.owner, allow_fill=True),
+            "part": np.array(PARTS, object)[self.part],
+            "target": table.target_values(table.classes.codes),
+            "group": table.groups.named(table.groups.codes),
+        }
+        return pd.DataFrame(columns, index=table.frame.index)
+
+    def counts(self, by: Literal["target", "group"] = "target") -> pd.DataFrame:
+        """Training rows per client and class, or per client and group."""
+        labels = self.table.classes if by == "target" else self.table.groups
+        training, width = self.part == TRAIN, len(labels.names)
+        counts = np.bincount(self.owner[training] * width + labels.codes[training], minlength=len(self.clients) * width)
+        return pd.DataFrame(
+            counts.reshape(-1, width), pd.Index(self.clients, name="client"), pd.Index(labels.names, name=by)
+        )
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder.fit(self.table.inputs, self.table.frame, np.flatnonzero(self.part == TRAIN))
+
+    @cached_property
+    def _encoded(self) -> tuple[Rows, np.ndarray]:
+        """All rows, sorted by client and part so that every shard is a slice, and the sorted keys."""
+        keys = self.owner * len(PARTS) + self.part
+        order = np.argsort(keys, kind="stable")
+        keys, table = keys[order], self.table
+        features = self.encoder.transform(table.frame.iloc[order])
+        if noise := self.scenario.settings(table).get("noise"):
+            edges = np.searchsorted(keys, np.arange(len(self.clients) + 1) * len(PARTS))
+            for position, client in enumerate(self.clients):
+                block = features[edges[position] : edges[position + 1]]
+                draws = stream(self.seed, "feature noise", client).standard_normal(block.shape, np.float32)
+                block += noise * (position + 1) / len(self.clients) * draws
+        return Rows(features, table.classes.codes[order], table.groups.codes[order]), keys
+
+    def rows(self, part: int, position: int = -1) -> Rows:
+        """The rows of one part of the client at this position, in table order. Test rows have no client."""
+        rows, keys = self._encoded
+        key = position * len(PARTS) + part
+        start, stop = np.searchsorted(keys, [key, key + 1])
+        return Rows(*(values[start:stop] for values in rows))
+
+
+def _client_names(table: Table, scenario: Scenario, clients: int | None, rows: int) -> tuple[Client, ...]:
+    if scenario.kind != "natural":
+        count = whole("clients", DEFAULT_CLIENTS if clients is None else clients, 1, MAX_CLIENTS)
+        if count > rows:
+            raise InputError(f"{count:,} clients cannot share {rows:,} rows. Use clients={rows} or fewer.")
+        return tuple(range(count))
+    if table.client is None:
+        raise InputError(
+            "The natural scenario needs a client column. Name one with client=, give one file per client, or use a "
+            "simulated scenario such as 'iid'."
+        )
+    if clients not in (None, len(table.owners.names)):
+        raise InputError(
+            f"clients={clients} does not fit the natural scenario: column {table.client!r} names "
+            f"{len(table.owners.names)} clients. Leave clients out."
+        )
+    return table.owners.names
+
+
+def check_table(table: object) -> None:
+    if not isinstance(table, Table):
+        raise InputError(f"Expected a Table, but got {type(table).__name__}. Make one with fb.load(...).")
+
+
+def federate(
+    table: Table,
+    scenario: str | Scenario | None = None,
+    clients: int | None = None,
+    seed: int | None = 0,
+    **options: Any,
+) -> Federation:
+    """Hold out the test rows, deal the rest to clients, and let each client keep a fifth for validation.
+
+    Args:
+        table: From `fb.load`.
+        scenario: `iid`, `non-iid-P`, `normal`, `dirichlet`, `quantity`, `feature-noise`, `feature-cluster` or
+            `natural`. The default is `natural` for a table with its own clients and `iid` for any other.
+        clients: How many clients to simulate; 10 by default.
+        seed: Decides the split and the deal. The test rows depend on the seed alone, not on the scenario.
+        **options: `by` ("group" or "target") and the scenario's own options.
+    """
+    check_table(table)
+    if scenario is None:
+        scenario = "natural" if table.client and clients is None else "iid"
+    scenario = (scenario if isinstance(scenario, Scenario) else Scenario.parse(scenario)).with_options(options)
+    seed = resolve_seed(seed)
+
+    cells = table.classes.codes * len(table.groups.names) + table.groups.codes
+    test = hold_out_test(cells, stream(seed, "test split"))
+    dealt = np.flatnonzero(~test)
+    names = _client_names(table, scenario, clients, len(dealt))
+    owner = np.full(len(table), -1)
+    owner[dealt] = scenario.deal(table, dealt, len(names), stream(seed, "deal"))
+
+    part = np.where(test, TEST, TRAIN)
+    ends = np.cumsum(np.bincount(owner[dealt], minlength=len(names)))
+    for client, rows in zip(names, np.split(dealt[np.argsort(owner[dealt], kind="stable")], ends[:-1]), strict=True):
+        part[rows[hold_out_validation(cells[rows], stream(seed, "validation split", client))]] = VALIDATION
+    return Federation(table, scenario, seed, names, owner, part)

@@ -1,0 +1,123 @@
+"""Scenarios by name: their options, their checks, and the partition that each one uses."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import yaml
+
+from fbhelpers.data import partitions
+from fbhelpers.data.encoding import Encoder
+from fbhelpers.data.table import Labels, Table
+from fbhelpers.errors import InputError, finite, one_of, positive, unknown, whole
+
+THESIS_SCENARIOS = ("iid", "non-iid-30", "non-iid-50", "non-iid-70", "non-iid-100", "normal")
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "iid": {"by": None},
+    "non-iid": {"by": None, "n": 2},
+    "normal": {"by": None, "mu": None, "sigma": None},
+    "dirichlet": {"by": None, "alpha": 0.5, "min_size": 10},
+    "quantity": {"alpha": 0.5, "min_size": 10},
+    "feature-noise": {"by": None, "noise": 0.5},
+    "feature-cluster": {},
+    "natural": {},
+}
+OPTIONS = frozenset(name for defaults in _DEFAULTS.values() for name in defaults)
+_SYNTAX = re.compile(r"(?P<name>[^()]*?)\s*(?:\((?P<options>.*)\))?", re.DOTALL)
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name == "by":
+        return one_of("value of by", value, ("group", "target"))
+    if name in ("n", "min_size"):
+        return whole(name, value, 1 if name == "n" else 0)
+    check = finite if name == "mu" else positive
+    if name in ("mu", "sigma") and isinstance(value, Mapping):
+        return {str(label): check(name, number) for label, number in value.items()}
+    return check(name, value)
+
+
+def _inline_options(text: str, scenario: str) -> dict[str, Any]:
+    options = {}
+    for pair in filter(str.strip, text.split(",")):
+        name, _, value = (part.strip() for part in pair.partition("="))
+        try:
+            options[name] = float(value) if re.fullmatch(r"[\d.]+e[-+]?\d+", value) else yaml.safe_load(value)
+        except (ValueError, yaml.YAMLError):
+            options[name] = None
+        if options[name] is None:
+            raise InputError(f"Cannot read the options in {scenario!r}. Write them as in 'dirichlet(alpha=0.3)'.")
+    return options
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A way to divide rows among clients. `label` is the text that it was parsed from."""
+
+    label: str
+    kind: str
+    options: Mapping[str, Any]
+
+    @classmethod
+    def parse(cls, text: str) -> "Scenario":
+        """Read a name such as "iid", "non-iid-70" or "dirichlet(alpha=0.3)"."""
+        match = _SYNTAX.fullmatch(text.strip()) if isinstance(text, str) else None
+        name = match["name"] if match else ""
+        share = re.fullmatch(r"non-iid-(-?\d+(?:\.\d+)?)", name)
+        if match is None or not (share or (name in _DEFAULTS and name != "non-iid")):
+            raise unknown(
+                "scenario", text, dict.fromkeys([*THESIS_SCENARIOS, *(k for k in _DEFAULTS if k != "non-iid")])
+            )
+        if share and not 0 <= float(share[1]) <= 100:
+            nearest = "non-iid-0" if float(share[1]) < 0 else "non-iid-100"
+            raise InputError(f"The share in {text!r} must be from 0 to 100. The nearest valid scenario is {nearest!r}.")
+        kind = "non-iid" if share else name
+        scenario = cls(text, kind, {"percent": float(share[1])} if share else {})
+        return scenario.with_options(_inline_options(match["options"] or "", text))
+
+    def takes(self, option: str) -> bool:
+        return option in _DEFAULTS[self.kind]
+
+    def with_options(self, options: Mapping[str, Any]) -> "Scenario":
+        """Add options. Those that the scenario has already, from its text, stay."""
+        for name in options:
+            if not self.takes(name):
+                raise unknown(f"option of the {self.kind} scenario,", name, _DEFAULTS[self.kind])
+        given = {name: _checked(name, value) for name, value in options.items() if value is not None}
+        return Scenario(self.label, self.kind, {**given, **self.options})
+
+    def settings(self, table: Table) -> dict[str, Any]:
+        """Every option, with its default where none was given."""
+        settings = {**_DEFAULTS[self.kind], **self.options}
+        if settings.get("by") == "group" and not table.group:
+            raise InputError("by='group' needs a group column. Name one with group=, or use by='target'.")
+        if "by" in settings:
+            settings["by"] = settings["by"] or ("group" if table.group else "target")
+        return settings
+
+    def deal(self, table: Table, rows: np.ndarray, clients: int, rng: np.random.Generator) -> np.ndarray:
+        """The client number of each of these rows."""
+        settings = self.settings(table)
+        by_group = settings.get("by") == "group"
+        source = table.groups if by_group else table.classes
+        labels = Labels(source.codes[rows], source.names)
+        match self.kind:
+            case "non-iid":
+                if settings["percent"] > 0:
+                    noun = "groups" if by_group else "classes"
+                    partitions.check_n_class(settings["n"], len(labels.names), clients, noun)
+                return partitions.partly_n_class(labels, clients, rng, settings["percent"], settings["n"])
+            case "normal":
+                return partitions.along_an_axis(labels, clients, rng, settings["mu"], settings["sigma"])
+            case "dirichlet" | "quantity":
+                codes = labels.codes if self.kind == "dirichlet" else np.zeros_like(labels.codes)
+                return partitions.by_dirichlet(codes, clients, rng, settings["alpha"], settings["min_size"])
+            case "feature-cluster":
+                features = Encoder.fit(table.inputs, table.frame, rows).transform(table.frame.iloc[rows])
+                return partitions.by_cluster(features, clients, rng)
+            case "natural":
+                return table.owners.codes[rows]
+            case _:
+                return partitions.evenly(labels.codes, clients, rng)

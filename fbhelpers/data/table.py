@@ -1,0 +1,138 @@
+"""`Table`: cleaned rows, and the role of each column."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+MISSING = "(missing)"
+EVERYONE = "all"
+MAX_LEVELS = 50
+_YES = {"1", "true", "yes", "y", "positive"}
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column that feeds the model, and the number of inputs that it becomes.
+
+    The width is a property of the table, so that the model has one shape for every split.
+    """
+
+    name: str
+    kind: Literal["number", "boolean", "date", "category"]
+    width: int
+    bounds: tuple[float, float] | None = None
+
+    @classmethod
+    def of(cls, values: pd.Series, bounds: tuple[float, float] | None = None) -> "Column":
+        """Describe a typed column. A category gets an input per level; a number gets a second one if it has gaps."""
+        name, gaps = str(values.name), int(values.hasnans)
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            return cls(name, "category", min(values.nunique() + gaps, MAX_LEVELS))
+        if pd.api.types.is_bool_dtype(values):
+            return cls(name, "boolean", 1 + gaps, (0.0, 1.0))
+        return cls(name, "date" if pd.api.types.is_datetime64_any_dtype(values) else "number", 1 + gaps, bounds)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A labelling of the rows: row `i` has the label `names[codes[i]]`."""
+
+    codes: np.ndarray
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, columns: pd.DataFrame) -> "Labels":
+        """Label rows by their values in these columns, joined with "_". Without columns, all rows share a label."""
+        if columns.shape[1] == 0:
+            return cls(np.zeros(len(columns), np.int64), (EVERYONE,))
+        codes = columns.groupby(list(columns), observed=True, dropna=False).ngroup().to_numpy(np.int64)
+        examples = columns.iloc[np.unique(codes, return_index=True)[1]].astype(object)
+        words = [[label_text(value) for value in row] for row in examples.to_numpy()]
+        names = ["_".join(row) for row in words]
+        if len(set(names)) < len(names):  # ("a_b", "c") beside ("a", "b_c")
+            names = [" | ".join(row) for row in words]
+        return cls(codes, tuple(names))
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes, minlength=len(self.names))
+
+    def named(self, codes: np.ndarray) -> np.ndarray:
+        return np.array(self.names, object)[codes]
+
+
+def label_text(value: object) -> str:
+    """A value as a label: 1.0 is "1", and a gap is "(missing)"."""
+    if pd.isna(value):
+        return MISSING
+    return str(int(value)) if isinstance(value, float | np.floating) and value.is_integer() else str(value)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """A dataset that is ready to be federated. `fb.load` makes one."""
+
+    name: str
+    frame: pd.DataFrame
+    inputs: tuple[Column, ...]
+    target: str
+    group: tuple[str, ...] = ()
+    client: str | None = None
+    named_positive: str | None = None
+    credit: str = ""
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Table {self.name}: {len(self):,} rows, {self.n_features:,} inputs, "
+            f"{len(self.classes.names)} classes, {len(self.groups.names) if self.group else 'no'} groups>"
+        )
+
+    @property
+    def n_features(self) -> int:
+        return sum(column.width for column in self.inputs)
+
+    @cached_property
+    def classes(self) -> Labels:
+        return Labels.of(self.frame[[self.target]])
+
+    @cached_property
+    def groups(self) -> Labels:
+        return Labels.of(self.frame[list(self.group)])
+
+    @cached_property
+    def owners(self) -> Labels:
+        """The table's own clients."""
+        return Labels.of(self.frame[[self.client] if self.client else []])
+
+    @cached_property
+    def positive(self) -> str:
+        """The class that group rates count as positive: the one named, else the yes of two, else the rarest."""
+        names = self.classes.names
+        yes = [name for name in names if name.casefold() in _YES]
+        if self.named_positive is not None:
+            return self.named_positive
+        if len(names) == 2 and len(yes) == 1 and "2" not in names:
+            return yes[0]
+        return names[-1 - int(self.classes.counts[::-1].argmin())]
+
+    def target_values(self, codes: np.ndarray) -> np.ndarray:
+        """Class numbers as the values that the target column holds."""
+        first_rows = np.unique(self.classes.codes, return_index=True)[1]
+        return self.frame[self.target].iloc[first_rows].to_numpy()[codes]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of everything about the data that can change a trained model."""
+        digest = hashlib.sha256(repr((self.inputs, self.target, self.group, self.client)).encode())
+        for name, values in self.frame.items():
+            order = list(values.cat.categories) if isinstance(values.dtype, pd.CategoricalDtype) else None
+            digest.update(repr((name, order)).encode())
+            digest.update(pd.util.hash_pandas_object(values, index=False).to_numpy().tobytes())
+        return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Style, plots, tables and the sentences that state results."""

@@ -1,0 +1,58 @@
+"""The one error for bad input, and the checks that raise it."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """Bad input. The message names the value, the cause and the remedy."""
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """The first few items, for a message."""
+    names = [repr(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def unknown(what: str, value: object, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among the choices, with the nearest ones."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    near = difflib.get_close_matches(str(value).casefold(), by_folded, n=3, cutoff=0.6)
+    hint = f" Did you mean {' or '.join(repr(by_folded[name]) for name in near)}?" if near else ""
+    valid = f" The choices are {listing(by_folded.values(), 40)}." if by_folded else " There are none to choose from."
+    return InputError(f"Unknown {what} {value!r}.{hint}{valid}")
+
+
+def one_of(what: str, value: object, choices: Iterable[str]) -> str:
+    choices = list(choices)
+    if not isinstance(value, str) or value not in choices:
+        raise unknown(what, value, choices)
+    return value
+
+
+def whole(name: str, value: object, low: int, high: int | None = None) -> int:
+    """`value` as an int, if it is a whole number from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InputError(f"{name} must be a whole number, {low:,} or more, but is {value!r}.")
+    number = int(value)
+    if number < low:
+        raise InputError(f"{name} must be at least {low:,}, but is {number:,}.")
+    if high is not None and number > high:
+        raise InputError(f"{name} must be at most {high:,}, but is {number:,}.")
+    return number
+
+
+def finite(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number, but is {value!r}.")
+    return float(value)
+
+
+def positive(name: str, value: object) -> float:
+    number = finite(name, value)
+    if number <= 0:
+        raise InputError(f"{name} must be above 0, but is {value!r}.")
+    return number

@@ -1,0 +1,1 @@
+"""Parameters, sweeps and the result store."""

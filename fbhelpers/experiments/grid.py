@@ -1,0 +1,108 @@
+"""A sweep's cells: checked before any of them trains, and each with the key that it is stored under."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass
+from itertools import product
+from typing import Any, TypeVar
+
+from fbhelpers.data.federation import DEFAULT_CLIENTS, Federation, check_table, federate
+from fbhelpers.data.scenarios import OPTIONS, Scenario
+from fbhelpers.data.table import Table
+from fbhelpers.errors import InputError, listing, unknown, whole
+from fbhelpers.privacy.accounting import check_delta, check_epsilon
+from fbhelpers.training.engine import make_engine
+from fbhelpers.training.evaluation import history_shape
+from fbhelpers.training.outcome import ALGORITHM_VERSION
+from fbhelpers.training.recipe import SETTINGS, Recipe, resolve_recipe
+
+THESIS_EPSILONS = (None, 0.1, 0.2, 0.5, 0.8, 1.0, 1.2, 1.5, 2.0, 10.0, 100.0)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Cell:
+    scenario: Scenario
+    clients: int | None
+    seed: int
+    epsilon: float | None
+    delta: float
+    recipe: Recipe
+
+    def federate(self, table: Table) -> Federation:
+        return federate(table, self.scenario, self.clients, self.seed)
+
+    def division(self, table: Table) -> str:
+        """Text that is the same for two cells exactly when they train on the same federation."""
+        scenario = [self.scenario.kind, self.scenario.settings(table)]
+        return json.dumps([table.fingerprint, scenario, self.clients, self.seed], sort_keys=True)
+
+    def key(self, table: Table) -> str | None:
+        """A hash of all that decides the outcome. None for a user's own module, whose code no hash can vouch for."""
+        if callable(self.recipe.model):
+            return None
+        recipe = asdict(self.recipe) | {"engine": "fused" if self.recipe.fused else "opacus"}
+        privacy = self.epsilon and [self.epsilon, self.delta]
+        text = json.dumps([ALGORITHM_VERSION, self.division(table), recipe, privacy], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _axis(name: str, values: Any, check: Callable[[Any], T]) -> list[T]:
+    many = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+    given = list(values) if many else [values]
+    checked = [check(value) for value in given]
+    if not checked:
+        raise InputError(f"{name} is empty. Give at least one value.")
+    for index, value in enumerate(checked):
+        if value in checked[:index]:
+            raise InputError(f"{name} lists {given[index]!r} twice. Give each value once.")
+    return checked
+
+
+def _scenarios(given: Any, options: Mapping[str, Any]) -> list[Scenario]:
+    """Each option goes to the scenarios that take it."""
+    scenarios = _axis("scenarios", given, lambda one: one if isinstance(one, Scenario) else Scenario.parse(one))
+    for name in options:
+        if not any(scenario.takes(name) for scenario in scenarios):
+            raise InputError(f"None of the scenarios {listing(s.label for s in scenarios)} takes the option {name!r}.")
+    return [one.with_options({name: value for name, value in options.items() if one.takes(name)}) for one in scenarios]
+
+
+def make_cells(
+    table: Table,
+    scenarios: Any,
+    epsilons: Any,
+    seeds: Any,
+    *,
+    recipe: str | Recipe = "thesis",
+    clients: int | None = None,
+    delta: float = 1e-5,
+    **keywords: Any,
+) -> list[Cell]:
+    """The cells in grid order: by scenario, then ε, then seed."""
+    check_table(table)
+    for name in keywords.keys() - OPTIONS - set(SETTINGS):
+        own = ["scenarios", "epsilons", "seeds", "recipe", "clients", "delta", "jobs", "progress"]
+        raise unknown("keyword", name, [*own, *SETTINGS, *sorted(OPTIONS)])
+    recipe = resolve_recipe(recipe, {name: value for name, value in keywords.items() if name in SETTINGS})
+    simulated = DEFAULT_CLIENTS if clients is None else whole("clients", clients, 1)
+    return [
+        Cell(scenario, None if scenario.kind == "natural" else simulated, seed, epsilon, check_delta(delta), recipe)
+        for scenario, epsilon, seed in product(
+            _scenarios(scenarios, {name: value for name, value in keywords.items() if name in OPTIONS}),
+            _axis("epsilons", epsilons, check_epsilon),
+            _axis("seeds", seeds, lambda seed: whole("A seed", seed, 0)),
+        )
+    ]
+
+
+def check_cells(table: Table, cells: list[Cell]) -> None:
+    """Raise now what training these cells would raise later: deal every federation, and build the model."""
+    for cell in {cell.division(table): cell for cell in cells}.values():
+        try:
+            history_shape(cell.recipe, table, len(cell.federate(table).clients))
+        except InputError as error:
+            raise InputError(f"Scenario {cell.scenario.label!r}: {error}") from None
+    if cells and not cells[0].recipe.fused:
+        make_engine(cells[0].recipe, table, seed=0)

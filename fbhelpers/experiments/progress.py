@@ -1,0 +1,32 @@
+"""Progress: a bar for someone who is watching, plain lines for a log."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+_SECONDS_BETWEEN_LINES = 15
+
+
+def interactive() -> bool:
+    """True at a terminal or in a notebook that someone is running; False under papermill and in a pipe."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if shell is not None and hasattr(shell, "kernel"):
+        return bool(shell.get_parent().get("content", {}).get("allow_stdin"))
+    return sys.stderr.isatty()
+
+
+def with_progress(items: Iterable[T], total: int, noun: str) -> Iterator[T]:
+    if interactive():
+        from tqdm.auto import tqdm
+
+        yield from tqdm(items, total=total, desc=noun, leave=False)
+        return
+    start = last_line = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        now = time.monotonic()
+        if done == total or now - last_line >= _SECONDS_BETWEEN_LINES:
+            print(f"{done} of {total} {noun} in {now - start:.0f} s", file=sys.stderr, flush=True)
+            last_line = now

@@ -1,0 +1,1 @@
+"""Confusion counts by class and group, scores, intervals and fairness gaps."""

@@ -1,0 +1,1 @@
+"""Accounting, and the plan that every private step follows."""

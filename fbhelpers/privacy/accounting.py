@@ -1,0 +1,101 @@
+"""ε for the Poisson-subsampled Gaussian mechanism, and the noise that a target ε needs.
+
+Neighbouring datasets differ by adding or removing one row. The accountant is dp-accounting's privacy loss
+distribution with pessimistic rounding, so every ε is an upper bound whatever the grid.
+"""
+
+import math
+from functools import lru_cache
+from numbers import Real
+
+from scipy.optimize import brentq
+from scipy.special import log_ndtr, ndtr
+
+from fbhelpers.errors import InputError, finite
+
+MIN_EPSILON, MAX_EPSILON = 1e-3, 500.0
+MIN_DELTA, MAX_DELTA = 1e-10, 0.1
+TOLERANCE = 0.01  # calibration ends between (1 − TOLERANCE) × target and the target
+
+
+def check_epsilon(epsilon: object) -> float | None:
+    if epsilon is None:
+        return None
+    if isinstance(epsilon, Real) and not isinstance(epsilon, bool) and MIN_EPSILON <= float(epsilon) <= MAX_EPSILON:
+        return float(epsilon)
+    nearest = ""
+    if isinstance(epsilon, Real) and math.isfinite(epsilon):
+        nearest = f" The nearest valid value is {MAX_EPSILON if float(epsilon) > MAX_EPSILON else MIN_EPSILON:g}."
+    raise InputError(
+        f"epsilon (ε) must be a positive number from {MIN_EPSILON:g} to {MAX_EPSILON:g}, but is {epsilon!r}.{nearest} "
+        "To train without privacy, use None (in a parameter: none)."
+    )
+
+
+def check_delta(delta: object) -> float:
+    number = finite("delta (δ)", delta)
+    if not MIN_DELTA <= number <= MAX_DELTA:
+        raise InputError(
+            f"delta (δ) must be from {MIN_DELTA:g} to {MAX_DELTA:g}, but is {delta!r}. "
+            "Choose it well below 1 / rows; 1e-5 is usual."
+        )
+    return number
+
+
+@lru_cache(maxsize=2**16)
+def epsilon_spent(noise_multiplier: float, sample_rate: float, steps: int, delta: float) -> float:
+    from dp_accounting.pld.privacy_loss_distribution import from_gaussian_mechanism
+
+    if steps == 0:
+        return 0.0
+    if sample_rate == 1:  # Gaussian mechanisms compose into one
+        noise_multiplier, steps = noise_multiplier / math.sqrt(steps), 1
+    # A grid of a tenth of one step's typical loss overstates ε by about 0.1%. The floor bounds the time taken when
+    # rare large losses stretch the grid.
+    typical = sample_rate * math.sqrt(math.expm1(min(noise_multiplier**-2, 50)))
+    reach = 10 / noise_multiplier + noise_multiplier**-2 / 2
+    floor = math.log1p(sample_rate * math.expm1(min(reach, 500))) / 20_000
+    loss = from_gaussian_mechanism(
+        noise_multiplier,
+        sampling_prob=sample_rate,
+        value_discretization_interval=max(min(typical / 10, 0.02), floor),
+        use_connect_dots=True,
+    )
+    return max(0.0, float((loss.self_compose(steps) if steps > 1 else loss).get_epsilon_for_delta(delta)))
+
+
+def _first_guess(epsilon: float, delta: float, sample_rate: float, steps: int) -> float:
+    """The noise that Gaussian DP's central limit theorem asks for: close, but no guarantee."""
+
+    def excess(mu: float) -> float:
+        return ndtr(mu / 2 - epsilon / mu) - math.exp(epsilon + log_ndtr(-mu / 2 - epsilon / mu)) - delta
+
+    mu = brentq(excess, 1e-6, 100)
+    if sample_rate == 1:
+        return math.sqrt(steps) / mu
+    return math.log1p((mu / sample_rate) ** 2 / steps) ** -0.5
+
+
+@lru_cache(maxsize=2**16)
+def calibrate(epsilon: float, delta: float, sample_rate: float, steps: int) -> float:
+    """A noise multiplier that spends at most `epsilon`, and within 1% of it, over these steps."""
+    aim = epsilon * (1 - TOLERANCE / 2)
+    too_little, enough = 0.0, math.inf
+    noise, slope = _first_guess(aim, delta, sample_rate, steps), -1.2
+    previous: tuple[float, float] | None = None
+    for _ in range(60):
+        spent = epsilon_spent(noise, sample_rate, steps, delta)
+        if (1 - TOLERANCE) * epsilon <= spent <= epsilon:
+            return noise
+        too_little, enough = (noise, enough) if spent > epsilon else (too_little, noise)
+        # Secant steps on log ε against log σ, which is nearly a line; bisection when a step leaves the bracket.
+        point = math.log(noise), math.log(min(max(spent, 1e-12), 1e12))
+        if previous is not None and point[0] != previous[0]:
+            slope = min((point[1] - previous[1]) / (point[0] - previous[0]), -0.2)
+        previous = point
+        noise *= math.exp(min(max((math.log(aim) - point[1]) / slope, -0.7), 0.7))
+        if not too_little < noise < enough:
+            noise = math.sqrt(too_little * enough)
+    if math.isinf(enough):
+        raise InputError(f"No amount of noise reaches ε = {epsilon:g} at δ = {delta:g}. Use a larger ε or δ.")
+    return enough

@@ -1,0 +1,1 @@
+"""Running chapters with papermill and rendering them as HTML."""

@@ -1,0 +1,22 @@
+"""Random streams, each derived from (seed, purpose, client, round).
+
+No stream depends on another having been drawn. Removing a client therefore changes nobody else's batches or noise,
+and the number of workers changes no result.
+"""
+
+import hashlib
+import secrets
+
+import numpy as np
+
+from fbhelpers.errors import whole
+
+
+def resolve_seed(seed: int | None) -> int:
+    """The seed itself, or 128 bits from the operating system for `None`."""
+    return secrets.randbits(128) if seed is None else whole("seed", seed, 0)
+
+
+def stream(seed: int, purpose: str, client: object = "", round_: int = 0) -> np.random.Generator:
+    digest = hashlib.blake2b(repr((seed, purpose, str(client), round_)).encode(), digest_size=16).digest()
+    return np.random.Generator(np.random.SFC64(int.from_bytes(digest, "little")))

@@ -1,0 +1,1 @@
+"""Models, the two engines, fusion and the round loop."""

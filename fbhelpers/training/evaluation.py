@@ -1,0 +1,63 @@
+"""Scoring the global model and the clients' models as the rounds go by."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fbhelpers.data.federation import TEST, VALIDATION, Federation, Rows
+from fbhelpers.data.table import Table
+from fbhelpers.errors import InputError
+from fbhelpers.metrics.scores import count
+from fbhelpers.training.engine import Engine
+from fbhelpers.training.outcome import CLIENT_VIEWS
+from fbhelpers.training.recipe import Recipe
+
+MAX_COUNTS = 250_000_000  # 1 GB
+
+
+def history_shape(recipe: Recipe, table: Table, clients: int) -> tuple[int, ...]:
+    """The shape of `Outcome.confusion`. Refuses one that would not fit in memory."""
+    classes = len(table.classes.names)
+    evaluations = -(-recipe.rounds // recipe.evaluate_every)
+    shape = (evaluations, 1 + len(CLIENT_VIEWS) * clients, len(table.groups.names), classes, classes)
+    if (size := int(np.prod(shape, dtype=float))) > MAX_COUNTS:
+        raise InputError(
+            f"Scoring {clients:,} clients {evaluations:,} times over {shape[2]} groups and {classes} classes would keep "
+            f"{size:,} counts; the limit is {MAX_COUNTS:,}. Raise evaluate_every, or use fewer clients or groups."
+        )
+    return shape
+
+
+class Evaluator:
+    """Fills `confusion` and `loss`. A view with no rows or no model keeps zero counts and an undefined loss."""
+
+    def __init__(self, federation: Federation, recipe: Recipe, engine: Engine) -> None:
+        shape = history_shape(recipe, federation.table, len(federation.clients))
+        self.rounds = np.minimum(np.arange(1, shape[0] + 1) * recipe.evaluate_every, recipe.rounds)
+        self.confusion = np.zeros(shape, np.int32)
+        self.loss = np.full(shape[:2], np.nan)
+        self._due = {int(round_): evaluation for evaluation, round_ in enumerate(self.rounds)}
+        self._engine = engine
+        self._test = self._hold(federation.rows(TEST))
+        self._validation = [self._hold(federation.rows(VALIDATION, at)) for at in range(len(federation.clients))]
+
+    def _hold(self, rows: Rows) -> tuple[Rows, Any]:
+        return rows, self._engine.hold(rows)
+
+    def after_round(self, round_: int, weights: np.ndarray, local: Mapping[int, np.ndarray]) -> None:
+        """`local` holds the models that the clients sent in this round, by the client's position."""
+        if (evaluation := self._due.get(round_)) is None:
+            return
+        views: list[tuple[np.ndarray | None, tuple[Rows, Any]]] = [(weights, self._test)]
+        for position, validation in enumerate(self._validation):
+            models, parts = (
+                {"global": weights, "local": local.get(position)},
+                {"test": self._test, "validation": validation},
+            )
+            views += [(models[model], parts[part]) for model, part in CLIENT_VIEWS]
+        groups, classes = self.confusion.shape[2:4]
+        for view, (model, (rows, held)) in enumerate(views):
+            if model is not None and len(rows.classes):
+                predicted, self.loss[evaluation, view] = self._engine.predict(model, held)
+                self.confusion[evaluation, view] = count(rows.groups, rows.classes, predicted, groups, classes)

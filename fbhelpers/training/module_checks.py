@@ -1,0 +1,90 @@
+"""Refuse, before training, a module for which the reported ε would not be true."""
+
+import copy
+import warnings
+
+import torch
+from opacus import GradSampleModule
+from opacus.validators import ModuleValidator
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from fbhelpers.errors import InputError
+from fbhelpers.training.modules import trainable
+
+_REMEDY = (
+    "Use GroupNorm or LayerNorm in place of BatchNorm, and Opacus's DPLSTM, DPGRU or DPMultiheadAttention in place of "
+    "torch's; opacus.validators.ModuleValidator.fix(module) makes these changes."
+)
+_PROBE_ROWS = 5
+
+
+def _check_layers(module: nn.Module) -> None:
+    if not trainable(module):
+        raise InputError("The model has no trainable parameters.")
+    for name, layer in module.named_modules():
+        # Opacus's validator skips layers without trainable parameters, but those can mix rows too.
+        if isinstance(layer, _BatchNorm) or getattr(layer, "track_running_stats", False):
+            raise InputError(
+                f"The model cannot be made private: layer {name!r} ({type(layer).__name__}) pools statistics over "
+                f"rows. {_REMEDY}"
+            )
+    if problems := ModuleValidator.validate(module, strict=False):
+        raise InputError(f"The model cannot be made private: {str(problems[0]).rstrip('. ')}. {_REMEDY}")
+
+
+def _outputs(module: nn.Module, rows: torch.Tensor) -> torch.Tensor:
+    torch.default_generator.manual_seed(0)  # the same dropout each time
+    return module(rows)
+
+
+def _check_outputs(module: nn.Module, rows: torch.Tensor, classes: int) -> None:
+    contract = f"It must map [rows, {rows.shape[1]}] inputs to [rows, {classes}] logits."
+    buffers = [buffer.clone() for buffer in module.buffers()]
+    try:
+        outputs = _outputs(module, rows)
+    except Exception as error:
+        raise InputError(f"The model fails on this table's inputs ({error}). {contract}") from error
+    if not isinstance(outputs, torch.Tensor) or outputs.shape != (len(rows), classes):
+        found = list(outputs.shape) if isinstance(outputs, torch.Tensor) else type(outputs).__name__
+        raise InputError(f"The model returns {found} for {len(rows)} rows. {contract}")
+    if not all(torch.equal(before, after) for before, after in zip(buffers, module.buffers(), strict=True)):
+        raise InputError("The model cannot be made private: its forward pass writes to a buffer, which gets no noise.")
+    for changed in range(len(rows)):
+        kept = torch.arange(len(rows)) != changed
+        other = _outputs(module, torch.where(kept[:, None], rows, 3 - rows))
+        if not torch.allclose(other[kept], outputs[kept], atol=1e-5):
+            raise InputError(
+                "The model cannot be made private: its output for one row depends on the other rows of the batch. "
+                "Normalise within a row, as LayerNorm does."
+            )
+
+
+def _check_gradients(module: nn.Module, rows: torch.Tensor) -> None:
+    """Opacus's per-row gradients must exist for every parameter and add up to the true gradient."""
+    advice = "Use each parameter only by calling the layer that holds it, with rows first, and freeze unused layers."
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            _outputs(GradSampleModule(module, loss_reduction="sum"), rows).square().sum().backward()
+    except Exception as error:
+        raise InputError(f"Opacus cannot take the model's per-row gradients ({error}). {advice}") from error
+    for name, parameter in module.named_parameters():
+        per_row, summed = getattr(parameter, "grad_sample", None), parameter.grad
+        if parameter.requires_grad and (
+            per_row is None
+            or summed is None
+            or len(per_row) != len(rows)
+            or (per_row.sum(0) - summed).norm() > 1e-3 * summed.norm() + 1e-5
+        ):
+            raise InputError(f"Opacus cannot take the per-row gradients of {name!r}. {advice}")
+
+
+def check_module(module: nn.Module, inputs: int, classes: int) -> None:
+    module = copy.deepcopy(module).train()
+    _check_layers(module)
+    with torch.random.fork_rng(devices=[]):
+        rows = torch.randn(_PROBE_ROWS, inputs, generator=torch.Generator().manual_seed(0))
+        with torch.no_grad():
+            _check_outputs(module, rows, classes)
+        _check_gradients(module, rows)

@@ -1,0 +1,57 @@
+"""Torch modules: building the recipe's, and moving weights in and out."""
+
+import copy
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import nn
+
+from fbhelpers.data.table import Table
+from fbhelpers.errors import InputError
+from fbhelpers.streams import stream
+from fbhelpers.training.dense import dense_start, dense_widths
+from fbhelpers.training.recipe import Recipe
+
+
+def trainable(module: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
+def get_weights(module: nn.Module) -> np.ndarray:
+    return torch.cat([parameter.detach().reshape(-1) for parameter in trainable(module)]).cpu().numpy()
+
+
+def split_like(vector: np.ndarray, parameters: list[nn.Parameter]) -> list[torch.Tensor]:
+    """The vector cut into tensors with the parameters' shapes, type and device."""
+    pieces = torch.tensor(vector).to(parameters[0]).split([parameter.numel() for parameter in parameters])
+    return [piece.view(parameter.shape) for piece, parameter in zip(pieces, parameters, strict=True)]
+
+
+def set_weights(module: nn.Module, weights: np.ndarray) -> None:
+    parameters = trainable(module)
+    with torch.no_grad():
+        for parameter, piece in zip(parameters, split_like(weights, parameters), strict=True):
+            parameter.copy_(piece)
+
+
+def _dense(widths: tuple[int, ...], seed: int) -> nn.Module:
+    layers = [layer for inputs, outputs in pairwise(widths) for layer in (nn.Linear(inputs, outputs), nn.ReLU())]
+    module = nn.Sequential(*layers[:-1])
+    set_weights(module, dense_start(widths, seed))
+    return module
+
+
+def build_module(recipe: Recipe, table: Table, seed: int) -> nn.Module:
+    """A new module on the CPU, with its starting weights. A module that the user gave is copied, never changed."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(stream(seed, "initial weights").integers(2**63)))
+        if isinstance(recipe.model, nn.Module):
+            module = copy.deepcopy(recipe.model)
+        elif callable(recipe.model):
+            module = recipe.model(table.n_features, len(table.classes.names))
+        else:
+            module = _dense(dense_widths(recipe, table), seed)
+    if not isinstance(module, nn.Module):
+        raise InputError(f"The model function must return a torch.nn.Module, but returned {type(module).__name__}.")
+    return module.cpu().float()

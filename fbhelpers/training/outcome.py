@@ -1,0 +1,73 @@
+"""`Outcome`: what training leaves behind, as plain arrays, and the tables that follow from it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.data.federation import Client
+from fbhelpers.data.table import Table
+from fbhelpers.metrics import scores
+
+# Part of the key of every stored result. Raise it with any change that alters the outcome for a given table, recipe
+# and seed: the split, a partition, the encoding, the random streams, the calibration or the training itself.
+ALGORITHM_VERSION = 1
+
+# What is scored at each evaluation: the global model on the test rows, and then these for each client in turn.
+CLIENT_VIEWS = (("local", "test"), ("local", "validation"), ("global", "validation"))
+LEDGER_COLUMNS = ("epsilon", "delta", "noise_multiplier", "sample_rate", "steps")
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Holds counts and weights, and no row of the data.
+
+    Attributes:
+        clients: The clients' names.
+        weights: The final global model.
+        rounds: The rounds after which the models were scored.
+        confusion: Counts, indexed [evaluation, view, group, true class, predicted class].
+        loss: Mean cross-entropy, indexed [evaluation, view].
+        ledgers: `LEDGER_COLUMNS` for each client.
+        guarantee: The unit that ε protects: "record", or "none".
+        diverged: The round in which the weights stopped being finite, or 0.
+    """
+
+    clients: tuple[Client, ...]
+    weights: np.ndarray
+    rounds: np.ndarray
+    confusion: np.ndarray
+    loss: np.ndarray
+    ledgers: np.ndarray
+    guarantee: str
+    diverged: int
+
+    def _views(self) -> pd.DataFrame:
+        """Round, model, client and part for each pair of evaluation and view."""
+        models, parts = np.array([("global", "test"), *CLIENT_VIEWS * len(self.clients)], object).T
+        owners = np.repeat(np.arange(-1, len(self.clients)), len(CLIENT_VIEWS))[len(CLIENT_VIEWS) - 1 :]
+        evaluation, view = np.divmod(np.arange(self.loss.size), len(owners))
+        clients = pd.array(list(self.clients)).take(owners[view], allow_fill=True)
+        return pd.DataFrame(
+            {"round": self.rounds[evaluation], "model": models[view], "client": clients, "part": parts[view]}
+        )
+
+    def history(self) -> pd.DataFrame:
+        columns = {"loss": self.loss, **scores.headline(self.confusion)}
+        frame = self._views().assign(**{name: values.ravel() for name, values in columns.items()})
+        return frame[frame["n"] > 0].reset_index(drop=True)
+
+    def metrics_by_round(self, table: Table) -> pd.DataFrame:
+        confusion = self.confusion.reshape(-1, *self.confusion.shape[2:])
+        scored = confusion.any(axis=(1, 2, 3))
+        scored[0] = True  # keeps the columns of a run that diverged before its first evaluation
+        return scores.score_many(confusion[scored], table, self._views()[scored])
+
+    @property
+    def final_counts(self) -> np.ndarray:
+        """The global model's counts on the test rows after the last round; all zero if the run diverged."""
+        return self.confusion[-1, 0]
+
+    def privacy(self) -> pd.DataFrame:
+        frame = pd.DataFrame(self.ledgers, pd.Index(self.clients, name="client"), list(LEDGER_COLUMNS))
+        return frame.astype({"steps": np.int64}).assign(guarantee=self.guarantee)

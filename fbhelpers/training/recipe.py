@@ -1,0 +1,80 @@
+"""`Recipe`: how to train."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from fbhelpers.errors import InputError, one_of, positive, unknown, whole
+from fbhelpers.training.fusion import RULES
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything about training but the data, the privacy budget and the seed. The defaults are the thesis recipe.
+
+    Attributes:
+        rounds: Rounds of local training and fusion.
+        epochs: Local epochs per round.
+        batch_size: The largest expected size of a Poisson batch.
+        learning_rate: The step size of plain SGD.
+        clip: The bound on the norm of one row's gradient, under DP.
+        model: "dense", a `torch.nn.Module`, or a function from (inputs, classes) to one.
+        hidden: The dense network's hidden widths. `()` is logistic regression.
+        fusion: How the server combines the clients' models.
+        weighting: "size" weights a client by its training rows; "uniform" weights all alike.
+        engine: "fused", "opacus", or "auto" for fused wherever it applies.
+        device: The torch device of the opacus engine.
+        evaluate_every: Score all models after every so many rounds, and after the last.
+    """
+
+    rounds: int = 500
+    epochs: int = 1
+    batch_size: int = 256
+    learning_rate: float = 0.05
+    clip: float = 1.0
+    model: Any = "dense"
+    hidden: tuple[int, ...] = (32, 32)
+    fusion: str = "fedavg"
+    weighting: str = "size"
+    engine: str = "auto"
+    device: str = "cpu"
+    evaluate_every: int = 25
+
+    def __post_init__(self) -> None:
+        if isinstance(self.hidden, str) or not isinstance(self.hidden, Sequence):
+            raise InputError(f"hidden must be a list of widths such as [32, 32], but is {self.hidden!r}.")
+        checked = {
+            **{
+                name: whole(name, getattr(self, name), 1)
+                for name in ("rounds", "epochs", "batch_size", "evaluate_every")
+            },
+            **{name: positive(name, getattr(self, name)) for name in ("learning_rate", "clip")},
+            "hidden": tuple(whole("A width in hidden", width, 1, 8192) for width in self.hidden),
+            "device": str(self.device),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        if not callable(self.model):
+            one_of("model", self.model, ("dense",))
+        one_of("fusion rule", self.fusion, RULES)
+        one_of("weighting", self.weighting, ("size", "uniform"))
+        one_of("engine", self.engine, ("auto", "fused", "opacus"))
+        if self.engine == "fused" and not self.fused:
+            raise InputError("The fused engine trains model='dense' on the CPU only. Use engine='opacus' or 'auto'.")
+
+    @property
+    def fused(self) -> bool:
+        """Whether the fused engine runs this recipe."""
+        return self.engine != "opacus" and self.model == "dense" and self.device == "cpu"
+
+
+RECIPES = {"thesis": Recipe()}
+SETTINGS = tuple(field.name for field in fields(Recipe))
+
+
+def resolve_recipe(recipe: str | Recipe, overrides: Mapping[str, Any]) -> Recipe:
+    for name in overrides:
+        if name not in SETTINGS:
+            raise unknown("setting", name, [*SETTINGS, "epsilon", "delta", "seed"])
+    base = recipe if isinstance(recipe, Recipe) else RECIPES[one_of("recipe", recipe, RECIPES)]
+    return replace(base, **overrides)

@@ -1,0 +1,7 @@
+# Checks that everything runs. Far too little training for the figures to mean anything.
+scenarios: [iid, non-iid-100, normal]
+epsilons: [none, 0.5, 10]
+seeds: [0, 1]
+rounds: 8
+learning_rate: 0.2
+evaluate_every: 4

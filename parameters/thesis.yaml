@@ -1,0 +1,10 @@
+# Wang's study in full, five times over: 6 scenarios × 11 privacy settings × 5 seeds, 500 rounds each.
+dataset: adult
+scenarios: [iid, non-iid-30, non-iid-50, non-iid-70, non-iid-100, normal]
+clients: 10
+epsilons: [none, 0.1, 0.2, 0.5, 0.8, 1, 1.2, 1.5, 2, 10, 100]
+delta: 1.0e-5
+seeds: [0, 1, 2, 3, 4]
+recipe: thesis
+rounds: 500
+evaluate_every: 25
