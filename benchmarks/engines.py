@@ -61,7 +61,8 @@ def main() -> None:
             code = _PEAK_MEMORY.format(engine=engine, rounds=rounds)
             kilobytes = int(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
             print(
-                f"\nPeak memory of a process that runs {rounds} rounds on the {engine} engine: {kilobytes / 1024:.0f} MB"
+                f"\nPeak memory of a process that runs {rounds} rounds on the {engine} engine: {kilobytes / 1024:.0f} "
+                "MB"
             )
 
 

@@ -27,7 +27,7 @@ class Verdict:
 
     @property
     def outcome(self) -> str:
-        """Supported or contradicted if all clear differences point one way; inconclusive if none is clear or they mix."""
+        """Supported or contradicted if all clear differences point one way; inconclusive if none is, or they mix."""
         sides = set(self.comparisons["side"]) - {0}
         return "supported" if sides == {1} else "contradicted" if sides == {-1} else "inconclusive"
 

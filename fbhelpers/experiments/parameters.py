@@ -125,8 +125,8 @@ class Parameters(BaseModel):
             clients = min(valid_client_counts(n, labels, clients), key=lambda count: (count < 2, abs(count - clients)))
         options = {name: value for name, value in (("n", n), ("by", self.by)) if any(s.takes(name) for s in scenarios)}
         settings = {name: getattr(self, name) for name in SETTINGS if getattr(self, name) is not None}
-        grid = scenarios, self.epsilons if epsilons is None else epsilons, self.seeds
-        return make_cells(table, *grid, recipe=self.recipe, clients=clients, delta=self.delta, **options, **settings)
+        keywords = {"recipe": self.recipe, "clients": clients, "delta": self.delta, **options, **settings}
+        return make_cells(table, scenarios, self.epsilons if epsilons is None else epsilons, self.seeds, **keywords)
 
     def federations(self, table: Table) -> dict[str, Federation]:
         """Each scenario's federation at the first seed."""
@@ -149,7 +149,7 @@ def read_parameter_file(choice: str, presets: Path) -> dict[str, Any]:
         values, node = yaml.safe_load(raw), yaml.compose(raw)
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read {choice} as YAML in UTF-8 or UTF-16: {error}") from None
-    if values is None:
+    if node is None or values is None:
         return {}
     if not isinstance(values, dict):
         raise InputError(f"{choice} must hold lines of the form 'name: value', with a space after the colon.")

@@ -1,63 +1,59 @@
 """`fb.sweep`: train a grid of cells in parallel, storing each as it finishes."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass, field
 from typing import Any
 
-import joblib
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.scenarios import THESIS_SCENARIOS
 from fbhelpers.data.table import Table
-from fbhelpers.errors import whole
 from fbhelpers.experiments.grid import THESIS_EPSILONS, Cell, check_cells, make_cells
 from fbhelpers.experiments.progress import with_progress
 from fbhelpers.experiments.store import Store
 from fbhelpers.experiments.study import Study
+from fbhelpers.experiments.workers import count_jobs, run_tasks
 from fbhelpers.training.loop import plan_privacy, run_rounds
 from fbhelpers.training.outcome import Outcome
 
-_latest: dict[str, Federation] = {}  # cells arrive sorted by federation, so a worker keeps its last one
 
+@dataclass
+class _Trainer:
+    """Trains cells. They arrive sorted by federation, so it keeps the last one."""
 
-def _train_cell(table: Table, cell: Cell, index: int) -> tuple[int, Outcome]:
-    division = cell.division(table)
-    federation = _latest.get(division) or cell.federate(table)
-    _latest.clear()
-    _latest[division] = federation
-    plans = plan_privacy(federation, cell.recipe, cell.epsilon, cell.delta)
-    if cell.recipe.fused:
-        return index, run_rounds(federation, cell.recipe, plans, cell.seed)
-    import torch  # noqa: F401  (loaded first, so that the limit reaches its thread pool)
+    table: Table
+    latest: dict[str, Federation] = field(default_factory=dict)
 
-    with threadpool_limits(1):  # the order of parallel sums would make results depend on the number of workers
-        return index, run_rounds(federation, cell.recipe, plans, cell.seed)
+    def __call__(self, cell: Cell) -> Outcome:
+        if (division := cell.division(self.table)) not in self.latest:
+            self.latest = {division: cell.federate(self.table)}
+        federation = self.latest[division]
+        plans = plan_privacy(federation, cell.recipe, cell.epsilon, cell.delta)
+        if cell.recipe.fused:
+            return run_rounds(federation, cell.recipe, plans, cell.seed)
+        import torch  # noqa: F401  (loaded first, so that the limit reaches its thread pool)
 
-
-def _train_cells(table: Table, cells: dict[int, Cell], jobs: int) -> Iterator[tuple[int, Outcome]]:
-    order = sorted(cells, key=lambda index: cells[index].division(table))
-    parallel = joblib.Parallel(min(jobs, len(cells)), return_as="generator_unordered", batch_size=1)
-    try:
-        yield from parallel(joblib.delayed(_train_cell)(table, cells[index], index) for index in order)
-    finally:
-        _latest.clear()
+        with threadpool_limits(1):  # the order of parallel sums would make results depend on the number of workers
+            return run_rounds(federation, cell.recipe, plans, cell.seed)
 
 
 def run_cells(table: Table, cells: list[Cell], jobs: int | None = None, progress: bool = True) -> Study:
     """Read the cells that are stored, and train the rest."""
-    jobs = joblib.cpu_count() if jobs is None else whole("jobs", jobs, 1)
-    store, keys = Store(), [cell.key(table) for cell in cells]
+    jobs, store, keys = count_jobs(jobs), Store(), [cell.key(table) for cell in cells]
     outcomes = {index: stored for index, key in enumerate(keys) if key and (stored := store.get(key))}
-    if missing := {index: cell for index, cell in enumerate(cells) if index not in outcomes}:
+    order = sorted(set(range(len(cells))) - outcomes.keys(), key=lambda index: (cells[index].division(table), index))
+    if missing := {index: cells[index] for index in order}:
         check_cells(table, list(missing.values()))
         store.check_writable()
-        finished = _train_cells(table, missing, jobs)
-        for index, outcome in with_progress(finished, len(missing), "cells trained") if progress else finished:
-            outcomes[index] = outcome
-            if key := keys[index]:
-                store.put(key, outcome)
+        with closing(run_tasks(_Trainer(table), missing, jobs)) as finished:
+            for index, outcome in with_progress(finished, len(missing), "cells trained") if progress else finished:
+                outcomes[index] = outcome
+                if key := keys[index]:
+                    store.put(key, outcome)
     return Study(table, cells, [outcomes[index] for index in range(len(cells))])
 
 

@@ -23,8 +23,8 @@ def history_shape(recipe: Recipe, table: Table, clients: int) -> tuple[int, ...]
     shape = (evaluations, 1 + len(CLIENT_VIEWS) * clients, len(table.groups.names), classes, classes)
     if (size := int(np.prod(shape, dtype=float))) > MAX_COUNTS:
         raise InputError(
-            f"Scoring {clients:,} clients {evaluations:,} times over {shape[2]} groups and {classes} classes would keep "
-            f"{size:,} counts; the limit is {MAX_COUNTS:,}. Raise evaluate_every, or use fewer clients or groups."
+            f"Scoring {clients:,} clients {evaluations:,} times over {shape[2]} groups and {classes} classes would "
+            f"keep {size:,} counts; the limit is {MAX_COUNTS:,}. Raise evaluate_every, or use fewer clients or groups."
         )
     return shape
 

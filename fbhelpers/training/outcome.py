@@ -59,7 +59,7 @@ class Outcome:
 
     def metrics_by_round(self, table: Table) -> pd.DataFrame:
         confusion = self.confusion.reshape(-1, *self.confusion.shape[2:])
-        scored = confusion.any(axis=(1, 2, 3))
+        scored = confusion.sum(axis=(1, 2, 3)) > 0
         scored[0] = True  # keeps the columns of a run that diverged before its first evaluation
         return scores.score_many(confusion[scored], table, self._views()[scored])
 

@@ -25,7 +25,7 @@ from fbhelpers.training.fused.layout import (
 
 Array = np.ndarray
 # The kernels allocate nothing, so they run without reference counting.
-kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+kernel = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)  # type: ignore[call-overload]
 
 
 @kernel

@@ -1,0 +1,30 @@
+# Everything runs in .venv, which the first target to need it creates.
+PYTHON ?= python3
+PRESET ?= default
+BIN := .venv/bin
+
+.PHONY: reports test lint benchmark clean
+
+reports: .venv/installed
+	$(BIN)/fbhelpers run -f $(PRESET) --out reports
+
+test: .venv/installed
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/installed
+	$(BIN)/python benchmarks/engines.py
+
+clean:
+	rm -rf .venv reports
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[test,lint]'
+	touch $@

@@ -1,0 +1,3 @@
+from fbhelpers.cli import app
+
+app(prog_name="fbhelpers")

@@ -1,0 +1,75 @@
+"""The `fbhelpers` command. Bad input exits 2 with a message, and a chapter that fails exits 1."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from fbhelpers.errors import InputError
+from fbhelpers.version import __version__
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Join `-p NAME VALUE` into `-p NAME=VALUE`, since Typer has no repeatable option with two values."""
+        joined, rest = [], list(args)
+        while rest:
+            joined.append(rest.pop(0))
+            if joined[-1] in ("-p", "--parameter") and len(rest) > 1 and "=" not in rest[0]:
+                joined.append(f"{rest.pop(0)}={rest.pop(0)}")
+        return super().parse_args(ctx, joined)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(2) from None
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"fbhelpers {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Data bias, fairness and differential privacy in federated learning."""
+
+
+@app.command(cls=_Command)
+def run(
+    chapters: Annotated[list[str] | None, typer.Argument(metavar="[CHAPTER]...", help="All by default.")] = None,
+    file: Annotated[
+        str, typer.Option("-f", "--file", metavar="FILE|PRESET", help="A YAML file, or default, thesis or smoke.")
+    ] = "default",
+    parameter: Annotated[
+        list[str] | None, typer.Option("-p", "--parameter", metavar="NAME VALUE", help="Set a parameter; repeatable.")
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")] = Path("reports"),
+    jobs: Annotated[int | None, typer.Option(metavar="N", help="Worker processes; one per core by default.")] = None,
+) -> None:
+    """Run chapters, and write an HTML report, a notebook and CSV tables for each."""
+    from fbhelpers.experiments.parameters import read_parameter_file
+    from fbhelpers.reports.runner import run_chapters
+    from fbhelpers.reports.workbook import Workbook
+
+    workbook = Workbook.find()
+    values = read_parameter_file(file, workbook.presets)
+    for pair in parameter or ():
+        name, has_value, value = pair.partition("=")
+        if not has_value:
+            raise InputError(f"-p {name} needs a value: -p NAME VALUE.")
+        values[name.replace("-", "_")] = value
+    if jobs is not None:
+        values["jobs"] = jobs
+    failures = run_chapters(workbook.chapters(chapters or ()), values, out)
+    typer.echo(f"Open {out / 'index.html'}")
+    if failures:
+        raise typer.Exit(2 if set(failures.values()) == {InputError.__name__} else 1)

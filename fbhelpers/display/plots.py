@@ -1,0 +1,149 @@
+"""General plots. Each takes finished estimates and an axes, and returns the axes.
+
+An estimate is a row with `value`, `low` and `high`.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from fbhelpers.display.style import GREY, INK, MARKERS, PALE, PALETTE, colours, label_rows, plain
+from fbhelpers.metrics.scores import SMALL
+
+Colours = Mapping[str, str]
+
+
+def _epsilon_tick(epsilon: float) -> str:
+    return "no\nDP" if np.isinf(epsilon) else f"{epsilon:g}"
+
+
+def _keep_to_unit_range(ax: Axes, axis: str, values: pd.Series) -> None:
+    """An interval over few seeds can run past 0 or 1, where no rate lies."""
+    low, high = getattr(ax, f"get_{axis}lim")()
+    getattr(ax, f"set_{axis}lim")(max(low, -1.02 if values.min() < 0 else -0.02), min(high, 1.02))
+
+
+def sizes(ax: Axes, counts: pd.Series, palette: Colours) -> Axes:
+    """A bar per label, with its count and share."""
+    bars = ax.barh(range(len(counts)), counts, color=[palette[name] for name in counts.index], height=0.7)
+    ax.bar_label(bars, [f"{count:,} ({count / counts.sum():.1%})" for count in counts], padding=4, fontsize=9)
+    label_rows(ax, list(counts.index))
+    ax.set(xlabel="Rows", xlim=(0, counts.max() * 1.5), xticks=[])
+    ax.grid(False)
+    return ax
+
+
+def dots(ax: Axes, estimates: pd.DataFrame, row: str, order: Sequence[str], palette: Colours | None = None) -> Axes:
+    """A dot and its interval for each name in `order`. A hollow dot rests on few rows; `n` stands at the right."""
+    rows = estimates.set_index(row).reindex(order)
+    for place, (name, estimate) in enumerate(rows.iterrows()):
+        colour = (palette or {}).get(name, INK)
+        ax.plot([estimate["low"], estimate["high"]], [place, place], color=colour, linewidth=1.6)
+        ax.plot(
+            estimate["value"], place, "o", color=colour, markerfacecolor="white" if estimate["n"] < SMALL else colour
+        )
+        count = "" if pd.isna(estimate["n"]) else f"n = {estimate['n']:,.0f}"
+        ax.text(1.02, place, count, transform=ax.get_yaxis_transform(), va="center", fontsize=8.5, color=GREY)
+    label_rows(ax, order)
+    ax.xaxis.set_major_locator(MaxNLocator(4))
+    _keep_to_unit_range(ax, "x", rows["value"])
+    return ax
+
+
+def holdings(ax: Axes, counts: pd.DataFrame, palette: Colours) -> Axes:
+    """A stacked bar per client. Labels that have no colour of their own are pooled."""
+    own = [name for name, colour in palette.items() if colour != PALE]
+    stacks = [(name, counts[name], palette[name]) for name in own]
+    if len(own) < counts.shape[1]:
+        stacks.append((f"{counts.shape[1] - len(own)} smaller ones", counts.drop(columns=own).sum(axis=1), PALE))
+    base = np.zeros(len(counts))
+    for name, values, colour in stacks:
+        ax.bar(range(len(counts)), values, bottom=base, color=colour, label=plain(name), linewidth=0)
+        base = base + values.to_numpy()
+    shown = range(0, len(counts), -(-len(counts) // 12))
+    names = [plain(counts.index[place]) for place in shown]
+    slanted: dict[str, Any] = (
+        {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > 24 else {}
+    )
+    ax.set_xticks(shown, names, **slanted)
+    ax.set_xlabel("Client")
+    ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    ax.grid(False, axis="x")
+    return ax
+
+
+def per_client(ax: Axes, frame: pd.DataFrame, measure: str) -> Axes:
+    """A dot per client in a row per scenario. Infinite values are counted at the right."""
+    order = list(frame["scenario"].unique())
+    for place, scenario in enumerate(order):
+        values = frame.loc[frame["scenario"] == scenario, measure]
+        shown = values[np.isfinite(values)]
+        offsets = np.linspace(-0.22, 0.22, len(shown) + 2)[1:-1]
+        ax.plot(shown, place + offsets, "o", color=PALETTE[0], alpha=0.6, markersize=5, markeredgewidth=0)
+        if infinite := int(np.isinf(values).sum()):
+            ax.text(1.02, place, f"{infinite} at ∞", transform=ax.get_yaxis_transform(), va="center", fontsize=8.5)
+    label_rows(ax, order)
+    return ax
+
+
+def heat_map(ax: Axes, estimates: pd.DataFrame, higher_is_better: bool = True) -> Axes:
+    """Scenario by ε. Darker is worse."""
+    grid = estimates.pivot(index="scenario", columns="epsilon", values="value").loc[estimates["scenario"].unique()]
+    if grid.notna().any(axis=None):
+        shades = sns.color_palette("mako" if higher_is_better else "mako_r", as_cmap=True)
+        sns.heatmap(grid, ax=ax, cmap=shades, annot=True, fmt=".3f", annot_kws={"size": 9}, cbar=False, linewidths=1)
+    ax.set_xticks(
+        np.arange(grid.shape[1]) + 0.5, [_epsilon_tick(e).replace("\n", " ") for e in grid.columns], rotation=0
+    )
+    ax.set_yticks(np.arange(len(grid)) + 0.5, [plain(name) for name in grid.index], rotation=0)
+    ax.set(xlabel="ε (more privacy to the left)", ylabel="")
+    ax.grid(False)
+    return ax
+
+
+def _band(ax: Axes, x: pd.Series, rows: pd.DataFrame, colour: str, **line: Any) -> None:
+    ax.plot(x, rows["value"], color=colour, markersize=4, linewidth=1.5, **line)
+    ax.fill_between(x, rows["low"], rows["high"], color=colour, alpha=0.13, linewidth=0)
+
+
+def against_epsilon(ax: Axes, estimates: pd.DataFrame, line: str, palette: Colours | None = None) -> Axes:
+    """A curve with its band for each value of the column `line`, on a log axis with no DP set apart at the right."""
+    palette = palette or colours(estimates[line].unique())
+    budgets = sorted(epsilon for epsilon in estimates["epsilon"].unique() if np.isfinite(epsilon))
+    span = max(np.log10(budgets[-1] / budgets[0]), 1.0) if budgets else 1.0
+    apart = (np.log10(budgets[-1]) if budgets else 0.0) + span / 4
+    names = [name for name in palette if name in set(estimates[line])]
+    for index, (name, marker) in enumerate(zip(names, cycle(MARKERS))):
+        rows = estimates[estimates[line] == name].sort_values("epsilon")
+        private, plain_rows = rows[np.isfinite(rows["epsilon"])], rows[np.isinf(rows["epsilon"])]
+        _band(ax, np.log10(private["epsilon"]), private, palette[name], marker=marker, label=plain(name))
+        place = np.full(len(plain_rows), apart + span / 8 * ((index + 0.5) / len(names) - 0.5))
+        ax.vlines(place, plain_rows["low"], plain_rows["high"], color=palette[name], linewidth=1.2)
+        ax.plot(place, plain_rows["value"], marker, color=palette[name], markersize=4)
+    ticks: dict[float, str] = {}
+    for epsilon in sorted(budgets, key=lambda epsilon: np.log10(epsilon) % 1 != 0):  # powers of ten first
+        if all(abs(np.log10(epsilon) - tick) >= span / (4 + 16 * ax.get_position().width) for tick in ticks):
+            ticks[np.log10(epsilon)] = _epsilon_tick(epsilon)
+    if np.isinf(estimates["epsilon"]).any():
+        ticks[apart] = _epsilon_tick(np.inf)
+    ax.set_xticks(list(ticks), list(ticks.values()), fontsize=8.5)
+    ax.set_xlabel("ε (more privacy to the left)")
+    _keep_to_unit_range(ax, "y", estimates["value"])
+    return ax
+
+
+def over_rounds(ax: Axes, estimates: pd.DataFrame, line: str) -> Axes:
+    """A learning curve with its band for each value of the column `line`."""
+    for (name, colour), marker in zip(colours(estimates[line].unique()).items(), cycle(MARKERS)):
+        rows = estimates[estimates[line] == name]
+        _band(ax, rows["round"], rows, colour, marker=marker if len(rows) <= 10 else "", label=plain(name))
+    ax.set(xlabel="Round", xlim=(0, None))
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    _keep_to_unit_range(ax, "y", estimates["value"])
+    return ax

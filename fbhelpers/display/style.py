@@ -1,0 +1,93 @@
+"""The look of every figure."""
+
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fbhelpers.analysis.composition import group_sizes
+from fbhelpers.data.table import Table
+
+# Paul Tol's "muted" scheme, which stays distinct under the common kinds of colour blindness, and a dark grey.
+PALETTE = ("#332288", "#CC6677", "#117733", "#DDAA33", "#88CCEE", "#882255", "#44AA99", "#999933", "#AA4499", "#444444")
+MARKERS = "osD^vP<>X*"
+INK, GREY, PALE = "#222222", "#777777", "#CCCCCC"
+WIDTH = 9.6
+_LONGEST_LABEL = 34
+
+
+def use_style() -> None:
+    rc = {"grid.color": "#EBEBEB", "axes.edgecolor": PALE, "axes.titlelocation": "left", "axes.titleweight": "bold"}
+    sizes = {"axes.titlesize": 10.5, "axes.labelsize": 10, "xtick.labelsize": 9.5, "ytick.labelsize": 9.5}
+    sns.set_theme(style="whitegrid", palette=list(PALETTE), rc=rc | sizes | {"legend.fontsize": 9.5})
+
+
+def plain(label: object) -> str:
+    """A label that matplotlib shows as it is: not as maths, not hidden by a leading underscore, and not too long."""
+    text = " ".join(str(label).split())
+    if len(text) > _LONGEST_LABEL:
+        text = f"{text[: _LONGEST_LABEL - 15]}…{text[-14:]}"
+    return (" " + text if text.startswith("_") else text).replace("$", r"\$")
+
+
+def sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def colours(names: Iterable[str]) -> dict[str, str]:
+    """Colours in order. Names beyond the palette are pale grey."""
+    return {name: PALETTE[index] if index < len(PALETTE) else PALE for index, name in enumerate(names)}
+
+
+def group_colours(table: Table) -> dict[str, str]:
+    """A group's colour follows from its rank by size, so it is the same in every figure."""
+    return colours(group_sizes(table).index)
+
+
+def class_colours(table: Table) -> dict[str, str]:
+    return colours(np.array(table.classes.names)[np.argsort(-table.classes.counts, kind="stable")].tolist())
+
+
+def panels(titles: Sequence[str], columns: int = 3, height: float = 3.4, **share: Any) -> tuple[Figure, list[Axes]]:
+    """A figure as wide as the page, with a titled panel for each title. `height` is that of one row."""
+    columns = 2 if len(titles) == 4 and columns == 3 else min(columns, len(titles))
+    rows = -(-len(titles) // columns)
+    figure, grid = plt.subplots(
+        rows, columns, figsize=(WIDTH, rows * height), layout="constrained", squeeze=False, **share
+    )
+    axes = list(grid.flat)
+    for ax, title in zip(axes, titles, strict=False):
+        ax.set_title(textwrap.fill(title, 96 // columns).replace("$", r"\$"))
+    for ax in axes[len(titles) :]:
+        ax.remove()
+    return figure, axes[: len(titles)]
+
+
+def height_for(rows: int) -> float:
+    """A panel height at which this many rows of labels do not touch."""
+    return max(2.4, 1.2 + 0.26 * rows)
+
+
+def legend_below(figure: Figure) -> Figure:
+    """One legend for all panels."""
+
+    def entries() -> Iterator[tuple[str, Any]]:
+        for ax in figure.axes:
+            handles, labels = ax.get_legend_handles_labels()
+            yield from zip(labels, handles, strict=True)
+
+    if unique := dict(entries()):
+        columns = max(1, min(len(unique), 130 // (max(map(len, unique)) + 7)))
+        figure.legend(unique.values(), unique.keys(), loc="outside lower center", ncols=columns, frameon=False)
+    return figure
+
+
+def label_rows(ax: Axes, labels: Sequence[object]) -> None:
+    """Name the rows 0, 1, … from the top down."""
+    ax.set_yticks(range(len(labels)), [plain(label) for label in labels])
+    ax.set_ylim(len(labels) - 0.5, -0.5)

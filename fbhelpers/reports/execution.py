@@ -1,0 +1,73 @@
+"""Executing one chapter with papermill, and making the result fit to share."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import papermill
+import zmq
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbformat import NotebookNode
+from traitlets import default
+
+from fbhelpers.display.chapter import TABLES_VARIABLE
+
+
+class OwnKernel(AsyncKernelManager):
+    """Runs this environment's Python, whatever kernels are installed under the name python3."""
+
+    @default("kernel_spec_manager")
+    def _without_installed_kernels(self) -> KernelSpecManager:
+        return KernelSpecManager(kernel_dirs=[])
+
+    @default("transport_encryption")
+    def _encrypted_where_possible(self) -> str:
+        return "auto" if zmq.has("curve") else "disabled"
+
+
+@contextmanager
+def _environment(name: str, value: str) -> Iterator[None]:
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        del os.environ[name]
+
+
+def execute(chapter: Path, values: Mapping[str, Any], tables: Path) -> NotebookNode:
+    """Run the chapter. Its progress and warnings go to standard error, and its tables into the folder `tables`."""
+    # Papermill warns of every parameter that this chapter has no use for. Unknown ones have been refused already.
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    with _environment(TABLES_VARIABLE, str(tables.resolve())):
+        return papermill.execute_notebook(
+            str(chapter).replace("{", "{{").replace("}", "}}"),  # papermill formats the path with the parameters
+            None,
+            parameters=dict(values),
+            kernel_name="python3",
+            language="python",
+            kernel_manager_class=OwnKernel,
+            progress_bar=False,
+            log_output=True,
+            stderr_file=sys.stderr,
+        )
+
+
+def _is_shareable(output: NotebookNode) -> bool:
+    is_widget = any("widget" in kind for kind in output.get("data", {}))
+    return not is_widget and output.get("name") != "stderr"
+
+
+def make_shareable(notebook: NotebookNode) -> NotebookNode:
+    """Remove warnings, progress, widgets and papermill's record of the run, which holds local paths."""
+    for key in ("papermill", "widgets"):
+        notebook.metadata.pop(key, None)
+    for cell in notebook.cells:
+        cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
+        if cell.cell_type == "code":
+            cell.outputs = list(filter(_is_shareable, cell.outputs))
+    return notebook

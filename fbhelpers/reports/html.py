@@ -1,0 +1,76 @@
+"""Executed notebooks as single HTML files that load nothing, and their index."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+
+import mistune
+from jinja2 import Environment, PackageLoader
+from markupsafe import Markup
+from nbformat import NotebookNode
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One chapter in the index."""
+
+    name: str
+    title: str
+    about: str = ""
+    findings: list[tuple[str, str]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, name: str, notebook: NotebookNode) -> "Entry":
+        titles = (match[1] for cell in _markdown(notebook) if (match := re.match(r"# (.+)", cell)))
+        outputs = (output for cell in notebook.cells for output in cell.get("outputs", ()))
+        findings = [
+            (title, text) for output in outputs for title, text in output.get("metadata", {}).get("findings", ())
+        ]
+        return cls(name, next(titles, name), notebook.metadata.get("fbhelpers", {}).get("about", ""), findings)
+
+
+def _markdown(notebook: NotebookNode) -> Iterable[str]:
+    return (cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+
+
+def _anchor(heading: str) -> str:
+    return "-".join(re.findall(r"\w+", heading.lower()))
+
+
+class _Renderer(mistune.HTMLRenderer):
+    def heading(self, text: str, level: int, **_: object) -> str:
+        return f'<h{level} id="{_anchor(Markup(text).striptags())}">{text}</h{level}>\n'
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(loader=PackageLoader("fbhelpers.reports"), autoescape=True, trim_blocks=True)
+    formatter = HtmlFormatter(cssclass="source", style="friendly")
+    markdown = mistune.create_markdown(renderer=_Renderer(escape=False), plugins=["table"])
+    environment.filters |= {
+        "anchor": _anchor,
+        "markdown": lambda source: Markup(markdown(source)),
+        "python": lambda source: Markup(highlight(source, PythonLexer(), formatter)),
+    }
+    environment.globals["code_style"] = Markup("\n".join(formatter.get_token_style_defs(".source")))
+    return environment
+
+
+def chapter_page(name: str, notebook: NotebookNode) -> str:
+    sections = [heading for cell in _markdown(notebook) for heading in re.findall(r"^## (.+)$", cell, re.MULTILINE)]
+    template = _templates().get_template("chapter.html")
+    return template.render(entry=Entry.of(name, notebook), cells=notebook.cells, sections=sections)
+
+
+def index_page(entries: Iterable[Entry], failures: Mapping[str, str]) -> str:
+    """`failures` maps the chapters that failed in the latest run to the kind of error."""
+    reports = {entry.name: entry for entry in entries}
+    return (
+        _templates()
+        .get_template("index.html")
+        .render(names=sorted({*reports, *failures}), reports=reports, failures=failures)
+    )

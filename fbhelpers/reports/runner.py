@@ -1,0 +1,98 @@
+"""`fbhelpers run`: check everything, run each chapter, and publish those that finish."""
+
+import re
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbformat import NotebookNode
+from papermill import PapermillExecutionError
+
+from fbhelpers.errors import InputError
+from fbhelpers.experiments.grid import check_cells
+from fbhelpers.experiments.parameters import Parameters
+from fbhelpers.experiments.store import Store
+from fbhelpers.reports.execution import execute, make_shareable
+from fbhelpers.reports.html import Entry, chapter_page, index_page
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def _check(parameters: Parameters) -> str:
+    """Refuse whatever can be refused before training. Returns a line about the data, for the reports."""
+    table = parameters.load()
+    check_cells(table, parameters.cells(table))
+    Store().check_writable()
+    return f"{table.name}, {len(table):,} rows · run on {date.today():%Y-%m-%d}"
+
+
+def _publish(name: str, notebook: NotebookNode, staging: Path, out: Path) -> None:
+    """Replace the chapter's earlier files, once all the new ones are complete."""
+    (staging / f"{name}.html").write_text(chapter_page(name, notebook), encoding="utf-8")
+    nbformat.write(notebook, staging / f"{name}.ipynb")
+    (out / "tables").mkdir(exist_ok=True)
+    if (tables := out / "tables" / name).exists():
+        tables.replace(staging / f"earlier-{name}")
+    (staging / name).replace(tables)
+    for file in (f"{name}.ipynb", f"{name}.html"):
+        (staging / file).replace(out / file)
+
+
+def _published(out: Path) -> list[Entry]:
+    entries = []
+    for path in out.glob("[0-9][0-9]_*.ipynb"):
+        try:
+            if path.with_suffix(".html").exists():
+                entries.append(Entry.of(path.stem, nbformat.read(path, as_version=4)))
+        except (ValueError, nbformat.ValidationError):
+            _say(f"{path} is not a readable notebook, and is left out of the index.")
+    return entries
+
+
+def _report_failure(name: str, error: Exception) -> str:
+    """Print why a chapter failed. Returns only the kind of error for the index: a message may hold paths or data."""
+    if not isinstance(error, PapermillExecutionError):
+        _say(f"{name} failed: {type(error).__name__}: {error}")
+        return type(error).__name__
+    detail = error.evalue if error.ename == InputError.__name__ else "\n".join(error.traceback)
+    _say(f"{name} failed in cell {error.exec_count}: " + re.sub(r"\x1b\[[\d;]*m", "", detail))
+    return str(error.ename)
+
+
+def run_chapters(chapters: Sequence[Path], values: Mapping[str, Any], out: Path) -> dict[str, str]:
+    """Write the chapters' reports and the index into `out`. Returns the kind of error of each chapter that failed."""
+    parameters = Parameters.of(values)
+    about = _check(parameters)
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        staging = Path(tempfile.mkdtemp(prefix=".partial-", dir=out))
+    except OSError as error:
+        raise InputError(
+            f"Cannot write reports to {out}: {error.strerror}. Choose another folder with --out."
+        ) from None
+    failures = {}
+    try:
+        for chapter in chapters:
+            name, start = chapter.stem, time.monotonic()
+            _say(f"{name}: running")
+            try:
+                (staging / name).mkdir()
+                notebook = make_shareable(execute(chapter, parameters.model_dump(exclude_unset=True), staging / name))
+                notebook.metadata["fbhelpers"] = {"format": 1, "about": about}
+                _publish(name, notebook, staging, out)
+                _say(f"{name}: done in {time.monotonic() - start:.0f} s")
+            except Exception as error:
+                failures[name] = _report_failure(name, error)
+            (staging / "index.html").write_text(index_page(_published(out), failures), encoding="utf-8")
+            (staging / "index.html").replace(out / "index.html")
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    return failures

@@ -1,0 +1,38 @@
+"""The workbook: a folder with the chapters in notebooks/ and the presets in parameters/."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fbhelpers.errors import unknown
+from fbhelpers.folders import workbook_folder
+
+
+@dataclass(frozen=True)
+class Workbook:
+    folder: Path
+
+    @classmethod
+    def find(cls) -> "Workbook":
+        """The workbook in the current folder if there is one, and else the one that came with the package."""
+        here = cls(Path.cwd())
+        return here if (here.presets / "default.yaml").is_file() and here.chapters() else cls(workbook_folder())
+
+    @property
+    def presets(self) -> Path:
+        return self.folder / "parameters"
+
+    def chapters(self, wanted: Sequence[str] = ()) -> list[Path]:
+        """The numbered notebooks, or those that are wanted: "02_dp_sweep", "dp_sweep", "02" and "2" all name one."""
+        paths = sorted((self.folder / "notebooks").glob("[0-9][0-9]_*.ipynb"))
+        names = {
+            name: path for path in paths for name in (path.stem, path.stem[3:], path.stem[:2], str(int(path.stem[:2])))
+        }
+        chosen = set()
+        for text in wanted:
+            name = re.sub(r"^notebooks[/\\]|\.ipynb$", "", text)
+            if name not in names:
+                raise unknown("chapter", text, [path.stem for path in paths])
+            chosen.add(names[name])
+        return [path for path in paths if path in chosen or not wanted]

@@ -1,0 +1,21 @@
+import matplotlib
+import pytest
+from hypothesis import settings
+
+import fbhelpers as fb
+
+matplotlib.use("agg")
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def store_folder(tmp_path, monkeypatch):
+    """No test reads or writes the user's own store."""
+    monkeypatch.setenv("FBHELPERS_CACHE", str(tmp_path / "store"))
+    return tmp_path / "store"
+
+
+@pytest.fixture(scope="session")
+def adult():
+    return fb.load("adult")

@@ -1,0 +1,74 @@
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+from report_checks import visible_text
+from typer.testing import CliRunner
+
+from fbhelpers.cli import app
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("-p epsilon 1", "Did you mean 'epsilons'"),
+        ("-p epsilons -1", "but is -1.0. The nearest valid value is 0.001"),
+        ("-p epsilons [1,nan]", "but is nan"),
+        ("-p clients 7", "clients=5 or clients=10"),
+        ("-p scenarios non-iid-130", "'non-iid-100'"),
+        ("-p scenarios nromal", "Did you mean 'normal'"),
+        ("-p rounds many", "Parameter rounds cannot be 'many'"),
+        ("-p rounds", "needs a value"),
+        ("-p dataset adlut", "Did you mean 'adult'"),
+        ("-f thesys", "Did you mean 'thesis'"),
+        ("02_dp_swep", "Did you mean '02_dp_sweep'"),
+        ("--jobs 0", "jobs must be at least 1"),
+    ],
+)
+def test_bad_input_exits_2_before_any_work(tmp_path, arguments, message):
+    result = CliRunner().invoke(app, ["run", *arguments.split()])
+    assert result.exit_code == 2
+    assert message in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def write_chapter(folder, name, code):
+    start = (
+        "from fbhelpers.display.chapter import Chapter\nimport pandas as pd, warnings\nchapter = "
+        "Chapter()\nchapter.answer()"
+    )
+    cells = [new_markdown_cell(f"# About {name}"), new_code_cell("rounds = 1", metadata={"tags": ["parameters"]})]
+    nbformat.write(
+        new_notebook(cells=[*cells, new_code_cell(start), new_code_cell(code)]), folder / f"notebooks/{name}.ipynb"
+    )
+
+
+def test_a_failing_chapter_leaves_the_others_and_its_earlier_report(tmp_path):
+    (tmp_path / "notebooks").mkdir()
+    (tmp_path / "parameters").mkdir()
+    (tmp_path / "parameters/default.yaml").write_text("seeds: [0]")
+    works = """chapter.finding("Rounds", f"{rounds} of them")
+chapter.export("t", pd.DataFrame({"r": [rounds]}))
+warnings.warn("hm")"""
+    write_chapter(tmp_path, "01_first", works + "\nassert rounds == 1, 'a private detail'")
+    write_chapter(tmp_path, "02_second", works)
+    out = tmp_path / "reports"
+
+    assert CliRunner().invoke(app, ["run", "first", "-p", "rounds", "1"]).exit_code == 0
+    before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file() and path.name != "index.html"}
+    assert len(before) == 3
+    assert "hm" not in visible_text(out / "01_first.html")
+
+    result = CliRunner().invoke(app, ["run", "-p", "rounds=2"])
+    assert result.exit_code == 1
+    assert "a private detail" in result.stderr
+    assert {path: path.read_bytes() for path in before} == before
+    index = visible_text(out / "index.html")
+    assert "failed in the latest run (AssertionError). Its report is from an earlier run. Rounds. 1 of them" in index
+    assert "2 of them" in index
+    assert "private detail" not in index
+    assert not list(out.glob(".*"))

@@ -1,0 +1,49 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from fbhelpers.streams import stream
+from fbhelpers.training.draws import poisson_batches
+
+
+def membership(rows, rate, steps):
+    members, edges = poisson_batches(stream(0, "test"), rows, rate, steps)
+    grid = np.zeros((steps, rows), int)
+    for step, (start, stop) in enumerate(pairwise(edges)):
+        np.add.at(grid[step], members[start:stop], 1)
+    return grid
+
+
+@pytest.mark.parametrize("rate", [0.02, 1 / 12, 0.5])
+def test_batches_are_poisson(rate):
+    rows, steps = 60, 40_000
+    grid = membership(rows, rate, steps)
+    assert grid.max() == 1
+    # Every row, the first and the last too, is drawn at the rate.
+    assert abs(grid.mean(axis=0) - rate).max() < 4 * np.sqrt(rate * (1 - rate) / steps)
+    # Batch sizes are binomial, empty batches included.
+    sizes = np.arange(rows + 1)
+    seen = np.bincount(grid.sum(axis=1), minlength=rows + 1).cumsum() / steps
+    assert abs(seen - stats.binom.cdf(sizes, rows, rate)).max() < 1.63 / np.sqrt(steps)
+    # No row tells of another, in its own step or in the next.
+    correlations = np.corrcoef(np.hstack([grid[:-1], grid[1:]]).T) - np.eye(2 * rows)
+    assert abs(correlations).max() < 5 / np.sqrt(steps)
+
+
+def test_rate_one_takes_every_row():
+    assert (membership(7, 1.0, 3) == 1).all()
+
+
+def test_streams_differ_in_every_part_of_their_name():
+    names = [
+        (0, "a", 0, 0),
+        (1, "a", 0, 0),
+        (0, "b", 0, 0),
+        (0, "a", 1, 0),
+        (0, "a", 0, 1),
+        (0, "a", 1, 11),
+        (0, "a", 11, 1),
+    ]
+    assert len({stream(*name).random() for name in names}) == len(names)
