@@ -19,6 +19,7 @@ lint: .venv/installed
 
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/engines.py
+	$(BIN)/python benchmarks/scaling.py
 
 clean:
 	rm -rf .venv reports

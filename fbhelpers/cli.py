@@ -1,5 +1,6 @@
 """The `fbhelpers` command. Bad input exits 2 with a message, and a chapter that fails exits 1."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +31,29 @@ class _Command(TyperCommand):
             raise typer.Exit(2) from None
 
 
+File = Annotated[
+    str, typer.Option("-f", "--file", metavar="FILE|PRESET", help="A YAML file, or default, thesis or smoke.")
+]
+Pairs = Annotated[
+    list[str] | None, typer.Option("-p", "--parameter", metavar="NAME VALUE", help="Set a parameter; repeatable.")
+]
+
+
+def _values(file: str, pairs: list[str] | None) -> dict[str, Any]:
+    """The file's parameters, overridden by those of -p. A second -p group or -p drop adds to the first."""
+    from fbhelpers.experiments.presets import read_parameter_file
+    from fbhelpers.reports.workbook import Workbook
+
+    given: dict[str, str] = {}
+    for pair in pairs or ():
+        name, has_value, value = pair.partition("=")
+        if not has_value:
+            raise InputError(f"-p {name} needs a value: -p NAME VALUE.")
+        name = name.replace("-", "_")
+        given[name] = f"{given[name]},{value}" if name in given and name in ("group", "drop") else value
+    return read_parameter_file(file, Workbook.find().presets) | given
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         typer.echo(f"fbhelpers {__version__}")
@@ -46,30 +70,44 @@ def main(
 @app.command(cls=_Command)
 def run(
     chapters: Annotated[list[str] | None, typer.Argument(metavar="[CHAPTER]...", help="All by default.")] = None,
-    file: Annotated[
-        str, typer.Option("-f", "--file", metavar="FILE|PRESET", help="A YAML file, or default, thesis or smoke.")
-    ] = "default",
-    parameter: Annotated[
-        list[str] | None, typer.Option("-p", "--parameter", metavar="NAME VALUE", help="Set a parameter; repeatable.")
-    ] = None,
+    file: File = "default",
+    parameter: Pairs = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")] = Path("reports"),
     jobs: Annotated[int | None, typer.Option(metavar="N", help="Worker processes; one per core by default.")] = None,
 ) -> None:
     """Run chapters, and write an HTML report, a notebook and CSV tables for each."""
-    from fbhelpers.experiments.parameters import read_parameter_file
     from fbhelpers.reports.runner import run_chapters
     from fbhelpers.reports.workbook import Workbook
 
-    workbook = Workbook.find()
-    values = read_parameter_file(file, workbook.presets)
-    for pair in parameter or ():
-        name, has_value, value = pair.partition("=")
-        if not has_value:
-            raise InputError(f"-p {name} needs a value: -p NAME VALUE.")
-        values[name.replace("-", "_")] = value
+    workbook, values = Workbook.find(), _values(file, parameter)
     if jobs is not None:
         values["jobs"] = jobs
     failures = run_chapters(workbook.chapters(chapters or ()), values, out)
     typer.echo(f"Open {out / 'index.html'}")
     if failures:
         raise typer.Exit(2 if set(failures.values()) == {InputError.__name__} else 1)
+
+
+@app.command(cls=_Command)
+def inspect(
+    files: Annotated[
+        list[str] | None, typer.Argument(metavar="FILE...", help="A file or name, or a file per client.")
+    ] = None,
+    target: Annotated[str | None, typer.Option(metavar="COL", help="The column to predict.")] = None,
+    group: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column of groups; repeatable.")] = None,
+    client: Annotated[str | None, typer.Option(metavar="COL", help="The column that says who holds a row.")] = None,
+    time: Annotated[str | None, typer.Option(metavar="COL", help="The column that says when a row came.")] = None,
+    drop: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to leave out; repeatable.")] = None,
+    file: File = "default",
+    parameter: Pairs = None,
+) -> None:
+    """Show how data is read: rows, types, roles, and what is left out and why."""
+    from fbhelpers.experiments.parameters import Parameters
+
+    dataset = files[0] if files and len(files) == 1 else files
+    flags = {"dataset": dataset, "target": target, "group": group, "client": client, "time": time, "drop": drop}
+    values = _values(file, parameter) | {name: value for name, value in flags.items() if value}
+    if "dataset" not in values:
+        raise InputError("Name the data to inspect: fbhelpers inspect FILE --target COL.")
+    text = Parameters.of(values).load().summary()
+    typer.echo(text.encode(sys.stdout.encoding or "utf-8", "backslashreplace").decode(sys.stdout.encoding or "utf-8"))

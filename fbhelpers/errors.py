@@ -17,13 +17,22 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def unknown(what: str, value: object, choices: Iterable[str]) -> InputError:
-    """The error for a name that is not among the choices, with the nearest ones."""
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def nearest(value: object, choices: Iterable[str]) -> str:
+    """A sentence that offers the choices closest to the value, or nothing if none is close."""
     by_folded = {choice.casefold(): choice for choice in choices}
     near = difflib.get_close_matches(str(value).casefold(), by_folded, n=3, cutoff=0.6)
-    hint = f" Did you mean {' or '.join(repr(by_folded[name]) for name in near)}?" if near else ""
-    valid = f" The choices are {listing(by_folded.values(), 40)}." if by_folded else " There are none to choose from."
-    return InputError(f"Unknown {what} {value!r}.{hint}{valid}")
+    return f" Did you mean {' or '.join(repr(by_folded[name]) for name in near)}?" if near else ""
+
+
+def unknown(what: str, value: object, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among the choices."""
+    choices = list(choices)
+    valid = f" The choices are {listing(choices, 40)}." if choices else " There are none to choose from."
+    return InputError(f"Unknown {what} {value!r}.{nearest(value, choices)}{valid}")
 
 
 def one_of(what: str, value: object, choices: Iterable[str]) -> str:

@@ -13,6 +13,10 @@ def _configured(variable: str, default: str) -> Path:
     return Path(chosen).expanduser() if chosen else user_cache_path("fbhelpers") / default
 
 
+def data_folder() -> Path:
+    return _configured("FBHELPERS_DATA", "data")
+
+
 def store_folder() -> Path:
     return _configured("FBHELPERS_CACHE", "results")
 

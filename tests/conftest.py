@@ -1,6 +1,7 @@
 import matplotlib
 import pytest
 from hypothesis import settings
+from samples import DATA
 
 import fbhelpers as fb
 
@@ -14,6 +15,11 @@ def store_folder(tmp_path, monkeypatch):
     """No test reads or writes the user's own store."""
     monkeypatch.setenv("FBHELPERS_CACHE", str(tmp_path / "store"))
     return tmp_path / "store"
+
+
+@pytest.fixture(autouse=True)
+def data_folder(monkeypatch):
+    monkeypatch.setenv("FBHELPERS_DATA", str(DATA))
 
 
 @pytest.fixture(scope="session")

@@ -9,17 +9,18 @@ from html import unescape
 from pathlib import Path
 
 import nbformat
+from samples import DATA
 
 import fbhelpers
 
-LOCAL_PATHS = [str(Path(fbhelpers.__file__).parent.parent), sys.prefix, tempfile.gettempdir() + "/"]
+LOCAL_PATHS = [str(Path(fbhelpers.__file__).parent.parent), sys.prefix, str(DATA), tempfile.gettempdir() + "/"]
 
 
 def command(*arguments, cwd, **environment):
     return subprocess.run(
         [sys.executable, "-m", "fbhelpers", *map(str, arguments)],
         cwd=cwd,
-        env=os.environ | {"FBHELPERS_CACHE": str(Path(cwd) / "store")} | environment,
+        env=os.environ | {"FBHELPERS_CACHE": str(Path(cwd) / "store"), "FBHELPERS_DATA": str(DATA)} | environment,
         capture_output=True,
         text=True,
     )

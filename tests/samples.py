@@ -1,13 +1,41 @@
 """Small made-up tables and federations."""
 
+import os
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import fbhelpers as fb
 from fbhelpers.data.federation import TEST, TRAIN
 from fbhelpers.data.table import Column
+
+# The real datasets are not part of the project. Tests that need them look in FBHELPERS_DATA, or beside the checkout.
+DATA = Path(os.environ.get("FBHELPERS_DATA") or Path(__file__).parents[2] / "shared" / "data").resolve()
+
+
+def needs(dataset):
+    return pytest.mark.skipif(not (DATA / dataset).is_dir(), reason=f"needs {dataset}/ in FBHELPERS_DATA")
+
+
+def make_visits(rows=120):
+    """A clean table of the kind that users bring."""
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "age": rng.integers(18, 90, rows),
+            "cost": rng.uniform(-500, 25_000, rows).round(2),
+            "bmi": np.where(np.arange(rows) % 9 == 4, np.nan, rng.normal(26, 4, rows).round(1)),
+            "date": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 300, rows), "D"),
+            "smoker": rng.random(rows) < 0.3,
+            "sex": rng.choice(["Female", "Male"], rows),
+            "ward": rng.choice(["North", "South", None], rows),
+            "hospital": rng.choice(["Zürich", "Besançon", "Leeds"], rows),
+            "readmitted": rng.choice(["yes", "no"], rows),
+        }
+    )
 
 
 def make_frame(rows=600, classes=2, groups=3, numbers=5, seed=0):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data.federation import PARTS, TEST, Federation
-from fbhelpers.data.table import Table
+from fbhelpers.data.table import TINY, Table
 from fbhelpers.metrics.intervals import rate
 
 
@@ -22,11 +22,21 @@ def group_sizes(table: Table) -> pd.Series:
     return sizes.sort_values(ascending=False, kind="stable")
 
 
+def shown_groups(table: Table) -> list[str]:
+    """The groups that are large enough for their outcomes to appear in a report, largest first."""
+    sizes = group_sizes(table)
+    return list(sizes.index[sizes >= TINY]) if table.group else []
+
+
+def without_tiny_groups(metrics: pd.DataFrame, table: Table) -> pd.DataFrame:
+    return metrics[(metrics["scope"] != "group") | metrics["name"].isin(shown_groups(table))]
+
+
 def positive_rates(table: Table) -> pd.DataFrame:
     """The share of each group that belongs to the positive class: value, low, high and n, largest group first."""
     hits = np.bincount(table.groups.codes, _is_positive(table), len(table.groups.names))
     rates = pd.DataFrame(rate(hits, table.groups.counts)._asdict(), pd.Index(table.groups.names, name="group"))
-    return rates.loc[group_sizes(table).index]
+    return rates.loc[shown_groups(table)]
 
 
 def split_counts(federation: Federation) -> pd.DataFrame:
@@ -40,5 +50,5 @@ def split_counts(federation: Federation) -> pd.DataFrame:
     }
     if table.group:
         by_group = flags.groupby(table.groups.codes).sum().set_axis(table.groups.names)
-        blocks["group"] = by_group.loc[group_sizes(table).index]
+        blocks["group"] = by_group.loc[shown_groups(table)]
     return pd.concat(blocks, names=["scope", "name"])

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analysis.composition import shown_groups
 from fbhelpers.data.table import Table
 from fbhelpers.metrics.intervals import margins, ratio
 from fbhelpers.metrics.scores import count
@@ -39,4 +40,4 @@ def sampling_noise(counts: np.ndarray, keys: pd.DataFrame, table: Table) -> pd.D
         names,
     )
     frame["share"] = frame["expected"] ** 2 / (frame["expected"] ** 2 + frame["between_scenarios"] ** 2)
-    return frame[frame["n"] > 0].sort_values("n", kind="stable")
+    return frame.loc[shown_groups(table)].query("n > 0").sort_values("n", kind="stable")

@@ -8,7 +8,7 @@ from scipy.stats import hypergeom
 
 from fbhelpers.analysis.composition import positive_rates
 from fbhelpers.analysis.seeds import over_seeds
-from fbhelpers.data import adult
+from fbhelpers.data.named import adult
 from fbhelpers.data.table import Table
 from fbhelpers.metrics.intervals import ALPHA
 from fbhelpers.metrics.scores import headline, select
@@ -19,7 +19,8 @@ AGREEMENT_FROM = 0.5
 
 
 def applies_to(table: Table) -> bool:
-    return table.name in adult.INPUTS and table.target == "income" and table.group == ("sex", "race")
+    is_adult = table.name in adult.INPUTS and bool(table.credit)
+    return is_adult and (table.target, table.group, table.positive) == ("income", ("sex", "race"), ">50K")
 
 
 def published() -> pd.DataFrame:

@@ -17,7 +17,10 @@ def as_numbers(values: pd.Series) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Scaler:
-    """Standardises a column, or maps its public bounds to [−1, 1]. A gap becomes 0 and sets a second input."""
+    """Standardises a column, or maps its public bounds to [−1, 1]. Flags and pixels lie in [0, 1].
+
+    A gap becomes 0 and sets a second input.
+    """
 
     column: Column
     centre: float
@@ -25,6 +28,8 @@ class Scaler:
 
     @classmethod
     def fit(cls, column: Column, values: pd.Series) -> "Scaler":
+        if column.kind in ("boolean", "pixel"):
+            return cls(column, 0.0, 255.0 if column.kind == "pixel" else 1.0)
         if column.bounds is not None:
             low, high = column.bounds
             return cls(column, (low + high) / 2, (high - low) / 2)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data.encoding import Encoder
+from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.scenarios import Scenario
 from fbhelpers.data.splitting import hold_out_test, hold_out_validation
 from fbhelpers.data.table import Table
@@ -17,7 +18,6 @@ from fbhelpers.streams import resolve_seed, stream
 Client = int | str
 PARTS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
-MAX_CLIENTS = 10_000
 DEFAULT_CLIENTS = 10
 
 
@@ -100,7 +100,7 @@ class Federation:
 
 def _client_names(table: Table, scenario: Scenario, clients: int | None, rows: int) -> tuple[Client, ...]:
     if scenario.kind != "natural":
-        count = whole("clients", DEFAULT_CLIENTS if clients is None else clients, 1, MAX_CLIENTS)
+        count = whole("clients", DEFAULT_CLIENTS if clients is None else clients, 1, LIMITS["clients"])
         if count > rows:
             raise InputError(f"{count:,} clients cannot share {rows:,} rows. Use clients={rows} or fewer.")
         return tuple(range(count))
@@ -147,6 +147,8 @@ def federate(
 
     cells = table.classes.codes * len(table.groups.names) + table.groups.codes
     test = hold_out_test(cells, stream(seed, "test split"))
+    if not test.any():
+        raise InputError(f"{table.name} is too small to split: no two of its rows share a group and a class.")
     dealt = np.flatnonzero(~test)
     names = _client_names(table, scenario, clients, len(dealt))
     owner = np.full(len(table), -1)

@@ -1,16 +1,19 @@
 """`Table`: cleaned rows, and the role of each column."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
+from fbhelpers.data.account import Account
+
 MISSING = "(missing)"
 EVERYONE = "all"
 MAX_LEVELS = 50
+TINY = 5  # reports show no outcome for a group with fewer rows, since it would be a person's
 _YES = {"1", "true", "yes", "y", "positive"}
 
 
@@ -22,7 +25,7 @@ class Column:
     """
 
     name: str
-    kind: Literal["number", "boolean", "date", "category"]
+    kind: Literal["number", "boolean", "date", "category", "pixel"]
     width: int
     bounds: tuple[float, float] | None = None
 
@@ -32,9 +35,11 @@ class Column:
         name, gaps = str(values.name), int(values.hasnans)
         if isinstance(values.dtype, pd.CategoricalDtype):
             return cls(name, "category", min(values.nunique() + gaps, MAX_LEVELS))
-        if pd.api.types.is_bool_dtype(values):
-            return cls(name, "boolean", 1 + gaps, (0.0, 1.0))
-        return cls(name, "date" if pd.api.types.is_datetime64_any_dtype(values) else "number", 1 + gaps, bounds)
+        if pd.api.types.is_datetime64_any_dtype(values):
+            return cls(name, "date", 1 + gaps)
+        # Standardising a rare flag would make it huge, and its rows' gradients would be all clip.
+        is_flag = bounds is None and bool(((values == 0) | (values == 1) | values.isna()).all())
+        return cls(name, "boolean" if is_flag else "number", 1 + gaps, bounds)
 
 
 @dataclass(frozen=True)
@@ -82,8 +87,11 @@ class Table:
     target: str
     group: tuple[str, ...] = ()
     client: str | None = None
+    time: str | None = None
     named_positive: str | None = None
     credit: str = ""
+    image: tuple[int, int, int] | None = None  # channels, height and width, if the inputs are pixels
+    account: Account = field(default_factory=Account)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -93,6 +101,12 @@ class Table:
             f"<Table {self.name}: {len(self):,} rows, {self.n_features:,} inputs, "
             f"{len(self.classes.names)} classes, {len(self.groups.names) if self.group else 'no'} groups>"
         )
+
+    def summary(self) -> str:
+        """How the data was read: each column's type and role, and what was left out and why."""
+        from fbhelpers.data.summary import as_text
+
+        return as_text(self)
 
     @property
     def n_features(self) -> int:

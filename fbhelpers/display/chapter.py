@@ -4,6 +4,7 @@ import base64
 import io
 import os
 import re
+from collections.abc import Sequence
 from html import escape
 from importlib.metadata import version
 from pathlib import Path
@@ -48,10 +49,11 @@ class Chapter:
         self._answer = DisplayHandle()
         self._answer.display(_html("<p>The findings appear here as the cells below run.</p>", "answer"), raw=True)
 
-    def finding(self, title: str, text: str) -> None:
-        """State a result here, in the answer at the top, and in the index of the reports."""
+    def finding(self, title: str, text: str, here: bool = True) -> None:
+        """State a result in the answer at the top, in the index of the reports, and here."""
         self._findings[title] = text
-        display(_html(f"<p>{_sentence(title, text)}</p>", "finding"), raw=True)
+        if here:
+            display(_html(f"<p>{_sentence(title, text)}</p>", "finding"), raw=True)
         if self._answer is not None:
             items = "".join(f"<li>{_sentence(*finding)}</li>" for finding in self._findings.items())
             metadata = {"findings": list(self._findings.items())}
@@ -60,6 +62,11 @@ class Chapter:
     def say(self, text: str) -> None:
         if text:
             display(_html(f"<p>{escape(text)}</p>", "prose"), raw=True)
+
+    def notes(self, lines: Sequence[str], warning: bool = False) -> None:
+        if lines:
+            items = "".join(f"<li>{escape(line)}</li>" for line in lines)
+            display(_html(f"<ul>{items}</ul>", "take-care" if warning else "prose"), raw=True)
 
     def figure(self, figure: Figure, caption: str) -> None:
         """Show a figure and close it. The caption is also its alt text."""

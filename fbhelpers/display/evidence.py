@@ -30,7 +30,7 @@ _SIDES = {1: (PALETTE[0], "o", "as predicted"), -1: (PALETTE[1], "s", "the oppos
 def _log_scale(ax: Axes, axis: str) -> None:
     getattr(ax, f"set_{axis}scale")("log")
     ticks = getattr(ax, f"{axis}axis")
-    ticks.set_major_locator(LogLocator(subs=(1, 3)))
+    ticks.set_major_locator(LogLocator(subs=(1, 2, 5) if axis == "x" else (1, 3)))
     ticks.set_major_formatter(StrMethodFormatter("{x:,g}"))
     ticks.set_minor_formatter(NullFormatter())
 

@@ -23,16 +23,18 @@ def _epsilon_tick(epsilon: float) -> str:
     return "no\nDP" if np.isinf(epsilon) else f"{epsilon:g}"
 
 
-def _keep_to_unit_range(ax: Axes, axis: str, values: pd.Series) -> None:
+def _possible(estimates: pd.DataFrame) -> pd.DataFrame:
     """An interval over few seeds can run past 0 or 1, where no rate lies."""
-    low, high = getattr(ax, f"get_{axis}lim")()
-    getattr(ax, f"set_{axis}lim")(max(low, -1.02 if values.min() < 0 else -0.02), min(high, 1.02))
+    floor = -1 if (estimates["value"] < 0).any() else 0
+    return estimates.assign(low=estimates["low"].clip(lower=floor), high=estimates["high"].clip(upper=1))
 
 
-def sizes(ax: Axes, counts: pd.Series, palette: Colours) -> Axes:
-    """A bar per label, with its count and share."""
+def sizes(ax: Axes, counts: pd.Series, palette: Colours, total: int | None = None) -> Axes:
+    """A bar per label, with its count and its share of `total`, which is the counts' sum by default."""
     bars = ax.barh(range(len(counts)), counts, color=[palette[name] for name in counts.index], height=0.7)
-    ax.bar_label(bars, [f"{count:,} ({count / counts.sum():.1%})" for count in counts], padding=4, fontsize=9)
+    ax.bar_label(
+        bars, [f"{count:,} ({count / (total or counts.sum()):.1%})" for count in counts], padding=4, fontsize=9
+    )
     label_rows(ax, list(counts.index))
     ax.set(xlabel="Rows", xlim=(0, counts.max() * 1.5), xticks=[])
     ax.grid(False)
@@ -41,7 +43,7 @@ def sizes(ax: Axes, counts: pd.Series, palette: Colours) -> Axes:
 
 def dots(ax: Axes, estimates: pd.DataFrame, row: str, order: Sequence[str], palette: Colours | None = None) -> Axes:
     """A dot and its interval for each name in `order`. A hollow dot rests on few rows; `n` stands at the right."""
-    rows = estimates.set_index(row).reindex(order)
+    rows = _possible(estimates).set_index(row).reindex(order)
     for place, (name, estimate) in enumerate(rows.iterrows()):
         colour = (palette or {}).get(name, INK)
         ax.plot([estimate["low"], estimate["high"]], [place, place], color=colour, linewidth=1.6)
@@ -52,7 +54,6 @@ def dots(ax: Axes, estimates: pd.DataFrame, row: str, order: Sequence[str], pale
         ax.text(1.02, place, count, transform=ax.get_yaxis_transform(), va="center", fontsize=8.5, color=GREY)
     label_rows(ax, order)
     ax.xaxis.set_major_locator(MaxNLocator(4))
-    _keep_to_unit_range(ax, "x", rows["value"])
     return ax
 
 
@@ -114,15 +115,16 @@ def _band(ax: Axes, x: pd.Series, rows: pd.DataFrame, colour: str, **line: Any) 
 
 def against_epsilon(ax: Axes, estimates: pd.DataFrame, line: str, palette: Colours | None = None) -> Axes:
     """A curve with its band for each value of the column `line`, on a log axis with no DP set apart at the right."""
-    palette = palette or colours(estimates[line].unique())
+    estimates, palette = _possible(estimates), palette or colours(estimates[line].unique())
     budgets = sorted(epsilon for epsilon in estimates["epsilon"].unique() if np.isfinite(epsilon))
     span = max(np.log10(budgets[-1] / budgets[0]), 1.0) if budgets else 1.0
     apart = (np.log10(budgets[-1]) if budgets else 0.0) + span / 4
     names = [name for name in palette if name in set(estimates[line])]
     for index, (name, marker) in enumerate(zip(names, cycle(MARKERS))):
         rows = estimates[estimates[line] == name].sort_values("epsilon")
+        label = "the others" if palette[name] == PALE else plain(name)
         private, plain_rows = rows[np.isfinite(rows["epsilon"])], rows[np.isinf(rows["epsilon"])]
-        _band(ax, np.log10(private["epsilon"]), private, palette[name], marker=marker, label=plain(name))
+        _band(ax, np.log10(private["epsilon"]), private, palette[name], marker=marker, label=label)
         place = np.full(len(plain_rows), apart + span / 8 * ((index + 0.5) / len(names) - 0.5))
         ax.vlines(place, plain_rows["low"], plain_rows["high"], color=palette[name], linewidth=1.2)
         ax.plot(place, plain_rows["value"], marker, color=palette[name], markersize=4)
@@ -134,16 +136,14 @@ def against_epsilon(ax: Axes, estimates: pd.DataFrame, line: str, palette: Colou
         ticks[apart] = _epsilon_tick(np.inf)
     ax.set_xticks(list(ticks), list(ticks.values()), fontsize=8.5)
     ax.set_xlabel("ε (more privacy to the left)")
-    _keep_to_unit_range(ax, "y", estimates["value"])
     return ax
 
 
 def over_rounds(ax: Axes, estimates: pd.DataFrame, line: str) -> Axes:
     """A learning curve with its band for each value of the column `line`."""
     for (name, colour), marker in zip(colours(estimates[line].unique()).items(), cycle(MARKERS)):
-        rows = estimates[estimates[line] == name]
+        rows = _possible(estimates[estimates[line] == name])
         _band(ax, rows["round"], rows, colour, marker=marker if len(rows) <= 10 else "", label=plain(name))
     ax.set(xlabel="Round", xlim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    _keep_to_unit_range(ax, "y", estimates["value"])
     return ax

@@ -14,7 +14,7 @@ from fbhelpers.metrics.scores import SMALL
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
-MOST_ROWS = 60
+MOST_ROWS = 120
 
 
 def number(value: object, digits: int = 3) -> str:

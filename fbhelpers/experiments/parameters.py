@@ -1,54 +1,32 @@
 """The chapters' parameters: read from presets, files, flags or a notebook, coerced, and checked."""
 
 import ast
-import re
+import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
-import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from fbhelpers.data.federation import DEFAULT_CLIENTS, Federation
-from fbhelpers.data.loading import load
+from fbhelpers.data.loading import read
+from fbhelpers.data.options import OPTION_NAMES
 from fbhelpers.data.partitions import valid_client_counts
 from fbhelpers.data.scenarios import THESIS_SCENARIOS, Scenario
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, unknown, whole
+from fbhelpers.experiments import coercion
 from fbhelpers.experiments.grid import THESIS_EPSILONS, Cell, make_cells
 from fbhelpers.experiments.study import Study
 from fbhelpers.experiments.sweep import run_cells
-from fbhelpers.training.recipe import SETTINGS
+from fbhelpers.training.recipe import SETTINGS, resolve_recipe
 
+# With one batch to an epoch, a small table would still be near its starting weights after the last round.
+_STEPS_PER_EPOCH, _SMALLEST_BATCH, _TRAINING_SHARE = 10, 8, 0.64
 
-def _none(value: Any) -> Any:
-    if isinstance(value, str) and value.strip().casefold() in ("none", "null", "~", ""):
-        return None
-    return value
-
-
-def _number(value: Any) -> Any:
-    if isinstance(value, bool):  # pydantic would take true for 1
-        raise ValueError("Input should be a number")
-    return _none(value)
-
-
-def _items(value: Any) -> Any:
-    """A list from one value, or from text such as "[1, 2]" or "iid, dirichlet(alpha=1, by=target)"."""
-    if isinstance(value, str):
-        inner = value.strip()[1:-1] if re.fullmatch(r"\s*\[.*\]\s*", value, re.DOTALL) else value
-        return [item.strip().strip("'\"") for item in re.split(r",(?![^()]*\))", inner) if item.strip()]
-    return list(value) if isinstance(value, Sequence) else [value]
-
-
-def _items_or_none(value: Any) -> Any:
-    return None if _none(value) is None else _items(value)
-
-
-Whole = Annotated[int, BeforeValidator(_number)]
-MaybeWhole = Annotated[int | None, BeforeValidator(_number)]
-MaybeNumber = Annotated[float | None, BeforeValidator(_number)]
-MaybeText = Annotated[str | None, BeforeValidator(_none)]
+Whole = Annotated[int, BeforeValidator(coercion.to_number)]
+MaybeWhole = Annotated[int | None, BeforeValidator(coercion.to_number)]
+MaybeNumber = Annotated[float | None, BeforeValidator(coercion.to_number)]
+MaybeText = Annotated[str | None, BeforeValidator(coercion.to_none)]
 
 
 class Parameters(BaseModel):
@@ -56,15 +34,30 @@ class Parameters(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
-    dataset: str = "adult"
+    dataset: Annotated[list[str] | str, BeforeValidator(coercion.to_sources)] = "adult"
+    target: MaybeText = None
+    group: Annotated[list[str] | None, BeforeValidator(coercion.to_names)] = None
+    client: MaybeText = None
+    time: MaybeText = None
+    drop: Annotated[list[str] | None, BeforeValidator(coercion.to_names)] = None
+    positive: Annotated[str | None, BeforeValidator(coercion.to_label)] = None
+    bounds: Annotated[dict[str, list[float]] | None, BeforeValidator(coercion.to_mapping)] = None
+    types: Annotated[dict[str, str] | None, BeforeValidator(coercion.to_mapping)] = None
+    missing: Annotated[list[str] | dict[str, list[str]] | None, BeforeValidator(coercion.to_words)] = None
+    columns: Annotated[list[str] | None, BeforeValidator(coercion.to_items_or_none)] = None
+    dayfirst: Annotated[bool | None, BeforeValidator(coercion.to_none)] = None
+    decimal: MaybeText = None
+    separator: Annotated[str | None, BeforeValidator(coercion.to_label)] = None
+    encoding: MaybeText = None
+    sheet: MaybeText = None
 
-    scenarios: Annotated[list[str] | None, BeforeValidator(_items_or_none)] = None
+    scenarios: Annotated[list[str] | None, BeforeValidator(coercion.to_items_or_none)] = None
     clients: MaybeWhole = None
     by: MaybeText = None
     n: MaybeWhole = None
-    epsilons: Annotated[list[MaybeNumber], BeforeValidator(_items)] = list(THESIS_EPSILONS)
-    delta: Annotated[float, BeforeValidator(_number)] = 1e-5
-    seeds: Annotated[list[Whole], BeforeValidator(_items)] = [0, 1, 2, 3, 4]
+    epsilons: Annotated[list[MaybeNumber], BeforeValidator(coercion.to_items)] = list(THESIS_EPSILONS)
+    delta: Annotated[float, BeforeValidator(coercion.to_number)] = 1e-5
+    seeds: Annotated[list[Whole], BeforeValidator(coercion.to_items)] = [0, 1, 2, 3, 4]
 
     recipe: str = "thesis"
     rounds: MaybeWhole = 100
@@ -73,7 +66,7 @@ class Parameters(BaseModel):
     learning_rate: MaybeNumber = None
     clip: MaybeNumber = None
     model: MaybeText = None
-    hidden: Annotated[list[Whole] | None, BeforeValidator(_items_or_none)] = None
+    hidden: Annotated[list[Whole] | None, BeforeValidator(coercion.to_items_or_none)] = None
     fusion: MaybeText = None
     weighting: MaybeText = None
     engine: MaybeText = None
@@ -108,10 +101,10 @@ class Parameters(BaseModel):
         return cls.of({name: variables.get(name) for name in names})
 
     def load(self) -> Table:
-        return load(self.dataset)
+        return read(self.dataset, self.model_dump(include=set(OPTION_NAMES)))
 
     def cells(self, table: Table, epsilons: Sequence[float | None] | None = None) -> list[Cell]:
-        """The grid. Where `clients` or `n` is not given, it is chosen so that the thesis's scenarios are valid."""
+        """The grid. Unless given, `clients` and `n` make the scenarios valid, and `batch_size` fits the table."""
         labels = len((table.groups if table.group and self.by != "target" else table.classes).names)
         n = (2 if labels > 2 else 1) if self.n is None else whole("n", self.n, 1)
         own = ["natural"] if table.client else []
@@ -125,6 +118,10 @@ class Parameters(BaseModel):
             clients = min(valid_client_counts(n, labels, clients), key=lambda count: (count < 2, abs(count - clients)))
         options = {name: value for name, value in (("n", n), ("by", self.by)) if any(s.takes(name) for s in scenarios)}
         settings = {name: getattr(self, name) for name in SETTINGS if getattr(self, name) is not None}
+        if self.batch_size is None:
+            rows_each = _TRAINING_SHARE * len(table) / whole("clients", clients, 1)
+            usual = resolve_recipe(self.recipe, {}).batch_size
+            settings["batch_size"] = min(usual, max(_SMALLEST_BATCH, math.ceil(rows_each / _STEPS_PER_EPOCH)))
         keywords = {"recipe": self.recipe, "clients": clients, "delta": self.delta, **options, **settings}
         return make_cells(table, scenarios, self.epsilons if epsilons is None else epsilons, self.seeds, **keywords)
 
@@ -136,25 +133,3 @@ class Parameters(BaseModel):
     def study(self, table: Table, epsilons: Sequence[float | None] | None = None) -> Study:
         """Train the grid, or read it from the store."""
         return run_cells(table, self.cells(table, epsilons), self.jobs)
-
-
-def read_parameter_file(choice: str, presets: Path) -> dict[str, Any]:
-    """The values in a YAML file, given by its path or by the name of a preset."""
-    named = {path.stem: path for path in sorted(presets.glob("*.yaml"))}
-    path = Path(choice) if Path(choice).is_file() else named.get(choice.removesuffix(".yaml"))
-    if path is None:
-        raise unknown("preset or parameter file", choice, named)
-    try:
-        raw = path.read_bytes()
-        values, node = yaml.safe_load(raw), yaml.compose(raw)
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read {choice} as YAML in UTF-8 or UTF-16: {error}") from None
-    if node is None or values is None:
-        return {}
-    if not isinstance(values, dict):
-        raise InputError(f"{choice} must hold lines of the form 'name: value', with a space after the colon.")
-    names = [key.value for key, _ in node.value]
-    for name in names:
-        if names.count(name) > 1:
-            raise InputError(f"{choice} sets {name} twice. Keep one of the lines.")
-    return values

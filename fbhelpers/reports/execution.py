@@ -13,6 +13,7 @@ import zmq
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbformat import NotebookNode
+from papermill.translators import PythonTranslator
 from traitlets import default
 
 from fbhelpers.display.chapter import TABLES_VARIABLE
@@ -51,6 +52,7 @@ def execute(chapter: Path, values: Mapping[str, Any], tables: Path) -> NotebookN
             kernel_name="python3",
             language="python",
             kernel_manager_class=OwnKernel,
+            extra_arguments=["--log-level=CRITICAL"],  # the kernel reports its own shutdown as an error
             progress_bar=False,
             log_output=True,
             stderr_file=sys.stderr,
@@ -62,12 +64,19 @@ def _is_shareable(output: NotebookNode) -> bool:
     return not is_widget and output.get("name") != "stderr"
 
 
-def make_shareable(notebook: NotebookNode) -> NotebookNode:
-    """Remove warnings, progress, widgets and papermill's record of the run, which holds local paths."""
+def _without_folders(value: Any) -> Any:
+    return Path(value).name if isinstance(value, str) else [_without_folders(one) for one in value]
+
+
+def make_shareable(notebook: NotebookNode, values: Mapping[str, Any]) -> NotebookNode:
+    """Remove warnings, progress, widgets and local paths: papermill's record of the run, and the data's folder."""
+    shown = {name: _without_folders(value) if name == "dataset" else value for name, value in values.items()}
     for key in ("papermill", "widgets"):
         notebook.metadata.pop(key, None)
     for cell in notebook.cells:
         cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
+        if "injected-parameters" in (tags or ()):
+            cell.source = PythonTranslator.codify(shown, "Parameters")
         if cell.cell_type == "code":
             cell.outputs = list(filter(_is_shareable, cell.outputs))
     return notebook

@@ -29,6 +29,8 @@ def _say(line: str) -> None:
 def _check(parameters: Parameters) -> str:
     """Refuse whatever can be refused before training. Returns a line about the data, for the reports."""
     table = parameters.load()
+    for warning in table.account.warnings:
+        _say(f"Note: {warning}")
     check_cells(table, parameters.cells(table))
     Store().check_writable()
     return f"{table.name}, {len(table):,} rows · run on {date.today():%Y-%m-%d}"
@@ -78,14 +80,14 @@ def run_chapters(chapters: Sequence[Path], values: Mapping[str, Any], out: Path)
         raise InputError(
             f"Cannot write reports to {out}: {error.strerror}. Choose another folder with --out."
         ) from None
-    failures = {}
+    checked, failures = parameters.model_dump(exclude_unset=True), {}
     try:
         for chapter in chapters:
             name, start = chapter.stem, time.monotonic()
             _say(f"{name}: running")
             try:
                 (staging / name).mkdir()
-                notebook = make_shareable(execute(chapter, parameters.model_dump(exclude_unset=True), staging / name))
+                notebook = make_shareable(execute(chapter, checked, staging / name), checked)
                 notebook.metadata["fbhelpers"] = {"format": 1, "about": about}
                 _publish(name, notebook, staging, out)
                 _say(f"{name}: done in {time.monotonic() - start:.0f} s")

@@ -42,6 +42,23 @@ def _dense(widths: tuple[int, ...], seed: int) -> nn.Module:
     return module
 
 
+def _cnn(table: Table) -> nn.Module:
+    """Two strided convolutions with tanh, which keeps gradients small enough to survive clipping."""
+    if table.image is None:
+        raise InputError(
+            f"model='cnn' needs images, such as mnist or cifar10, and {table.name} is a table. Use 'dense'."
+        )
+    channels, height, width = table.image
+    return nn.Sequential(
+        nn.Unflatten(1, table.image),
+        *(nn.Conv2d(channels, 16, 5, stride=2, padding=2), nn.GroupNorm(4, 16), nn.Tanh()),
+        *(nn.Conv2d(16, 32, 3, stride=2, padding=1), nn.GroupNorm(4, 32), nn.Tanh()),
+        nn.AvgPool2d(2),
+        nn.Flatten(),
+        nn.Linear(32 * (height // 8) * (width // 8), len(table.classes.names)),
+    )
+
+
 def build_module(recipe: Recipe, table: Table, seed: int) -> nn.Module:
     """A new module on the CPU, with its starting weights. A module that the user gave is copied, never changed."""
     with torch.random.fork_rng(devices=[]):
@@ -50,6 +67,8 @@ def build_module(recipe: Recipe, table: Table, seed: int) -> nn.Module:
             module = copy.deepcopy(recipe.model)
         elif callable(recipe.model):
             module = recipe.model(table.n_features, len(table.classes.names))
+        elif recipe.model == "cnn":
+            module = _cnn(table)
         else:
             module = _dense(dense_widths(recipe, table), seed)
     if not isinstance(module, nn.Module):

@@ -18,7 +18,7 @@ class Recipe:
         batch_size: The largest expected size of a Poisson batch.
         learning_rate: The step size of plain SGD.
         clip: The bound on the norm of one row's gradient, under DP.
-        model: "dense", a `torch.nn.Module`, or a function from (inputs, classes) to one.
+        model: "dense", "cnn" (for images), a `torch.nn.Module`, or a function from (inputs, classes) to one.
         hidden: The dense network's hidden widths. `()` is logistic regression.
         fusion: How the server combines the clients' models.
         weighting: "size" weights a client by its training rows; "uniform" weights all alike.
@@ -55,7 +55,7 @@ class Recipe:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
         if not callable(self.model):
-            one_of("model", self.model, ("dense",))
+            one_of("model", self.model, ("dense", "cnn"))
         one_of("fusion rule", self.fusion, RULES)
         one_of("weighting", self.weighting, ("size", "uniform"))
         one_of("engine", self.engine, ("auto", "fused", "opacus"))

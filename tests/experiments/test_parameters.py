@@ -3,7 +3,8 @@ import pytest
 from samples import make_table
 
 import fbhelpers as fb
-from fbhelpers.experiments.parameters import Parameters, read_parameter_file
+from fbhelpers.experiments.parameters import Parameters
+from fbhelpers.experiments.presets import read_parameter_file
 from fbhelpers.reports.workbook import Workbook
 
 WORKBOOK = Workbook.find()
@@ -66,7 +67,7 @@ def test_clients_and_n_are_chosen_to_fit_the_table(groups, classes, clients, n):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_files_are_read_as_editors_save_them(tmp_path, encoding):
     (tmp_path / "p.yaml").write_bytes("# ε\r\nrounds: 3\r\n".encode(encoding))
-    assert read_parameter_file(str(tmp_path / "p.yaml"), WORKBOOK.presets) == {"rounds": 3}
+    assert read_parameter_file(str(tmp_path / "p.yaml"), WORKBOOK.presets) == {"rounds": "3"}
 
 
 @pytest.mark.parametrize(

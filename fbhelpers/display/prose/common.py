@@ -4,15 +4,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fbhelpers.data.table import Table
 from fbhelpers.display.tables import number
+from fbhelpers.errors import counted
 from fbhelpers.experiments.study import Study
 
+_STILL_RISING = 0.01
 NO_GROUPS = "The data has no group column, so there is nothing to show here. Name one with the parameter group."
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def joined(items: Iterable[object], most: int = 6) -> str:
@@ -30,15 +27,6 @@ def span(values: Iterable[float]) -> str:
 
 def setting(epsilon: float) -> str:
     return "without DP" if np.isinf(epsilon) else f"at ε = {epsilon:g}"
-
-
-def data(table: Table) -> str:
-    groups = f"{counted(len(table.groups.names), 'group')} by {joined(table.group)}" if table.group else "no groups"
-    rates = f" Group rates count “{table.positive}” as the positive class." if table.group else ""
-    return (
-        f"The data is {table.name}: {len(table):,} rows, encoded as {counted(table.n_features, 'input')}, with "
-        f"{len(table.classes.names)} classes of {table.target} and {groups}.{rates}"
-    )
 
 
 def training(study: Study) -> str:
@@ -72,15 +60,26 @@ def training(study: Study) -> str:
 
 
 def caveats(study: Study) -> str:
-    """What a reader must know before trusting the scores: runs that diverged, or that learned nothing."""
+    """What a reader must know before trusting the scores: runs that diverged, learned nothing, or were cut short."""
     notes = []
     if len(failed := study.diverged):
         where = joined(f"{row.scenario} {setting(row.epsilon)} (seed {row.seed})" for row in failed.itertuples())
         notes.append(f"{counted(len(failed), 'run')} diverged and are left out: {where}. Lower learning_rate.")
-    if constant := int(((study.counts.sum(axis=(1, 2)) > 0).sum(axis=1) == 1).sum()):
+    answers, runs = study.counts.sum(axis=(1, 2)), counted(len(study.cells), "run")
+    answers = answers[answers.any(axis=1)]
+    constant = (answers > 0).sum(axis=1) == 1
+    if constant.any():
+        notes.append(f"In {constant.sum()} of {runs} the model gives every test row the same answer.")
+    positive = study.table.positive
+    silent = ~constant & (answers[:, study.table.classes.names.index(positive)] == 0) & bool(study.table.group)
+    if silent.any():
+        notes.append(f"In {silent.sum()} of {runs} the model tells classes apart but never answers “{positive}”.")
+    if study.table.group and (constant.any() or silent.any()):
+        notes.append("Such a model shows no gap in recall between groups, which is no sign of fairness.")
+    curve = study.history.query("model == 'global' and part == 'test'").groupby("round")["accuracy"].mean()
+    if len(curve) > 1 and curve.iloc[-1] - curve.iloc[-2] > _STILL_RISING:
         notes.append(
-            f"In {constant} of {counted(len(study.cells), 'run')} the model gives every test row the same answer. Such "
-            "a model shows no gap between groups, which is no sign of fairness. More rounds or a smaller batch_size "
-            "may help."
+            f"Training has not levelled off: mean accuracy rose by {number(curve.iloc[-1] - curve.iloc[-2])} from "
+            f"round {curve.index[-2]} to {curve.index[-1]}. More rounds would change the results."
         )
     return " ".join(notes)

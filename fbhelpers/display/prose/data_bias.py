@@ -1,17 +1,23 @@
 """The sentences of the data-bias chapter."""
 
-import numpy as np
 import pandas as pd
 
 from fbhelpers.analysis import composition, hypotheses, measures
 from fbhelpers.analysis.seeds import over_seeds
-from fbhelpers.data.table import Table
-from fbhelpers.display.prose.common import counted, joined, span
+from fbhelpers.data.table import TINY, Table
+from fbhelpers.display.prose.common import joined, span
 from fbhelpers.display.style import sentence_case
 from fbhelpers.display.tables import interval, number
+from fbhelpers.errors import counted
 from fbhelpers.metrics.scores import SMALL, select
 
 _EVEN = 1.5  # sizes within this ratio are called about even
+_EVIDENT = 0.01  # a smaller difference in accuracy is no ranking
+
+
+def data_warnings(table: Table) -> str:
+    first, *rest = table.account.warnings
+    return first + (f" The section on the data has {counted(len(rest), 'more warning')}." if rest else "")
 
 
 def classes(table: Table) -> str:
@@ -52,7 +58,7 @@ def split(counts: pd.DataFrame) -> str:
         "test rows."
     )
     if len(untested := counts.index[counts["test"] == 0].get_level_values("name")):
-        text += f" {joined(untested)}: too few rows to split, so all are kept for training and there is no score."
+        text += f" {joined(untested)}: too few rows to split, so none is tested and there is no score."
     if "group" in counts.index:
         thin = counts.loc["group"].query(f"`test positives` < {SMALL}")
         if len(thin):
@@ -78,6 +84,21 @@ def scenarios(local: pd.DataFrame) -> str:
             f"{medians.max():.3f})."
         )
     return text
+
+
+def own_clients(counts: pd.DataFrame) -> str:
+    """`counts` holds the training rows of the data's own clients, by class."""
+    sizes = counts.sum(axis=1)
+    text = f"The data's {counted(len(counts), 'client')} hold {span(sizes)} training rows."
+    shares = counts.div(sizes, axis=0)[sizes >= TINY]
+    if shares.empty:
+        return text
+    client = shares.max(axis=1).idxmax()
+    label = shares.loc[client].idxmax()
+    return (
+        f"{text} The most one-sided is “{client}”: {shares.loc[client, label]:.0%} of its rows are “{label}”, against "
+        f"{counts[label].sum() / sizes.sum():.0%} of all."
+    )
 
 
 def effect(metrics: pd.DataFrame) -> str:
@@ -123,7 +144,7 @@ def who_is_hurt(metrics: pd.DataFrame, table: Table) -> str:
         f" Among groups with {SMALL} or more positive test rows, recall of “{table.positive}” is {_between(low, high)}."
     )
     accuracy = over_seeds(select(metrics, "group", "accuracy"), ["name"]).set_index("name")["value"]
-    if accuracy[low["name"]] > accuracy[high["name"]] and not np.isclose(low["value"], high["value"]):
+    if accuracy[low["name"]] > accuracy[high["name"]] + _EVIDENT and low["high"] < high["low"]:
         text += (
             f" Accuracy ranks these two the other way round ({number(accuracy[low['name']])} and "
             f"{number(accuracy[high['name']])}), so it hides the difference."

@@ -6,8 +6,10 @@ import pandas as pd
 from fbhelpers.analysis import measures, thesis
 from fbhelpers.analysis.hypotheses import Verdict
 from fbhelpers.analysis.seeds import over_seeds
-from fbhelpers.display.prose.common import counted, joined, setting
+from fbhelpers.data.table import Table
+from fbhelpers.display.prose.common import joined, setting
 from fbhelpers.display.tables import interval, number
+from fbhelpers.errors import counted
 from fbhelpers.experiments.study import Study
 from fbhelpers.metrics.scores import SMALL
 
@@ -28,19 +30,14 @@ def cost(scores: pd.DataFrame, study: Study) -> str:
     text = f"Averaged over scenarios, accuracy on {accuracy['n'].max():,} test rows is {_ends(accuracy)}."
     # The smallest ε from which every looser setting stays close to the loosest.
     close = (accuracy["value"].iloc[-1] - accuracy["value"] <= _SLIGHT)[::-1].cummin()
-    if len(accuracy) > 1:
-        text += (
-            f" From ε = {close[close].index.min():g} up, the mean loss is {_SLIGHT} or less."
-            if close.sum() > 1
-            else f" The next stricter setting already loses more than {_SLIGHT}."
-        )
-    if len(accuracy) > 2 and np.isinf(accuracy.index[-1]) and accuracy.index[-2] >= _LOOSE:
-        loss = accuracy["value"].iloc[-1] - accuracy["value"].iloc[-2]
-        if loss >= _SLIGHT / 2:
-            text += (
-                f" A loss of {number(loss)} is there already {setting(accuracy.index[-2])}, where the noise is least: "
-                "that part points to the clipping."
-            )
+    if close.sum() > 1:
+        text += f" From ε = {close[close].index.min():g} up, the mean loss is {_SLIGHT} or less."
+    if len(accuracy) > 2:
+        loss, epsilon = accuracy["value"].iloc[-1] - accuracy["value"].iloc[-2], accuracy.index[-2]
+        is_clipping = np.isinf(accuracy.index[-1]) and epsilon >= _LOOSE and loss >= _SLIGHT / 2
+        if is_clipping or loss > _SLIGHT:
+            cause = ", where the noise is least: that part points to the clipping" * bool(is_clipping)
+            text += f" A loss of {number(loss)} is there already {setting(epsilon)}{cause}."
     classes = study.counts.sum(axis=(0, 1, 3))
     return f"{text} Always answering the commonest class scores {number(classes.max() / max(classes.sum(), 1))}."
 
@@ -57,19 +54,19 @@ def fairness(scores: pd.DataFrame) -> str:
     return " ".join(sentences)
 
 
-def fairness_measures(study: Study, scores: pd.DataFrame) -> str:
+def fairness_measures(metrics: pd.DataFrame, scores: pd.DataFrame, table: Table) -> str:
     """Which groups stand behind the measures of fairness."""
-    present, positive = set(scores["measure"]), study.table.positive
+    present, positive = set(scores["measure"]), table.positive
     text = "The gap between classes is the best class's recall minus the worst's."
     if measures.GROUP_GAP in present:
         text += (
             f" The gap between groups is that in the recall of “{positive}” (equal opportunity), over the groups with "
-            f"{SMALL} or more positive test rows: {joined(measures.steady_groups(study.metrics))}."
+            f"{SMALL} or more positive test rows: {joined(measures.steady_groups(metrics))}."
         )
-    elif study.table.group:
+    elif table.group:
         text += f" Fewer than two groups have {SMALL} positive test rows, so no gap between groups is judged."
     if measures.SHORTFALL in present:
-        small = measures.under_represented(study.metrics)
+        small = measures.under_represented(metrics)
         text += (
             f" The shortfall pools the {counted(len(small), 'group')} with less than an even share of the rows, and is "
             "the others' recall minus theirs."
@@ -107,7 +104,7 @@ def verdict(verdict: Verdict) -> tuple[str, str]:
     return title, f"{mixed}Of {total}, {parts[0]}; {parts[1]}."
 
 
-def privacy(ledgers: pd.DataFrame) -> str:
+def privacy(ledgers: pd.DataFrame, batch_size: int) -> str:
     """`ledgers` holds the private runs' rows of `study.privacy`."""
     trained = ledgers[ledgers["steps"] > 0]
     share = trained["spent"] / trained["epsilon"]
@@ -116,6 +113,8 @@ def privacy(ledgers: pd.DataFrame) -> str:
         f"{share.max():.1%} of the target, at δ = {trained['delta'].max():g}. It protects one training row of that "
         "client."
     )
+    if (trained["delta"] / trained["sample_rate"] * batch_size >= 1).any():
+        text += " δ is not below 1 / rows for the largest client, which weakens the guarantee: set a smaller delta."
     if idle := len(ledgers) - len(trained):
         text += f" In {counted(idle, 'more case')} a client had no rows, and spent nothing."
     return text
@@ -127,8 +126,8 @@ def sampling_noise(noise: pd.DataFrame, epsilon: float) -> str:
         return "The model's answers do not vary within any group and class, so there is no swing to explain."
     name, row = moving.index[0], moving.iloc[0]
     text = (
-        f"{name} has {counted(int(row['n']), 'test row')}. Drawing them alone gives its accuracy {setting(epsilon)} a "
-        f"standard deviation of {number(row['expected'])}"
+        f"The group {name} has {counted(int(row['n']), 'test row')}. Drawing them alone gives its accuracy "
+        f"{setting(epsilon)} a standard deviation of {number(row['expected'])}"
     )
     text += "." if np.isnan(row["between_seeds"]) else f"; between seeds we see {number(row['between_seeds'])}."
     if not np.isnan(row["share"]):

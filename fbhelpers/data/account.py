@@ -1,0 +1,55 @@
+"""`Account`: how a table was read, and what was left out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fbhelpers.errors import counted
+
+_LINES_SHOWN = 8
+
+
+def at_lines(lines: Sequence[object], unit: str = "line") -> str:
+    """ "lines 3, 8 and 2 more". Reports are shared, so an account says where a cell is and never what it holds."""
+    rest = f" and {len(lines) - _LINES_SHOWN:,} more" if len(lines) > _LINES_SHOWN else ""
+    return f"{unit}{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:_LINES_SHOWN]))}{rest}"
+
+
+@dataclass(frozen=True)
+class DroppedRows:
+    source: str
+    reason: str
+    lines: Sequence[int]
+    unit: str = "line"
+
+    def __str__(self) -> str:
+        return (
+            f"{self.source}: left out {counted(len(self.lines), 'row')} ({at_lines(self.lines, self.unit)}): "
+            f"{self.reason}."
+        )
+
+
+@dataclass
+class Account:
+    """Filled in while a table loads.
+
+    Attributes:
+        steps: How the data was read.
+        warnings: Choices that may not be what the user meant, each with the way to change it.
+        dropped_rows: Every line or row that is not in the table.
+        dropped_columns: The reason for each column that is not in the table.
+        remarks: What else there is to say of each column.
+    """
+
+    steps: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    dropped_rows: list[DroppedRows] = field(default_factory=list)
+    dropped_columns: dict[str, str] = field(default_factory=dict)
+    remarks: dict[str, list[str]] = field(default_factory=dict)
+
+    def drop_rows(self, source: str, reason: str, lines: Sequence[int], unit: str = "line") -> None:
+        if len(lines):
+            self.dropped_rows.append(DroppedRows(source, reason, lines, unit))
+
+    def remark(self, column: str, text: str) -> None:
+        if text not in self.remarks.setdefault(column, []):
+            self.remarks[column].append(text)

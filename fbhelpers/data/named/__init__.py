@@ -1,0 +1,1 @@
+"""The datasets that `fb.load` knows by name."""

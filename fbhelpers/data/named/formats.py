@@ -1,0 +1,105 @@
+"""Readers for the named datasets' own file formats. Each returns the rows with their upstream meaning."""
+
+import gzip
+import tarfile
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+_COVER_TYPES = (
+    "Spruce/Fir",
+    "Lodgepole Pine",
+    "Ponderosa Pine",
+    "Cottonwood/Willow",
+    "Aspen",
+    "Douglas-fir",
+    "Krummholz",
+)
+COVTYPE_INPUTS = [
+    *("elevation", "aspect", "slope", "water_horizontal", "water_vertical", "road_distance"),
+    *("shade_9am", "shade_noon", "shade_3pm", "fire_distance"),
+    *(f"wilderness_{number}" for number in range(1, 5)),
+    *(f"soil_{number}" for number in range(1, 41)),
+]
+_HEART = [
+    "age",
+    "sex",
+    "cp",
+    "trestbps",
+    "chol",
+    "fbs",
+    "restecg",
+    "thalach",
+    "exang",
+    "oldpeak",
+    "slope",
+    "ca",
+    "thal",
+]
+_CIFAR_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+
+
+def _member(path: Path, name: str, **how: object) -> pd.DataFrame:
+    with zipfile.ZipFile(path) as archive, archive.open(name) as file:
+        return pd.read_csv(file, na_values="?", keep_default_na=False, low_memory=False, **how)
+
+
+def covtype(paths: Sequence[Path]) -> pd.DataFrame:
+    frame = pd.read_csv(paths[0], header=None, dtype="int16").set_axis([*COVTYPE_INPUTS, "cover"], axis=1)
+    return frame.assign(cover=pd.Categorical.from_codes(frame["cover"] - 1, _COVER_TYPES))
+
+
+def diabetes(paths: Sequence[Path]) -> pd.DataFrame:
+    """Only "?" is a gap: "None" says that a test was not taken."""
+    frame = _member(
+        paths[0], "dataset_diabetes/diabetic_data.csv", dtype=dict.fromkeys(["diag_1", "diag_2", "diag_3"], str)
+    )
+    return frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
+
+
+def postures(paths: Sequence[Path]) -> pd.DataFrame:
+    frame = _member(paths[0], "Postures.csv")
+    return frame[frame["Class"] != 0].reset_index(drop=True)  # upstream's first row is all zeros
+
+
+def heart(paths: Sequence[Path]) -> pd.DataFrame:
+    frames = [
+        pd.read_csv(path, header=None, na_values="?", dtype=float).assign(hospital=path.name.split(".")[1])
+        for path in paths
+    ]
+    frame = pd.concat(frames, ignore_index=True).set_axis([*_HEART, "disease", "hospital"], axis=1)
+    frame[["trestbps", "chol"]] = frame[["trestbps", "chol"]].replace(0, np.nan)
+    return frame.assign(
+        sex=frame["sex"].map({0: "female", 1: "male"}), disease=np.where(frame["disease"] > 0, "yes", "no")
+    )
+
+
+def _images(pixels: np.ndarray, labels: object) -> pd.DataFrame:
+    return pd.DataFrame(pixels, columns=[f"pixel{at}" for at in range(pixels.shape[1])]).assign(label=labels)
+
+
+def _idx(path: Path, dimensions: int) -> np.ndarray:
+    data = gzip.decompress(path.read_bytes())
+    if data[:4] != bytes([0, 0, 8, dimensions]):
+        raise ValueError(f"{path.name} is not an IDX file of {dimensions} dimensions")
+    return np.frombuffer(data, np.uint8, offset=4 + 4 * dimensions).reshape(np.frombuffer(data, ">i4", dimensions, 4))
+
+
+def mnist(paths: Sequence[Path]) -> pd.DataFrame:
+    """`paths` alternate between images and their labels."""
+    pixels = np.concatenate([_idx(path, 3) for path in paths[0::2]])
+    return _images(
+        pixels.reshape(len(pixels), 28 * 28), np.concatenate([_idx(path, 1) for path in paths[1::2]]).astype(int)
+    )
+
+
+def cifar10(paths: Sequence[Path]) -> pd.DataFrame:
+    """A record is a label, and then 32 × 32 bytes each of red, green and blue."""
+    with tarfile.open(paths[0]) as archive:
+        files = ((member.name, archive.extractfile(member)) for member in archive if member.name.endswith(".bin"))
+        batches = {name: file.read() for name, file in files if file}
+    records = np.frombuffer(b"".join(batches[name] for name in sorted(batches)), np.uint8).reshape(-1, 1 + 3 * 32 * 32)
+    return _images(records[:, 1:], pd.Categorical.from_codes(records[:, 0], _CIFAR_CLASSES))

@@ -1,0 +1,20 @@
+# An example for your own data. Copy it, edit it, and then:
+#   fbhelpers inspect -f my-study.yaml     to see how the data is read
+#   fbhelpers run -f my-study.yaml         to write the reports
+
+dataset: visits.csv       # CSV, TSV, xlsx or Parquet; or one file per client: [north.csv, south.csv]
+target: readmitted        # the column to predict
+group: [sex]              # optional: the columns whose values make the groups
+client: hospital          # optional: the column that says who holds each row
+
+# drop: [notes]           # columns to leave out; identifiers and free text go by themselves
+# positive: yes           # the class that recall and the gaps are about
+# bounds: {age: [0, 110]} # public ranges to scale by, in place of statistics of the training rows
+# types: {zip: category}  # number, date, category or verbatim
+# missing: ["?", NA, -99] # what means a gap
+# dayfirst: true          # for dates such as 03/04/2024
+
+epsilons: [none, 0.5, 1, 2, 10]
+seeds: [0, 1, 2, 3, 4]
+rounds: 100
+# batch_size: 32          # clients with few rows take more steps in a round with smaller batches

@@ -1,0 +1,95 @@
+"""Every chapter on data that is not Adult."""
+
+import shutil
+
+import numpy as np
+import pytest
+from report_checks import check_fit_to_share, command, visible_text
+from samples import DATA, make_visits, needs
+from typer.testing import CliRunner
+
+from fbhelpers.cli import app
+from fbhelpers.reports.workbook import Workbook
+
+QUICK = ["-f", "smoke", "-p", "rounds", 2, "-p", "evaluate_every", 1, "-p", "epsilons", "none,1", "--jobs", 1]
+
+
+def test_awkward_labels_stay_text_and_no_row_reaches_the_reports(tmp_path):
+    frame = make_visits(900).assign(
+        name=[f"Secret{i}" for i in range(900)],
+        sex=["Lone", *np.resize(["<script>alert(1)</script>", "=1+1", r"$\nope$"], 899)],
+        readmitted=np.resize(["$a$", "<b>"], 900),
+        ward=np.resize(["SecretWard", "B", "C", "D", "E"], 900),
+        cost=["SecretCell", *(np.arange(899) + 777_000.25)],
+    )
+    (study := tmp_path / "my study").mkdir()
+    (study / "visits.csv").write_text("SecretTitle\n" + frame.to_csv(index=False))
+    shutil.copy(Workbook.find().presets / "own-data.yaml", study)
+    result = command("run", *QUICK[2:], "-f", study / "own-data.yaml", "-p", "seeds", "0,1", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+
+    out = tmp_path / "reports"
+    check_fit_to_share(out)
+    first = visible_text(out / "01_data_bias.html")
+    for text in (
+        "<script>alert(1)</script>",
+        "$a$",
+        "Left out column 'name': an identifier",
+        "(line 1): above the table",
+        "Leeds",
+    ):
+        assert text in first
+    metrics = (out / "tables/02_dp_sweep/metrics.csv").read_text()
+    assert ",'=1+1," in metrics
+    assert ",=1+1," not in metrics
+    assert "Lone" not in metrics
+    for path in out.rglob("*.*"):
+        assert not [secret for secret in ("Secret", "777000", "777,0") if secret in path.read_text()], path
+
+
+@pytest.mark.parametrize(
+    ("flags", "says"),
+    [
+        pytest.param(
+            [DATA / "bank/bank-additional-full.csv.gz", "-p", "target", "y"],
+            "separated by semicolons",
+            marks=needs("bank"),
+            id="bank",
+        ),
+        pytest.param(
+            ["heart", "-p", "scenarios", "none"],
+            "The most one-sided is “switzerland”",
+            marks=needs("heart"),
+            id="heart",
+        ),
+        pytest.param(["diabetes"], "14 groups by race and gender", marks=needs("diabetes"), id="diabetes"),
+        pytest.param(["covtype"], "7 classes of cover and no groups", marks=needs("covtype"), id="covtype"),
+        pytest.param(["mnist"], "The 10 classes are about even", marks=needs("mnist"), id="mnist"),
+    ],
+)
+def test_all_chapters_run_on_real_datasets(tmp_path, flags, says):
+    result = command("run", *QUICK, "-p", "dataset", *flags, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    check_fit_to_share(tmp_path / "reports")
+    assert says in visible_text(tmp_path / "reports/01_data_bias.html")
+    assert not [page.name for page in (tmp_path / "reports").glob("*.html") if "50K" in visible_text(page)]
+
+
+def test_inspect_tells_how_the_file_was_read(tmp_path):
+    make_visits().to_csv(path := tmp_path / "v.csv", sep=";", decimal=",")
+    flags = ["--group", "sex", "--group", "smoker", "--client", "hospital", "-p", "bounds", "{age: [0, 110]}"]
+    result = CliRunner().invoke(app, ["inspect", str(path), "--target", "readmitted", *flags])
+    text = " ".join(result.stdout.split())
+    for said in (
+        "120 rows",
+        "semicolons",
+        "a saved index",
+        "4 groups by sex and smoker",
+        "decimal commas",
+        "public bounds 0 to 110",
+        "hospital category client",
+    ):
+        assert said in text
+    refused = CliRunner().invoke(app, ["inspect", str(path), "--target", "readmited"])
+    assert refused.exit_code == 2
+    assert "Did you mean 'readmitted'" in refused.stderr
