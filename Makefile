@@ -20,6 +20,7 @@ lint: .venv/installed
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/engines.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/diagnostics.py
 
 clean:
 	rm -rf .venv reports

@@ -12,10 +12,14 @@ from fbhelpers.errors import InputError
 from fbhelpers.version import __version__
 
 if TYPE_CHECKING:
+    from fbhelpers.analysis.imbalance import imbalance
+    from fbhelpers.analysis.pdfl.diagnosis import diagnose
     from fbhelpers.data.federation import Federation, federate
     from fbhelpers.data.loading import load
     from fbhelpers.data.table import Table
+    from fbhelpers.experiments.cohorts import cohorts
     from fbhelpers.experiments.sweep import sweep
+    from fbhelpers.experiments.valuation import valuate
     from fbhelpers.privacy.plan import PrivacyPlan
     from fbhelpers.training.recipe import Recipe
     from fbhelpers.training.run import Run, train
@@ -28,10 +32,14 @@ __all__ = [
     "Run",
     "Table",
     "__version__",
+    "cohorts",
+    "diagnose",
     "federate",
+    "imbalance",
     "load",
     "sweep",
     "train",
+    "valuate",
 ]
 
 # Each name is imported on first use, which keeps `import fbhelpers` quick.
@@ -41,10 +49,14 @@ _HOMES = {
     "Recipe": "training.recipe",
     "Run": "training.run",
     "Table": "data.table",
+    "cohorts": "experiments.cohorts",
+    "diagnose": "analysis.pdfl.diagnosis",
     "federate": "data.federation",
+    "imbalance": "analysis.imbalance",
     "load": "data.loading",
     "sweep": "experiments.sweep",
     "train": "training.run",
+    "valuate": "experiments.valuation",
 }
 
 

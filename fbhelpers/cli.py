@@ -8,6 +8,7 @@ import typer
 from typer.core import TyperCommand
 
 from fbhelpers.errors import InputError
+from fbhelpers.folders import make_folder
 from fbhelpers.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -34,6 +35,7 @@ class _Command(TyperCommand):
 File = Annotated[
     str, typer.Option("-f", "--file", metavar="FILE|PRESET", help="A YAML file, or default, thesis or smoke.")
 ]
+Jobs = Annotated[int | None, typer.Option(metavar="N", help="Worker processes; one per core by default.")]
 Pairs = Annotated[
     list[str] | None, typer.Option("-p", "--parameter", metavar="NAME VALUE", help="Set a parameter; repeatable.")
 ]
@@ -73,7 +75,7 @@ def run(
     file: File = "default",
     parameter: Pairs = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")] = Path("reports"),
-    jobs: Annotated[int | None, typer.Option(metavar="N", help="Worker processes; one per core by default.")] = None,
+    jobs: Jobs = None,
 ) -> None:
     """Run chapters, and write an HTML report, a notebook and CSV tables for each."""
     from fbhelpers.reports.runner import run_chapters
@@ -111,3 +113,36 @@ def inspect(
         raise InputError("Name the data to inspect: fbhelpers inspect FILE --target COL.")
     text = Parameters.of(values).load().summary()
     typer.echo(text.encode(sys.stdout.encoding or "utf-8", "backslashreplace").decode(sys.stdout.encoding or "utf-8"))
+
+
+@app.command(cls=_Command)
+def cohorts(
+    datasets: Annotated[
+        list[str] | None, typer.Argument(metavar="[DATASET]...", help="Names or files; by default the poster's six.")
+    ] = None,
+    count: Annotated[int, typer.Option(metavar="N", help="Cohorts for each dataset.")] = 150,
+    seed: Annotated[int, typer.Option(metavar="N", help="Decides the cohorts.")] = 0,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the tables go.")] = Path("cohorts"),
+    file: File = "default",
+    parameter: Pairs = None,
+    jobs: Jobs = None,
+) -> None:
+    """Simulate federations for fb.diagnose to learn from, and test how well they can be predicted."""
+    import pandas as pd
+
+    from fbhelpers.analysis.pdfl.cohorts import SHIPPED_DATASETS, for_cohorts
+    from fbhelpers.analysis.pdfl.examples import MIN_COHORTS
+    from fbhelpers.errors import whole
+    from fbhelpers.experiments import cohorts as simulation
+    from fbhelpers.experiments.parameters import Parameters
+
+    values, count = _values(file, parameter), whole("--count", count, MIN_COHORTS)
+    sources = datasets or ([values["dataset"]] if "dataset" in values else SHIPPED_DATASETS)
+    tables = [for_cohorts(Parameters.of(values | {"dataset": source}).load()) for source in sources]
+    make_folder(out)
+    frame = pd.concat(simulation.cohorts(table, count, seed=seed, jobs=jobs) for table in tables)
+    evaluation = simulation.write_cohorts(frame, out, jobs)
+    means = evaluation.groupby(["protocol", "target", "measures"], sort=False)[
+        ["accuracy", "majority", "auc", "coverage"]
+    ]
+    typer.echo(f"{means.mean().round(3).to_string(na_rep='')}\n\nThe tables are in {out}")

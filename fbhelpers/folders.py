@@ -1,9 +1,12 @@
 """Where the package finds and keeps its files."""
 
 import os
+import tempfile
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+from fbhelpers.errors import InputError
 
 _PACKAGE = Path(__file__).parent
 
@@ -19,6 +22,15 @@ def data_folder() -> Path:
 
 def store_folder() -> Path:
     return _configured("FBHELPERS_CACHE", "results")
+
+
+def make_folder(out: Path) -> None:
+    """Make a folder for results, and fail now if it cannot be written to."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another folder with --out.") from None
 
 
 def workbook_folder() -> Path:

@@ -5,3 +5,4 @@ seeds: [0, 1]
 rounds: 8
 learning_rate: 0.2
 evaluate_every: 4
+shapley: 4

@@ -18,6 +18,7 @@ class Verdict:
 
     `comparisons` has measure, comparison, value (the mean difference), low, high, seeds, and `side`: 1 where the
     interval lies wholly on the side that the claim predicts, −1 where on the other, and 0 where it includes zero.
+    `leaning` says the same of the mean alone.
     """
 
     label: str
@@ -26,9 +27,18 @@ class Verdict:
     comparisons: pd.DataFrame
 
     @property
+    def largest(self) -> pd.Series:
+        return self.comparisons.loc[self.comparisons["value"].abs().idxmax()]
+
+    @property
     def outcome(self) -> str:
-        """Supported or contradicted if all clear differences point one way; inconclusive if none is, or they mix."""
+        """Supported or contradicted if all clear differences point one way, and the largest of all, clear or not, too.
+
+        Otherwise a small steady gain in one scenario would outvote a large unsteady loss in another.
+        """
         sides = set(self.comparisons["side"]) - {0}
+        if sides:
+            sides.add(int(self.largest["leaning"]))
         return "supported" if sides == {1} else "contradicted" if sides == {-1} else "inconclusive"
 
 
@@ -63,7 +73,8 @@ def compare(differences: pd.DataFrame, measures: tuple[str, ...], predicted_sign
     family = max(len(chosen[["measure", "comparison"]].drop_duplicates()), 1)
     rows = over_seeds(chosen, ["measure", "comparison"], ALPHA / family)
     # A difference below 1e-12 is rounding, however steady it is across seeds.
-    return rows.assign(side=predicted_sign * ((rows["low"] > 1e-12).astype(int) - (rows["high"] < -1e-12)))
+    side = (rows["low"] > 1e-12).astype(int) - (rows["high"] < -1e-12)
+    return rows.assign(side=predicted_sign * side, leaning=predicted_sign * np.sign(rows["value"]))
 
 
 def judge(measures: pd.DataFrame) -> list[Verdict]:

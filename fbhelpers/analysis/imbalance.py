@@ -1,57 +1,128 @@
-"""Düsing's measures of imbalance, from a table of counts with a row per client and a column per label."""
+"""`fb.imbalance`: Düsing's measures, which each client works out from its own rows and from sums over all."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from fbhelpers.data.federation import Federation
+from fbhelpers.analysis.clustering import Summer, own_cluster_counts, plain_sum
+from fbhelpers.data.federation import TRAIN, Federation
+from fbhelpers.errors import InputError, one_of
 from fbhelpers.metrics.intervals import ratio
 
-
-def local_imbalance(counts: pd.DataFrame) -> pd.DataFrame:
-    """Per client: LI (largest over smallest count), LDI (1 − cosine to the pooled counts) and QI (share of rows).
-
-    LI is infinite when a label is absent. LI and LDI are undefined for a client with no rows.
-    """
-    local = counts.to_numpy(float)
-    pooled, sizes = local.sum(axis=0), local.sum(axis=1)
-    cosine = ratio(local @ pooled, np.linalg.norm(local, axis=1) * np.linalg.norm(pooled))
-    label = np.where(sizes > 0, ratio(local.max(axis=1), local.min(axis=1), np.inf), np.nan)
-    return pd.DataFrame({"LI": label, "LDI": np.maximum(1 - cosine, 0), "QI": sizes / sizes.sum()}, counts.index)
+_MOST_SECURE_IN_REPORTS = 30  # a report has several federations, and the cryptography grows with clients squared
 
 
-def global_imbalance(counts: pd.DataFrame) -> pd.Series:
-    """For the federation: largest over smallest label, median LDI, and largest over smallest client."""
-    pooled, sizes = counts.sum(axis=0).to_numpy(), counts.sum(axis=1).to_numpy()
-    label, quantity = (float(ratio(values.max(), values.min(), np.inf)) for values in (pooled, sizes))
-    return pd.Series({"LI": label, "LDI": local_imbalance(counts)["LDI"].median(), "QI": quantity})
-
-
-def _counts(federation: Federation) -> dict[str, pd.DataFrame]:
-    over_groups = {"groups": federation.counts("group")} if federation.table.group else {}
-    return {"classes": federation.counts("target"), **over_groups}
-
-
-def local_by_scenario(federations: Mapping[str, Federation]) -> pd.DataFrame:
-    """scenario, over (classes or groups), client, rows, LI, LDI, QI."""
-    frames = {
-        (scenario, over): local_imbalance(counts).assign(rows=counts.sum(axis=1))[["rows", "LI", "LDI", "QI"]]
-        for scenario, federation in federations.items()
-        for over, counts in _counts(federation).items()
+def checked_counts(counts: pd.DataFrame) -> pd.DataFrame:
+    """A table of counts, a row per client and a column per class, as integers. A `client` column becomes the index."""
+    if not isinstance(counts, pd.DataFrame):
+        raise InputError(f"Expected a Federation or a DataFrame of class counts, but got {type(counts).__name__}.")
+    counts = counts.set_index("client") if "client" in counts.columns else counts.rename_axis(index=None, columns=None)
+    if counts.shape[0] < 1 or counts.shape[1] < 2:
+        raise InputError(
+            f"The counts need a row per client and a column for each of two classes or more, not {counts.shape}."
+        )
+    if not counts.index.is_unique:
+        raise InputError(f"Client {counts.index[counts.index.duplicated()][0]!r} has two rows of counts. Add them up.")
+    numbers = counts.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+    problems = {
+        "is missing. Write 0 for a class that the client lacks": counts.isna().to_numpy(),
+        "is not a number. Put the clients' names in the index": ~np.isfinite(numbers),
+        "is negative. Counts are numbers of rows": numbers < 0,
+        "is not a whole number below 10¹². Give numbers of rows, not shares": (numbers != np.floor(numbers))
+        | (numbers >= 1e12),
     }
-    return pd.concat(frames, names=["scenario", "over"]).reset_index()
+    for problem, cells in problems.items():
+        if cells.any():
+            row, column = np.argwhere(cells)[0]
+            raise InputError(
+                f"The count of {str(counts.columns[column])!r} for client {str(counts.index[row])!r} {problem}."
+            )
+    if not numbers.any():
+        raise InputError("All counts are 0, so no client has any rows.")
+    return pd.DataFrame(
+        numbers.astype(np.int64),
+        counts.index.set_names("client") if counts.index.nlevels == 1 else counts.index,
+        counts.columns,
+    )
 
 
-def global_by_scenario(federations: Mapping[str, Federation]) -> pd.DataFrame:
-    """A row per scenario, with the global measures over classes and over groups."""
-    rows = {}
+def count_measures(local: np.ndarray, pooled: np.ndarray) -> dict[str, np.ndarray]:
+    """LI, LDI and QI for each row of counts. LI is infinite when a label is absent; with no rows it and LDI are NaN."""
+    local, sizes = local.astype(float), local.sum(axis=1)
+    cosine = ratio(local @ pooled, np.linalg.norm(local, axis=1) * np.linalg.norm(pooled.astype(float)))
+    label = np.where(sizes > 0, ratio(local.max(axis=1), local.min(axis=1), np.inf), np.nan)
+    return {"LI": label, "LDI": np.maximum(1 - cosine, 0), "QI": sizes / pooled.sum()}
+
+
+def _summer(clients: int, secure: bool) -> Summer:
+    if not secure:
+        return plain_sum
+    from fbhelpers.privacy.secure_sum import MAX_PARTIES, SecureSum
+
+    if clients > MAX_PARTIES:
+        raise InputError(
+            f"Secure sums take up to {MAX_PARTIES:,} clients, not {clients:,}. secure=False gives the same values."
+        )
+    return SecureSum(clients)
+
+
+def _measure(counts: pd.DataFrame, shards: list[np.ndarray] | None, add: Summer) -> pd.DataFrame:
+    local = counts.to_numpy()
+    pooled = add(local)
+    frame = pd.DataFrame(count_measures(local, pooled), counts.index).assign(FI=np.nan)
+    purity = np.nan
+    if shards is not None:
+        inside, sizes = own_cluster_counts(shards, add)
+        frame["FI"], purity = ratio(inside, sizes), inside.sum() / sizes.sum()
+    spreads = [float(ratio(np.max(values), np.min(values), np.inf)) for values in (pooled, frame["QI"])]
+    frame.attrs["global"] = {
+        "LI": spreads[0],
+        "LDI": float(frame["LDI"].median()),
+        "QI": spreads[1],
+        "FI": float(purity),
+    }
+    return frame
+
+
+def imbalance(source: Federation | pd.DataFrame, by: str = "target", *, secure: bool = True) -> pd.DataFrame:
+    """Each client's imbalance, over its training rows.
+
+    - `LI`: its largest class over its smallest; ∞ if it lacks one.
+    - `LDI`: 1 − the cosine between its class counts and the federation's.
+    - `QI`: its share of all rows.
+    - `FI`: the share of its own rows in its cluster of a federated k-means; NaN if that cluster ends up empty.
+
+    The result's `.attrs["global"]` has the global forms: the largest class over the smallest, the median LDI, the
+    largest client over the smallest, and the share of all rows that lie in their own client's cluster.
+
+    Args:
+        source: A federation, or class counts with a row per client. Counts give no FI.
+        by: "target" counts classes, and "group" groups.
+        secure: Whether the sums go through secure aggregation. Plain sums give the same values, sooner.
+    """
+    one_of("value of by", by, ("target", "group"))
+    if not isinstance(source, Federation):
+        counts = checked_counts(source)
+        return _measure(counts, None, _summer(len(counts), secure))
+    if by == "group" and not source.table.group:
+        raise InputError("by='group' needs a group column. Name one with group=, or use by='target'.")
+    shards = [source.rows(TRAIN, at).features for at in range(len(source.clients))]
+    return _measure(source.counts("group" if by == "group" else "target"), shards, _summer(len(shards), secure))
+
+
+def by_scenario(federations: Mapping[str, Federation]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The measures with a row per scenario and client, and their global forms with a row per scenario."""
+    local, overall = {}, {}
     for scenario, federation in federations.items():
-        measures = {over: global_imbalance(counts) for over, counts in _counts(federation).items()}
-        rows[scenario] = {
-            "clients": len(federation.clients),
-            "largest ÷ smallest client": measures["classes"]["QI"],
-            **{f"largest ÷ smallest of the {over}": values["LI"] for over, values in measures.items()},
-            **{f"median LDI over {over}": values["LDI"] for over, values in measures.items()},
-        }
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("scenario")
+        secure = len(federation.clients) <= _MOST_SECURE_IN_REPORTS
+        frame = imbalance(federation, secure=secure)
+        overall[scenario] = {"clients": len(frame), **frame.attrs.pop("global")}
+        frame.insert(0, "rows", federation.counts().sum(axis=1))
+        if federation.table.group:
+            groups = federation.counts("group")
+            frame["LDI over groups"] = _measure(groups, None, _summer(len(groups), secure))["LDI"].to_numpy()
+            overall[scenario]["LDI over groups"] = frame["LDI over groups"].median()
+        local[scenario] = frame
+    summary = pd.DataFrame.from_dict(overall, orient="index").rename_axis("scenario")
+    return pd.concat(local, names=["scenario"]).reset_index(), summary

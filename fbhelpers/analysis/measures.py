@@ -51,3 +51,9 @@ def key_measures(metrics: pd.DataFrame) -> pd.DataFrame:
         found[SHORTFALL] = few.assign(value=many["value"] - few["value"])
     stacked = pd.concat({name: frame[["value", "n"]] for name, frame in found.items()}, names=["measure"])
     return stacked.reset_index()[[*CELL, "measure", "value", "n"]]
+
+
+def possible(estimates: pd.DataFrame) -> pd.DataFrame:
+    """Intervals cut to where a rate or a gap can lie. One over few seeds can run past 0 or 1."""
+    signed = "measure" in estimates and (estimates["measure"] == SHORTFALL).any()
+    return estimates.assign(low=estimates["low"].clip(lower=-1 if signed else 0), high=estimates["high"].clip(upper=1))

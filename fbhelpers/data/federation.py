@@ -1,5 +1,6 @@
 """`Federation`: a table's rows divided into a test set and the clients' training and validation rows."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -72,6 +73,14 @@ class Federation:
         )
 
     @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the data and of who holds it."""
+        noise = self.scenario.settings(self.table).get("noise")
+        digest = hashlib.sha256(repr((self.table.fingerprint, self.clients, noise and (noise, self.seed))).encode())
+        digest.update(np.stack([self.owner, self.part]).astype(np.int64).tobytes())
+        return digest.hexdigest()
+
+    @cached_property
     def encoder(self) -> Encoder:
         return Encoder.fit(self.table.inputs, self.table.frame, np.flatnonzero(self.part == TRAIN))
 
@@ -120,6 +129,13 @@ def _client_names(table: Table, scenario: Scenario, clients: int | None, rows: i
 def check_table(table: object) -> None:
     if not isinstance(table, Table):
         raise InputError(f"Expected a Table, but got {type(table).__name__}. Make one with fb.load(...).")
+
+
+def check_federation(federation: object) -> None:
+    if not isinstance(federation, Federation):
+        raise InputError(
+            f"Expected a Federation, but got {type(federation).__name__}. Make one with fb.federate(table)."
+        )
 
 
 def federate(

@@ -13,6 +13,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
+from fbhelpers.analysis.measures import possible
 from fbhelpers.display.style import GREY, INK, MARKERS, PALE, PALETTE, colours, label_rows, plain
 from fbhelpers.metrics.scores import SMALL
 
@@ -21,12 +22,6 @@ Colours = Mapping[str, str]
 
 def _epsilon_tick(epsilon: float) -> str:
     return "no\nDP" if np.isinf(epsilon) else f"{epsilon:g}"
-
-
-def _possible(estimates: pd.DataFrame) -> pd.DataFrame:
-    """An interval over few seeds can run past 0 or 1, where no rate lies."""
-    floor = -1 if (estimates["value"] < 0).any() else 0
-    return estimates.assign(low=estimates["low"].clip(lower=floor), high=estimates["high"].clip(upper=1))
 
 
 def sizes(ax: Axes, counts: pd.Series, palette: Colours, total: int | None = None) -> Axes:
@@ -43,7 +38,7 @@ def sizes(ax: Axes, counts: pd.Series, palette: Colours, total: int | None = Non
 
 def dots(ax: Axes, estimates: pd.DataFrame, row: str, order: Sequence[str], palette: Colours | None = None) -> Axes:
     """A dot and its interval for each name in `order`. A hollow dot rests on few rows; `n` stands at the right."""
-    rows = _possible(estimates).set_index(row).reindex(order)
+    rows = possible(estimates).set_index(row).reindex(order)
     for place, (name, estimate) in enumerate(rows.iterrows()):
         colour = (palette or {}).get(name, INK)
         ax.plot([estimate["low"], estimate["high"]], [place, place], color=colour, linewidth=1.6)
@@ -115,7 +110,7 @@ def _band(ax: Axes, x: pd.Series, rows: pd.DataFrame, colour: str, **line: Any) 
 
 def against_epsilon(ax: Axes, estimates: pd.DataFrame, line: str, palette: Colours | None = None) -> Axes:
     """A curve with its band for each value of the column `line`, on a log axis with no DP set apart at the right."""
-    estimates, palette = _possible(estimates), palette or colours(estimates[line].unique())
+    estimates, palette = possible(estimates), palette or colours(estimates[line].unique())
     budgets = sorted(epsilon for epsilon in estimates["epsilon"].unique() if np.isfinite(epsilon))
     span = max(np.log10(budgets[-1] / budgets[0]), 1.0) if budgets else 1.0
     apart = (np.log10(budgets[-1]) if budgets else 0.0) + span / 4
@@ -142,7 +137,7 @@ def against_epsilon(ax: Axes, estimates: pd.DataFrame, line: str, palette: Colou
 def over_rounds(ax: Axes, estimates: pd.DataFrame, line: str) -> Axes:
     """A learning curve with its band for each value of the column `line`."""
     for (name, colour), marker in zip(colours(estimates[line].unique()).items(), cycle(MARKERS)):
-        rows = _possible(estimates[estimates[line] == name])
+        rows = possible(estimates[estimates[line] == name])
         _band(ax, rows["round"], rows, colour, marker=marker if len(rows) <= 10 else "", label=plain(name))
     ax.set(xlabel="Round", xlim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))

@@ -1,9 +1,8 @@
 """A sweep's cells: checked before any of them trains, and each with the key that it is stored under."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import product
 from typing import Any, TypeVar
 
@@ -11,10 +10,10 @@ from fbhelpers.data.federation import DEFAULT_CLIENTS, Federation, check_table, 
 from fbhelpers.data.scenarios import OPTIONS, Scenario
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, listing, unknown, whole
+from fbhelpers.experiments.stored import training_key
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.training.engine import make_engine
 from fbhelpers.training.evaluation import history_shape
-from fbhelpers.training.outcome import ALGORITHM_VERSION
 from fbhelpers.training.recipe import SETTINGS, Recipe, resolve_recipe
 
 THESIS_EPSILONS = (None, 0.1, 0.2, 0.5, 0.8, 1.0, 1.2, 1.5, 2.0, 10.0, 100.0)
@@ -39,13 +38,7 @@ class Cell:
         return json.dumps([table.fingerprint, scenario, self.clients, self.seed], sort_keys=True)
 
     def key(self, table: Table) -> str | None:
-        """A hash of all that decides the outcome. None for a user's own module, whose code no hash can vouch for."""
-        if callable(self.recipe.model):
-            return None
-        recipe = asdict(self.recipe) | {"engine": "fused" if self.recipe.fused else "opacus"}
-        privacy = self.epsilon and [self.epsilon, self.delta]
-        text = json.dumps([ALGORITHM_VERSION, self.division(table), recipe, privacy], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:32]
+        return training_key(self.division(table), self.recipe, self.epsilon, self.delta)
 
 
 def _axis(name: str, values: Any, check: Callable[[Any], T]) -> list[T]:

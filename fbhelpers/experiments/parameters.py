@@ -1,12 +1,13 @@
 """The chapters' parameters: read from presets, files, flags or a notebook, coerced, and checked."""
 
 import ast
-import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+from fbhelpers.analysis.pdfl.cohorts import for_cohorts
+from fbhelpers.analysis.pdfl.examples import MIN_COHORTS
 from fbhelpers.data.federation import DEFAULT_CLIENTS, Federation
 from fbhelpers.data.loading import read
 from fbhelpers.data.options import OPTION_NAMES
@@ -15,13 +16,13 @@ from fbhelpers.data.scenarios import THESIS_SCENARIOS, Scenario
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, unknown, whole
 from fbhelpers.experiments import coercion
-from fbhelpers.experiments.grid import THESIS_EPSILONS, Cell, make_cells
+from fbhelpers.experiments.grid import THESIS_EPSILONS, Cell, check_cells, make_cells
 from fbhelpers.experiments.study import Study
 from fbhelpers.experiments.sweep import run_cells
-from fbhelpers.training.recipe import SETTINGS, resolve_recipe
+from fbhelpers.privacy.accounting import check_epsilon
+from fbhelpers.training.recipe import SETTINGS, fitting_batch_size, resolve_recipe
 
-# With one batch to an epoch, a small table would still be near its starting weights after the last round.
-_STEPS_PER_EPOCH, _SMALLEST_BATCH, _TRAINING_SHARE = 10, 8, 0.64
+_TRAINING_SHARE = 0.8 * 0.8  # what the test and validation splits leave
 
 Whole = Annotated[int, BeforeValidator(coercion.to_number)]
 MaybeWhole = Annotated[int | None, BeforeValidator(coercion.to_number)]
@@ -73,6 +74,11 @@ class Parameters(BaseModel):
     device: MaybeText = None
     evaluate_every: MaybeWhole = 20
 
+    focus: MaybeText = None
+    focus_epsilon: MaybeNumber = None
+    shapley: Whole = 20
+    cohorts: Whole = 0
+
     jobs: MaybeWhole = None
 
     @classmethod
@@ -88,6 +94,10 @@ class Parameters(BaseModel):
             raise InputError(f"Parameter {name} cannot be {values[name]!r}. {reason}.") from None
         if parameters.jobs is not None:
             whole("jobs", parameters.jobs, 1)
+        check_epsilon(parameters.focus_epsilon)
+        for name, least in (("shapley", 4), ("cohorts", MIN_COHORTS)):
+            if count := getattr(parameters, name):
+                whole(f"{name}, unless it is 0,", count, least)
         return parameters
 
     @classmethod
@@ -120,8 +130,7 @@ class Parameters(BaseModel):
         settings = {name: getattr(self, name) for name in SETTINGS if getattr(self, name) is not None}
         if self.batch_size is None:
             rows_each = _TRAINING_SHARE * len(table) / whole("clients", clients, 1)
-            usual = resolve_recipe(self.recipe, {}).batch_size
-            settings["batch_size"] = min(usual, max(_SMALLEST_BATCH, math.ceil(rows_each / _STEPS_PER_EPOCH)))
+            settings["batch_size"] = fitting_batch_size(resolve_recipe(self.recipe, {}), rows_each)
         keywords = {"recipe": self.recipe, "clients": clients, "delta": self.delta, **options, **settings}
         return make_cells(table, scenarios, self.epsilons if epsilons is None else epsilons, self.seeds, **keywords)
 
@@ -129,6 +138,19 @@ class Parameters(BaseModel):
         """Each scenario's federation at the first seed."""
         cells = self.cells(table, [None])
         return {cell.scenario.label: cell.federate(table) for cell in cells if cell.seed == self.seeds[0]}
+
+    def focus_cell(self, table: Table) -> Cell:
+        """The one federation that is studied closely: `focus`, or else the data's own clients, or else a skewed one."""
+        parameters = self if self.focus is None else self.model_copy(update={"scenarios": [self.focus]})
+        cells = [cell for cell in parameters.cells(table, [self.focus_epsilon]) if cell.seed == self.seeds[0]]
+        preferred = ("natural", "non-iid-70")
+        return min(cells[::-1], key=lambda cell: (*preferred, cell.scenario.label).index(cell.scenario.label))
+
+    def check(self, table: Table) -> None:
+        """Raise now what any chapter would raise later."""
+        check_cells(table, [*self.cells(table), self.focus_cell(table)])
+        if self.cohorts:
+            for_cohorts(table)
 
     def study(self, table: Table, epsilons: Sequence[float | None] | None = None) -> Study:
         """Train the grid, or read it from the store."""

@@ -1,6 +1,6 @@
-"""Finished cells on disk: one file each, written whole or not at all, with no pickles.
+"""Finished work on disk: one file each, written whole or not at all, with no pickles.
 
-An entry is an .npz archive. Its `about` member is JSON with the format version and the outcome's other fields.
+An entry is a dataclass as an .npz archive: its arrays, and `about`, JSON with the format version and the other fields.
 """
 
 import json
@@ -10,15 +10,15 @@ import zipfile
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fbhelpers.errors import InputError
 from fbhelpers.folders import store_folder
-from fbhelpers.training.outcome import Outcome
 
 FORMAT_VERSION = 1
-_ARRAYS = ("weights", "rounds", "confusion", "loss", "ledgers")
+Record = TypeVar("Record")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, NotImplementedError, RuntimeError)
 
 
@@ -29,18 +29,18 @@ class Store:
     def path(self, key: str) -> Path:
         return self.folder / f"{key}.npz"
 
-    def get(self, key: str) -> Outcome | None:
-        """The stored outcome. None if there is none, or if the entry is damaged and must be computed again."""
+    def get(self, key: str, kind: type[Record]) -> Record | None:
+        """The stored record. None if there is none, or if the entry is damaged and must be computed again."""
         try:
             with self.path(key).open("rb") as file, np.load(file, allow_pickle=False) as entry:
                 about = json.loads(entry["about"].tobytes())
                 if about["format"] <= FORMAT_VERSION:
-                    return Outcome(
-                        clients=tuple(about["clients"]),
-                        guarantee=about["guarantee"],
-                        diverged=about["diverged"],
-                        **{name: entry[name] for name in _ARRAYS},
-                    )
+                    plain = {
+                        name: tuple(one) if isinstance(one, list) else one
+                        for name, one in about.items()
+                        if name != "format"
+                    }
+                    return kind(**plain, **{name: entry[name] for name in entry if name != "about"})
         except (OSError, *_DAMAGE):
             return None
         raise InputError(
@@ -48,14 +48,9 @@ class Store:
             f"{FORMAT_VERSION}. Upgrade fbhelpers, or set FBHELPERS_CACHE to another folder."
         )
 
-    def put(self, key: str, outcome: Outcome) -> None:
-        about = {
-            "format": FORMAT_VERSION,
-            "clients": outcome.clients,
-            "guarantee": outcome.guarantee,
-            "diverged": outcome.diverged,
-        }
-        arrays = {name: getattr(outcome, name) for name in _ARRAYS}
+    def put(self, key: str, record: object) -> None:
+        arrays: dict[str, Any] = {name: value for name, value in vars(record).items() if isinstance(value, np.ndarray)}
+        about = {"format": FORMAT_VERSION} | {name: value for name, value in vars(record).items() if name not in arrays}
         partial = self._partial_path()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)

@@ -2,22 +2,20 @@
 
 import warnings
 from collections.abc import Iterable
-from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.scenarios import THESIS_SCENARIOS
 from fbhelpers.data.table import Table
 from fbhelpers.experiments.grid import THESIS_EPSILONS, Cell, check_cells, make_cells
-from fbhelpers.experiments.progress import with_progress
-from fbhelpers.experiments.store import Store
+from fbhelpers.experiments.stored import run_stored
 from fbhelpers.experiments.study import Study
-from fbhelpers.experiments.workers import count_jobs, run_tasks
-from fbhelpers.training.loop import plan_privacy, run_rounds
+from fbhelpers.training.loop import plan_privacy, repeatably, run_rounds
 from fbhelpers.training.outcome import Outcome
 
 
@@ -33,28 +31,16 @@ class _Trainer:
             self.latest = {division: cell.federate(self.table)}
         federation = self.latest[division]
         plans = plan_privacy(federation, cell.recipe, cell.epsilon, cell.delta)
-        if cell.recipe.fused:
-            return run_rounds(federation, cell.recipe, plans, cell.seed)
-        import torch  # noqa: F401  (loaded first, so that the limit reaches its thread pool)
-
-        with threadpool_limits(1):  # the order of parallel sums would make results depend on the number of workers
+        with repeatably(cell.recipe):
             return run_rounds(federation, cell.recipe, plans, cell.seed)
 
 
 def run_cells(table: Table, cells: list[Cell], jobs: int | None = None, progress: bool = True) -> Study:
     """Read the cells that are stored, and train the rest."""
-    jobs, store, keys = count_jobs(jobs), Store(), [cell.key(table) for cell in cells]
-    outcomes = {index: stored for index, key in enumerate(keys) if key and (stored := store.get(key))}
-    order = sorted(set(range(len(cells))) - outcomes.keys(), key=lambda index: (cells[index].division(table), index))
-    if missing := {index: cells[index] for index in order}:
-        check_cells(table, list(missing.values()))
-        store.check_writable()
-        with closing(run_tasks(_Trainer(table), missing, jobs)) as finished:
-            for index, outcome in with_progress(finished, len(missing), "cells trained") if progress else finished:
-                outcomes[index] = outcome
-                if key := keys[index]:
-                    store.put(key, outcome)
-    return Study(table, cells, [outcomes[index] for index in range(len(cells))])
+    order = sorted(range(len(cells)), key=lambda at: cells[at].division(table))
+    tasks, counting = [(cells[at].key(table), cells[at]) for at in order], "cells trained" if progress else None
+    done = run_stored(_Trainer(table), Outcome, tasks, jobs=jobs, progress=counting, check=partial(check_cells, table))
+    return Study(table, cells, [done[at] for at in np.argsort(order)])
 
 
 def sweep(

@@ -15,9 +15,9 @@ from nbformat import NotebookNode
 from papermill import PapermillExecutionError
 
 from fbhelpers.errors import InputError
-from fbhelpers.experiments.grid import check_cells
 from fbhelpers.experiments.parameters import Parameters
 from fbhelpers.experiments.store import Store
+from fbhelpers.folders import make_folder
 from fbhelpers.reports.execution import execute, make_shareable
 from fbhelpers.reports.html import Entry, chapter_page, index_page
 
@@ -31,7 +31,7 @@ def _check(parameters: Parameters) -> str:
     table = parameters.load()
     for warning in table.account.warnings:
         _say(f"Note: {warning}")
-    check_cells(table, parameters.cells(table))
+    parameters.check(table)
     Store().check_writable()
     return f"{table.name}, {len(table):,} rows · run on {date.today():%Y-%m-%d}"
 
@@ -73,13 +73,8 @@ def run_chapters(chapters: Sequence[Path], values: Mapping[str, Any], out: Path)
     """Write the chapters' reports and the index into `out`. Returns the kind of error of each chapter that failed."""
     parameters = Parameters.of(values)
     about = _check(parameters)
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        staging = Path(tempfile.mkdtemp(prefix=".partial-", dir=out))
-    except OSError as error:
-        raise InputError(
-            f"Cannot write reports to {out}: {error.strerror}. Choose another folder with --out."
-        ) from None
+    make_folder(out)
+    staging = Path(tempfile.mkdtemp(prefix=".partial-", dir=out))
     checked, failures = parameters.model_dump(exclude_unset=True), {}
     try:
         for chapter in chapters:

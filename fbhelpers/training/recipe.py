@@ -1,5 +1,6 @@
 """`Recipe`: how to train."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -70,6 +71,14 @@ class Recipe:
 
 RECIPES = {"thesis": Recipe()}
 SETTINGS = tuple(field.name for field in fields(Recipe))
+
+
+def fitting_batch_size(recipe: Recipe, rows_per_client: float) -> int:
+    """The recipe's batch size, or less if that is needed for about ten steps to an epoch, as the thesis has.
+
+    With one step to an epoch, a small federation would still be near its starting weights after the last round.
+    """
+    return min(recipe.batch_size, max(8, math.ceil(rows_per_client / 10)))
 
 
 def resolve_recipe(recipe: str | Recipe, overrides: Mapping[str, Any]) -> Recipe:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from fbhelpers.data.federation import TEST, Federation
-from fbhelpers.errors import InputError
+from fbhelpers.data.federation import TEST, Federation, check_federation
 from fbhelpers.metrics import scores
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.streams import resolve_seed
@@ -107,10 +106,7 @@ def train(
             None, which draws from the operating system, for a model that others will see.
         **overrides: Any field of `Recipe`, such as `rounds`, `batch_size` or `engine`.
     """
-    if not isinstance(federation, Federation):
-        raise InputError(
-            f"Expected a Federation, but got {type(federation).__name__}. Make one with fb.federate(table)."
-        )
+    check_federation(federation)
     recipe, epsilon = resolve_recipe(recipe, overrides), check_epsilon(epsilon)
     secret = resolve_seed(seed)
     outcome = run_rounds(federation, recipe, plan_privacy(federation, recipe, epsilon, check_delta(delta)), secret)

@@ -53,6 +53,15 @@ def test_intervals_are_scipy_s_paired_ones_corrected_for_the_family():
     assert (row["low"], row["high"]) == pytest.approx(expected)
 
 
+def test_a_small_steady_gain_does_not_outvote_a_large_unsteady_loss():
+    measures = made_up({ACCURACY: (0.02, 0), CLASS_GAP: (0, 0)})
+    measures["value"] -= (measures["scenario"] == "non-iid-100") * (measures["seed"] % 2) * 0.5
+    verdict = judge(measures)[0]
+    assert set(verdict.comparisons["side"]) == {0, 1}
+    assert verdict.outcome == "inconclusive"
+    assert "But the largest difference" in prose.verdict(verdict)[1]
+
+
 def test_noise_alone_seldom_gives_a_verdict():
     verdicts = [judge(made_up({ACCURACY: (0, 0), CLASS_GAP: (0, 0)}, draw=draw)) for draw in range(40)]
     assert np.mean([verdict.outcome != "inconclusive" for four in verdicts for verdict in four]) <= 0.09

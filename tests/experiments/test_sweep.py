@@ -8,7 +8,7 @@ from samples import make_table
 from torch import nn
 
 import fbhelpers as fb
-from fbhelpers.experiments import grid
+from fbhelpers.experiments import grid, stored
 from fbhelpers.experiments import sweep as sweeping
 from fbhelpers.experiments.grid import make_cells
 
@@ -70,7 +70,7 @@ def test_changed_data_or_algorithm_is_never_served_from_the_store(trained, monke
     frame = TABLE.frame.copy()
     frame.loc[17, "x3"] += 1e-3
     fb.sweep(replace(TABLE, frame=frame), **ONE)
-    monkeypatch.setattr(grid, "ALGORITHM_VERSION", -1)
+    monkeypatch.setattr(stored, "ALGORITHM_VERSION", -1)
     fb.sweep(TABLE, **ONE)
     assert len(trained) == 3
 
@@ -103,8 +103,8 @@ def test_a_damaged_entry_is_computed_again(trained, store_folder, damage):
 def test_an_entry_from_a_newer_format_is_refused_and_kept(store_folder):
     fb.sweep(TABLE, **ONE)
     (entry,) = store_folder.iterdir()
-    with np.load(entry, allow_pickle=False) as stored:
-        assert json.loads(dict(stored)["about"].tobytes())["format"] == 1
+    with np.load(entry, allow_pickle=False) as archive:
+        assert json.loads(dict(archive)["about"].tobytes())["format"] == 1
     np.savez(entry, about=np.frombuffer(b'{"format": 2}', np.uint8))
     with pytest.raises(fb.InputError, match="store format 2"):
         fb.sweep(TABLE, **ONE)

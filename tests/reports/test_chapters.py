@@ -41,7 +41,17 @@ def test_the_answer_comes_first_and_agrees_with_the_tables(smoke):
     report = visible_text(smoke / "02_dp_sweep.html")
     assert report.index(sentence) < report.index("Each client trains with DP-SGD")
     index = visible_text(smoke / "index.html")
-    for finding in (sentence, "H1a", "H1b", "H2a", "H2b", "“<=50K” has 3.0 times", "while the whole dataset has 9"):
+    for finding in (
+        sentence,
+        "H1a",
+        "H1b",
+        "H2a",
+        "H2b",
+        "Measured benefit is",
+        "Shapley values",
+        "“<=50K” has 3.0 times",
+        "while the whole dataset has 9",
+    ):
         assert finding in index
 
 
@@ -70,9 +80,11 @@ def test_a_browser_shows_the_reports_from_the_file_alone(smoke):
     assert not messages
 
 
-@pytest.mark.parametrize("grid", [("normal", "1", "0"), ("iid,quantity", "none", "0,1")])
+@pytest.mark.parametrize("grid", [("normal", "1", "0", "1"), ("iid,quantity", "none", "0,1", "3")])
 def test_the_smallest_grids_render(tmp_path, grid):
-    flags = [part for pair in zip(("scenarios", "epsilons", "seeds"), grid, strict=True) for part in ("-p", *pair)]
+    flags = [
+        part for pair in zip(("scenarios", "epsilons", "seeds", "clients"), grid, strict=True) for part in ("-p", *pair)
+    ]
     result = command("run", "-f", "smoke", *flags, "--jobs", 1, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     check_fit_to_share(tmp_path / "reports")

@@ -11,7 +11,24 @@ from typer.testing import CliRunner
 from fbhelpers.cli import app
 from fbhelpers.reports.workbook import Workbook
 
-QUICK = ["-f", "smoke", "-p", "rounds", 2, "-p", "evaluate_every", 1, "-p", "epsilons", "none,1", "--jobs", 1]
+QUICK = [
+    "-f",
+    "smoke",
+    "-p",
+    "rounds",
+    2,
+    "-p",
+    "evaluate_every",
+    1,
+    "-p",
+    "epsilons",
+    "none,1",
+    "-p",
+    "shapley",
+    0,
+    "--jobs",
+    1,
+]
 
 
 def test_awkward_labels_stay_text_and_no_row_reaches_the_reports(tmp_path):

@@ -21,7 +21,7 @@ from fbhelpers.errors import InputError, counted
 
 Source = Text | Worksheet
 _TOP = 100  # records in which the header is looked for
-_CELLS_AT_ONCE = 100_000
+_CELLS_AT_ONCE = 5_000
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d(e[-+]?\d+)?\s*")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 

@@ -12,6 +12,7 @@ from fbhelpers.errors import counted
 from fbhelpers.metrics.scores import SMALL, select
 
 _EVEN = 1.5  # sizes within this ratio are called about even
+_ALIKE = 0.005  # an LDI below this is no skew to speak of
 _EVIDENT = 0.01  # a smaller difference in accuracy is no ranking
 
 
@@ -69,21 +70,22 @@ def split(counts: pd.DataFrame) -> str:
     return text
 
 
-def scenarios(local: pd.DataFrame) -> str:
-    clients = local[local["over"] == "classes"]
-    sizes = clients.groupby("scenario", sort=False)["rows"].agg(["min", "max"])
+def scenarios(local: pd.DataFrame, overall: pd.DataFrame) -> str:
+    sizes = local.groupby("scenario", sort=False)["rows"].agg(["min", "max"])
     widest = (sizes["max"] / sizes["min"].clip(lower=0.5)).idxmax()
-    text = (
-        f"Clients differ most in size under {widest}: {sizes.loc[widest, 'min']:,} to {sizes.loc[widest, 'max']:,} "
-        "training rows."
+    text = f"Clients differ most in size under {widest}, with {span(sizes.loc[widest])} training rows."
+    for over, column in (("classes", "LDI"), ("groups", "LDI over groups")):
+        if column in overall and overall[column].max() < _ALIKE:
+            text += f" In every scenario the median client has nearly the pooled mix of {over}."
+        elif column in overall:
+            text += (
+                f" Their mix of {over} is furthest from the pooled one under {overall[column].idxmax()} (median LDI "
+                f"{overall[column].max():.3f})."
+            )
+    return text + (
+        f" Their features set them apart most under {overall['FI'].idxmax()}, where {overall['FI'].max():.0%} of the "
+        "rows lie in their own client's cluster."
     )
-    for over, rows in local.groupby("over", sort=False):
-        medians = rows.groupby("scenario", sort=False)["LDI"].median()
-        text += (
-            f" Their mix of {over} is furthest from the pooled one under {medians.idxmax()} (median LDI "
-            f"{medians.max():.3f})."
-        )
-    return text
 
 
 def own_clients(counts: pd.DataFrame) -> str:
@@ -116,7 +118,12 @@ def effect(metrics: pd.DataFrame) -> str:
 
 
 def _extremes(metrics: pd.DataFrame) -> tuple[pd.Series, pd.Series] | None:
-    rows = over_seeds(metrics, ["name"]).query(f"n >= {SMALL}").dropna(subset="value").sort_values("value")
+    rows = (
+        measures.possible(over_seeds(metrics, ["name"]))
+        .query(f"n >= {SMALL}")
+        .dropna(subset="value")
+        .sort_values("value")
+    )
     return (rows.iloc[0], rows.iloc[-1]) if len(rows) > 1 else None
 
 

@@ -18,7 +18,11 @@ _LOOSE = 50  # from this ε up, the noise is small beside the clipped gradients
 
 
 def _by_epsilon(scores: pd.DataFrame, measure: str) -> pd.DataFrame:
-    return over_seeds(scores[scores["measure"] == measure], ["epsilon"]).set_index("epsilon").sort_index()
+    return (
+        measures.possible(over_seeds(scores[scores["measure"] == measure], ["measure", "epsilon"]))
+        .set_index("epsilon")
+        .sort_index()
+    )
 
 
 def _ends(rows: pd.DataFrame) -> str:
@@ -38,6 +42,9 @@ def cost(scores: pd.DataFrame, study: Study) -> str:
         if is_clipping or loss > _SLIGHT:
             cause = ", where the noise is least: that part points to the clipping" * bool(is_clipping)
             text += f" A loss of {number(loss)} is there already {setting(epsilon)}{cause}."
+    if "natural" in set(scores["scenario"]) and scores["scenario"].nunique() > 1:
+        own = _by_epsilon(scores[scores["scenario"] == "natural"], measures.ACCURACY)
+        text += f" With the data's own clients it is {_ends(own)}."
     classes = study.counts.sum(axis=(0, 1, 3))
     return f"{text} Always answering the commonest class scores {number(classes.max() / max(classes.sum(), 1))}."
 
@@ -84,7 +91,7 @@ def verdict(verdict: Verdict) -> tuple[str, str]:
         return title, "A verdict needs two seeds or more."
     total = f"{counted(len(rows), 'comparison')} with {verdict.against}"
     if not rows["side"].any():
-        largest = rows.loc[rows["value"].abs().idxmax()]
+        largest = verdict.largest
         return title, (
             f"None of the {total} is clear over {rows['seeds'].max()} seeds. The largest difference is "
             f"{interval(largest)} in {largest['measure']} ({largest['comparison']})."
@@ -93,7 +100,7 @@ def verdict(verdict: Verdict) -> tuple[str, str]:
     for side, way in ((1, "as predicted"), (-1, "the opposite way")):
         clear = rows[rows["side"] == side]
         if clear.empty:
-            parts.append(f"none goes {way}")
+            parts.append(f"none clearly goes {way}")
             continue
         largest = clear.loc[clear["value"].abs().idxmax()]
         parts.append(
@@ -101,6 +108,12 @@ def verdict(verdict: Verdict) -> tuple[str, str]:
             f"{largest['measure']} ({largest['comparison']})"
         )
     mixed = "The evidence points both ways. " if verdict.outcome == "inconclusive" else ""
+    if mixed and len(set(rows["side"]) - {0}) == 1:
+        largest = verdict.largest
+        parts[1] += (
+            f". But the largest difference, {interval(largest)} in {largest['measure']} ({largest['comparison']}), "
+            "disagrees"
+        )
     return title, f"{mixed}Of {total}, {parts[0]}; {parts[1]}."
 
 

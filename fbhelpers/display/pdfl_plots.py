@@ -1,0 +1,70 @@
+"""Plots of benefit and contribution."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from fbhelpers.display.style import INK, MARKERS, PALETTE, colours, label_rows
+
+_LINEAR_WITHIN = {"benefit": 0.01, "contribution": 0.001}
+_MOST_POINTS = 3_000
+
+
+def _signed_log(ax: Axes, axis: str, target: str) -> None:
+    """Most values are tiny and a few are large, on both sides of zero."""
+    getattr(ax, f"set_{axis}scale")("asinh", linear_width=_LINEAR_WITHIN[target] / 2)
+    ticks, powers = getattr(ax, f"{axis}axis"), [p for p in (0.01, 0.1, 1) if p > _LINEAR_WITHIN[target]]
+    ticks.set_ticks([*(-power for power in powers), 0, *powers])
+    ticks.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}".replace("-", "−")))
+    ticks.set_minor_locator(NullLocator())
+
+
+def trend(ax: Axes, rows: pd.DataFrame) -> Axes:
+    """A target's median and quartiles along one measure."""
+    ax.axhline(0, color=INK, linewidth=0.8)
+    ax.plot(rows["at"], rows["value"], "o-", color=PALETTE[0], markersize=4)
+    ax.fill_between(rows["at"], rows["low"], rows["high"], color=PALETTE[0], alpha=0.15, linewidth=0)
+    if rows["at"].max() > 30 * rows["at"].min() > 0:
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        ax.xaxis.set_minor_locator(NullLocator())
+    return ax
+
+
+def cloud(ax: Axes, frame: pd.DataFrame, x: str, y: str) -> Axes:
+    """A dot per simulated client, coloured by dataset. Columns are named by a target, or by predicted_ and a target."""
+    shown = frame.sample(min(len(frame), _MOST_POINTS), random_state=0)
+    palette = colours(frame["dataset"].unique())
+    ax.scatter(shown[x], shown[y], s=7, c=shown["dataset"].map(palette), alpha=0.5, linewidths=0)
+    for name, colour in palette.items():
+        ax.plot([], [], "o", color=colour, label=name)
+    for axis, column in (("x", x), ("y", y)):
+        _signed_log(ax, axis, column.removeprefix("predicted_"))
+    ax.axhline(0, color=INK, linewidth=0.8)
+    ax.axvline(0, color=INK, linewidth=0.8)
+    if x.endswith(y):
+        ends = np.array([shown[y].min(), shown[y].max()])
+        ax.plot(ends, ends, color=INK, linewidth=0.8, linestyle="--")
+    ax.set(xlabel=x.replace("_", " ").capitalize(), ylabel=f"Measured {y}" if x.endswith(y) else y.capitalize())
+    return ax
+
+
+def intervals(ax: Axes, series: dict[str, pd.DataFrame], order: list[object]) -> Axes:
+    """For each name in `order`, an estimate with its interval from each series. The series are indexed by name."""
+    ax.axvline(0, color=INK, linewidth=0.8)
+    for index, ((label, rows), colour, marker) in enumerate(zip(series.items(), PALETTE, MARKERS, strict=False)):
+        rows, places = rows.reindex(order), np.arange(len(order)) + 0.36 * (index - (len(series) - 1) / 2)
+        ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1.5)
+        ax.plot(rows["value"], places, marker, color=colour, markersize=5, label=label)
+    label_rows(ax, order)
+    ax.xaxis.set_major_locator(MaxNLocator(5))
+    return ax
+
+
+def estimates(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+    """One quantity of `fb.diagnose` or `fb.valuate`, as value, low and high."""
+    if name == "shapley":
+        margin = 2 * frame["shapley_error"]
+        return pd.DataFrame({"value": frame[name], "low": frame[name] - margin, "high": frame[name] + margin})
+    return frame[[name, f"{name}_low", f"{name}_high"]].set_axis(["value", "low", "high"], axis=1)

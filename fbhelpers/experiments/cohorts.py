@@ -1,0 +1,71 @@
+"""`fb.cohorts`: simulate federations from a table, in parallel and stored, for `fb.diagnose` to learn from."""
+
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from fbhelpers.analysis.pdfl.cohorts import COHORT_VERSION, RECIPE, Cohort, for_cohorts, simulate
+from fbhelpers.analysis.pdfl.examples import FORMAT_VERSION, Examples
+from fbhelpers.analysis.pdfl.moment_measures import MOMENTS
+from fbhelpers.data.federation import check_table
+from fbhelpers.data.table import Table
+from fbhelpers.errors import whole
+from fbhelpers.experiments.progress import with_progress
+from fbhelpers.experiments.stored import run_stored, training_key
+from fbhelpers.experiments.workers import count_jobs, run_tasks
+
+
+def _as_rows(cohort: Cohort) -> pd.DataFrame:
+    settings = {name: getattr(cohort, name) for name in ("label_alpha", "quantity_alpha", "clustered")}
+    counts = [" ".join(map(str, row)) for row in cohort.counts]
+    frame = pd.DataFrame({"client": range(len(counts)), **settings, "counts": counts})
+    return frame.join(pd.DataFrame(cohort.moments, columns=MOMENTS)).assign(
+        benefit=cohort.benefit, contribution=cohort.contribution
+    )
+
+
+def cohorts(
+    table: Table, count: int = 150, *, seed: int = 0, jobs: int | None = None, progress: bool = True
+) -> pd.DataFrame:
+    """Simulate `count` federations from the table's rows, and measure every client's benefit and contribution.
+
+    Pass the result to `fb.diagnose(..., cohorts=)` to predict from your own data in place of the shipped table. It
+    has a row per client: dataset, cohort, client, the cohort's settings, the client's class counts (separated by
+    spaces), its feature measures, benefit, contribution and the table's format version. It holds no row of the data.
+    """
+    check_table(table)
+    count, seed, table = whole("count", count, 1), whole("seed", seed, 0), for_cohorts(table)
+    subject = ["cohort", COHORT_VERSION, table.name, table.fingerprint, seed]
+    tasks = [(training_key([*subject, number], RECIPE, None, 0.0), number) for number in range(count)]
+    done = run_stored(
+        partial(simulate, table, seed), Cohort, tasks, jobs=jobs, progress="cohorts simulated" if progress else None
+    )
+    frames = {(table.name, number): _as_rows(cohort) for number, cohort in enumerate(done)}
+    return (
+        pd.concat(frames, names=["dataset", "cohort"])
+        .reset_index([0, 1])
+        .reset_index(drop=True)
+        .assign(format=FORMAT_VERSION)
+    )
+
+
+def write_cohorts(frame: pd.DataFrame, out: Path, jobs: int | None = None) -> pd.DataFrame:
+    """Write the cohorts, and the tables on how well they can be predicted. Returns the main one of those."""
+    from fbhelpers.analysis.pdfl.validation import run_trial, trials
+
+    how = {"index": False, "float_format": "%.6g", "lineterminator": "\n"}
+    packed = {"compression": {"method": "gzip", "mtime": 0}}
+    frame.to_csv(out / "cohorts.csv.gz", **how, **packed)
+    examples = Examples.of(out / "cohorts.csv.gz")
+    tasks = dict(enumerate(trials(examples)))
+    done = dict(
+        with_progress(run_tasks(partial(run_trial, examples), tasks, count_jobs(jobs)), len(tasks), "predictors tested")
+    )
+    tables = {
+        name: pd.concat(done[at][name] for at in tasks if name in done[at]) for name in set().union(*done.values())
+    }
+    for name, table in tables.items():
+        large = name == "predictions"
+        table.to_csv(out / f"{name}.csv{'.gz' * large}", **how, **(packed if large else {}))
+    return tables["evaluation"]

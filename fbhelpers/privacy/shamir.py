@@ -1,0 +1,44 @@
+"""Shamir's threshold shares: any `threshold` of them give the secret back, and fewer say nothing about it.
+
+The cryptography library has none. A secret is cut into 16-bit pieces, and each is shared by a polynomial of its own
+modulo 65,537, so that dealing and recovering are small matrix products.
+"""
+
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+PRIME = 65_537
+
+
+@lru_cache(maxsize=4)
+def _powers(holders: int, threshold: int) -> np.ndarray:
+    powers = np.ones((holders, threshold), np.int64)
+    for degree in range(1, threshold):
+        powers[:, degree] = powers[:, degree - 1] * np.arange(1, holders + 1) % PRIME
+    return powers
+
+
+def deal(secret: bytes, holders: int, threshold: int) -> np.ndarray:
+    """Row `i` is the share of holder `i`: the polynomials' values at i + 1."""
+    pieces = np.frombuffer(secret, "<u2")
+    random = np.frombuffer(os.urandom(8 * len(pieces) * (threshold - 1)), np.uint64) % PRIME
+    return _powers(holders, threshold) @ np.vstack([pieces, random.astype(np.int64).reshape(-1, len(pieces))]) % PRIME
+
+
+@lru_cache(maxsize=4)
+def _lagrange_weights(holders: tuple[int, ...]) -> np.ndarray:
+    weights = []
+    for own in holders:
+        top = bottom = 1
+        for other in holders:
+            if other != own:
+                top, bottom = top * (other + 1) % PRIME, bottom * (other - own) % PRIME
+        weights.append(top * pow(bottom, -1, PRIME) % PRIME)
+    return np.array(weights, np.int64)
+
+
+def recover(holders: Sequence[int], shares: np.ndarray) -> bytes:
+    return (_lagrange_weights(tuple(holders)) @ shares % PRIME).astype("<u2").tobytes()
