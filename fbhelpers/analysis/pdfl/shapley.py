@@ -65,8 +65,14 @@ class Shapley:
         alone = np.array([worth[frozenset({player})] for player in range(n)])
         first_step = (alone.mean() - worth[frozenset()]) / n + (alone - alone.mean()) / max(n - 1, 1)
         worth |= {coalition: alone.mean() for coalition in worth if len(coalition) < 2}
-        gains = np.empty(self.orders.shape)
-        for row, order in enumerate(self.orders.tolist()):
-            gains[row, order] = np.diff([worth[frozenset(order[:size])] for size in range(n + 1)])
+        orders = self.orders.tolist()
+        steps = np.diff([[worth[frozenset(order[:size])] for size in range(n + 1)] for order in orders]).reshape(
+            2, -1, n
+        )
+        # Early places gain more whoever holds them. What is usual for a place, judged by the other orders so that no
+        # bias enters, is shared equally.
+        usual = (steps.sum(axis=(0, 1)) - steps.sum(axis=0)) / (len(orders) - 2)
+        steps = (steps - usual + usual.mean(axis=1, keepdims=True)).reshape(-1, n)
+        gains = np.take_along_axis(steps, self.orders.argsort(axis=1), axis=1)
         pairs = gains.reshape(2, -1, n).mean(axis=0)  # an order and its reverse are one draw
         return first_step + pairs.mean(axis=0), pairs.std(axis=0, ddof=1) / math.sqrt(len(pairs))
