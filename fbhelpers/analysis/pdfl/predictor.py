@@ -55,8 +55,10 @@ class _Spread:
             "min_samples_leaf": 100,
             "learning_rate": 0.1,
         }
-        size = HistGradientBoostingRegressor(**coarse).fit(inputs, abs(errors) + 1e-6)
-        return cls(size, np.quantile(errors / size.predict(inputs), [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2]))
+        size, sizes = HistGradientBoostingRegressor(**coarse), abs(errors) + 1e-6
+        # The sizes, too, are predicted for rows that their model has not seen. Its own fit would flatter them.
+        multiples = errors / cross_val_predict(size, inputs, sizes, groups=apart, cv=GroupKFold(_FOLDS))
+        return cls(size.fit(inputs, sizes), np.quantile(multiples, [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2]))
 
     def offsets(self, inputs: np.ndarray) -> np.ndarray:
         low, high = self.multiples
