@@ -12,10 +12,13 @@ from fbhelpers.errors import InputError
 from fbhelpers.version import __version__
 
 if TYPE_CHECKING:
+    from fbhelpers.analysis.drift.monitoring import monitor
+    from fbhelpers.analysis.drift.watching import Monitor
     from fbhelpers.analysis.imbalance import imbalance
     from fbhelpers.analysis.pdfl.diagnosis import diagnose
     from fbhelpers.data.federation import Federation, federate
     from fbhelpers.data.loading import load
+    from fbhelpers.data.resampling import resample
     from fbhelpers.data.table import Table
     from fbhelpers.experiments.cohorts import cohorts
     from fbhelpers.experiments.sweep import sweep
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Federation",
     "InputError",
+    "Monitor",
     "PrivacyPlan",
     "Recipe",
     "Run",
@@ -37,6 +41,8 @@ __all__ = [
     "federate",
     "imbalance",
     "load",
+    "monitor",
+    "resample",
     "sweep",
     "train",
     "valuate",
@@ -45,6 +51,7 @@ __all__ = [
 # Each name is imported on first use, which keeps `import fbhelpers` quick.
 _HOMES = {
     "Federation": "data.federation",
+    "Monitor": "analysis.drift.watching",
     "PrivacyPlan": "privacy.plan",
     "Recipe": "training.recipe",
     "Run": "training.run",
@@ -54,6 +61,8 @@ _HOMES = {
     "federate": "data.federation",
     "imbalance": "analysis.imbalance",
     "load": "data.loading",
+    "monitor": "analysis.drift.monitoring",
+    "resample": "data.resampling",
     "sweep": "experiments.sweep",
     "train": "training.run",
     "valuate": "experiments.valuation",

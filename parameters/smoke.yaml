@@ -6,3 +6,5 @@ rounds: 8
 learning_rate: 0.2
 evaluate_every: 4
 shapley: 4
+skews: [0.5]
+streams: 1

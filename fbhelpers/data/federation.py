@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -30,6 +31,15 @@ class Rows(NamedTuple):
     groups: np.ndarray
 
 
+@dataclass(frozen=True, eq=False)
+class Resampling:
+    """What `fb.resample` did. `record` has a row per client; the encoder is that of the rows before."""
+
+    method: str
+    record: pd.DataFrame
+    encoder: Encoder
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Federation:
     """Who holds which row. `fb.federate` makes one.
@@ -43,6 +53,7 @@ class Federation:
     clients: tuple[Client, ...]
     owner: np.ndarray
     part: np.ndarray
+    resampling: Resampling | None = None
 
     def __repr__(self) -> str:
         train, validation, test = np.bincount(self.part, minlength=3)
@@ -61,6 +72,8 @@ class Federation:
             "target": table.target_values(table.classes.codes),
             "group": table.groups.named(table.groups.codes),
         }
+        if self.resampling is not None:
+            columns["synthetic"] = np.arange(len(table)) >= len(table) - self.resampling.record["added"].sum()
         return pd.DataFrame(columns, index=table.frame.index)
 
     def counts(self, by: Literal["target", "group"] = "target") -> pd.DataFrame:
@@ -78,10 +91,13 @@ class Federation:
         noise = self.scenario.settings(self.table).get("noise")
         digest = hashlib.sha256(repr((self.table.fingerprint, self.clients, noise and (noise, self.seed))).encode())
         digest.update(np.stack([self.owner, self.part]).astype(np.int64).tobytes())
+        digest.update(repr(self.resampling and self.resampling.encoder).encode())
         return digest.hexdigest()
 
     @cached_property
     def encoder(self) -> Encoder:
+        if self.resampling is not None:
+            return self.resampling.encoder
         return Encoder.fit(self.table.inputs, self.table.frame, np.flatnonzero(self.part == TRAIN))
 
     @cached_property
@@ -92,10 +108,10 @@ class Federation:
         keys, table = keys[order], self.table
         features = self.encoder.transform(table.frame.iloc[order])
         if noise := self.scenario.settings(table).get("noise"):
-            edges = np.searchsorted(keys, np.arange(len(self.clients) + 1) * len(PARTS))
-            for position, client in enumerate(self.clients):
-                block = features[edges[position] : edges[position + 1]]
-                draws = stream(self.seed, "feature noise", client).standard_normal(block.shape, np.float32)
+            for (position, client), part in product(enumerate(self.clients), (TRAIN, VALIDATION)):
+                key = position * len(PARTS) + part
+                block = features[slice(*np.searchsorted(keys, [key, key + 1]))]
+                draws = stream(self.seed, "feature noise", client, part).standard_normal(block.shape, np.float32)
                 block += noise * (position + 1) / len(self.clients) * draws
         return Rows(features, table.classes.codes[order], table.groups.codes[order]), keys
 

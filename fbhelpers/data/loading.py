@@ -50,12 +50,14 @@ def _load_named(name: str, given: Mapping[str, Any]) -> Table:
         )
     if dataset.image is None:
         table = _table(name, [from_frame(frame, name, options, Account(), "")], None, options, account)
-        return finish(replace(table, credit=dataset.credit), options.positive)
-    if unusable := [option for option, value in given.items() if value is not None and option != "positive"]:
+        return finish(replace(table, credit=dataset.credit), options)
+    if unusable := [
+        option for option, value in given.items() if value is not None and option not in ("positive", "sample")
+    ]:
         raise InputError(f"{name} is a set of images, and takes no {listing(unusable)}.")
     inputs = tuple(Column(column, "pixel", 1) for column in frame.columns[:-1])
     table = Table(name, frame, inputs, "label", credit=dataset.credit, image=dataset.image, account=account)
-    return finish(table, options.positive)
+    return finish(table, options)
 
 
 def _files(source: object) -> list[Path]:
@@ -111,7 +113,7 @@ def read(source: Source, given: Mapping[str, Any]) -> Table:
             )
         check_limit("cells", sum(sheet.frame.size for sheet in sheets), "The data")
     name = f"{sheets[0].name} and {len(sheets) - 1} more" if len(sheets) > 1 else sheets[0].name
-    return finish(_table(name, sheets, clients, options, account), options.positive)
+    return finish(_table(name, sheets, clients, options, account), options)
 
 
 def load(source: Source = "adult", **options: Any) -> Table:
@@ -130,6 +132,7 @@ def load(source: Source = "adult", **options: Any) -> Table:
             - `bounds`: {column: (low, high)}, public bounds to scale by in place of the training rows' statistics.
             - `types`: {column: "number", "date", "category" or "verbatim"}. Such a column is never left out.
             - `missing`: the words that mean a gap, for all columns or as {column: words}.
+            - `sample`: use only so many rows, drawn at random, for a quick look.
             - `columns`: the names for a file without a header.
             - `dayfirst`, `decimal`, `separator`, `encoding`, `sheet`: for what the file leaves ambiguous.
 

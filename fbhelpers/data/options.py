@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from fbhelpers.errors import InputError, finite, listing, one_of, unknown
+from fbhelpers.errors import InputError, finite, listing, one_of, unknown, whole
 
 TYPES = ("number", "date", "category", "verbatim")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -67,6 +67,8 @@ def _checked(option: str, value: Any) -> Any:
             return (
                 {str(k): _names(words) for k, words in value.items()} if isinstance(value, Mapping) else _names(value)
             )
+        case "sample":
+            return whole("sample", value, 2)
         case "decimal":
             return one_of("decimal mark", value, (".", ","))
         case "dayfirst" if not isinstance(value, bool):
@@ -105,6 +107,7 @@ class Options:
     separator: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    sample: int | None = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Options":

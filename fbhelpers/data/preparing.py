@@ -13,6 +13,7 @@ from fbhelpers.data.options import Options, fold
 from fbhelpers.data.reading.assembly import Origins
 from fbhelpers.data.table import MAX_LEVELS, TINY, Column, Labels, Table, label_text
 from fbhelpers.errors import InputError, counted, listing, unknown
+from fbhelpers.streams import stream
 
 _MANY = 20  # more distinct values than this need rows to back them
 _SPELLINGS = {"true": ("true", "yes", "1", "y", "on"), "false": ("false", "no", "0", "n", "off")}
@@ -154,11 +155,16 @@ def prepare(name: str, frame: pd.DataFrame, options: Options, origins: Origins, 
     return Table(name, frame, inputs, target, options.group, options.client, options.time, account=account)
 
 
-def finish(table: Table, positive: object) -> Table:
+def finish(table: Table, options: Options) -> Table:
     """The last checks, which hold for a table from any source."""
+    if options.sample is not None and options.sample < len(table):
+        table.account.warnings.append(f"Only a random sample of {options.sample:,} of the {len(table):,} rows is used.")
+        rows = np.sort(stream(0, "sample").choice(len(table), options.sample, replace=False))
+        table = replace(table, frame=table.frame.iloc[rows])
+        _check_target(table.frame[table.target], Account())
     check_limit("inputs", table.n_features, table.name)
     check_limit("rows × inputs", len(table) * table.n_features, table.name)
-    if positive is not None:
-        table = replace(table, named_positive=_find_class(positive, table.classes))
+    if options.positive is not None:
+        table = replace(table, named_positive=_find_class(options.positive, table.classes))
     _warn_of_weaknesses(table)
     return table

@@ -54,7 +54,7 @@ def intervals(ax: Axes, series: dict[str, pd.DataFrame], order: list[object]) ->
     """For each name in `order`, an estimate with its interval from each series. The series are indexed by name."""
     ax.axvline(0, color=INK, linewidth=0.8)
     for index, ((label, rows), colour, marker) in enumerate(zip(series.items(), PALETTE, MARKERS, strict=False)):
-        rows, places = rows.reindex(order), np.arange(len(order)) + 0.36 * (index - (len(series) - 1) / 2)
+        rows, places = rows.reindex(order), np.arange(len(order)) + 0.72 / len(series) * (index - (len(series) - 1) / 2)
         ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1.5)
         ax.plot(rows["value"], places, marker, color=colour, markersize=5, label=label)
     label_rows(ax, order)

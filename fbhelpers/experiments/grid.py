@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, TypeVar
 
+from fbhelpers.data import resampling
 from fbhelpers.data.federation import DEFAULT_CLIENTS, Federation, check_table, federate
 from fbhelpers.data.scenarios import OPTIONS, Scenario
 from fbhelpers.data.table import Table
-from fbhelpers.errors import InputError, listing, unknown, whole
+from fbhelpers.errors import InputError, listing, one_of, unknown, whole
 from fbhelpers.experiments.stored import training_key
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.training.engine import make_engine
@@ -28,14 +29,16 @@ class Cell:
     epsilon: float | None
     delta: float
     recipe: Recipe
+    resample: str | None = None
 
     def federate(self, table: Table) -> Federation:
-        return federate(table, self.scenario, self.clients, self.seed)
+        federation = federate(table, self.scenario, self.clients, self.seed)
+        return resampling.resample(federation, self.resample, self.seed) if self.resample else federation
 
     def division(self, table: Table) -> str:
         """Text that is the same for two cells exactly when they train on the same federation."""
         scenario = [self.scenario.kind, self.scenario.settings(table)]
-        return json.dumps([table.fingerprint, scenario, self.clients, self.seed], sort_keys=True)
+        return json.dumps([table.fingerprint, scenario, self.clients, self.seed, self.resample], sort_keys=True)
 
     def key(self, table: Table) -> str | None:
         return training_key(self.division(table), self.recipe, self.epsilon, self.delta)
@@ -71,17 +74,28 @@ def make_cells(
     recipe: str | Recipe = "thesis",
     clients: int | None = None,
     delta: float = 1e-5,
+    resample: str | None = None,
     **keywords: Any,
 ) -> list[Cell]:
     """The cells in grid order: by scenario, then ε, then seed."""
     check_table(table)
     for name in keywords.keys() - OPTIONS - set(SETTINGS):
-        own = ["scenarios", "epsilons", "seeds", "recipe", "clients", "delta", "jobs", "progress"]
+        own = ["scenarios", "epsilons", "seeds", "recipe", "clients", "delta", "resample", "jobs", "progress"]
         raise unknown("keyword", name, [*own, *SETTINGS, *sorted(OPTIONS)])
     recipe = resolve_recipe(recipe, {name: value for name, value in keywords.items() if name in SETTINGS})
+    if resample is not None:
+        one_of("resampling method", resample, resampling.METHODS)
     simulated = DEFAULT_CLIENTS if clients is None else whole("clients", clients, 1)
     return [
-        Cell(scenario, None if scenario.kind == "natural" else simulated, seed, epsilon, check_delta(delta), recipe)
+        Cell(
+            scenario,
+            None if scenario.kind == "natural" else simulated,
+            seed,
+            epsilon,
+            check_delta(delta),
+            recipe,
+            resample,
+        )
         for scenario, epsilon, seed in product(
             _scenarios(scenarios, {name: value for name, value in keywords.items() if name in OPTIONS}),
             _axis("epsilons", epsilons, check_epsilon),
@@ -92,7 +106,7 @@ def make_cells(
 
 def check_cells(table: Table, cells: list[Cell]) -> None:
     """Raise now what training these cells would raise later: deal every federation, and build the model."""
-    for cell in {cell.division(table): cell for cell in cells}.values():
+    for cell in {plain.division(table): plain for plain in (replace(cell, resample=None) for cell in cells)}.values():
         try:
             history_shape(cell.recipe, table, len(cell.federate(table).clients))
         except InputError as error:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+from fbhelpers.analysis.drift.streams import rounds_by_time
 from fbhelpers.analysis.pdfl.cohorts import for_cohorts
 from fbhelpers.analysis.pdfl.examples import MIN_COHORTS
 from fbhelpers.data.federation import DEFAULT_CLIENTS, Federation
@@ -51,6 +52,7 @@ class Parameters(BaseModel):
     separator: Annotated[str | None, BeforeValidator(coercion.to_label)] = None
     encoding: MaybeText = None
     sheet: MaybeText = None
+    sample: MaybeWhole = None
 
     scenarios: Annotated[list[str] | None, BeforeValidator(coercion.to_items_or_none)] = None
     clients: MaybeWhole = None
@@ -66,6 +68,7 @@ class Parameters(BaseModel):
     batch_size: MaybeWhole = None
     learning_rate: MaybeNumber = None
     clip: MaybeNumber = None
+    class_weights: Annotated[bool | None, BeforeValidator(coercion.to_none)] = None
     model: MaybeText = None
     hidden: Annotated[list[Whole] | None, BeforeValidator(coercion.to_items_or_none)] = None
     fusion: MaybeText = None
@@ -78,6 +81,12 @@ class Parameters(BaseModel):
     focus_epsilon: MaybeNumber = None
     shapley: Whole = 20
     cohorts: Whole = 0
+
+    skews: Annotated[list[float], BeforeValidator(coercion.to_items)] = [10.0, 1.0, 0.3]
+    remedy_epsilon: MaybeNumber = 1.0
+    streams: Whole = 8
+    periods: Whole = 60
+    in_row_order: bool = False
 
     jobs: MaybeWhole = None
 
@@ -95,6 +104,9 @@ class Parameters(BaseModel):
         if parameters.jobs is not None:
             whole("jobs", parameters.jobs, 1)
         check_epsilon(parameters.focus_epsilon)
+        check_epsilon(parameters.remedy_epsilon)
+        whole("streams", parameters.streams, 1)
+        whole("periods", parameters.periods, 2)
         for name, least in (("shapley", 4), ("cohorts", MIN_COHORTS)):
             if count := getattr(parameters, name):
                 whole(f"{name}, unless it is 0,", count, least)
@@ -146,9 +158,20 @@ class Parameters(BaseModel):
         preferred = ("natural", "non-iid-70")
         return min(cells[::-1], key=lambda cell: (*preferred, cell.scenario.label).index(cell.scenario.label))
 
+    def sampling_cells(self, table: Table) -> list[Cell]:
+        """The data's own clients and each of `skews`, without DP and with it, scored often to see convergence."""
+        skewed = [f"dirichlet(alpha={alpha:g}, by=target, min_size=0)" for alpha in self.skews]
+        changes = {
+            "scenarios": ["natural"] * bool(table.client) + skewed,
+            "evaluate_every": max(1, (self.rounds or 500) // 20),
+        }
+        return self.model_copy(update=changes).cells(table, list(dict.fromkeys([None, self.remedy_epsilon])))
+
     def check(self, table: Table) -> None:
         """Raise now what any chapter would raise later."""
-        check_cells(table, [*self.cells(table), self.focus_cell(table)])
+        check_cells(table, [*self.cells(table), self.focus_cell(table), *self.sampling_cells(table)])
+        if table.time:
+            rounds_by_time(table, min(self.periods, len(table)), self.in_row_order)
         if self.cohorts:
             for_cohorts(table)
 

@@ -65,10 +65,16 @@ def sweep(
         seeds: Whole numbers.
         jobs: Worker processes; one per core by default. The number changes no result.
         progress: Whether to show progress on standard error.
-        **keywords: `recipe`, `clients`, `delta`, any field of `Recipe`, and any scenario option.
+        **keywords: `recipe`, `clients`, `delta`, `resample` (a method of `fb.resample`), any field of `Recipe`, and
+            any scenario option.
     """
     study = run_cells(table, make_cells(table, scenarios, epsilons, seeds, **keywords), jobs, progress)
     if len(study.diverged):
         cells = study.diverged.to_string(index=False)
         warnings.warn(f"These cells diverged, and have no scores. Lower learning_rate.\n{cells}", stacklevel=2)
+    if any(outcome.guarantee == "void" for outcome in study.outcomes):
+        warnings.warn(
+            "Resampling makes ε void: one person can move several rows. class_weights=True keeps it.", stacklevel=2
+        )
+        return study.metrics.assign(guarantee=np.where(np.isinf(study.metrics["epsilon"]), "none", "void"))
     return study.metrics

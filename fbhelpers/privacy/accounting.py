@@ -43,7 +43,10 @@ def check_delta(delta: object) -> float:
 
 
 @lru_cache(maxsize=2**16)
-def epsilon_spent(noise_multiplier: float, sample_rate: float, steps: int, delta: float) -> float:
+def epsilon_spent(
+    noise_multiplier: float, sample_rate: float, steps: int, delta: float, count_noise: float = 0.0
+) -> float:
+    """`count_noise`, unless 0, is the deviation of one more Gaussian release, of counts that a row moves by 1."""
     from dp_accounting.pld.privacy_loss_distribution import from_gaussian_mechanism
 
     if steps == 0:
@@ -55,36 +58,43 @@ def epsilon_spent(noise_multiplier: float, sample_rate: float, steps: int, delta
     typical = sample_rate * math.sqrt(math.expm1(min(noise_multiplier**-2, 50)))
     reach = 10 / noise_multiplier + noise_multiplier**-2 / 2
     floor = math.log1p(sample_rate * math.expm1(min(reach, 500))) / 20_000
-    loss = from_gaussian_mechanism(
-        noise_multiplier,
-        sampling_prob=sample_rate,
-        value_discretization_interval=max(min(typical / 10, 0.02), floor),
-        use_connect_dots=True,
-    )
-    return max(0.0, float((loss.self_compose(steps) if steps > 1 else loss).get_epsilon_for_delta(delta)))
+    grid = {"value_discretization_interval": max(min(typical / 10, 0.02), floor), "use_connect_dots": True}
+    loss = from_gaussian_mechanism(noise_multiplier, sampling_prob=sample_rate, **grid)
+    loss = loss.self_compose(steps) if steps > 1 else loss
+    if count_noise:
+        loss = loss.compose(from_gaussian_mechanism(count_noise, **grid))
+    return max(0.0, float(loss.get_epsilon_for_delta(delta)))
 
 
-def _first_guess(epsilon: float, delta: float, sample_rate: float, steps: int) -> float:
-    """The noise that Gaussian DP's central limit theorem asks for: close, but no guarantee."""
+@lru_cache(maxsize=2**10)
+def gaussian_budget(epsilon: float, delta: float) -> float:
+    """μ, the inverse of the noise with which one Gaussian release spends exactly (ε, δ). Its square adds up."""
 
     def excess(mu: float) -> float:
         return ndtr(mu / 2 - epsilon / mu) - math.exp(epsilon + log_ndtr(-mu / 2 - epsilon / mu)) - delta
 
-    mu = brentq(excess, 1e-6, 100)
+    return float(brentq(excess, 1e-6, 100))
+
+
+def _first_guess(epsilon: float, delta: float, sample_rate: float, steps: int, count_noise: float) -> float:
+    """The noise that Gaussian DP's central limit theorem asks for: close, but no guarantee."""
+    mu = gaussian_budget(epsilon, delta)
+    if count_noise:
+        mu = math.sqrt(mu**2 - count_noise**-2)
     if sample_rate == 1:
         return math.sqrt(steps) / mu
     return math.log1p((mu / sample_rate) ** 2 / steps) ** -0.5
 
 
 @lru_cache(maxsize=2**16)
-def calibrate(epsilon: float, delta: float, sample_rate: float, steps: int) -> float:
+def calibrate(epsilon: float, delta: float, sample_rate: float, steps: int, count_noise: float = 0.0) -> float:
     """A noise multiplier that spends at most `epsilon`, and within 1% of it, over these steps."""
     aim = epsilon * (1 - TOLERANCE / 2)
     too_little, enough = 0.0, math.inf
-    noise, slope = _first_guess(aim, delta, sample_rate, steps), -1.2
+    noise, slope = _first_guess(aim, delta, sample_rate, steps, count_noise), -1.2
     previous: tuple[float, float] | None = None
     for _ in range(60):
-        spent = epsilon_spent(noise, sample_rate, steps, delta)
+        spent = epsilon_spent(noise, sample_rate, steps, delta, count_noise)
         if (1 - TOLERANCE) * epsilon <= spent <= epsilon:
             return noise
         too_little, enough = (noise, enough) if spent > epsilon else (too_little, noise)

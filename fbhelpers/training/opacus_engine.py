@@ -50,16 +50,23 @@ class OpacusEngine:
     def hold(self, rows: Rows) -> Held:
         return torch.from_numpy(rows.features).to(self._device), torch.from_numpy(rows.classes).to(self._device)
 
-    def _gradient_sum(self, held: Held, batch: torch.Tensor, clipper: DPOptimizer | None) -> list[torch.Tensor]:
+    def _gradient_sum(
+        self, held: Held, batch: torch.Tensor, clipper: DPOptimizer | None, plan: PrivacyPlan
+    ) -> list[torch.Tensor]:
         features, classes = held
         sums = [torch.zeros_like(parameter) for parameter in self._parameters]
-        for piece in batch.split(self._piece) if len(batch) else ():
+        parts = [(1.0, batch)]
+        if plan.class_weights is not None:  # Opacus has no weights, so each class is clipped and summed by itself
+            parts = [(weight, batch[classes[batch] == label]) for label, weight in enumerate(plan.class_weights)]
+        for weight, piece in (
+            (weight, piece) for weight, rows in parts for piece in rows.split(self._piece) if len(piece)
+        ):
             (clipper or self._module).zero_grad(set_to_none=True)
             cross_entropy(self._per_row(features[piece]), classes[piece], reduction="sum").backward()
             if clipper is not None:
                 clipper.clip_and_accumulate()
             for summed, parameter in zip(sums, self._parameters, strict=True):
-                summed += getattr(parameter, "grad" if clipper is None else "summed_grad")
+                summed += weight * getattr(parameter, "grad" if clipper is None else "summed_grad")
         return sums
 
     def train(self, weights: np.ndarray, held: Held, plan: PrivacyPlan, draws: Draws) -> np.ndarray:
@@ -79,14 +86,14 @@ class OpacusEngine:
             warnings.filterwarnings("ignore", "Full backward hook is firing")  # true of any model's first layer
             torch.manual_seed(int(draws.noise.spawn(1)[0].integers(2**63)))  # for dropout
             for start, stop in pairwise(draws.edges):
-                sums = self._gradient_sum(held, members[start:stop], clipper)
+                sums = self._gradient_sum(held, members[start:stop], clipper, plan)
                 if plan.private:
                     noise = plan.noise_deviation * draws.noise.standard_normal(len(weights))
                     sums = [
                         a + b for a, b in zip(sums, split_like(noise.astype(np.float32), self._parameters), strict=True)
                     ]
                 for parameter, summed in zip(self._parameters, sums, strict=True):
-                    parameter.grad = summed / plan.expected_batch_size
+                    parameter.grad = summed / plan.divisor
                 optimizer.step()
         return get_weights(self._module)
 

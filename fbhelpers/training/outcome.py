@@ -15,7 +15,7 @@ ALGORITHM_VERSION = 1
 
 # What is scored at each evaluation: the global model on the test rows, and then these for each client in turn.
 CLIENT_VIEWS = (("local", "test"), ("local", "validation"), ("global", "validation"))
-LEDGER_COLUMNS = ("epsilon", "delta", "noise_multiplier", "sample_rate", "steps")
+LEDGER_COLUMNS = ("epsilon", "delta", "noise_multiplier", "sample_rate", "steps", "count_noise")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Outcome:
         confusion: Counts, indexed [evaluation, view, group, true class, predicted class].
         loss: Mean cross-entropy, indexed [evaluation, view].
         ledgers: `LEDGER_COLUMNS` for each client.
-        guarantee: The unit that ε protects: "record", or "none".
+        guarantee: The unit that ε protects: "record"; "void" after resampling; "none" without DP.
         diverged: The round in which the weights stopped being finite, or 0.
     """
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from fbhelpers.errors import InputError, one_of, positive, unknown, whole
+from fbhelpers.privacy.plan import PrivacyPlan
 from fbhelpers.training.fusion import RULES
 
 
@@ -19,6 +20,7 @@ class Recipe:
         batch_size: The largest expected size of a Poisson batch.
         learning_rate: The step size of plain SGD.
         clip: The bound on the norm of one row's gradient, under DP.
+        class_weights: Whether each client weights its classes equally. Under DP it goes by noised counts.
         model: "dense", "cnn" (for images), a `torch.nn.Module`, or a function from (inputs, classes) to one.
         hidden: The dense network's hidden widths. `()` is logistic regression.
         fusion: How the server combines the clients' models.
@@ -33,6 +35,7 @@ class Recipe:
     batch_size: int = 256
     learning_rate: float = 0.05
     clip: float = 1.0
+    class_weights: bool = False
     model: Any = "dense"
     hidden: tuple[int, ...] = (32, 32)
     fusion: str = "fedavg"
@@ -55,6 +58,8 @@ class Recipe:
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+        if not isinstance(self.class_weights, bool):
+            raise InputError(f"class_weights must be True or False, but is {self.class_weights!r}.")
         if not callable(self.model):
             one_of("model", self.model, ("dense", "cnn"))
         one_of("fusion rule", self.fusion, RULES)
@@ -67,6 +72,19 @@ class Recipe:
     def fused(self) -> bool:
         """Whether the fused engine runs this recipe."""
         return self.engine != "opacus" and self.model == "dense" and self.device == "cpu"
+
+    def plan(self, rows: int, epsilon: float | None, delta: float) -> PrivacyPlan:
+        """The plan of a client with these many training rows."""
+        return PrivacyPlan.make(
+            rows,
+            epsilon=epsilon,
+            delta=delta,
+            rounds=self.rounds,
+            batch_size=self.batch_size,
+            epochs=self.epochs,
+            clip=self.clip,
+            counts=self.class_weights,
+        )
 
 
 RECIPES = {"thesis": Recipe()}

@@ -35,6 +35,7 @@ class Run:
 
     def __repr__(self) -> str:
         privacy = "no DP" if self.epsilon is None else f"ε ≤ {self.epsilon:g}"
+        privacy += " (void)" * (self.outcome.guarantee == "void")
         accuracy = scores.headline(self.outcome.final_counts)["accuracy"]
         result = f"diverged in round {self.outcome.diverged}" if self.outcome.diverged else f"accuracy {accuracy:.3f}"
         return f"<Run {self.federation.table.name}, {self.federation.scenario.label}, {privacy}: {result}>"
@@ -56,7 +57,7 @@ class Run:
 
     @cached_property
     def privacy(self) -> pd.DataFrame:
-        """Per client: the ε spent, delta, noise_multiplier, sample_rate, steps and guarantee."""
+        """Per client: the ε spent, delta, noise_multiplier, sample_rate, steps, count_noise and guarantee."""
         return self.outcome.privacy()
 
     @property

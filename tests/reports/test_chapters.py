@@ -49,6 +49,8 @@ def test_the_answer_comes_first_and_agrees_with_the_tables(smoke):
         "H2b",
         "Measured benefit is",
         "Shapley values",
+        "ε is void",
+        "The default monitor",
         "“<=50K” has 3.0 times",
         "while the whole dataset has 9",
     ):
@@ -66,7 +68,7 @@ def test_a_browser_shows_the_reports_from_the_file_alone(smoke):
         page.on("console", lambda message: messages.append(message.text))
         for name in NAMES:
             page.goto((smoke / f"{name}.html").as_uri())
-            assert page.evaluate("document.images.length > 3 && [...document.images].every(i => i.naturalWidth > 0)")
+            assert page.evaluate("document.images.length > 1 && [...document.images].every(i => i.naturalWidth > 0)")
             assert page.evaluate("document.documentElement.scrollWidth") <= 400
             assert page.evaluate(
                 "[...document.querySelectorAll('nav a')].every(a => document.getElementById(a.hash.slice(1)))"

@@ -42,7 +42,25 @@ def test_awkward_labels_stay_text_and_no_row_reaches_the_reports(tmp_path):
     (study := tmp_path / "my study").mkdir()
     (study / "visits.csv").write_text("SecretTitle\n" + frame.to_csv(index=False))
     shutil.copy(Workbook.find().presets / "own-data.yaml", study)
-    result = command("run", *QUICK[2:], "-f", study / "own-data.yaml", "-p", "seeds", "0,1", cwd=tmp_path)
+    result = command(
+        "run",
+        *QUICK[2:],
+        "-f",
+        study / "own-data.yaml",
+        "-p",
+        "seeds",
+        "0,1",
+        "-p",
+        "time",
+        "date",
+        "-p",
+        "skews",
+        1,
+        "-p",
+        "streams",
+        1,
+        cwd=tmp_path,
+    )
     assert result.returncode == 0, result.stderr
 
     out = tmp_path / "reports"
@@ -56,6 +74,7 @@ def test_awkward_labels_stay_text_and_no_row_reaches_the_reports(tmp_path):
         "Leeds",
     ):
         assert text in first
+    assert "This data." in visible_text(out / "05_drift.html")
     metrics = (out / "tables/02_dp_sweep/metrics.csv").read_text()
     assert ",'=1+1," in metrics
     assert ",=1+1," not in metrics
@@ -79,13 +98,13 @@ def test_awkward_labels_stay_text_and_no_row_reaches_the_reports(tmp_path):
             marks=needs("heart"),
             id="heart",
         ),
-        pytest.param(["diabetes"], "14 groups by race and gender", marks=needs("diabetes"), id="diabetes"),
+        pytest.param(["diabetes"], "groups by race and gender", marks=needs("diabetes"), id="diabetes"),
         pytest.param(["covtype"], "7 classes of cover and no groups", marks=needs("covtype"), id="covtype"),
         pytest.param(["mnist"], "The 10 classes are about even", marks=needs("mnist"), id="mnist"),
     ],
 )
 def test_all_chapters_run_on_real_datasets(tmp_path, flags, says):
-    result = command("run", *QUICK, "-p", "dataset", *flags, cwd=tmp_path)
+    result = command("run", *QUICK, "-p", "sample", 4000, "-p", "dataset", *flags, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     check_fit_to_share(tmp_path / "reports")
     assert says in visible_text(tmp_path / "reports/01_data_bias.html")

@@ -18,7 +18,7 @@ class FusedEngine:
     def __init__(self, recipe: Recipe, table: Table, seed: int) -> None:
         widths = dense_widths(recipe, table)
         self.initial_weights = dense_start(widths, seed)
-        self._learning_rate = recipe.learning_rate
+        self._learning_rate, self._even = recipe.learning_rate, np.ones(widths[-1], np.float32)
         self._layout = layout = Layout.of(widths)
         self._buffers = (
             aligned_zeros(layout.weight_count),  # weights
@@ -48,7 +48,8 @@ class FusedEngine:
             draws.noise,
             plan.noise_deviation,
             plan.clip,
-            self._learning_rate / plan.expected_batch_size,
+            self._learning_rate / plan.divisor,
+            self._even if plan.class_weights is None else np.array(plan.class_weights, np.float32),
         )
 
     def predict(self, weights: np.ndarray, held: Held) -> tuple[np.ndarray, float]:

@@ -196,8 +196,9 @@ def train_steps(
     deviation: float,
     clip: float,
     step_size: float,
+    class_weights: Array,
 ) -> Array:
-    """One step per batch: weights −= step_size × (noise + the sum of the clipped gradients)."""
+    """One step per batch: weights −= step_size × (noise + the weighted sum of the clipped gradients)."""
     weights, transposed, gradient, active, errors = buffers
     factors = np.ones(BLOCK, np.float32)
     _pack(places, start, weights)
@@ -211,8 +212,11 @@ def train_steps(
             block = members[first : min(first + BLOCK, edges[step + 1])]
             _forward(layers, weights, features, block, active)
             _backward(layers, transposed, classes, block, active, errors)
+            factors[:] = 1
             if np.isfinite(clip):
                 _clip_factors(layers, active, errors, clip, factors[: len(block)])
+            for row in range(len(block)):
+                factors[row] *= class_weights[classes[block[row]]]
             _add_gradients(layers, active, errors, factors[: len(block)], gradient)
         for at in range(0, len(weights), LANES):
             store(weights, at, fma(spread(-step_size), load(gradient, at), load(weights, at)))

@@ -1,0 +1,26 @@
+"""The default monitor's false alarms and detections on Adult, over seeds that were not used to set its thresholds."""
+
+import fbhelpers as fb
+from fbhelpers.analysis.drift.streams import KINDS, Drift, Simulator
+from fbhelpers.analysis.drift.trials import USUAL_SIZES, Case, summarise
+from fbhelpers.experiments.drift import run_cases
+
+SEEDS = range(150)
+
+
+def main() -> None:
+    simulator = Simulator.of(fb.load("adult"))
+    drifts = [Drift(), *(Drift(kind, USUAL_SIZES[kind]) for kind in KINDS)]
+    for epsilon in (None, 1.0):
+        found = summarise(run_cases(simulator, [Case(drift, epsilon=epsilon) for drift in drifts], SEEDS))
+        print(f"\nε = {epsilon}\n\n| Detector | False alarms | {' | '.join(KINDS)} |\n{'| --- ' * 5}|")
+        for detector, rows in found.groupby("detector", sort=False):
+            quiet, *changed = rows.itertuples()
+            cells = [f"{row.prompt:.0%} / {row.right_client:.0%}" for row in changed]
+            print(f"| `{detector}` | {quiet.false_alarm:.1%} | {' | '.join(cells)} |")
+        default = found[found["detector"] == "default"].drop(columns=["shape", "scope", "detector"])
+        print(f"\n{default.round(3).to_string(index=False)}")
+
+
+if __name__ == "__main__":
+    main()

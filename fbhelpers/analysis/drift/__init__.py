@@ -1,0 +1,1 @@
+"""Federations that change, and detectors that watch them."""

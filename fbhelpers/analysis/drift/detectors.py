@@ -1,0 +1,216 @@
+"""Drift detectors. Each sees one round at a time, and compares a client only with its own past.
+
+So a client that joins with an unusual mix is no drift, and neither is a loss that falls as training converges.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+from scipy.special import ndtri, stdtr
+
+from fbhelpers.analysis.drift.signals import WINDOWS, Past, Reports
+
+_QUORUM = 3  # fewer clients have no meaningful median
+_MEDIAN_VARIANCE = np.pi / 2  # of a median of normals, relative to their mean's
+
+
+class Finding(NamedTuple):
+    """`client` is None for the whole federation. `strength` is in standard deviations, and ranks findings."""
+
+    client: Hashable | None
+    kind: str
+    strength: float
+
+
+@runtime_checkable
+class Detector(Protocol):
+    name: str
+
+    def update(self, reports: Reports) -> list[Finding]:
+        """Take in a round, and return what is alarming after it."""
+
+    def forget(self, client: Hashable | None) -> None:
+        """After an alarm: this client, or with None every client, starts on a new baseline."""
+
+
+def _median(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Over the clients (axis 1) that have a value: the median, NaN without a quorum, and their number."""
+    ordered, known = np.sort(values, axis=1), np.isfinite(values).sum(axis=1, keepdims=True)
+    middle = sum(np.take_along_axis(ordered, np.maximum(at, 0), axis=1) for at in ((known - 1) // 2, known // 2)) / 2
+    return np.where(known >= _QUORUM, middle, np.nan), known
+
+
+class _WindowTest:
+    """Tests each window against the rounds before it. `level` is the nominal chance of a false finding in one test.
+
+    The levels, and the settings of river's detectors, were chosen on Adult streams of seeds 1,000,000 to 1,000,069.
+    """
+
+    name: str
+    kind: str
+    level: float
+    memory = 40
+
+    def __init__(self) -> None:
+        self._past = Past(self.memory)
+
+    def forget(self, client: Hashable | None) -> None:
+        self._past.forget(client)
+
+    def _findings(
+        self, clients: tuple[Hashable, ...], own: np.ndarray, common: np.ndarray, tests: int
+    ) -> list[Finding]:
+        """`own` [window, client, part] and `common` [window, 1, part] are z-scores; `tests` share the level."""
+        strengths = np.nan_to_num(np.concatenate([common, own], axis=1)).max(axis=(0, 2))
+        limit = -ndtri(self.level / tests)
+        return [
+            Finding(who, self.kind, float(z)) for who, z in zip((None, *clients), strengths, strict=True) if z > limit
+        ]
+
+    def _either_way(self, clients: tuple[Hashable, ...], z: np.ndarray) -> list[Finding]:
+        median, known = _median(z)
+        return self._findings(clients, abs(z), abs(median) * np.sqrt(known / _MEDIAN_VARIANCE), 2 * z.shape[2])
+
+
+class ClassMix(_WindowTest):
+    """Data-based: a client's shares of the classes, which its LI and LDI follow from."""
+
+    name, kind, level = "classes", "label", 5e-6
+
+    def update(self, reports: Reports) -> list[Finding]:
+        shares = reports.counts / reports.rows[:, None]
+        places = self._past.add(reports.clients, reports.rows, shares[:, 1:] if shares.shape[1] == 2 else shares)
+        n, now, m, before = self._past.split(places)
+        spread, pooled = np.sqrt(1 / n + 1 / m), (n * now + m * before) / (n + m)
+        # The arcsine test is too eager when a rare class vanishes, and the score test when one appears.
+        arcsine = 2 * (np.arcsin(np.sqrt(now.clip(0, 1))) - np.arcsin(np.sqrt(before.clip(0, 1)))) / spread
+        score = (now - before) / np.sqrt(pooled * (1 - pooled) + 1e-9) / spread
+        return self._either_way(reports.clients, np.where(abs(arcsine) < abs(score), arcsine, score))
+
+
+class FeatureMeans(_WindowTest):
+    """Data-based: the mean of each input."""
+
+    name, kind, level = "features", "feature", 2e-6
+    _FLOOR = 0.05  # added to each variance: a rare category's count is far from normal
+
+    def update(self, reports: Reports) -> list[Finding]:
+        if reports.means is None or reports.variances is None:
+            return []
+        moments = np.hstack([reports.means, reports.variances + reports.means**2])
+        n, now, m, before = self._past.split(self._past.add(reports.clients, reports.rows, moments))
+        (mean, square), inputs = np.split((n * now + m * before) / (n + m), 2, axis=2), reports.means.shape[1]
+        variance = np.maximum(square - mean**2, 0) + self._FLOOR
+        return self._either_way(reports.clients, (now - before)[..., :inputs] / np.sqrt(variance * (1 / n + 1 / m)))
+
+
+class _Rise(_WindowTest):
+    """A number per client that rises against the others'. The model changes for all, so their median is taken out.
+
+    Its noise is estimated from its own steps from round to round, before the window.
+    """
+
+    kind, memory = "concept", 20
+    tolerance = np.inf  # the relative rise of the median client that is still put down to the model
+
+    def _signal(self, reports: Reports) -> np.ndarray | None:
+        raise NotImplementedError
+
+    def _row_variance(self, places: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """For each window and client: the variance of one row's value, and the estimate's degrees of freedom."""
+        rows, values = self._past.rows[:, :, None], self._past.values[..., :1]
+        inverse = 1 / np.where(rows > 0, rows, np.nan)
+        steps = np.where(np.isfinite(inverse[1:] + inverse[:-1]), values[:-1] - values[1:], np.nan)
+        squares = (steps - np.nan_to_num(_median(steps)[0])) ** 2 / (inverse[1:] + inverse[:-1])
+        sums, counts = (
+            part[::-1].cumsum(axis=0)[::-1][WINDOWS] for part in (np.nan_to_num(squares), np.isfinite(squares))
+        )
+        everyone = counts.sum(axis=1, keepdims=True)
+        pooled, own = sums.sum(axis=1, keepdims=True) / np.maximum(everyone, 1), sums / np.maximum(counts, 1)
+        # Successive steps overlap, so they count for two thirds each.
+        return np.maximum(pooled, own[:, places]) + 1e-12, np.maximum(everyone * 2 / 3, 1)
+
+    def update(self, reports: Reports) -> list[Finding]:
+        if (signal := self._signal(reports)) is None:
+            return []
+        # Clients' baselines cover different rounds, so the round's median is taken out before they are compared.
+        centred = signal - np.median(signal)
+        places = self._past.add(reports.clients, reports.rows, np.column_stack([signal, centred]))
+        (n, now, m, before), (variance, freedom) = self._past.split(places), self._row_variance(places)
+        (change, relative), error = np.split(now - before, 2, axis=2), np.sqrt(variance * (1 / n + 1 / m))
+        median, known = _median(relative)
+        allowed = self.tolerance * np.maximum(abs(before[..., :1]), 1e-12)
+        excess = np.where(known >= _QUORUM, (relative - median) * (change > 0), change - allowed)
+        common = _median(np.maximum((change - allowed) / error, -1e6))[0] * np.sqrt(known / _MEDIAN_VARIANCE)
+        own, common = (-ndtri(np.maximum(stdtr(freedom, -t), 1e-300)) for t in (excess / error, common))
+        return self._findings(reports.clients, own, common, 1)
+
+
+class Loss(_Rise):
+    """Algorithm-based: the loss on new rows. Its square root is watched, since a higher loss is also a noisier one."""
+
+    name, level, tolerance = "loss", 6e-9, 0.05
+
+    def _signal(self, reports: Reports) -> np.ndarray | None:
+        return None if reports.losses is None else np.sqrt(reports.losses)
+
+
+class Contribution(_Rise):
+    """Algorithm-based: a fall in what the client's update does for the others. It has long tails, hence the level."""
+
+    name, level = "contribution", 1e-16
+
+    def _signal(self, reports: Reports) -> np.ndarray | None:
+        return None if reports.contributions is None else -reports.contributions
+
+
+class _River:
+    """A baseline: one of river's detectors on each client's loss."""
+
+    name: str
+
+    def __init__(self) -> None:
+        self._each: dict[Hashable, Any] = {}
+
+    def _rose(self, client: Hashable, loss: float) -> bool:
+        raise NotImplementedError
+
+    def update(self, reports: Reports) -> list[Finding]:
+        losses = () if reports.losses is None else zip(reports.clients, reports.losses.tolist(), strict=True)
+        return [Finding(client, "concept", np.nan) for client, loss in losses if self._rose(client, loss)]
+
+    def forget(self, client: Hashable | None) -> None:
+        self._each = {name: one for name, one in self._each.items() if client is not None and name != client}
+
+
+class Adwin(_River):
+    name = "adwin"
+    _SCALE = 1000  # its bound is made for single rows from 0 to 1, and a mean of hundreds varies far less
+
+    def _rose(self, client: Hashable, loss: float) -> bool:
+        from river.drift import ADWIN
+
+        if client not in self._each:
+            self._each[client] = ADWIN(delta=0.05, clock=1, min_window_length=2, grace_period=5)
+        detector, before = self._each[client], self._each[client].estimation
+        detector.update(self._SCALE * loss)
+        return bool(detector.drift_detected and detector.estimation > before)
+
+
+class PageHinkley(_River):
+    name = "page-hinkley"
+
+    def _rose(self, client: Hashable, loss: float) -> bool:
+        from river.drift import PageHinkley as Test
+
+        if client not in self._each:
+            self._each[client] = Test(min_instances=5, delta=0.02, threshold=0.2, mode="up")
+        self._each[client].update(loss)
+        return bool(self._each[client].drift_detected)
+
+
+DETECTORS: dict[str, Callable[[], Detector]] = {
+    kind.name: kind for kind in (ClassMix, FeatureMeans, Loss, Contribution, Adwin, PageHinkley)
+}
+DEFAULT = ("classes", "features", "loss", "contribution")

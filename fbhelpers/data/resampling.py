@@ -1,0 +1,129 @@
+"""`fb.resample`: each client evens out the classes among its own training rows."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from fbhelpers.data.federation import TRAIN, Federation, Resampling, check_federation
+from fbhelpers.data.limits import check_limit
+from fbhelpers.data.synthesis import NEIGHBOURS, Synthesiser
+from fbhelpers.errors import InputError, counted, one_of
+from fbhelpers.streams import resolve_seed, stream
+
+METHODS = ("under", "smote", "hybrid", "smote-tomek", "dynamic")
+_GOALS: dict[str, Callable[[np.ndarray], Any]] = {
+    "under": np.min,
+    "smote": np.max,
+    "smote-tomek": np.max,
+    "hybrid": np.mean,
+}
+
+
+def _undersampled(rows: np.ndarray, classes: np.ndarray, goal: int, rng: np.random.Generator) -> np.ndarray:
+    from imblearn.under_sampling import RandomUnderSampler
+
+    sizes = {label: min(size, goal) for label, size in enumerate(np.bincount(classes[rows])) if size}
+    sampler = RandomUnderSampler(sampling_strategy=sizes, random_state=int(rng.integers(2**31)))
+    return np.sort(sampler.fit_resample(rows[:, None], classes[rows])[0][:, 0])
+
+
+def _outside_tomek_links(features: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """A mask of the rows to keep. All are kept if a class would lose its last row."""
+    from imblearn.under_sampling import TomekLinks
+
+    sampler = TomekLinks(sampling_strategy="all")
+    sampler.fit_resample(features, classes)
+    keep = np.isin(np.arange(len(classes)), sampler.sample_indices_)
+    return keep if set(classes[keep]) == set(classes) else np.ones_like(keep)
+
+
+def _one_client(
+    federation: Federation, rows: np.ndarray, method: str, rng: np.random.Generator
+) -> tuple[np.ndarray, pd.DataFrame, str]:
+    """The rows that it keeps, those that it adds, and what was special."""
+    table = federation.table
+    classes, nothing = table.classes.codes, table.frame.iloc[:0]
+    labels, sizes = np.unique(classes[rows], return_counts=True)
+    if len(labels) < 2:
+        return rows, nothing, "left alone: one class" if len(labels) else "left alone: no rows"
+    goal, synthesiser = round(_GOALS[method](sizes)), Synthesiser.of(table, federation.encoder)
+    short = [(int(label), int(size)) for label, size in zip(labels, sizes, strict=True) if size < goal]
+    added = pd.concat([nothing, *(synthesiser.new_rows(rows, label, goal - size, rng) for label, size in short)])
+    kept = _undersampled(rows, classes, goal, rng)
+    if method == "smote-tomek":
+        features = federation.encoder.transform(pd.concat([table.frame.iloc[kept], added]))
+        keep = _outside_tomek_links(
+            features, np.concatenate([classes[kept], *(np.full(goal - n, k) for k, n in short)])
+        )
+        kept, added = kept[keep[: len(kept)]], added[keep[len(kept) :]]
+    notes = [
+        f"“{table.classes.names[label]}”: " + ("its one row duplicated" if size == 1 else f"k = {size - 1} neighbours")
+        for label, size in short
+        if size <= NEIGHBOURS
+    ]
+    notes += [f"cut to {counted(goal, 'row')} per class"] * (goal <= NEIGHBOURS and len(kept) < len(rows))
+    notes += [f"lacks {counted(len(table.classes.names) - len(labels), 'class', 'classes')}"] * (
+        len(labels) < len(table.classes.names)
+    )
+    return kept, added, "; ".join(notes)
+
+
+def _new_index(old: pd.Index, count: int) -> pd.Index:
+    if pd.api.types.is_integer_dtype(old):
+        return pd.RangeIndex(old.max() + 1, old.max() + 1 + count, name=old.name)
+    return pd.Index([f"synthetic {number}" for number in range(count)])
+
+
+def resample(federation: Federation, method: str, seed: int | None = 0) -> Federation:
+    """A new federation in which each client has evened out its classes. Validation and test rows stay as they are.
+
+    Its table and `assignment` lack the rows that were removed and have those that were made, marked in the column
+    `synthetic`. Its `resampling.record` says what each client did. No client is dropped.
+
+    One person now moves several rows, so DP training on the result has the guarantee "void". The recipe's
+    `class_weights` aim at the same thing and keep the guarantee.
+
+    Args:
+        federation: From `fb.federate`.
+        method: "under" (down to the smallest class), "smote" (up to the largest), "hybrid" (both, to the mean),
+            "smote-tomek" (SMOTE, then without nearest neighbours of different classes), or "dynamic" (under for
+            clients above the mean size, SMOTE for the others).
+        seed: Decides which rows are removed and made.
+    """
+    import imblearn  # noqa: F401  (loaded first, so that the limit reaches its thread pools)
+
+    check_federation(federation)
+    method, seed, table = one_of("resampling method", method, METHODS), resolve_seed(seed), federation.table
+    if federation.resampling is not None:
+        raise InputError(
+            f"This federation is already resampled by {federation.resampling.method!r}. Start from the original."
+        )
+    counts = federation.counts()
+    if method != "under":
+        most = len(table) + int((counts.max(axis=1) * (counts > 0).sum(axis=1)).sum())
+        check_limit("rows × inputs", most * table.n_features, f"{table.name} after {method}")
+    keep, frames, record = federation.part != TRAIN, [], []
+    for at, client in enumerate(federation.clients):
+        rows = np.flatnonzero((federation.owner == at) & (federation.part == TRAIN))
+        own = method if method != "dynamic" else "under" if len(rows) > counts.sum(axis=1).mean() else "smote"
+        with threadpool_limits(1):
+            kept, added, note = _one_client(federation, rows, own, stream(seed, "resampling", client))
+        keep[kept] = True
+        frames.append(added)
+        record.append((own, len(rows), len(rows) - len(kept), len(added), len(kept) + len(added), note))
+
+    made = pd.concat(frames)
+    frame = pd.concat([table.frame[keep], made.set_axis(_new_index(table.frame.index, len(made)))])
+    owner = np.append(federation.owner[keep], np.repeat(np.arange(len(frames)), [len(added) for added in frames]))
+    columns = ["method", "before", "removed", "added", "after", "note"]
+    return replace(
+        federation,
+        table=replace(table, frame=frame, named_positive=table.positive),
+        owner=owner,
+        part=np.append(federation.part[keep], np.full(len(made), TRAIN)),
+        resampling=Resampling(method, pd.DataFrame(record, counts.index, columns), federation.encoder),
+    )

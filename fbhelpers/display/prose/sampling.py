@@ -1,0 +1,114 @@
+"""The sentences of the sampling chapter."""
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.analysis.sampling import ACCURACY, BALANCED, MACRO_F1, NOTHING, ROUNDS, WEIGHTS
+from fbhelpers.display.prose.common import joined, setting, span
+from fbhelpers.display.style import sentence_case
+from fbhelpers.display.tables import number
+from fbhelpers.errors import counted
+from fbhelpers.experiments.sampling import SamplingStudy
+
+LEAVE = "leave the data alone"
+
+
+def signed(value: float) -> str:
+    return "+" * bool(value >= 0.0005) + number(value)
+
+
+def short(scenario: str) -> str:
+    """A Dirichlet scenario by its α alone."""
+    return f"α = {scenario.split('=')[1].split(',')[0]}" if scenario.startswith("dirichlet") else scenario
+
+
+def label(method: str, epsilon: float) -> str:
+    """A method's name, with the mark that it needs under DP."""
+    return method + " (ε void)" * bool(np.isfinite(epsilon) and method not in (NOTHING, WEIGHTS))
+
+
+def set_up(sampled: SamplingStudy) -> str:
+    keys, recipe = sampled.keys, sampled.study.cells[0].recipe
+    failed = f" {counted(len(sampled.study.diverged), 'run')} diverged and are left out." * bool(
+        len(sampled.study.diverged)
+    )
+    return (
+        f"{counted(len(keys), 'run')} of {counted(recipe.rounds, 'round')}: {keys['method'].nunique()} treatments × "
+        f"{counted(keys['scenario'].nunique(), 'federation')} × {counted(keys['seed'].nunique(), 'seed')}, "
+        f"{joined(map(setting, keys['epsilon'].unique()))}. Each is scored on "
+        f"{sampled.study.counts.sum(axis=(1, 2, 3)).max():,} test rows that no method touches.{failed}"
+    )
+
+
+def balance(local: pd.DataFrame, scenario: str) -> str:
+    rows, medians = (
+        local.groupby("method", sort=False)["rows"].sum(),
+        local.groupby("method", sort=False)["LI"].median(),
+    )
+    sizes = (rows / rows[NOTHING]).drop(NOTHING)
+    lacking = int(np.isinf(local.loc[local["method"] == NOTHING, "LI"]).sum())
+    text = (
+        f"Under {short(scenario)}, the median client's LI goes from {number(medians[NOTHING], 1)} to "
+        f"{joined(dict.fromkeys(number(value, 1) for value in medians.drop(NOTHING)))}. The federation ends with "
+        f"{sizes.min():.0%} ({sizes.idxmin()}) to {sizes.max():.0%} ({sizes.idxmax()}) of its training rows."
+    )
+    return (
+        text
+        + f" No method can make a class that a client lacks, which is so for {counted(lacking, 'client')}."
+        * bool(lacking)
+    )
+
+
+def overall(differences: pd.DataFrame) -> str:
+    if differences["low"].isna().all():
+        return "Telling the methods apart needs two seeds or more."
+    sentences = []
+    for epsilon, rows in differences.groupby("epsilon", sort=False):
+        parts = []
+        for measure in (MACRO_F1, BALANCED, ACCURACY):
+            own = rows[rows["measure"] == measure]
+            parts.append(
+                f"{measure} is clearly higher in {(own['side'] > 0).sum()} and lower in {(own['side'] < 0).sum()}"
+            )
+        sentences.append(
+            f"{sentence_case(setting(epsilon))}, of {len(own)} pairs of method and federation, {'; '.join(parts)}."
+        )
+    return " ".join(sentences)
+
+
+def convergence(means: pd.DataFrame, every: int) -> str:
+    sentences = []
+    for epsilon, rows in means[means["measure"] == ROUNDS].dropna(subset="value").groupby("epsilon", sort=False):
+        rounds = rows.set_index("method")["value"]
+        if NOTHING in rounds and len(others := rounds.drop(NOTHING)):
+            sentences.append(
+                f"{sentence_case(setting(epsilon))} training settles after {rounds[NOTHING]:.0f} rounds on average, "
+                f"and after {span(others.round().astype(int))} with the methods."
+            )
+    return " ".join([*sentences, f"The models were scored every {counted(every, 'round')}."])
+
+
+def advice_table(advice: pd.DataFrame) -> pd.DataFrame:
+    changes = {f"change in {name}": advice[name].map(signed) for name in (MACRO_F1, BALANCED, ACCURACY)}
+    names = {"federation": advice["scenario"].map(short), "privacy": advice["epsilon"].map(setting)}
+    return pd.DataFrame({**names, "recommended": advice["method"].replace(NOTHING, LEAVE), **changes})
+
+
+def recommendation(advice: pd.DataFrame) -> str:
+    sentences = []
+    for epsilon, rows in advice.groupby("epsilon", sort=False):
+        parts = []
+        for method, own in rows.groupby("method", sort=False):
+            where = "at every skew" if len(own) == len(rows) > 1 else f"for {joined(own['scenario'].map(short))}"
+            gain = f" (test macro F1 {' to '.join(dict.fromkeys(map(signed, own[MACRO_F1].agg(['min', 'max']))))})"
+            parts.append(f"{LEAVE} {where}" if method == NOTHING else f"use {method} {where}{gain}")
+        sentences.append(f"{sentence_case(setting(epsilon))}: {'; '.join(parts)}.")
+    return " ".join(sentences)
+
+
+def guarantee(scores: pd.DataFrame) -> str:
+    void = joined(scores.loc[scores["guarantee"] == "void", "method"].unique())
+    return (
+        f"With {void}, ε is void: one person can move several rows, so those runs are not private. Class weights keep "
+        "the guarantee, since the noised counts behind them are charged to ε."
+    )
