@@ -12,6 +12,7 @@ from scipy.special import ndtri, stdtr
 from fbhelpers.analysis.drift.signals import WINDOWS, Past, Reports
 
 _QUORUM = 3  # fewer clients have no meaningful median
+_MEDIAN_SQUARE = 0.455  # of a standard normal
 _MEDIAN_VARIANCE = np.pi / 2  # of a median of normals, relative to their mean's
 
 
@@ -34,11 +35,11 @@ class Detector(Protocol):
         """After an alarm: this client, or with None every client, starts on a new baseline."""
 
 
-def _median(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Over the clients (axis 1) that have a value: the median, NaN without a quorum, and their number."""
+def _median(values: np.ndarray, least: int = _QUORUM) -> tuple[np.ndarray, np.ndarray]:
+    """Along axis 1: the median of the known values, NaN if there are fewer than `least`, and their number."""
     ordered, known = np.sort(values, axis=1), np.isfinite(values).sum(axis=1, keepdims=True)
     middle = sum(np.take_along_axis(ordered, np.maximum(at, 0), axis=1) for at in ((known - 1) // 2, known // 2)) / 2
-    return np.where(known >= _QUORUM, middle, np.nan), known
+    return np.where(known >= least, middle, np.nan), known
 
 
 class _WindowTest:
@@ -68,28 +69,50 @@ class _WindowTest:
             Finding(who, self.kind, float(z)) for who, z in zip((None, *clients), strengths, strict=True) if z > limit
         ]
 
-    def _either_way(self, clients: tuple[Hashable, ...], z: np.ndarray) -> list[Finding]:
+
+class _Shift(_WindowTest):
+    """Means that move either way.
+
+    Real rows come in runs and seasons, so their means jump about more than those of independent rows. Where a client's
+    steps from round to round clearly show that, a change is judged against those steps. They are kept after an alarm.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._unforgotten = Past(self.memory)
+
+    def _judge(self, reports: Reports, means: np.ndarray, z: np.ndarray, variance: np.ndarray) -> list[Finding]:
+        """`z` and one row's `variance` are indexed [window, client, part]."""
+        past = self._unforgotten
+        places = past.add(reports.clients, reports.rows, means)
+        rows, values = past.rows[1:, places, None], past.values[1:, places]
+        inverse = 1 / np.where(rows > 0, rows, np.nan)
+        squares = (values[:-1] - values[1:]) ** 2 / (inverse[:-1] + inverse[1:])
+        typical, steps = (part.swapaxes(0, 1) for part in _median(squares.swapaxes(0, 1), least=2))
+        excess = typical / _MEDIAN_SQUARE / variance
+        z = z / np.sqrt(np.where(excess > 1 + 12 / np.sqrt(np.maximum(steps, 1)), excess, 1))
         median, known = _median(z)
-        return self._findings(clients, abs(z), abs(median) * np.sqrt(known / _MEDIAN_VARIANCE), 2 * z.shape[2])
+        return self._findings(reports.clients, abs(z), abs(median) * np.sqrt(known / _MEDIAN_VARIANCE), 2 * z.shape[2])
 
 
-class ClassMix(_WindowTest):
+class ClassMix(_Shift):
     """Data-based: a client's shares of the classes, which its LI and LDI follow from."""
 
     name, kind, level = "classes", "label", 5e-6
 
     def update(self, reports: Reports) -> list[Finding]:
         shares = reports.counts / reports.rows[:, None]
-        places = self._past.add(reports.clients, reports.rows, shares[:, 1:] if shares.shape[1] == 2 else shares)
-        n, now, m, before = self._past.split(places)
+        shares = shares[:, 1:] if shares.shape[1] == 2 else shares
+        n, now, m, before = self._past.split(self._past.add(reports.clients, reports.rows, shares))
         spread, pooled = np.sqrt(1 / n + 1 / m), (n * now + m * before) / (n + m)
         # The arcsine test is too eager when a rare class vanishes, and the score test when one appears.
         arcsine = 2 * (np.arcsin(np.sqrt(now.clip(0, 1))) - np.arcsin(np.sqrt(before.clip(0, 1)))) / spread
-        score = (now - before) / np.sqrt(pooled * (1 - pooled) + 1e-9) / spread
-        return self._either_way(reports.clients, np.where(abs(arcsine) < abs(score), arcsine, score))
+        variance = pooled * (1 - pooled) + 1e-9
+        score = (now - before) / np.sqrt(variance) / spread
+        return self._judge(reports, shares, np.where(abs(arcsine) < abs(score), arcsine, score), variance)
 
 
-class FeatureMeans(_WindowTest):
+class FeatureMeans(_Shift):
     """Data-based: the mean of each input."""
 
     name, kind, level = "features", "feature", 2e-6
@@ -102,7 +125,8 @@ class FeatureMeans(_WindowTest):
         n, now, m, before = self._past.split(self._past.add(reports.clients, reports.rows, moments))
         (mean, square), inputs = np.split((n * now + m * before) / (n + m), 2, axis=2), reports.means.shape[1]
         variance = np.maximum(square - mean**2, 0) + self._FLOOR
-        return self._either_way(reports.clients, (now - before)[..., :inputs] / np.sqrt(variance * (1 / n + 1 / m)))
+        z = (now - before)[..., :inputs] / np.sqrt(variance * (1 / n + 1 / m))
+        return self._judge(reports, reports.means, z, variance)
 
 
 class _Rise(_WindowTest):

@@ -138,4 +138,4 @@ def test_elec2_drifts_where_its_victorian_columns_start_to_vary():
     table = fb.load(DATA / "elec2/elec.csv.gz", target="class")
     start = (table.frame["vicprice"] != table.frame["vicprice"][0]).idxmax()
     alarms = fb.monitor(table, in_row_order=True)
-    assert alarms["time"].between(start - 800, start + 2400).any()
+    assert alarms.loc[alarms["time"].between(start - 5000, start), "round"].tolist() == [start * 60 // len(table) + 1]

@@ -48,6 +48,14 @@ def test_a_change_in_everyone_is_one_alarm_without_a_client(detector, kind):
     assert alarms["client"].isna().all()
 
 
+def test_a_restless_but_steady_stream_is_no_drift_and_a_step_in_it_is():
+    monitor, rng = fb.Monitor(), np.random.default_rng(0)
+    for number in range(1, 61):
+        positives = rng.binomial(5000, rng.normal(0.3, 0.04) + 0.3 * (number > 50))  # six times the sampling noise
+        monitor.update({"a": [5000 - positives, positives]})
+    assert monitor.alarms.query("round > 10")["round"].tolist() == [51]
+
+
 def test_counts_alone_are_enough_and_an_empty_round_counts():
     monitor = fb.Monitor()
     for counts in [{"a": [150, 50]}] * 5 + [{}, {"a": [0, 0]}]:
