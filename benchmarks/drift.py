@@ -20,6 +20,13 @@ def main() -> None:
             print(f"| `{detector}` | {quiet.false_alarm:.1%} | {' | '.join(cells)} |")
         default = found[found["detector"] == "default"].drop(columns=["shape", "scope", "detector"])
         print(f"\n{default.round(3).to_string(index=False)}")
+        smaller = [Drift(kind, USUAL_SIZES[kind] * factor) for kind in ("label", "concept") for factor in (0.4, 0.7)]
+        found = summarise(run_cases(simulator, [Case(drift, epsilon=epsilon) for drift in smaller], SEEDS[:100]))
+        print(
+            found.loc[found["detector"] == "default", ["kind", "size", "prompt", "detected", "runs"]].to_string(
+                index=False
+            )
+        )
 
 
 if __name__ == "__main__":

@@ -76,17 +76,20 @@ def effects(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def recommend(differences: pd.DataFrame) -> pd.DataFrame:
-    """Per scenario and ε, the method with the largest clear gain on the validation rows, or none, and its test effects.
+    """Per scenario and ε: the `method` with the largest clear gain on the validation rows, or none.
 
-    Under DP only class weights can be chosen, since resampling voids the guarantee.
+    Without a clear gain, `candidate` is the method with the largest mean gain, if that would be worthwhile. The other
+    columns are the candidate's effects on the test rows. Under DP only class weights can be either, since resampling
+    voids the guarantee.
     """
     rows = []
     for (scenario, epsilon), each in differences.groupby(["scenario", "epsilon"], sort=False):
         allowed = each[(each["measure"] == _CHOOSING) & (np.isinf(epsilon) | (each["comparison"] == WEIGHTS))]
-        clear = allowed[(allowed["side"] > 0) & (allowed["value"] >= WORTHWHILE)]
-        method = clear.loc[clear["value"].idxmax(), "comparison"] if len(clear) else NOTHING
+        best = allowed[allowed["value"] >= WORTHWHILE].sort_values(["side", "value"]).tail(1)
+        candidate = best["comparison"].item() if len(best) else NOTHING
+        method = candidate if (best["side"] > 0).any() else NOTHING
         changes = (
-            each[each["comparison"] == method].set_index("measure")["value"].reindex([MACRO_F1, BALANCED, ACCURACY])
+            each[each["comparison"] == candidate].set_index("measure")["value"].reindex([MACRO_F1, BALANCED, ACCURACY])
         )
-        rows.append({"scenario": scenario, "epsilon": epsilon, "method": method, **changes})
+        rows.append({"scenario": scenario, "epsilon": epsilon, "method": method, "candidate": candidate, **changes})
     return pd.DataFrame(rows)

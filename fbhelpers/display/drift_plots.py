@@ -65,5 +65,6 @@ def by_size(ax: Axes, summary: pd.DataFrame) -> Axes:
         rows = summary[summary["privacy"] == name].sort_values("size")
         ax.plot(rows["size"], rows["prompt"], marker=marker, color=colour, markersize=4, label=name)
         ax.fill_between(rows["size"], rows["low"], rows["high"], color=colour, alpha=0.13, linewidth=0)
+    ax.locator_params(axis="x", nbins=4)
     ax.set(ylim=(-0.03, 1.03), xlim=(0, None))
     return ax

@@ -102,7 +102,7 @@ def blind_spots(summary: pd.DataFrame) -> str:
     if missed.empty:
         return "Every detector finds each kind of sudden drift in one client in half of the runs or more."
     parts = [
-        f"{joined(names)} {'misses' if len(names) == 1 else 'miss'} {kinds} drift"
+        f"{joined(map('“{}”'.format, names))} {'misses' if len(names) == 1 else 'miss'} {kinds} drift"
         for kinds, names in missed.groupby(missed, sort=False).groups.items()
     ]
     return f"In over half of the runs with a sudden change in one client: {'; '.join(parts)}."

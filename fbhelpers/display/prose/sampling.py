@@ -66,12 +66,15 @@ def overall(differences: pd.DataFrame) -> str:
     for epsilon, rows in differences.groupby("epsilon", sort=False):
         parts = []
         for measure in (MACRO_F1, BALANCED, ACCURACY):
-            own = rows[rows["measure"] == measure]
-            parts.append(
-                f"{measure} is clearly higher in {(own['side'] > 0).sum()} and lower in {(own['side'] < 0).sum()}"
-            )
+            sides = rows.loc[rows["measure"] == measure, "side"]
+            ways = [
+                f"{verb} in {(sides == side).sum()}"
+                for side, verb in ((1, "rises"), (-1, "falls"))
+                if side in set(sides)
+            ]
+            parts.append(f"{measure} clearly {' and '.join(ways)}" if ways else f"{measure} changes clearly in none")
         sentences.append(
-            f"{sentence_case(setting(epsilon))}, of {len(own)} pairs of method and federation, {'; '.join(parts)}."
+            f"{sentence_case(setting(epsilon))}, of {len(sides)} pairs of method and federation, {joined(parts)}."
         )
     return " ".join(sentences)
 
@@ -89,9 +92,13 @@ def convergence(means: pd.DataFrame, every: int) -> str:
 
 
 def advice_table(advice: pd.DataFrame) -> pd.DataFrame:
-    changes = {f"change in {name}": advice[name].map(signed) for name in (MACRO_F1, BALANCED, ACCURACY)}
+    unproven = (advice["method"] == NOTHING) & (advice["candidate"] != NOTHING)
+    advised = (
+        advice["method"].replace(NOTHING, LEAVE).mask(unproven, f"{LEAVE} (unproven: " + advice["candidate"] + ")")
+    )
     names = {"federation": advice["scenario"].map(short), "privacy": advice["epsilon"].map(setting)}
-    return pd.DataFrame({**names, "recommended": advice["method"].replace(NOTHING, LEAVE), **changes})
+    changes = {name: advice[name].map(signed) for name in (MACRO_F1, BALANCED, ACCURACY)}
+    return pd.DataFrame({**names, "recommended": advised, **changes})
 
 
 def recommendation(advice: pd.DataFrame) -> str:
@@ -103,6 +110,13 @@ def recommendation(advice: pd.DataFrame) -> str:
             gain = f" (test macro F1 {' to '.join(dict.fromkeys(map(signed, own[MACRO_F1].agg(['min', 'max']))))})"
             parts.append(f"{LEAVE} {where}" if method == NOTHING else f"use {method} {where}{gain}")
         sentences.append(f"{sentence_case(setting(epsilon))}: {'; '.join(parts)}.")
+    if len(unproven := advice[(advice["method"] == NOTHING) & (advice["candidate"] != NOTHING)]):
+        top = unproven.loc[unproven[MACRO_F1].idxmax()]
+        sentences.append(
+            f"In {counted(len(unproven), 'case')} a method looks better but is not clearly so, by up to "
+            f"{signed(top[MACRO_F1])} in test macro F1 ({top['candidate']} for {short(top['scenario'])} "
+            f"{setting(top['epsilon'])}). More seeds would tell."
+        )
     return " ".join(sentences)
 
 
