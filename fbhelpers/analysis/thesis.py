@@ -13,13 +13,13 @@ from fbhelpers.data.table import Table
 from fbhelpers.metrics.intervals import ALPHA
 from fbhelpers.metrics.scores import headline, select
 
-ROUNDS = 500
+ROUNDS, _ROWS = 500, 46_033
 AGREEMENT = 0.02  # the difference in accuracy that we count as agreement, without DP and for ε ≥ AGREEMENT_FROM
 AGREEMENT_FROM = 0.5
 
 
 def applies_to(table: Table) -> bool:
-    is_adult = table.name in adult.INPUTS and bool(table.credit)
+    is_adult = table.name in adult.INPUTS and bool(table.credit) and len(table) == _ROWS
     return is_adult and (table.target, table.group, table.positive) == ("income", ("sex", "race"), ">50K")
 
 

@@ -25,7 +25,7 @@ def test_counts_alone_give_sensible_predictions_with_intervals(recwarn):
     for target in TARGETS:
         assert frame[f"p_{target}"].between(0, 1).all()
         assert frame[target].between(frame[f"{target}_low"], frame[f"{target}_high"]).all()
-    assert frame["p_benefit"]["b"] > 0.5 > frame["p_benefit"]["c"]  # small and mixed, against nearly one class
+    assert frame["p_benefit"]["b"] > frame["p_benefit"]["c"] + 0.2  # small and mixed, against nearly one class
     assert frame["p_contribution"]["a"] > 0.5 > frame["p_contribution"]["c"]
     assert (frame["p_benefit"]["d"], frame["benefit_high"]["d"] <= 0) == (0, True)
 
