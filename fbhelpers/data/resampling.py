@@ -122,7 +122,7 @@ def resample(federation: Federation, method: str, seed: int | None = 0) -> Feder
     columns = ["method", "before", "removed", "added", "after", "note"]
     return replace(
         federation,
-        table=replace(table, frame=frame, named_positive=table.positive),
+        table=replace(table, frame=frame, named_positive=table.positive, group_names=table.groups.names),
         owner=owner,
         part=np.append(federation.part[keep], np.full(len(made), TRAIN)),
         resampling=Resampling(method, pd.DataFrame(record, counts.index, columns), federation.encoder),

@@ -91,6 +91,7 @@ class Table:
     named_positive: str | None = None
     credit: str = ""
     image: tuple[int, int, int] | None = None  # channels, height and width, if the inputs are pixels
+    group_names: tuple[str, ...] | None = None  # keeps the groups' numbers when resampling empties one
     account: Account = field(default_factory=Account)
 
     def __len__(self) -> int:
@@ -118,7 +119,10 @@ class Table:
 
     @cached_property
     def groups(self) -> Labels:
-        return Labels.of(self.frame[list(self.group)])
+        found = Labels.of(self.frame[list(self.group)])
+        if self.group_names is None:
+            return found
+        return Labels(pd.Index(self.group_names).get_indexer(found.names)[found.codes], self.group_names)
 
     @cached_property
     def owners(self) -> Labels:

@@ -80,6 +80,16 @@ def test_each_method_s_size():
     assert ((record["method"] == "under") == (record["before"] > record["before"].mean())).all()
 
 
+def test_a_group_that_loses_its_last_row_does_not_shift_the_others():
+    frame = make_frame(200).assign(g=pd.Categorical(["a lone", *["b", "c"] * 99, "b"]))
+    frame["y"] = pd.Categorical(["x"] * 99 + ["y", "x"] * 50 + ["y"])
+    before = with_sizes(table_of(frame), [100])
+    after = fb.resample(before, "under")
+    assert "a lone" not in set(after.assignment["group"])
+    assert after.table.groups.names == before.table.groups.names
+    assert np.array_equal(after.rows(TEST).groups, before.rows(TEST).groups)
+
+
 def test_a_resampled_sweep_says_that_epsilon_is_void():
     with pytest.warns(UserWarning, match="void"):
         swept = fb.sweep(TABLE, ["iid"], [1, None], [0], resample="under", rounds=1, jobs=1)

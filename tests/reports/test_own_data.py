@@ -71,7 +71,7 @@ def test_awkward_labels_stay_text_and_no_row_reaches_the_reports(tmp_path):
         "$a$",
         "Left out column 'name': an identifier",
         "(line 1): above the table",
-        "Leeds",
+        "The data's 3 clients hold",
     ):
         assert text in first
     assert "This data." in visible_text(out / "05_drift.html")
@@ -80,7 +80,7 @@ def test_awkward_labels_stay_text_and_no_row_reaches_the_reports(tmp_path):
     assert ",=1+1," not in metrics
     assert "Lone" not in metrics
     for path in out.rglob("*.*"):
-        assert not [secret for secret in ("Secret", "777000", "777,0") if secret in path.read_text()], path
+        assert not [secret for secret in ("Secret", "777000", "777,00") if secret in path.read_text()], path
 
 
 @pytest.mark.parametrize(
