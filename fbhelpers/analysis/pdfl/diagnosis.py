@@ -12,7 +12,7 @@ from fbhelpers.analysis.imbalance import checked_counts
 from fbhelpers.analysis.pdfl.count_measures import from_counts
 from fbhelpers.analysis.pdfl.examples import Examples, shipped_examples
 from fbhelpers.analysis.pdfl.moment_measures import from_moments
-from fbhelpers.analysis.pdfl.predictor import Predictor
+from fbhelpers.analysis.pdfl.predictor import Predictor, thread_pools
 from fbhelpers.data.federation import TRAIN, Federation
 from fbhelpers.errors import InputError, listing
 
@@ -60,10 +60,9 @@ def predict_clients(source: Federation | pd.DataFrame, cohorts: Cohorts = None) 
         raise InputError("All rows are of one class, so there is nothing to learn. Check the counts.")
     measures, choice = pd.DataFrame(from_counts(counts.to_numpy()[holders])), "counts"
     if isinstance(source, Federation):
-        measures, choice = (
-            measures.join(from_moments([source.rows(TRAIN, at) for at in holders], counts.shape[1])),
-            "all",
-        )
+        shards = [source.rows(TRAIN, at) for at in holders]
+        with thread_pools().limit(limits=1):
+            measures, choice = measures.join(from_moments(shards, counts.shape[1])), "all"
     examples = shipped_examples() if cohorts is None else Examples.of(cohorts)
     predictor = _shipped_predictor(choice) if cohorts is None else Predictor.fit(examples, choice)
     frame = predictor.predict(measures).assign(unfamiliar=_unfamiliar(measures, examples.measures))

@@ -30,8 +30,8 @@ _TREES: dict[str, Any] = {
 
 
 @cache
-def _threads() -> ThreadpoolController:
-    """The trees are small, and on a busy machine waiting for a second thread costs far more than it saves."""
+def thread_pools() -> ThreadpoolController:
+    """The work is small, and on a busy machine waiting for a second thread costs far more than it saves."""
     return ThreadpoolController()
 
 
@@ -74,7 +74,7 @@ class Predictor:
     def fit(cls, examples: Examples, choice: str, intervals: bool = True) -> "Predictor":
         columns, models = examples.columns(choice), {}
         inputs = examples.measures[columns].to_numpy()
-        with _threads().limit(limits=1):
+        with thread_pools().limit(limits=1):
             for target in TARGETS:
                 values = np.arcsinh(examples.about[target].to_numpy() / _UNITS[target])
                 one_sided = len(set(values > 0)) == 1
@@ -89,7 +89,7 @@ class Predictor:
     def predict(self, measures: pd.DataFrame) -> pd.DataFrame:
         """For each target: `p_` the chance that it is above 0, its value, and `_low` and `_high` if fitted."""
         inputs, out = measures[self.columns].to_numpy(), {}
-        with _threads().limit(limits=1):
+        with thread_pools().limit(limits=1):
             for target, (classifier, regressor, spread) in self.models.items():
                 out[f"p_{target}"] = classifier.predict_proba(inputs) @ classifier.classes_
                 centre = regressor.predict(inputs)
