@@ -3,10 +3,13 @@ PYTHON ?= python3
 PRESET ?= default
 BIN := .venv/bin
 
-.PHONY: reports test lint benchmark clean
+.PHONY: reports lab test lint benchmark clean
 
 reports: .venv/installed
 	$(BIN)/fbhelpers run -f $(PRESET) --out reports
+
+lab: .venv/installed
+	$(BIN)/fbhelpers lab
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4

@@ -24,17 +24,23 @@ if TYPE_CHECKING:
     from fbhelpers.experiments.sweep import sweep
     from fbhelpers.experiments.valuation import valuate
     from fbhelpers.privacy.plan import PrivacyPlan
+    from fbhelpers.training.fusion.interface import Brief, Fusion, Updates
+    from fbhelpers.training.predictor import Predictor
     from fbhelpers.training.recipe import Recipe
     from fbhelpers.training.run import Run, train
 
 __all__ = [
+    "Brief",
     "Federation",
+    "Fusion",
     "InputError",
     "Monitor",
+    "Predictor",
     "PrivacyPlan",
     "Recipe",
     "Run",
     "Table",
+    "Updates",
     "__version__",
     "cohorts",
     "diagnose",
@@ -50,12 +56,16 @@ __all__ = [
 
 # Each name is imported on first use, which keeps `import fbhelpers` quick.
 _HOMES = {
+    "Brief": "training.fusion.interface",
     "Federation": "data.federation",
+    "Fusion": "training.fusion.interface",
     "Monitor": "analysis.drift.watching",
+    "Predictor": "training.predictor",
     "PrivacyPlan": "privacy.plan",
     "Recipe": "training.recipe",
     "Run": "training.run",
     "Table": "data.table",
+    "Updates": "training.fusion.interface",
     "cohorts": "experiments.cohorts",
     "diagnose": "analysis.pdfl.diagnosis",
     "federate": "data.federation",

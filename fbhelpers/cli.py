@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from fbhelpers.errors import InputError
-from fbhelpers.folders import make_folder
+from fbhelpers.errors import InputError, counted, listing
+from fbhelpers.folders import make_folder, workbook_folder
 from fbhelpers.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -36,6 +36,9 @@ File = Annotated[
     str, typer.Option("-f", "--file", metavar="FILE|PRESET", help="A YAML file, or default, thesis or smoke.")
 ]
 Jobs = Annotated[int | None, typer.Option(metavar="N", help="Worker processes; one per core by default.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster, whose workers see the data.")
+]
 Pairs = Annotated[
     list[str] | None, typer.Option("-p", "--parameter", metavar="NAME VALUE", help="Set a parameter; repeatable.")
 ]
@@ -76,14 +79,14 @@ def run(
     parameter: Pairs = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")] = Path("reports"),
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run chapters, and write an HTML report, a notebook and CSV tables for each."""
     from fbhelpers.reports.runner import run_chapters
     from fbhelpers.reports.workbook import Workbook
 
     workbook, values = Workbook.find(), _values(file, parameter)
-    if jobs is not None:
-        values["jobs"] = jobs
+    values |= {name: value for name, value in (("jobs", jobs), ("scheduler", scheduler)) if value is not None}
     failures = run_chapters(workbook.chapters(chapters or ()), values, out)
     typer.echo(f"Open {out / 'index.html'}")
     if failures:
@@ -126,6 +129,7 @@ def cohorts(
     file: File = "default",
     parameter: Pairs = None,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Simulate federations for fb.diagnose to learn from, and test how well they can be predicted."""
     import pandas as pd
@@ -135,14 +139,47 @@ def cohorts(
     from fbhelpers.errors import whole
     from fbhelpers.experiments import cohorts as simulation
     from fbhelpers.experiments.parameters import Parameters
+    from fbhelpers.experiments.workers import Workers
 
     values, count = _values(file, parameter), whole("--count", count, MIN_COHORTS)
     sources = datasets or ([values["dataset"]] if "dataset" in values else SHIPPED_DATASETS)
     tables = [for_cohorts(Parameters.of(values | {"dataset": source}).load()) for source in sources]
+    workers = Workers(jobs, scheduler)
+    workers.check()
     make_folder(out)
-    frame = pd.concat(simulation.cohorts(table, count, seed=seed, jobs=jobs) for table in tables)
-    evaluation = simulation.write_cohorts(frame, out, jobs)
+    frame = pd.concat(simulation.cohorts(table, count, seed=seed, **vars(workers)) for table in tables)
+    evaluation = simulation.write_cohorts(frame, out, workers)
     means = evaluation.groupby(["protocol", "target", "measures"], sort=False)[
         ["accuracy", "majority", "auc", "coverage"]
     ]
     typer.echo(f"{means.mean().round(3).to_string(na_rep='')}\n\nThe tables are in {out}")
+
+
+@app.command(cls=_Command)
+def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete every stored result.")] = False) -> None:
+    """Show the result store, or clear it. FBHELPERS_CACHE says where it is."""
+    from fbhelpers.experiments.store import Store
+
+    store = Store()
+    typer.echo(f"Deleted {counted(store.clear(), 'result')} from {store.folder}." if clear else store.describe())
+
+
+@app.command(cls=_Command)
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it does not exist.")]) -> None:
+    """Copy the notebooks and parameter files into a folder, to edit. No file there is overwritten."""
+    from fbhelpers.reports.workbook import Workbook
+
+    written, kept = Workbook(workbook_folder()).copy_to(folder)
+    typer.echo(
+        f"Wrote {counted(len(written), 'file')} to {folder}. In that folder, `fbhelpers run` and `lab` use them."
+    )
+    if kept:
+        typer.echo(f"Kept what was there already: {listing(str(path.relative_to(folder)) for path in kept)}.")
+
+
+@app.command(cls=_Command, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def lab(context: typer.Context) -> None:
+    """Open the workbook in JupyterLab. Other options, such as --port 8899 or --no-browser, go to JupyterLab."""
+    from fbhelpers.reports.lab import start_lab
+
+    start_lab(context.args)

@@ -65,3 +65,11 @@ def positive(name: str, value: object) -> float:
     if number <= 0:
         raise InputError(f"{name} must be above 0, but is {value!r}.")
     return number
+
+
+def between(name: str, value: object, least: float, *, below: float = math.inf, most: float = math.inf) -> float:
+    number = finite(name, value)
+    if not least <= number <= most or number >= below:
+        upper = f" and below {below:g}" if below < math.inf else f" and at most {most:g}" if most < math.inf else ""
+        raise InputError(f"{name} must be at least {least:g}{upper}, but is {value!r}.")
+    return number

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -30,10 +31,22 @@ def make_folder(out: Path) -> None:
         out.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=out).close()
     except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another folder with --out.") from None
+        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another folder.") from None
 
 
 def workbook_folder() -> Path:
     """The folder that holds notebooks/ and parameters/: inside an installed wheel, or else the checkout."""
     packaged = _PACKAGE / "workbook"
     return packaged if packaged.is_dir() else _PACKAGE.parent
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Write a file so that a failure leaves what was there before."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None

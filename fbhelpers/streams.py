@@ -17,6 +17,14 @@ def resolve_seed(seed: int | None) -> int:
     return secrets.randbits(128) if seed is None else whole("seed", seed, 0)
 
 
+def _digest(size: int, seed: int, purpose: str, client: object, round_: int) -> bytes:
+    return hashlib.blake2b(repr((seed, purpose, str(client), round_)).encode(), digest_size=size).digest()
+
+
 def stream(seed: int, purpose: str, client: object = "", round_: int = 0) -> np.random.Generator:
-    digest = hashlib.blake2b(repr((seed, purpose, str(client), round_)).encode(), digest_size=16).digest()
-    return np.random.Generator(np.random.SFC64(int.from_bytes(digest, "little")))
+    return np.random.Generator(np.random.SFC64(int.from_bytes(_digest(16, seed, purpose, client, round_), "little")))
+
+
+def stream_words(seed: int, purpose: str, client: object, round_: int) -> np.ndarray:
+    """Four random 64-bit words: the state of a generator that runs in compiled code."""
+    return np.frombuffer(_digest(32, seed, purpose, client, round_), "<u8").astype(np.uint64)

@@ -8,3 +8,7 @@ evaluate_every: 4
 shapley: 4
 skews: [0.5]
 streams: 1
+fusions: [fedavg, q-fedavg, median, krum]
+crowds: [10, 40]
+canaries: 400
+audit_epsilons: [4]

@@ -8,3 +8,4 @@ seeds: [0, 1, 2, 3, 4]
 recipe: thesis
 rounds: 500
 evaluate_every: 25
+shorten: 1

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data.federation import PARTS, TEST, Federation
-from fbhelpers.data.table import TINY, Table
+from fbhelpers.data.table import TINY, Labels, Table
 from fbhelpers.metrics.intervals import rate
 
 
 def _is_positive(table: Table) -> np.ndarray:
-    return table.classes.codes == table.classes.names.index(table.positive)
+    return table.classes.codes == table.positive_code
 
 
 def class_sizes(table: Table) -> pd.Series:
@@ -26,6 +26,11 @@ def shown_groups(table: Table) -> list[str]:
     """The groups that are large enough for their outcomes to appear in a report, largest first."""
     sizes = group_sizes(table)
     return list(sizes.index[sizes >= TINY]) if table.group else []
+
+
+def small_labels(labels: Labels) -> np.ndarray:
+    """True for the groups or classes with less than an even share of the rows."""
+    return labels.counts < labels.counts.mean()
 
 
 def without_tiny_groups(metrics: pd.DataFrame, table: Table) -> pd.DataFrame:

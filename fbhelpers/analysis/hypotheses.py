@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.analysis.measures import PERFORMANCE, UNFAIRNESS
-from fbhelpers.analysis.seeds import over_seeds
+from fbhelpers.analysis.seeds import over_seeds, paired_with
 from fbhelpers.metrics.intervals import ALPHA
 
 BASELINE = "iid"
@@ -46,24 +46,16 @@ def epsilon_label(epsilon: float) -> str:
     return "no DP" if np.isinf(epsilon) else f"ε = {epsilon:g}"
 
 
-def _differences(measures: pd.DataFrame, axis: str, reference: object) -> pd.DataFrame:
-    """Each value minus the one at the reference scenario or ε, with everything else, the seed too, the same."""
-    same = [name for name in ("scenario", "epsilon", "seed", "measure") if name != axis]
-    is_reference = measures[axis] == reference
-    paired = measures[~is_reference].merge(measures.loc[is_reference, [*same, "value"]], on=same, suffixes=("", "_0"))
-    return paired.assign(value=paired["value"] - paired["value_0"])
-
-
 def bias_differences(measures: pd.DataFrame) -> pd.DataFrame:
     """Each scenario against IID, apart for training without DP and with it."""
-    paired = _differences(measures, "scenario", BASELINE).sort_values("epsilon", key=np.isfinite, kind="stable")
+    paired = paired_with(measures, "scenario", BASELINE).sort_values("epsilon", key=np.isfinite, kind="stable")
     names = zip(paired["scenario"], np.isinf(paired["epsilon"]), strict=True)
     return paired.assign(comparison=[f"{name}, {'no DP' if plain else 'with DP'}" for name, plain in names])
 
 
 def privacy_differences(measures: pd.DataFrame) -> pd.DataFrame:
     """Each ε against the least private setting."""
-    paired = _differences(measures, "epsilon", measures["epsilon"].max()).sort_values("epsilon", kind="stable")
+    paired = paired_with(measures, "epsilon", measures["epsilon"].max()).sort_values("epsilon", kind="stable")
     return paired.assign(comparison=[epsilon_label(epsilon) for epsilon in paired["epsilon"]])
 
 

@@ -7,17 +7,16 @@ import pandas as pd
 
 from fbhelpers.analysis.hypotheses import compare
 from fbhelpers.analysis.imbalance import imbalance
+from fbhelpers.analysis.seeds import paired_with
 from fbhelpers.data.federation import Federation
-from fbhelpers.metrics.intervals import margins, ratio
-from fbhelpers.metrics.scores import headline
-from fbhelpers.training.outcome import CLIENT_VIEWS, Outcome
+from fbhelpers.metrics.scores import balanced_accuracy, headline, macro_f1
+from fbhelpers.training.outcome import Outcome
 
 NOTHING, WEIGHTS = "none", "class weights"
 MACRO_F1, ACCURACY, BALANCED, ROUNDS = "macro F1", "accuracy", "balanced accuracy", "rounds to converge"
 _CHOOSING = "macro F1 on validation rows"
 WORTHWHILE = 0.005  # a smaller gain in macro F1 is not worth changing the data for
 _SETTLED = 0.01
-_GLOBAL_ON_VALIDATION = slice(1 + CLIENT_VIEWS.index(("global", "validation")), None, len(CLIENT_VIEWS))
 
 
 def imbalance_by_method(federations: Mapping[str, Federation]) -> pd.DataFrame:
@@ -29,23 +28,13 @@ def imbalance_by_method(federations: Mapping[str, Federation]) -> pd.DataFrame:
     return pd.concat(frames, names=["method"]).reset_index()
 
 
-def _macro(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """F1 and recall, each the plain mean over the classes that have rows."""
-    right, actual, predicted = margins(confusion)
-    present = (actual > 0).sum(axis=-1)
-    return ratio(ratio(2 * right, actual + predicted, 0.0).sum(axis=-1), present), ratio(
-        ratio(right, actual, 0.0).sum(axis=-1), present
-    )
-
-
 def _scores(outcome: Outcome) -> dict[str, float]:
-    f1, balanced = _macro(outcome.final_counts.sum(axis=0))
-    curve = _macro(outcome.confusion[:, _GLOBAL_ON_VALIDATION].sum(axis=(1, 2)))[0]
+    test, curve = outcome.final_counts.sum(axis=0), macro_f1(outcome.validation_counts.sum(axis=1))
     settled = outcome.rounds[np.argmax(curve >= curve[-1] - _SETTLED)] if np.isfinite(curve[-1]) else np.nan
     return {
-        MACRO_F1: f1,
+        MACRO_F1: float(macro_f1(test)),
         ACCURACY: headline(outcome.final_counts)["accuracy"],
-        BALANCED: balanced,
+        BALANCED: float(balanced_accuracy(test)),
         ROUNDS: settled,
         _CHOOSING: curve[-1],
     }
@@ -66,9 +55,7 @@ def effects(frame: pd.DataFrame) -> pd.DataFrame:
 
     `frame` has method, scenario, epsilon, seed, measure and value. The method is the result's `comparison`.
     """
-    same, is_baseline = ["scenario", "epsilon", "seed", "measure"], frame["method"] == NOTHING
-    paired = frame[~is_baseline].merge(frame.loc[is_baseline, [*same, "value"]], on=same, suffixes=("", "_0"))
-    paired = paired.assign(value=paired["value"] - paired["value_0"], comparison=paired["method"])
+    paired = paired_with(frame, "method", NOTHING).rename(columns={"method": "comparison"})
     parts = {
         key: compare(rows, (key[2],)) for key, rows in paired.groupby(["scenario", "epsilon", "measure"], sort=False)
     }

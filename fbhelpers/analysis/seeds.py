@@ -21,6 +21,14 @@ def over_seeds(frame: pd.DataFrame, by: list[str], alpha: float = ALPHA) -> pd.D
     return (summary.assign(n=grouped["n"].max().round().astype(int)) if counted else summary).reset_index()
 
 
+def paired_with(frame: pd.DataFrame, axis: str, reference: object, *also_same: str) -> pd.DataFrame:
+    """Each value minus the one where `axis` is the reference, and scenario, ε, seed and measure are the same."""
+    same = [name for name in ("scenario", "epsilon", "seed", "measure", *also_same) if name != axis]
+    is_reference = frame[axis] == reference
+    paired = frame[~is_reference].merge(frame.loc[is_reference, [*same, "value"]], on=same, suffixes=("", "_0"))
+    return paired.assign(value=paired["value"] - paired["value_0"])
+
+
 def swings(metrics: pd.DataFrame, metric: str, across: str) -> pd.DataFrame:
     """The thesis's tables: how far a score moves across scenarios at one ε, or across ε in one scenario.
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fbhelpers.cards import card
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.scenarios import Scenario
@@ -62,6 +63,14 @@ class Federation:
             f"{train:,} training, {validation:,} validation and {test:,} test rows>"
         )
 
+    def _repr_html_(self) -> str:
+        title, sizes = repr(self).strip("<>").rsplit(": ", 1)
+        tables = {"Training rows by class": self.counts()}
+        if self.table.group:
+            tables["Training rows by group"] = self.counts("group")
+        resampled = [f"Resampled by {self.resampling.method}, which makes ε void."] if self.resampling else []
+        return card(title, [f"{sizes}.", *resampled], tables)
+
     @cached_property
     def assignment(self) -> pd.DataFrame:
         """Indexed like `table.frame`: client (missing for test rows), part, target and group."""
@@ -75,6 +84,11 @@ class Federation:
         if self.resampling is not None:
             columns["synthetic"] = np.arange(len(table)) >= len(table) - self.resampling.record["added"].sum()
         return pd.DataFrame(columns, index=table.frame.index)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """Each client's training rows."""
+        return np.bincount(self.owner[self.part == TRAIN], minlength=len(self.clients))
 
     def counts(self, by: Literal["target", "group"] = "target") -> pd.DataFrame:
         """Training rows per client and class, or per client and group."""
@@ -114,6 +128,14 @@ class Federation:
                 draws = stream(self.seed, "feature noise", client, part).standard_normal(block.shape, np.float32)
                 block += noise * (position + 1) / len(self.clients) * draws
         return Rows(features, table.classes.codes[order], table.groups.codes[order]), keys
+
+    @cached_property
+    def mean_inputs(self) -> np.ndarray:
+        """The mean of each input over all clients' training rows."""
+        rows, keys = self._encoded
+        return rows.features.mean(axis=0, dtype=np.float64, where=(keys % len(PARTS) == TRAIN)[:, None]).astype(
+            np.float32
+        )
 
     def rows(self, part: int, position: int = -1) -> Rows:
         """The rows of one part of the client at this position, in table order. Test rows have no client."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import yaml
 
 from fbhelpers.data import partitions
 from fbhelpers.data.encoding import Encoder
+from fbhelpers.data.inline import name_and_options
 from fbhelpers.data.table import Labels, Table
 from fbhelpers.errors import InputError, finite, one_of, positive, unknown, whole
 
@@ -25,7 +25,6 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "natural": {},
 }
 OPTIONS = frozenset(name for defaults in _DEFAULTS.values() for name in defaults)
-_SYNTAX = re.compile(r"(?P<name>[^()]*?)\s*(?:\((?P<options>.*)\))?", re.DOTALL)
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -39,19 +38,6 @@ def _checked(name: str, value: Any) -> Any:
     return check(name, value)
 
 
-def _inline_options(text: str, scenario: str) -> dict[str, Any]:
-    options = {}
-    for pair in filter(str.strip, text.split(",")):
-        name, _, value = (part.strip() for part in pair.partition("="))
-        try:
-            options[name] = float(value) if re.fullmatch(r"[\d.]+e[-+]?\d+", value) else yaml.safe_load(value)
-        except (ValueError, yaml.YAMLError):
-            options[name] = None
-        if options[name] is None:
-            raise InputError(f"Cannot read the options in {scenario!r}. Write them as in 'dirichlet(alpha=0.3)'.")
-    return options
-
-
 @dataclass(frozen=True)
 class Scenario:
     """A way to divide rows among clients. `label` is the text that it was parsed from."""
@@ -63,10 +49,9 @@ class Scenario:
     @classmethod
     def parse(cls, text: str) -> "Scenario":
         """Read a name such as "iid", "non-iid-70" or "dirichlet(alpha=0.3)"."""
-        match = _SYNTAX.fullmatch(text.strip()) if isinstance(text, str) else None
-        name = match["name"] if match else ""
+        name, options = name_and_options(text, "dirichlet(alpha=0.3)")
         share = re.fullmatch(r"non-iid-(-?\d+(?:\.\d+)?)", name)
-        if match is None or not (share or (name in _DEFAULTS and name != "non-iid")):
+        if not (share or (name in _DEFAULTS and name != "non-iid")):
             raise unknown(
                 "scenario", text, dict.fromkeys([*THESIS_SCENARIOS, *(k for k in _DEFAULTS if k != "non-iid")])
             )
@@ -75,7 +60,7 @@ class Scenario:
             raise InputError(f"The share in {text!r} must be from 0 to 100. The nearest valid scenario is {nearest!r}.")
         kind = "non-iid" if share else name
         scenario = cls(text, kind, {"percent": float(share[1])} if share else {})
-        return scenario.with_options(_inline_options(match["options"] or "", text))
+        return scenario.with_options(options)
 
     def takes(self, option: str) -> bool:
         return option in _DEFAULTS[self.kind]

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from fbhelpers.cards import card
 from fbhelpers.data.account import Account
 
 MISSING = "(missing)"
@@ -103,6 +104,12 @@ class Table:
             f"{len(self.classes.names)} classes, {len(self.groups.names) if self.group else 'no'} groups>"
         )
 
+    def _repr_html_(self) -> str:
+        from fbhelpers.data.summary import column_summary, headline, left_out
+
+        notes = [headline(self), *left_out(self), *self.account.warnings]
+        return card(f"Table {self.name}", notes, {"Columns": column_summary(self)})
+
     def summary(self) -> str:
         """How the data was read: each column's type and role, and what was left out and why."""
         from fbhelpers.data.summary import as_text
@@ -139,6 +146,10 @@ class Table:
         if len(names) == 2 and len(yes) == 1 and "2" not in names:
             return yes[0]
         return names[-1 - int(self.classes.counts[::-1].argmin())]
+
+    @property
+    def positive_code(self) -> int:
+        return self.classes.names.index(self.positive)
 
     def target_values(self, codes: np.ndarray) -> np.ndarray:
         """Class numbers as the values that the target column holds."""

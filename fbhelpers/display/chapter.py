@@ -1,27 +1,30 @@
 """`Chapter`: how a notebook shows its findings, figures and tables, so that they also make a report."""
 
 import base64
-import io
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-import matplotlib.pyplot as plt
 import pandas as pd
 from IPython.display import DisplayHandle, display
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fbhelpers.data.table import Table
 from fbhelpers.display import tables
-from fbhelpers.display.style import use_style
+from fbhelpers.display.prose.common import guarantee
+from fbhelpers.display.style import to_png, use_style
 from fbhelpers.experiments.parameters import Parameters
+from fbhelpers.experiments.progress import interactive
+from fbhelpers.experiments.study import Study
 from fbhelpers.training.outcome import ALGORITHM_VERSION
 
-TABLES_VARIABLE = "FBHELPERS_TABLES"  # set by `fbhelpers run` to the folder for this chapter's CSV files
-_DPI = 130
+OUT_VARIABLE = "FBHELPERS_CHAPTER_OUT"  # set by `fbhelpers run` to a folder that holds this chapter's KINDS
+KINDS = ("tables", "figures")
 _LIBRARIES = ("fbhelpers", "numpy", "pandas", "numba", "dp-accounting", "torch", "opacus")
 
 
@@ -31,7 +34,7 @@ def _html(body: str, kind: str) -> dict[str, str]:
 
 
 def _sentence(title: str, text: str) -> str:
-    return f"<strong>{escape(title)}.</strong> " + re.sub(
+    return f"<strong>{escape(title)}{'.' * (title[-1:] != '?')}</strong> " + re.sub(
         r"ε [=≥] [\d.]+", r'<span class="together">\g<0></span>', escape(text)
     )
 
@@ -43,6 +46,9 @@ class Chapter:
         use_style()
         self._findings: dict[str, str] = {}
         self._answer: DisplayHandle | None = None
+        self._headline: dict[str, str] = {}
+        self._figures = 0
+        self.out = Path(folder) if (folder := os.environ.get(OUT_VARIABLE)) else None
 
     def answer(self) -> None:
         """Show the findings here. The list fills in as later cells make them."""
@@ -54,10 +60,20 @@ class Chapter:
         self._findings[title] = text
         if here:
             display(_html(f"<p>{_sentence(title, text)}</p>", "finding"), raw=True)
+        self._update_answer()
+
+    def headline(self, text: str, card: Axes) -> None:
+        """The chapter in a sentence or two, which opens the answer, and a `style.card` to go with it in the index."""
+        image = base64.b64encode(to_png(card.figure)).decode()
+        self._headline = {"text": text, "image": image, "alt": card.figure.get_suptitle()}
+        self._update_answer()
+
+    def _update_answer(self) -> None:
         if self._answer is not None:
+            lead = f'<p class="lead"><strong>{escape(self._headline["text"])}</strong></p>' if self._headline else ""
             items = "".join(f"<li>{_sentence(*finding)}</li>" for finding in self._findings.items())
-            metadata = {"findings": list(self._findings.items())}
-            self._answer.update(_html(f"<ul>{items}</ul>", "answer"), raw=True, metadata=metadata)
+            metadata = {"findings": list(self._findings.items()), "headline": self._headline}
+            self._answer.update(_html(f"{lead}<ul>{items}</ul>", "answer"), raw=True, metadata=metadata)
 
     def say(self, text: str) -> None:
         if text:
@@ -69,27 +85,64 @@ class Chapter:
             display(_html(f"<ul>{items}</ul>", "take-care" if warning else "prose"), raw=True)
 
     def figure(self, figure: Figure, caption: str) -> None:
-        """Show a figure and close it. The caption is also its alt text."""
-        image = io.BytesIO()
-        figure.savefig(image, format="png", dpi=_DPI, metadata={"Software": None})
-        plt.close(figure)
+        """Show a figure. The caption is also its alt text. Under `fbhelpers run`, it is also saved as a PDF."""
+        self._figures += 1
+        image = to_png(figure)
+        if self.out is not None:
+            name = "_".join([f"{self._figures:02}", *re.findall(r"[a-z0-9]+", caption.lower().replace("'", ""))[:5]])
+            figure.set_layout_engine("none")  # drawing the picture has settled the layout
+            figure.savefig(
+                self.out / "figures" / f"{name}.pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None}
+            )
         metadata = {"image/png": {"alt": caption, "width": round(figure.get_figwidth() * 96)}}
-        display({"image/png": base64.b64encode(image.getvalue()).decode()}, raw=True, metadata=metadata)
-        display(_html(f"<p>{escape(caption)}</p>", "caption"), raw=True)
+        display({"image/png": base64.b64encode(image).decode()}, raw=True, metadata=metadata)
+        display(_html(f"<p><strong>Figure {self._figures}.</strong> {escape(caption)}</p>", "caption"), raw=True)
 
-    def table(self, name: str, frame: pd.DataFrame, caption: str, shown: pd.DataFrame | None = None) -> None:
-        """Show a table, or the more readable `shown` in its place, and export it."""
+    def browse(self, draw: Callable[..., tuple[Figure, str]], **choices: Iterable[Any]) -> None:
+        """A figure with a menu for each keyword of `draw`, which returns it with its caption.
+
+        In batch there is nobody to choose, so it is the figure of the first choices.
+        """
+        if interactive():
+            from fbhelpers.display.widgets import Browser
+
+            display(Browser(draw, choices))
+        else:
+            self.figure(*draw(**{name: next(iter(options)) for name, options in choices.items()}))
+
+    def table(
+        self, name: str, frame: pd.DataFrame, caption: str, shown: pd.DataFrame | None = None, folded: bool = False
+    ) -> None:
+        """Show a table, or the more readable `shown` in its place, and export it. A folded one opens on a click."""
         self.export(name, frame)
         grid = tables.to_html(frame if shown is None else shown)
-        display(_html(f'<p class="caption">{escape(caption)}</p><div class="scroll">{grid}</div>', "table"), raw=True)
+        body = f'<div class="scroll" tabindex="0">{grid}</div>'
+        if folded:
+            display(
+                _html(f'<details><summary class="caption">{escape(caption)}</summary>{body}</details>', "table"),
+                raw=True,
+            )
+        else:
+            display(_html(f'<p class="caption">{escape(caption)}</p>{body}', "table"), raw=True)
 
     def export(self, name: str, frame: pd.DataFrame) -> None:
         """Under `fbhelpers run`, write tables/<chapter>/<name>.csv."""
-        if folder := os.environ.get(TABLES_VARIABLE):
-            tables.write_csv(frame, Path(folder) / f"{name}.csv")
+        if self.out is not None:
+            tables.write_csv(frame, self.out / "tables" / f"{name}.csv")
+
+    def file(self, name: str) -> Path:
+        """Where a file that the chapter makes goes: beside its tables, or outside `fbhelpers run` into results/."""
+        folder = Path("results") if self.out is None else self.out / "tables"
+        folder.mkdir(exist_ok=True)
+        return folder / name
+
+    def guarantee(self, study: Study) -> None:
+        """Say so in the answer if these runs' ε is void, or is not that of a record."""
+        if text := guarantee(study):
+            self.finding("What ε means here", text)
 
     def provenance(self, parameters: Parameters, table: Table) -> None:
-        chosen = parameters.model_dump(exclude_none=True, exclude={"dataset", "jobs"})
+        chosen = parameters.model_dump(exclude_none=True, exclude={"dataset", "jobs", "scheduler"})
         facts = {
             "data": f"{table.name}, {len(table):,} rows" + (f". {table.credit}" if table.credit else ""),
             "data fingerprint": f"sha256 {table.fingerprint[:16]}",
@@ -97,6 +150,5 @@ class Chapter:
             "versions": ", ".join(f"{name} {version(name)}" for name in _LIBRARIES),
             "algorithm version": f"v{ALGORITHM_VERSION}",
         }
-        self.table(
-            "provenance", pd.Series(facts, name="value").rename_axis("item").to_frame(), "What made this report."
-        )
+        frame = pd.Series(facts, name="value").rename_axis("item").to_frame()
+        self.table("provenance", frame, "The data, parameters and versions that made this report.", folded=True)

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, NullLocator
 
-from fbhelpers.display.style import INK, MARKERS, PALETTE, colours, label_rows
+from fbhelpers.display.style import INK, PALETTE, colours
 
 _LINEAR_WITHIN = {"benefit": 0.01, "contribution": 0.001}
 _MOST_POINTS = 3_000
@@ -47,18 +47,6 @@ def cloud(ax: Axes, frame: pd.DataFrame, x: str, y: str) -> Axes:
         ends = np.array([shown[y].min(), shown[y].max()])
         ax.plot(ends, ends, color=INK, linewidth=0.8, linestyle="--")
     ax.set(xlabel=x.replace("_", " ").capitalize(), ylabel=f"Measured {y}" if x.endswith(y) else y.capitalize())
-    return ax
-
-
-def intervals(ax: Axes, series: dict[str, pd.DataFrame], order: list[object]) -> Axes:
-    """For each name in `order`, an estimate with its interval from each series. The series are indexed by name."""
-    ax.axvline(0, color=INK, linewidth=0.8)
-    for index, ((label, rows), colour, marker) in enumerate(zip(series.items(), PALETTE, MARKERS, strict=False)):
-        rows, places = rows.reindex(order), np.arange(len(order)) + 0.72 / len(series) * (index - (len(series) - 1) / 2)
-        ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1.5)
-        ax.plot(rows["value"], places, marker, color=colour, markersize=5, label=label)
-    label_rows(ax, order)
-    ax.xaxis.set_major_locator(MaxNLocator(5))
     return ax
 
 

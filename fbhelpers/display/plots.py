@@ -142,3 +142,16 @@ def over_rounds(ax: Axes, estimates: pd.DataFrame, line: str) -> Axes:
     ax.set(xlabel="Round", xlim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     return ax
+
+
+def intervals(ax: Axes, series: Mapping[str, pd.DataFrame], order: Sequence[object], mark: float | None = 0) -> Axes:
+    """For each name in `order`, an estimate with its interval from each series. The series are indexed by name."""
+    if mark is not None:
+        ax.axvline(mark, color=INK, linewidth=0.8)
+    for index, ((label, rows), colour, marker) in enumerate(zip(series.items(), PALETTE, MARKERS, strict=False)):
+        rows, places = rows.reindex(order), np.arange(len(order)) + 0.72 / len(series) * (index - (len(series) - 1) / 2)
+        ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1.5)
+        ax.plot(rows["value"], places, marker, color=colour, markersize=5, label=label)
+    label_rows(ax, order)
+    ax.xaxis.set_major_locator(MaxNLocator(5))
+    return ax

@@ -1,5 +1,6 @@
 """The look of every figure."""
 
+import io
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -18,13 +19,17 @@ PALETTE = ("#332288", "#CC6677", "#117733", "#DDAA33", "#88CCEE", "#882255", "#4
 MARKERS = "osD^vP<>X*"
 INK, GREY, PALE = "#222222", "#777777", "#CCCCCC"
 WIDTH = 9.6
+_DPI = 130
 _LONGEST_LABEL = 34
 
 
 def use_style() -> None:
     rc = {"grid.color": "#EBEBEB", "axes.edgecolor": PALE, "axes.titlelocation": "left", "axes.titleweight": "bold"}
     sizes = {"axes.titlesize": 10.5, "axes.labelsize": 10, "xtick.labelsize": 9.5, "ytick.labelsize": 9.5}
-    sns.set_theme(style="whitegrid", palette=list(PALETTE), rc=rc | sizes | {"legend.fontsize": 9.5})
+    sns.set_theme(
+        style="whitegrid", palette=list(PALETTE), rc=rc | sizes | {"legend.fontsize": 9.5, "pdf.fonttype": 42}
+    )
+    plt.close(plt.figure())  # starts the backend, after which a notebook shows a figure that ends a cell
 
 
 def plain(label: object) -> str:
@@ -54,18 +59,32 @@ def class_colours(table: Table) -> dict[str, str]:
 
 
 def panels(titles: Sequence[str], columns: int = 3, height: float = 3.4, **share: Any) -> tuple[Figure, list[Axes]]:
-    """A figure as wide as the page, with a titled panel for each title. `height` is that of one row."""
+    """A figure as wide as the page, with a titled panel for each title. `height` is that of one row.
+
+    It is not pyplot's, so it needs no closing, and shows only where it is asked to.
+    """
     columns = 2 if len(titles) == 4 and columns == 3 else min(columns, len(titles))
     rows = -(-len(titles) // columns)
-    figure, grid = plt.subplots(
-        rows, columns, figsize=(WIDTH, rows * height), layout="constrained", squeeze=False, **share
-    )
-    axes = list(grid.flat)
+    figure = Figure((WIDTH, rows * height), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **share).flat)
     for ax, title in zip(axes, titles, strict=False):
-        ax.set_title(textwrap.fill(title, 96 // columns).replace("$", r"\$"))
+        ax.set_title("\n".join(textwrap.fill(line, 96 // columns) for line in title.splitlines()).replace("$", r"\$"))
     for ax in axes[len(titles) :]:
         ax.remove()
     return figure, axes[: len(titles)]
+
+
+def card(title: str) -> Axes:
+    """The one panel of a figure that is small enough for the index."""
+    ax = Figure((4.0, 2.45), layout="constrained").subplots()
+    ax.figure.suptitle(title.replace("$", r"\$"), x=0.01, ha="left", fontsize=10.5, color=GREY)
+    return ax
+
+
+def to_png(figure: Any) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=_DPI, metadata={"Software": None})
+    return image.getvalue()
 
 
 def height_for(rows: int) -> float:

@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -13,7 +14,7 @@ from fbhelpers.data.table import Table
 from fbhelpers.errors import whole
 from fbhelpers.experiments.progress import with_progress
 from fbhelpers.experiments.stored import run_stored, training_key
-from fbhelpers.experiments.workers import count_jobs, run_tasks
+from fbhelpers.experiments.workers import Workers
 
 
 def _as_rows(cohort: Cohort) -> pd.DataFrame:
@@ -26,20 +27,31 @@ def _as_rows(cohort: Cohort) -> pd.DataFrame:
 
 
 def cohorts(
-    table: Table, count: int = 150, *, seed: int = 0, jobs: int | None = None, progress: bool = True
+    table: Table,
+    count: int = 150,
+    *,
+    seed: int = 0,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    progress: bool = True,
 ) -> pd.DataFrame:
     """Simulate `count` federations from the table's rows, and measure every client's benefit and contribution.
 
     Pass the result to `fb.diagnose(..., cohorts=)` to predict from your own data in place of the shipped table. It
     has a row per client: dataset, cohort, client, the cohort's settings, the client's class counts (separated by
     spaces), its feature measures, benefit, contribution and the table's format version. It holds no row of the data.
+    `jobs`, `scheduler` and `progress` are as for `fb.sweep`.
     """
     check_table(table)
     count, seed, table = whole("count", count, 1), whole("seed", seed, 0), for_cohorts(table)
     subject = ["cohort", COHORT_VERSION, table.name, table.fingerprint, seed]
     tasks = [(training_key([*subject, number], RECIPE, None, 0.0), number) for number in range(count)]
     done = run_stored(
-        partial(simulate, table, seed), Cohort, tasks, jobs=jobs, progress="cohorts simulated" if progress else None
+        partial(simulate, table, seed),
+        Cohort,
+        tasks,
+        workers=Workers(jobs, scheduler),
+        progress="cohorts simulated" if progress else None,
     )
     frames = {(table.name, number): _as_rows(cohort) for number, cohort in enumerate(done)}
     return (
@@ -50,7 +62,7 @@ def cohorts(
     )
 
 
-def write_cohorts(frame: pd.DataFrame, out: Path, jobs: int | None = None) -> pd.DataFrame:
+def write_cohorts(frame: pd.DataFrame, out: Path, workers: Workers) -> pd.DataFrame:
     """Write the cohorts, and the tables on how well they can be predicted. Returns the main one of those."""
     from fbhelpers.analysis.pdfl.validation import run_trial, trials
 
@@ -59,9 +71,7 @@ def write_cohorts(frame: pd.DataFrame, out: Path, jobs: int | None = None) -> pd
     frame.to_csv(out / "cohorts.csv.gz", **how, **packed)
     examples = Examples.of(out / "cohorts.csv.gz")
     tasks = dict(enumerate(trials(examples)))
-    done = dict(
-        with_progress(run_tasks(partial(run_trial, examples), tasks, count_jobs(jobs)), len(tasks), "predictors tested")
-    )
+    done = dict(with_progress(workers.run(partial(run_trial, examples), tasks), len(tasks), "predictors tested"))
     tables = {
         name: pd.concat(done[at][name] for at in tasks if name in done[at]) for name in set().union(*done.values())
     }

@@ -10,11 +10,10 @@ from fbhelpers.analysis.drift.online import RECIPE
 from fbhelpers.analysis.drift.streams import Simulator
 from fbhelpers.analysis.drift.trials import DRIFT_VERSION, Case, Trial, per_run, run_trial
 from fbhelpers.experiments.stored import run_stored, training_key
+from fbhelpers.experiments.workers import Workers
 
 
-def run_cases(
-    simulator: Simulator, cases: Sequence[Case], seeds: Iterable[int], jobs: int | None = None
-) -> pd.DataFrame:
+def run_cases(simulator: Simulator, cases: Sequence[Case], seeds: Iterable[int], workers: Workers) -> pd.DataFrame:
     """A row for each case, seed and detector. The detectors' thresholds were set on seeds from 1,000,000 up."""
     tasks, table = [(case, seed) for seed in seeds for case in cases], simulator.table
     subject = ["drift", DRIFT_VERSION, table.fingerprint, table.positive]
@@ -22,5 +21,5 @@ def run_cases(
         (training_key([*subject, asdict(case), seed], RECIPE, case.epsilon, 1e-5), (case, seed)) for case, seed in tasks
     ]
     return per_run(
-        tasks, run_stored(partial(run_trial, simulator), Trial, keyed, jobs=jobs, progress="streams simulated")
+        tasks, run_stored(partial(run_trial, simulator), Trial, keyed, workers=workers, progress="streams simulated")
     )

@@ -1,14 +1,18 @@
 """Parameter files: the presets, and the user's own."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from fbhelpers.data.named.catalogue import DATASETS
 from fbhelpers.data.reading.files import expand
 from fbhelpers.errors import InputError, unknown
 from fbhelpers.experiments import coercion
+from fbhelpers.experiments.parameters import Parameters
+from fbhelpers.folders import write_whole
 
 
 def _beside(file: Path, source: str) -> str:
@@ -42,3 +46,16 @@ def read_parameter_file(choice: str, presets: Path) -> dict[str, Any]:
         found = [_beside(path, str(one)) for one in ([sources] if isinstance(sources, str) else sources)]
         values["dataset"] = found[0] if isinstance(sources, str) else found
     return values
+
+
+def write_parameter_file(path: Path, parameters: Parameters, about: str, keep_folders: bool = True) -> None:
+    """Write the parameters that differ from the defaults. Without `keep_folders`, an absolute path loses its folder."""
+    defaults, lines = Parameters().model_dump(), [f"# {line}\n" for line in textwrap.wrap(about, 110)]
+    for name, value in parameters.model_dump(exclude={"jobs", "scheduler"}).items():
+        if name == "dataset" and not keep_folders:
+            names = [Path(one).name if Path(one).is_absolute() else one for one in np.atleast_1d(value).tolist()]
+            value = names[0] if isinstance(value, str) else names
+        if value != defaults[name] or name == "dataset":
+            inline = None if isinstance(value, list | dict) else False
+            lines.append(yaml.safe_dump({name: value}, default_flow_style=inline, allow_unicode=True, width=110))
+    write_whole(path, "".join(lines))

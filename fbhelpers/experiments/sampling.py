@@ -1,45 +1,30 @@
 """The grid of the sampling chapter: every method on the same federations and seeds."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-
-import pandas as pd
+from dataclasses import replace
 
 from fbhelpers.analysis import sampling
 from fbhelpers.data.resampling import METHODS
 from fbhelpers.data.table import Table
 from fbhelpers.experiments.grid import Cell
+from fbhelpers.experiments.parameters import Parameters
 from fbhelpers.experiments.study import Study
 from fbhelpers.experiments.sweep import run_cells
-from fbhelpers.metrics.scores import score_many
+from fbhelpers.experiments.workers import Workers
 
 
 def _method(cell: Cell) -> str:
     return cell.resample or (sampling.WEIGHTS if cell.recipe.class_weights else sampling.NOTHING)
 
 
-@dataclass(frozen=True, eq=False)
-class SamplingStudy:
-    study: Study
+def sampling_cells(parameters: Parameters, table: Table) -> list[Cell]:
+    """The data's own clients and each of `skews`, without DP and with it, scored often to see convergence."""
+    skewed = [f"dirichlet(alpha={alpha:g}, by=target, min_size=0)" for alpha in parameters.skews]
+    scenarios, every = ["natural"] * bool(table.client) + skewed, max(1, (parameters.rounds or 500) // 20)
+    return parameters.but(scenarios=scenarios, evaluate_every=every).cells(table, parameters.with_and_without_dp)
 
-    @classmethod
-    def run(cls, table: Table, cells: list[Cell], jobs: int | None) -> "SamplingStudy":
-        """Train each of these cells as it is, with class weights, and resampled in each way."""
-        plain, weighted = (
-            [replace(c, recipe=replace(c.recipe, class_weights=on)) for c in cells] for on in (False, True)
-        )
-        resampled = [replace(cell, resample=method) for method in METHODS for cell in plain]
-        return cls(run_cells(table, [*plain, *weighted, *resampled], jobs))
 
-    @cached_property
-    def keys(self) -> pd.DataFrame:
-        return self.study.keys.assign(method=[_method(cell) for cell in self.study.cells])
-
-    @cached_property
-    def scores(self) -> pd.DataFrame:
-        return sampling.scores(self.keys, self.study.outcomes)
-
-    @cached_property
-    def metrics(self) -> pd.DataFrame:
-        guarantees = [outcome.guarantee for outcome in self.study.outcomes]
-        return score_many(self.study.counts, self.study.table, self.keys.assign(guarantee=guarantees))
+def run_methods(table: Table, cells: list[Cell], workers: Workers) -> Study:
+    """Train each of these cells as it is, with class weights, and resampled in each way. Adds the column `method`."""
+    plain, weighted = ([replace(c, recipe=replace(c.recipe, class_weights=on)) for c in cells] for on in (False, True))
+    everything = [*plain, *weighted, *(replace(cell, resample=method) for method in METHODS for cell in plain)]
+    return run_cells(table, everything, workers).labelled(method=[_method(cell) for cell in everything])

@@ -5,16 +5,19 @@ An entry is a dataclass as an .npz archive: its arrays, and `about`, JSON with t
 
 import json
 import os
+import re
 import uuid
 import zipfile
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from fbhelpers.errors import InputError
+from fbhelpers.errors import InputError, counted
 from fbhelpers.folders import store_folder
 
 FORMAT_VERSION = 1
@@ -74,6 +77,33 @@ class Store:
             probe.unlink()
         except OSError as error:
             raise self._unwritable(error) from error
+
+    def files(self) -> list[Path]:
+        """The entries, and what interrupted writes have left. Nothing else in the folder is the store's."""
+        return [path for path in self.folder.glob("*.*") if re.fullmatch(r"[0-9a-f]{32}\.(npz|partial)", path.name)]
+
+    def describe(self) -> str:
+        facts = []
+        for path in self.files():
+            with suppress(FileNotFoundError):  # another run may be at work
+                facts.append((path.stat(), path.suffix == ".npz"))
+        if not facts:
+            return f"The result store {self.folder} is empty."
+        days = sorted(f"{datetime.fromtimestamp(stat.st_mtime):%Y-%m-%d %H:%M}" for stat, _ in facts)
+        return (
+            f"The result store {self.folder} holds {counted(sum(whole for _, whole in facts), 'result')} in "
+            f"{sum(stat.st_size for stat, _ in facts) / 1e6:,.1f} MB, from {days[0]} to {days[-1]}."
+        )
+
+    def clear(self) -> int:
+        """Delete every entry. Returns how many there were."""
+        files = self.files()
+        try:
+            for path in files:
+                path.unlink(missing_ok=True)
+        except OSError as error:
+            raise self._unwritable(error) from error
+        return sum(path.suffix == ".npz" for path in files)
 
     def _partial_path(self) -> Path:
         return self.folder / f"{uuid.uuid4().hex}.partial"

@@ -1,8 +1,8 @@
 """`Study`: the outcomes of a sweep's cells, as tidy tables."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,7 @@ class Study:
     table: Table
     cells: list[Cell]
     outcomes: list[Outcome]
+    labels: Mapping[str, Sequence[object]] = field(default_factory=dict)  # further columns, with a value per cell
 
     def __repr__(self) -> str:
         return f"<Study {self.table.name}: {len(self.cells):,} cells>"
@@ -28,7 +29,14 @@ class Study:
     @cached_property
     def keys(self) -> pd.DataFrame:
         rows = [(cell.scenario.label, cell.epsilon or math.inf, cell.seed) for cell in self.cells]
-        return pd.DataFrame(rows, columns=["scenario", "epsilon", "seed"])
+        return pd.DataFrame(rows, columns=["scenario", "epsilon", "seed"]).assign(**self.labels)
+
+    def labelled(self, **labels: Sequence[object]) -> "Study":
+        return replace(self, labels={**self.labels, **labels})
+
+    @property
+    def guarantees(self) -> list[str]:
+        return [outcome.guarantee for outcome in self.outcomes]
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -37,7 +45,9 @@ class Study:
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
-        return score_many(self.counts, self.table, self.keys)
+        """With a column `guarantee` if any cell's ε is void, or is not that of a record."""
+        marked = {"guarantee": self.guarantees} if {"void", "client"} & set(self.guarantees) else {}
+        return score_many(self.counts, self.table, self.keys.assign(**marked))
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -47,6 +57,10 @@ class Study:
     def privacy(self) -> pd.DataFrame:
         """`epsilon` is the target, and `spent` what the client's ledger shows."""
         return self._stacked(lambda outcome: outcome.privacy().rename(columns={"epsilon": "spent"}).reset_index())
+
+    @cached_property
+    def clients(self) -> pd.DataFrame:
+        return self._stacked(lambda outcome: outcome.client_roles().reset_index())
 
     @property
     def diverged(self) -> pd.DataFrame:

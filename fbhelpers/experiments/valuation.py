@@ -1,7 +1,7 @@
 """`fb.valuate`: measure what each client gains and gives, by training coalitions of the federation."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,15 @@ from fbhelpers.analysis.pdfl.shapley import DEFAULT_ORDERS, EXACT_UP_TO, Coaliti
 from fbhelpers.data.federation import TEST, TRAIN, VALIDATION, Federation, Rows, check_federation
 from fbhelpers.errors import InputError, one_of
 from fbhelpers.experiments.stored import run_stored, training_key
+from fbhelpers.experiments.workers import Workers
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.streams import resolve_seed, stream
-from fbhelpers.training.engine import make_engine
-from fbhelpers.training.loop import Training, plan_privacy, repeatably
-from fbhelpers.training.recipe import Recipe, resolve_recipe
+from fbhelpers.training.cookbook import Situation, resolve_recipe
+from fbhelpers.training.engine import engine_for
+from fbhelpers.training.loop import Training, check_training, repeatably
+from fbhelpers.training.recipe import Recipe
 
-Task = tuple[Coalition, float | None]  # who trains, and under which ε
+Task = tuple[Coalition, bool]  # who trains, and whether it is one client by itself, outside the federation
 _WORTH_WORKERS = 10**9  # inputs × rows × rounds of the fused engine, below which starting workers takes longer
 
 
@@ -30,18 +32,17 @@ class _Model:
 @dataclass
 class _Trainer:
     federation: Federation
-    recipe: Recipe
+    settings: dict[bool, tuple[Recipe, float | None]]  # the recipe and ε, by whether a client trains by itself
     delta: float
     seed: int
-    ready: dict[float | None, Training] = field(default_factory=dict)
+    ready: dict[bool, Training] = field(default_factory=dict)
 
     def __call__(self, task: Task) -> _Model:
-        members, epsilon = task
-        with repeatably(self.recipe):
-            if epsilon not in self.ready:
-                plans = plan_privacy(self.federation, self.recipe, epsilon, self.delta)
-                self.ready[epsilon] = Training(self.federation, self.recipe, plans, self.seed)
-            return _Model(self.ready[epsilon].final(members))
+        members, alone = task
+        with repeatably(self.settings[alone][0]):
+            if alone not in self.ready:
+                self.ready[alone] = Training(self.federation, *self.settings[alone], self.delta, self.seed)
+            return _Model(self.ready[alone].final(members).weights)
 
 
 def _game(shapley: object, players: int, seed: int) -> Shapley | None:
@@ -55,23 +56,23 @@ def _game(shapley: object, players: int, seed: int) -> Shapley | None:
 
 
 def _train(
-    trainer: _Trainer, tasks: list[Task], stored: bool, jobs: int | None, progress: bool
+    trainer: _Trainer, tasks: list[Task], stored: bool, workers: Workers, progress: bool
 ) -> dict[Task, np.ndarray]:
-    federation, recipe = trainer.federation, trainer.recipe
+    federation, recipe = trainer.federation, trainer.settings[False][0]
     subject = ["coalition", federation.fingerprint, trainer.seed]
     keys = [
-        stored and training_key([*subject, sorted(members)], recipe, epsilon, trainer.delta)
-        for members, epsilon in tasks
+        stored and training_key([*subject, sorted(members)], *trainer.settings[alone], trainer.delta)
+        for members, alone in tasks
     ]
     rows = (federation.part == TRAIN).sum() * sum(len(members) for members, _ in tasks) / len(federation.clients)
     if (
-        jobs is None
+        workers.jobs is None
         and recipe.fused
         and rows * recipe.rounds * recipe.epochs * federation.table.n_features < _WORTH_WORKERS
     ):
-        jobs = 1
+        workers = replace(workers, jobs=1)
     keyed = [(key or None, task) for key, task in zip(keys, tasks, strict=True)]
-    models = run_stored(trainer, _Model, keyed, jobs=jobs, progress="coalitions trained" if progress else None)
+    models = run_stored(trainer, _Model, keyed, workers=workers, progress="coalitions trained" if progress else None)
     return {task: model.weights for task, model in zip(tasks, models, strict=True)}
 
 
@@ -85,6 +86,7 @@ def valuate(
     score: str = "f1",
     shapley: bool | int | str = False,
     jobs: int | None = None,
+    scheduler: Any = None,
     progress: bool = True,
     **overrides: Any,
 ) -> pd.DataFrame:
@@ -95,7 +97,7 @@ def valuate(
 
     A client that trains alone shares nothing, so its own model is trained without DP whatever `epsilon` is. The
     empty coalition has the untrained model. The values come from many trainings and from held-out rows, so ε does not
-    cover them.
+    cover them. Models are scored without `thresholds`.
 
     Args:
         federation: From `fb.federate`.
@@ -103,32 +105,34 @@ def valuate(
         score: "f1" (weighted), "accuracy", "precision", "recall" or "balanced_accuracy".
         shapley: Adds `shapley` and its standard error `shapley_error`. True is exact for up to 8 clients and samples
             40 orders for more; "exact" and a number of orders choose. The values add up to `.attrs["total"]`.
-        jobs, progress: As for `fb.sweep`. Trained coalitions are stored like its cells.
+        jobs, scheduler, progress: As for `fb.sweep`. Trained coalitions are stored like its cells.
     """
     check_federation(federation)
-    recipe, epsilon, scorer = (
-        resolve_recipe(recipe, overrides),
-        check_epsilon(epsilon),
-        SCORES[one_of("score", score, SCORES)],
-    )
-    trainer = _Trainer(federation, recipe, check_delta(delta), resolve_seed(seed))
-    engine, classes = make_engine(recipe, federation.table, trainer.seed), len(federation.table.classes.names)
+    epsilon, delta, scorer = check_epsilon(epsilon), check_delta(delta), SCORES[one_of("score", score, SCORES)]
+    situation = Situation(federation.table, len(federation.clients), epsilon, delta)
+    together = resolve_recipe(recipe, overrides, situation)
+    # By itself a client has the same kind of model, but no server, no fault and no round off.
+    by_itself = {"hidden": together.hidden, "fusion": "fedavg", "participation": 1.0, "faulty": 0}
+    alone = resolve_recipe(recipe, overrides | by_itself, replace(situation, epsilon=None))
+    check_training(federation, together, epsilon, delta)
+    trainer = _Trainer(federation, {False: (together, epsilon), True: (alone, None)}, delta, resolve_seed(seed))
+    engine, classes = engine_for(together, federation, trainer.seed), len(federation.table.classes.names)
     positions = range(len(federation.clients))
     everyone, game = frozenset(positions), _game(shapley, len(positions), trainer.seed)
 
     coalitions = [everyone, *(everyone - {at} for at in positions), *(game.coalitions if game else ())]
     tasks: list[Task] = [
-        *((members, epsilon) for members in coalitions),
-        *((frozenset({at}), None) for at in positions),
+        *((members, False) for members in coalitions),
+        *((frozenset({at}), True) for at in positions),
     ]
-    models = _train(trainer, list(dict.fromkeys(tasks)), seed is not None, jobs, progress)
+    models = _train(trainer, list(dict.fromkeys(tasks)), seed is not None, Workers(jobs, scheduler), progress)
     if failed := [task for task, weights in models.items() if not np.isfinite(weights).all()]:
         warnings.warn(
             f"{len(failed)} trainings diverged, and what rests on them is NaN. Lower learning_rate.", stacklevel=2
         )
 
     def difference(name: str, rows: Rows, other: Task, at: int) -> dict[str, float]:
-        estimate, pair = (np.nan,) * 3, ((everyone, epsilon), other)
+        estimate, pair = (np.nan,) * 3, ((everyone, False), other)
         if len(rows.classes) and not set(pair) & set(failed):
             first, second = (engine.predict(models[task], engine.hold(rows))[0] for task in pair)
             rng = stream(trainer.seed, name, federation.clients[at])
@@ -139,8 +143,8 @@ def valuate(
 
     test = federation.rows(TEST)
     rows = [
-        difference("benefit", federation.rows(VALIDATION, at), (frozenset({at}), None), at)
-        | difference("contribution", test, (everyone - {at}, epsilon), at)
+        difference("benefit", federation.rows(VALIDATION, at), (frozenset({at}), True), at)
+        | difference("contribution", test, (everyone - {at}, False), at)
         for at in positions
     ]
     frame = pd.DataFrame(rows, pd.Index(federation.clients, name="client"))
@@ -148,7 +152,7 @@ def valuate(
         held = engine.hold(test)
 
         def utility(members: Coalition) -> float:
-            task = members, epsilon
+            task = members, False
             return (
                 np.nan
                 if task in failed

@@ -17,13 +17,28 @@ def count(groups: np.ndarray, actual: np.ndarray, predicted: np.ndarray, n_group
     return np.bincount(cells, minlength=n_groups * n_classes**2).reshape(n_groups, n_classes, n_classes)
 
 
+def accuracy(confusion: np.ndarray) -> np.ndarray:
+    """Of counts indexed [..., true class, predicted class], as are the next two."""
+    return ratio(np.einsum("...ii->...", confusion), confusion.sum(axis=(-1, -2)))
+
+
+def balanced_accuracy(confusion: np.ndarray) -> np.ndarray:
+    """The plain mean of the recall of the classes that have rows."""
+    right, actual, _ = margins(confusion)
+    return ratio(ratio(right, actual, 0.0).sum(axis=-1), (actual > 0).sum(axis=-1))
+
+
+def macro_f1(confusion: np.ndarray) -> np.ndarray:
+    right, actual, predicted = margins(confusion)
+    return ratio(ratio(2 * right, actual + predicted, 0.0).sum(axis=-1), (actual > 0).sum(axis=-1))
+
+
 def headline(confusion: np.ndarray) -> dict[str, np.ndarray]:
     """Accuracy and the support-weighted precision, recall and F1 over all groups, without intervals."""
     pooled = confusion.sum(axis=-3)
-    n = pooled.sum(axis=(-1, -2))
-    accuracy = ratio(np.einsum("...ii->...", pooled), n)
+    n, right = pooled.sum(axis=(-1, -2)), accuracy(pooled)
     precision, f1 = weighted_value(pooled, "precision"), weighted_value(pooled, "f1")
-    return {"accuracy": accuracy, "precision": precision, "recall": accuracy, "f1": f1, "n": n}
+    return {"accuracy": right, "precision": precision, "recall": right, "f1": f1, "n": n}
 
 
 def _four_scores(confusion: np.ndarray) -> dict[str, Estimate]:
@@ -42,7 +57,7 @@ def _blocks(confusion: np.ndarray, table: Table) -> Iterator[tuple[str, Sequence
     by_class = {"accuracy": recall, "precision": rate(right, predicted), "recall": recall, "f1": class_f1(pooled)}
     by_group = {}
     if table.group:
-        positive = table.classes.names.index(table.positive)
+        positive = table.positive_code
         rows = confusion.sum(axis=(-1, -2))
         found, positives, selected = (values[..., positive] for values in margins(confusion))
         true, false = (found, positives), (selected - found, rows - positives)

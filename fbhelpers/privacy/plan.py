@@ -7,7 +7,8 @@ import numpy as np
 
 from fbhelpers.privacy.accounting import calibrate, epsilon_spent, gaussian_budget
 
-_COUNT_SHARE = 0.05  # of the squared Gaussian budget; it raises the gradients' noise by under 3%
+# Shares of the squared Gaussian budget. A share of 0.05 raises the gradients' noise by under 3%.
+_WEIGHTS_SHARE, _THRESHOLDS_SHARE, _BOUND_SHARE = 0.05, 0.15, 0.05
 _MOST_WEIGHT_RATIO = 10  # the noise, relative to the signal, grows with the ratio between the weights
 
 
@@ -15,7 +16,8 @@ _MOST_WEIGHT_RATIO = 10  # the noise, relative to the signal, grows with the rat
 class PrivacyPlan:
     """The one source of a client's sampler, clip, noise, divisor and reported ε, so that they cannot disagree.
 
-    Without privacy the batches are drawn in the same way, the clip is infinite and there is no noise.
+    Without privacy the batches are drawn in the same way, the clip is infinite and there is no noise. Under
+    client-level DP the server has a plan too, whose rows are the clients and whose steps are the rounds.
     """
 
     rows: int
@@ -25,8 +27,10 @@ class PrivacyPlan:
     clip: float
     noise_multiplier: float
     delta: float
-    count_noise: float = 0.0
-    class_weights: tuple[float, ...] | None = None
+    weights_noise: float = 0.0
+    thresholds_noise: float = 0.0
+    adaptive: bool = False
+    weights: tuple[float, ...] | None = None
     mean_weight: float = 1.0
 
     @classmethod
@@ -37,38 +41,54 @@ class PrivacyPlan:
         epsilon: float | None,
         delta: float,
         rounds: int,
-        batch_size: int,
+        batch_size: int | None,
         epochs: int,
         clip: float,
-        counts: bool = False,
+        weights: bool = False,
+        thresholds: bool = False,
+        adaptive: bool = False,
     ) -> "PrivacyPlan":
         """Plan `rounds` rounds of `epochs` epochs. An epoch is ⌈rows / batch_size⌉ steps and expects each row once.
 
-        With `counts`, the budget also pays for the noised class counts that `weighted` takes.
+        The budget also pays for the noised counts behind `weights`, `thresholds` and an `adaptive` clipping bound.
         """
-        per_epoch = -(-rows // batch_size)
-        rate, per_round = (1 / per_epoch if rows else 0.0), per_epoch * epochs
+        per_epoch = -(-rows // (batch_size or rows or 1))
+        plan = cls(rows, 1 / per_epoch if rows else 0.0, per_epoch * epochs, rounds, math.inf, 0.0, 0.0)
         if epsilon is None:
-            return cls(rows, rate, per_round, rounds, math.inf, 0.0, 0.0)
-        count_noise = 1 / (gaussian_budget(epsilon, delta) * math.sqrt(_COUNT_SHARE)) if counts and rows else 0.0
-        noise = calibrate(epsilon, delta, rate, per_round * rounds, count_noise) if rows else 0.0
-        return cls(rows, rate, per_round, rounds, clip, noise, delta, count_noise)
+            return plan
+        plan = replace(plan, clip=clip, delta=delta)
+        if not plan.steps:
+            return plan
+        whole = 1 / gaussian_budget(epsilon, delta)
+        return replace(
+            plan,
+            weights_noise=weights * whole / math.sqrt(_WEIGHTS_SHARE),
+            thresholds_noise=thresholds * whole / math.sqrt(_THRESHOLDS_SHARE),
+            adaptive=adaptive,
+        ).calibrated(epsilon)
+
+    def calibrated(self, epsilon: float) -> "PrivacyPlan":
+        noise = calibrate(epsilon, self.delta, self.sample_rate, self.steps, self.count_noise)
+        return replace(self, noise_multiplier=noise)
+
+    def noised(self, counts: np.ndarray, deviation: float, rng: np.random.Generator) -> np.ndarray:
+        if self.private and not deviation:
+            raise RuntimeError("This plan has no budget for these counts.")
+        return counts + rng.normal(0, deviation, counts.shape)
 
     def weighted(self, counts: np.ndarray, rng: np.random.Generator) -> "PrivacyPlan":
-        """The plan with class weights that even out these counts, which under DP are noised first.
+        """The plan with a weight for each label that evens out these counts, which under DP are noised first.
 
         A weight is at most 1 and scales the clipped gradient, so the clip still bounds a row. Applied before clipping,
-        the clip would undo most of it. A class that is lost in the noise gets the weight of the rarest that is not.
+        the clip would undo most of it. A label that is lost in the noise gets the weight of the rarest that is not.
         """
-        if self.private and self.rows and not self.count_noise:
-            raise RuntimeError("This plan has no budget for class counts.")
-        noised = counts + rng.normal(0, self.count_noise, len(counts))
-        if not (seen := noised > 2 * self.count_noise).any():
+        noised = self.noised(counts, self.weights_noise, rng)
+        if not (seen := noised > 2 * self.weights_noise).any():
             return self
         rarest = max(noised[seen].min(), noised.max() / _MOST_WEIGHT_RATIO)
         weights = rarest / np.where(seen, np.maximum(noised, rarest), rarest)
         mean = float(np.average(weights[seen], weights=noised[seen]))
-        return replace(self, class_weights=tuple(weights.tolist()), mean_weight=mean)
+        return replace(self, weights=tuple(weights.tolist()), mean_weight=mean)
 
     @property
     def private(self) -> bool:
@@ -88,8 +108,23 @@ class PrivacyPlan:
         return self.expected_batch_size * self.mean_weight
 
     @property
+    def count_noise(self) -> float:
+        """The noise of the one Gaussian release that costs what the counts for weights and thresholds do together."""
+        precision = sum(noise**-2 for noise in (self.weights_noise, self.thresholds_noise) if noise)
+        return precision**-0.5 if precision else 0.0
+
+    @property
     def noise_deviation(self) -> float:
-        return self.noise_multiplier * self.clip if self.private else 0.0
+        """Of the noise on a step's sum of gradients."""
+        return self.noise_multiplier * self.clip / math.sqrt(1 - _BOUND_SHARE * self.adaptive) if self.private else 0.0
+
+    @property
+    def bound_noise(self) -> float:
+        """Of the noise on a step's count of gradients above the bound.
+
+        The count shares the gradients' batch, so the two are one mechanism, of multiplier (σ_g⁻² + σ_count⁻²)^−½.
+        """
+        return self.noise_multiplier / math.sqrt(_BOUND_SHARE) if self.adaptive else 0.0
 
     def epsilon_after(self, steps: int) -> float:
         if steps == 0:

@@ -10,21 +10,21 @@ from typing import Any
 
 import papermill
 import zmq
-from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbformat import NotebookNode
 from papermill.translators import PythonTranslator
 from traitlets import default
 
-from fbhelpers.display.chapter import TABLES_VARIABLE
+from fbhelpers.display.chapter import OUT_VARIABLE
+from fbhelpers.reports.lab import OwnKernelOnly
 
 
 class OwnKernel(AsyncKernelManager):
     """Runs this environment's Python, whatever kernels are installed under the name python3."""
 
     @default("kernel_spec_manager")
-    def _without_installed_kernels(self) -> KernelSpecManager:
-        return KernelSpecManager(kernel_dirs=[])
+    def _without_installed_kernels(self) -> OwnKernelOnly:
+        return OwnKernelOnly()
 
     @default("transport_encryption")
     def _encrypted_where_possible(self) -> str:
@@ -40,11 +40,11 @@ def _environment(name: str, value: str) -> Iterator[None]:
         del os.environ[name]
 
 
-def execute(chapter: Path, values: Mapping[str, Any], tables: Path) -> NotebookNode:
-    """Run the chapter. Its progress and warnings go to standard error, and its tables into the folder `tables`."""
+def execute(chapter: Path, values: Mapping[str, Any], out: Path) -> NotebookNode:
+    """Run the chapter. Its progress and warnings go to standard error, and its tables and figures into `out`."""
     # Papermill warns of every parameter that this chapter has no use for. Unknown ones have been refused already.
     logging.getLogger("papermill").setLevel(logging.ERROR)
-    with _environment(TABLES_VARIABLE, str(tables.resolve())):
+    with _environment(OUT_VARIABLE, str(out.resolve())):
         return papermill.execute_notebook(
             str(chapter).replace("{", "{{").replace("}", "}}"),  # papermill formats the path with the parameters
             None,
@@ -52,7 +52,8 @@ def execute(chapter: Path, values: Mapping[str, Any], tables: Path) -> NotebookN
             kernel_name="python3",
             language="python",
             kernel_manager_class=OwnKernel,
-            extra_arguments=["--log-level=CRITICAL"],  # the kernel reports its own shutdown as an error
+            shutdown_kernel="immediate",  # a kernel that shuts itself down reports that as an error
+            extra_arguments=["--log-level=CRITICAL"],
             progress_bar=False,
             log_output=True,
             stderr_file=sys.stderr,
@@ -69,8 +70,12 @@ def _without_folders(value: Any) -> Any:
 
 
 def make_shareable(notebook: NotebookNode, values: Mapping[str, Any]) -> NotebookNode:
-    """Remove warnings, progress, widgets and local paths: papermill's record of the run, and the data's folder."""
-    shown = {name: _without_folders(value) if name == "dataset" else value for name, value in values.items()}
+    """Remove warnings, progress, widgets, papermill's record of the run, the data's folder and a cluster's address."""
+    shown = {
+        name: _without_folders(value) if name == "dataset" else value
+        for name, value in values.items()
+        if name != "scheduler"
+    }
     for key in ("papermill", "widgets"):
         notebook.metadata.pop(key, None)
     for cell in notebook.cells:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 import mistune
 from jinja2 import Environment, PackageLoader
@@ -12,6 +13,8 @@ from nbformat import NotebookNode
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
+
+_WARNINGS = ("Take care", "What ε means here")  # findings that the index must not leave to the small print
 
 
 @dataclass(frozen=True)
@@ -22,15 +25,17 @@ class Entry:
     title: str
     about: str = ""
     findings: list[tuple[str, str]] = field(default_factory=list)
+    headline: dict[str, str] = field(default_factory=dict)  # text, image and alt
 
     @classmethod
     def of(cls, name: str, notebook: NotebookNode) -> "Entry":
         titles = (match[1] for cell in _markdown(notebook) if (match := re.match(r"# (.+)", cell)))
         outputs = (output for cell in notebook.cells for output in cell.get("outputs", ()))
-        findings = [
-            (title, text) for output in outputs for title, text in output.get("metadata", {}).get("findings", ())
-        ]
-        return cls(name, next(titles, name), notebook.metadata.get("fbhelpers", {}).get("about", ""), findings)
+        answer: Mapping[str, Any] = next(
+            (one["metadata"] for one in outputs if "findings" in one.get("metadata", {})), {}
+        )
+        about = notebook.metadata.get("fbhelpers", {}).get("about", "")
+        return cls(name, next(titles, name), about, answer.get("findings", []), answer.get("headline", {}))
 
 
 def _markdown(notebook: NotebookNode) -> Iterable[str]:
@@ -72,5 +77,5 @@ def index_page(entries: Iterable[Entry], failures: Mapping[str, str]) -> str:
     return (
         _templates()
         .get_template("index.html")
-        .render(names=sorted({*reports, *failures}), reports=reports, failures=failures)
+        .render(names=sorted({*reports, *failures}), reports=reports, failures=failures, warnings=_WARNINGS)
     )

@@ -14,9 +14,10 @@ import nbformat
 from nbformat import NotebookNode
 from papermill import PapermillExecutionError
 
+from fbhelpers.display.chapter import KINDS
 from fbhelpers.errors import InputError
+from fbhelpers.experiments.checks import check_parameters
 from fbhelpers.experiments.parameters import Parameters
-from fbhelpers.experiments.store import Store
 from fbhelpers.folders import make_folder
 from fbhelpers.reports.execution import execute, make_shareable
 from fbhelpers.reports.html import Entry, chapter_page, index_page
@@ -31,8 +32,7 @@ def _check(parameters: Parameters) -> str:
     table = parameters.load()
     for warning in table.account.warnings:
         _say(f"Note: {warning}")
-    parameters.check(table)
-    Store().check_writable()
+    check_parameters(parameters, table)
     return f"{table.name}, {len(table):,} rows · run on {date.today():%Y-%m-%d}"
 
 
@@ -40,10 +40,11 @@ def _publish(name: str, notebook: NotebookNode, staging: Path, out: Path) -> Non
     """Replace the chapter's earlier files, once all the new ones are complete."""
     (staging / f"{name}.html").write_text(chapter_page(name, notebook), encoding="utf-8")
     nbformat.write(notebook, staging / f"{name}.ipynb")
-    (out / "tables").mkdir(exist_ok=True)
-    if (tables := out / "tables" / name).exists():
-        tables.replace(staging / f"earlier-{name}")
-    (staging / name).replace(tables)
+    for kind in KINDS:
+        (out / kind).mkdir(exist_ok=True)
+        if (folder := out / kind / name).exists():
+            folder.replace(staging / f"earlier-{kind}-{name}")
+        (staging / name / kind).replace(folder)
     for file in (f"{name}.ipynb", f"{name}.html"):
         (staging / file).replace(out / file)
 
@@ -81,7 +82,8 @@ def run_chapters(chapters: Sequence[Path], values: Mapping[str, Any], out: Path)
             name, start = chapter.stem, time.monotonic()
             _say(f"{name}: running")
             try:
-                (staging / name).mkdir()
+                for kind in KINDS:
+                    (staging / name / kind).mkdir(parents=True)
                 notebook = make_shareable(execute(chapter, checked, staging / name), checked)
                 notebook.metadata["fbhelpers"] = {"format": 1, "about": about}
                 _publish(name, notebook, staging, out)

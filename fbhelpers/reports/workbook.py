@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fbhelpers.errors import unknown
-from fbhelpers.folders import workbook_folder
+from fbhelpers.errors import InputError, unknown
+from fbhelpers.folders import make_folder, workbook_folder
 
 
 @dataclass(frozen=True)
@@ -36,3 +36,21 @@ class Workbook:
                 raise unknown("chapter", text, [path.stem for path in paths])
             chosen.add(names[name])
         return [path for path in paths if path in chosen or not wanted]
+
+    def copy_to(self, folder: Path) -> tuple[list[Path], list[Path]]:
+        """Copy the notebooks and the presets. Returns the files written, and those that were there and are kept."""
+        written, kept = [], []
+        for source in [*sorted((self.folder / "notebooks").glob("*.ipynb")), *sorted(self.presets.glob("*.yaml"))]:
+            target = folder / source.relative_to(self.folder)
+            make_folder(target.parent)
+            try:
+                with target.open("xb") as file:
+                    written.append(target)
+                    file.write(source.read_bytes())
+            except FileExistsError:
+                kept.append(target)
+            except OSError as error:
+                if target in written:
+                    target.unlink(missing_ok=True)
+                raise InputError(f"Cannot write {target}: {error.strerror}.") from None
+        return written, kept

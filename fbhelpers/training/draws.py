@@ -3,53 +3,57 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from fbhelpers.privacy.plan import PrivacyPlan
-from fbhelpers.streams import stream
+from fbhelpers.streams import stream, stream_words
+from fbhelpers.training.compiling import kernel
 
 
-@njit(cache=True)
 def poisson_batches(rng: np.random.Generator, rows: int, rate: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Put each row in each step's batch independently with chance `rate`. Batch s is `members[edges[s]:edges[s+1]]`.
 
     Walks the steps × rows grid in geometric gaps, so the cost follows the rows drawn, not the size of the grid.
     """
-    members = np.empty(int(rows * rate * steps * 1.1) + rows, np.int32)
-    edges = np.zeros(steps + 1, np.int64)
-    mean_gap = -1 / np.log1p(-rate) if rate < 1 else 0.0
-    filled = 0
-    for step in range(steps):
-        if filled + rows > len(members):
-            members = np.concatenate((members, members))
-        filled = _draw_batch(rng, rows, mean_gap, members, filled)
-        edges[step + 1] = filled
-    return members[:filled], edges
+    expected = rows * rate * steps
+    gaps, edges = rng.standard_exponential(int(expected + 3 * expected**0.5) + steps), np.zeros(steps + 1, np.int64)
+    while not _walk(gaps, -1 / np.log1p(-rate), rows, members := np.empty(len(gaps), np.int32), edges):
+        gaps = np.append(gaps, rng.standard_exponential(len(gaps)))
+    return members[: edges[-1]], edges
 
 
-@njit(cache=True)
-def _draw_batch(rng: np.random.Generator, rows: int, mean_gap: float, members: np.ndarray, filled: int) -> int:
-    row = int(rng.standard_exponential() * mean_gap)
-    while row < rows:
-        members[filled] = row
-        filled += 1
-        row += 1 + int(rng.standard_exponential() * mean_gap)
-    return filled
+@kernel
+def _walk(gaps: np.ndarray, mean_gap: float, rows: int, members: np.ndarray, edges: np.ndarray) -> bool:
+    """False if the gaps run out."""
+    step, row, filled = 0, -1, 0
+    for gap in gaps:
+        row += 1 + int(gap * mean_gap)
+        if row < rows:
+            members[filled] = row
+            filled += 1
+        else:
+            step, row = step + 1, -1
+            edges[step] = filled
+            if step == len(edges) - 1:
+                return True
+    return False
 
 
 @dataclass(frozen=True)
 class Draws:
-    """One client's batches for one round, and the stream from which each step takes a standard normal per weight."""
+    """One client's batches for one round, and the state in which its noise generator starts."""
 
     members: np.ndarray
     edges: np.ndarray
-    noise: np.random.Generator
+    noise: np.ndarray
 
     @classmethod
     def make(cls, plan: PrivacyPlan, seed: int, client: object, round_: int) -> "Draws":
-        rng = stream(seed, "batches", client, round_)
-        members, edges = poisson_batches(rng, plan.rows, plan.sample_rate, plan.steps_per_round)
-        return cls(members, edges, stream(seed, "noise", client, round_))
+        rows, steps = plan.rows, plan.steps_per_round
+        if plan.sample_rate == 1:
+            members, edges = np.tile(np.arange(rows, dtype=np.int32), steps), np.arange(steps + 1) * rows
+        else:
+            members, edges = poisson_batches(stream(seed, "batches", client, round_), rows, plan.sample_rate, steps)
+        return cls(members, edges, stream_words(seed, "noise", client, round_))
 
     @property
     def steps(self) -> int:

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from fbhelpers.data.federation import Rows
+from fbhelpers.data.federation import Federation, Rows
 from fbhelpers.data.table import Table
 from fbhelpers.privacy.plan import PrivacyPlan
+from fbhelpers.training.fusion.interface import Brief
 from fbhelpers.training.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -18,21 +19,34 @@ class Engine(Protocol):
 
     initial_weights: np.ndarray
 
-    def hold(self, rows: Rows) -> Any:
-        """The rows in the form that `train` and `predict` take."""
+    def hold(self, rows: Rows, weights: np.ndarray | None = None) -> Any:
+        """The rows in the form that the other methods take. A row's weight, at most 1, scales its clipped gradient."""
 
-    def train(self, weights: np.ndarray, held: Any, plan: PrivacyPlan, draws: "Draws") -> np.ndarray:
-        """The weights after one SGD step, private if the plan is, for each of the batches in `draws`."""
+    def train(
+        self, brief: Brief, held: Any, plan: PrivacyPlan, draws: "Draws", bound: float
+    ) -> tuple[np.ndarray, float]:
+        """The weights and the bound after one SGD step, private if the plan is, for each of the batches in `draws`.
+
+        A row's gradient g is scaled by clip / max(bound, ‖g‖). The bound is the clip, unless the plan adapts it.
+        """
 
     def predict(self, weights: np.ndarray, held: Any) -> tuple[np.ndarray, float]:
         """Each row's predicted class, and the mean cross-entropy."""
 
+    def logits(self, weights: np.ndarray, held: Any) -> np.ndarray:
+        """Indexed [row, class]."""
 
-def make_engine(recipe: Recipe, table: Table, seed: int) -> Engine:
+
+def make_engine(recipe: Recipe, table: Table, seed: int, centre: np.ndarray | None = None) -> Engine:
+    """`centre` is subtracted from every row's inputs."""
     if recipe.fused:
         from fbhelpers.training.fused.engine import FusedEngine
 
-        return FusedEngine(recipe, table, seed)
+        return FusedEngine(recipe, table, seed, centre)
     from fbhelpers.training.opacus_engine import OpacusEngine
 
-    return OpacusEngine(recipe, table, seed)
+    return OpacusEngine(recipe, table, seed, centre)
+
+
+def engine_for(recipe: Recipe, federation: Federation, seed: int) -> Engine:
+    return make_engine(recipe, federation.table, seed, federation.mean_inputs if recipe.centre else None)

@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fbhelpers.data.federation import TEST, VALIDATION, Federation, Rows
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
-from fbhelpers.metrics.scores import count
+from fbhelpers.metrics.scores import count, headline
 from fbhelpers.training.engine import Engine
 from fbhelpers.training.outcome import CLIENT_VIEWS
 from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.thresholds import decide
 
 MAX_COUNTS = 250_000_000  # 1 GB
 
@@ -38,17 +40,22 @@ class Evaluator:
         self.confusion = np.zeros(shape, np.int32)
         self.loss = np.full(shape[:2], np.nan)
         self._due = {int(round_): evaluation for evaluation, round_ in enumerate(self.rounds)}
-        self._engine = engine
+        self._engine, self._positive = engine, federation.table.positive_code
         self._test = self._hold(federation.rows(TEST))
         self._validation = [self._hold(federation.rows(VALIDATION, at)) for at in range(len(federation.clients))]
 
     def _hold(self, rows: Rows) -> tuple[Rows, Any]:
         return rows, self._engine.hold(rows)
 
-    def after_round(self, round_: int, weights: np.ndarray, local: Mapping[int, np.ndarray]) -> None:
-        """`local` holds the models that the clients sent in this round, by the client's position."""
+    def after_round(
+        self, round_: int, weights: np.ndarray, local: Mapping[int, np.ndarray], offsets: np.ndarray
+    ) -> bool:
+        """Score the models if that is due, and say whether it was.
+
+        `local` holds the clients' models of this round, by position. `offsets`, unless empty, are the global model's.
+        """
         if (evaluation := self._due.get(round_)) is None:
-            return
+            return False
         views: list[tuple[np.ndarray | None, tuple[Rows, Any]]] = [(weights, self._test)]
         for position, validation in enumerate(self._validation):
             models, parts = (
@@ -60,4 +67,12 @@ class Evaluator:
         for view, (model, (rows, held)) in enumerate(views):
             if model is not None and len(rows.classes):
                 predicted, self.loss[evaluation, view] = self._engine.predict(model, held)
+                if len(offsets) and model is weights:
+                    predicted = decide(self._engine.logits(model, held), offsets[rows.groups], self._positive)
                 self.confusion[evaluation, view] = count(rows.groups, rows.classes, predicted, groups, classes)
+        return True
+
+    def curve(self) -> pd.DataFrame:
+        """The global model's loss and overall scores on the test rows, at each evaluation so far."""
+        frame = pd.DataFrame({"round": self.rounds, "loss": self.loss[:, 0], **headline(self.confusion[:, 0])})
+        return frame[frame["n"] > 0]

@@ -35,6 +35,19 @@ def set_weights(module: nn.Module, weights: np.ndarray) -> None:
             parameter.copy_(piece)
 
 
+class Centre(nn.Module):
+    """Subtracts a fixed vector from every row."""
+
+    centre: torch.Tensor
+
+    def __init__(self, centre: np.ndarray) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.tensor(centre))
+
+    def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        return rows - self.centre
+
+
 def _dense(widths: tuple[int, ...], seed: int) -> nn.Module:
     layers = [layer for inputs, outputs in pairwise(widths) for layer in (nn.Linear(inputs, outputs), nn.ReLU())]
     module = nn.Sequential(*layers[:-1])

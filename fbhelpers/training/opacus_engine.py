@@ -13,12 +13,15 @@ from fbhelpers.data.federation import Rows
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
 from fbhelpers.privacy.plan import PrivacyPlan
+from fbhelpers.training.bound import next_bound
 from fbhelpers.training.draws import Draws
+from fbhelpers.training.fusion.interface import Brief
 from fbhelpers.training.module_checks import check_module
 from fbhelpers.training.modules import build_module, get_weights, set_weights, split_like, trainable
+from fbhelpers.training.noise import fill_normal, step_length
 from fbhelpers.training.recipe import Recipe
 
-Held = tuple[torch.Tensor, torch.Tensor]
+Held = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 _MOST_GRADIENT_NUMBERS = 2**25  # a batch is cut into pieces whose per-row gradients stay below 128 MB
 _PREDICTION_ROWS = 1024
 
@@ -35,7 +38,7 @@ def _device(name: str) -> torch.device:
 class OpacusEngine:
     """Opacus clips and sums. The batches, the noise and the divisor come from the plan, not from Opacus's defaults."""
 
-    def __init__(self, recipe: Recipe, table: Table, seed: int) -> None:
+    def __init__(self, recipe: Recipe, table: Table, seed: int, centre: np.ndarray | None) -> None:
         module = build_module(recipe, table, seed)
         if callable(recipe.model):
             check_module(module, table.n_features, len(table.classes.names))
@@ -44,34 +47,46 @@ class OpacusEngine:
         self._module = module.to(self._device).train()
         self._per_row = GradSampleModule(self._module, loss_reduction="sum")
         self._parameters = trainable(self._module)
-        self._learning_rate = recipe.learning_rate
+        self._learning_rate, self._centre = recipe.learning_rate, centre
         self._piece = max(1, min(1024, _MOST_GRADIENT_NUMBERS // len(self.initial_weights)))
 
-    def hold(self, rows: Rows) -> Held:
-        return torch.from_numpy(rows.features).to(self._device), torch.from_numpy(rows.classes).to(self._device)
+    def hold(self, rows: Rows, weights: np.ndarray | None = None) -> Held:
+        inputs = rows.features if self._centre is None else rows.features - self._centre
+        features, classes, scales = (
+            torch.from_numpy(one).to(self._device)
+            for one in (inputs, rows.classes, np.float32(np.ones(len(inputs)) if weights is None else weights))
+        )
+        return features, classes, scales
 
     def _gradient_sum(
-        self, held: Held, batch: torch.Tensor, clipper: DPOptimizer | None, plan: PrivacyPlan
-    ) -> list[torch.Tensor]:
-        features, classes = held
-        sums = [torch.zeros_like(parameter) for parameter in self._parameters]
-        parts = [(1.0, batch)]
-        if plan.class_weights is not None:  # Opacus has no weights, so each class is clipped and summed by itself
-            parts = [(weight, batch[classes[batch] == label]) for label, weight in enumerate(plan.class_weights)]
-        for weight, piece in (
-            (weight, piece) for weight, rows in parts for piece in rows.split(self._piece) if len(piece)
-        ):
-            (clipper or self._module).zero_grad(set_to_none=True)
-            cross_entropy(self._per_row(features[piece]), classes[piece], reduction="sum").backward()
-            if clipper is not None:
-                clipper.clip_and_accumulate()
-            for summed, parameter in zip(sums, self._parameters, strict=True):
-                summed += weight * getattr(parameter, "grad" if clipper is None else "summed_grad")
-        return sums
+        self, held: Held, batch: torch.Tensor, clipper: DPOptimizer | None, plan: PrivacyPlan, bound: float
+    ) -> tuple[list[torch.Tensor], int]:
+        """The weighted sum of the clipped gradients, and, if the plan adapts the bound, how many exceed it."""
+        features, classes, weights = held
+        sums, above = [torch.zeros_like(parameter) for parameter in self._parameters], 0
+        if clipper is not None:
+            clipper.max_grad_norm = bound
+        for weight in weights[batch].unique().tolist():  # Opacus has no weights, so it sums equal ones at a time
+            for piece in batch[weights[batch] == weight].split(self._piece):
+                (clipper or self._module).zero_grad(set_to_none=True)
+                cross_entropy(self._per_row(features[piece]), classes[piece], reduction="sum").backward()
+                if clipper is None:
+                    parts, scale = [parameter.grad for parameter in self._parameters], weight
+                else:
+                    if plan.bound_noise:
+                        norms = torch.cat([one.flatten(1) for one in clipper.grad_samples], dim=1).norm(dim=1)
+                        above += int((norms + 1e-6 > bound).sum())
+                    clipper.clip_and_accumulate()
+                    parts, scale = [vars(one)["summed_grad"] for one in self._parameters], weight * plan.clip / bound
+                for summed, part in zip(sums, parts, strict=True):
+                    summed += scale * part
+        return sums, above
 
-    def train(self, weights: np.ndarray, held: Held, plan: PrivacyPlan, draws: Draws) -> np.ndarray:
-        set_weights(self._module.train(), weights)
-        optimizer = torch.optim.SGD(self._parameters, self._learning_rate)
+    def train(
+        self, brief: Brief, held: Held, plan: PrivacyPlan, draws: Draws, bound: float
+    ) -> tuple[np.ndarray, float]:
+        set_weights(self._module.train(), brief.start)
+        optimizer = torch.optim.SGD(self._parameters, self._learning_rate * brief.pace)
         clipper = None
         if plan.private:
             self._per_row.enable_hooks()
@@ -80,26 +95,38 @@ class OpacusEngine:
             )
         else:
             self._per_row.disable_hooks()
-        members = torch.from_numpy(draws.members).to(self._device, torch.int64)
+        members, count = torch.from_numpy(draws.members).to(self._device, torch.int64), len(brief.start)
+        anchors = split_like(brief.start if brief.anchor is None else brief.anchor, self._parameters)
+        state, normals = draws.noise.copy(), np.zeros(step_length(count), np.float32)
         devices = [] if self._device.type == "cpu" else [self._device]
         with torch.random.fork_rng(devices, device_type=self._device.type), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Full backward hook is firing")  # true of any model's first layer
-            torch.manual_seed(int(draws.noise.spawn(1)[0].integers(2**63)))  # for dropout
+            torch.manual_seed(int(np.random.default_rng(draws.noise).integers(2**63)))  # for dropout
             for start, stop in pairwise(draws.edges):
-                sums = self._gradient_sum(held, members[start:stop], clipper, plan)
+                sums, above = self._gradient_sum(held, members[start:stop], clipper, plan, bound)
                 if plan.private:
-                    noise = plan.noise_deviation * draws.noise.standard_normal(len(weights))
-                    sums = [
-                        a + b for a, b in zip(sums, split_like(noise.astype(np.float32), self._parameters), strict=True)
-                    ]
-                for parameter, summed in zip(self._parameters, sums, strict=True):
+                    fill_normal(state, normals)
+                    for summed, noise in zip(sums, split_like(normals[:count], self._parameters), strict=True):
+                        summed += plan.noise_deviation * noise
+                if plan.bound_noise:
+                    bound = next_bound(
+                        bound, plan.clip, above, normals[count], plan.bound_noise, plan.expected_batch_size
+                    )
+                for parameter, summed, anchor in zip(self._parameters, sums, anchors, strict=True):
                     parameter.grad = summed / plan.divisor
+                    if brief.pull:
+                        parameter.grad += brief.pull * (parameter.detach() - anchor)
                 optimizer.step()
-        return get_weights(self._module)
+        return get_weights(self._module), bound
 
     @torch.no_grad()
-    def predict(self, weights: np.ndarray, held: Held) -> tuple[np.ndarray, float]:
-        features, classes = held
+    def _logits(self, weights: np.ndarray, held: Held) -> torch.Tensor:
         set_weights(self._module.eval(), weights)
-        logits = torch.cat([self._module(piece) for piece in features.split(_PREDICTION_ROWS)])
-        return logits.argmax(dim=1).cpu().numpy(), float(cross_entropy(logits, classes))
+        return torch.cat([self._module(piece) for piece in held[0].split(_PREDICTION_ROWS)])
+
+    def predict(self, weights: np.ndarray, held: Held) -> tuple[np.ndarray, float]:
+        logits = self._logits(weights, held)
+        return logits.argmax(dim=1).cpu().numpy(), float(cross_entropy(logits, held[1]))
+
+    def logits(self, weights: np.ndarray, held: Held) -> np.ndarray:
+        return self._logits(weights, held).cpu().numpy()

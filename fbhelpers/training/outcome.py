@@ -11,11 +11,13 @@ from fbhelpers.metrics import scores
 
 # Part of the key of every stored result. Raise it with any change that alters the outcome for a given table, recipe
 # and seed: the split, a partition, the encoding, the random streams, the calibration or the training itself.
-ALGORITHM_VERSION = 1
+ALGORITHM_VERSION = 2
 
 # What is scored at each evaluation: the global model on the test rows, and then these for each client in turn.
 CLIENT_VIEWS = (("local", "test"), ("local", "validation"), ("global", "validation"))
 LEDGER_COLUMNS = ("epsilon", "delta", "noise_multiplier", "sample_rate", "steps", "count_noise")
+ROLE_COLUMNS = {"rows": np.int64, "rounds": np.int64, "influence": np.float64, "faulty": np.bool_}
+_GLOBAL_ON_VALIDATION = slice(1 + CLIENT_VIEWS.index(("global", "validation")), None, len(CLIENT_VIEWS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,20 +27,24 @@ class Outcome:
     Attributes:
         clients: The clients' names.
         weights: The final global model.
+        offsets: What each group adds to its logit for the positive class; empty without `thresholds`.
         rounds: The rounds after which the models were scored.
         confusion: Counts, indexed [evaluation, view, group, true class, predicted class].
         loss: Mean cross-entropy, indexed [evaluation, view].
         ledgers: `LEDGER_COLUMNS` for each client.
-        guarantee: The unit that ε protects: "record"; "void" after resampling; "none" without DP.
+        roles: `ROLE_COLUMNS` for each client.
+        guarantee: The unit that ε protects, "record" or "client"; or "void"; or "none" without DP.
         diverged: The round in which the weights stopped being finite, or 0.
     """
 
     clients: tuple[Client, ...]
     weights: np.ndarray
+    offsets: np.ndarray
     rounds: np.ndarray
     confusion: np.ndarray
     loss: np.ndarray
     ledgers: np.ndarray
+    roles: np.ndarray
     guarantee: str
     diverged: int
 
@@ -67,6 +73,14 @@ class Outcome:
     def final_counts(self) -> np.ndarray:
         """The global model's counts on the test rows after the last round; all zero if the run diverged."""
         return self.confusion[-1, 0]
+
+    @property
+    def validation_counts(self) -> np.ndarray:
+        """The global model's counts on all clients' validation rows, at each evaluation."""
+        return self.confusion[:, _GLOBAL_ON_VALIDATION].sum(axis=1)
+
+    def client_roles(self) -> pd.DataFrame:
+        return pd.DataFrame(self.roles, pd.Index(self.clients, name="client"), list(ROLE_COLUMNS)).astype(ROLE_COLUMNS)
 
     def privacy(self) -> pd.DataFrame:
         frame = pd.DataFrame(self.ledgers, pd.Index(self.clients, name="client"), list(LEDGER_COLUMNS))

@@ -1,13 +1,22 @@
 """`Recipe`: how to train."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 
-from fbhelpers.errors import InputError, one_of, positive, unknown, whole
+from fbhelpers.errors import InputError, between, one_of, positive, whole
 from fbhelpers.privacy.plan import PrivacyPlan
-from fbhelpers.training.fusion import RULES
+from fbhelpers.training.fusion.catalogue import Rule, fusion_label, resolve_fusion
+
+FAULTS = ("flip", "scale", "reverse")
+_CHOICES = {
+    "clipping": ("flat", "global-adapt"),
+    "unit": ("record", "client"),
+    "weighting": ("size", "uniform"),
+    "fault": FAULTS,
+    "engine": ("auto", "fused", "opacus"),
+}
 
 
 @dataclass(frozen=True)
@@ -17,14 +26,26 @@ class Recipe:
     Attributes:
         rounds: Rounds of local training and fusion.
         epochs: Local epochs per round.
-        batch_size: The largest expected size of a Poisson batch.
+        batch_size: The largest expected size of a Poisson batch. None is all of a client's rows.
         learning_rate: The step size of plain SGD.
-        clip: The bound on the norm of one row's gradient, under DP.
-        class_weights: Whether each client weights its classes equally. Under DP it goes by noised counts.
+        momentum: The server's, on the fused update.
+        average: The model is the mean of the global models of this last share of the rounds.
+        centre: Whether to subtract the training rows' mean from every input.
         model: "dense", "cnn" (for images), a `torch.nn.Module`, or a function from (inputs, classes) to one.
         hidden: The dense network's hidden widths. `()` is logistic regression.
-        fusion: How the server combines the clients' models.
+        unit: What ε protects: one "record", by DP-SGD in each client, or a whole "client", by noise at the server.
+        clip: The bound on the norm of one row's gradient, under record-level DP.
+        clipping: "flat", or "global-adapt", which scales all but the largest gradients alike.
+        update_clip: The bound on the norm of one client's update, under client-level DP.
+        class_weights: Whether each client weights its classes equally. Under DP it goes by noised counts.
+        group_weights: The same for groups. With both, it is every class within every group.
+        thresholds: Whether to move each group's threshold, so that all have the same recall of the positive class.
+        fusion: How the server combines the clients' updates: a name such as "krum(f=2)", a `Fusion`, or a function.
         weighting: "size" weights a client by its training rows; "uniform" weights all alike.
+        participation: The chance that a client takes part in a round.
+        faulty: How many clients misbehave. The seed picks them.
+        fault: "flip" trains on wrong labels, "scale" enlarges the update, and "reverse" also turns it round.
+        fault_scale: How many times larger.
         engine: "fused", "opacus", or "auto" for fused wherever it applies.
         device: The torch device of the opacus engine.
         evaluate_every: Score all models after every so many rounds, and after the last.
@@ -32,14 +53,26 @@ class Recipe:
 
     rounds: int = 500
     epochs: int = 1
-    batch_size: int = 256
+    batch_size: int | None = 256
     learning_rate: float = 0.05
-    clip: float = 1.0
-    class_weights: bool = False
+    momentum: float = 0.0
+    average: float = 0.0
+    centre: bool = False
     model: Any = "dense"
     hidden: tuple[int, ...] = (32, 32)
-    fusion: str = "fedavg"
+    unit: str = "record"
+    clip: float = 1.0
+    clipping: str = "flat"
+    update_clip: float = 0.1
+    class_weights: bool = False
+    group_weights: bool = False
+    thresholds: bool = False
+    fusion: Rule = "fedavg"
     weighting: str = "size"
+    participation: float = 1.0
+    faulty: int = 0
+    fault: str = "reverse"
+    fault_scale: float = 10.0
     engine: str = "auto"
     device: str = "cpu"
     evaluate_every: int = 25
@@ -48,23 +81,25 @@ class Recipe:
         if isinstance(self.hidden, str) or not isinstance(self.hidden, Sequence):
             raise InputError(f"hidden must be a list of widths such as [32, 32], but is {self.hidden!r}.")
         checked = {
-            **{
-                name: whole(name, getattr(self, name), 1)
-                for name in ("rounds", "epochs", "batch_size", "evaluate_every")
-            },
-            **{name: positive(name, getattr(self, name)) for name in ("learning_rate", "clip")},
+            **{name: whole(name, getattr(self, name), 1) for name in ("rounds", "epochs", "evaluate_every")},
+            **{n: positive(n, getattr(self, n)) for n in ("learning_rate", "clip", "update_clip", "fault_scale")},
+            **{name: one_of(name, getattr(self, name), choices) for name, choices in _CHOICES.items()},
+            "batch_size": None if self.batch_size is None else whole("batch_size", self.batch_size, 1),
+            "momentum": between("momentum", self.momentum, 0, below=1),
+            "average": between("average", self.average, 0, most=1),
+            "participation": between("participation", self.participation, 0.001, most=1),
+            "faulty": whole("faulty", self.faulty, 0),
             "hidden": tuple(whole("A width in hidden", width, 1, 8192) for width in self.hidden),
             "device": str(self.device),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        if not isinstance(self.class_weights, bool):
-            raise InputError(f"class_weights must be True or False, but is {self.class_weights!r}.")
+        for name in ("centre", "class_weights", "group_weights", "thresholds"):
+            if not isinstance(getattr(self, name), bool):
+                raise InputError(f"{name} must be True or False, but is {getattr(self, name)!r}.")
         if not callable(self.model):
             one_of("model", self.model, ("dense", "cnn"))
-        one_of("fusion rule", self.fusion, RULES)
-        one_of("weighting", self.weighting, ("size", "uniform"))
-        one_of("engine", self.engine, ("auto", "fused", "opacus"))
+        resolve_fusion(self.fusion)
         if self.engine == "fused" and not self.fused:
             raise InputError("The fused engine trains model='dense' on the CPU only. Use engine='opacus' or 'auto'.")
 
@@ -73,35 +108,46 @@ class Recipe:
         """Whether the fused engine runs this recipe."""
         return self.engine != "opacus" and self.model == "dense" and self.device == "cpu"
 
-    def plan(self, rows: int, epsilon: float | None, delta: float) -> PrivacyPlan:
-        """The plan of a client with these many training rows."""
+    def plan(self, rows: int, epsilon: float | None, delta: float, rounds: int | None = None) -> PrivacyPlan:
+        """The plan of a client with these many training rows, which takes part in so many rounds, or in all."""
         return PrivacyPlan.make(
             rows,
-            epsilon=epsilon,
+            epsilon=epsilon if self.unit == "record" else None,
             delta=delta,
-            rounds=self.rounds,
+            rounds=self.rounds if rounds is None else rounds,
             batch_size=self.batch_size,
             epochs=self.epochs,
             clip=self.clip,
-            counts=self.class_weights,
+            weights=self.class_weights or self.group_weights,
+            thresholds=self.thresholds,
+            adaptive=self.clipping == "global-adapt",
+        )
+
+    def server_plan(self, clients: int, epsilon: float | None, delta: float) -> PrivacyPlan | None:
+        """The server's plan under client-level DP. Refuses what its noise would not cover."""
+        if epsilon is None or self.unit != "client":
+            return None
+        if not resolve_fusion(self.fusion).needs_only_mean:
+            raise InputError(
+                f"The fusion rule {fusion_label(self.fusion)!r} cannot run under client-level DP: the server's noise "
+                "covers the mean of the clipped updates, and this rule needs more of each client. Use fedavg, fedprox "
+                "or fedadam, or unit='record'."
+            )
+        if self.thresholds:
+            raise InputError(
+                "Client-level DP does not cover the counts behind thresholds. Use unit='record' with them."
+            )
+        return PrivacyPlan(clients, self.participation, 1, self.rounds, self.update_clip, 0.0, delta).calibrated(
+            epsilon
         )
 
 
-RECIPES = {"thesis": Recipe()}
 SETTINGS = tuple(field.name for field in fields(Recipe))
 
 
-def fitting_batch_size(recipe: Recipe, rows_per_client: float) -> int:
+def fitting_batch_size(recipe: Recipe, rows_per_client: float) -> int | None:
     """The recipe's batch size, or less if that is needed for about ten steps to an epoch, as the thesis has.
 
     With one step to an epoch, a small federation would still be near its starting weights after the last round.
     """
-    return min(recipe.batch_size, max(8, math.ceil(rows_per_client / 10)))
-
-
-def resolve_recipe(recipe: str | Recipe, overrides: Mapping[str, Any]) -> Recipe:
-    for name in overrides:
-        if name not in SETTINGS:
-            raise unknown("setting", name, [*SETTINGS, "epsilon", "delta", "seed"])
-    base = recipe if isinstance(recipe, Recipe) else RECIPES[one_of("recipe", recipe, RECIPES)]
-    return replace(base, **overrides)
+    return recipe.batch_size and min(recipe.batch_size, max(8, math.ceil(rows_per_client / 10)))

@@ -7,17 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from fbhelpers.cards import card
 from fbhelpers.data.federation import TEST, Federation, check_federation
 from fbhelpers.metrics import scores
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.streams import resolve_seed
-from fbhelpers.training.engine import make_engine
-from fbhelpers.training.loop import plan_privacy, run_rounds
+from fbhelpers.training.cookbook import Situation, resolve_recipe
+from fbhelpers.training.engine import engine_for
+from fbhelpers.training.loop import Training
 from fbhelpers.training.outcome import Outcome
-from fbhelpers.training.recipe import Recipe, resolve_recipe
+from fbhelpers.training.predictor import Predictor, make_predictor
+from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.thresholds import decide
 
 if TYPE_CHECKING:
     import torch
+
+READS_LOSSES = "ε is void: the fusion rule reads each client's exact loss on its training rows, which no noise covers."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,10 +41,26 @@ class Run:
 
     def __repr__(self) -> str:
         privacy = "no DP" if self.epsilon is None else f"ε ≤ {self.epsilon:g}"
-        privacy += " (void)" * (self.outcome.guarantee == "void")
+        privacy += {"void": " (void)", "client": " per client"}.get(self.outcome.guarantee, "")
         accuracy = scores.headline(self.outcome.final_counts)["accuracy"]
         result = f"diverged in round {self.outcome.diverged}" if self.outcome.diverged else f"accuracy {accuracy:.3f}"
         return f"<Run {self.federation.table.name}, {self.federation.scenario.label}, {privacy}: {result}>"
+
+    def _repr_html_(self) -> str:
+        def by_name(scope: str, *metrics: str) -> pd.DataFrame:
+            rows = self.metrics[self.metrics["scope"] == scope].set_index("name")
+            values = {name.replace("_", " "): rows.loc[rows["metric"] == name, "value"] for name in metrics}
+            return pd.DataFrame({"test rows": rows.loc[rows["metric"] == "accuracy", "n"], **values}).rename_axis(scope)
+
+        accuracy, table = scores.select(self.metrics, "overall", "accuracy").iloc[0], self.federation.table
+        notes = [f"95% interval: {accuracy['low']:.3f} to {accuracy['high']:.3f}, on {accuracy['n']:,} test rows."]
+        tables = {"By class": by_name("class", "recall", "precision", "f1")}
+        if table.group:
+            rates = by_name("group", "accuracy", "true_positive_rate", "false_positive_rate")
+            tables[f"By group, with “{table.positive}” as positive"] = rates
+        if self.epsilon is not None:
+            tables["Privacy spent"] = self.privacy.assign(delta=self.privacy["delta"].map("{:g}".format))
+        return card(repr(self).strip("<>"), *(([], {}) if self.outcome.diverged else (notes, tables)))
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -60,6 +82,11 @@ class Run:
         """Per client: the ε spent, delta, noise_multiplier, sample_rate, steps, count_noise and guarantee."""
         return self.outcome.privacy()
 
+    @cached_property
+    def clients(self) -> pd.DataFrame:
+        """Per client: training rows, rounds taken part in, influence (its share of what was fused) and faulty."""
+        return self.outcome.client_roles()
+
     @property
     def worst_group(self) -> str | None:
         """The group with the lowest test accuracy; None for a table without groups."""
@@ -73,18 +100,32 @@ class Run:
         rows = federation.assignment.loc[federation.part == TEST, ["target", "group"]]
         if self.outcome.diverged:
             return rows.assign(predicted=None)
-        engine = make_engine(self.recipe, federation.table, self.seed or 0)
-        predicted, _ = engine.predict(self.outcome.weights, engine.hold(federation.rows(TEST)))
+        engine, test, offsets = (
+            engine_for(self.recipe, federation, self.seed or 0),
+            federation.rows(TEST),
+            self.outcome.offsets,
+        )
+        logits = engine.logits(self.outcome.weights, engine.hold(test))
+        predicted = (
+            decide(logits, offsets[test.groups], federation.table.positive_code) if len(offsets) else logits.argmax(1)
+        )
         return rows.assign(predicted=federation.table.target_values(predicted))
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        """The final model with its encoder and thresholds, to predict on new rows and to save."""
+        return make_predictor(self.federation, self.recipe, self.outcome, self.seed is not None)
 
     @cached_property
     def model(self) -> "torch.nn.Module":
         """The final global model, on the CPU. It takes `federation.encoder.transform(frame)` and returns logits."""
-        from fbhelpers.training.modules import build_module, set_weights
+        from torch import nn
+
+        from fbhelpers.training.modules import Centre, build_module, set_weights
 
         module = build_module(self.recipe, self.federation.table, self.seed or 0)
         set_weights(module, self.outcome.weights)
-        return module.eval()
+        return (nn.Sequential(Centre(self.federation.mean_inputs), module) if self.recipe.centre else module).eval()
 
 
 def train(
@@ -100,17 +141,20 @@ def train(
 
     Args:
         federation: From `fb.federate`.
-        recipe: A recipe's name, or a `Recipe`.
-        epsilon: What each client may spend per record over the whole run. None trains without privacy.
+        recipe: "thesis", "tuned" or a `Recipe`.
+        epsilon: What may be spent on each record, or with `unit="client"` on each client, over the whole run.
+            None trains without privacy.
         delta: The δ of (ε, δ)-DP.
         seed: Decides the starting weights, the batches and the noise. Whoever knows it can remove the noise, so use
             None, which draws from the operating system, for a model that others will see.
         **overrides: Any field of `Recipe`, such as `rounds`, `batch_size` or `engine`.
     """
     check_federation(federation)
-    recipe, epsilon = resolve_recipe(recipe, overrides), check_epsilon(epsilon)
-    secret = resolve_seed(seed)
-    outcome = run_rounds(federation, recipe, plan_privacy(federation, recipe, epsilon, check_delta(delta)), secret)
+    epsilon, delta = check_epsilon(epsilon), check_delta(delta)
+    recipe = resolve_recipe(recipe, overrides, Situation(federation.table, len(federation.clients), epsilon, delta))
+    outcome = Training(federation, recipe, epsilon, delta, resolve_seed(seed)).run()
+    if outcome.guarantee == "void" and not federation.resampling:
+        warnings.warn(READS_LOSSES, stacklevel=2)
     if outcome.diverged:
         warnings.warn(f"Training diverged in round {outcome.diverged}. Lower learning_rate.", stacklevel=2)
     return Run(federation, recipe, epsilon, seed, outcome)

@@ -1,20 +1,20 @@
 """`fb.monitor`: replay a table in the order of its time column, and report where it drifts."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analysis.drift.online import RECIPE, RESPONSES, Online, timeline
+from fbhelpers.analysis.drift.online import RECIPE, RESPONSES, SETTINGS, Online, timeline
 from fbhelpers.analysis.drift.streams import rounds_by_time, table_arrivals, without_dates
 from fbhelpers.analysis.drift.watching import Detectors, Monitor
 from fbhelpers.data.federation import check_table
 from fbhelpers.data.table import Table
-from fbhelpers.errors import InputError, counted, one_of
+from fbhelpers.errors import counted, one_of
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.streams import resolve_seed
-from fbhelpers.training.recipe import resolve_recipe
 
 
 def replay(
@@ -31,9 +31,13 @@ def replay(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """`monitor`'s alarms, and the timeline of the signals behind them."""
     check_table(table)
-    recipe, watcher = resolve_recipe(RECIPE, overrides), Monitor(detectors)
-    if recipe.class_weights:
-        raise InputError("Monitoring trains without class_weights. Leave that setting out.")
+    for name in overrides:
+        one_of(
+            "setting for monitoring,",
+            name,
+            [*SETTINGS, "seed", "detectors", "response", "epsilon", "delta", "in_row_order"],
+        )
+    recipe, watcher = replace(RECIPE, **overrides), Monitor(detectors)
     numbers, inputs = rounds_by_time(table, rounds, in_row_order), without_dates(table)
     online = Online(inputs, recipe, check_epsilon(epsilon), check_delta(delta), resolve_seed(seed))
     signals = timeline(
@@ -55,9 +59,9 @@ def monitor(table: Table, rounds: int = 60, **settings: Any) -> pd.DataFrame:
         table: From `fb.load`, with `time` and, if there are several, `client`.
         rounds: How many rounds to cut. Rows of the same time stay together, so some rounds can be empty.
         **settings: `detectors` as for `fb.Monitor`; `response` to an alarm: "none", "leave-out" or "restart";
-            `in_row_order=True` for a table without a time column; `seed`, `epsilon`, `delta` and the fields of
-            `Recipe` as for `fb.train`. ε covers the training, but not the signals that are watched, nor a response
-            to them.
+            `in_row_order=True` for a table without a time column; and as for `fb.train`: `seed`, `epsilon`, `delta`,
+            `epochs`, `batch_size`, `learning_rate`, `clip`, `model`, `hidden`, `weighting`, `engine` and `device`.
+            Fusion is FedAvg. ε covers the training, but not the signals that are watched, nor a response to them.
     """
     alarms, _ = replay(table, rounds, **settings)
     if undated := alarms.attrs.pop("undated"):

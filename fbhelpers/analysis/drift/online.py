@@ -14,12 +14,12 @@ from fbhelpers.data.federation import Client, Rows
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
 from fbhelpers.training.engine import make_engine
-from fbhelpers.training.fusion import RULES
-from fbhelpers.training.loop import Participant, fusion_shares, train_round
+from fbhelpers.training.fusion.interface import Brief
 from fbhelpers.training.recipe import Recipe
 
 RESPONSES = ("none", "leave-out", "restart")
 RECIPE = Recipe(batch_size=50, learning_rate=0.1)
+SETTINGS = ("epochs", "batch_size", "learning_rate", "clip", "model", "hidden", "weighting", "engine", "device")
 _CATCH_UP = 15  # rounds that a restarted model trains on the alarm's own rows
 _REFERENCE_ROWS = 400
 _INPUT_LIMIT = 3.0  # a mean of a few hundred values with long tails is far from normal
@@ -49,16 +49,21 @@ class Online:
 
         recipe = replace(self._recipe, rounds=rounds)
         plans = {name: recipe.plan(len(rows.classes), *self._privacy) for name, (rows, _) in held.items()}
+        shares = np.array([plan.rows if recipe.weighting == "size" else 1 for plan in plans.values()], float)
+        local = np.empty((len(held), len(weights)), np.float32)
+
+        def mean(shares: np.ndarray) -> np.ndarray:
+            return np.einsum("c,cp->p", shares / shares.sum(), local, dtype=np.float64).astype(np.float32)
+
         for turn in range(rounds):
-            draws = {name: Draws.make(plan, self._seed, (name, turn, rounds), number) for name, plan in plans.items()}
-            weights, local = train_round(
-                self.engine, recipe, weights, [Participant(held[name][1], plans[name], draws[name]) for name in held]
-            )
+            for at, (name, plan) in enumerate(plans.items()):
+                draws = Draws.make(plan, self._seed, (name, turn, rounds), number)
+                local[at], _ = self.engine.train(Brief(weights), held[name][1], plan, draws, plan.clip)
+            weights = mean(shares)
         if not np.isfinite(weights).all():
             raise InputError(f"Training diverged in round {number}. Lower learning_rate.")
-        shares = fusion_shares(recipe, plans.values())
         others = (np.arange(len(held)) != at for at in range(len(held) if len(held) > 1 else 0))
-        return weights, np.array([RULES[recipe.fusion](local[keep], shares[keep]) for keep in others])
+        return weights, np.array([mean(shares * keep) for keep in others])
 
     def _reports(self, weights: np.ndarray, held: dict[Client, tuple[Rows, object]]) -> Reports:
         inputs = [rows.features.clip(-_INPUT_LIMIT, _INPUT_LIMIT) for rows, _ in held.values()]

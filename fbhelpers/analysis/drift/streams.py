@@ -83,7 +83,7 @@ class Simulator:
     def _odds(self, mix: np.ndarray, kind: str, size: float) -> np.ndarray:
         """The cumulated chance of each row of the pool."""
         if kind == "label":
-            at = self.table.classes.names.index(self.table.positive)
+            at = self.table.positive_code
             share = min(mix[at] * (1 + size), 0.99)
             mix = np.where(np.arange(len(mix)) == at, share, mix * (1 - share) / (1 - mix[at]))
         weights = (mix / np.maximum(np.bincount(self.pool.classes, minlength=len(mix)), 1))[self.pool.classes]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.analysis.drift.detectors import DETECTORS
-from fbhelpers.analysis.drift.online import RECIPE, Online
+from fbhelpers.analysis.drift.online import RECIPE, Online, timeline
 from fbhelpers.analysis.drift.streams import KINDS, SHAPES, Drift, Simulator
 from fbhelpers.analysis.drift.watching import Monitor
 from fbhelpers.analysis.pdfl.differences import SCORES, score_of
@@ -126,3 +126,11 @@ def summarise(runs: pd.DataFrame) -> pd.DataFrame:
 def of_cases(runs: pd.DataFrame, cases: Sequence[Case]) -> pd.DataFrame:
     """The runs of these cases, in their order."""
     return pd.DataFrame([asdict(case.drift) | {"response": case.response} for case in cases]).merge(runs)
+
+
+def watch_stream(
+    simulator: Simulator, drift: Drift, rounds: int = 70, seed: int = 0
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """One stream without DP: the timeline of its signals, and the default monitor's alarms."""
+    monitor, online = Monitor(), Online(simulator.table, RECIPE, None, 0.0, seed)
+    return timeline(online.run(simulator.arrivals(drift, rounds, seed), monitor)), monitor.alarms

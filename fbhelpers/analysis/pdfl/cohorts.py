@@ -16,7 +16,7 @@ from fbhelpers.errors import InputError
 from fbhelpers.metrics.intervals import ratio, weighted_value
 from fbhelpers.metrics.scores import count
 from fbhelpers.streams import stream
-from fbhelpers.training.loop import Training, plan_privacy
+from fbhelpers.training.loop import Training
 from fbhelpers.training.recipe import Recipe, fitting_batch_size
 
 COHORT_VERSION = 1  # part of a stored cohort's key; raise it with any change to this file's results
@@ -140,7 +140,7 @@ def measure(federation: Federation, cluster: np.ndarray, seed: int) -> tuple[np.
     """
     clients, shape = len(federation.clients), (int(cluster.max()) + 1, len(federation.table.classes.names))
     recipe = replace(RECIPE, batch_size=fitting_batch_size(RECIPE, (federation.part == TRAIN).sum() / clients))
-    training = Training(federation, recipe, plan_privacy(federation, recipe, None, 0.0), seed, keep_draws=True)
+    training = Training(federation, recipe, None, 0.0, seed, keep_draws=True)
     test, test_cluster = federation.rows(TEST), cluster[federation.part == TEST]
     held = training.engine.hold(test)
 

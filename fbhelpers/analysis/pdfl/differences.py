@@ -4,29 +4,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fbhelpers.metrics.intervals import ALPHA, margins, ratio, weighted_value
-from fbhelpers.metrics.scores import count
+from fbhelpers.metrics.intervals import ALPHA, weighted_value
+from fbhelpers.metrics.scores import accuracy, balanced_accuracy, count
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 _RESAMPLES = 400
 
 
-def _accuracy(confusion: np.ndarray) -> np.ndarray:
-    right, actual, _ = margins(confusion)
-    return ratio(right.sum(axis=-1), actual.sum(axis=-1))
-
-
-def _balanced_accuracy(confusion: np.ndarray) -> np.ndarray:
-    right, actual, _ = margins(confusion)
-    return ratio(ratio(right, actual, 0.0).sum(axis=-1), (actual > 0).sum(axis=-1))
-
-
 SCORES: dict[str, Scorer] = {
     "f1": lambda confusion: weighted_value(confusion, "f1"),
-    "accuracy": _accuracy,
+    "accuracy": accuracy,
     "precision": lambda confusion: weighted_value(confusion, "precision"),
-    "recall": _accuracy,  # weighted by support, recall is accuracy
-    "balanced_accuracy": _balanced_accuracy,
+    "recall": accuracy,  # weighted by support, recall is accuracy
+    "balanced_accuracy": balanced_accuracy,
 }
 
 

@@ -157,3 +157,22 @@ def who_is_hurt(metrics: pd.DataFrame, table: Table) -> str:
             f"{number(accuracy[high['name']])}), so it hides the difference."
         )
     return text
+
+
+def headline(metrics: pd.DataFrame, table: Table) -> str:
+    accuracy = over_seeds(select(metrics, "overall", "accuracy"), ["scenario"])["value"]
+    text = f"Without privacy, accuracy is {span(accuracy)} over {counted(len(accuracy), 'scenario')}."
+    if by_group := table.group and _extremes(select(metrics, "group", "true_positive_rate")):
+        low, high = by_group
+        return (
+            f"{text} The model finds {high['value']:.0%} of “{table.positive}” in {high['name']}, and "
+            f"{low['value']:.0%} "
+            f"in {low['name']}."
+        )
+    if by_class := _extremes(select(metrics, "class", "recall")):
+        low, high = by_class
+        return (
+            f"{text} The model finds {high['value']:.0%} of “{high['name']}”, and {low['value']:.0%} of "
+            f"“{low['name']}”."
+        )
+    return text

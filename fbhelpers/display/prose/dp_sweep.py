@@ -7,7 +7,7 @@ from fbhelpers.analysis import measures, thesis
 from fbhelpers.analysis.hypotheses import Verdict
 from fbhelpers.analysis.seeds import over_seeds
 from fbhelpers.data.table import Table
-from fbhelpers.display.prose.common import joined, setting
+from fbhelpers.display.prose.common import joined, nearest_one, setting
 from fbhelpers.display.tables import interval, number
 from fbhelpers.errors import counted
 from fbhelpers.experiments.study import Study
@@ -117,7 +117,7 @@ def verdict(verdict: Verdict) -> tuple[str, str]:
     return title, f"{mixed}Of {total}, {parts[0]}; {parts[1]}."
 
 
-def privacy(ledgers: pd.DataFrame, batch_size: int) -> str:
+def privacy(ledgers: pd.DataFrame, batch_size: int | None) -> str:
     """`ledgers` holds the private runs' rows of `study.privacy`."""
     trained = ledgers[ledgers["steps"] > 0]
     share = trained["spent"] / trained["epsilon"]
@@ -181,3 +181,12 @@ def published_groups(check: pd.DataFrame, implied: pd.Series) -> str:
         f"{smallest['n']:.0f}, while the whole dataset has {smallest['positives_in_dataset']:.0f}. So they belong to "
         "other rows than the groups named."
     )
+
+
+def headline(scores: pd.DataFrame) -> str:
+    budgets = _by_epsilon(scores, measures.ACCURACY)
+    shown = dict.fromkeys([budgets.index[-1], nearest_one(budgets.index), budgets.index[0]])
+    text = f"Accuracy is {joined(f'{number(budgets.loc[e].value)} {setting(e)}' for e in shown)}."
+    gaps = _by_epsilon(scores, measures.CLASS_GAP)["value"]
+    change = f" The gap between the classes' recall goes from {number(gaps.iloc[-1], 2)} to {number(gaps.iloc[0], 2)}."
+    return text + change * (len(gaps) > 1)

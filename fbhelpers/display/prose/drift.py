@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from fbhelpers.analysis.drift.streams import CLIENTS, KINDS, ROWS_PER_ROUND
+from fbhelpers.analysis.drift.streams import CLIENTS, KINDS, ROWS_PER_ROUND, Drift
 from fbhelpers.analysis.drift.trials import HORIZON, PROMPT, QUIET_ROUNDS
 from fbhelpers.data.table import Table
 from fbhelpers.display.prose.common import joined
@@ -30,9 +30,9 @@ def set_up(table: Table, seeds: int) -> str:
     )
 
 
-def example(alarms: pd.DataFrame, onset: int) -> str:
-    early, after = alarms[alarms["round"] < onset], alarms[alarms["round"] >= onset]
-    text = f"In this stream, 15% of client 0's labels flip from round {onset}. "
+def example(alarms: pd.DataFrame, drift: Drift) -> str:
+    early, after = alarms[alarms["round"] < drift.onset], alarms[alarms["round"] >= drift.onset]
+    text = f"Client 0, drawn dark, has a {drift.kind} drift from round {drift.onset}. "
     if after.empty:
         return text + "No alarm follows."
     first = after.iloc[0]
@@ -140,4 +140,16 @@ def own_data(alarms: pd.DataFrame, signals: pd.DataFrame) -> str:
     return (
         f"{counted(len(alarms), 'alarm')} in {counted(rounds, 'round')} ({kinds}). The first is in round "
         f"{alarms['round'].iloc[0]}, and the strongest in round {top['round']}, for {who}.{restless}{left_out}"
+    )
+
+
+def headline(summary: pd.DataFrame) -> str:
+    default = summary[summary["detector"] == "default"]
+    quiet = default[default["kind"] == "none"].iloc[0]
+    sudden = default.query("kind != 'none' and shape == 'sudden' and scope == 'one'")
+    caught, runs = round((sudden["prompt"] * sudden["runs"]).sum()), sudden["runs"].sum()
+    return (
+        f"The monitor catches {caught} of {runs} sudden changes in one client within {PROMPT} rounds. Without "
+        "a change, "
+        f"it raises a false alarm in {_rate(quiet, 'false_alarm')} streams."
     )

@@ -182,3 +182,13 @@ def own_cohorts(scores: pd.DataFrame) -> str:
         f"The predictions here come from {scores['cohorts'].iloc[0]} cohorts simulated from this data. "
         f"Cross-validated by cohort, they give the sign of {parts[0]}, and of {parts[1]}."
     )
+
+
+def headline(predicted: pd.DataFrame, measured: pd.DataFrame) -> str:
+    benefit = measured["benefit"].dropna()
+    gain, lose = (measured["benefit_low"] > 0).sum(), (measured["benefit_high"] < 0).sum()
+    right = ((predicted.loc[benefit.index, "p_benefit"] > 0.5) == (benefit > 0)).sum()
+    return (
+        f"Of {counted(len(benefit), 'client')}, joining clearly helps {gain} and clearly hurts {lose}. Before any "
+        f"training, the predictor has the sign of the benefit right for {right}."
+    )

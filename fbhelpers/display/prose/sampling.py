@@ -4,17 +4,13 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.analysis.sampling import ACCURACY, BALANCED, MACRO_F1, NOTHING, ROUNDS, WEIGHTS
-from fbhelpers.display.prose.common import joined, setting, span
+from fbhelpers.display.prose.common import joined, setting, signed, span
 from fbhelpers.display.style import sentence_case
 from fbhelpers.display.tables import number
 from fbhelpers.errors import counted
-from fbhelpers.experiments.sampling import SamplingStudy
+from fbhelpers.experiments.study import Study
 
 LEAVE = "leave the data alone"
-
-
-def signed(value: float) -> str:
-    return "+" * bool(value >= 0.0005) + number(value)
 
 
 def short(scenario: str) -> str:
@@ -27,16 +23,14 @@ def label(method: str, epsilon: float) -> str:
     return method + " (ε void)" * bool(np.isfinite(epsilon) and method not in (NOTHING, WEIGHTS))
 
 
-def set_up(sampled: SamplingStudy) -> str:
-    keys, recipe = sampled.keys, sampled.study.cells[0].recipe
-    failed = f" {counted(len(sampled.study.diverged), 'run')} diverged and are left out." * bool(
-        len(sampled.study.diverged)
-    )
+def set_up(study: Study) -> str:
+    keys, recipe = study.keys, study.cells[0].recipe
+    failed = f" {counted(len(study.diverged), 'run')} diverged and are left out." * bool(len(study.diverged))
     return (
         f"{counted(len(keys), 'run')} of {counted(recipe.rounds, 'round')}: {keys['method'].nunique()} treatments × "
         f"{counted(keys['scenario'].nunique(), 'federation')} × {counted(keys['seed'].nunique(), 'seed')}, "
         f"{joined(map(setting, keys['epsilon'].unique()))}. Each is scored on "
-        f"{sampled.study.counts.sum(axis=(1, 2, 3)).max():,} test rows that no method touches.{failed}"
+        f"{study.counts.sum(axis=(1, 2, 3)).max():,} test rows that no method touches.{failed}"
     )
 
 
@@ -125,4 +119,15 @@ def guarantee(scores: pd.DataFrame) -> str:
     return (
         f"With {void}, ε is void: one person can move several rows, so those runs are not private. Class weights keep "
         "the guarantee, since the noised counts behind them are charged to ε."
+    )
+
+
+def headline(advice: pd.DataFrame) -> str:
+    helped = advice[advice["method"] != NOTHING]
+    if helped.empty:
+        return f"In none of {counted(len(advice), 'setting')} does evening out the classes clearly raise macro F1."
+    top = helped.loc[helped[MACRO_F1].idxmax()]
+    return (
+        f"Evening out the classes clearly raises macro F1 in {len(helped)} of {counted(len(advice), 'setting')}, by up "
+        f"to {number(top[MACRO_F1])} ({top['method']}, {setting(top['epsilon'])}). Under DP only class weights keep ε."
     )

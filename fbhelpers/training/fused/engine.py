@@ -7,52 +7,67 @@ from fbhelpers.data.table import Table
 from fbhelpers.privacy.plan import PrivacyPlan
 from fbhelpers.training.dense import dense_start, dense_widths
 from fbhelpers.training.draws import Draws
-from fbhelpers.training.fused.kernels import predict_rows, train_steps
+from fbhelpers.training.fused.kernels import score_rows, train_steps
+from fbhelpers.training.fused.lanes import LANES
 from fbhelpers.training.fused.layout import Layout, aligned_zeros, padded
+from fbhelpers.training.fusion.interface import Brief
+from fbhelpers.training.noise import step_length
 from fbhelpers.training.recipe import Recipe
 
-Held = tuple[np.ndarray, np.ndarray]
+Held = tuple[np.ndarray, np.ndarray, np.ndarray]
+_NONE = np.empty(0, np.float32)
 
 
 class FusedEngine:
-    def __init__(self, recipe: Recipe, table: Table, seed: int) -> None:
+    def __init__(self, recipe: Recipe, table: Table, seed: int, centre: np.ndarray | None) -> None:
         widths = dense_widths(recipe, table)
         self.initial_weights = dense_start(widths, seed)
-        self._learning_rate, self._even = recipe.learning_rate, np.ones(widths[-1], np.float32)
-        self._layout = layout = Layout.of(widths)
-        self._buffers = (
-            aligned_zeros(layout.weight_count),  # weights
-            aligned_zeros(layout.weight_count),  # their transpose
-            aligned_zeros(layout.weight_count),  # gradient
-            aligned_zeros(layout.activation_count),  # activations
-            aligned_zeros(layout.activation_count),  # errors
+        self._learning_rate, self._centre, self._classes = recipe.learning_rate, centre, widths[-1]
+        self._noise_length = step_length(len(self.initial_weights))
+        layout = Layout.of(widths)
+        self._places = layout.layers, layout.sources, layout.real
+        self._buffers = tuple(
+            aligned_zeros(count)
+            for count in (
+                *[len(layout.real)] * 3,  # the weights, the anchor and the gradient
+                self._noise_length + LANES,  # weights or noise, in torch's order
+                *[layout.activation_count] * 3,  # inputs by row, activations and errors
+            )
         )
 
-    def hold(self, rows: Rows) -> Held:
+    def hold(self, rows: Rows, weights: np.ndarray | None = None) -> Held:
         count, width = rows.features.shape
-        if width == padded(width):
-            return rows.features.reshape(-1), rows.classes
-        features = aligned_zeros(count * padded(width))
-        features.reshape(count, padded(width))[:, :width] = rows.features
-        return features, rows.classes
+        features = rows.features.reshape(-1)
+        if width != padded(width) or self._centre is not None:
+            features = aligned_zeros(count * padded(width))
+            inputs = features.reshape(count, padded(width))[:, :width]
+            np.subtract(rows.features, np.float32(0) if self._centre is None else self._centre, out=inputs)
+        return features, rows.classes, _NONE if weights is None else weights.astype(np.float32)
 
-    def train(self, weights: np.ndarray, held: Held, plan: PrivacyPlan, draws: Draws) -> np.ndarray:
+    def train(
+        self, brief: Brief, held: Held, plan: PrivacyPlan, draws: Draws, bound: float
+    ) -> tuple[np.ndarray, float]:
+        rate = self._learning_rate * brief.pace
         return train_steps(
-            self._layout.layers,
-            self._layout.places,
-            self._buffers,
-            weights,
-            *held,
-            draws.members,
-            draws.edges,
-            draws.noise,
-            plan.noise_deviation,
-            plan.clip,
-            self._learning_rate / plan.divisor,
-            self._even if plan.class_weights is None else np.array(plan.class_weights, np.float32),
+            self._places,
+            self._buffers,  # type: ignore[arg-type]
+            brief.start,
+            brief.start if brief.anchor is None else brief.anchor,
+            held,
+            (draws.members, draws.edges, draws.noise),
+            self._noise_length,
+            (plan.clip, plan.noise_deviation, bound, plan.bound_noise, plan.expected_batch_size),
+            rate / plan.divisor,
+            rate * brief.pull,
         )
+
+    def _score(self, weights: np.ndarray, held: Held, rows: int) -> tuple[np.ndarray, float, np.ndarray]:
+        logits = np.empty((rows, self._classes), np.float32)
+        return *score_rows(self._places, self._buffers, weights, *held[:2], logits), logits  # type: ignore[arg-type]
 
     def predict(self, weights: np.ndarray, held: Held) -> tuple[np.ndarray, float]:
-        packed, _, _, active, _ = self._buffers
-        predicted, loss = predict_rows(self._layout.layers, self._layout.places, packed, active, weights, *held)
+        predicted, loss, _ = self._score(weights, held, 0)
         return predicted, loss / len(predicted)
+
+    def logits(self, weights: np.ndarray, held: Held) -> np.ndarray:
+        return self._score(weights, held, len(held[1]))[2]

@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 
 from fbhelpers.training.fused.lanes import LANES
+from fbhelpers.training.fused.tiles import SQUARE
 
-TILE = 8  # rows of a product that are computed together
-BLOCK = 64  # rows of a batch that pass through the network together; small enough to stay in the first-level cache
+BLOCK = 48  # rows of a batch that pass through the network together; few enough to stay in the first-level cache
 
 # The columns of `Layout.layers`, which has a row per layer.
-INPUTS, OUTPUTS, INPUT_STRIDE, OUTPUT_STRIDE, WEIGHTS_AT, BIAS_AT, INPUT_AT, OUTPUT_AT = range(8)
+INPUTS, OUTPUTS, STRIDE, WEIGHTS_AT, BIAS_AT, INPUT_AT, OUTPUT_AT = range(7)
 
 
 def padded(count: int, multiple: int = LANES) -> int:
@@ -27,15 +27,18 @@ def aligned_zeros(count: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Layout:
-    """A layer's weights lie as [input, output] with padded rows, followed by its bias. The padding stays zero.
+    """A layer's weights lie as [output, input] with padded rows, followed by its bias. The padding stays zero.
 
-    The activations and the errors of a block of rows lie as [row, unit], one layer after another. `places[p]` is the
-    position of the p-th number of torch's parameter vector.
+    The activations and the errors of a block of rows lie as [unit, row], one layer after another, so that a vector
+    holds 16 rows. For the gradient, each layer's inputs are also kept as [row, unit], at the same offset of another
+    buffer.
+
+    The v-th vector of the weights' buffer starts at `sources[v]` of torch's parameter vector. `real` is 0 for padding.
     """
 
     layers: np.ndarray
-    places: np.ndarray
-    weight_count: int
+    sources: np.ndarray
+    real: np.ndarray
     activation_count: int
 
     @classmethod
@@ -43,11 +46,12 @@ class Layout:
         layers, places = [], []
         weights_at = input_at = 0
         for inputs, outputs in pairwise(widths):
-            input_stride, output_stride = padded(inputs), padded(outputs)
-            bias_at, output_at = weights_at + input_stride * output_stride, input_at + BLOCK * input_stride
-            layers.append((inputs, outputs, input_stride, output_stride, weights_at, bias_at, input_at, output_at))
-            units = np.arange(outputs)
-            places += [(weights_at + units[:, None] + np.arange(inputs) * output_stride).ravel(), bias_at + units]
-            weights_at, input_at = bias_at + output_stride, output_at
-        activation_count = input_at + BLOCK * padded(widths[-1])
-        return cls(np.array(layers, np.int64), np.concatenate(places).astype(np.uint32), weights_at, activation_count)
+            stride, units = padded(inputs), np.arange(outputs)
+            bias_at, output_at = weights_at + padded(outputs, SQUARE) * stride, input_at + BLOCK * stride
+            layers.append((inputs, outputs, stride, weights_at, bias_at, input_at, output_at))
+            places += [(weights_at + units[:, None] * stride + np.arange(inputs)).ravel(), bias_at + units]
+            weights_at, input_at = bias_at + padded(outputs), output_at
+        real = aligned_zeros(weights_at)
+        real[np.concatenate(places)] = 1
+        sources = np.searchsorted(np.concatenate(places), np.arange(0, weights_at, LANES))
+        return cls(np.array(layers, np.int64), sources, real, input_at + BLOCK * padded(widths[-1]))

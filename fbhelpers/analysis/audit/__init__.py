@@ -1,0 +1,1 @@
+"""Testing what a trained model gives away."""

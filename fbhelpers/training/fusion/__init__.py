@@ -1,0 +1,1 @@
+"""How the server turns the clients' updates into the next global model."""

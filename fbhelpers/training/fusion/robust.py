@@ -1,0 +1,113 @@
+"""Rules that withstand `f` faulty clients. An update that is not finite ranks as the most extreme."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy.spatial.distance import pdist, squareform
+
+from fbhelpers.errors import InputError, between, counted, whole
+from fbhelpers.training.fusion.interface import Fusion, Updates
+
+
+def _lowest(scores: np.ndarray, count: int) -> np.ndarray:
+    """A mask of the lowest scores. NaN sorts last, and of equal scores the first wins."""
+    return np.argsort(np.argsort(scores, kind="stable")) < count
+
+
+def middle_mean(updates: Updates, trim: int) -> np.ndarray:
+    """Per coordinate, the plain mean without the `trim` lowest and highest. Equal values share their ranks."""
+    values = np.nan_to_num(updates.vectors, nan=np.inf, posinf=np.inf, neginf=-np.inf)
+    ordered, kept = np.sort(values, axis=0), len(updates) - 2 * trim
+    low, high = ordered[trim], ordered[-1 - trim]
+    weights = ((low < values) & (values < high)).astype(float)
+    for end in (low, high):
+        at_end = values == end
+        weights = np.where(at_end, (ordered[trim : trim + kept] == end).sum(axis=0) / at_end.sum(axis=0), weights)
+    return updates.mean(weights)
+
+
+@dataclass(frozen=True)
+class Median(Fusion):
+    """Yin et al., 2018: the median of each coordinate."""
+
+    def fuse(self, updates: Updates) -> np.ndarray:
+        return middle_mean(updates, (len(updates) - 1) // 2)
+
+
+@dataclass(frozen=True)
+class _Tolerant(Fusion):
+    """`f` is a fifth of the round's clients unless given. In a round with too few, it is the most that they allow."""
+
+    _needs: ClassVar[tuple[int, int]]  # the rule needs a × f + b clients
+    f: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.f is not None:
+            whole("f", self.f, 0)
+
+    def _most(self, clients: int) -> int:
+        return (clients - self._needs[1]) // self._needs[0]
+
+    def _faults(self, clients: int) -> int:
+        return max(0, min(clients // 5 if self.f is None else self.f, self._most(clients)))
+
+    def check(self, clients: int) -> None:
+        if (f := self.f or 0) > self._most(clients):
+            remedy = f"Use f={self._most(clients)} or less" if self._most(clients) >= 0 else "Use another rule"
+            raise InputError(
+                f"{type(self).__name__} with f={f} needs {self._needs[0] * f + self._needs[1]} clients or more, and "
+                f"there are {counted(clients, 'client')} with training rows. {remedy}, or more clients."
+            )
+
+
+@dataclass(frozen=True)
+class TrimmedMean(_Tolerant):
+    """Yin et al., 2018."""
+
+    _needs = 2, 1
+
+    def fuse(self, updates: Updates) -> np.ndarray:
+        return middle_mean(updates, self._faults(len(updates)))
+
+
+@dataclass(frozen=True)
+class Krum(_Tolerant):
+    """Blanchard et al., 2017: the update with the least summed squared distance to its n − f − 2 nearest."""
+
+    _needs = 2, 3
+
+    def _kept(self, clients: int) -> int:
+        return 1
+
+    def fuse(self, updates: Updates) -> np.ndarray:
+        if (clients := len(updates)) < 3:  # no majority can tell who is odd
+            return updates.mean()
+        distances = np.sort(squareform(pdist(updates.vectors, "sqeuclidean")), axis=1)
+        scores = distances[:, 1 : clients - self._faults(clients) - 1].sum(axis=1)
+        return updates.mean(updates.weights * _lowest(scores, self._kept(clients)))
+
+
+@dataclass(frozen=True)
+class MultiKrum(Krum):
+    """The mean of the n − f updates with the lowest Krum scores."""
+
+    def _kept(self, clients: int) -> int:
+        return clients - self._faults(clients)
+
+
+@dataclass(frozen=True)
+class Zeno(_Tolerant):
+    """Xie et al., 2019: the server keeps the n − f updates u of highest L(w) − L(w + u) − ρ‖u‖² on its own rows."""
+
+    _needs = 1, 1
+    rho: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        between("rho", self.rho, 0)
+
+    def fuse(self, updates: Updates) -> np.ndarray:
+        after = np.array([updates.server_loss(updates.model + vector) for vector in updates.vectors])
+        costs = after + self.rho * np.square(updates.vectors, dtype=float).sum(axis=1)  # L(w) is the same for all
+        return updates.mean(updates.weights * _lowest(costs, len(updates) - self._faults(len(updates))))

@@ -1,0 +1,188 @@
+"""`Predictor`: a trained dense network with its encoder, which predicts on new rows and is saved as plain JSON."""
+
+import json
+import os
+import warnings
+from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from fbhelpers.data.encoding import Encoder, OneHot, Scaler
+from fbhelpers.data.federation import Federation
+from fbhelpers.data.reading.matching import as_known, read_like
+from fbhelpers.data.table import Column, Table, label_text
+from fbhelpers.errors import InputError, counted
+from fbhelpers.folders import write_whole
+from fbhelpers.training.dense import dense_widths
+from fbhelpers.training.outcome import Outcome
+from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.thresholds import decide
+
+FORMAT, FORMAT_VERSION = "fbhelpers model", 1
+Labels = tuple[str | None, ...]
+
+
+def _labels(values: Any) -> Labels:
+    return tuple(None if pd.isna(value) else label_text(value) for value in values)
+
+
+def _group_offsets(table: Table, offsets: np.ndarray) -> dict[Labels, float]:
+    codes, first_rows = np.unique(table.groups.codes, return_index=True)
+    examples = table.frame[list(table.group)].iloc[first_rows].astype(object).to_numpy()
+    return {_labels(row): float(offsets[code]) for code, row in zip(codes, examples, strict=True) if offsets[code]}
+
+
+def _part(saved: dict[str, Any]) -> Scaler | OneHot:
+    column = saved["column"]
+    column = Column(column["name"], column["kind"], column["width"], column["bounds"] and tuple(column["bounds"]))
+    if column.kind == "category":
+        return OneHot(column, tuple(saved["levels"]), saved["pooled"])
+    return Scaler(column, float(saved["centre"]), float(saved["scale"]))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Predictor:
+    """A run's model, with all that it needs to predict on new rows. Take it from `run.predictor`, or `load` it.
+
+    Attributes:
+        target: The column that it predicts.
+        classes: That column's values.
+        privacy: The run's `epsilon`, `delta` and `guarantee`, and `seeded`: whether its noise came from a known seed.
+    """
+
+    target: str
+    classes: tuple[Any, ...]
+    privacy: dict[str, Any]
+    _encoder: Encoder
+    _layers: tuple[tuple[np.ndarray, np.ndarray], ...]
+    _positive: int
+    _group: tuple[str, ...]
+    _offsets: dict[Labels, float]
+
+    def __repr__(self) -> str:
+        return f"<Predictor of {self.target} from {counted(len(self._kinds), 'column')}>"
+
+    @property
+    def _kinds(self) -> dict[str, str]:
+        inputs = {part.column.name: str(part.column.kind) for part in self._encoder.parts}
+        return inputs | {name: "category" for name in self._group if name not in inputs}
+
+    def _logits(self, rows: Any, options: dict[str, Any]) -> tuple[pd.DataFrame, np.ndarray]:
+        frame, notes = read_like(rows, self._kinds, options)
+        for part in self._encoder.parts:
+            if isinstance(part, OneHot):
+                frame[part.column.name] = values = as_known(frame[part.column.name], _labels(part.levels))
+                if not part.pooled and (new := int((values.notna() & ~values.isin(part.levels)).sum())):
+                    notes = [*notes, f"In {counted(new, 'row')}, {values.name!r} has a value that training never saw."]
+        for note in notes:
+            warnings.warn(note, stacklevel=3)
+        values = self._encoder.transform(frame)
+        for at, (weights, bias) in enumerate(self._layers):
+            values = (np.maximum(values, 0) if at else values) @ weights.T + bias
+        return frame, values
+
+    def predict(self, rows: pd.DataFrame | str | os.PathLike[str], **options: Any) -> pd.Series:
+        """Each row's class, with its group's threshold if the run had `thresholds`.
+
+        Args:
+            rows: A DataFrame or a file with the columns that the model was trained on. Others are ignored.
+            **options: `columns`, `missing`, `dayfirst`, `decimal`, `separator`, `encoding`, `sheet`, as for `fb.load`.
+        """
+        frame, logits = self._logits(rows, options)
+        offsets = np.zeros(len(frame))
+        if self._offsets:
+            known = zip(self._group, zip(*self._offsets, strict=True), strict=True)
+            groups = zip(*(_labels(as_known(frame[name], labels)) for name, labels in known), strict=True)
+            offsets = np.array([self._offsets.get(group, 0.0) for group in groups])
+        return (
+            pd.Series(self.classes, name=self.target)
+            .take(decide(logits, offsets, self._positive))
+            .set_axis(frame.index)
+        )
+
+    def probabilities(self, rows: pd.DataFrame | str | os.PathLike[str], **options: Any) -> pd.DataFrame:
+        """A column per class, before any thresholds. Clipping and weights leave them poorly calibrated."""
+        frame, logits = self._logits(rows, options)
+        return pd.DataFrame(softmax(logits, axis=1), frame.index, list(self.classes))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one JSON file. It holds the weights, and the encoder's scales and category names."""
+        saved = {
+            "format": FORMAT,
+            "version": FORMAT_VERSION,
+            "target": self.target,
+            "classes": self.classes,
+            "privacy": self.privacy,
+            "inputs": [asdict(part) for part in self._encoder.parts],
+            "layers": [{"weights": weights.tolist(), "bias": bias.tolist()} for weights, bias in self._layers],
+            "positive": self._positive,
+            "group": self._group,
+            "offsets": list(self._offsets.items()),
+        }
+        write_whole(Path(path), json.dumps(saved, default=str, allow_nan=False))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Predictor":
+        """Read a file that `save` wrote. No code in it is run."""
+        try:
+            saved = json.loads(Path(path).read_bytes())
+            if saved["format"] != FORMAT:
+                raise ValueError("it is another kind of file")
+            if saved["version"] <= FORMAT_VERSION:
+                return cls._from_saved(saved)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        except (ValueError, KeyError, TypeError, IndexError) as error:
+            raise InputError(f"{path} is not a whole model saved by fbhelpers ({error!r}). Save it again.") from None
+        raise InputError(
+            f"{path} has model format {saved['version']}, and this version of fbhelpers reads formats up to "
+            f"{FORMAT_VERSION}. Upgrade fbhelpers."
+        )
+
+    @classmethod
+    def _from_saved(cls, saved: dict[str, Any]) -> "Predictor":
+        encoder = Encoder(tuple(map(_part, saved["inputs"])))
+        layers = tuple(
+            (np.array(one["weights"], np.float32), np.array(one["bias"], np.float32)) for one in saved["layers"]
+        )
+        widths = [sum(part.column.width for part in encoder.parts), *(len(bias) for _, bias in layers)]
+        shapes = [(outputs, inputs) for inputs, outputs in pairwise(widths)]
+        if [weights.shape for weights, _ in layers] != shapes or widths[-1] != len(saved["classes"]):
+            raise ValueError("its layers do not fit together")
+        offsets = {tuple(group): float(offset) for group, offset in saved["offsets"]}
+        about = saved["target"], tuple(saved["classes"]), saved["privacy"]
+        return cls(*about, encoder, layers, saved["positive"], tuple(saved["group"]), offsets)
+
+
+def make_predictor(federation: Federation, recipe: Recipe, outcome: Outcome, seeded: bool) -> Predictor:
+    if recipe.model != "dense":
+        raise InputError(
+            "Only model='dense' makes a Predictor. Keep run.model with torch.save, and federation.encoder."
+        )
+    if outcome.diverged:
+        raise InputError(f"This run diverged in round {outcome.diverged}, and has no model. Lower learning_rate.")
+    table, layers, rest = federation.table, [], outcome.weights
+    for inputs, outputs in pairwise(dense_widths(recipe, table)):
+        weights, bias, rest = np.split(rest, [inputs * outputs, (inputs + 1) * outputs])
+        layers.append((weights.reshape(outputs, inputs), bias))
+    if recipe.centre:
+        layers[0] = layers[0][0], layers[0][1] - layers[0][0] @ federation.mean_inputs
+    parts = (replace(p, levels=_labels(p.levels)) if isinstance(p, OneHot) else p for p in federation.encoder.parts)
+    epsilon, delta = outcome.privacy()[["epsilon", "delta"]].max().tolist()
+    budget = {} if outcome.guarantee == "none" else {"epsilon": epsilon, "delta": delta}
+    offsets = _group_offsets(table, outcome.offsets) if len(outcome.offsets) else {}
+    return Predictor(
+        table.target,
+        tuple(pd.Series(table.target_values(np.arange(len(table.classes.names)))).tolist()),
+        {"guarantee": outcome.guarantee, "epsilon": None, "delta": None, **budget, "seeded": seeded},
+        Encoder(tuple(parts)),
+        tuple(layers),
+        table.positive_code,
+        table.group if offsets else (),
+        offsets,
+    )
