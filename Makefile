@@ -12,7 +12,7 @@ lab: .venv/installed
 	$(BIN)/fbhelpers lab
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -22,6 +22,7 @@ lint: .venv/installed
 
 benchmark: .venv/installed
 	$(BIN)/python benchmarks/engines.py
+	$(BIN)/python benchmarks/sweeps.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/diagnostics.py
 

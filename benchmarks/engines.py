@@ -1,4 +1,4 @@
-"""Time a private round on each engine and in a plain Opacus loop, on one core each, and measure a run's memory.
+"""Time a private round on each engine and in plain Opacus loops, on one core each, beside the arithmetic limit.
 
 Run with `make benchmark`. The contenders take turns, so that a busy machine slows them alike; the table has medians.
 """
@@ -7,63 +7,88 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
+import numpy as np
 import torch
 from plain_opacus import plain_round
 from threadpoolctl import threadpool_limits
 
 import fbhelpers as fb
-from fbhelpers.training.loop import plan_privacy, run_rounds
+from fbhelpers.training.dense import dense_widths
+from fbhelpers.training.loop import Training
 
-TURNS = 7
+_SIDE = 1024
 _PEAK_MEMORY = """
 import re, fbhelpers as fb
 fb.train(fb.federate(fb.load("adult")), epsilon=1.0, engine={engine!r}, rounds={rounds}).metrics
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 """
+Contender = tuple[Callable[[], object], float]  # some work, and how many rounds it amounts to
 
 
-def our_rounds(federation: fb.Federation, recipe: fb.Recipe, engine: str, rounds: int) -> Callable[[], object]:
-    """The real round loop, with its set-up and one evaluation counted in."""
-    recipe = replace(recipe, engine=engine, rounds=rounds, evaluate_every=rounds)
-    plans = plan_privacy(federation, recipe, 1.0, 1e-5)
-    return lambda: run_rounds(federation, recipe, plans, seed=0)
+def workloads() -> Iterator[tuple[str, fb.Federation, fb.Recipe, int]]:
+    """Name, federation, recipe, and the number of turns."""
+    adult = fb.load("adult")
+    yield "Adult, batch 256", fb.federate(adult, "iid"), fb.Recipe(), 9
+    yield "Adult, batch 64", fb.federate(adult, "iid"), fb.Recipe(batch_size=64), 5
+    yield "Adult, `normal`", fb.federate(adult, "normal"), fb.Recipe(), 5
+    for name, recipe in (("covtype", fb.Recipe()), ("mnist", fb.Recipe(hidden=(64,)))):
+        try:
+            yield name, fb.federate(fb.load(name), "iid"), recipe, 3
+        except fb.InputError as error:
+            print(f"{name} is left out. {error}", file=sys.stderr)
 
 
-def milliseconds_per_round(contenders: dict[str, tuple[Callable[[], object], int]]) -> dict[str, float]:
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(TURNS + 1):
-        for name, (work, rounds) in contenders.items():
+def our_rounds(federation: fb.Federation, recipe: fb.Recipe, engine: str, rounds: int) -> Contender:
+    """The real round loop: sampling, noise, steps, ledgers and fusion. As in the plain loops, set-up is not timed."""
+    training = Training(federation, replace(recipe, engine=engine, rounds=rounds), 1.0, 1e-5, seed=0)
+    return lambda: training.final(range(len(federation.clients))), rounds
+
+
+def arithmetic(federation: fb.Federation, recipe: fb.Recipe) -> Contender:
+    """Large matrix products, against a round's multiplications: forward, the gradient, and back to the first layer."""
+    layers = [inputs * outputs for inputs, outputs in pairwise(dense_widths(recipe, federation.table))]
+    matrix, out = np.ones((2, _SIDE, _SIDE), np.float32)
+    per_round = int(federation.sizes.sum()) * (3 * sum(layers) - layers[0])
+    return lambda: [np.matmul(matrix, matrix, out=out) for _ in range(10)], 10 * _SIDE**3 / per_round
+
+
+def milliseconds_per_round(contenders: list[Contender], turns: int) -> list[float]:
+    times: list[list[float]] = [[] for _ in contenders]
+    for _ in range(turns + 1):
+        for own, (work, rounds) in zip(times, contenders, strict=True):
             start = time.perf_counter()
             work()
-            times[name].append((time.perf_counter() - start) / rounds * 1000)
-    return {name: statistics.median(values[1:]) for name, values in times.items()}  # the first turn warms up
+            own.append((time.perf_counter() - start) / rounds * 1000)
+    return [statistics.median(own[1:]) for own in times]  # the first turn warms up
 
 
 def main() -> None:
     torch.set_num_threads(1)
-    federation = fb.federate(fb.load("adult"), "iid")
-    print("| Batch | Plain Opacus | opacus engine | fused engine | Plain ÷ fused |\n| --- | --- | --- | --- | --- |")
-    for batch_size in (256, 64):
-        recipe = fb.Recipe(batch_size=batch_size)
-        contenders = {
-            "plain": (plain_round(federation, recipe), 1),
-            "opacus": (our_rounds(federation, recipe, "opacus", 2), 2),
-            "fused": (our_rounds(federation, recipe, "fused", 100), 100),
-        }
+    print(
+        "| Work | Network | Opacus, hooks | Opacus, ghost | opacus engine | fused engine | Limit | Hooks ÷ "
+        "fused | Limit ÷ fused |"
+    )
+    print("| --- " * 9 + "|")
+    for name, federation, recipe, turns in workloads():
+        contenders = [
+            *((plain_round(federation, recipe, mode), 1) for mode in ("hooks", "ghost")),
+            our_rounds(federation, recipe, "opacus", 1),
+            our_rounds(federation, recipe, "fused", 60 if name.startswith("Adult") else 6),
+            arithmetic(federation, recipe),
+        ]
         with threadpool_limits(1):
-            plain, opacus, fused = milliseconds_per_round(contenders).values()
-        print(f"| {batch_size} | {plain:.0f} ms | {opacus:.0f} ms | {fused:.1f} ms | {plain / fused:.0f} |")
-    if sys.platform == "linux":
-        for engine, rounds in (("fused", 500), ("opacus", 25)):
-            code = _PEAK_MEMORY.format(engine=engine, rounds=rounds)
-            kilobytes = int(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
-            print(
-                f"\nPeak memory of a process that runs {rounds} rounds on the {engine} engine: {kilobytes / 1024:.0f} "
-                "MB"
-            )
+            hooks, ghost, opacus, fused, limit = milliseconds_per_round(contenders, turns)
+        cells = [name, "-".join(map(str, dense_widths(recipe, federation.table)))]
+        cells += [*(f"{one:,.0f}" for one in (hooks, ghost, opacus)), f"{fused:.1f}", f"{limit:.1f}"]
+        print(f"| {' | '.join(cells)} | {hooks / fused:.0f} | {limit / fused:.0%} |", flush=True)
+    for engine, rounds in (("fused", 500), ("opacus", 25)) if sys.platform == "linux" else ():
+        code = _PEAK_MEMORY.format(engine=engine, rounds=rounds)
+        megabytes = int(subprocess.check_output([sys.executable, "-c", code])) / 1024
+        print(f"\nPeak memory of {rounds} rounds on the {engine} engine: {megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

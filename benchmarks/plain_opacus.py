@@ -14,8 +14,8 @@ from fbhelpers.training.modules import build_module
 from fbhelpers.training.recipe import Recipe
 
 
-def plain_round(federation: Federation, recipe: Recipe) -> Callable[[], None]:
-    """A function that trains one round. Models, optimisers and loaders are made once, outside it."""
+def plain_round(federation: Federation, recipe: Recipe, mode: str = "hooks") -> Callable[[], None]:
+    """A function that trains one round. Models, optimisers and loaders are made once. `mode` may be "ghost"."""
     warnings.simplefilter("ignore")
     server = build_module(recipe, federation.table, seed=0)
     shards = [federation.rows(TRAIN, at) for at in range(len(federation.clients))]
@@ -25,23 +25,25 @@ def plain_round(federation: Federation, recipe: Recipe) -> Callable[[], None]:
     for rows in shards:
         module = copy.deepcopy(server)
         data = TensorDataset(torch.from_numpy(rows.features), torch.from_numpy(rows.classes))
-        clients.append(
-            PrivacyEngine().make_private(
-                module=module,
-                optimizer=torch.optim.SGD(module.parameters(), recipe.learning_rate),
-                data_loader=DataLoader(data, batch_size=recipe.batch_size),
-                noise_multiplier=1.0,
-                max_grad_norm=recipe.clip,
-            )
+        criterion = nn.CrossEntropyLoss()
+        module, optimizer, *rest, loader = PrivacyEngine().make_private(
+            module=module,
+            optimizer=torch.optim.SGD(module.parameters(), recipe.learning_rate),
+            data_loader=DataLoader(data, batch_size=recipe.batch_size),
+            noise_multiplier=1.0,
+            max_grad_norm=recipe.clip,
+            criterion=criterion,
+            grad_sample_mode=mode,
         )
+        clients.append((module, optimizer, rest[0] if rest else criterion, loader))
 
     def one_round() -> None:
         start, models = nn.utils.parameters_to_vector(server.parameters()).detach(), []
-        for module, optimizer, loader in clients:
+        for module, optimizer, criterion, loader in clients:
             nn.utils.vector_to_parameters(start.clone(), module.parameters())
             for features, classes in loader:
                 optimizer.zero_grad()
-                nn.functional.cross_entropy(module(features), classes).backward()
+                criterion(module(features), classes).backward()
                 optimizer.step()
             models.append(nn.utils.parameters_to_vector(module.parameters()).detach())
         nn.utils.vector_to_parameters(shares @ torch.stack(models) / shares.sum(), server.parameters())

@@ -1,5 +1,6 @@
-"""The `fbhelpers` command. Bad input exits 2 with a message, and a chapter that fails exits 1."""
+"""The `fbhelpers` command. Bad input exits 2 with a message, a chapter that fails 1, and Ctrl-C 130."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,6 +31,9 @@ class _Command(TyperCommand):
         except InputError as error:
             typer.echo(f"Error: {error}", err=True)
             raise typer.Exit(2) from None
+        except KeyboardInterrupt:
+            typer.echo("Stopped. What has finished is stored, and the same command goes on from there.", err=True)
+            raise typer.Exit(130) from None
 
 
 File = Annotated[
@@ -87,7 +91,11 @@ def run(
 
     workbook, values = Workbook.find(), _values(file, parameter)
     values |= {name: value for name, value in (("jobs", jobs), ("scheduler", scheduler)) if value is not None}
-    failures = run_chapters(workbook.chapters(chapters or ()), values, out)
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job scheduler's stop is as tidy as Ctrl-C
+    try:
+        failures = run_chapters(workbook.chapters(chapters or ()), values, out)
+    finally:
+        signal.signal(signal.SIGTERM, usual)
     typer.echo(f"Open {out / 'index.html'}")
     if failures:
         raise typer.Exit(2 if set(failures.values()) == {InputError.__name__} else 1)

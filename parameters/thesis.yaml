@@ -9,3 +9,6 @@ recipe: thesis
 rounds: 500
 evaluate_every: 25
 shorten: 1
+shapley: 40
+skews: [10, 1, 0.3]
+streams: 20

@@ -28,6 +28,10 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
         ("02_dp_swep", "Did you mean '02_dp_sweep'"),
         ("-p focus natural", "needs a client column"),
         ("-p cohorts 3", "must be at least 10"),
+        ("-p fusions krun", "Did you mean 'krum'"),
+        ("-p unit client -p fusion median", "cannot run under client-level DP"),
+        ("-p gap age", "Unknown gap 'age'"),
+        ("-p accuracy_floor 82", "at most 1"),
         ("--jobs 0", "jobs must be at least 1"),
     ],
 )
@@ -70,7 +74,21 @@ warnings.warn("hm")"""
     assert "a private detail" in result.stderr
     assert {path: path.read_bytes() for path in before} == before
     index = visible_text(out / "index.html")
-    assert "failed in the latest run (AssertionError). Its report is from an earlier run. Rounds. 1 of them" in index
+    assert (
+        "1 of them This chapter failed in the latest run (AssertionError). Its report is from an earlier run." in index
+    )
     assert "2 of them" in index
     assert "private detail" not in index
     assert not list(out.glob(".*"))
+
+
+def test_init_copies_the_workbook_and_overwrites_nothing(tmp_path):
+    assert CliRunner().invoke(app, ["init", "my book"]).exit_code == 0
+    book = tmp_path / "my book"
+    assert len(list(book.glob("notebooks/*.ipynb"))) == 9
+    (book / "parameters/default.yaml").write_text("mine")
+    (book / "notebooks/explore.ipynb").unlink()
+    again = CliRunner().invoke(app, ["init", "my book"])
+    assert "Wrote 1 file" in again.stdout
+    assert (book / "parameters/default.yaml").read_text() == "mine"
+    assert CliRunner().invoke(app, ["init", "my book/parameters/default.yaml"]).exit_code == 2

@@ -1,5 +1,8 @@
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -29,3 +32,24 @@ def test_every_public_name_is_documented(name):
 
 def test_input_error_is_a_value_error():
     assert issubclass(fb.InputError, ValueError)
+
+
+def test_compiled_code_is_cached_when_the_package_s_folder_takes_none(tmp_path):
+    """A file in the place of __pycache__ blocks the folder even for root."""
+    shutil.copytree(Path(fb.__file__).parent, tmp_path / "fbhelpers", ignore=shutil.ignore_patterns("__pycache__"))
+    for folder in (tmp_path / "fbhelpers").glob("training/**/"):
+        (folder / "__pycache__").touch()
+    probe = """
+import numpy as np
+from fbhelpers.training.noise import random_bits
+random_bits(np.ones(4, np.uint64), np.ones(4, np.uint64))
+print(len(random_bits.stats.cache_hits))
+"""
+
+    def hits(home):
+        environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+        environment |= {"HOME": str(home), "XDG_CACHE_HOME": str(home / "cache")}
+        return int(subprocess.check_output([sys.executable, "-c", probe], cwd=tmp_path, env=environment))
+
+    assert [hits(tmp_path / "home"), hits(tmp_path / "home")] == [0, 1]
+    assert hits(tmp_path / "fbhelpers/__init__.py") == 0  # with nowhere to cache, it still runs

@@ -16,7 +16,7 @@ from fbhelpers.data.options import Options, fold
 from fbhelpers.data.preparing import finish, prepare
 from fbhelpers.data.reading.assembly import assemble
 from fbhelpers.data.reading.files import SUFFIXES, expand, from_frame, read_file
-from fbhelpers.data.reading.layout import Sheet
+from fbhelpers.data.reading.layout import Sheet, clean_name
 from fbhelpers.data.table import Column, Table
 from fbhelpers.errors import InputError, listing, nearest
 
@@ -71,6 +71,12 @@ def _files(source: object) -> list[Path]:
     beside = [one.name for one in path.parent.iterdir()] if path.parent.is_dir() else []
     hint = nearest(path.name, [*DATASETS, *beside])
     raise InputError(f"There is no file or dataset {str(source)!r}.{hint} The named datasets are {listing(DATASETS)}.")
+
+
+def column_names(path: Path) -> list[str]:
+    """The names in a file's header, before any role is known."""
+    sheet = read_file(_files(path)[0], Options(), Account())
+    return [name for name in dict.fromkeys(map(clean_name, sheet.frame)) if name]
 
 
 def _client_names(parts: Sequence[Path | pd.DataFrame]) -> list[str]:

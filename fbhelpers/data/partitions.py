@@ -26,6 +26,15 @@ def valid_client_counts(n: int, labels: int, near: int) -> list[int]:
     return sorted({count for count in (near // step * step, -(-near // step) * step) if count > 0})
 
 
+def nearest_client_count(n: int, labels: int, clients: int) -> int:
+    return min(valid_client_counts(n, labels, clients), key=lambda count: (count < 2, abs(count - clients)))
+
+
+def usual_n(labels: int) -> int:
+    """The thesis gives each client two labels, which is no skew at all if there are only two."""
+    return 2 if labels > 2 else 1
+
+
 def check_n_class(n: int, labels: int, clients: int, noun: str) -> None:
     """The thesis's validity check: clients × n / labels must be a whole number."""
     if n > labels:

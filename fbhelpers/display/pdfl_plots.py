@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullLocator
 
+from fbhelpers.display.plots import name_clients
 from fbhelpers.display.style import INK, PALETTE, colours
 
 _LINEAR_WITHIN = {"benefit": 0.01, "contribution": 0.001}
@@ -48,6 +49,14 @@ def cloud(ax: Axes, frame: pd.DataFrame, x: str, y: str) -> Axes:
         ax.plot(ends, ends, color=INK, linewidth=0.8, linestyle="--")
     ax.set(xlabel=x.replace("_", " ").capitalize(), ylabel=f"Measured {y}" if x.endswith(y) else y.capitalize())
     return ax
+
+
+def by_client(ax: Axes, rows: pd.DataFrame) -> Axes:
+    """An estimate and its interval for each client, side by side."""
+    ax.axhline(0, color=INK, linewidth=0.8)
+    ax.vlines(range(len(rows)), rows["low"], rows["high"], color=PALETTE[0], linewidth=1.5)
+    ax.plot(range(len(rows)), rows["value"], "o", color=PALETTE[0], markersize=5)
+    return name_clients(ax, rows.index)
 
 
 def estimates(frame: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -62,14 +62,19 @@ def holdings(ax: Axes, counts: pd.DataFrame, palette: Colours) -> Axes:
     for name, values, colour in stacks:
         ax.bar(range(len(counts)), values, bottom=base, color=colour, label=plain(name), linewidth=0)
         base = base + values.to_numpy()
-    shown = range(0, len(counts), -(-len(counts) // 12))
-    names = [plain(counts.index[place]) for place in shown]
+    ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    return name_clients(ax, counts.index)
+
+
+def name_clients(ax: Axes, clients: pd.Index) -> Axes:
+    """Name the places 0, 1, … along the x axis, or as many of them as fit."""
+    shown = range(0, len(clients), -(-len(clients) // 12) or 1)
+    names = [plain(clients[place]) for place in shown]
     slanted: dict[str, Any] = (
         {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > 24 else {}
     )
     ax.set_xticks(shown, names, **slanted)
     ax.set_xlabel("Client")
-    ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     ax.grid(False, axis="x")
     return ax
 

@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from fbhelpers.display import tables
-from fbhelpers.display.style import WIDTH, to_png
+from fbhelpers.display.style import WIDTH, to_png, use_style
 from fbhelpers.errors import InputError
 
 DRAWING = threading.RLock()  # matplotlib draws for one thread at a time
@@ -70,22 +70,54 @@ class Words(w.HTML):
             self.value = f'<p role="alert" class="{_PLAIN}" style="{look}">{escape(text)}</p>'
 
 
-class Browser(w.VBox):
+class Panel(w.VBox):
+    """Controls whose errors appear in `error`. While it answers one change, those that it makes itself are ignored."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        use_style()
+        self.error, self._answering = Words(), False
+
+    def attempt(self, action: Callable[[], object]) -> None:
+        if not self._answering:
+            self._answering = True
+            try:
+                with self.error.catching():
+                    action()
+            finally:
+                self._answering = False
+
+    def on_change(self, action: Callable[[], object], *controls: w.Widget) -> None:
+        for control in controls:
+            control.observe(lambda _: self.attempt(action), "value")
+
+    def follow(self, other: "Panel", name: str, action: Callable[[], object]) -> None:
+        """Act now, and whenever that panel's result changes."""
+        other.observe(lambda _: self.attempt(action), name)
+        self.attempt(action)
+
+    def button(self, label: str, action: Callable[[], object], look: str = "") -> w.Button:
+        button = w.Button(description=label, button_style=look)
+        button.on_click(lambda _: self.attempt(action))
+        return button
+
+
+class Browser(Panel):
     """A menu for each keyword of `draw`, over the figure and the caption that it returns."""
 
     def __init__(self, draw: Callable[..., tuple[Figure, str]], choices: Mapping[str, Iterable[Any]]) -> None:
-        self._draw, self.picture, self.caption, self.error = draw, Picture("browser"), Words(), Words()
+        super().__init__()
+        self._draw, self.picture, self.caption = draw, Picture("browser"), Words()
         self.menus = {
             name: w.Dropdown(options=list(options), description=name.replace("_", " ").capitalize(), style=LABELS)
             for name, options in choices.items()
         }
-        super().__init__([row(*self.menus.values()), self.error, self.picture, self.caption])
-        for menu in self.menus.values():
-            menu.observe(self._redraw, "value")
-        self._redraw()
+        self.children = [row(*self.menus.values()), self.error, self.picture, self.caption]
+        self.on_change(self._redraw, *self.menus.values())
+        self.attempt(self._redraw)
 
-    def _redraw(self, _: object = None) -> None:
-        with self.error.catching(), DRAWING:
+    def _redraw(self) -> None:
+        with DRAWING:
             figure, caption = self._draw(**{name: menu.value for name, menu in self.menus.items()})
             self.picture.show(figure)
             self.caption.say(caption)

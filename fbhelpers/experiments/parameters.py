@@ -11,12 +11,12 @@ from fbhelpers.data.federation import DEFAULT_CLIENTS, Federation
 from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.loading import read
 from fbhelpers.data.options import OPTION_NAMES
-from fbhelpers.data.partitions import valid_client_counts
+from fbhelpers.data.partitions import nearest_client_count, usual_n
 from fbhelpers.data.scenarios import THESIS_SCENARIOS, Scenario
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, between, unknown, whole
 from fbhelpers.experiments import coercion
-from fbhelpers.experiments.grid import THESIS_EPSILONS, Cell, make_cells
+from fbhelpers.experiments.grid import Cell, make_cells
 from fbhelpers.experiments.study import Study
 from fbhelpers.experiments.sweep import run_cells
 from fbhelpers.experiments.workers import Workers
@@ -63,7 +63,7 @@ class Parameters(BaseModel):
     clients: MaybeWhole = None
     by: MaybeText = None
     n: MaybeWhole = None
-    epsilons: Annotated[list[MaybeNumber], BeforeValidator(coercion.to_items)] = list(THESIS_EPSILONS)
+    epsilons: Annotated[list[MaybeNumber], BeforeValidator(coercion.to_items)] = [None, 0.1, 0.2, 0.5, 1, 2, 10]
     delta: Annotated[float, BeforeValidator(coercion.to_number)] = 1e-5
     seeds: Annotated[list[Whole], BeforeValidator(coercion.to_items)] = [0, 1, 2, 3, 4]
 
@@ -96,12 +96,12 @@ class Parameters(BaseModel):
 
     focus: MaybeText = None
     focus_epsilon: MaybeNumber = None
-    shapley: Whole = 20
+    shapley: Whole = 12
     cohorts: Whole = 0
 
-    skews: Annotated[list[float], BeforeValidator(coercion.to_items)] = [10.0, 1.0, 0.3]
+    skews: Annotated[list[float], BeforeValidator(coercion.to_items)] = [10.0, 0.3]
     remedy_epsilon: MaybeNumber = 1.0
-    streams: Whole = 8
+    streams: Whole = 6
     periods: Whole = 60
     in_row_order: bool = False
 
@@ -187,7 +187,7 @@ class Parameters(BaseModel):
     def cells(self, table: Table, epsilons: Sequence[float | None] | None = None) -> list[Cell]:
         """The grid. Unless given, `clients` and `n` make the scenarios valid, and `batch_size` fits the table."""
         labels = len((table.groups if table.group and self.by != "target" else table.classes).names)
-        n = (2 if labels > 2 else 1) if self.n is None else whole("n", self.n, 1)
+        n = usual_n(labels) if self.n is None else whole("n", self.n, 1)
         own = ["natural"] if table.client else []
         scenarios = [
             Scenario.parse(text) for text in ([*own, *THESIS_SCENARIOS] if self.scenarios is None else self.scenarios)
@@ -196,7 +196,7 @@ class Parameters(BaseModel):
         if self.clients is not None:
             clients = self.clients
         elif any(scenario.takes("n") for scenario in scenarios):
-            clients = min(valid_client_counts(n, labels, clients), key=lambda count: (count < 2, abs(count - clients)))
+            clients = nearest_client_count(n, labels, clients)
         options = {name: value for name, value in (("n", n), ("by", self.by)) if any(s.takes(name) for s in scenarios)}
         settings = {name: getattr(self, name) for name in SETTINGS if getattr(self, name) is not None}
         if self.batch_size is None and self.recipe == "thesis":

@@ -7,7 +7,7 @@ from typing import Any
 from fbhelpers.analysis.frontier import Choice
 from fbhelpers.data.federation import TEST
 from fbhelpers.data.table import Table
-from fbhelpers.experiments.grid import THESIS_EPSILONS, Cell
+from fbhelpers.experiments.grid import Cell
 from fbhelpers.experiments.parameters import Parameters
 from fbhelpers.experiments.presets import write_parameter_file
 from fbhelpers.experiments.study import Study
@@ -16,7 +16,6 @@ from fbhelpers.training.predictor import Predictor
 from fbhelpers.training.run import train
 
 THESIS, TUNED = "thesis recipe", "tuned"
-_FEWER_EPSILONS = [None, 0.1, 0.2, 0.5, 1.0, 2.0, 10.0]  # in place of the default ones, of which many lie close
 REMEDIES: dict[str, dict[str, Any]] = {
     TUNED: {},
     "class weights": {"class_weights": True},
@@ -33,8 +32,6 @@ def remedy_parameters(parameters: Parameters, table: Table, remedy: str) -> Para
         "scenarios": [parameters.main_scenario(table)],
         "clients": parameters.cells(table, [None])[0].clients or parameters.clients,
     }
-    if tuple(parameters.epsilons) == THESIS_EPSILONS:
-        same["epsilons"] = _FEWER_EPSILONS
     if remedy == THESIS:
         return parameters.with_recipe("thesis").but(**same)
     return parameters.with_recipe("tuned").but(**same, **REMEDIES[remedy])

@@ -49,13 +49,13 @@ class Evaluator:
 
     def after_round(
         self, round_: int, weights: np.ndarray, local: Mapping[int, np.ndarray], offsets: np.ndarray
-    ) -> bool:
-        """Score the models if that is due, and say whether it was.
+    ) -> None:
+        """Score the models if that is due.
 
         `local` holds the clients' models of this round, by position. `offsets`, unless empty, are the global model's.
         """
         if (evaluation := self._due.get(round_)) is None:
-            return False
+            return
         views: list[tuple[np.ndarray | None, tuple[Rows, Any]]] = [(weights, self._test)]
         for position, validation in enumerate(self._validation):
             models, parts = (
@@ -70,7 +70,6 @@ class Evaluator:
                 if len(offsets) and model is weights:
                     predicted = decide(self._engine.logits(model, held), offsets[rows.groups], self._positive)
                 self.confusion[evaluation, view] = count(rows.groups, rows.classes, predicted, groups, classes)
-        return True
 
     def curve(self) -> pd.DataFrame:
         """The global model's loss and overall scores on the test rows, at each evaluation so far."""

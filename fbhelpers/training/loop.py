@@ -8,7 +8,6 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from fbhelpers.data.federation import VALIDATION, Federation, Rows
@@ -156,8 +155,8 @@ class Training:
             return "void" if resampling and resampling.method == "dynamic" else "client"
         return "void" if resampling or state.server.read_losses else "record"
 
-    def run(self, watch: Callable[[pd.DataFrame], None] | None = None) -> Outcome:
-        """Train the whole federation, scoring its models along the way. `watch` is shown the curve so far."""
+    def run(self, watch: Callable[[int, Evaluator], None] | None = None) -> Outcome:
+        """Train the whole federation, scoring its models along the way. `watch` is called after each round."""
         table, offsets = self.federation.table, np.empty(0)
         evaluator = Evaluator(self.federation, self.recipe, self.engine)
         for state in self.rounds():
@@ -165,8 +164,9 @@ class Training:
                 break
             if self.recipe.thresholds and state.number == self.recipe.rounds:
                 offsets = fit_offsets(self.engine, state.weights, self.members, table, self._seed)
-            if evaluator.after_round(state.number, state.weights, state.local, offsets) and watch:
-                watch(evaluator.curve())
+            evaluator.after_round(state.number, state.weights, state.local, offsets)
+            if watch is not None:
+                watch(state.number, evaluator)
         ledgers = [state.server.ledger] * len(self.members) if state.server.ledger else state.ledgers
         spent = [
             (

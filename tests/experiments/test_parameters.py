@@ -1,3 +1,5 @@
+import symtable
+
 import nbformat
 import pytest
 from samples import make_table
@@ -47,7 +49,19 @@ def test_the_default_preset_and_the_notebooks_agree_with_the_defaults():
         (source,) = (cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ()))
         exec(source, {}, values := {})
         assert Parameters.of(values).model_dump() == Parameters().model_dump()
-        assert not any(cell.get("outputs") for cell in cells)
+
+
+@pytest.mark.parametrize("path", sorted((WORKBOOK.folder / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_has_no_outputs_and_can_be_run_twice(path):
+    """A variable named like a parameter would be taken for it the second time."""
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    assert not any(cell.outputs for cell in cells)
+    code = "\n".join(cell.source for cell in cells if "parameters" not in cell.metadata.get("tags", ()))
+    symbols = symtable.symtable(code, path.name, "exec").get_symbols()
+    assert not {one.get_name() for one in symbols if one.is_assigned() or one.is_imported()} & set(
+        Parameters.model_fields
+    )
+    assert path.stem == "explore" or "chapter.browse(" in code
 
 
 def test_the_thesis_preset_is_the_whole_grid(adult):

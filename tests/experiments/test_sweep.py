@@ -11,6 +11,7 @@ import fbhelpers as fb
 from fbhelpers.experiments import grid, stored
 from fbhelpers.experiments import sweep as sweeping
 from fbhelpers.experiments.grid import make_cells
+from fbhelpers.experiments.workers import Workers
 
 TABLE = make_table(groups=4)
 GRID = {"scenarios": ["normal", "non-iid-50"], "epsilons": [1.0, None], "seeds": [3, 1], "clients": 4, "rounds": 2}
@@ -20,8 +21,8 @@ ONE = {"scenarios": ["dirichlet"], "epsilons": [1.0], "seeds": [0], "clients": 4
 @pytest.fixture
 def trained(monkeypatch):
     """The seeds of the cells that train in this process."""
-    seeds, real = [], sweeping.run_rounds
-    monkeypatch.setattr(sweeping, "run_rounds", lambda *args: seeds.append(args[-1]) or real(*args))
+    seeds, real = [], sweeping.Training
+    monkeypatch.setattr(sweeping, "Training", lambda *args: seeds.append(args[-1]) or real(*args))
     return seeds
 
 
@@ -42,7 +43,9 @@ def test_the_number_of_workers_changes_nothing(monkeypatch, tmp_path):
 
 
 def test_all_66_cells_of_the_thesis_train_within_their_budgets(adult):
-    study = sweeping.run_cells(adult, make_cells(adult, sweeping.THESIS_SCENARIOS, grid.THESIS_EPSILONS, [0], rounds=2))
+    study = sweeping.run_cells(
+        adult, make_cells(adult, sweeping.THESIS_SCENARIOS, grid.THESIS_EPSILONS, [0], rounds=2), Workers()
+    )
     assert study.metrics.query("scope == 'overall' and metric == 'accuracy'")["value"].notna().sum() == 66
     private = study.privacy.query("guarantee == 'record' and steps > 0")
     assert (private["spent"] / private["epsilon"]).between(0.95, 1).all()
@@ -57,7 +60,17 @@ def test_a_second_run_trains_only_what_is_new(trained):
 
 
 @pytest.mark.parametrize(
-    "change", [{"rounds": 3}, {"delta": 1e-6}, {"epsilons": [2]}, {"clients": 5}, {"alpha": 2}, {"hidden": [8]}]
+    "change",
+    [
+        {"rounds": 3},
+        {"delta": 1e-6},
+        {"epsilons": [2]},
+        {"clients": 5},
+        {"alpha": 2},
+        {"hidden": [8]},
+        {"fusion": "fedprox"},
+        {"unit": "client"},
+    ],
 )
 def test_another_setting_is_another_cell(trained, change):
     fb.sweep(TABLE, **ONE)
@@ -82,8 +95,8 @@ def test_an_own_module_is_trained_every_time(trained):
 
 
 def test_cells_are_stored_as_they_finish(monkeypatch, store_folder):
-    real = sweeping.run_rounds
-    monkeypatch.setattr(sweeping, "run_rounds", lambda *args: real(*args) if args[-1] < 2 else 1 / 0)
+    real = sweeping.Training
+    monkeypatch.setattr(sweeping, "Training", lambda *args: real(*args) if args[-1] < 2 else 1 / 0)
     with pytest.raises(ZeroDivisionError):
         fb.sweep(TABLE, **ONE | {"seeds": [0, 1, 2]})
     assert [path.suffix for path in store_folder.iterdir()] == [".npz", ".npz"]

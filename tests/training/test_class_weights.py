@@ -50,7 +50,7 @@ def test_the_counts_are_charged_to_epsilon(target):
 
 def test_weights_come_from_counts_with_the_planned_noise_and_never_exceed_1():
     plan, rng = WEIGHTED.plan(3000, 1.0, 1e-5), np.random.default_rng(0)
-    weights = np.array([plan.weighted(np.array([2400, 600, 0]), rng).class_weights for _ in range(2000)])
+    weights = np.array([plan.weighted(np.array([2400, 600, 0]), rng).weights for _ in range(2000)])
     assert weights.max() <= 1
     assert np.median(weights, axis=0) == pytest.approx([0.25, 1, 1], abs=0.01)
     plausible = weights[weights[:, 0] > 0.15, 0]

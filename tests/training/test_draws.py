@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import fbhelpers as fb
 from fbhelpers.streams import stream
-from fbhelpers.training.draws import poisson_batches
+from fbhelpers.training.draws import Draws, poisson_batches
 
 
 def membership(rows, rate, steps):
@@ -33,7 +34,15 @@ def test_batches_are_poisson(rate):
 
 
 def test_rate_one_takes_every_row():
-    assert (membership(7, 1.0, 3) == 1).all()
+    draws = Draws.make(fb.Recipe(batch_size=None, epochs=2).plan(3, None, 1e-5), 0, 0, 1)
+    assert (draws.members.tolist(), draws.edges.tolist()) == ([0, 1, 2, 0, 1, 2], [0, 3, 6])
+
+
+def test_a_round_that_needs_more_gaps_than_usual_gets_them():
+    class Dense:
+        standard_exponential = staticmethod(np.zeros)
+
+    assert poisson_batches(Dense, 500, 0.01, 2)[0].tolist() == [*range(500)] * 2
 
 
 def test_streams_differ_in_every_part_of_their_name():

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -12,9 +10,9 @@ from scipy import stats
 
 import fbhelpers as fb
 from fbhelpers.data.federation import TRAIN
-from fbhelpers.streams import stream
 from fbhelpers.training.draws import Draws
 from fbhelpers.training.engine import make_engine
+from fbhelpers.training.fusion.interface import Brief
 from fbhelpers.training.modules import build_module, get_weights
 
 ENGINES = ["fused", "opacus"]
@@ -28,7 +26,8 @@ def step(engine, batches, *, clip=1.0, noise=0.0, rows=ROWS, client=0):
     edges = np.cumsum([0, *map(len, batches)])
     draws = Draws(np.concatenate(batches).astype(np.int32), edges, Draws.make(plan, 0, client, 1).noise)
     made = make_engine(fb.Recipe(engine=engine, learning_rate=1.0), TABLE, 0)
-    return 25 * (made.initial_weights - made.train(made.initial_weights, made.hold(rows), plan, draws)).astype(float)
+    trained, _ = made.train(Brief(made.initial_weights), made.hold(rows), plan, draws, clip)
+    return 25 * (made.initial_weights - trained).astype(float)
 
 
 @pytest.mark.parametrize("epsilon", [None, 2.0])
@@ -115,4 +114,4 @@ def test_a_round_s_draws_follow_the_plan():
     assert len(sizes) == plan.steps
     assert sizes.mean() == pytest.approx(plan.expected_batch_size, rel=0.005)
     assert sizes.var() == pytest.approx(plan.expected_batch_size * (1 - plan.sample_rate), rel=0.1)
-    assert Draws.make(replace(plan, rounds=1), 0, 0, 1).noise.random() == stream(0, "noise", 0, 1).random()
+    assert len({Draws.make(plan, 0, client, round_).noise.tobytes() for client in (0, 1) for round_ in (1, 2)}) == 4

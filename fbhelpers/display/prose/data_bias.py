@@ -162,7 +162,7 @@ def who_is_hurt(metrics: pd.DataFrame, table: Table) -> str:
 def headline(metrics: pd.DataFrame, table: Table) -> str:
     accuracy = over_seeds(select(metrics, "overall", "accuracy"), ["scenario"])["value"]
     text = f"Without privacy, accuracy is {span(accuracy)} over {counted(len(accuracy), 'scenario')}."
-    if by_group := table.group and _extremes(select(metrics, "group", "true_positive_rate")):
+    if table.group and (by_group := _extremes(select(metrics, "group", "true_positive_rate"))):
         low, high = by_group
         return (
             f"{text} The model finds {high['value']:.0%} of “{table.positive}” in {high['name']}, and "

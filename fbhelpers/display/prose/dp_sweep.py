@@ -117,19 +117,21 @@ def verdict(verdict: Verdict) -> tuple[str, str]:
     return title, f"{mixed}Of {total}, {parts[0]}; {parts[1]}."
 
 
-def privacy(ledgers: pd.DataFrame, batch_size: int | None) -> str:
-    """`ledgers` holds the private runs' rows of `study.privacy`."""
+def privacy(ledgers: pd.DataFrame, clients: pd.DataFrame) -> str:
+    """From the private runs' rows of `study.privacy`, and `study.clients`."""
+    covers = {"record": "It protects one training row of that client.", "client": "It protects that client as a whole."}
+    guarantee = ledgers["guarantee"].iloc[0]
     trained = ledgers[ledgers["steps"] > 0]
     share = trained["spent"] / trained["epsilon"]
     text = (
         f"Over {counted(len(trained), 'ledger')}, one per client and private run, the ε spent is {share.min():.1%} to "
-        f"{share.max():.1%} of the target, at δ = {trained['delta'].max():g}. It protects one training row of that "
-        "client."
+        f"{share.max():.1%} of the target, at δ = {trained['delta'].max():g}. "
+        + covers.get(guarantee, "But it is void.")
     )
-    if (trained["delta"] / trained["sample_rate"] * batch_size >= 1).any():
+    if guarantee == "record" and trained["delta"].max() * clients["rows"].max() >= 1:
         text += " δ is not below 1 / rows for the largest client, which weakens the guarantee: set a smaller delta."
     if idle := len(ledgers) - len(trained):
-        text += f" In {counted(idle, 'more case')} a client had no rows, and spent nothing."
+        text += f" In {counted(idle, 'more case')} a client never trained, and spent nothing."
     return text
 
 

@@ -4,10 +4,12 @@ import pytest
 from samples import DATA, make_frame, needs
 
 import fbhelpers as fb
-from fbhelpers.analysis.drift import online, trials
+from fbhelpers.analysis.drift import trials
 from fbhelpers.analysis.drift.monitoring import replay
 from fbhelpers.analysis.drift.streams import Drift, Simulator
 from fbhelpers.experiments.drift import run_cases
+from fbhelpers.experiments.workers import Workers
+from fbhelpers.training.fused.engine import FusedEngine
 
 
 @pytest.fixture(scope="module")
@@ -51,14 +53,14 @@ def test_clients_come_and_go(simulator):
 
 def test_the_default_monitor_on_a_few_streams(simulator):
     cases = [trials.Case(drift) for drift in (Drift(), Drift("concept", 0.15), Drift("feature", 0.5, scope="all"))]
-    found = trials.summarise(run_cases(simulator, cases, range(4), jobs=1)).query("detector == 'default'")
+    found = trials.summarise(run_cases(simulator, cases, range(4), Workers(1))).query("detector == 'default'")
     assert found["false_alarm"].max() <= 0.25
     assert found[["prompt", "right_client", "right_kind"]][1:].min(axis=None) >= 0.75
 
 
 def test_each_response_recovers_from_the_drift_that_it_suits(simulator):
     scores = (
-        run_cases(simulator, trials.standard_cases(None)["responses"], [0], jobs=1)
+        run_cases(simulator, trials.standard_cases(None)["responses"], [0], Workers(1))
         .groupby(["size", "scope", "response"])["f1"]
         .first()
     )
@@ -67,14 +69,13 @@ def test_each_response_recovers_from_the_drift_that_it_suits(simulator):
 
 
 def test_under_dp_every_row_is_trained_on_within_one_plan(simulator, monkeypatch):
-    steps, real = {}, online.train_round
+    steps, real = {}, FusedEngine.train
 
-    def spy(engine, recipe, weights, participants):
-        for one in participants:
-            steps.setdefault(id(one.plan), [one.plan, 0])[1] += one.draws.steps
-        return real(engine, recipe, weights, participants)
+    def spy(engine, brief, held, plan, draws, bound):
+        steps.setdefault(id(plan), [plan, 0])[1] += draws.steps
+        return real(engine, brief, held, plan, draws, bound)
 
-    monkeypatch.setattr(online, "train_round", spy)
+    monkeypatch.setattr(FusedEngine, "train", spy)
     trials.run_trial(simulator, (trials.Case(Drift("concept", 1.0, scope="all"), "restart", 1.0), 0))
     assert {plan.rounds for plan, _ in steps.values()} == {1, 15}
     assert all(0.95 <= plan.epsilon_after(count) <= 1 for plan, count in steps.values())
