@@ -1,5 +1,6 @@
 """Processes that a test starts, watches and ends."""
 
+import signal
 import socket
 import subprocess
 import time
@@ -36,6 +37,8 @@ def alive(process):
 @contextmanager
 def started(*command, **settings):
     """A process in a group of its own, as a shell would start it. It ends, with its children, when the block does."""
+    # Tests that run in the background would pass on that they ignore Ctrl-C.
+    settings["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     process = psutil.Popen(
         list(map(str, command)), start_new_session=True, text=True, **{"stdout": subprocess.DEVNULL} | settings
     )

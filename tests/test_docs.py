@@ -14,7 +14,8 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
-def test_the_examples_run_and_print(page, capsys):
+def test_the_examples_run_and_print(page, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     exec("\n".join(EXAMPLES[page]), {})
     assert capsys.readouterr().out
 
@@ -28,4 +29,8 @@ def test_links_lead_somewhere():
 def test_every_parameter_and_function_is_documented():
     text = "\n".join(PAGES.values())
     assert [name for name in Parameters.model_fields if f"`{name}`" not in text] == []
-    assert [name for name in fb.__all__ if name.islower() and name[0] != "_" and f"fb.{name}" not in text] == []
+    assert [
+        name
+        for name in fb.__all__
+        if name[0] != "_" and name not in ("Table", "Federation", "Run", "PrivacyPlan") and f"fb.{name}" not in text
+    ] == []

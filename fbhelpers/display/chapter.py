@@ -25,6 +25,12 @@ from fbhelpers.training.outcome import ALGORITHM_VERSION
 
 OUT_VARIABLE = "FBHELPERS_CHAPTER_OUT"  # set by `fbhelpers run` to a folder that holds this chapter's KINDS
 KINDS = ("tables", "figures")
+_KEY = (
+    "ε is the privacy budget of differential privacy (DP): the smaller, the more private. Recall is the share of a "
+    "class's rows that the model finds. Ranges in brackets are 95% intervals, and a difference is clear if "
+    "its interval "
+    "excludes zero."
+)
 _LIBRARIES = ("fbhelpers", "numpy", "pandas", "numba", "dp-accounting", "torch", "opacus")
 
 
@@ -59,8 +65,12 @@ class Chapter:
         """State a result in the answer at the top, in the index of the reports, and here."""
         self._findings[title] = text
         if here:
-            display(_html(f"<p>{_sentence(title, text)}</p>", "finding"), raw=True)
+            self.result(title, text)
         self._update_answer()
+
+    def result(self, title: str, text: str) -> None:
+        """State a result here only: one that a reader with five minutes can do without."""
+        display(_html(f"<p>{_sentence(title, text)}</p>", "finding"), raw=True)
 
     def headline(self, text: str, card: Axes) -> None:
         """The chapter in a sentence or two, which opens the answer, and a `style.card` to go with it in the index."""
@@ -73,7 +83,9 @@ class Chapter:
             lead = f'<p class="lead"><strong>{escape(self._headline["text"])}</strong></p>' if self._headline else ""
             items = "".join(f"<li>{_sentence(*finding)}</li>" for finding in self._findings.items())
             metadata = {"findings": list(self._findings.items()), "headline": self._headline}
-            self._answer.update(_html(f"{lead}<ul>{items}</ul>", "answer"), raw=True, metadata=metadata)
+            self._answer.update(
+                _html(f'{lead}<ul>{items}</ul><p class="about">{_KEY}</p>', "answer"), raw=True, metadata=metadata
+            )
 
     def say(self, text: str) -> None:
         if text:

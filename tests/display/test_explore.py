@@ -112,7 +112,9 @@ def test_the_saved_file_repeats_the_run_and_overwrites_nothing(panels, tmp_path)
     check_parameters(parameters, table := parameters.load())
     again = parameters.but(jobs=1).study(table).metrics.query("epsilon == 2 and seed == 0")
     assert again[training.run.metrics.columns].reset_index(drop=True).equals(training.run.metrics)
-    training.epsilon.value = None
+    training.epsilon.label = "no DP"
+    train(training)
+    assert training.run.epsilon is None
     saving.save.click()
     assert "exists already" in saving.error.value
     assert (tmp_path / "my-study.yaml").read_text() == text

@@ -12,7 +12,12 @@ import fbhelpers as fb
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FRAME = make_visits(1500).assign(zip=np.resize([10115, 80331, 20095], 1500))
 FRAME["readmitted"] = (
-    FRAME["age"] / 30 + FRAME["smoker"] + (FRAME["sex"] == "Male") + FRAME["ward"].isna() + FRAME.index % 3 > 4.5
+    FRAME["age"] / 30
+    + FRAME["smoker"]
+    + (FRAME["sex"] == "Male")
+    + FRAME["ward"].isna()
+    + np.random.default_rng(1).normal(size=1500)
+    > 3.5
 ).astype(int)
 
 

@@ -28,7 +28,7 @@ class DataPanel(Panel):
         self.upload = w.FileUpload(accept=",".join(SUFFIXES), description="Upload a file", layout={"width": "11em"})
         self.path = w.Text(description="or its path", continuous_update=False, style=LABELS)
         self.sample = w.Dropdown(
-            options=[("all", None), *((f"{n:,}", n) for n in (5_000, 20_000, 100_000))],
+            options=[("all", 0), *((f"{n:,}", n) for n in (5_000, 20_000, 100_000))],
             description="Rows",
             style=LABELS,
             layout={"width": "11em"},
@@ -54,10 +54,10 @@ class DataPanel(Panel):
     @property
     def values(self) -> dict[str, Any]:
         if self.source.value != OWN_FILE:
-            return {"dataset": self.source.value, "sample": self.sample.value}
+            return {"dataset": self.source.value, "sample": self.sample.value or None}
         return {
             "dataset": str(self.file),
-            "sample": self.sample.value,
+            "sample": self.sample.value or None,
             "target": self.target.value,
             "client": None if self.client.value == NO_COLUMN else self.client.value,
             "group": list(self.group.value) or None,

@@ -1,5 +1,6 @@
 """Training with a live curve and a stop button, and comparing pinned runs."""
 
+import math
 import threading
 import time
 from typing import Any
@@ -43,7 +44,7 @@ class TrainingPanel(Panel):
         self.pinned: dict[str, Run] = {}
         self.thread: threading.Thread | None = None
         self._label, self._stopping, self._drawn = "", threading.Event(), 0.0
-        budgets = [(epsilon_label(e or float("inf")).removeprefix("ε = "), e) for e in (*THESIS_EPSILONS[1:], None)]
+        budgets = [(epsilon_label(e).removeprefix("ε = "), e) for e in (*filter(None, THESIS_EPSILONS), math.inf)]
         narrow = {"style": LABELS, "layout": {"width": "auto"}}
         self.epsilon = w.SelectionSlider(options=budgets, value=1.0, description="ε", style=LABELS)
         self.rounds = w.BoundedIntText(
@@ -64,7 +65,7 @@ class TrainingPanel(Panel):
 
     @property
     def values(self) -> dict[str, Any]:
-        epsilon, rounds = self.epsilon.value, self.rounds.value
+        epsilon, rounds = self.epsilon.value if math.isfinite(self.epsilon.value) else None, self.rounds.value
         privacy = {"epsilons": list(dict.fromkeys([None, epsilon])), "remedy_epsilon": epsilon}
         recipe = {
             "recipe": self.recipe.value,
@@ -84,9 +85,9 @@ class TrainingPanel(Panel):
             return
         if (federation := self.dealing.federation) is None:
             raise InputError("There is no federation to train. Settle the data and the scenario above first.")
-        cell = Parameters.of(self.values).cells(federation.table, [self.epsilon.value])[0]
+        cell = Parameters.of(self.values).but(seeds=[0]).cells(federation.table)[-1]
         extras = [value for value in (self.remedy.value, self.fusion.value) if value not in ("none", "fedavg")]
-        self._label = ", ".join([self.recipe.value, *extras, epsilon_label(cell.epsilon or float("inf"))])
+        self._label = ", ".join([self.recipe.value, *extras, epsilon_label(self.epsilon.value)])
         self.run = None
         self._stopping.clear()
         self._enable(busy=True)

@@ -7,7 +7,6 @@ from fbhelpers.analysis.robustness import ACCURACY, BASELINE, CLEAN, SMALL_RECAL
 from fbhelpers.analysis.seeds import over_seeds, paired_with
 from fbhelpers.data.table import Table
 from fbhelpers.display.prose.common import joined, model_name, setting, signed, span
-from fbhelpers.display.style import sentence_case
 from fbhelpers.display.tables import number
 from fbhelpers.errors import counted
 from fbhelpers.experiments.study import Study
@@ -126,12 +125,11 @@ def headline(damage: pd.DataFrame) -> str:
     rows = damage[damage["scenario"] == damage["scenario"].iloc[0]]
     fault = worst_fault(damage)
     holding = _holding(rows[rows["fault"] == fault])
-    start = f"FedAvg {'withstands' if BASELINE in holding else 'fails with'} {fault} under {rows['scenario'].iloc[0]}."
-    others = [name for name in holding if name != BASELINE]
-    verb = "stays" if len(others) < 2 else "stay"
+    others = joined((name for name in holding if name != BASELINE), 7)
     return (
-        f"{start} {sentence_case(joined(others)) or 'No other rule'} {verb} within {TOLERANCE:g} of the accuracy "
-        "without them."
+        f"When some clients have {fault}, FedAvg {'holds' if BASELINE in holding else 'fails'} "
+        f"({rows['scenario'].iloc[0]}). "
+        + (f"Within {TOLERANCE:g} of their usual accuracy: {others}." if others else "No other rule holds.")
     )
 
 

@@ -185,10 +185,15 @@ def own_cohorts(scores: pd.DataFrame) -> str:
 
 
 def headline(predicted: pd.DataFrame, measured: pd.DataFrame) -> str:
-    benefit = measured["benefit"].dropna()
-    gain, lose = (measured["benefit_low"] > 0).sum(), (measured["benefit_high"] < 0).sum()
-    right = ((predicted.loc[benefit.index, "p_benefit"] > 0.5) == (benefit > 0)).sum()
+    gain, lose = measured["benefit_low"] > 0, measured["benefit_high"] < 0
+    everyone = counted(measured["benefit"].count(), "client")
+    if not (clear := gain | lose).any():
+        return (
+            f"None of the {everyone} clearly gains or loses by joining: the benefit is "
+            f"{span(measured['benefit'])} in F1."
+        )
+    right = ((predicted["p_benefit"] > 0.5) == gain)[clear].sum()
     return (
-        f"Of {counted(len(benefit), 'client')}, joining clearly helps {gain} and clearly hurts {lose}. Before any "
-        f"training, the predictor has the sign of the benefit right for {right}."
+        f"Of {everyone}, joining clearly helps {gain.sum() or 'none'} and clearly hurts {lose.sum() or 'none'}. Before "
+        f"any training, the predictor gets {right} of these {clear.sum()} right."
     )

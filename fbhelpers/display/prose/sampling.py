@@ -122,12 +122,10 @@ def guarantee(scores: pd.DataFrame) -> str:
     )
 
 
-def headline(advice: pd.DataFrame) -> str:
-    helped = advice[advice["method"] != NOTHING]
-    if helped.empty:
-        return f"In none of {counted(len(advice), 'setting')} does evening out the classes clearly raise macro F1."
-    top = helped.loc[helped[MACRO_F1].idxmax()]
+def headline(advice: pd.DataFrame, differences: pd.DataFrame) -> str:
+    means, helped = differences.groupby("measure")["value"].mean(), advice[advice["method"] != NOTHING]
     return (
-        f"Evening out the classes clearly raises macro F1 in {len(helped)} of {counted(len(advice), 'setting')}, by up "
-        f"to {number(top[MACRO_F1])} ({top['method']}, {setting(top['epsilon'])}). Under DP only class weights keep ε."
+        f"On average, evening out the classes changes their mean recall by {signed(means[BALANCED])} and accuracy by "
+        f"{signed(means[ACCURACY])}. By macro F1 it is clearly worth it in {len(helped) or 'none'} of "
+        f"{counted(len(advice), 'setting')}."
     )

@@ -124,11 +124,11 @@ def test_the_server_s_rows_are_no_test_or_training_rows():
 
 
 def test_partial_participation_spends_the_budget_on_the_rounds_attended():
-    run, seen = sent(epsilon=1.0, participation=0.3, rounds=80)
-    full = fb.train(FEDERATION, epsilon=1.0, **SMALL | {"rounds": 80})
-    assert run.clients["rounds"].sum() == sum(map(len, seen)) == pytest.approx(0.3 * 6 * 80, rel=0.2)
-    assert len(seen) < 80  # nobody came to some rounds
-    assert (run.privacy["steps"] == full.privacy["steps"] / 80 * run.clients["rounds"]).all()
+    run, seen = sent(epsilon=1.0, participation=0.3, rounds=400)
+    full = fb.train(FEDERATION, epsilon=1.0, **SMALL | {"rounds": 400})
+    assert run.clients["rounds"].sum() == sum(map(len, seen)) == pytest.approx(0.3 * 6 * 400, abs=4 * 22.5)
+    assert len(seen) < 400  # nobody came to some rounds
+    assert (run.privacy["steps"] == full.privacy["steps"] / 400 * run.clients["rounds"]).all()
     assert run.privacy["epsilon"].between(0.99, 1).all()
     assert (run.privacy["noise_multiplier"] < full.privacy["noise_multiplier"]).all()
 
