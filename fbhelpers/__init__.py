@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from fbhelpers.experiments.cohorts import cohorts
     from fbhelpers.experiments.sweep import sweep
     from fbhelpers.experiments.valuation import valuate
-    from fbhelpers.privacy.plan import PrivacyPlan
     from fbhelpers.training.fusion.interface import Brief, Fusion, Updates
     from fbhelpers.training.predictor import Predictor
     from fbhelpers.training.recipe import Recipe
@@ -36,7 +35,6 @@ __all__ = [
     "InputError",
     "Monitor",
     "Predictor",
-    "PrivacyPlan",
     "Recipe",
     "Run",
     "Table",
@@ -61,7 +59,6 @@ _HOMES = {
     "Fusion": "training.fusion.interface",
     "Monitor": "analysis.drift.watching",
     "Predictor": "training.predictor",
-    "PrivacyPlan": "privacy.plan",
     "Recipe": "training.recipe",
     "Run": "training.run",
     "Table": "data.table",

@@ -29,8 +29,4 @@ def test_links_lead_somewhere():
 def test_every_parameter_and_function_is_documented():
     text = "\n".join(PAGES.values())
     assert [name for name in Parameters.model_fields if f"`{name}`" not in text] == []
-    assert [
-        name
-        for name in fb.__all__
-        if name[0] != "_" and name not in ("Table", "Federation", "Run", "PrivacyPlan") and f"fb.{name}" not in text
-    ] == []
+    assert [name for name in fb.__all__ if name[0] != "_" and f"fb.{name}" not in text] == []

@@ -20,7 +20,7 @@ _PLAIN = "tex2jax_ignore mathjax_ignore"
 _TABLE_STYLE = (
     "<style>.fb-table table {border-collapse: collapse; line-height: 1.5; font-variant-numeric: tabular-nums}"
     ".fb-table th, .fb-table td {padding: 1px 8px; border-bottom: 1px solid #8884; text-align: left}"
-    ".fb-table .number {text-align: right}</style>"
+    ".fb-table td {white-space: nowrap} .fb-table .number {text-align: right}</style>"
 )
 
 

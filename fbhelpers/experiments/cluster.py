@@ -6,7 +6,9 @@ import threading
 import uuid
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -35,6 +37,10 @@ class Parcel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Parcel, (self._packed, self._release)
+
+    def __sizeof__(self) -> int:
+        """Dask goes by this when it weighs moving a task against moving the data."""
+        return len(self._packed)
 
     def run(self, task: bytes) -> Any:
         if self._release != _release():  # a worker can join after the first check
@@ -89,20 +95,23 @@ def connected(scheduler: Any) -> Iterator[Any]:
         yield client
 
 
-def _finished(client: Any, futures: set[Any]) -> Iterator[Any]:
-    from distributed import wait
-
-    said = False
-    while futures:
+def _finished(client: Any, futures: list[Any]) -> Iterator[Any]:
+    arrivals: SimpleQueue[Any] = SimpleQueue()
+    for future in futures:
+        future.add_done_callback(arrivals.put)
+    left, said = len(futures), False
+    while left:
         try:
-            done = wait(futures, _PATIENCE_SECONDS, "FIRST_COMPLETED").done
-        except TimeoutError:
+            arrived = arrivals.get(timeout=_PATIENCE_SECONDS)
+        except Empty:
+            if client.status != "running":
+                raise CancelledError from None
             if not said and not client.nthreads():
                 print("The Dask cluster has no workers. Waiting for some; Ctrl-C stops.", file=sys.stderr, flush=True)
                 said = True
-            continue
-        futures -= done
-        yield from done
+        else:
+            left -= 1
+            yield arrived
 
 
 def run_on_cluster(
@@ -114,7 +123,7 @@ def run_on_cluster(
     """
     with connected(scheduler) as client, warnings.catch_warnings():
         from distributed import KilledWorker
-        from distributed.client import CancelledError
+        from distributed.comm import CommClosedError
 
         if max(client.nthreads().values(), default=1) > 1:
             print(
@@ -127,15 +136,14 @@ def run_on_cluster(
         packed = [cloudpickle.dumps(task) for task in tasks.values()]
         keys = dict(zip(client.map(Parcel.run, [parcel] * len(tasks), packed, key=names), tasks, strict=True))
         try:
-            for future in _finished(client, set(keys)):
+            for future in _finished(client, list(keys)):
                 yield keys[future], future.result()
-                del keys[future]
         except KilledWorker:
             raise InputError(
                 "Several Dask workers died on the same task, most likely for lack of memory. What has finished is "
                 "stored. Raise their --memory-limit."
             ) from None
-        except CancelledError:
+        except (CancelledError, CommClosedError):
             raise InputError(
                 "The Dask scheduler is gone, or cancelled the work. What has finished is stored."
             ) from None

@@ -20,7 +20,9 @@ def sampling_cells(parameters: Parameters, table: Table) -> list[Cell]:
     """The data's own clients and each of `skews`, without DP and with it, scored often to see convergence."""
     skewed = [f"dirichlet(alpha={alpha:g}, by=target, min_size=0)" for alpha in parameters.skews]
     scenarios, every = ["natural"] * bool(table.client) + skewed, max(1, (parameters.rounds or 500) // 20)
-    return parameters.but(scenarios=scenarios, evaluate_every=every).cells(table, parameters.with_and_without_dp)
+    # The chapter's word on which methods keep ε is about records, under a rule that does not void it by itself.
+    fixed = parameters.but(scenarios=scenarios, evaluate_every=every, unit="record", fusion="fedavg")
+    return fixed.cells(table, parameters.with_and_without_dp)
 
 
 def run_methods(table: Table, cells: list[Cell], workers: Workers) -> Study:

@@ -19,7 +19,7 @@ _CHOICES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
     """Everything about training but the data, the privacy budget and the seed. The defaults are the thesis recipe.
 

@@ -4,6 +4,7 @@ import datetime
 import inspect
 
 import pytest
+from ipywidgets import VBox
 from processes import until
 from samples import make_table, make_visits
 
@@ -53,6 +54,14 @@ def test_every_scenario_is_drawn_as_the_controls_move(panels):
     assert (dealing.federation.counts("group") > 0).sum(axis=1).tolist() == [1] * 4
     data.client.value = "hospital"
     assert dealing.federation.clients == ("Besançon", "Leeds", "Zürich")
+
+
+def test_no_panel_hides_a_part_of_its_widget(panels):
+    for panel in (*panels, DriftPanel(panels[0]), SavePanel(panels[2])):
+        assert not {
+            name for name in vars(type(panel)) if name[:2] != "__" and inspect.isfunction(getattr(VBox, name, None))
+        }
+        assert "application/vnd.jupyter.widget-view+json" in panel._repr_mimebundle_()
 
 
 def test_errors_are_sentences_in_the_panel_and_go_when_mended(panels):

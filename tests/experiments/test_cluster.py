@@ -52,7 +52,7 @@ def cluster(folder, workers):
         )
         processes = [stack.enter_context(worker(address, folder / f"worker {at}")) for at in range(workers)]
         client = stack.enter_context(distributed.Client(address, timeout=120, set_as_default=False))
-        client.wait_for_workers(workers, timeout=120)
+        until(lambda: len(client.nthreads()) == workers)
         yield client, scheduler, processes
 
 

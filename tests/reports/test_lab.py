@@ -18,7 +18,7 @@ pytestmark = [
     pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH"),
     pytest.mark.xdist_group("lab"),
 ]
-PATIENCE = 240_000
+PATIENCE = 120_000
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def run_all(lab, path):
     page.set_default_timeout(PATIENCE)
     expect.set_options(timeout=PATIENCE)
     page.goto(f"{address}{path}?token={token}&reset")
-    expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible()
+    expect(page.get_by_text("| Idle")).to_be_visible()
     page.get_by_role("menuitem", name="Run", exact=True).click()
     page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
     return page
@@ -126,7 +126,7 @@ def test_a_user_moves_controls_trains_stops_pins_uploads_and_saves(lab, tmp_path
 
 def test_a_chapter_has_a_widget_for_browsing(lab):
     path = lab[0] / "notebooks/01_data_bias.ipynb"
-    path.write_text(path.read_text().replace("rounds = 100", "rounds = 3").replace("[0, 1, 2, 3, 4]", "[0]"))
+    path.write_text(path.read_text().replace("rounds = 100", "rounds = 30").replace("[0, 1, 2, 3, 4]", "[0]"))
     page = run_all(lab, "/lab/tree/notebooks/01_data_bias.ipynb")
     changes(page.locator("img.fb-browser"), lambda: page.get_by_label("Scenario").select_option("normal"))
     expect(page.get_by_text("Test scores by group under normal")).to_be_visible()

@@ -10,6 +10,7 @@ from scipy import stats
 
 import fbhelpers as fb
 from fbhelpers.data.federation import TRAIN
+from fbhelpers.privacy.plan import PrivacyPlan
 from fbhelpers.training.draws import Draws
 from fbhelpers.training.engine import make_engine
 from fbhelpers.training.fusion.interface import Brief
@@ -22,7 +23,7 @@ ROWS = with_sizes(TABLE, [100]).rows(TRAIN, 0)
 
 def step(engine, batches, *, clip=1.0, noise=0.0, rows=ROWS, client=0):
     """What these batches subtract from the weights, at learning rate 1, times the expected batch size of 25."""
-    plan = fb.PrivacyPlan(100, 0.25, len(batches), 1, clip, noise, 1e-5)
+    plan = PrivacyPlan(100, 0.25, len(batches), 1, clip, noise, 1e-5)
     edges = np.cumsum([0, *map(len, batches)])
     draws = Draws(np.concatenate(batches).astype(np.int32), edges, Draws.make(plan, 0, client, 1).noise)
     made = make_engine(fb.Recipe(engine=engine, learning_rate=1.0), TABLE, 0)
@@ -109,7 +110,7 @@ def test_a_real_run_has_the_noise_that_its_ledger_reports():
 
 
 def test_a_round_s_draws_follow_the_plan():
-    plan = fb.PrivacyPlan.make(2945, epsilon=None, delta=1e-5, rounds=200, batch_size=256, epochs=1, clip=1.0)
+    plan = PrivacyPlan.make(2945, epsilon=None, delta=1e-5, rounds=200, batch_size=256, epochs=1, clip=1.0)
     sizes = np.concatenate([np.diff(Draws.make(plan, 0, 0, round_).edges) for round_ in range(200)])
     assert len(sizes) == plan.steps
     assert sizes.mean() == pytest.approx(plan.expected_batch_size, rel=0.005)

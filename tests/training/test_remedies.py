@@ -11,6 +11,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 import fbhelpers as fb
 from fbhelpers.data.federation import TEST, TRAIN
+from fbhelpers.privacy.plan import PrivacyPlan
 from fbhelpers.training import thresholds
 from fbhelpers.training.cookbook import Situation, resolve_recipe
 from fbhelpers.training.draws import Draws
@@ -37,7 +38,7 @@ def test_without_dp_group_weights_are_scikit_learn_s_balanced_weights(with_class
 @pytest.mark.parametrize("engine", ["fused", "opacus"])
 def test_a_step_of_global_adapt_follows_the_paper(engine):
     recipe, rows = fb.Recipe(engine=engine, learning_rate=1.0, hidden=(4,)), with_sizes(TABLE, [200]).rows(TRAIN, 0)
-    plan, module = fb.PrivacyPlan(200, 1.0, 1, 1, 0.3, 0.5, 1e-5, adaptive=True), build_module(recipe, TABLE, 0)
+    plan, module = PrivacyPlan(200, 1.0, 1, 1, 0.3, 0.5, 1e-5, adaptive=True), build_module(recipe, TABLE, 0)
     losses = torch.nn.functional.cross_entropy(
         module(torch.tensor(rows.features)), torch.tensor(rows.classes), reduction="none"
     )

@@ -121,6 +121,7 @@ class TrainingPanel(Panel):
             for ax, name in zip(axes, ("accuracy", "loss"), strict=True):
                 ax.plot(curve["round"], curve[name], ".-", color=style.PALETTE[0])
                 ax.set(xlabel="Round", xlim=(0, rounds))
+                ax.locator_params(axis="x", integer=True)
             self.curve.show(figure)
         self._drawn = time.monotonic()
 
@@ -147,7 +148,7 @@ class TrainingPanel(Panel):
             raise InputError(f"{MOST_PINS} runs are pinned, which is all that can be told apart. Clear the pins first.")
         self.pinned[f"{len(self.pinned) + 1}: {self._label}"] = self.run
         self._enable(busy=False)
-        self._compare(self.run.federation)
+        self._show_pinned(self.run.federation)
 
     def _clear(self) -> None:
         self.pinned = {}
@@ -155,7 +156,7 @@ class TrainingPanel(Panel):
         self.comparison.show(None)
         self._scores.table(None)
 
-    def _compare(self, federation: Federation) -> None:
+    def _show_pinned(self, federation: Federation) -> None:
         table = federation.table
         views = {"Recall of each class": ("class", "recall", list(table.classes.names)[:12])}
         if groups := shown_groups(table)[:12]:
