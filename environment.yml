@@ -1,19 +1,27 @@
-# From the checkout: conda env create -f environment.yml (or: micromamba create -f environment.yml)
+# From the checkout: micromamba create -f environment.yml (or: conda env create -f environment.yml)
 name: fbhelpers
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11
+  - python>=3.11,<3.14
+  - cryptography>=43
+  - imbalanced-learn>=0.13,<1
   - ipywidgets>=8.1,<9
   - jupyterlab>=4.2,<5
   - matplotlib-base>=3.9
   - numba>=0.61
+  - openpyxl>=3.1
   - pandas>=3.0,<4
+  - papermill>=2.6,<3
+  - pooch>=1.8
   - pyarrow>=17
+  - pydantic>=2.8,<3
+  - pytorch-cpu>=2.6
   - scikit-learn>=1.5
   - seaborn-base>=0.13.2
+  - typer>=0.16
   - pip
   - pip:
-      - torch==2.13.0
+      # This brings what conda-forge lacks or has too old: opacus, dp-accounting and river.
       - --editable .
