@@ -39,7 +39,7 @@ def _group_offsets(table: Table, offsets: np.ndarray) -> dict[Labels, float]:
 
 def _part(saved: dict[str, Any]) -> Scaler | OneHot:
     column = saved["column"]
-    column = Column(column["name"], column["kind"], column["width"], column["bounds"] and tuple(column["bounds"]))
+    column = Column(column["name"], column["kind"], int(column["width"]), column["bounds"] and tuple(column["bounds"]))
     if column.kind == "category":
         return OneHot(column, tuple(saved["levels"]), saved["pooled"])
     return Scaler(column, float(saved["centre"]), float(saved["scale"]))
@@ -79,6 +79,11 @@ class Predictor:
                 frame[part.column.name] = values = as_known(frame[part.column.name], _labels(part.levels))
                 if not part.pooled and (new := int((values.notna() & ~values.isin(part.levels)).sum())):
                     notes = [*notes, f"In {counted(new, 'row')}, {values.name!r} has a value that training never saw."]
+            elif part.column.width == 1 and (gaps := int(frame[part.column.name].isna().sum())):
+                notes = [
+                    *notes,
+                    f"In {counted(gaps, 'row')}, {part.column.name!r} is missing, as it never was in training.",
+                ]
         for note in notes:
             warnings.warn(note, stacklevel=3)
         values = self._encoder.transform(frame)
@@ -156,7 +161,7 @@ class Predictor:
             raise ValueError("its layers do not fit together")
         offsets = {tuple(group): float(offset) for group, offset in saved["offsets"]}
         about = saved["target"], tuple(saved["classes"]), saved["privacy"]
-        return cls(*about, encoder, layers, saved["positive"], tuple(saved["group"]), offsets)
+        return cls(*about, encoder, layers, int(saved["positive"]), tuple(saved["group"]), offsets)
 
 
 def make_predictor(federation: Federation, recipe: Recipe, outcome: Outcome, seeded: bool) -> Predictor:

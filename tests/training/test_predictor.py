@@ -57,6 +57,8 @@ def test_a_file_is_read_however_it_is_written(run, tmp_path):
 def test_rows_that_do_not_fit_are_named(run):
     with pytest.warns(UserWarning, match="In 3 rows, 'ward' has a value that training never saw"):
         run.predictor.predict(FRAME[:3].assign(ward="East"))
+    with pytest.warns(UserWarning, match="In 1 row, 'age' is missing"):
+        run.predictor.predict(FRAME[:2].assign(age=[None, 30]))
     with pytest.raises(fb.InputError, match="needs the columns 'age'"):
         run.predictor.predict(FRAME.drop(columns="age"))
     with pytest.raises(fb.InputError, match="'smoker' should hold 0 and 1"):
