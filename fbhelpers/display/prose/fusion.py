@@ -73,7 +73,8 @@ def _holding(rows: pd.DataFrame) -> list[str]:
 
 
 def faults(damage: pd.DataFrame, means: pd.DataFrame) -> str:
-    sentences, scores = [], means[(means["measure"] == ACCURACY) & (means["fault"] != CLEAN)]
+    sentences, means = [], means[means["measure"] == ACCURACY]
+    honest, scores = means[means["fault"] == CLEAN], means[means["fault"] != CLEAN]
     for scenario, rows in damage.groupby("scenario", sort=False):
         own = rows[rows["fusion"] == BASELINE]
         harms = [
@@ -83,9 +84,12 @@ def faults(damage: pd.DataFrame, means: pd.DataFrame) -> str:
             for fault, part in own.groupby("fault", sort=False)
         ]
         lowest = scores[scores["scenario"] == scenario].groupby("rule", sort=False)["value"].min()
+        usual = honest[honest["scenario"] == scenario].groupby("rule", sort=False)["value"].min()
+        weak = set(rows.loc[rows["rule"].map(usual) < usual[BASELINE] - TOLERANCE, "fusion"])
+        holding = (name + " (which is weak even without faults)" * (name in weak) for name in _holding(rows))
         sentences.append(
             f"Under {scenario}, FedAvg at worst {joined(harms)}. Holding against every fault: "
-            f"{joined(_holding(rows), 12) or 'no rule'}. The best worst case is {lowest.idxmax()}'s, "
+            f"{joined(holding, 12) or 'no rule'}. The highest accuracy under its worst fault is {lowest.idxmax()}'s, "
             f"{number(lowest.max())}."
         )
     return " ".join(sentences)

@@ -18,7 +18,7 @@ class FedAvgPlus(Fusion):
     θ = 1 / (1 + α · learning_rate). The variants differ in λ, and in the centre that the server takes.
     """
 
-    alpha: float = 1.0
+    alpha: float = 0.1
     rho: float = 10.0
 
     def __post_init__(self) -> None:
