@@ -22,11 +22,11 @@ LOCAL_ONLY = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "1
 
 
 @contextmanager
-def worker(address, folder, *options):
+def worker(address, folder, **environment):
     folder.mkdir()
     (folder / "not a folder").touch()
-    own = os.environ | dict.fromkeys(("FBHELPERS_CACHE", "FBHELPERS_DATA"), str(folder / "not a folder"))
-    flags = [*LOCAL_ONLY, "--nthreads", 1, "--no-nanny", "--local-directory", folder, *options]
+    own = os.environ | environment | dict.fromkeys(("FBHELPERS_CACHE", "FBHELPERS_DATA"), str(folder / "not a folder"))
+    flags = [*LOCAL_ONLY, "--nthreads", 1, "--no-nanny", "--local-directory", folder]
     with started(
         sys.executable, "-m", "dask", "worker", address, *flags, cwd=folder, env=own, stderr=subprocess.DEVNULL
     ) as one:
@@ -142,8 +142,13 @@ def test_a_scheduler_that_dies_gives_a_clear_error(store_folder, tmp_path):
 
 
 def test_a_worker_with_another_version_is_refused(tmp_path, store_folder):
-    (older := tmp_path / "older.py").write_text("import fbhelpers\nfbhelpers.__version__ = '0.0.1'\n")
-    with cluster(tmp_path, 0) as (client, *_), worker(client.scheduler.address, tmp_path / "old", "--preload", older):
+    (older := tmp_path / "older").mkdir()
+    (older / "fbhelpers-0.0.1.dist-info").mkdir()
+    (older / "fbhelpers-0.0.1.dist-info/METADATA").write_text("Name: fbhelpers\nVersion: 0.0.1\n")
+    with (
+        cluster(tmp_path, 0) as (client, *_),
+        worker(client.scheduler.address, tmp_path / "old", PYTHONPATH=str(older)),
+    ):
         client.wait_for_workers(1, timeout=120)
         with pytest.raises(fb.InputError, match=r"worker at tcp://127.0.0.1:\d+ has fbhelpers 0.0.1, and this process"):
             fb.sweep(make_table(), scheduler=client, **GRID)

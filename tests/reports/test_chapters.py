@@ -101,7 +101,9 @@ def test_a_browser_shows_the_reports_from_the_file_alone(smoke):
             page.goto((smoke / f"{name}.html").as_uri())
             assert page.evaluate("document.images.length > 1 && [...document.images].every(i => i.naturalWidth > 0)")
             assert page.evaluate("document.documentElement.scrollWidth") <= 400
-            assert page.evaluate("[...document.links].every(a => !a.hash || document.getElementById(a.hash.slice(1)))")
+            assert page.evaluate(
+                "[...document.links].every(a => document.getElementById(a.getAttribute('href').slice(1)))"
+            )
             assert not page.locator(".source").first.is_visible()
             page.check("#show-code")
             assert page.locator(".source").first.is_visible()
