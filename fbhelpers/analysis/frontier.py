@@ -99,6 +99,11 @@ def efficient(points: pd.DataFrame, gap: str) -> pd.Series:
     return points[[ACCURACY, gap]].notna().all(axis=1) & ~beaten.any(axis=1)
 
 
+def is_mute(points: pd.DataFrame, gap: str) -> pd.Series:
+    """True where the gap is small only because the model finds no positive rows in any group."""
+    return (points[RECALL] == 0) & (gap == GROUP_GAP)
+
+
 @dataclass(frozen=True)
 class Choice:
     """`met` is False if nothing meets the goal; the choice is then what comes nearest."""
@@ -114,15 +119,15 @@ class Choice:
 def choose(frame: pd.DataFrame, gap: str, floor: float | None, cap: float) -> Choice:
     """On the validation rows alone: the smallest ε that meets the goal, and there the most accurate recipe that does.
 
-    Without a floor, it is 0.02 below the best accuracy of all. A run whose ε is void is never chosen, and nor is a
-    model that finds no positives, whose gap between groups is zero.
+    Without a floor, it is 0.02 below the best accuracy of all. A run whose ε is void is never chosen, and a mute
+    model never meets the goal.
     """
     points = means(frame[frame["guarantee"] != "void"], "validation").reset_index().dropna(subset=ACCURACY)
     if points.empty:
         raise InputError("No run has a score on validation rows, so no recipe can be chosen. Use fewer clients.")
     floor = round(max(points[ACCURACY].max() - _FLOOR_BELOW_BEST, 0), 3) if floor is None else floor
     short = (
-        (floor - points[ACCURACY]).clip(lower=0) + (points[gap].fillna(1) - cap).clip(lower=0) + (points[RECALL] == 0)
+        (floor - points[ACCURACY]).clip(lower=0) + (points[gap].fillna(1) - cap).clip(lower=0) + is_mute(points, gap)
     )
     best = points.assign(short=short).sort_values(["short", "epsilon", ACCURACY], ascending=[True, True, False]).iloc[0]
     return Choice(float(best["epsilon"]), str(best["remedy"]), floor, cap, gap, bool(best["short"] == 0))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analysis.frontier import ACCURACY, CLASS_GAP, GROUP_GAP, RECALL, Choice, Sides
+from fbhelpers.analysis.frontier import ACCURACY, CLASS_GAP, GROUP_GAP, RECALL, Choice, Sides, is_mute
 from fbhelpers.analysis.hypotheses import epsilon_label
 from fbhelpers.data.table import Table
 from fbhelpers.display.prose.common import joined, model_name, nearest_one, setting, signed
@@ -81,7 +81,7 @@ def tuning(tested: pd.DataFrame, rounds: int) -> str:
 def best_remedy(validated: pd.DataFrame, tested: pd.DataFrame, gap: str, epsilon: float, called: dict[str, str]) -> str:
     """The remedy that narrows this gap most on the validation rows, with what it does on the test rows."""
     candidates = validated.loc[epsilon].drop(THESIS)
-    candidates = candidates.loc[candidates[RECALL] > 0, gap].dropna()
+    candidates = candidates.loc[~is_mute(candidates, gap), gap].dropna()
     if candidates.empty:
         return f"{sentence_case(setting(epsilon))} no recipe finds any positive rows, so the gap says nothing."
     if (best := candidates.idxmin()) == TUNED:
