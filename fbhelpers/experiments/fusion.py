@@ -1,10 +1,13 @@
 """The grids of the fusion chapter."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 import pandas as pd
 
 from fbhelpers.analysis import robustness
+from fbhelpers.data.federation import Federation
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
 from fbhelpers.experiments.grid import Cell
@@ -16,6 +19,14 @@ from fbhelpers.training.recipe import Recipe
 FAULTS = {"flip": "flipped labels", "reverse": "reversed updates", "scale": "scaled updates"}
 _FEWEST_ROWS = 20  # of the table, for each client of a crowd
 CROWD_PARTICIPATION = 0.25
+T = TypeVar("T")
+
+
+def _per_cell(table: Table, cells: list[Cell], measure: Callable[[Federation], T]) -> list[T]:
+    """The measure of each cell's federation. One that several cells share is dealt once."""
+    examples = {cell.division(table): cell for cell in cells}
+    found = {division: measure(cell.federate(table)) for division, cell in examples.items()}
+    return [found[cell.division(table)] for cell in cells]
 
 
 def _shortened(parameters: Parameters) -> Parameters:
@@ -32,19 +43,17 @@ def rule_cells(parameters: Parameters, table: Table) -> tuple[list[Cell], list[s
     scenarios = parameters.scenarios or [parameters.main_scenario(table), "non-iid-100"]
     base = _shortened(parameters).but(scenarios=scenarios, unit="record", fusion=None, faulty=None, fault=None)
     plain = base.cells(table, parameters.with_and_without_dp)
-    federations = {cell.division(table): cell for cell in plain}
-    holders = {division: int((cell.federate(table).sizes > 0).sum()) for division, cell in federations.items()}
+    holders = _per_cell(table, plain, lambda federation: int((federation.sizes > 0).sum()))
     rules, notes = [], []
     for name in dict.fromkeys([robustness.BASELINE, *parameters.fusions]):
         rule = resolve_fusion(name)
         try:
-            rule.check(min(holders.values()))
+            rule.check(min(holders))
             rules.append(name)
         except InputError as error:
             notes.append(f"{name} is left out. {error}")
     cells = []
-    for cell in plain:
-        count = holders[cell.division(table)]
+    for cell, count in zip(plain, holders, strict=True):
         faulty = min(parameters.faulty or max(1, count // 5), count)
         kinds = [parameters.fault] if parameters.fault else ["flip", "reverse"]
         for recipe in [cell.recipe, *(replace(cell.recipe, faulty=faulty, fault=kind) for kind in kinds)]:
@@ -60,10 +69,8 @@ def with_rules(study: Study) -> Study:
 
 
 def rule_scores(study: Study) -> pd.DataFrame:
-    table = study.table
-    federations = {cell.division(table): cell for cell in study.cells}
-    shares = {division: robustness.minority_shares(cell.federate(table)) for division, cell in federations.items()}
-    return robustness.scores(study.keys, study.outcomes, [shares[cell.division(table)] for cell in study.cells], table)
+    shares = _per_cell(study.table, study.cells, robustness.minority_shares)
+    return robustness.scores(study.keys, study.outcomes, shares, study.table)
 
 
 def crowd_cells(parameters: Parameters, table: Table) -> list[Cell]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -22,9 +22,6 @@ from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.server import Server
 from fbhelpers.training.thresholds import fit_offsets
-
-if TYPE_CHECKING:
-    pass
 
 SERVER_ROWS = 512
 
