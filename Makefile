@@ -3,7 +3,7 @@ PYTHON ?= python3
 PRESET ?= default
 BIN := .venv/bin
 
-.PHONY: reports lab test lint benchmark clean
+.PHONY: reports lab test test-quick lint benchmark clean
 
 reports: .venv/installed
 	$(BIN)/fbhelpers run -f $(PRESET) --out reports
@@ -13,6 +13,9 @@ lab: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
+
+test-quick: .venv/installed
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup -m "not slow"
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -15,7 +15,8 @@ from fbhelpers.privacy.secure_sum import SecureSum
 def main() -> None:
     warnings.simplefilter("ignore")
     table = fb.load("adult")
-    federation, counts = fb.federate(table, "iid"), np.ones((100, 1000), int)
+    federation = fb.federate(table, "iid")
+    counts = np.ones((100, 1000), int)
     first = timeit.timeit(lambda: fb.diagnose(federation), number=1)
     # A new federation each time, so that encoding its rows is counted.
     fresh = iter([fb.federate(table, "iid") for _ in range(9)])

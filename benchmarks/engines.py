@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 import fbhelpers as fb
 from fbhelpers.training.dense import dense_widths
-from fbhelpers.training.loop import Training
+from fbhelpers.training.simulation import Training
 
 _SIDE = 1024
 _PEAK_MEMORY = """

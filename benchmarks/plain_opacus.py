@@ -38,7 +38,8 @@ def plain_round(federation: Federation, recipe: Recipe, mode: str = "hooks") -> 
         clients.append((module, optimizer, rest[0] if rest else criterion, loader))
 
     def one_round() -> None:
-        start, models = nn.utils.parameters_to_vector(server.parameters()).detach(), []
+        start = nn.utils.parameters_to_vector(server.parameters()).detach()
+        models = []
         for module, optimizer, criterion, loader in clients:
             nn.utils.vector_to_parameters(start.clone(), module.parameters())
             for features, classes in loader:

@@ -34,10 +34,10 @@ def timed(owner: object, name: str, label: str) -> None:
 def sweep(jobs: int) -> None:
     """In a process of its own. With one job, prints where the time went."""
     import fbhelpers as fb
-    from fbhelpers.experiments.store import Store
     from fbhelpers.privacy import plan
+    from fbhelpers.running.store import Store
     from fbhelpers.training.evaluation import Evaluator
-    from fbhelpers.training.loop import Training
+    from fbhelpers.training.simulation import Training
 
     if jobs == 1:
         timed(plan, "calibrate", "calibration")
@@ -93,7 +93,8 @@ def main() -> None:
     ):
         print(f"| `{name}` | {statistics.median(seconds(*arguments)[0] for _ in range(5)):.2f} s |")
     growth()  # also fills the cache of compiled code
-    (one, said), (two, _) = seconds(__file__, "1"), seconds(__file__, "2")
+    (one, said) = seconds(__file__, "1")
+    (two, _) = seconds(__file__, "2")
     parts = json.loads(said)
     parts["start-up, federating and the tables"] = one - sum(parts.values())
     print(

@@ -5,24 +5,36 @@
 >>> run = fb.train(federation, "thesis", epsilon=1.0, rounds=20)
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fbhelpers import compat
 from fbhelpers.errors import InputError
 from fbhelpers.version import __version__
 
 if TYPE_CHECKING:
-    from fbhelpers.analysis.drift.monitoring import monitor
-    from fbhelpers.analysis.drift.watching import Monitor
-    from fbhelpers.analysis.imbalance import imbalance
-    from fbhelpers.analysis.pdfl.diagnosis import diagnose
+    from fbhelpers.chapters.parameters import Parameters
     from fbhelpers.data.federation import Federation, federate
     from fbhelpers.data.loading import load
     from fbhelpers.data.resampling import resample
+    from fbhelpers.data.scenarios import main_scenario, usual_scenarios
     from fbhelpers.data.table import Table
-    from fbhelpers.experiments.cohorts import cohorts
-    from fbhelpers.experiments.sweep import sweep
-    from fbhelpers.experiments.valuation import valuate
+    from fbhelpers.diagnostics.cohort_tables import cohorts
+    from fbhelpers.diagnostics.diagnosis import diagnose
+    from fbhelpers.diagnostics.imbalance import imbalance
+    from fbhelpers.diagnostics.valuation import valuate
+    from fbhelpers.drift.detectors import Detection, Detector
+    from fbhelpers.drift.monitoring import monitor
+    from fbhelpers.drift.signals import Signals
+    from fbhelpers.drift.watching import Monitor
+    from fbhelpers.metrics.composition import without_tiny_groups
+    from fbhelpers.metrics.scores import available_measures, per_run
+    from fbhelpers.metrics.seeds import differences, summarise
+    from fbhelpers.report import plots
+    from fbhelpers.report.chapter import Chapter
+    from fbhelpers.report.tables import wide
+    from fbhelpers.running.grid import federations
+    from fbhelpers.running.runs import Runs
+    from fbhelpers.running.sweep import sweep
     from fbhelpers.training.fusion.interface import Brief, Fusion, Updates
     from fbhelpers.training.predictor import Predictor
     from fbhelpers.training.recipe import Recipe
@@ -30,56 +42,89 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Brief",
+    "Chapter",
+    "Detection",
+    "Detector",
     "Federation",
     "Fusion",
     "InputError",
     "Monitor",
+    "Parameters",
     "Predictor",
     "Recipe",
     "Run",
+    "Runs",
+    "Signals",
     "Table",
     "Updates",
     "__version__",
+    "available_measures",
     "cohorts",
     "diagnose",
+    "differences",
     "federate",
+    "federations",
     "imbalance",
     "load",
+    "main_scenario",
     "monitor",
+    "per_run",
+    "plots",
     "resample",
+    "summarise",
     "sweep",
     "train",
+    "usual_scenarios",
     "valuate",
+    "wide",
+    "without_tiny_groups",
 ]
 
 # Each name is imported on first use, which keeps `import fbhelpers` quick.
 _HOMES = {
     "Brief": "training.fusion.interface",
+    "Chapter": "report.chapter",
+    "Detection": "drift.detectors",
+    "Detector": "drift.detectors",
     "Federation": "data.federation",
     "Fusion": "training.fusion.interface",
-    "Monitor": "analysis.drift.watching",
+    "Monitor": "drift.watching",
+    "Parameters": "chapters.parameters",
     "Predictor": "training.predictor",
     "Recipe": "training.recipe",
     "Run": "training.run",
+    "Runs": "running.runs",
+    "Signals": "drift.signals",
     "Table": "data.table",
     "Updates": "training.fusion.interface",
-    "cohorts": "experiments.cohorts",
-    "diagnose": "analysis.pdfl.diagnosis",
+    "available_measures": "metrics.scores",
+    "cohorts": "diagnostics.cohort_tables",
+    "diagnose": "diagnostics.diagnosis",
+    "differences": "metrics.seeds",
     "federate": "data.federation",
-    "imbalance": "analysis.imbalance",
+    "federations": "running.grid",
+    "imbalance": "diagnostics.imbalance",
     "load": "data.loading",
-    "monitor": "analysis.drift.monitoring",
+    "main_scenario": "data.scenarios",
+    "monitor": "drift.monitoring",
+    "per_run": "metrics.scores",
+    "plots": "report",
     "resample": "data.resampling",
-    "sweep": "experiments.sweep",
+    "summarise": "metrics.seeds",
+    "sweep": "running.sweep",
     "train": "training.run",
-    "valuate": "experiments.valuation",
+    "usual_scenarios": "data.scenarios",
+    "valuate": "diagnostics.valuation",
+    "wide": "report.tables",
+    "without_tiny_groups": "metrics.composition",
 }
+compat.install()
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fbhelpers' has no attribute {name!r}")
-    return getattr(import_module(f"fbhelpers.{_HOMES[name]}"), name)
+    return getattr(__import__(f"fbhelpers.{_HOMES[name]}", fromlist=[name]), name)
 
 
 def __dir__() -> list[str]:

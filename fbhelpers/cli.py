@@ -18,7 +18,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Join `-p NAME VALUE` into `-p NAME=VALUE`, since Typer has no repeatable option with two values."""
-        joined, rest = [], list(args)
+        joined = []
+        rest = list(args)
         while rest:
             joined.append(rest.pop(0))
             if joined[-1] in ("-p", "--parameter") and len(rest) > 1 and "=" not in rest[0]:
@@ -48,11 +49,15 @@ Pairs = Annotated[
 ]
 
 
-def _values(file: str, pairs: list[str] | None) -> dict[str, Any]:
-    """The file's parameters, overridden by those of -p. A second -p group or -p drop adds to the first."""
-    from fbhelpers.experiments.presets import read_parameter_file
-    from fbhelpers.reports.workbook import Workbook
+def _file_values(file: str) -> dict[str, Any]:
+    from fbhelpers.report.workbook import Workbook
+    from fbhelpers.running.presets import read_parameter_file
 
+    return read_parameter_file(file, Workbook.find().presets)
+
+
+def _flag_values(pairs: list[str] | None) -> dict[str, Any]:
+    """A second -p group or -p drop adds to the first."""
     given: dict[str, str] = {}
     for pair in pairs or ():
         name, has_value, value = pair.partition("=")
@@ -60,7 +65,7 @@ def _values(file: str, pairs: list[str] | None) -> dict[str, Any]:
             raise InputError(f"-p {name} needs a value: -p NAME VALUE.")
         name = name.replace("-", "_")
         given[name] = f"{given[name]},{value}" if name in given and name in ("group", "drop") else value
-    return read_parameter_file(file, Workbook.find().presets) | given
+    return given
 
 
 def _show_version(wanted: bool) -> None:
@@ -86,14 +91,22 @@ def run(
     scheduler: Scheduler = None,
 ) -> None:
     """Run chapters, and write an HTML report, a notebook and CSV tables for each."""
-    from fbhelpers.reports.runner import run_chapters
-    from fbhelpers.reports.workbook import Workbook
+    from fbhelpers.chapters.checks import plan_chapters
+    from fbhelpers.report.workbook import Workbook
 
-    workbook, values = Workbook.find(), _values(file, parameter)
-    values |= {name: value for name, value in (("jobs", jobs), ("scheduler", scheduler)) if value is not None}
+    notebooks = Workbook.find().chapters(chapters or ())
+    preset = _file_values(file)
+    given = _flag_values(parameter)
+    given |= {name: value for name, value in (("jobs", jobs), ("scheduler", scheduler)) if value is not None}
+    if file != "default":  # a file that the user names overrides an edited notebook, and the default one does not
+        given = preset | given
+        preset = {}
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job scheduler's stop is as tidy as Ctrl-C
     try:
-        failures = run_chapters(workbook.chapters(chapters or ()), values, out)
+        plans = plan_chapters(notebooks, preset, given)
+        from fbhelpers.report.runner import run_chapters  # slow to import, so only once the input has passed
+
+        failures = run_chapters(plans, out)
     finally:
         signal.signal(signal.SIGTERM, usual)
     typer.echo(f"Open {out / 'index.html'}")
@@ -115,14 +128,15 @@ def inspect(
     parameter: Pairs = None,
 ) -> None:
     """Show how data is read: rows, types, roles, and what is left out and why."""
-    from fbhelpers.experiments.parameters import Parameters
+    from fbhelpers.chapters.parameters import Parameters
+    from fbhelpers.running.checks import load_table
 
     dataset = files[0] if files and len(files) == 1 else files
     flags = {"dataset": dataset, "target": target, "group": group, "client": client, "time": time, "drop": drop}
-    values = _values(file, parameter) | {name: value for name, value in flags.items() if value}
+    values = _file_values(file) | _flag_values(parameter) | {name: value for name, value in flags.items() if value}
     if "dataset" not in values:
         raise InputError("Name the data to inspect: fbhelpers inspect FILE --target COL.")
-    text = Parameters.of(values).load().summary()
+    text = load_table(Parameters.of(values)).summary()
     typer.echo(text.encode(sys.stdout.encoding or "utf-8", "backslashreplace").decode(sys.stdout.encoding or "utf-8"))
 
 
@@ -142,16 +156,18 @@ def cohorts(
     """Simulate federations for fb.diagnose to learn from, and test how well they can be predicted."""
     import pandas as pd
 
-    from fbhelpers.analysis.pdfl.cohorts import SHIPPED_DATASETS, for_cohorts
-    from fbhelpers.analysis.pdfl.examples import MIN_COHORTS
+    from fbhelpers.chapters.parameters import Parameters
+    from fbhelpers.diagnostics import cohort_tables as simulation
+    from fbhelpers.diagnostics.cohorts import SHIPPED_DATASETS, for_cohorts
+    from fbhelpers.diagnostics.examples import MIN_COHORTS
     from fbhelpers.errors import whole
-    from fbhelpers.experiments import cohorts as simulation
-    from fbhelpers.experiments.parameters import Parameters
-    from fbhelpers.experiments.workers import Workers
+    from fbhelpers.running.checks import load_table
+    from fbhelpers.running.workers import Workers
 
-    values, count = _values(file, parameter), whole("--count", count, MIN_COHORTS)
+    values = _file_values(file) | _flag_values(parameter)
+    count = whole("--count", count, MIN_COHORTS)
     sources = datasets or ([values["dataset"]] if "dataset" in values else SHIPPED_DATASETS)
-    tables = [for_cohorts(Parameters.of(values | {"dataset": source}).load()) for source in sources]
+    tables = [for_cohorts(load_table(Parameters.of(values | {"dataset": source}))) for source in sources]
     workers = Workers(jobs, scheduler)
     workers.check()
     make_folder(out)
@@ -166,7 +182,7 @@ def cohorts(
 @app.command(cls=_Command)
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete every stored result.")] = False) -> None:
     """Show the result store, or clear it. FBHELPERS_CACHE says where it is."""
-    from fbhelpers.experiments.store import Store
+    from fbhelpers.running.store import Store
 
     store = Store()
     typer.echo(f"Deleted {counted(store.clear(), 'result')} from {store.folder}." if clear else store.describe())
@@ -175,7 +191,7 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete every stor
 @app.command(cls=_Command)
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it does not exist.")]) -> None:
     """Copy the notebooks and parameter files into a folder, to edit. No file there is overwritten."""
-    from fbhelpers.reports.workbook import Workbook
+    from fbhelpers.report.workbook import Workbook
 
     written, kept = Workbook(workbook_folder()).copy_to(folder)
     typer.echo(
@@ -188,6 +204,6 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it 
 @app.command(cls=_Command, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 def lab(context: typer.Context) -> None:
     """Open the workbook in JupyterLab. Other options, such as --port 8899 or --no-browser, go to JupyterLab."""
-    from fbhelpers.reports.lab import start_lab
+    from fbhelpers.report.lab import start_lab
 
     start_lab(context.args)

@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Bad input. The message names the value, the cause and the remedy."""
 
 
+class DataWarning(UserWarning):
+    """Something about the user's data that they should know. Reports say it too."""
+
+
 def listing(items: Iterable[object], most: int = 12) -> str:
     """The first few items, for a message."""
     names = [repr(item) for item in items]

@@ -1,6 +1,4 @@
-# Every chapter in minutes: the thesis's scenarios at seven of its privacy settings, with a fifth of its rounds.
+# What `fbhelpers run` uses unless it is given another file. With nothing here, each notebook's parameters cell holds:
+# the thesis's scenarios at seven of its privacy settings, with five seeds and a fifth of its rounds.
+# A line here, such as `rounds: 50`, changes every chapter whose own cell has not been edited to say otherwise.
 # docs/parameters.md lists all parameters.
-epsilons: [none, 0.1, 0.2, 0.5, 1, 2, 10]
-seeds: [0, 1, 2, 3, 4]
-rounds: 100
-evaluate_every: 20

@@ -11,7 +11,7 @@ client: hospital          # optional: the column that says who holds each row
 # positive: yes           # the class that recall and the gaps are about
 # bounds: {age: [0, 110]} # public ranges to scale by, in place of statistics of the training rows
 # types: {zip: category}  # number, date, category or verbatim
-# missing: ["?", NA, -99] # what means a gap
+# missing: ["?", NA, -99] # what means a missing value
 # dayfirst: true          # for dates such as 03/04/2024
 
 epsilons: [none, 0.5, 1, 2, 10]

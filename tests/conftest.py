@@ -25,3 +25,23 @@ def data_folder(monkeypatch):
 @pytest.fixture(scope="session")
 def adult():
     return fb.load("adult")
+
+
+@pytest.fixture(scope="session")
+def examples_run():
+    return set()
+
+
+@pytest.fixture
+def run_example(examples_run, capsys, tmp_path, monkeypatch):
+    """Runs a page's code, which must print something. The same code on a released page and today's runs once."""
+
+    def run(code):
+        if code not in examples_run:
+            monkeypatch.chdir(tmp_path)
+            monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # starting workers would take longer than the work
+            exec(code, {})
+            assert capsys.readouterr().out
+            examples_run.add(code)
+
+    return run

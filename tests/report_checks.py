@@ -28,7 +28,7 @@ def command(*arguments, cwd, **environment):
 
 def visible_text(path):
     """What a reader sees, with the code folded."""
-    page = re.sub(r'<style>.*?</style>|<div class="source">.*?</div>', "", path.read_text(), flags=re.DOTALL)
+    page = re.sub(r'<style.*?</style>|<div class="source">.*?</div>', "", path.read_text(), flags=re.DOTALL)
     return " ".join(unescape(re.sub(r"<[^>]+>", " ", re.sub(r"</?span[^>]*>", "", page))).split())
 
 

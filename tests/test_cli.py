@@ -31,8 +31,8 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
         ("-p fusions krun", "Did you mean 'krum'"),
         ("-p unit client -p fusion median", "cannot run under client-level DP"),
         ("-p gap age", "Unknown gap 'age'"),
-        ("-p accuracy_floor 82", "at most 1"),
-        ("--jobs 0", "jobs must be at least 1"),
+        ("-p accuracy_floor 82", "less than or equal to 1"),
+        ("--jobs 0", "jobs cannot be 0"),
     ],
 )
 def test_bad_input_exits_2_before_any_work(tmp_path, arguments, message):
@@ -44,7 +44,7 @@ def test_bad_input_exits_2_before_any_work(tmp_path, arguments, message):
 
 def write_chapter(folder, name, code):
     start = (
-        "from fbhelpers.display.chapter import Chapter\nimport pandas as pd, warnings\nchapter = "
+        "from fbhelpers.report.chapter import Chapter\nimport pandas as pd, warnings\nchapter = "
         "Chapter()\nchapter.answer()"
     )
     cells = [new_markdown_cell(f"# About {name}"), new_code_cell("rounds = 1", metadata={"tags": ["parameters"]})]

@@ -1,23 +1,20 @@
 import re
-from pathlib import Path
 
 import pytest
+from manual import examples_of, pages_of
+from released import ROOT
 
 import fbhelpers as fb
-from fbhelpers.experiments.parameters import Parameters
 
-ROOT = Path(__file__).parent.parent
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
-EXAMPLES = {
-    path.name: code for path, text in PAGES.items() if (code := re.findall(r"```python\n(.*?)```", text, re.DOTALL))
-}
+PAGES = pages_of(ROOT)
+EXAMPLES = examples_of(ROOT)
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("examples")
 @pytest.mark.parametrize("page", EXAMPLES)
-def test_the_examples_run_and_print(page, capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(EXAMPLES[page]), {})
-    assert capsys.readouterr().out
+def test_the_examples_run_and_print(page, run_example):
+    run_example(EXAMPLES[page])
 
 
 def test_links_lead_somewhere():
@@ -26,7 +23,17 @@ def test_links_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
-def test_every_parameter_and_function_is_documented():
+def test_the_files_that_the_pages_name_exist():
+    named = {
+        name for text in PAGES.values() for name in re.findall(r"\b(?:fbhelpers|tests|benchmarks)/[\w/.]*\w", text)
+    }
+    assert len(named) > 3
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_every_parameter_function_and_measure_is_documented():
     text = "\n".join(PAGES.values())
-    assert [name for name in Parameters.model_fields if f"`{name}`" not in text] == []
+    assert [
+        name for name in [*fb.Parameters.model_fields, *fb.available_measures().index] if f"`{name}`" not in text
+    ] == []
     assert [name for name in fb.__all__ if name[0] != "_" and f"fb.{name}" not in text] == []

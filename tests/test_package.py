@@ -1,12 +1,14 @@
+import ast
+import inspect
 import os
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
-import pytest
-
 import fbhelpers as fb
+from fbhelpers.running.grid import Cell
 
 
 def loaded_after(code):
@@ -24,14 +26,38 @@ def test_the_fused_engine_needs_no_torch():
     )
 
 
-@pytest.mark.parametrize("name", [name for name in fb.__all__ if name != "__version__"])
-def test_every_public_name_is_documented(name):
-    assert getattr(fb, name).__name__ == name
-    assert getattr(fb, name).__doc__
+def written_docstring(thing):
+    """From the source, since a dataclass or a named tuple makes one up."""
+    tree = ast.parse(textwrap.dedent(inspect.getsource(thing)))
+    return ast.get_docstring(tree if inspect.ismodule(thing) else tree.body[0])
 
 
-def test_input_error_is_a_value_error():
-    assert issubclass(fb.InputError, ValueError)
+def test_a_made_up_docstring_does_not_count():
+    assert Cell.__doc__
+    assert written_docstring(Cell) is None
+
+
+def test_every_public_name_has_a_written_docstring():
+    public = [getattr(fb, name) for name in fb.__all__ if name != "__version__"]
+    for owner in (fb.plots, fb.Chapter):
+        members = (one for name, one in vars(owner).items() if name[0] != "_" and inspect.isfunction(one))
+        public += [one for one in members if one.__module__ in (fb.plots.__name__, fb.Chapter.__module__)]
+    assert len(public) > len(fb.__all__) + 15
+    assert [one for one in public if not written_docstring(one)] == []
+
+
+def test_compiled_code_follows_the_files_that_it_calls_into(tmp_path):
+    shutil.copytree(Path(fb.__file__).parent, tmp_path / "fbhelpers", ignore=shutil.ignore_patterns("__pycache__"))
+    folder = tmp_path / "fbhelpers/training/fused"
+    start = "from fbhelpers.training.compiling import kernel\n"
+    (folder / "outer.py").write_text(f"{start}from .inner import inner\n@kernel\ndef outer(): return inner()")
+
+    def answer(number):
+        (folder / "inner.py").write_text(f"{start}@kernel\ndef inner(): return {number}")
+        probe = "from fbhelpers.training.fused.outer import outer; print(outer())"
+        return int(subprocess.check_output([sys.executable, "-c", probe], cwd=tmp_path))
+
+    assert [answer(1), answer(22)] == [1, 22]
 
 
 def test_compiled_code_is_cached_when_the_package_s_folder_takes_none(tmp_path):

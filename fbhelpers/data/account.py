@@ -11,7 +11,7 @@ _LINES_SHOWN = 8
 def at_lines(lines: Sequence[object], unit: str = "line") -> str:
     """ "lines 3, 8 and 2 more". Reports are shared, so an account says where a cell is and never what it holds."""
     rest = f" and {len(lines) - _LINES_SHOWN:,} more" if len(lines) > _LINES_SHOWN else ""
-    return f"{unit}{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:_LINES_SHOWN]))}{rest}"
+    return f"{unit}{'s' if len(lines) > 1 else ''} {', '.join(map(str, lines[:_LINES_SHOWN]))}{rest}"
 
 
 @dataclass(frozen=True)

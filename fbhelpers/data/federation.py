@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,8 @@ import pandas as pd
 from fbhelpers.cards import card
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.limits import LIMITS
-from fbhelpers.data.scenarios import Scenario
+from fbhelpers.data.rows import Rows
+from fbhelpers.data.scenarios import DEFAULT_CLIENTS, Scenario, usual_clients
 from fbhelpers.data.splitting import hold_out_test, hold_out_validation
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, whole
@@ -21,15 +22,6 @@ from fbhelpers.streams import resolve_seed, stream
 Client = int | str
 PARTS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
-DEFAULT_CLIENTS = 10
-
-
-class Rows(NamedTuple):
-    """Encoded rows: inputs, class numbers and group numbers."""
-
-    features: np.ndarray
-    classes: np.ndarray
-    groups: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +85,8 @@ class Federation:
     def counts(self, by: Literal["target", "group"] = "target") -> pd.DataFrame:
         """Training rows per client and class, or per client and group."""
         labels = self.table.classes if by == "target" else self.table.groups
-        training, width = self.part == TRAIN, len(labels.names)
+        training = self.part == TRAIN
+        width = len(labels.names)
         counts = np.bincount(self.owner[training] * width + labels.codes[training], minlength=len(self.clients) * width)
         return pd.DataFrame(
             counts.reshape(-1, width), pd.Index(self.clients, name="client"), pd.Index(labels.names, name=by)
@@ -119,7 +112,8 @@ class Federation:
         """All rows, sorted by client and part so that every shard is a slice, and the sorted keys."""
         keys = self.owner * len(PARTS) + self.part
         order = np.argsort(keys, kind="stable")
-        keys, table = keys[order], self.table
+        keys = keys[order]
+        table = self.table
         features = self.encoder.transform(table.frame.iloc[order])
         if noise := self.scenario.settings(table).get("noise"):
             for (position, client), part in product(enumerate(self.clients), (TRAIN, VALIDATION)):
@@ -142,7 +136,7 @@ class Federation:
         rows, keys = self._encoded
         key = position * len(PARTS) + part
         start, stop = np.searchsorted(keys, [key, key + 1])
-        return Rows(*(values[start:stop] for values in rows))
+        return rows.take(slice(start, stop))
 
 
 def _client_names(table: Table, scenario: Scenario, clients: int | None, rows: int) -> tuple[Client, ...]:
@@ -179,7 +173,7 @@ def check_federation(federation: object) -> None:
 def federate(
     table: Table,
     scenario: str | Scenario | None = None,
-    clients: int | None = None,
+    clients: int | Literal["auto"] | None = None,
     seed: int | None = 0,
     **options: Any,
 ) -> Federation:
@@ -189,15 +183,18 @@ def federate(
         table: From `fb.load`.
         scenario: `iid`, `non-iid-P`, `normal`, `dirichlet`, `quantity`, `feature-noise`, `feature-cluster` or
             `natural`. The default is `natural` for a table with its own clients and `iid` for any other.
-        clients: How many clients to simulate; 10 by default.
+        clients: How many clients to simulate; 10 by default. "auto" is as many as the table has of its own, or else
+            10, moved to the nearest number that the scenario can deal to.
         seed: Decides the split and the deal. The test rows depend on the seed alone, not on the scenario.
         **options: `by` ("group" or "target") and the scenario's own options.
     """
     check_table(table)
     if scenario is None:
-        scenario = "natural" if table.client and clients is None else "iid"
+        scenario = "natural" if table.client and clients in (None, "auto") else "iid"
     scenario = (scenario if isinstance(scenario, Scenario) else Scenario.parse(scenario)).with_options(options)
     seed = resolve_seed(seed)
+    if clients == "auto":
+        clients = usual_clients(table, [scenario])
 
     cells = table.classes.codes * len(table.groups.names) + table.groups.codes
     test = hold_out_test(cells, stream(seed, "test split"))

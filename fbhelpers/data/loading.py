@@ -18,7 +18,7 @@ from fbhelpers.data.reading.assembly import assemble
 from fbhelpers.data.reading.files import SUFFIXES, expand, from_frame, read_file
 from fbhelpers.data.reading.layout import Sheet, clean_name
 from fbhelpers.data.table import Column, Table
-from fbhelpers.errors import InputError, listing, nearest
+from fbhelpers.errors import DataWarning, InputError, listing, nearest
 
 One: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Source: TypeAlias = One | Sequence[One] | Mapping[str, One]
@@ -30,7 +30,8 @@ def _table(name: str, sheets: list[Sheet], clients: list[str] | None, options: O
 
 
 def _load_named(name: str, given: Mapping[str, Any]) -> Table:
-    dataset, account = DATASETS[name], Account()
+    dataset = DATASETS[name]
+    account = Account()
     stated = Options.of(given)
     taken = set(map(fold, [*stated.drop, *filter(None, [stated.target])]))
     defaults = dict(dataset.options)
@@ -96,7 +97,8 @@ def read(source: Source, given: Mapping[str, Any]) -> Table:
     """`load` without the warnings, for callers that show the table's account themselves."""
     if isinstance(source, str) and source in DATASETS:
         return _load_named(source, given)
-    options, account = Options.of(given), Account()
+    options = Options.of(given)
+    account = Account()
     listed = (
         source.values() if isinstance(source, Mapping) else source if isinstance(source, list | tuple) else [source]
     )
@@ -137,7 +139,7 @@ def load(source: Source = "adult", **options: Any) -> Table:
             - `positive`: the class that group rates count as positive.
             - `bounds`: {column: (low, high)}, public bounds to scale by in place of the training rows' statistics.
             - `types`: {column: "number", "date", "category" or "verbatim"}. Such a column is never left out.
-            - `missing`: the words that mean a gap, for all columns or as {column: words}.
+            - `missing`: the words that mean a missing value, for all columns or as {column: words}.
             - `sample`: use only so many rows, drawn at random, for a quick look.
             - `columns`: the names for a file without a header.
             - `dayfirst`, `decimal`, `separator`, `encoding`, `sheet`: for what the file leaves ambiguous.
@@ -147,5 +149,5 @@ def load(source: Source = "adult", **options: Any) -> Table:
     """
     table = read(source, options)
     for warning in () if isinstance(source, str) and source in DATASETS else table.account.warnings:
-        warnings.warn(warning, stacklevel=2)
+        warnings.warn(warning, DataWarning, stacklevel=2)
     return table

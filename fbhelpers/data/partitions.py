@@ -20,14 +20,17 @@ def evenly(labels: np.ndarray, clients: int, rng: np.random.Generator) -> np.nda
     return owner
 
 
-def valid_client_counts(n: int, labels: int, near: int) -> list[int]:
-    """The client counts just below and above `near` at which every label splits into equally many parts."""
-    step = labels // int(np.gcd(n, labels))
+def client_multiple(n: int, labels: int) -> int:
+    """With n labels each, the clients must be a multiple of this for every label to split into equally many parts."""
+    return labels // int(np.gcd(n, labels))
+
+
+def _multiples_around(step: int, near: int) -> list[int]:
     return sorted({count for count in (near // step * step, -(-near // step) * step) if count > 0})
 
 
-def nearest_client_count(n: int, labels: int, clients: int) -> int:
-    return min(valid_client_counts(n, labels, clients), key=lambda count: (count < 2, abs(count - clients)))
+def nearest_client_count(multiple: int, clients: int) -> int:
+    return min(_multiples_around(multiple, clients), key=lambda count: (count < 2, abs(count - clients)))
 
 
 def usual_n(labels: int) -> int:
@@ -41,7 +44,7 @@ def check_n_class(n: int, labels: int, clients: int, noun: str) -> None:
         raise InputError(f"n={n} asks for {n} {noun} per client, but the data has {labels}. Use n={labels} or less.")
     if clients * n % labels == 0:
         return
-    counts = " or ".join(f"clients={count}" for count in valid_client_counts(n, labels, clients))
+    counts = " or ".join(f"clients={count}" for count in _multiples_around(client_multiple(n, labels), clients))
     nearest_n = min((k for k in range(1, labels + 1) if clients * k % labels == 0), key=lambda k: abs(k - n))
     raise InputError(
         f"{clients} clients with n={n} {noun} each cannot share {labels} {noun} equally: {clients} × {n} / {labels} "

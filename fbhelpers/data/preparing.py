@@ -41,7 +41,8 @@ def _complete_rows(frame: pd.DataFrame, options: Options, origins: Origins, acco
 
 
 def _check_target(values: pd.Series, account: Account) -> None:
-    name, distinct = values.name, values.nunique()
+    name = values.name
+    distinct = values.nunique()
     if distinct < 2:
         raise InputError(
             f"The target {name!r} has only one class, {label_text(values.iloc[0])!r}, so there is nothing to predict. "
@@ -85,9 +86,11 @@ def _find_class(wanted: object, classes: Labels) -> str:
 
 def _inputs(frame: pd.DataFrame, options: Options, account: Account) -> tuple[pd.DataFrame, tuple[Column, ...]]:
     """The frame without its useless columns, and the inputs."""
-    kept, inputs = {}, []
+    kept = {}
+    inputs = []
     for name, values in frame.items():
-        role, vouched = options.roles.get(name), name in options.types or name in options.bounds
+        role = options.roles.get(name)
+        vouched = name in options.types or name in options.bounds
         reason = None if vouched or role not in (None, "group") else screening.reason_to_drop(values)
         if reason and role is None:
             account.dropped_columns[name] = reason

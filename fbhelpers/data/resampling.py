@@ -46,11 +46,13 @@ def _one_client(
 ) -> tuple[np.ndarray, pd.DataFrame, str]:
     """The rows that it keeps, those that it adds, and what was special."""
     table = federation.table
-    classes, nothing = table.classes.codes, table.frame.iloc[:0]
+    classes = table.classes.codes
+    nothing = table.frame.iloc[:0]
     labels, sizes = np.unique(classes[rows], return_counts=True)
     if len(labels) < 2:
         return rows, nothing, "left alone: one class" if len(labels) else "left alone: no rows"
-    goal, synthesiser = round(_GOALS[method](sizes)), Synthesiser.of(table, federation.encoder)
+    goal = round(_GOALS[method](sizes))
+    synthesiser = Synthesiser.of(table, federation.encoder)
     short = [(int(label), int(size)) for label, size in zip(labels, sizes, strict=True) if size < goal]
     added = pd.concat([nothing, *(synthesiser.new_rows(rows, label, goal - size, rng) for label, size in short)])
     kept = _undersampled(rows, classes, goal, rng)
@@ -65,10 +67,10 @@ def _one_client(
         for label, size in short
         if size <= NEIGHBOURS
     ]
-    notes += [f"cut to {counted(goal, 'row')} per class"] * (goal <= NEIGHBOURS and len(kept) < len(rows))
-    notes += [f"lacks {counted(len(table.classes.names) - len(labels), 'class', 'classes')}"] * (
-        len(labels) < len(table.classes.names)
-    )
+    if goal <= NEIGHBOURS and len(kept) < len(rows):
+        notes.append(f"cut to {counted(goal, 'row')} per class")
+    if lacking := len(table.classes.names) - len(labels):
+        notes.append(f"lacks {counted(lacking, 'class', 'classes')}")
     return kept, added, "; ".join(notes)
 
 
@@ -97,7 +99,9 @@ def resample(federation: Federation, method: str, seed: int | None = 0) -> Feder
     import imblearn  # noqa: F401  (loaded first, so that the limit reaches its thread pools)
 
     check_federation(federation)
-    method, seed, table = one_of("resampling method", method, METHODS), resolve_seed(seed), federation.table
+    method = one_of("resampling method", method, METHODS)
+    seed = resolve_seed(seed)
+    table = federation.table
     if federation.resampling is not None:
         raise InputError(
             f"This federation is already resampled by {federation.resampling.method!r}. Start from the original."
@@ -106,7 +110,9 @@ def resample(federation: Federation, method: str, seed: int | None = 0) -> Feder
     if method != "under":
         most = len(table) + int((counts.max(axis=1) * (counts > 0).sum(axis=1)).sum())
         check_limit("rows × inputs", most * table.n_features, f"{table.name} after {method}")
-    keep, frames, record = federation.part != TRAIN, [], []
+    keep = federation.part != TRAIN
+    frames = []
+    record = []
     for at, client in enumerate(federation.clients):
         rows = np.flatnonzero((federation.owner == at) & (federation.part == TRAIN))
         own = method if method != "dynamic" else "under" if len(rows) > counts.sum(axis=1).mean() else "smote"

@@ -1,7 +1,8 @@
 """Scenarios by name: their options, their checks, and the partition that each one uses."""
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +14,11 @@ from fbhelpers.data.inline import name_and_options
 from fbhelpers.data.table import Labels, Table
 from fbhelpers.errors import InputError, finite, one_of, positive, unknown, whole
 
+DEFAULT_CLIENTS = 10
 THESIS_SCENARIOS = ("iid", "non-iid-30", "non-iid-50", "non-iid-70", "non-iid-100", "normal")
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "iid": {"by": None},
-    "non-iid": {"by": None, "n": 2},
+    "non-iid": {"by": None, "n": None},
     "normal": {"by": None, "mu": None, "sigma": None},
     "dirichlet": {"by": None, "alpha": 0.5, "min_size": 10},
     "quantity": {"alpha": 0.5, "min_size": 10},
@@ -36,6 +38,10 @@ def _checked(name: str, value: Any) -> Any:
     if name in ("mu", "sigma") and isinstance(value, Mapping):
         return {str(label): check(name, number) for label, number in value.items()}
     return check(name, value)
+
+
+def labels_of(table: Table, by: str | None) -> Labels:
+    return table.groups if by == "group" else table.classes
 
 
 @dataclass(frozen=True)
@@ -80,18 +86,19 @@ class Scenario:
             raise InputError("by='group' needs a group column. Name one with group=, or use by='target'.")
         if "by" in settings:
             settings["by"] = settings["by"] or ("group" if table.group else "target")
+        if "n" in settings:
+            settings["n"] = settings["n"] or partitions.usual_n(len(labels_of(table, settings["by"]).names))
         return settings
 
     def deal(self, table: Table, rows: np.ndarray, clients: int, rng: np.random.Generator) -> np.ndarray:
         """The client number of each of these rows."""
         settings = self.settings(table)
-        by_group = settings.get("by") == "group"
-        source = table.groups if by_group else table.classes
+        source = labels_of(table, settings.get("by"))
         labels = Labels(source.codes[rows], source.names)
         match self.kind:
             case "non-iid":
                 if settings["percent"] > 0:
-                    noun = "groups" if by_group else "classes"
+                    noun = "groups" if settings["by"] == "group" else "classes"
                     partitions.check_n_class(settings["n"], len(labels.names), clients, noun)
                 return partitions.partly_n_class(labels, clients, rng, settings["percent"], settings["n"])
             case "normal":
@@ -106,3 +113,21 @@ class Scenario:
                 return table.owners.codes[rows]
             case _:
                 return partitions.evenly(labels.codes, clients, rng)
+
+
+def usual_scenarios(table: Table) -> list[str]:
+    """The scenarios that the chapters study: `natural` if the table has clients of its own, and the thesis's six."""
+    return ["natural", *THESIS_SCENARIOS] if table.client else list(THESIS_SCENARIOS)
+
+
+def main_scenario(table: Table) -> str:
+    """The scenario to study if there is room for one only: `natural` if the table has clients, and else `iid`."""
+    return "natural" if table.client else "iid"
+
+
+def usual_clients(table: Table, scenarios: Iterable[Scenario]) -> int:
+    """The table's own number of clients, or else 10, moved to the nearest number that suits all these scenarios."""
+    skewed = [scenario.settings(table) for scenario in scenarios if scenario.takes("n")]
+    step = math.lcm(*(partitions.client_multiple(one["n"], len(labels_of(table, one["by"]).names)) for one in skewed))
+    wanted = len(table.owners.names) if table.client else DEFAULT_CLIENTS
+    return partitions.nearest_client_count(step, wanted)

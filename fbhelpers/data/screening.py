@@ -30,7 +30,8 @@ def _is_whole(values: pd.Series) -> bool:
 
 def reason_to_drop(values: pd.Series) -> str | None:
     filled = values.dropna()
-    distinct, word = filled.nunique(), _last_word(values.name)
+    distinct = filled.nunique()
+    word = _last_word(values.name)
     if distinct == 0:
         return "empty"
     if distinct == 1 and len(filled) == len(values):
@@ -50,7 +51,8 @@ def reason_to_drop(values: pd.Series) -> str | None:
         return "an identifier"
     if is_category:
         return "an identifier" if mostly_differ else None
-    low, high = float(filled.min()), float(filled.max())
+    low = float(filled.min())
+    high = float(filled.max())
     is_counter = high - low < 1.1 * distinct or (filled.is_monotonic_increasing and high - low < 2 * distinct)
     is_long_key = low >= 1e7 and len(str(int(low))) == len(str(int(high)))
     return "an identifier" if all_differ and distinct >= 2 * _ENOUGH_ROWS and (is_counter or is_long_key) else None
@@ -67,9 +69,11 @@ def accuracy_alone(values: pd.Series, classes: np.ndarray) -> float | None:
     Half of the rows each get the commonest class of the nearest value in the other half.
     """
     rows = np.random.default_rng(0).choice(len(values), min(len(values), _LEAK_ROWS), replace=False)
-    sample, classes = values.iloc[rows], classes[rows]
+    sample = values.iloc[rows]
+    classes = classes[rows]
     numbers = sample.cat.codes.to_numpy(float) if isinstance(sample.dtype, pd.CategoricalDtype) else as_numbers(sample)
-    numbers, half = np.nan_to_num(numbers, nan=-1e300), len(rows) // 2
+    numbers = np.nan_to_num(numbers, nan=-1e300)
+    half = len(rows) // 2
     baseline = len(rows) - half - np.bincount(classes[half:]).max()
     if baseline < _ENOUGH_ROWS:
         return None

@@ -18,7 +18,8 @@ def column_summary(table: Table) -> pd.DataFrame:
         shape = " × ".join(map(str, table.image))
         rows.append((f"{shape} pixels", "pixel", "input", table.n_features, 0, 256, "scaled from 0–255 to 0–1"))
     for name in [table.target] if table.image else table.frame:
-        values, column = table.frame[name], inputs.get(name)
+        values = table.frame[name]
+        column = inputs.get(name)
         has = {"target": name == table.target, "client": name == table.client, "time": name == table.time}
         roles = [role for role, holds in (has | {"group": name in table.group, "input": column}).items() if holds]
         notes = [*table.account.remarks.get(name, ())]
@@ -41,7 +42,7 @@ def left_out(table: Table) -> list[str]:
         for reason, names in by_reason.items()
     ]
     return [*map(str, table.account.dropped_rows), *columns] or [
-        f"No {'other ' * bool(table.credit)}row or column was left out."
+        f"No {'other ' if table.credit else ''}row or column was left out."
     ]
 
 
@@ -56,7 +57,7 @@ def headline(table: Table) -> str:
         f"{counted(len(table.groups.names), 'group')} by {' and '.join(table.group)}" if table.group else "no groups"
     )
     clients = f" It has {counted(len(table.owners.names), 'client')} of its own." if table.client else ""
-    against = " against all the others" * (len(table.classes.names) > 2)
+    against = " against all the others" if len(table.classes.names) > 2 else ""
     rates = f" Group rates count “{table.positive}” as the positive class{against}." if table.group else ""
     return (
         f"The data is {table.name}: {len(table):,} rows, encoded as {counted(table.n_features, 'input')}, with "

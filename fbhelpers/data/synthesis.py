@@ -27,7 +27,8 @@ class Synthesiser:
 
     def _copied(self, rows: np.ndarray) -> dict[tuple[str, ...], np.ndarray]:
         """Codes for what is copied, by the columns that each stands for. A gap flag has the key (column, "")."""
-        table, frame = self.table, self.table.frame.iloc[rows]
+        table = self.table
+        frame = self.table.frame.iloc[rows]
         measured = {part.column.name for part in self.scalers}
         levels = [column.name for column in table.inputs if column.name not in {*measured, *table.group}]
         codes: dict[tuple[str, ...], np.ndarray] = {
@@ -48,7 +49,8 @@ class Synthesiser:
             return new
         if self.scalers:  # only SMOTEN's distance looks at the other classes
             rows = np.append(own, rows[classes[rows] != label][0])
-        frame, copied = self.table.frame.iloc[rows], self._copied(rows)
+        frame = self.table.frame.iloc[rows]
+        copied = self._copied(rows)
         numbers = [np.nan_to_num((as_numbers(frame[s.column.name]) - s.centre) / s.scale) for s in self.scalers]
         settings = {
             "sampling_strategy": {label: len(own) + count},

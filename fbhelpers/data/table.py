@@ -33,7 +33,8 @@ class Column:
     @classmethod
     def of(cls, values: pd.Series, bounds: tuple[float, float] | None = None) -> "Column":
         """Describe a typed column. A category gets an input per level; a number gets a second one if it has gaps."""
-        name, gaps = str(values.name), int(values.hasnans)
+        name = str(values.name)
+        gaps = int(values.hasnans)
         if isinstance(values.dtype, pd.CategoricalDtype):
             return cls(name, "category", min(values.nunique() + gaps, MAX_LEVELS))
         if pd.api.types.is_datetime64_any_dtype(values):
@@ -130,6 +131,11 @@ class Table:
         if self.group_names is None:
             return found
         return Labels(pd.Index(self.group_names).get_indexer(found.names)[found.codes], self.group_names)
+
+    @property
+    def label_counts(self) -> tuple[int, int]:
+        """How many groups there are, and how many classes."""
+        return len(self.groups.names), len(self.classes.names)
 
     @cached_property
     def owners(self) -> Labels:

@@ -1,1 +1,1 @@
-"""Confusion counts by class and group, scores, intervals and fairness gaps."""
+"""The registry of measures, their intervals, and statistics over seeds."""

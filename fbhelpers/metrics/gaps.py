@@ -20,7 +20,8 @@ def _count_at_lowest(values: np.ndarray, n: np.ndarray) -> np.ndarray:
 def gap(hits: np.ndarray, n: np.ndarray, alpha: float = ALPHA) -> Estimate:
     """The highest rate minus the lowest; undefined with fewer than two rates. `n` is the smaller of their counts."""
     each = _jointly(hits, n, alpha)
-    top, bottom = np.fmax.reduce, np.fmin.reduce
+    top = np.fmax.reduce
+    bottom = np.fmin.reduce
     defined = np.where((n > 0).sum(axis=-1) > 1, 1.0, np.nan)
     return Estimate(
         defined * (top(each.value, axis=-1) - bottom(each.value, axis=-1)),

@@ -53,18 +53,19 @@ def weighted(confusion: np.ndarray, metric: Literal["precision", "f1"]) -> Estim
     The delta method gives the variance, on counts smoothed by two rows so that empty cells do not make it vanish.
     The interval is Clopper–Pearson's for the number of trials, at most n, that has the same variance.
     """
-    classes, n = confusion.shape[-1], confusion.sum(axis=(-1, -2))
+    classes = confusion.shape[-1]
+    n = confusion.sum(axis=(-1, -2))
     shares = (confusion + 2 / classes**2) / (n + 2)[..., None, None]
     right, actual, predicted = margins(shares)
     if metric == "precision":
-        by_right, by_actual, by_predicted = actual / predicted, right / predicted, -actual * right / predicted**2
+        by_right = actual / predicted
+        by_actual = right / predicted
+        by_predicted = -actual * right / predicted**2
     else:
         both = actual + predicted
-        by_right, by_actual, by_predicted = (
-            2 * actual / both,
-            2 * right * predicted / both**2,
-            -2 * right * actual / both**2,
-        )
+        by_right = 2 * actual / both
+        by_actual = 2 * right * predicted / both**2
+        by_predicted = -2 * right * actual / both**2
     slopes = by_actual[..., :, None] + by_predicted[..., None, :] + by_right[..., None] * np.eye(classes)
     smooth = weighted_value(shares, metric)
     variance = (shares * slopes**2).sum(axis=(-1, -2)) - (shares * slopes).sum(axis=(-1, -2)) ** 2

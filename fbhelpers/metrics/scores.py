@@ -1,88 +1,28 @@
-"""From confusion counts, indexed [group, true class, predicted class], to tidy tables of scores."""
+"""From confusion counts to tidy tables of metrics, and from those to the measures that are asked for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 from fbhelpers.data.table import EVERYONE, Table
-from fbhelpers.metrics import gaps
-from fbhelpers.metrics.intervals import ALPHA, Estimate, class_f1, margins, rate, ratio, weighted, weighted_value
-
-SMALL = 30  # a score on fewer rows than this is flagged wherever it is shown
-
-
-def count(groups: np.ndarray, actual: np.ndarray, predicted: np.ndarray, n_groups: int, n_classes: int) -> np.ndarray:
-    cells = (groups * n_classes + actual) * n_classes + predicted
-    return np.bincount(cells, minlength=n_groups * n_classes**2).reshape(n_groups, n_classes, n_classes)
-
-
-def accuracy(confusion: np.ndarray) -> np.ndarray:
-    """Of counts indexed [..., true class, predicted class], as are the next two."""
-    return ratio(np.einsum("...ii->...", confusion), confusion.sum(axis=(-1, -2)))
-
-
-def balanced_accuracy(confusion: np.ndarray) -> np.ndarray:
-    """The plain mean of the recall of the classes that have rows."""
-    right, actual, _ = margins(confusion)
-    return ratio(ratio(right, actual, 0.0).sum(axis=-1), (actual > 0).sum(axis=-1))
-
-
-def macro_f1(confusion: np.ndarray) -> np.ndarray:
-    right, actual, predicted = margins(confusion)
-    return ratio(ratio(2 * right, actual + predicted, 0.0).sum(axis=-1), (actual > 0).sum(axis=-1))
-
-
-def headline(confusion: np.ndarray) -> dict[str, np.ndarray]:
-    """Accuracy and the support-weighted precision, recall and F1 over all groups, without intervals."""
-    pooled = confusion.sum(axis=-3)
-    n, right = pooled.sum(axis=(-1, -2)), accuracy(pooled)
-    precision, f1 = weighted_value(pooled, "precision"), weighted_value(pooled, "f1")
-    return {"accuracy": right, "precision": precision, "recall": right, "f1": f1, "n": n}
-
-
-def _four_scores(confusion: np.ndarray) -> dict[str, Estimate]:
-    accuracy = rate(np.einsum("...ii->...", confusion), confusion.sum(axis=(-1, -2)))
-    precision, f1 = weighted(confusion, "precision"), weighted(confusion, "f1")
-    # Recall weighted by support is the share of rows that are right.
-    return {"accuracy": accuracy, "precision": precision, "recall": accuracy, "f1": f1}
-
-
-def _blocks(confusion: np.ndarray, table: Table) -> Iterator[tuple[str, Sequence[str], dict[str, Estimate]]]:
-    """Each scope, with its names and its estimates. The estimates reshape to [table, name]."""
-    pooled = confusion.sum(axis=1)
-    right, actual, predicted = margins(pooled)
-    overall = _four_scores(pooled) | {"class_recall_gap": gaps.gap(right, actual)}
-    recall = rate(right, actual)
-    by_class = {"accuracy": recall, "precision": rate(right, predicted), "recall": recall, "f1": class_f1(pooled)}
-    by_group = {}
-    if table.group:
-        positive = table.positive_code
-        rows = confusion.sum(axis=(-1, -2))
-        found, positives, selected = (values[..., positive] for values in margins(confusion))
-        true, false = (found, positives), (selected - found, rows - positives)
-        by_group = _four_scores(confusion) | {
-            "true_positive_rate": rate(*true),
-            "false_positive_rate": rate(*false),
-            "selection_rate": rate(selected, rows),
-        }
-        overall |= {
-            "demographic_parity_gap": gaps.gap(selected, rows),
-            "equal_opportunity_gap": gaps.gap(*true),
-            "equalised_odds_gap": gaps.larger(gaps.gap(*true, ALPHA / 2), gaps.gap(*false, ALPHA / 2)),
-            "worst_group_accuracy": gaps.worst(np.einsum("...ii->...", confusion), rows),
-        }
-    yield "overall", [EVERYONE], overall
-    yield "class", table.classes.names, by_class
-    if by_group:
-        yield "group", table.groups.names, by_group
+from fbhelpers.errors import InputError, listing, one_of
+from fbhelpers.metrics.derived import rows_of, run_columns
+from fbhelpers.metrics.intervals import Estimate
+from fbhelpers.metrics.measures import MEASURES, Counts, Measure, measure
 
 
 def score_many(confusion: np.ndarray, table: Table, keys: pd.DataFrame) -> pd.DataFrame:
     """All scores of a stack of confusion counts. Row `i` of `keys` is repeated beside the scores of `confusion[i]`."""
+    counts = Counts(confusion.astype(np.int64), table.positive_code)
+    usable = [one for one in MEASURES.values() if table.group or not one.needs_groups]
+    scopes = {"overall": (EVERYONE,), "class": table.classes.names}
+    if table.group:
+        scopes["group"] = table.groups.names
     labels: list[tuple[str, str, str]] = []
     fields = []
-    for scope, names, estimates in _blocks(confusion.astype(np.int64), table):
+    for scope, names in scopes.items():
+        estimates = {one.name: one.estimators[scope](counts) for one in usable if scope in one.estimators}
         labels += [(scope, name, metric) for name in names for metric in estimates]
         stacked = np.stack([np.stack(estimate) for estimate in estimates.values()], axis=-1)
         fields.append(stacked.reshape(len(Estimate._fields), len(confusion), -1))
@@ -100,5 +40,58 @@ def score(confusion: np.ndarray, table: Table) -> pd.DataFrame:
 
 def select(metrics: pd.DataFrame, scope: str, metric: str, name: str | None = None) -> pd.DataFrame:
     """The rows of a table of scores that hold one metric in one scope."""
-    chosen = metrics[(metrics["scope"] == scope) & (metrics["metric"] == metric)]
+    chosen = rows_of(metrics, scope, measure(metric).name)
     return chosen if name is None else chosen[chosen["name"] == name]
+
+
+def as_list(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _values(grid: pd.DataFrame, wanted: Measure, scope: str | None) -> pd.DataFrame | None:
+    scope = one_of(f"scope of {wanted.name},", scope or wanted.scopes[0], wanted.scopes)
+    if wanted.derive is not None:
+        found = wanted.derive(grid)
+        return None if found is None or found.empty else found.reset_index()
+    rows = rows_of(grid, scope, wanted.name)
+    names = [] if scope == "overall" else ["name"]
+    return rows[[*run_columns(grid), *names, "value", "n"]] if len(rows) else None
+
+
+def per_run(grid: pd.DataFrame, measures: str | Iterable[str], scope: str | None = None) -> pd.DataFrame:
+    """The values of some measures in each run of a grid: the run's columns, `measure` (its label), `value` and `n`.
+
+    Args:
+        grid: The result of `fb.sweep`.
+        measures: One name or several, from `fb.measures()`.
+        scope: "overall", or "class" or "group" for a row per class or group, with a column `name`. By default the
+            first that the measure has.
+    """
+    if not isinstance(grid, pd.DataFrame) or "metric" not in grid or not run_columns(grid):
+        raise InputError("Expected the table that fb.sweep returns, or runs.metrics with details=True.")
+    frames = []
+    for wanted in map(measure, as_list(measures)):
+        if (values := _values(grid, wanted, scope)) is None:
+            raise InputError(
+                f"This grid does not have the groups, or enough rows in them, for {wanted.name}. It has "
+                f"{listing(available_measures(grid).index, 40)}."
+            )
+        values.insert(values.shape[1] - 2, "measure", wanted.label)
+        frames.append(values)
+    if len({"name" in frame for frame in frames}) != 1:
+        raise InputError("Give at least one measure, and only overall measures or only those by class or group.")
+    return pd.concat(frames, ignore_index=True)
+
+
+def available_measures(grid: pd.DataFrame | None = None) -> pd.DataFrame:
+    """The measures that `fb.summarise` takes, by name: label, scopes, which way is better, and meaning.
+
+    Args:
+        grid: The result of `fb.sweep`, to list only the measures that its data supports.
+    """
+    rows = {
+        one.name: (one.label, ", ".join(one.scopes), "higher" if one.higher_is_better else "lower", one.meaning)
+        for one in MEASURES.values()
+        if grid is None or _values(grid, one, None) is not None
+    }
+    return pd.DataFrame(rows.values(), pd.Index(rows, name="name"), ["label", "scopes", "better", "meaning"])

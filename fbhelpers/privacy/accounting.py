@@ -13,8 +13,10 @@ from scipy.special import log_ndtr, ndtr
 
 from fbhelpers.errors import InputError, finite
 
-MIN_EPSILON, MAX_EPSILON = 1e-3, 500.0
-MIN_DELTA, MAX_DELTA = 1e-10, 0.1
+MIN_EPSILON = 1e-3
+MAX_EPSILON = 500.0
+MIN_DELTA = 1e-10
+MAX_DELTA = 0.1
 TOLERANCE = 0.01  # calibration ends between (1 − TOLERANCE) × target and the target
 
 
@@ -52,7 +54,8 @@ def epsilon_spent(
     if steps == 0:
         return 0.0
     if sample_rate == 1:  # Gaussian mechanisms compose into one
-        noise_multiplier, steps = noise_multiplier / math.sqrt(steps), 1
+        noise_multiplier = noise_multiplier / math.sqrt(steps)
+        steps = 1
     # A grid of a tenth of one step's typical loss overstates ε by about 0.1%. The floor bounds the time taken when
     # rare large losses stretch the grid.
     typical = sample_rate * math.sqrt(math.expm1(min(noise_multiplier**-2, 50)))
@@ -90,8 +93,10 @@ def _first_guess(epsilon: float, delta: float, sample_rate: float, steps: int, c
 def calibrate(epsilon: float, delta: float, sample_rate: float, steps: int, count_noise: float = 0.0) -> float:
     """A noise multiplier that spends at most `epsilon`, and within 1% of it, over these steps."""
     aim = epsilon * (1 - TOLERANCE / 2)
-    too_little, enough = 0.0, math.inf
-    noise, slope = _first_guess(aim, delta, sample_rate, steps, count_noise), -1.2
+    too_little = 0.0
+    enough = math.inf
+    noise = _first_guess(aim, delta, sample_rate, steps, count_noise)
+    slope = -1.2
     previous: tuple[float, float] | None = None
     for _ in range(60):
         spent = epsilon_spent(noise, sample_rate, steps, delta, count_noise)

@@ -8,7 +8,9 @@ import numpy as np
 from fbhelpers.privacy.accounting import calibrate, epsilon_spent, gaussian_budget
 
 # Shares of the squared Gaussian budget. A share of 0.05 raises the gradients' noise by under 3%.
-_WEIGHTS_SHARE, _THRESHOLDS_SHARE, _BOUND_SHARE = 0.05, 0.15, 0.05
+_WEIGHTS_SHARE = 0.05
+_THRESHOLDS_SHARE = 0.15
+_BOUND_SHARE = 0.05
 _MOST_WEIGHT_RATIO = 10  # the noise, relative to the signal, grows with the ratio between the weights
 
 

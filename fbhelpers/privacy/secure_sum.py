@@ -48,7 +48,8 @@ class Party:
     """A client's side. Its channel key lasts; its mask key and seed are new for every sum, as the last may be known."""
 
     def __init__(self, number: int, threshold: int) -> None:
-        self.number, self._threshold = number, threshold
+        self.number = number
+        self._threshold = threshold
         self._channel_key = X25519PrivateKey.generate()
         self.channel_key = self._channel_key.public_key()
 
@@ -57,7 +58,8 @@ class Party:
 
     def begin(self) -> tuple[X25519PublicKey, list[bytes]]:
         """The public mask key, and for each party a sealed share of the private one and of the seed."""
-        self._mask_key, self._seed = X25519PrivateKey.generate(), os.urandom(32)
+        self._mask_key = X25519PrivateKey.generate()
+        self._seed = os.urandom(32)
         shares = shamir.deal(self._mask_key.private_bytes_raw() + self._seed, len(self._channels), self._threshold)
         sealed = []
         for receiver, (channel, share) in enumerate(zip(self._channels, shares, strict=True)):
@@ -74,7 +76,8 @@ class Party:
         """A share of each sender's seed, and of each other party's mask key. Both of one party would unmask it."""
         if self._sealed is None or len(senders) < self._threshold:
             raise RuntimeError("A party reveals shares once per sum, and only for a sum of enough inputs.")
-        sealed, self._sealed = self._sealed, None
+        sealed = self._sealed
+        self._sealed = None
         shares = []
         for dealer, (channel, box) in enumerate(zip(self._channels, sealed, strict=True)):
             opened = channel.decrypt(box[:_NONCE], box[_NONCE:], f"{dealer} to {self.number}".encode())
@@ -82,7 +85,7 @@ class Party:
         return np.stack(shares)
 
 
-class Server:
+class Aggregator:
     """The server's side of one sum. It holds public keys and masked vectors, and nothing else."""
 
     def __init__(self, mask_keys: Mapping[int, X25519PublicKey]) -> None:
@@ -91,7 +94,8 @@ class Server:
 
     def total(self, revealed: Mapping[int, np.ndarray]) -> np.ndarray:
         total = np.stack(list(self.masked.values())).sum(axis=0)
-        shares, senders = np.stack(list(revealed.values())), {number: self.mask_keys[number] for number in self.masked}
+        shares = np.stack(list(revealed.values()))
+        senders = {number: self.mask_keys[number] for number in self.masked}
         for number in self.mask_keys:
             secret = shamir.recover(list(revealed), shares[:, number])
             if number in senders:
@@ -127,7 +131,7 @@ class SecureSum:
         ):
             raise InputError(f"A secure sum takes {len(self.parties)} arrays of integers, all of one shape.")
         keys, sealed = zip(*(party.begin() for party in self.parties), strict=True)
-        self.server = server = Server(dict(enumerate(keys)))
+        self.server = server = Aggregator(dict(enumerate(keys)))
         for party, vector in zip(self.parties, inputs, strict=True):
             if party.number not in dropped:
                 relayed = [boxes[party.number] for boxes in sealed]

@@ -35,7 +35,8 @@ def _lagrange_weights(holders: tuple[int, ...]) -> np.ndarray:
         top = bottom = 1
         for other in holders:
             if other != own:
-                top, bottom = top * (other + 1) % PRIME, bottom * (other - own) % PRIME
+                top = top * (other + 1) % PRIME
+                bottom = bottom * (other - own) % PRIME
         weights.append(top * pow(bottom, -1, PRIME) % PRIME)
     return np.array(weights, np.int64)
 

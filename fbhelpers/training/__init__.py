@@ -1,1 +1,1 @@
-"""Models, the two engines, fusion and the round loop."""
+"""A client's step, the server's step and one round; the two engines; fusion."""

@@ -1,6 +1,6 @@
 """The randomness of local training. Both engines take theirs from here, so one seed gives both the same run."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,8 @@ def poisson_batches(rng: np.random.Generator, rows: int, rate: float, steps: int
     Walks the steps × rows grid in geometric gaps, so the cost follows the rows drawn, not the size of the grid.
     """
     expected = rows * rate * steps
-    gaps, edges = rng.standard_exponential(int(expected + 3 * expected**0.5) + steps), np.zeros(steps + 1, np.int64)
+    gaps = rng.standard_exponential(int(expected + 3 * expected**0.5) + steps)
+    edges = np.zeros(steps + 1, np.int64)
     while not _walk(gaps, -1 / np.log1p(-rate), rows, members := np.empty(len(gaps), np.int32), edges):
         gaps = np.append(gaps, rng.standard_exponential(len(gaps)))
     return members[: edges[-1]], edges
@@ -24,22 +25,24 @@ def poisson_batches(rng: np.random.Generator, rows: int, rate: float, steps: int
 @kernel
 def _walk(gaps: np.ndarray, mean_gap: float, rows: int, members: np.ndarray, edges: np.ndarray) -> bool:
     """False if the gaps run out."""
-    step, row, filled = 0, -1, 0
+    step = 0
+    row = -1
+    filled = 0
     for gap in gaps:
         row += 1 + int(gap * mean_gap)
         if row < rows:
             members[filled] = row
             filled += 1
         else:
-            step, row = step + 1, -1
+            step = step + 1
+            row = -1
             edges[step] = filled
             if step == len(edges) - 1:
                 return True
     return False
 
 
-@dataclass(frozen=True)
-class Draws:
+class Draws(NamedTuple):
     """One client's batches for one round, and the state in which its noise generator starts."""
 
     members: np.ndarray
@@ -48,9 +51,11 @@ class Draws:
 
     @classmethod
     def make(cls, plan: PrivacyPlan, seed: int, client: object, round_: int) -> "Draws":
-        rows, steps = plan.rows, plan.steps_per_round
+        rows = plan.rows
+        steps = plan.steps_per_round
         if plan.sample_rate == 1:
-            members, edges = np.tile(np.arange(rows, dtype=np.int32), steps), np.arange(steps + 1) * rows
+            members = np.tile(np.arange(rows, dtype=np.int32), steps)
+            edges = np.arange(steps + 1) * rows
         else:
             members, edges = poisson_batches(stream(seed, "batches", client, round_), rows, plan.sample_rate, steps)
         return cls(members, edges, stream_words(seed, "noise", client, round_))

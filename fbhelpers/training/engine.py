@@ -1,10 +1,11 @@
-"""What the round loop asks of an engine."""
+"""What a client asks of an engine."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from fbhelpers.data.federation import Federation, Rows
+from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
 from fbhelpers.privacy.plan import PrivacyPlan
 from fbhelpers.training.fusion.interface import Brief
@@ -48,5 +49,10 @@ def make_engine(recipe: Recipe, table: Table, seed: int, centre: np.ndarray | No
     return OpacusEngine(recipe, table, seed, centre)
 
 
-def engine_for(recipe: Recipe, federation: Federation, seed: int) -> Engine:
-    return make_engine(recipe, federation.table, seed, federation.mean_inputs if recipe.centre else None)
+def with_built_model(recipe: Recipe, table: Table, seed: int) -> Recipe:
+    """The recipe with the user's own model built once, so that every engine made from it has the same frozen layers."""
+    if not callable(recipe.model):
+        return recipe
+    from fbhelpers.training.modules import build_module
+
+    return replace(recipe, model=build_module(recipe, table, seed))

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fbhelpers.data.federation import TEST, VALIDATION, Federation, Rows
+from fbhelpers.data.federation import TEST, VALIDATION, Federation
+from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
-from fbhelpers.metrics.scores import count, headline
+from fbhelpers.metrics.confusion import count, headline
 from fbhelpers.training.engine import Engine
 from fbhelpers.training.outcome import CLIENT_VIEWS
 from fbhelpers.training.recipe import Recipe
@@ -40,7 +41,8 @@ class Evaluator:
         self.confusion = np.zeros(shape, np.int32)
         self.loss = np.full(shape[:2], np.nan)
         self._due = {int(round_): evaluation for evaluation, round_ in enumerate(self.rounds)}
-        self._engine, self._positive = engine, federation.table.positive_code
+        self._engine = engine
+        self._positive = federation.table.positive_code
         self._test = self._hold(federation.rows(TEST))
         self._validation = [self._hold(federation.rows(VALIDATION, at)) for at in range(len(federation.clients))]
 
@@ -58,10 +60,8 @@ class Evaluator:
             return
         views: list[tuple[np.ndarray | None, tuple[Rows, Any]]] = [(weights, self._test)]
         for position, validation in enumerate(self._validation):
-            models, parts = (
-                {"global": weights, "local": local.get(position)},
-                {"test": self._test, "validation": validation},
-            )
+            models = {"global": weights, "local": local.get(position)}
+            parts = {"test": self._test, "validation": validation}
             views += [(models[model], parts[part]) for model, part in CLIENT_VIEWS]
         groups, classes = self.confusion.shape[2:4]
         for view, (model, (rows, held)) in enumerate(views):

@@ -70,7 +70,8 @@ def _check_gradients(module: nn.Module, rows: torch.Tensor) -> None:
     except Exception as error:
         raise InputError(f"Opacus cannot take the model's per-row gradients ({error}). {advice}") from error
     for name, parameter in module.named_parameters():
-        per_row, summed = getattr(parameter, "grad_sample", None), parameter.grad
+        per_row = getattr(parameter, "grad_sample", None)
+        summed = parameter.grad
         if parameter.requires_grad and (
             per_row is None
             or summed is None

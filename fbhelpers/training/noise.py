@@ -14,18 +14,28 @@ from fbhelpers.training.compiling import compiled, contracted_kernel, kernel
 _FAR_BITS = 16
 _FAR = 2 ** (32 - _FAR_BITS)  # a radius is far out, beyond 4.7, if its bits are below this
 _PAIRS = 512  # made at a time
-f32, i32, u64 = np.float32, np.int32, np.uint64
+f32 = np.float32
+i32 = np.int32
+u64 = np.uint64
 
 
 @kernel
 def random_bits(state: np.ndarray, out: np.ndarray) -> None:
     """Fill `out` with the next outputs of SFC64, and advance its state of four words."""
-    a, b, c, counter = state[0], state[1], state[2], state[3]
+    a = state[0]
+    b = state[1]
+    c = state[2]
+    counter = state[3]
     for at in range(len(out)):
         out[at] = word = a + b + counter
-        a, b, c = b ^ (b >> u64(11)), c + (c << u64(3)), ((c << u64(24)) | (c >> u64(40))) + word
+        a = b ^ (b >> u64(11))
+        b = c + (c << u64(3))
+        c = ((c << u64(24)) | (c >> u64(40))) + word
         counter += u64(1)
-    state[0], state[1], state[2], state[3] = a, b, c, counter
+    state[0] = a
+    state[1] = b
+    state[2] = c
+    state[3] = counter
 
 
 @contracted_kernel
@@ -49,13 +59,15 @@ def box_muller(radii: np.ndarray, angles: np.ndarray, first: np.ndarray, second:
         sine = h * (f32(1) + q * (f32(-1 / 6) + q * sine))
         cosine = f32(-1 / 720) + q * (f32(1 / 40320) + q * (f32(-1 / 3628800) + q * f32(1 / 479001600)))
         cosine = f32(1) + q * (f32(-1 / 2) + q * (f32(1 / 24) + q * cosine))
-        first[at], second[at] = radius * (cosine * cosine - sine * sine), radius * f32(2) * sine * cosine
+        first[at] = radius * (cosine * cosine - sine * sine)
+        second[at] = radius * f32(2) * sine * cosine
     return least
 
 
 @compiled
 def _far_radius(state: np.ndarray) -> float:
-    word, depth = np.zeros(1, np.uint64), 0
+    word = np.zeros(1, np.uint64)
+    depth = 0
     while word[0] >> u64(64 - _FAR_BITS) == 0:
         random_bits(state, word)
         depth += _FAR_BITS
@@ -69,8 +81,10 @@ def fill_normal(state: np.ndarray, out: np.ndarray) -> None:
     for start in range(0, len(out), 2 * _PAIRS):
         pairs = min(_PAIRS, (len(out) - start) // 2)
         random_bits(state, words[:pairs])
-        radii, angles = words.view(np.uint32)[:pairs], words.view(np.int32)[pairs : 2 * pairs]
-        first, second = out[start : start + pairs], out[start + pairs : start + 2 * pairs]
+        radii = words.view(np.uint32)[:pairs]
+        angles = words.view(np.int32)[pairs : 2 * pairs]
+        first = out[start : start + pairs]
+        second = out[start + pairs : start + 2 * pairs]
         if box_muller(radii, angles, first, second) < _FAR:
             for at in np.flatnonzero(radii < _FAR):
                 stretch = _far_radius(state) / math.hypot(first[at], second[at])

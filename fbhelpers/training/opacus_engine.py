@@ -9,7 +9,7 @@ from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
 from torch.nn.functional import cross_entropy
 
-from fbhelpers.data.federation import Rows
+from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
 from fbhelpers.privacy.plan import PrivacyPlan
@@ -47,7 +47,8 @@ class OpacusEngine:
         self._module = module.to(self._device).train()
         self._per_row = GradSampleModule(self._module, loss_reduction="sum")
         self._parameters = trainable(self._module)
-        self._learning_rate, self._centre = recipe.learning_rate, centre
+        self._learning_rate = recipe.learning_rate
+        self._centre = centre
         self._piece = max(1, min(1024, _MOST_GRADIENT_NUMBERS // len(self.initial_weights)))
 
     def hold(self, rows: Rows, weights: np.ndarray | None = None) -> Held:
@@ -63,7 +64,8 @@ class OpacusEngine:
     ) -> tuple[list[torch.Tensor], int]:
         """The weighted sum of the clipped gradients, and, if the plan adapts the bound, how many exceed it."""
         features, classes, weights = held
-        sums, above = [torch.zeros_like(parameter) for parameter in self._parameters], 0
+        sums = [torch.zeros_like(parameter) for parameter in self._parameters]
+        above = 0
         if clipper is not None:
             clipper.max_grad_norm = bound
         for weight in weights[batch].unique().tolist():  # Opacus has no weights, so it sums equal ones at a time
@@ -71,13 +73,15 @@ class OpacusEngine:
                 (clipper or self._module).zero_grad(set_to_none=True)
                 cross_entropy(self._per_row(features[piece]), classes[piece], reduction="sum").backward()
                 if clipper is None:
-                    parts, scale = [parameter.grad for parameter in self._parameters], weight
+                    parts = [parameter.grad for parameter in self._parameters]
+                    scale = weight
                 else:
                     if plan.bound_noise:
                         norms = torch.cat([one.flatten(1) for one in clipper.grad_samples], dim=1).norm(dim=1)
                         above += int((norms + 1e-6 > bound).sum())
                     clipper.clip_and_accumulate()
-                    parts, scale = [vars(one)["summed_grad"] for one in self._parameters], weight * plan.clip / bound
+                    parts = [vars(one)["summed_grad"] for one in self._parameters]
+                    scale = weight * plan.clip / bound
                 for summed, part in zip(sums, parts, strict=True):
                     summed += scale * part
         return sums, above
@@ -95,9 +99,11 @@ class OpacusEngine:
             )
         else:
             self._per_row.disable_hooks()
-        members, count = torch.from_numpy(draws.members).to(self._device, torch.int64), len(brief.start)
+        members = torch.from_numpy(draws.members).to(self._device, torch.int64)
+        count = len(brief.start)
         anchors = split_like(brief.start if brief.anchor is None else brief.anchor, self._parameters)
-        state, normals = draws.noise.copy(), np.zeros(step_length(count), np.float32)
+        state = draws.noise.copy()
+        normals = np.zeros(step_length(count), np.float32)
         devices = [] if self._device.type == "cpu" else [self._device]
         with torch.random.fork_rng(devices, device_type=self._device.type), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Full backward hook is firing")  # true of any model's first layer

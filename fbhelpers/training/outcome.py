@@ -8,6 +8,8 @@ import pandas as pd
 from fbhelpers.data.federation import Client
 from fbhelpers.data.table import Table
 from fbhelpers.metrics import scores
+from fbhelpers.metrics.confusion import headline
+from fbhelpers.privacy.plan import Ledger
 
 # Part of the key of every stored result. Raise it with any change that alters the outcome for a given table, recipe
 # and seed: the split, a partition, the encoding, the random streams, the calibration or the training itself.
@@ -18,6 +20,12 @@ CLIENT_VIEWS = (("local", "test"), ("local", "validation"), ("global", "validati
 LEDGER_COLUMNS = ("epsilon", "delta", "noise_multiplier", "sample_rate", "steps", "count_noise")
 ROLE_COLUMNS = {"rows": np.int64, "rounds": np.int64, "influence": np.float64, "faulty": np.bool_}
 _GLOBAL_ON_VALIDATION = slice(1 + CLIENT_VIEWS.index(("global", "validation")), None, len(CLIENT_VIEWS))
+
+
+def ledger_row(ledger: Ledger) -> tuple[float, ...]:
+    """In the order of `LEDGER_COLUMNS`."""
+    plan = ledger.plan
+    return ledger.epsilon, plan.delta, plan.noise_multiplier, plan.sample_rate, ledger.steps, plan.count_noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +67,7 @@ class Outcome:
         )
 
     def history(self) -> pd.DataFrame:
-        columns = {"loss": self.loss, **scores.headline(self.confusion)}
+        columns = {"loss": self.loss, **headline(self.confusion)}
         frame = self._views().assign(**{name: values.ravel() for name, values in columns.items()})
         return frame[frame["n"] > 0].reset_index(drop=True)
 

@@ -23,7 +23,8 @@ from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.thresholds import decide
 
-FORMAT, FORMAT_VERSION = "fbhelpers model", 1
+FORMAT = "fbhelpers model"
+FORMAT_VERSION = 1
 Labels = tuple[str | None, ...]
 
 
@@ -171,7 +172,9 @@ def make_predictor(federation: Federation, recipe: Recipe, outcome: Outcome, see
         )
     if outcome.diverged:
         raise InputError(f"This run diverged in round {outcome.diverged}, and has no model. Lower learning_rate.")
-    table, layers, rest = federation.table, [], outcome.weights
+    table = federation.table
+    layers = []
+    rest = outcome.weights
     for inputs, outputs in pairwise(dense_widths(recipe, table)):
         weights, bias, rest = np.split(rest, [inputs * outputs, (inputs + 1) * outputs])
         layers.append((weights.reshape(outputs, inputs), bias))

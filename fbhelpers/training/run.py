@@ -10,14 +10,15 @@ import pandas as pd
 from fbhelpers.cards import card
 from fbhelpers.data.federation import TEST, Federation, check_federation
 from fbhelpers.metrics import scores
+from fbhelpers.metrics.confusion import headline
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.streams import resolve_seed
-from fbhelpers.training.cookbook import Situation, resolve_recipe
-from fbhelpers.training.engine import engine_for
-from fbhelpers.training.loop import Training
+from fbhelpers.training.engine import with_built_model
+from fbhelpers.training.named_recipes import Situation, resolve_recipe
 from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.predictor import Predictor, make_predictor
 from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.simulation import Training, engine_for
 from fbhelpers.training.thresholds import decide
 
 if TYPE_CHECKING:
@@ -38,11 +39,12 @@ class Run:
     epsilon: float | None
     seed: int | None
     outcome: Outcome
+    _built: Recipe | None = None  # with the very module that training began with, whose frozen layers no seed restores
 
     def __repr__(self) -> str:
         privacy = "no DP" if self.epsilon is None else f"ε ≤ {self.epsilon:g}"
         privacy += {"void": " (void)", "client": " per client"}.get(self.outcome.guarantee, "")
-        accuracy = scores.headline(self.outcome.final_counts)["accuracy"]
+        accuracy = headline(self.outcome.final_counts)["accuracy"]
         result = f"diverged in round {self.outcome.diverged}" if self.outcome.diverged else f"accuracy {accuracy:.3f}"
         return f"<Run {self.federation.table.name}, {self.federation.scenario.label}, {privacy}: {result}>"
 
@@ -52,7 +54,8 @@ class Run:
             values = {name.replace("_", " "): rows.loc[rows["metric"] == name, "value"] for name in metrics}
             return pd.DataFrame({"test rows": rows.loc[rows["metric"] == "accuracy", "n"], **values}).rename_axis(scope)
 
-        accuracy, table = scores.select(self.metrics, "overall", "accuracy").iloc[0], self.federation.table
+        accuracy = scores.select(self.metrics, "overall", "accuracy").iloc[0]
+        table = self.federation.table
         notes = [f"95% interval: {accuracy['low']:.3f} to {accuracy['high']:.3f}, on {accuracy['n']:,} test rows."]
         tables = {"By class": by_name("class", "recall", "precision", "f1")}
         if table.group:
@@ -100,15 +103,12 @@ class Run:
         rows = federation.assignment.loc[federation.part == TEST, ["target", "group"]]
         if self.outcome.diverged:
             return rows.assign(predicted=None)
-        engine, test, offsets = (
-            engine_for(self.recipe, federation, self.seed or 0),
-            federation.rows(TEST),
-            self.outcome.offsets,
-        )
+        engine = engine_for(self._built or self.recipe, federation, self.seed or 0)
+        test = federation.rows(TEST)
         logits = engine.logits(self.outcome.weights, engine.hold(test))
-        predicted = (
-            decide(logits, offsets[test.groups], federation.table.positive_code) if len(offsets) else logits.argmax(1)
-        )
+        predicted = logits.argmax(axis=1)
+        if len(self.outcome.offsets):
+            predicted = decide(logits, self.outcome.offsets[test.groups], federation.table.positive_code)
         return rows.assign(predicted=federation.table.target_values(predicted))
 
     @cached_property
@@ -123,7 +123,7 @@ class Run:
 
         from fbhelpers.training.modules import Centre, build_module, set_weights
 
-        module = build_module(self.recipe, self.federation.table, self.seed or 0)
+        module = build_module(self._built or self.recipe, self.federation.table, self.seed or 0)
         set_weights(module, self.outcome.weights)
         return (nn.Sequential(Centre(self.federation.mean_inputs), module) if self.recipe.centre else module).eval()
 
@@ -147,14 +147,18 @@ def train(
         delta: The δ of (ε, δ)-DP.
         seed: Decides the starting weights, the batches and the noise. Whoever knows it can remove the noise, so use
             None, which draws from the operating system, for a model that others will see.
-        **overrides: Any field of `Recipe`, such as `rounds`, `batch_size` or `engine`.
+        **overrides: Any field of `Recipe`, such as `rounds`, `batch_size` or `engine`. `batch_size="auto"` is the
+            recipe's own, but under "thesis" at most a tenth of a client's rows, so that small tables get enough steps.
     """
     check_federation(federation)
-    epsilon, delta = check_epsilon(epsilon), check_delta(delta)
+    epsilon = check_epsilon(epsilon)
+    delta = check_delta(delta)
     recipe = resolve_recipe(recipe, overrides, Situation(federation.table, len(federation.clients), epsilon, delta))
-    outcome = Training(federation, recipe, epsilon, delta, resolve_seed(seed)).run()
+    drawn = resolve_seed(seed)
+    built = with_built_model(recipe, federation.table, drawn)
+    outcome = Training(federation, built, epsilon, delta, drawn).run()
     if outcome.guarantee == "void" and not federation.resampling:
         warnings.warn(READS_LOSSES, stacklevel=2)
     if outcome.diverged:
         warnings.warn(f"Training diverged in round {outcome.diverged}. Lower learning_rate.", stacklevel=2)
-    return Run(federation, recipe, epsilon, seed, outcome)
+    return Run(federation, recipe, epsilon, seed, outcome, built)

@@ -1,7 +1,7 @@
-"""The server's side of a run: fusion, client-level DP, momentum, and the mean of the later models."""
+"""The server's step: fusion, client-level DP, momentum, and the mean of the later models."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from fbhelpers.privacy.plan import Ledger, PrivacyPlan
 from fbhelpers.streams import stream
 from fbhelpers.training.fusion.catalogue import fusion_label, resolve_fusion
 from fbhelpers.training.fusion.interface import Updates
+from fbhelpers.training.messages import Message, Reply
 from fbhelpers.training.recipe import Recipe
 
 
@@ -22,59 +23,91 @@ def noised_mean(vectors: np.ndarray, plan: PrivacyPlan, rng: np.random.Generator
     return (clipped + plan.noise_deviation * rng.standard_normal(vectors.shape[1])) / plan.divisor
 
 
-class Server:
-    """`model` is what the clients start from, and `released` what the run would give if it ended now.
+def fusion_weights(replies: Sequence[Reply], recipe: Recipe) -> np.ndarray:
+    return np.array([reply.rows if recipe.weighting == "size" else 1 for reply in replies], float)
 
-    `plan` is the server's own, under client-level DP. `read_losses` says whether the rule has asked for the clients'.
+
+def _no_rows(model: np.ndarray) -> float:
+    raise InputError("This fusion rule scores models on rows of the server's own, and the server has none.")
+
+
+class Server:
+    """The server's state, and its step.
+
+    Args:
+        start: The first global model.
+        plan: The server's own, under client-level DP.
+        loss: From a model to its loss on the server's own rows.
+
+    Attributes:
+        model: What the clients start from.
+        released: What the run would give if it ended now.
+        shares: Each reply's share in the latest round's result; NaN if the rule does not say.
+        read_losses: Whether the rule has asked for the clients' losses.
     """
 
     def __init__(
         self,
         recipe: Recipe,
         start: np.ndarray,
-        plan: PrivacyPlan | None,
-        seed: int,
-        loss: Callable[[np.ndarray], float],
+        plan: PrivacyPlan | None = None,
+        seed: int = 0,
+        loss: Callable[[np.ndarray], float] = _no_rows,
     ) -> None:
-        self.rule, self.ledger = resolve_fusion(recipe.fusion), Ledger(plan) if plan else None
+        self.ledger = Ledger(plan) if plan else None
         self.model = self.released = start
+        self.rounds = 0
+        self.shares = np.empty(0)
         self.read_losses = False
-        self._recipe, self._seed, self._loss = recipe, seed, loss
+        self._rule = resolve_fusion(recipe.fusion)
+        self._recipe = recipe
+        self._seed = seed
+        self._loss = loss
         self._memory: dict[str, Any] = {}
-        self._velocity, self._mean = np.zeros(len(start)), np.zeros(len(start))
+        self._velocity = np.zeros(len(start))
+        self._mean = np.zeros(len(start))
 
-    def step(
-        self, number: int, vectors: np.ndarray, sizes: np.ndarray, losses: Callable[[], np.ndarray]
-    ) -> np.ndarray | None:
-        """Fuse one round's updates, of which there may be none. Returns each one's share in the result, if known."""
-        recipe, shares = self._recipe, None
+    @property
+    def diverged(self) -> bool:
+        return not np.isfinite(self.released).all()
+
+    def message(self) -> Message:
+        return Message(self.rounds + 1, self.model)
+
+    @np.errstate(all="ignore")  # a run that diverges says so itself
+    def step(self, replies: Sequence[Reply], ask_losses: Callable[[], np.ndarray]) -> None:
+        """Fuse one round's replies, of which there may be none. `ask_losses` is called only if the rule needs them."""
 
         def client_losses() -> np.ndarray:
             if self.ledger:
                 raise InputError("Client-level DP does not cover the clients' losses, and this fusion rule reads them.")
             self.read_losses = True
-            return losses()
+            return ask_losses()
 
-        with np.errstate(all="ignore"):  # a run that diverges says so itself
-            weights = sizes if recipe.weighting == "size" else np.ones(len(sizes))
-            if self.ledger:
-                self.ledger.charge(1)
-                shares, weights = np.full(len(vectors), 1 / max(len(vectors), 1)), np.ones(1)
-                vectors = noised_mean(vectors, self.ledger.plan, stream(self._seed, "server noise", "", number))[None]
-            if len(vectors):
-                rate = recipe.learning_rate
-                updates = Updates(self.model.copy(), vectors, weights, rate, self._memory, client_losses, self._loss)
-                self._velocity = self._fuse(updates) + (recipe.momentum * self._velocity if recipe.momentum else 0)
-                self.model = (self.model + self._velocity).astype(np.float32)
-                shares = updates.shares if shares is None else shares
-            averaged = number - (recipe.rounds - math.ceil(recipe.average * recipe.rounds))
-            if averaged > 0:
-                self._mean += (self.model - self._mean) / averaged
-            self.released = self._mean.astype(np.float32) if averaged > 0 else self.model
-        return shares
+        recipe = self._recipe
+        self.rounds += 1
+        vectors = np.array([reply.update for reply in replies], np.float32).reshape(-1, len(self.model))
+        weights = fusion_weights(replies, recipe)
+        self.shares = np.full(len(replies), np.nan)
+        if self.ledger:
+            self.ledger.charge(1)
+            vectors = noised_mean(vectors, self.ledger.plan, stream(self._seed, "server noise", "", self.rounds))[None]
+            weights = np.ones(1)
+            self.shares[:] = 1 / max(len(replies), 1)
+        if len(vectors):
+            rate = recipe.learning_rate
+            updates = Updates(self.model.copy(), vectors, weights, rate, self._memory, client_losses, self._loss)
+            self._velocity = self._fuse(updates) + (recipe.momentum * self._velocity if recipe.momentum else 0)
+            self.model = (self.model + self._velocity).astype(np.float32)
+            if updates.shares is not None and not self.ledger:
+                self.shares = updates.shares
+        self.released = self.model
+        if (averaged := self.rounds - (recipe.rounds - math.ceil(recipe.average * recipe.rounds))) > 0:
+            self._mean += (self.model - self._mean) / averaged
+            self.released = self._mean.astype(np.float32)
 
     def _fuse(self, updates: Updates) -> np.ndarray:
-        step = self.rule.fuse(updates)
+        step = self._rule.fuse(updates)
         if np.shape(step) != self.model.shape:
             raise InputError(
                 f"The fusion rule {fusion_label(self._recipe.fusion)!r} must return one number for each of the model's "

@@ -9,10 +9,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from fbhelpers.data.table import Table
-from fbhelpers.metrics.scores import SMALL
+from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.streams import stream
-from fbhelpers.training.clients import Member
-from fbhelpers.training.engine import Engine
+from fbhelpers.training.client import Client
 
 _FEW_EDGES = np.array([-2.5, -1.0, 0.0, 1.0, 2.5])  # each band adds noise
 _MANY_EDGES = np.linspace(-5, 5, 201)
@@ -30,7 +29,8 @@ def decide(logits: np.ndarray, offsets: np.ndarray, positive: int) -> np.ndarray
 
 def offsets_from(counts: np.ndarray, edges: np.ndarray, deviation: float) -> np.ndarray:
     """From counts by [group, band], each with noise of this deviation. 0 for a group that is too small to tell."""
-    totals, offsets = counts.sum(axis=1), np.zeros(len(counts))
+    totals = counts.sum(axis=1)
+    offsets = np.zeros(len(counts))
     clear = np.flatnonzero(totals >= max(SMALL, _CLEAR * deviation * np.sqrt(counts.shape[1])))
     if len(clear) < 2:
         return offsets
@@ -43,14 +43,20 @@ def offsets_from(counts: np.ndarray, edges: np.ndarray, deviation: float) -> np.
     return offsets
 
 
-def fit_offsets(engine: Engine, weights: np.ndarray, members: Iterable[Member], table: Table, seed: int) -> np.ndarray:
-    """What to add to the positive class's logit in each group."""
-    members, positive = [one for one in members if one.plan.steps], table.positive_code
-    edges = _FEW_EDGES if any(one.plan.private for one in members) else _MANY_EDGES
+def margin_counts(client: Client, weights: np.ndarray, edges: np.ndarray, table: Table, seed: int) -> np.ndarray:
+    """What a client sends: its noised counts of positive rows, by [group, band]."""
+    positive = client.rows.classes == table.positive_code
+    own_margins = margins(client.engine.logits(weights, client.held), table.positive_code)
     counts = np.zeros((len(table.groups.names), len(edges) + 1))
-    for one in members:
-        own, chosen = np.zeros_like(counts), one.rows.classes == positive
-        bands = np.searchsorted(edges, margins(engine.logits(weights, one.held), positive)[chosen])
-        np.add.at(own, (one.rows.groups[chosen], bands), 1)
-        counts += one.plan.noised(own, one.plan.thresholds_noise, stream(seed, "threshold counts", one.name))
-    return offsets_from(counts, edges, float(np.linalg.norm([one.plan.thresholds_noise for one in members])))
+    np.add.at(counts, (client.rows.groups[positive], np.searchsorted(edges, own_margins[positive])), 1)
+    return client.plan.noised(counts, client.plan.thresholds_noise, stream(seed, "threshold counts", client.name))
+
+
+def fit_offsets(weights: np.ndarray, clients: Iterable[Client], table: Table, seed: int) -> np.ndarray:
+    """What to add to the positive class's logit in each group."""
+    trained = [client for client in clients if client.plan.steps]
+    edges = _FEW_EDGES if any(client.plan.private for client in trained) else _MANY_EDGES
+    counts = np.zeros((len(table.groups.names), len(edges) + 1))
+    for client in trained:
+        counts += margin_counts(client, weights, edges, table, seed)
+    return offsets_from(counts, edges, float(np.linalg.norm([client.plan.thresholds_noise for client in trained])))

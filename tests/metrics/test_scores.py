@@ -8,7 +8,8 @@ from samples import make_table, value
 from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 
 import fbhelpers as fb
-from fbhelpers.metrics.scores import count, score
+from fbhelpers.metrics.confusion import count
+from fbhelpers.metrics.scores import score
 
 FOUR = ["accuracy", "precision", "recall", "f1"]
 TABLE = make_table(classes=2, groups=3)

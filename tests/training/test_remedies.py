@@ -13,11 +13,11 @@ import fbhelpers as fb
 from fbhelpers.data.federation import TEST, TRAIN
 from fbhelpers.privacy.plan import PrivacyPlan
 from fbhelpers.training import thresholds
-from fbhelpers.training.cookbook import Situation, resolve_recipe
 from fbhelpers.training.draws import Draws
 from fbhelpers.training.engine import make_engine
 from fbhelpers.training.fusion.interface import Brief
 from fbhelpers.training.modules import build_module
+from fbhelpers.training.named_recipes import Situation, resolve_recipe
 from fbhelpers.training.noise import fill_normal, step_length
 
 TABLE = make_table(1500, numbers=3)

@@ -82,7 +82,7 @@ DATASETS = {
         101_766,
         "Clore, Cios, DeShazo and Strack, UCI Machine Learning Repository, CC BY 4.0",
         {"target": "readmitted", "group": ["race", "gender"]},
-        "A row is one hospital stay. “?” is a gap, and “None” is a category: the test was not taken.",
+        "A row is one hospital stay. “?” is a missing value, and “None” is a category: the test was not taken.",
     ),
     "postures": Dataset(
         formats.postures,

@@ -28,13 +28,16 @@ class Origins:
 
     def of(self, rows: np.ndarray) -> list[tuple[str, str, list[int]]]:
         """Name, unit and lines, for each sheet that has some of the rows in this mask."""
-        sheet, line = self.sheet[rows], self.line[rows]
+        sheet = self.sheet[rows]
+        line = self.line[rows]
         return [(*self.sheets[at], line[sheet == at].tolist()) for at in np.unique(sheet)]
 
     def where(self, rows: np.ndarray) -> str:
         places = self.of(rows)
-        named = [f"{name} " * (len(self.sheets) > 1) + at_lines(lines, unit) for name, unit, lines in places[:3]]
-        return "; ".join(named + ["other files"] * (len(places) > 3))
+        named = [
+            (f"{name} " if len(self.sheets) > 1 else "") + at_lines(lines, unit) for name, unit, lines in places[:3]
+        ]
+        return "; ".join([*named, "other files"] if len(places) > 3 else named)
 
 
 def _is_blank(values: pd.Series) -> bool:
@@ -45,7 +48,8 @@ def _named(sheet: Sheet, options: Options, account: Account) -> Sheet:
     """The sheet with plain types and a name of its own for each column."""
     columns: dict[str, pd.Series] = {}
     for at, (raw, values) in enumerate(sheet.frame.items()):
-        name, values = clean_name(raw), with_plain_dtype(values)
+        name = clean_name(raw)
+        values = with_plain_dtype(values)
         if not name or re.fullmatch(r"Unnamed: \d+", name):
             name = name or f"column {at + 1}"
             if _is_blank(values):

@@ -71,8 +71,10 @@ class Typer:
     where: Callable[[np.ndarray], str]
 
     def typed(self, values: pd.Series) -> pd.Series:
-        name, wanted = str(values.name), self.options.types.get(str(values.name))
-        is_category, is_date = isinstance(values.dtype, pd.CategoricalDtype), dtypes.is_datetime64_any_dtype(values)
+        name = str(values.name)
+        wanted = self.options.types.get(str(values.name))
+        is_category = isinstance(values.dtype, pd.CategoricalDtype)
+        is_date = dtypes.is_datetime64_any_dtype(values)
         has_words = self.options.missing_in(name) and not is_date
         if (dates := _serial_dates(values, wanted)) is not None:
             self.account.remark(name, "a spreadsheet's day numbers")
@@ -86,7 +88,8 @@ class Typer:
         return values.astype("category") if wanted in ("category", "verbatim") else values
 
     def _from_text(self, values: pd.Series, wanted: str | None) -> pd.Series:
-        name, said = str(values.name), self.options.missing_in(str(values.name))
+        name = str(values.name)
+        said = self.options.missing_in(str(values.name))
         cells = Cells.of(values, said or () if wanted == "verbatim" else said)
         if wanted == "verbatim":
             return cells.spread(cells.values, values.index).astype("category")
@@ -148,7 +151,8 @@ class Typer:
 
     def _settle_gaps(self, cells: Cells, name: str) -> Cells:
         """Decide whether "NA", "None" and the like are gaps or categories here, and say so."""
-        doubtful, others = cells.values[cells.doubtful], cells.values[~cells.doubtful].dropna()
+        doubtful = cells.values[cells.doubtful]
+        others = cells.values[~cells.doubtful].dropna()
         if others.empty:
             return cells.without(cells.doubtful)
         # Beside "EU" and "AS", or beside gaps that are written another way, "NA" is more likely a name.

@@ -27,7 +27,8 @@ def looks_like_dates(cells: Cells) -> bool:
 
 def _day_comes_first(values: pd.Series, name: str) -> bool:
     first, second = (values.str.replace(_PARTS, part, regex=True).astype(int) for part in (r"\1", r"\2"))
-    day_first, month_first = (first > 12) & (second <= 12), (second > 12) & (first <= 12)
+    day_first = (first > 12) & (second <= 12)
+    month_first = (second > 12) & (first <= 12)
     if day_first.any() and month_first.any():
         raise InputError(
             f"Column {name!r} has dates with the day first ({values[day_first].iloc[0]}) and with the month first "
@@ -43,7 +44,8 @@ def _day_comes_first(values: pd.Series, name: str) -> bool:
 
 def parse_dates(values: pd.Series, name: str, dayfirst: bool | None) -> tuple[pd.Series, list[str]]:
     """The dates, with NaT for what is none, and remarks on how they were read."""
-    text, remarks = values.where(_shaped(values)), []
+    text = values.where(_shaped(values))
+    remarks = []
     if (year_last := text.str.fullmatch(_YEAR_LAST)).any():
         dayfirst = _day_comes_first(text[year_last], name) if dayfirst is None else dayfirst
         remarks.append("day first" if dayfirst else "month first")

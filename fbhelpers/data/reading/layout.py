@@ -75,7 +75,8 @@ def holds_table(source: Source, options: Options) -> bool:
 def _header(top: list[Record], source: Source, options: Options) -> tuple[list[str], int, int]:
     """The names, the index of the table's first record, and that of its first row."""
     if options.columns is not None:
-        start, width = _candidates(top)[0], len(options.columns)
+        start = _candidates(top)[0]
+        width = len(options.columns)
         if isinstance(source, Text):
             usual = Counter(len(fields) for _, fields in top).most_common(1)[0][0]
             # A first row with many gaps is still a row.
@@ -90,7 +91,8 @@ def _header(top: list[Record], source: Source, options: Options) -> tuple[list[s
             f"names the target{f' {options.target!r}' if options.target else ''}. Name its columns with columns=[...]."
         )
     at = _candidates(top)[0] if at is None else at
-    names, rows = top[at][1], [fields for _, fields in top[at + 1 :]]
+    names = top[at][1]
+    rows = [fields for _, fields in top[at + 1 :]]
     if rows and all(len(fields) == len(names) + 1 and fields[-1].strip() for fields in rows):
         return ["", *names], at, at + 1  # R writes no name above its row names
     extra = max(map(len, rows), default=0) - len(names) if isinstance(source, Worksheet) else 0
@@ -110,7 +112,8 @@ def _is_units_row(rows: list[Record]) -> bool:
 
 def _rows(records: Iterable[Record], names: list[str], source: Source, account: Account) -> Iterator[Record]:
     """The records that are rows of the table, each with exactly one field per name."""
-    width, is_text = len(names), isinstance(source, Text)
+    width = len(names)
+    is_text = isinstance(source, Text)
     dropped: dict[str, list[int]] = {"blank": [], "the header again": [], "a note or a comment": []}
     short = []
     for record in records:
@@ -142,7 +145,9 @@ def _rows(records: Iterable[Record], names: list[str], source: Source, account: 
 
 def _as_frame(rows: Iterator[Record], width: int, name: str) -> tuple[pd.DataFrame, np.ndarray]:
     """Rows become Arrow text a few at a time, which takes a tenth of the memory of Python's strings."""
-    pieces, lines, count = [], [], 0
+    pieces = []
+    lines = []
+    count = 0
     while batch := list(islice(rows, _CELLS_AT_ONCE // width + 200)):
         count += len(batch)
         check_size(count, width, name)
@@ -182,7 +187,8 @@ def read_sheet(source: Source, options: Options, account: Account) -> Sheet:
         frame, lines = _as_frame(_rows(body, names, source, account), len(names), source.name)
     if _is_totals_row(frame):
         account.drop_rows(source.name, "totals", lines[-1:].tolist())
-        frame, lines = frame[:-1], lines[:-1]
+        frame = frame[:-1]
+        lines = lines[:-1]
     header = "the column names as given" if options.columns else f"the header on line {top[start][0]}"
     account.steps.append(
         f"{source.name}: read as {source.description}, with {header} and {counted(len(frame), 'row')}."

@@ -36,7 +36,8 @@ def _key(label: object) -> str:
 def as_known(values: pd.Series, known: Iterable[str | None]) -> pd.Series:
     """The column as categories, each spelt as the known label that it matches. Others stay as they are."""
     labels = [label for label in known if label is not None]
-    exact, by_key = set(labels), {_key(label): label for label in labels}
+    exact = set(labels)
+    by_key = {_key(label): label for label in labels}
 
     def match(value: object) -> str | None:
         text = label_text(value)
@@ -58,7 +59,8 @@ def read_like(source: Any, kinds: Mapping[str, str], given: Mapping[str, Any]) -
     for name in given:
         one_of("option of predict", name, READING_OPTIONS)
     types = {name: _TYPES[kind] for name, kind in kinds.items()}
-    options, account = Options.of({**given, "target": next(iter(kinds)), "types": types}), Account()
+    options = Options.of({**given, "target": next(iter(kinds)), "types": types})
+    account = Account()
     if isinstance(source, pd.DataFrame):
         sheet = from_frame(source.reset_index(drop=True), "the DataFrame", options, account, "given")
     elif isinstance(source, str | os.PathLike):

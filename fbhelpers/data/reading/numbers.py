@@ -50,7 +50,8 @@ class _Column:
     """Which of a column's values can be read with a decimal point, and which with a decimal comma."""
 
     def __init__(self, cells: Cells) -> None:
-        self.cells, self.bare = cells, _bare(cells.values)
+        self.cells = cells
+        self.bare = _bare(cells.values)
         self.fits = {mark: self.bare.str.fullmatch(pattern) for mark, pattern in _WRITTEN.items()}
         point, comma = self.fits.values()
         self.is_numeric = cells.without(cells.doubtful).share(point | comma) >= MOSTLY

@@ -31,7 +31,8 @@ def _evident_encoding(start: bytes, name: str) -> str | None:
     for mark, encoding in _MARKS.items():
         if start.startswith(mark):
             return encoding
-    even, odd = start[0:2000:2].count(0), start[1:2000:2].count(0)
+    even = start[0:2000:2].count(0)
+    odd = start[1:2000:2].count(0)
     if max(even, odd) > len(start[:2000]) / 4 and min(even, odd) < max(even, odd) / 10:
         return "utf-16-le" if odd > even else "utf-16-be"
     if sum(byte < 9 for byte in start[:2000]) > len(start[:2000]) / 100 + 2:
@@ -42,12 +43,15 @@ def _evident_encoding(start: bytes, name: str) -> str | None:
 def _survey(opener: Opener, name: str, given: str | None) -> tuple[str, int]:
     """The encoding and the number of lines. One pass that keeps nothing, so that too large a file costs no memory."""
     size = feeds = returns = line_length = 0
-    decoder, is_utf8 = codecs.getincrementaldecoder("utf-8")(), True
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    is_utf8 = True
     with opener() as file:
         chunk = file.read(_CHUNK)
         encoding = given or _evident_encoding(chunk, name)
         while chunk:
-            size, feeds, returns = size + len(chunk), feeds + chunk.count(b"\n"), returns + chunk.count(b"\r")
+            size = size + len(chunk)
+            feeds = feeds + chunk.count(b"\n")
+            returns = returns + chunk.count(b"\r")
             line_length = 0 if b"\n" in chunk or b"\r" in chunk else line_length + len(chunk)
             check_limit("unpacked bytes", size, name)
             check_limit("rows", max(feeds, returns) - 1, name)
@@ -116,7 +120,8 @@ class Text:
             yield from _lines(self.opener, self.name, self.encoding)
             ended = True
 
-        reader, line = _reader(lines(), self.separator), 0
+        reader = _reader(lines(), self.separator)
+        line = 0
         try:
             for fields in reader:
                 if ended:  # the reader ran out of lines inside a field

@@ -1,21 +1,51 @@
-"""A client's steps of DP-SGD, and scoring, compiled.
+"""A client's steps of DP-SGD, and scoring, compiled."""
 
-Numba's cache notices edits to this file only. After editing one that it calls into, delete __pycache__.
-"""
+from typing import NamedTuple
 
 import numpy as np
 
 from fbhelpers.training.bound import next_bound
 from fbhelpers.training.compiling import compiled, kernel
+from fbhelpers.training.draws import Draws
 from fbhelpers.training.fused.lanes import LANES, fma, load, minus, prefetch, spread, store, where_positive
-from fbhelpers.training.fused.layout import BLOCK, OUTPUT_AT, OUTPUTS, STRIDE
+from fbhelpers.training.fused.layout import BLOCK, OUTPUT_AT, OUTPUTS, STRIDE, Layout
 from fbhelpers.training.fused.passes import add_gradients, backward, clip_factors, forward, softmax
 from fbhelpers.training.noise import fill_normal
 
 Array = np.ndarray
-Places = tuple[Array, Array, Array]  # a `Layout`'s layers, sources and real
-Buffers = tuple[Array, Array, Array, Array, Array, Array, Array]
 _WORTH_PREFETCHING = 128  # inputs; the processor sees longer rows coming by itself
+
+
+class Buffers(NamedTuple):
+    """Scratch space, laid out as `Layout` says. `flat` holds weights or noise in torch's order."""
+
+    weights: Array
+    anchor: Array
+    gradient: Array
+    flat: Array
+    inputs_by_row: Array
+    activations: Array
+    errors: Array
+
+
+class Held(NamedTuple):
+    """Rows with padded inputs. `weights` is empty if they have none."""
+
+    features: Array
+    classes: Array
+    weights: Array
+
+
+class Step(NamedTuple):
+    """w −= size × (noise + the weighted sum of clipped gradients) + pull × (w − anchor)"""
+
+    size: float
+    pull: float
+    clip: float
+    deviation: float
+    count_deviation: float
+    expected_rows: float
+    noise_length: int
 
 
 @kernel
@@ -28,60 +58,67 @@ def _pack(sources: Array, real: Array, vector: Array, flat: Array, out: Array) -
 
 @compiled
 def train_steps(
-    places: Places,
+    layout: Layout,
     buffers: Buffers,
     start: Array,
     anchor: Array,
-    held: tuple[Array, Array, Array],
-    draws: tuple[Array, Array, Array],
-    noise_length: int,
-    privacy: tuple[float, float, float, float, float],
-    step_size: float,
-    pull: float,
+    held: Held,
+    draws: Draws,
+    settings: Step,
+    bound: float,
 ) -> tuple[Array, float]:
-    """For each batch: w −= step_size × (noise + the weighted sum of clipped gradients) + pull × (w − anchor).
-
-    Returns the weights, and the bound.
-    """
-    (layers, sources, real), (features, classes, row_weights), (members, edges, noise) = places, held, draws
-    weights, target, gradient, flat, by_row, active, errors = buffers
-    clip, deviation, bound, count_deviation, expected = privacy
-    factors, norms, state = np.zeros(BLOCK, np.float32), np.zeros(BLOCK, np.float32), noise.copy()
+    """One step for each batch. Returns the weights, and the bound."""
+    layers = layout.layers
+    sources = layout.sources
+    real = layout.real
+    weights = buffers.weights
+    gradient = buffers.gradient
+    flat = buffers.flat
+    members = draws.members
+    edges = draws.edges
+    factors = np.zeros(BLOCK, np.float32)
+    norms = np.zeros(BLOCK, np.float32)
+    state = draws.noise.copy()
     stride = layers[0, STRIDE]
     _pack(sources, real, start, flat, weights)
-    if pull:
-        _pack(sources, real, anchor, flat, target)
+    if settings.pull:
+        _pack(sources, real, anchor, flat, buffers.anchor)
     for step in range(len(edges) - 1):
         above = 0
         for first in range(edges[step], edges[step + 1], BLOCK):
             block = members[first : min(first + BLOCK, edges[step + 1])]
             rows = len(block)
-            forward(layers, weights, features, block, by_row, active)
+            forward(layers, weights, held.features, block, buffers.inputs_by_row, buffers.activations)
             for row in members[first + rows : first + rows + BLOCK * (stride <= _WORTH_PREFETCHING)]:
                 for unit in range(0, stride, LANES):
-                    prefetch(features, row * stride + unit)
-            backward(layers, weights, classes, block, active, errors)
+                    prefetch(held.features, row * stride + unit)
+            backward(layers, weights, held.classes, block, buffers.activations, buffers.errors)
             for row in range(BLOCK):
                 factors[row] = row < rows
-            for row in range(rows if len(row_weights) else 0):
-                factors[row] = row_weights[block[row]]
-            if np.isfinite(clip):
-                clip_factors(layers, rows, active, errors, clip, bound, norms, factors)
-            for row in range(rows if count_deviation else 0):
+            for row in range(rows if len(held.weights) else 0):
+                factors[row] = held.weights[block[row]]
+            if np.isfinite(settings.clip):
+                clip_factors(layers, rows, buffers.activations, buffers.errors, settings.clip, bound, norms, factors)
+            for row in range(rows if settings.count_deviation else 0):
                 above += norms[row] > bound
-            add_gradients(layers, rows, by_row, active, errors, factors, gradient)
-        if deviation:
-            fill_normal(state, flat[:noise_length])
-        if count_deviation:
-            bound = next_bound(bound, clip, above, flat[len(start)], count_deviation, expected)
+            add_gradients(layers, rows, buffers.inputs_by_row, buffers.activations, buffers.errors, factors, gradient)
+        if settings.deviation:
+            fill_normal(state, flat[: settings.noise_length])
+        if settings.count_deviation:
+            bound = next_bound(
+                bound, settings.clip, above, flat[len(start)], settings.count_deviation, settings.expected_rows
+            )
         for index in range(len(sources)):
             at = index * LANES
-            summed, now = load(gradient, at), load(weights, at)
-            if deviation:
-                summed = fma(spread(deviation), where_positive(load(real, at), load(flat, sources[index])), summed)
-            if pull:
-                now = fma(spread(pull), minus(load(target, at), now), now)
-            store(weights, at, fma(spread(-step_size), summed, now))
+            summed = load(gradient, at)
+            now = load(weights, at)
+            if settings.deviation:
+                summed = fma(
+                    spread(settings.deviation), where_positive(load(real, at), load(flat, sources[index])), summed
+                )
+            if settings.pull:
+                now = fma(spread(settings.pull), minus(load(buffers.anchor, at), now), now)
+            store(weights, at, fma(spread(-settings.size), summed, now))
             store(gradient, at, spread(0.0))
     for index in range(len(sources)):  # in order, so that each vector overwrites the padding of the one before
         store(flat, sources[index], load(weights, index * LANES))
@@ -89,19 +126,23 @@ def train_steps(
 
 
 @compiled
-def score_rows(
-    places: Places, buffers: Buffers, vector: Array, features: Array, classes: Array, logits: Array
-) -> tuple[Array, float]:
+def score_rows(layout: Layout, buffers: Buffers, vector: Array, held: Held, logits: Array) -> tuple[Array, float]:
     """Each row's likeliest class, and the summed cross-entropy. Fills `logits` too, unless that has no rows."""
-    (layers, sources, real), (weights, _, _, flat, by_row, active, errors) = places, buffers
-    everyone, predicted, loss = np.arange(len(classes), dtype=np.int32), np.empty(len(classes), np.int64), 0.0
-    at, outputs = layers[-1, OUTPUT_AT], layers[-1, OUTPUTS]
+    layers = layout.layers
+    classes = held.classes
+    active = buffers.activations
+    errors = buffers.errors
+    everyone = np.arange(len(classes), dtype=np.int32)
+    predicted = np.empty(len(classes), np.int64)
+    loss = 0.0
+    at = layers[-1, OUTPUT_AT]
+    outputs = layers[-1, OUTPUTS]
     scores = active[at : at + outputs * BLOCK].reshape(outputs, BLOCK)
     chances = errors[at : at + outputs * BLOCK].reshape(outputs, BLOCK)
-    _pack(sources, real, vector, flat, weights)
+    _pack(layout.sources, layout.real, vector, buffers.flat, buffers.weights)
     for first in range(0, len(classes), BLOCK):
         block = everyone[first : first + BLOCK]
-        forward(layers, weights, features, block, by_row, active)
+        forward(layers, buffers.weights, held.features, block, buffers.inputs_by_row, active)
         softmax(layers, len(block), active, errors)
         likelihood = 1.0  # of the likeliest classes: one logarithm serves the block
         for row in range(len(block)):

@@ -17,8 +17,10 @@ from numba.extending import models, register_model
 LANES = 16
 # Numba supplies an intrinsic's first argument, which its type annotations do not say.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
-FLOAT, INDEX = ir.FloatType(), ir.IntType(32)
-VECTOR, _BITS = ir.VectorType(FLOAT, LANES), ir.VectorType(INDEX, LANES)
+FLOAT = ir.FloatType()
+INDEX = ir.IntType(32)
+VECTOR = ir.VectorType(FLOAT, LANES)
+_BITS = ir.VectorType(INDEX, LANES)
 
 
 class LanesType(types.Type):
@@ -32,7 +34,8 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, VECTOR)
 
 
-Lanes, Floats = LanesType(), types.float32[::1]
+Lanes = LanesType()
+Floats = types.float32[::1]
 
 
 def lowered(signature: Any, emit: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
@@ -161,7 +164,8 @@ def exp(_: Any, vector: Any) -> Any:
     def emit(builder: Any, x: Any) -> Any:
         rounder = constant(1.5 * 2**23 + 127)  # adding it leaves n + 127, the exponent of 2ⁿ, in the lowest bits
         shifted = emit_fma(builder, x, constant(1 / math.log(2)), rounder)
-        n, rest = builder.fsub(shifted, rounder), x
+        n = builder.fsub(shifted, rounder)
+        rest = x
         for part in (0.693359375, math.log(2) - 0.693359375):  # n times the first part is exact
             rest = emit_fma(builder, n, constant(-part), rest)
         series = constant(1 / math.factorial(7))

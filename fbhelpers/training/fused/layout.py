@@ -1,7 +1,7 @@
 """Where a dense network's numbers lie in the kernels' flat, padded buffers."""
 
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,7 @@ def aligned_zeros(count: int) -> np.ndarray:
     return spare[start : start + count]
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """A layer's weights lie as [output, input] with padded rows, followed by its bias. The padding stays zero.
 
     The activations and the errors of a block of rows lie as [unit, row], one layer after another, so that a vector
@@ -43,14 +42,18 @@ class Layout:
 
     @classmethod
     def of(cls, widths: tuple[int, ...]) -> "Layout":
-        layers, places = [], []
+        layers = []
+        places = []
         weights_at = input_at = 0
         for inputs, outputs in pairwise(widths):
-            stride, units = padded(inputs), np.arange(outputs)
-            bias_at, output_at = weights_at + padded(outputs, SQUARE) * stride, input_at + BLOCK * stride
+            stride = padded(inputs)
+            units = np.arange(outputs)
+            bias_at = weights_at + padded(outputs, SQUARE) * stride
+            output_at = input_at + BLOCK * stride
             layers.append((inputs, outputs, stride, weights_at, bias_at, input_at, output_at))
             places += [(weights_at + units[:, None] * stride + np.arange(inputs)).ravel(), bias_at + units]
-            weights_at, input_at = bias_at + padded(outputs), output_at
+            weights_at = bias_at + padded(outputs)
+            input_at = output_at
         real = aligned_zeros(weights_at)
         real[np.concatenate(places)] = 1
         sources = np.searchsorted(np.concatenate(places), np.arange(0, weights_at, LANES))

@@ -42,7 +42,8 @@ Array = np.ndarray
 @kernel
 def forward(layers: Array, weights: Array, features: Array, members: Array, by_row: Array, active: Array) -> None:
     """Fill `active` with every layer's activations. The last layer's are the logits."""
-    rows, stride = len(members), layers[0, STRIDE]
+    rows = len(members)
+    stride = layers[0, STRIDE]
     for row in range(-(-rows // LANES) * LANES):  # the last row fills up its vector
         source = members[min(row, rows - 1)] * stride
         for unit in range(0, stride, LANES):
@@ -71,7 +72,9 @@ def _unpacked(layers: Array, index: int) -> tuple[int, int, int, int, int, int, 
 def softmax(layers: Array, rows: int, active: Array, errors: Array) -> None:
     """Write each class's probability where the last layer's errors go."""
     for first in range(layers[-1, OUTPUT_AT], layers[-1, OUTPUT_AT] + rows, LANES):
-        end, top, mass = first + layers[-1, OUTPUTS] * BLOCK, load(active, first), spread(0.0)
+        end = first + layers[-1, OUTPUTS] * BLOCK
+        top = load(active, first)
+        mass = spread(0.0)
         for at in range(first, end, BLOCK):
             top = at_least(top, load(active, at))
         for at in range(first, end, BLOCK):
@@ -85,7 +88,8 @@ def softmax(layers: Array, rows: int, active: Array, errors: Array) -> None:
 @kernel
 def backward(layers: Array, weights: Array, classes: Array, members: Array, active: Array, errors: Array) -> None:
     """Fill `errors` with each row's derivative of its cross-entropy by every layer's output."""
-    rows, logits_at = len(members), layers[-1, OUTPUT_AT]
+    rows = len(members)
+    logits_at = layers[-1, OUTPUT_AT]
     softmax(layers, rows, active, errors)
     for row in range(rows):
         errors[np.uintp(logits_at + classes[np.uintp(members[row])] * BLOCK + row)] -= np.float32(1)

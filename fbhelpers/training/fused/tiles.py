@@ -46,7 +46,8 @@ def product(_: Any, a: Any, a_at: Any, a_row: Any, a_step: Any, b: Any, b_at: An
 @intrinsic
 def transpose(_: Any, source: Any, source_at: Any, source_row: Any, out: Any, out_at: Any, out_row: Any) -> Any:
     """Copy a square of SQUARE × SQUARE numbers, with its rows as columns."""
-    half, line = ir.VectorType(FLOAT, SQUARE // 2), ir.VectorType(FLOAT, SQUARE)
+    half = ir.VectorType(FLOAT, SQUARE // 2)
+    line = ir.VectorType(FLOAT, SQUARE)
 
     def emit(builder: Any, source: Any, source_at: Any, source_row: Any, out: Any, out_at: Any, out_row: Any) -> None:
         def address(data: Any, at: Any, stride: Any, row: int, column: int, kind: Any) -> Any:

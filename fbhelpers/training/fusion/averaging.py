@@ -48,8 +48,10 @@ class FedAdam(Fusion):
             between(name, getattr(self, name), 0, below=1)
 
     def fuse(self, updates: Updates) -> np.ndarray:
-        mean, (first, second) = updates.mean(), updates.memory.get("moments", (0.0, self.tau**2))
-        first, second = self.beta1 * first + (1 - self.beta1) * mean, self.beta2 * second + (1 - self.beta2) * mean**2
+        mean = updates.mean()
+        (first, second) = updates.memory.get("moments", (0.0, self.tau**2))
+        first = self.beta1 * first + (1 - self.beta1) * mean
+        second = self.beta2 * second + (1 - self.beta2) * mean**2
         updates.memory["moments"] = first, second
         return self.rate * first / (np.sqrt(second) + self.tau)
 

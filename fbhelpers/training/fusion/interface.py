@@ -30,6 +30,14 @@ class Brief(NamedTuple):
         return Brief(start, anchor, float(self.pull), float(self.pace))
 
 
+def weighted_sum(vectors: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The shares are per vector, or per vector and coordinate. What has no share has no effect, even if not finite."""
+    if shares.ndim == 1:
+        used = slice(None) if shares.all() else shares != 0
+        return np.einsum("c,cp->p", shares[used], vectors[used], dtype=np.float64)
+    return np.einsum("cp,cp->p", shares, np.where(shares != 0, vectors, 0))
+
+
 @dataclass(eq=False)
 class Updates:
     """What the server has at the end of a round. A model is one vector of all its weights.
@@ -66,10 +74,7 @@ class Updates:
         weights = np.asarray(self.weights if weights is None else weights, float)
         shares = weights / weights.sum(axis=0)
         self.shares = shares if shares.ndim == 1 else shares.mean(axis=1)
-        if shares.ndim == 1:
-            used = slice(None) if shares.all() else shares != 0
-            return np.einsum("c,cp->p", shares[used], self.vectors[used], dtype=np.float64)
-        return np.einsum("cp,cp->p", shares, np.where(shares != 0, self.vectors, 0))
+        return weighted_sum(self.vectors, shares)
 
 
 class Fusion:

@@ -46,13 +46,15 @@ class FedGeoMedPlus(FedAvgPlus):
         finite = np.isfinite(updates.vectors).all(axis=1)
         if not finite.any():
             return updates.mean()
-        vectors, weights = updates.vectors[finite].astype(float), np.zeros(len(updates))
+        vectors = updates.vectors[finite].astype(float)
+        weights = np.zeros(len(updates))
         centre = np.median(vectors, axis=0)
         for _ in range(_WEISZFELD_STEPS):
             distances = np.linalg.norm(vectors - centre, axis=1)
             scale = max(float(np.median(distances)), 1e-30)
             weights[finite] = 1 / np.maximum(distances, 1e-4 * scale)
-            before, centre = centre, np.einsum("c,cp->p", weights[finite] / weights.sum(), vectors)
+            before = centre
+            centre = np.einsum("c,cp->p", weights[finite] / weights.sum(), vectors)
             if np.linalg.norm(centre - before) < 1e-5 * scale:
                 break
         return updates.mean(weights)

@@ -18,8 +18,10 @@ def _lowest(scores: np.ndarray, count: int) -> np.ndarray:
 def middle_mean(updates: Updates, trim: int) -> np.ndarray:
     """Per coordinate, the plain mean without the `trim` lowest and highest. Equal values share their ranks."""
     values = np.nan_to_num(updates.vectors, nan=np.inf, posinf=np.inf, neginf=-np.inf)
-    ordered, kept = np.sort(values, axis=0), len(updates) - 2 * trim
-    low, high = ordered[trim], ordered[-1 - trim]
+    ordered = np.sort(values, axis=0)
+    kept = len(updates) - 2 * trim
+    low = ordered[trim]
+    high = ordered[-1 - trim]
     weights = ((low < values) & (values < high)).astype(float)
     for end in (low, high):
         at_end = values == end

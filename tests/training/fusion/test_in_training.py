@@ -6,8 +6,8 @@ from samples import make_table, value, with_sizes
 import fbhelpers as fb
 from fbhelpers.data.federation import TEST, TRAIN
 from fbhelpers.training.fusion.catalogue import RULES
-from fbhelpers.training.loop import Training
 from fbhelpers.training.modules import build_module, get_weights, set_weights
+from fbhelpers.training.simulation import Training
 
 TABLE = make_table(700)
 FEDERATION = fb.federate(TABLE, "quantity", 6)

@@ -1,1 +1,0 @@
-"""Predictive Diagnostics for FL: what a client gains and gives, measured and predicted."""

@@ -1,0 +1,25 @@
+"""The lower bound on ε that one run's guesses prove (Steinke, Nasr and Jagielski, 2023)."""
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
+from scipy.stats import binom
+
+from fbhelpers.metrics.intervals import ALPHA
+
+
+def p_value(canaries: int, guesses: int, right: int, epsilon: float, delta: float) -> float:
+    """At most this is the chance of so many right guesses, if training is (ε, δ)-DP."""
+    chance = expit(epsilon)
+    steps = np.arange(1, right + 1)
+    just_below = np.cumsum(binom.pmf(right - steps, guesses, chance)) / steps
+    return float(binom.sf(right - 1, guesses, chance) + 2 * canaries * delta * just_below.max(initial=0))
+
+
+def lower_bound(canaries: int, guesses: int, right: int, delta: float, alpha: float = ALPHA) -> float:
+    """The largest ε that the guesses refute at this level, or 0."""
+
+    def excess(epsilon: float) -> float:
+        return p_value(canaries, guesses, right, epsilon, delta) - alpha
+
+    return 0.0 if excess(0.0) >= 0 else float(brentq(excess, 0.0, 30.0, xtol=1e-6))

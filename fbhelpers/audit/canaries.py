@@ -1,0 +1,110 @@
+"""A one-run audit: train on a random half of some canaries, then guess from the model which they were.
+
+A canary is a row with one large input that no other row has. Its gradient points along that input's weights and is
+always clipped, which makes it the gradient canary of the literature. Yet it is an ordinary row, and passes through the
+same plan, sampler, engine, ledger and server as any other.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.audit.bound import lower_bound
+from fbhelpers.data.federation import TEST, TRAIN, Federation
+from fbhelpers.data.rows import Rows
+from fbhelpers.data.scenarios import Scenario
+from fbhelpers.data.table import Column, Table
+from fbhelpers.privacy.accounting import epsilon_spent
+from fbhelpers.streams import stream
+from fbhelpers.training.client import client_step, make_client
+from fbhelpers.training.engine import make_engine
+from fbhelpers.training.messages import Message
+from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.simulation import Training, repeatably
+
+AUDIT_VERSION = 1  # part of the key of stored audits
+# The steps are tiny, so that a canary's gradient stays the same all through the run.
+RECIPE = Recipe(rounds=20, batch_size=256, learning_rate=1e-3, hidden=(), update_clip=1e-3, evaluate_every=20)
+_HEIGHT = 100.0
+_GUESSED_SHARE = 0.1  # fixed before any score is seen: half are guessed in, half out
+
+
+@dataclass(frozen=True)
+class Audit:
+    """What to audit. `copies` is how many rows each canary has, as a person with duplicates would."""
+
+    epsilon: float
+    delta: float = 1e-5
+    recipe: Recipe = RECIPE
+    canaries: int = 2000
+    copies: int = 1
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class AuditResult:
+    """`claimed` is the ledger's ε. `per_person` is the exact ε for all copies together, or NaN where not known."""
+
+    claimed: float
+    guesses: int
+    right: int
+    bound: float
+    per_person: float
+
+
+def _table(inputs: np.ndarray, labels: np.ndarray) -> Table:
+    frame = pd.DataFrame(inputs, copy=False).add_prefix("x")
+    columns = tuple(Column(name, "boolean", 1) for name in frame)  # the kind that is not rescaled
+    return Table("canaries", pd.concat([frame, pd.Series(labels, name="label")], axis=1), columns, "label")
+
+
+def _canaries(audit: Audit) -> tuple[Rows, np.ndarray]:
+    """The rows, each labelled against the untrained model, and the direction in which each pushes its own weights."""
+    count = audit.canaries
+    recipe = Recipe(batch_size=None, learning_rate=1.0, hidden=audit.recipe.hidden)
+    rows = Rows(_HEIGHT * np.eye(count, dtype=np.float32), np.zeros(count, np.int64), np.zeros(count, np.int64))
+    engine = make_engine(recipe, _table(rows.features[:2], np.arange(2)), audit.seed)
+    start = engine.initial_weights
+    plan = recipe.plan(count, None, 0.0)
+    rows = rows._replace(classes=1 - engine.predict(start, engine.hold(rows))[0])
+    client = make_client(0, rows, plan, recipe, engine, (1, 2), audit.seed)
+    pushes = _first_layer(client_step(client, client.start(), Message(1, start)).update, audit)
+    return rows, pushes / np.maximum(np.linalg.norm(pushes, axis=0), 1e-30)
+
+
+def _first_layer(weights: np.ndarray, audit: Audit) -> np.ndarray:
+    """Indexed [unit, canary]."""
+    units = (*audit.recipe.hidden, 2)[0]
+    return weights[: units * audit.canaries].reshape(units, -1).astype(float)
+
+
+def _federation(audit: Audit, rows: Rows, included: np.ndarray) -> Federation:
+    """One client, so that nobody else's noise hides its own; or under client-level DP a client for each canary."""
+    chosen = np.repeat(np.flatnonzero(included), audit.copies)
+    by_client = audit.recipe.unit == "client"
+    table = _table(rows.features[np.append(chosen, [0, 0])], np.append(rows.classes[chosen], [0, 1]))
+    owner = np.append(chosen if by_client else np.zeros_like(chosen), [-1, -1])
+    clients = tuple(range(audit.canaries if by_client else 1))
+    return Federation(table, Scenario("canaries", "natural", {}), 0, clients, owner, np.where(owner < 0, TEST, TRAIN))
+
+
+def run_audit(audit: Audit) -> AuditResult:
+    included = stream(audit.seed, "canaries").random(audit.canaries) < 0.5
+    with repeatably(audit.recipe):
+        rows, directions = _canaries(audit)
+        training = Training(_federation(audit, rows, included), audit.recipe, audit.epsilon, audit.delta, audit.seed)
+        outcome = training.run()
+    scores = (_first_layer(outcome.weights - training.engine.initial_weights, audit) * directions).sum(axis=0)
+    each = round(_GUESSED_SHARE * audit.canaries / 2)
+    ranked = included[np.argsort(scores, kind="stable")]
+    right = int((~ranked[:each]).sum() + ranked[-each:].sum())
+    ledger = outcome.privacy().iloc[0]
+    per_person = np.nan
+    if audit.copies == 1 or audit.recipe.unit == "client":
+        per_person = ledger["epsilon"]
+    elif ledger["sample_rate"] == 1:  # k copies are one row with k times the clip
+        noises = ledger["noise_multiplier"] / audit.copies, ledger["count_noise"] / audit.copies
+        per_person = epsilon_spent(noises[0], 1.0, int(ledger["steps"]), audit.delta, noises[1])
+    bound = lower_bound(audit.canaries, 2 * each, right, audit.delta)
+    return AuditResult(float(ledger["epsilon"]), 2 * each, right, bound, float(per_person))

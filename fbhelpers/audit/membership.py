@@ -1,0 +1,64 @@
+"""A loss-based membership test: can a row's loss tell training rows from test rows?"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+from scipy.stats import rankdata
+
+from fbhelpers.data.federation import TEST, TRAIN, Federation
+from fbhelpers.data.rows import Rows
+from fbhelpers.data.table import Table
+from fbhelpers.metrics.composition import shown_groups, small_labels
+from fbhelpers.metrics.intervals import ratio
+from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.simulation import engine_for
+
+EVERYONE = "everyone"
+SMALL_ONES = "the small ones"
+LARGE_ONES = "the large ones"
+
+
+def row_losses(federation: Federation, recipe: Recipe, weights: np.ndarray, seed: int) -> np.ndarray:
+    """The model's cross-entropy on every row of the table. The run's `seed` restores any frozen layers."""
+    table = federation.table
+    engine = engine_for(recipe, federation, seed)
+    rows = Rows(federation.encoder.transform(table.frame), table.classes.codes.copy(), table.groups.codes)
+    logits = engine.logits(weights, engine.hold(rows)).astype(float)
+    return logsumexp(logits, axis=1) - logits[np.arange(len(logits)), rows.classes]
+
+
+def _wins(losses: np.ndarray, part: np.ndarray, strata: Sequence[np.ndarray]) -> np.ndarray:
+    """Per stratum: its test rows, each counted by the share of training rows with a lower loss; and its test rows."""
+    found = np.zeros((2, len(strata)))
+    for at, rows in enumerate(strata):
+        members = losses[rows[part[rows] == TRAIN]]
+        others = losses[rows[part[rows] == TEST]]
+        if len(members):
+            ranks = rankdata(np.concatenate([others, members]))[: len(others)]
+            found[:, at] = (ranks.sum() - len(others) * (len(others) + 1) / 2) / len(members), len(others)
+    return found
+
+
+def exposure(table: Table, part: np.ndarray, losses: np.ndarray, controls: Sequence[np.ndarray] = ()) -> pd.DataFrame:
+    """scope, name, value and n (test rows): for each group, or each class if there are none, and pooled by size.
+
+    The value is the chance that a training row has a lower loss than a test row of its own group and class; otherwise
+    an easier group or class would pass for a leak. A split can also put harder rows in the test set by luck. The
+    `controls` are the losses of models from other splits, which know nothing of this one, so what they score above
+    0.5 is that luck, and is taken off.
+    """
+    classes = len(table.classes.names)
+    strata = pd.Series(part).groupby(table.groups.codes * classes + table.classes.codes).indices
+    wins, rows = _wins(losses, part, list(strata.values()))
+    if controls:
+        wins += rows / 2 - np.mean([_wins(one, part, list(strata.values()))[0] for one in controls], axis=0)
+    group, label = np.divmod(list(strata), classes)
+    labels, codes = (table.groups, group) if table.group else (table.classes, label)
+    small = small_labels(labels)[codes]
+    names = shown_groups(table) if table.group else labels.names
+    masks = {("pooled", EVERYONE): small | ~small, ("pooled", SMALL_ONES): small, ("pooled", LARGE_ONES): ~small}
+    masks |= {("each", name): codes == labels.names.index(name) for name in names}
+    found = [(*key, float(ratio(wins @ mask, rows @ mask)), int(rows @ mask)) for key, mask in masks.items()]
+    return pd.DataFrame(found, columns=["scope", "name", "value", "n"])

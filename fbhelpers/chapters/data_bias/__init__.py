@@ -1,0 +1,1 @@
+"""What notebooks/01_data_bias.ipynb needs besides the public interface."""

@@ -1,0 +1,217 @@
+"""The sentences of the DP-sweep chapter."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.chapters.dp_sweep.hypotheses import Verdict
+from fbhelpers.chapters.dp_sweep.thesis import AGREEMENT, AGREEMENT_FROM, ROUNDS
+from fbhelpers.errors import counted
+from fbhelpers.metrics.confusion import SMALL
+from fbhelpers.metrics.measures import CLASS_GAP, GROUP_GAP, SHORTFALL
+from fbhelpers.report.phrases import joined, nearest_one, sentences, setting, signed, widest
+from fbhelpers.report.style import sentence_case
+from fbhelpers.report.tables import interval, number
+from fbhelpers.running.runs import Runs
+
+_FAR_LOOSER = 5  # times the ε, at which the noise is much smaller
+_MOST_OF_IT = 0.75
+_ONE_SETTING = "The grid has one privacy setting, so there is nothing to compare."
+
+
+def headline(accuracy: pd.DataFrame) -> str:
+    """From accuracy by ε."""
+    values = accuracy.set_index("epsilon")["value"].sort_index()
+    shown = dict.fromkeys([values.index[-1], nearest_one(values.index), values.index[0]])
+    return f"Averaged over scenarios, accuracy is {joined(f'{number(values[one])} {setting(one)}' for one in shown)}."
+
+
+def cost(accuracy: pd.DataFrame, changes: pd.DataFrame, majority: float) -> str:
+    """From accuracy by ε, its differences from the least private setting, and the commonest class's share."""
+    if changes.empty:
+        return _ONE_SETTING
+    by_epsilon = changes.set_index("epsilon").sort_index()
+    usual = nearest_one(by_epsilon.index)
+    change = by_epsilon.loc[usual]
+    lead = sentence_case(f"{setting(usual)}, accuracy")
+    against = f"than {setting(accuracy['epsilon'].max())}"
+    advice = None
+    if np.isnan(change["low"]):
+        text = f"{lead} differs by {signed(change['value'])}. One seed cannot tell that from chance."
+    elif change["side"] == 0:
+        text = f"{lead} is not clearly lower or higher {against}: {interval(change)}. More seeds would narrow that."
+    elif change["side"] > 0:
+        text = f"{lead} is {number(change['value'])} higher {against}, so this recipe suits the looser setting badly."
+    else:
+        text = f"{lead} is {number(-change['value'])} lower {against}."
+        loosest = by_epsilon.iloc[-1]
+        if loosest.name >= _FAR_LOOSER * usual and np.isinf(accuracy["epsilon"].max()):
+            advice = (
+                f"A larger ε buys some of that back: at ε = {loosest.name:g} the change is {signed(loosest['value'])}."
+            )
+            if loosest["value"] <= _MOST_OF_IT * change["value"]:
+                advice = (
+                    f"Most of that remains at ε = {loosest.name:g}, with far less noise, which points to clipping: "
+                    "raise the clip before you raise ε."
+                )
+    useless = accuracy.loc[accuracy["value"] <= majority + 0.001, "epsilon"]
+    if len(useless):
+        advice = sentences(
+            advice,
+            f"{sentence_case(setting(useless.max()))} it is no better than the commonest answer ({majority:.3f}).",
+        )
+    return sentences(text, advice)
+
+
+def fairness(gaps: pd.DataFrame, changes: pd.DataFrame) -> str:
+    """From the gaps by ε, and their differences from the least private setting."""
+    if changes.empty:
+        return _ONE_SETTING
+    usual = nearest_one(changes["epsilon"])
+    values = gaps.set_index(["measure", "epsilon"])["value"]
+    rows = changes[(changes["epsilon"] == usual) & changes["measure"].isin([CLASS_GAP, GROUP_GAP])]
+    parts = []
+    for _, row in rows.iterrows():
+        ends = (number(values[row["measure"], epsilon], 2) for epsilon in (gaps["epsilon"].max(), usual))
+        move = "from {} to {}".format(*ends)
+        bounds = "" if np.isnan(row["low"]) else f" ({signed(row['low'])} to {signed(row['high'])})"
+        verbs = {1: f"widens {move}", -1: f"narrows {move}", 0: f"goes {move}, which may be chance{bounds}"}
+        parts.append(f"the {row['measure']} {verbs[row['side']]}")
+    advice = "Chapter 7 tries remedies." if (rows["side"] > 0).any() else None
+    return sentences(sentence_case(f"{setting(usual)}, {'; '.join(parts)}."), advice)
+
+
+def fairness_measures(labels: Collection[str], steady: list[str], small: list[str], positive: str) -> str:
+    """Which groups stand behind these measures: the `steady` ones have enough positives, and the `small` few rows."""
+    parts = ["The gap between classes is the best class's recall minus the worst's."]
+    if GROUP_GAP in labels:
+        parts.append(
+            f"The gap between groups is that in the recall of “{positive}” (equal opportunity), over the groups with "
+            f"{SMALL} or more positive test rows: {joined(steady)}."
+        )
+    elif steady or small:
+        parts.append(f"Fewer than two groups have {SMALL} positive test rows, so no gap between groups is judged.")
+    if SHORTFALL in labels:
+        parts.append(
+            f"The shortfall pools the {counted(len(small), 'group')} with less than an even share of the rows, and is "
+            "the others' recall minus theirs."
+        )
+    return sentences(*parts)
+
+
+def _difference(row: pd.Series) -> str:
+    return f"{signed(row['value'])} in {row['measure']} ({row['comparison']})"
+
+
+def _largest(rows: pd.DataFrame) -> str:
+    return _difference(rows.loc[rows["value"].abs().idxmax()])
+
+
+def verdict(verdict: Verdict) -> tuple[str, str]:
+    """A title and a text."""
+    rows = verdict.comparisons
+    title = f"{verdict.label}, “{verdict.claim.lower()}”: {verdict.outcome}"
+    if rows.empty:
+        return title, f"The grid has nothing to compare: that takes {verdict.against} and one more setting."
+    if rows["low"].isna().all():
+        return title, "A verdict needs two seeds or more."
+    if not rows["side"].any():
+        return title, f"Nothing differs clearly from {verdict.against}. Any difference is at most {widest(rows)}."
+    parts = [
+        f"The largest clear difference {way} the claim is {_largest(rows[rows['side'] == side])}."
+        for side, way in ((1, "for"), (-1, "against"))
+        if (rows["side"] == side).any()
+    ]
+    if verdict.outcome == "inconclusive" and len(parts) == 1:
+        parts.append(f"But the largest difference of all, {_difference(verdict.largest)}, points the other way.")
+    return title, sentences(*parts)
+
+
+def hypotheses(verdicts: list[Verdict]) -> str:
+    """The four verdicts in two sentences."""
+    outcomes = {one.label: one.outcome for one in verdicts}
+    return (
+        f"That more data bias improves performance is {outcomes['H1a']}, and that it worsens fairness "
+        f"{outcomes['H1b']}. That more privacy lowers performance is {outcomes['H2a']}, and that it worsens fairness "
+        f"{outcomes['H2b']}."
+    )
+
+
+def privacy(ledgers: pd.DataFrame, clients: pd.DataFrame) -> str:
+    """From the private runs' rows of `runs.privacy`, and `runs.clients`."""
+    covers = {"record": "It protects one training row of that client.", "client": "It protects that client as a whole."}
+    guarantee = ledgers["guarantee"].iloc[0]
+    trained = ledgers[ledgers["steps"] > 0]
+    share = trained["spent"] / trained["epsilon"]
+    text = (
+        f"Over {counted(len(trained), 'ledger')}, one per client and private run, the ε spent is {share.min():.1%} to "
+        f"{share.max():.1%} of the target, at δ = {trained['delta'].max():g}. "
+        + covers.get(guarantee, "But it is void.")
+    )
+    if guarantee == "record" and trained["delta"].max() * clients["rows"].max() >= 1:
+        text += " δ is not below 1 / rows for the largest client, which weakens the guarantee: set a smaller delta."
+    if idle := len(ledgers) - len(trained):
+        text += f" In {counted(idle, 'more case')} a client never trained, and spent nothing."
+    return text
+
+
+def sampling_noise(noise: pd.DataFrame, epsilon: float) -> str:
+    moving = noise[noise["expected"] > 0]
+    if moving.empty:
+        return "The model's answers do not vary within any group and class, so there is no swing to explain."
+    name = moving.index[0]
+    row = moving.iloc[0]
+    text = (
+        f"The group {name} has {counted(int(row['n']), 'test row')}. Drawing them alone gives its accuracy "
+        f"{setting(epsilon)} a standard deviation of {number(row['expected'])}"
+    )
+    text += "." if np.isnan(row["between_seeds"]) else f"; between seeds we see {number(row['between_seeds'])}."
+    if not np.isnan(row["share"]):
+        text += (
+            f" Changing the scenario on the same rows gives {number(row['between_scenarios'])}, so sampling is "
+            f"{row['share']:.0%} of the variance from the two together."
+        )
+    return text
+
+
+def beside_published(accuracy: pd.DataFrame, runs: Runs) -> str:
+    judged = accuracy[accuracy["epsilon"] >= AGREEMENT_FROM].dropna(subset="difference")
+    if judged.empty:
+        return f"This grid shares no cell with the thesis's for no DP or ε ≥ {AGREEMENT_FROM}."
+    worst = judged.loc[judged["difference"].abs().idxmax()]
+    parts = [
+        f"Without DP and for ε ≥ {AGREEMENT_FROM}, mean accuracy is within {AGREEMENT} of the thesis's in "
+        f"{(judged['difference'].abs() <= AGREEMENT).sum()} of {counted(len(judged), 'cell')}.",
+        f"Ours differs most, by {signed(worst['difference'])}, under {worst['scenario']} {setting(worst['epsilon'])}.",
+    ]
+    if (rounds := runs.cells[0].recipe.rounds) != ROUNDS:
+        parts.append(f"These runs have {counted(rounds, 'round')}, and the thesis's had {ROUNDS}.")
+    if runs.table.name != "adult":
+        parts.append("They also use more columns than the thesis did.")
+    if (runs.keys["epsilon"] == 0.1).any() and not (runs.diverged["epsilon"] == 0.1).any():
+        parts.append("The thesis could not run ε = 0.1; with a tighter accountant it trains.")
+    return sentences(*parts)
+
+
+def thesis_groups(check: pd.DataFrame, implied: pd.Series) -> str:
+    """The short form of `published_groups`. `implied` is the positive rows that the last group's scores need."""
+    smallest = check.iloc[-1]
+    if not implied.max() > smallest["positives_in_dataset"]:
+        return f"Its scores for {smallest.name} are possible with the rows that the dataset has."
+    return (
+        f"Its scores for {smallest.name} need {implied.max():.0f} rows above 50K, while the whole dataset has "
+        f"{smallest['positives_in_dataset']:.0f}. Do not cite its scores by group."
+    )
+
+
+def published_groups(check: pd.DataFrame, implied: pd.Series) -> str:
+    name = (check["always_majority"] - check["published"]).where(check["n"] > 1000).idxmax()
+    row = check.loc[name]
+    alike = check[["published_random", "ours_random"]].sum() / len(check)
+    return (
+        f"The thesis has {name} at {row['published']:.3f}, where always answering <=50K scores "
+        f"{row['always_majority']:.3f} and we get {number(row['value'])}. Of its group scores, "
+        f"{alike['published_random']:.0%} are what randomly chosen test rows would give; of ours, "
+        f"{alike['ours_random']:.0%} are. {thesis_groups(check, implied)}"
+    )

@@ -1,0 +1,1 @@
+"""What notebooks/05_drift.ipynb needs besides the public interface."""

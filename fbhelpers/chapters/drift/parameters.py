@@ -1,0 +1,21 @@
+"""The chapter's own parameters."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from fbhelpers.data.table import Table
+from fbhelpers.drift.streams import rounds_by_time, without_dates
+from fbhelpers.running.parameters import SharedParameters, Whole
+
+
+class DriftParameters(SharedParameters):
+    streams: Annotated[Whole, Field(ge=1)] = 6
+    periods: Annotated[Whole, Field(ge=2)] = 60
+    in_row_order: bool = False
+
+
+def check(parameters: DriftParameters, table: Table) -> None:
+    without_dates(table)
+    if table.time:
+        rounds_by_time(table, min(parameters.periods, len(table)), parameters.in_row_order)

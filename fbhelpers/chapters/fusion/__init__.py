@@ -1,0 +1,1 @@
+"""What notebooks/06_fusion.ipynb needs besides the public interface."""

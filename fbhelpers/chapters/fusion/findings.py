@@ -1,0 +1,125 @@
+"""The sentences of the fusion chapter."""
+
+import pandas as pd
+
+from fbhelpers.chapters.fusion.analysis import TOLERANCE, VOICE, worst_fault
+from fbhelpers.chapters.fusion.parameters import BASELINE, CLEAN
+from fbhelpers.data.table import Table
+from fbhelpers.errors import counted
+from fbhelpers.metrics.measures import ACCURACY
+from fbhelpers.report.phrases import grid_size, joined, minorities, model_name, sentences, setting, signed, span, widest
+from fbhelpers.report.tables import number
+from fbhelpers.running.runs import Runs
+
+_QUIETED = 0.8
+_AMPLIFIED = 1.25
+
+
+def set_up(runs: Runs) -> str:
+    recipe = runs.cells[0].recipe
+    faulty = runs.cells[-1].recipe
+    return (
+        f"{grid_size(runs)} Each trains {model_name(recipe, runs.table)} for {counted(recipe.rounds, 'round')} at a "
+        f"learning rate of {recipe.learning_rate:g}, and is scored on {runs.counts.sum(axis=(1, 2, 3)).max():,} test "
+        f"rows. Where there is a fault, it is in {faulty.faulty} of the {len(runs.outcomes[-1].clients)} clients, and "
+        f"a reversed or scaled update is {faulty.fault_scale:g} times as large as it should be."
+    )
+
+
+def _against_fedavg(changes: pd.DataFrame, what: str) -> str:
+    """From the differences between each rule and FedAvg, by scenario and ε."""
+    if changes["low"].isna().all():
+        return f"Telling the rules' {what} apart needs two rules and two seeds or more."
+    parts = []
+    for side, verb in ((1, "gains"), (-1, "loses")):
+        if len(clear := changes[changes["side"] == side]):
+            top = clear.loc[clear["value"].abs().idxmax()]
+            where = f"under {top['scenario']} {setting(top['epsilon'])}"
+            parts.append(f"{top['fusion']} {verb} most {what} ({signed(top['value'])} {where})")
+    if not parts:
+        return f"No rule's {what} differs clearly from FedAvg's; any difference is at most {widest(changes)}."
+    return f"Against FedAvg, of the clear differences, {joined(parts)}."
+
+
+def clean(means: pd.DataFrame, changes: pd.DataFrame) -> str:
+    """From the summary of `analysis.rule_scores`, and the differences in accuracy from FedAvg without faults."""
+    own = means[(means["measure"] == ACCURACY) & (means["fault"] == CLEAN) & (means["rule"] == BASELINE)]
+    return f"FedAvg scores {span(own['value'])}. {_against_fedavg(changes, 'accuracy')}"
+
+
+def _holding(rows: pd.DataFrame) -> list[str]:
+    holds = rows.groupby("fusion", sort=False)["withstands"].all()
+    return list(holds.index[holds])
+
+
+def faults(damage: pd.DataFrame, means: pd.DataFrame) -> str:
+    """For each scenario, the rule whose worst case is best, and whether it holds against every fault."""
+    parts = []
+    for scenario, rows in damage.groupby("scenario", sort=False):
+        scores = means[(means["measure"] == ACCURACY) & (means["scenario"] == scenario)]
+        lowest = scores.groupby("rule", sort=False)["value"].min().dropna()
+        holding = rows.loc[rows["fusion"].isin(_holding(rows)), "rule"].unique()
+        best = lowest[holding].idxmax() if len(holding) else lowest.idxmax()
+        worst = f"accuracy is {number(lowest[best])} at worst"
+        if best != BASELINE:
+            worst += f", against FedAvg's {number(lowest[BASELINE])}"
+        choice = f"{best} is safest" if len(holding) else f"no rule holds against every fault; {best} comes nearest"
+        parts.append(f"Under {scenario}, {choice}: {worst}.")
+    return sentences(*parts)
+
+
+def voice(voices: pd.DataFrame, scenario: str, table: Table) -> str:
+    """From the minorities' voice by rule, in this scenario without faults."""
+    values = voices[voices["measure"] == VOICE].set_index("fusion")["value"].dropna()
+    who = minorities(table)
+    if values.empty:
+        return f"The data has no {who} to discard."
+    less = f"no rule discards the {who}."
+    if values.min() < _QUIETED:
+        less = (
+            f"the {who} are partly discarded by {joined(values.index[values < _QUIETED], 3)}: with {values.idxmin()} "
+            f"they get {values.min():.0%} of their due weight."
+        )
+    more = f"With {values.idxmax()} they get {values.max():.1f} times their due weight, at the others' cost."
+    return sentences(f"Under {scenario}, {less}", more if values.max() > _AMPLIFIED else None)
+
+
+def minority_recall(changes: pd.DataFrame) -> str:
+    return _against_fedavg(changes, "recall")
+
+
+def void(scores: pd.DataFrame) -> str:
+    rules = joined(scores.loc[scores["guarantee"] == "void", "fusion"].unique())
+    return rules and f"With {rules}, ε is void: the server reads exact losses."
+
+
+def crowds(means: pd.DataFrame) -> str:
+    """From accuracy by `protects` and `clients`. It is about the last of `protects`, against the first."""
+    units = means["protects"].unique()
+    scores = means.set_index(["protects", "clients"])["value"]
+    counts = dict.fromkeys([means["clients"].min(), means["clients"].max()])
+    found = joined(f"{number(scores[units[-1], count])} with {count:,} clients" for count in counts)
+    plain = f"; with {units[0]} it is {span(scores[units[0]])}" if len(units) > 1 else ""
+    return f"With {units[-1]} and the tuned recipe, accuracy is {found}{plain}."
+
+
+def headline(damage: pd.DataFrame) -> str:
+    """About the first scenario, and the fault that is worst for FedAvg."""
+    scenario = damage["scenario"].iloc[0]
+    fault = worst_fault(damage)
+    holding = _holding(damage[(damage["scenario"] == scenario) & (damage["fault"] == fault)])
+    lead = f"Under {scenario}, when some clients have {fault}, FedAvg"
+    if BASELINE in holding:
+        return f"{lead} holds: it loses at most {TOLERANCE:g} of accuracy."
+    if not holding:
+        return f"{lead} fails, and so does every other rule here."
+    return f"{lead} fails. These lose at most {TOLERANCE:g} of accuracy: {joined(holding, 7)}."
+
+
+def damage_table(damage: pd.DataFrame) -> pd.DataFrame:
+    margins = (damage["high"] - damage["value"]).map(lambda margin: "" if pd.isna(margin) else f" ±{number(margin)}")
+    cells = (damage["value"].map(signed) + margins).mask(damage["diverged"], "diverges")
+    rows = damage.assign(cell=cells, column=damage["fault"] + " " + damage["epsilon"].map(setting).astype(str))
+    return rows.pivot_table("cell", ["scenario", "rule"], "column", aggfunc="first", sort=False).rename_axis(
+        columns=None
+    )

@@ -1,0 +1,77 @@
+"""The chapter's own parameters, and the settings that follow from them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from fbhelpers.data.federation import Federation
+from fbhelpers.data.limits import LIMITS
+from fbhelpers.data.scenarios import main_scenario
+from fbhelpers.data.table import Table
+from fbhelpers.errors import InputError
+from fbhelpers.running.checks import check_grid
+from fbhelpers.running.parameters import Many, SharedParameters, Whole
+from fbhelpers.training.fusion.catalogue import resolve_fusion
+from fbhelpers.training.recipe import Recipe
+
+BASELINE = "fedavg"
+CLEAN = "no fault"
+FAULTS = {"flip": "flipped labels", "reverse": "reversed updates", "scale": "scaled updates"}
+_FEWEST_ROWS = 20  # of the table, for each client of a crowd
+_RULES = "fedavg fedprox fedadam q-fedavg fed+ median trimmed-mean krum multi-krum zeno"
+
+
+class FusionParameters(SharedParameters):
+    fusions: Annotated[list[str], Many] = _RULES.split()
+    shorten: Annotated[Whole, Field(ge=1, le=5)] = 4
+    crowds: Annotated[list[Annotated[Whole, Field(ge=2, le=LIMITS["clients"])]], Many, Field(min_length=1)] = [
+        10,
+        100,
+        1000,
+    ]
+
+
+def shortened(training: Mapping[str, Any], factor: int) -> dict[str, Any]:
+    """These keywords with fewer rounds, record-level DP, and no rule or fault.
+
+    The thesis recipe makes up for the rounds with longer steps, and the tuned one adapts by itself.
+    """
+    rounds = -(-training.get("rounds", Recipe.rounds) // factor)
+    kept = {name: value for name, value in training.items() if name not in ("fusion", "faulty", "fault")}
+    if training["recipe"] == "thesis":
+        kept.setdefault("learning_rate", round(Recipe.learning_rate * factor, 6))
+    return kept | {"rounds": rounds, "evaluate_every": rounds, "unit": "record"}
+
+
+def fewest_holders(federations: Iterable[Federation]) -> int:
+    """The clients with training rows, in the federation that has fewest."""
+    return min(int((federation.sizes > 0).sum()) for federation in federations)
+
+
+def usable_rules(names: Iterable[str], clients: int) -> tuple[list[str], list[str]]:
+    """FedAvg and those of these rules that can serve so many clients; and a sentence on each of the others."""
+    rules = []
+    notes = []
+    for name in dict.fromkeys([BASELINE, *names]):
+        rule = resolve_fusion(name)
+        try:
+            rule.check(clients)
+            rules.append(name)
+        except InputError as error:
+            notes.append(f"{name} is left out. {error}")
+    return rules, notes
+
+
+def crowd_sizes(table: Table, wanted: Iterable[int]) -> list[int]:
+    """These numbers of clients, cut to what leaves each 20 rows of the table."""
+    return sorted({min(count, max(2, len(table) // _FEWEST_ROWS)) for count in wanted})
+
+
+def check(parameters: FusionParameters, table: Table) -> None:
+    scenarios = parameters.scenarios or [main_scenario(table), "non-iid-100"]
+    faults = {"faulty": parameters.faulty or 1, "fault": parameters.fault or "flip"}
+    training = shortened(parameters.training, parameters.shorten) | faults
+    check_grid(parameters, table, scenarios, parameters.with_and_without_dp, training)
+    for name in parameters.fusions:
+        resolve_fusion(name)

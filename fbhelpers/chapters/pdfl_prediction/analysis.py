@@ -1,0 +1,116 @@
+"""What the simulated cohorts show, and our predictors beside the poster's."""
+
+from importlib.resources import as_file, files
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.diagnostics.examples import TARGETS, Examples, shipped, shipped_examples
+from fbhelpers.diagnostics.validation import SAME, UNSEEN, Holdout, run_holdout
+from fbhelpers.metrics.seeds import over_seeds
+
+__all__ = [
+    "beside_poster",
+    "by_imbalance",
+    "mean_importance",
+    "mean_quality",
+    "on_unseen_datasets",
+    "quadrants",
+    "quality_of",
+    "rank_correlations",
+    "shapley_method",
+    "shipped",
+    "shipped_examples",
+    "strongest_correlations",
+]
+_MOST_SHAPLEY_CLIENTS = 20
+POSTER_MEASURES = ("LI", "LDI", "QI", "FI")
+_BINS = 8
+
+
+def shapley_method(orders: int, clients: int) -> bool | int | str:
+    """For `fb.valuate`: so many sampled orders, exact values where those are cheaper, or none for over 20 clients."""
+    if not orders or clients > _MOST_SHAPLEY_CLIENTS:
+        return False
+    return "exact" if 2**clients <= orders * clients else orders
+
+
+def quality_of(cohorts: pd.DataFrame) -> pd.DataFrame:
+    """How well the result of `fb.cohorts` can be predicted, cross-validated by cohort. A row per target."""
+    return run_holdout(Examples.of(cohorts), Holdout(SAME, cohorts["dataset"].iloc[0], "all"))["evaluation"]
+
+
+def mean_quality(evaluation: pd.DataFrame) -> pd.DataFrame:
+    """Over the datasets, by protocol, measures and target."""
+    return evaluation.groupby(["protocol", "measures", "target"]).mean(numeric_only=True)
+
+
+def on_unseen_datasets(evaluation: pd.DataFrame) -> pd.DataFrame:
+    """The predictor with all measures, on each dataset when that was left out."""
+    rows = evaluation[(evaluation["protocol"] == UNSEEN) & (evaluation["measures"] == "all")]
+    return rows.sort_values("target", kind="stable")
+
+
+def _poster_measures(examples: Examples) -> pd.DataFrame:
+    return examples.measures[list(POSTER_MEASURES)].assign(LI=np.exp(examples.measures["LI"]))
+
+
+def by_imbalance(examples: Examples) -> pd.DataFrame:
+    """For each measure in equally full bins: its median `at`, and each target's median, quartiles and count there."""
+    frames = []
+    for measure, values in _poster_measures(examples).items():
+        bins = pd.qcut(values, _BINS, duplicates="drop")
+        for target in TARGETS:
+            spread = examples.about[target].groupby(bins).describe()[["50%", "25%", "75%", "count"]]
+            frame = spread.set_axis(["value", "low", "high", "n"], axis=1).assign(at=values.groupby(bins).median())
+            frames.append(frame.assign(measure=measure, target=target))
+    return pd.concat(frames, ignore_index=True)
+
+
+def rank_correlations(examples: Examples) -> pd.DataFrame:
+    """Of each measure with each target, and of the targets with each other, within each dataset."""
+    frame = _poster_measures(examples).join(examples.about[list(TARGETS)])
+    matrices = frame.groupby(examples.about["dataset"], sort=False).corr("spearman")[list(TARGETS)]
+    return matrices.rename_axis(index=["dataset", "measure"], columns="target").stack().rename("value").reset_index()
+
+
+def strongest_correlations(correlations: pd.DataFrame) -> pd.DataFrame:
+    """For each target, the measure that is tied to it most closely: the `mean`, `min` and `max` over the datasets."""
+    rows = correlations[~correlations["measure"].isin(TARGETS)].groupby(["target", "measure"], sort=False)["value"]
+    ties = rows.agg(["mean", "min", "max"])
+    return ties.loc[ties["mean"].abs().groupby("target", sort=False).idxmax()].reset_index()
+
+
+def quadrants(examples: Examples) -> pd.DataFrame:
+    """Per dataset, the share of clients that gain, give, do both or do neither."""
+    gains, gives = (examples.about[target] > 0 for target in TARGETS)
+    kinds = {
+        "gain and give": gains & gives,
+        "only gain": gains & ~gives,
+        "only give": ~gains & gives,
+        "neither": ~gains & ~gives,
+    }
+    shares = pd.DataFrame(kinds).groupby(examples.about["dataset"], sort=False).mean()
+    between = (
+        rank_correlations(examples).query("measure == 'benefit' and target == 'contribution'").set_index("dataset")
+    )
+    return shares.assign(**{"rank correlation": between["value"], "clients": examples.about["dataset"].value_counts()})
+
+
+def beside_poster(evaluation: pd.DataFrame, target: str) -> pd.DataFrame:
+    """Per dataset and on average: the poster's accuracy, the majority baseline, and ours for each set of measures."""
+    with as_file(files(__package__) / "duesing2022.csv") as path:
+        published = pd.read_csv(path, index_col="dataset")[f"{target}_accuracy"]
+    rows = evaluation[(evaluation["protocol"] == SAME) & (evaluation["target"] == target)]
+    best = rows[rows["measures"] == "all"].set_index("dataset")
+    ours = (
+        rows.pivot_table("accuracy", "dataset", "measures", sort=False).add_prefix("ours: ").rename_axis(columns=None)
+    )
+    frame = pd.concat({"published": published, "majority": best["majority"]}, axis=1).loc[best.index].join(ours)
+    frame = frame.assign(**{"± (all)": best["high"] - best["accuracy"], "AUC (all)": best["auc"]})
+    return pd.concat([frame, frame.drop(columns="± (all)").mean().to_frame("mean").T]).rename_axis("dataset")
+
+
+def mean_importance(importance: pd.DataFrame) -> pd.DataFrame:
+    """The AUC lost by each family of measures, with a 95% interval over datasets."""
+    return over_seeds(importance.rename(columns={"dataset": "seed", "auc_lost": "value"}), ["target", "family"])

@@ -1,0 +1,120 @@
+"""The figures of the chapter on benefit and contribution."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullLocator
+
+from fbhelpers.diagnostics.examples import TARGETS
+from fbhelpers.report import axes, style
+from fbhelpers.report.axes import name_clients
+from fbhelpers.report.style import INK, PALETTE, colours
+
+_LINEAR_WITHIN = {"benefit": 0.01, "contribution": 0.001}
+_MOST_POINTS = 3_000
+
+
+def _signed_log(ax: Axes, axis: str, target: str) -> None:
+    """Most values are tiny and a few are large, on both sides of zero."""
+    getattr(ax, f"set_{axis}scale")("asinh", linear_width=_LINEAR_WITHIN[target] / 2)
+    ticks = getattr(ax, f"{axis}axis")
+    powers = [p for p in (0.01, 0.1, 1) if p > _LINEAR_WITHIN[target]]
+    ticks.set_ticks([*(-power for power in powers), 0, *powers])
+    ticks.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}".replace("-", "−")))
+    ticks.set_minor_locator(NullLocator())
+
+
+def draw_trend(ax: Axes, rows: pd.DataFrame) -> Axes:
+    """A target's median and quartiles along one measure."""
+    ax.axhline(0, color=INK, linewidth=0.8)
+    ax.plot(rows["at"], rows["value"], "o-", color=PALETTE[0], markersize=4)
+    ax.fill_between(rows["at"], rows["low"], rows["high"], color=PALETTE[0], alpha=0.15, linewidth=0)
+    if rows["at"].max() > 30 * rows["at"].min() > 0:
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        ax.xaxis.set_minor_locator(NullLocator())
+    return ax
+
+
+def draw_cloud(ax: Axes, frame: pd.DataFrame, x: str, y: str) -> Axes:
+    """A dot per simulated client, coloured by dataset. Columns are named by a target, or by predicted_ and a target."""
+    shown = frame.sample(min(len(frame), _MOST_POINTS), random_state=0)
+    palette = colours(frame["dataset"].unique())
+    ax.scatter(shown[x], shown[y], s=7, c=shown["dataset"].map(palette), alpha=0.5, linewidths=0)
+    for name, colour in palette.items():
+        ax.plot([], [], "o", color=colour, label=name)
+    for axis, column in (("x", x), ("y", y)):
+        _signed_log(ax, axis, column.removeprefix("predicted_"))
+    ax.axhline(0, color=INK, linewidth=0.8)
+    ax.axvline(0, color=INK, linewidth=0.8)
+    if x.endswith(y):
+        ends = np.array([shown[y].min(), shown[y].max()])
+        ax.plot(ends, ends, color=INK, linewidth=0.8, linestyle="--")
+    ax.set(xlabel=x.replace("_", " ").capitalize(), ylabel=f"Measured {y}" if x.endswith(y) else y.capitalize())
+    return ax
+
+
+def draw_by_client(ax: Axes, rows: pd.DataFrame) -> Axes:
+    """An estimate and its interval for each client, side by side."""
+    ax.axhline(0, color=INK, linewidth=0.8)
+    ax.vlines(range(len(rows)), rows["low"], rows["high"], color=PALETTE[0], linewidth=1.5)
+    ax.plot(range(len(rows)), rows["value"], "o", color=PALETTE[0], markersize=5)
+    return name_clients(ax, rows.index)
+
+
+def estimates(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+    """One quantity of `fb.diagnose` or `fb.valuate`, as value, low and high."""
+    if name == "shapley":
+        margin = 2 * frame["shapley_error"]
+        return pd.DataFrame({"value": frame[name], "low": frame[name] - margin, "high": frame[name] + margin})
+    return frame[[name, f"{name}_low", f"{name}_high"]].set_axis(["value", "low", "high"], axis=1)
+
+
+def predicted_and_measured(predicted: pd.DataFrame, measured: pd.DataFrame) -> Figure:
+    """Each client's benefit and contribution, from `fb.diagnose` and from `fb.valuate`."""
+    height = 1.3 * style.height_for(len(measured))
+    figure, panels = style.panels(["Benefit", "Contribution"], height=height, sharey=True)
+    for ax, name in zip(panels, TARGETS, strict=True):
+        series = {"predicted, 90%": estimates(predicted, name), "measured, 95%": estimates(measured, name)}
+        axes.intervals(ax, series, list(measured.index)).set_xlabel("Difference in weighted F1")
+    figure.supylabel("Client", fontsize=10)
+    return style.legend_below(figure)
+
+
+def shapley(measured: pd.DataFrame) -> Figure:
+    """Each client's Shapley value."""
+    figure, (ax,) = style.panels(["Shapley values"], height=style.height_for(len(measured)))
+    axes.intervals(ax, {"Shapley": estimates(measured, "shapley")}, list(measured.index))
+    ax.set(xlabel="Share of the gain in weighted F1", ylabel="Client")
+    return figure
+
+
+def trends(binned: pd.DataFrame, target: str) -> Figure:
+    """Benefit or contribution along each measure of imbalance."""
+    parts = dict(list(binned[binned["target"] == target].groupby("measure", sort=False)))
+    figure, panels = style.panels(list(parts), columns=4, height=2.5, sharey=True)
+    for ax, rows in zip(panels, parts.values(), strict=True):
+        draw_trend(ax, rows)
+    panels[0].set_ylabel(target.capitalize())
+    return figure
+
+
+def giving_and_gaining(clients: pd.DataFrame) -> Figure:
+    """The simulated clients' benefit against their contribution."""
+    figure, (ax,) = style.panels(["Giving against gaining"], height=4.2)
+    draw_cloud(ax, clients, "contribution", "benefit")
+    return style.legend_below(figure)
+
+
+def prediction_errors(predictions: pd.DataFrame) -> Figure:
+    """The simulated clients' measured values against the predicted ones."""
+    figure, panels = style.panels(["Benefit", "Contribution"], height=4.2)
+    for ax, name in zip(panels, TARGETS, strict=True):
+        draw_cloud(ax, predictions, f"predicted_{name}", name)
+    return style.legend_below(figure)
+
+
+def index_card(measured: pd.DataFrame) -> Axes:
+    """For the index: each client's measured benefit."""
+    return draw_by_client(style.card("Each client's benefit in F1"), estimates(measured, "benefit"))

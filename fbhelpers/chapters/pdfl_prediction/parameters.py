@@ -1,0 +1,36 @@
+"""The chapter's own parameters."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from fbhelpers.data.scenarios import usual_scenarios
+from fbhelpers.data.table import Table
+from fbhelpers.diagnostics.cohorts import for_cohorts
+from fbhelpers.diagnostics.examples import MIN_COHORTS
+from fbhelpers.errors import whole
+from fbhelpers.running.checks import check_grid
+from fbhelpers.running.parameters import Epsilon, MaybeText, SharedParameters, Whole
+
+
+def _zero_or_at_least(least: int) -> AfterValidator:
+    return AfterValidator(lambda count: count and whole("Unless it is 0, it", count, least))
+
+
+class PredictionParameters(SharedParameters):
+    focus: MaybeText = None
+    focus_epsilon: Epsilon = None
+    shapley: Annotated[Whole, _zero_or_at_least(4)] = 12
+    cohorts: Annotated[Whole, _zero_or_at_least(MIN_COHORTS)] = 0
+
+
+def focus_scenario(scenarios: list[str]) -> str:
+    """The one to study closely: the data's own clients, or else non-iid-70, or else the last."""
+    return next((name for name in ("natural", "non-iid-70") if name in scenarios), scenarios[-1])
+
+
+def check(parameters: PredictionParameters, table: Table) -> None:
+    focus = parameters.focus or focus_scenario(parameters.scenarios or usual_scenarios(table))
+    check_grid(parameters.but(seeds=parameters.seeds[:1]), table, [focus], [parameters.focus_epsilon])
+    if parameters.cohorts:
+        for_cohorts(table)

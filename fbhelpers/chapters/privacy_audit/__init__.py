@@ -1,0 +1,1 @@
+"""What notebooks/08_privacy_audit.ipynb needs besides the public interface."""

@@ -1,0 +1,89 @@
+"""The audits and the membership tests, in parallel and stored."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import pandas as pd
+
+from fbhelpers.audit.canaries import AUDIT_VERSION, RECIPE, Audit, AuditResult, run_audit
+from fbhelpers.audit.membership import LARGE_ONES, SMALL_ONES, exposure, row_losses
+from fbhelpers.errors import InputError
+from fbhelpers.metrics.seeds import jointly, paired_with
+from fbhelpers.running.grid import Dealer
+from fbhelpers.running.keys import training_key
+from fbhelpers.running.runs import Runs
+from fbhelpers.running.stored import run_stored
+from fbhelpers.running.workers import Workers
+
+_MOST_CONTROLS = 4
+
+
+def _run(audits: Sequence[Audit], workers: Workers) -> pd.DataFrame:
+    """A row for each: epsilon, seed, canaries, copies, and the fields of `AuditResult`."""
+    tasks = [
+        (
+            training_key(
+                ["audit", AUDIT_VERSION, one.canaries, one.copies, one.seed], one.recipe, one.epsilon, one.delta
+            ),
+            one,
+        )
+        for one in audits
+    ]
+    found = run_stored(run_audit, AuditResult, tasks, workers=workers, progress="audits run")
+    about = [{name: getattr(one, name) for name in ("epsilon", "seed", "canaries", "copies")} for one in audits]
+    return pd.DataFrame([row | asdict(result) for row, result in zip(about, found, strict=True)])
+
+
+def audit_trainers(
+    trainers: Mapping[str, Mapping[str, Any]],
+    epsilons: Iterable[float],
+    *,
+    delta: float,
+    canaries: int,
+    seed: int,
+    **workers: Any,
+) -> pd.DataFrame:
+    """One audit for each ε and trainer. A trainer is some settings of `fb.Recipe`, on top of the audit's own.
+
+    All get the same canaries and noise. `jobs` and `scheduler` are as for `fb.sweep`.
+    """
+    pairs = [(name, epsilon) for epsilon in epsilons for name in trainers]
+    audits = [Audit(epsilon, delta, replace(RECIPE, **trainers[name]), canaries, seed=seed) for name, epsilon in pairs]
+    return _run(audits, Workers(**workers)).assign(trainer=[name for name, _ in pairs])
+
+
+def audit_duplicates(copies: Iterable[int], epsilon: float, *, delta: float, canaries: int, seed: int) -> pd.DataFrame:
+    """Every canary as so many rows. Batches are full, where the true ε for all of them is known exactly."""
+    recipe = replace(RECIPE, batch_size=None, rounds=5)
+    return _run([Audit(epsilon, delta, recipe, canaries, count, seed) for count in copies], Workers(1))
+
+
+def exposures(runs: Runs) -> pd.DataFrame:
+    """The membership test's AUC in each run, by `scope` and `name`: for everyone, pooled by size, and for each group.
+
+    Runs that differ only in their seed are each other's controls.
+    """
+    deal = Dealer(runs.table)
+    parts = {}
+    losses = {}
+    for at in runs.keys.sort_values("seed", kind="stable").index:
+        cell = runs.cells[at]
+        if not runs.outcomes[at].diverged:
+            parts[at] = deal(cell).part
+            losses[at] = row_losses(deal(cell), cell.recipe, runs.outcomes[at].weights, cell.seed)
+    if not losses:
+        raise InputError("Every run diverged, so there is no model to test. Lower learning_rate.")
+    keys = runs.keys.loc[sorted(losses)]
+    frames = {}
+    for _, alike in keys.groupby(list(keys.columns.drop("seed")), sort=False):
+        for at in alike.index:
+            controls = [losses[other] for other in alike.index.drop(at)[:_MOST_CONTROLS]]
+            frames[at] = exposure(runs.table, parts[at], losses[at], controls)
+    return keys.join(pd.concat(frames).droplevel(1)).reset_index(drop=True)
+
+
+def small_against_large(exposures: pd.DataFrame) -> pd.DataFrame:
+    """The small groups' AUC minus the others', by model and ε, paired by seed."""
+    pooled = exposures[(exposures["scope"] == "pooled") & exposures["name"].isin([SMALL_ONES, LARGE_ONES])]
+    return jointly(paired_with(pooled, "name", LARGE_ONES, "model"), ["model", "epsilon"])

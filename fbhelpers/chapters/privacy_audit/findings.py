@@ -1,0 +1,80 @@
+"""The sentences of the audit chapter."""
+
+import pandas as pd
+
+from fbhelpers.audit.membership import EVERYONE
+from fbhelpers.data.table import Table
+from fbhelpers.report.phrases import joined, minorities, sentences, setting, signed, widest
+from fbhelpers.report.tables import interval, number
+
+_CHANCE = 0.5
+
+
+def _refuted(audits: pd.DataFrame) -> pd.DataFrame:
+    return audits[audits["bound"] > audits["claimed"]]
+
+
+def headline(audits: pd.DataFrame, copies: pd.DataFrame) -> str:
+    verdict = "The audit refutes a claimed ε." if len(_refuted(audits)) else "No audit refutes a claimed ε."
+    two = copies.iloc[1]
+    return (
+        f"{verdict} Note that ε is per row: at ε = {two['epsilon']:g}, a person with {two['copies']:.0f} rows has "
+        f"{number(two['per_person'], 1)}."
+    )
+
+
+def audit(audits: pd.DataFrame) -> str:
+    if len(refuted := _refuted(audits)):
+        where = (f"{row.trainer} at ε = {row.epsilon:g} (bound {number(row.bound, 2)})" for row in refuted.itertuples())
+        return f"The audit refutes the claim for {joined(where, 3)}. Do not rely on these ε."
+    top = audits.loc[(audits["bound"] / audits["claimed"]).idxmax()]
+    return (
+        f"On made-up rows, the strongest attack proves only ε ≥ {number(top['bound'], 2)} where {top['epsilon']:g} is "
+        "claimed. That rules out gross faults in the code, and not small ones."
+    )
+
+
+def duplicates(audits: pd.DataFrame) -> str:
+    most = audits.iloc[-1]
+    refuted = _refuted(audits)
+    return sentences(
+        f"With {most['copies']:.0f} identical rows, a person's ε is {number(most['per_person'], 1)}, not "
+        f"{most['epsilon']:g}.",
+        f"The attack sees the excess from {refuted['copies'].iloc[0]} rows on." if len(refuted) else None,
+        "Keep one row per person, and do not oversample.",
+    )
+
+
+def membership(means: pd.DataFrame) -> str:
+    """From the test's AUC by model, ε and name."""
+    everyone = means[means["name"] == EVERYONE]
+    leaking = everyone[everyone["low"] > _CHANCE]
+    rows = leaking if len(leaking) else everyone
+    top = rows.loc[rows["value"].idxmax()]
+    found = f"{interval(top)} for {top['model']} {setting(top['epsilon'])}"
+    if pd.isna(top["low"]):
+        return f"A row's loss tells whether it was trained on with an AUC of up to {found}. Chance is 0.5; add seeds."
+    if leaking.empty:
+        return (
+            f"A row's loss does not clearly tell whether it was trained on. The highest AUC is {found}; chance is 0.5."
+        )
+    return f"A row's loss tells whether it was trained on better than chance (0.5), with an AUC of up to {found}."
+
+
+def who(differences: pd.DataFrame, small: str) -> str:
+    """From `analysis.small_against_large`. `small` is what the small groups are called."""
+    if differences["low"].isna().all():
+        return f"That takes {small} with test rows, and two seeds or more."
+    parts = []
+    for side, way in ((1, "more"), (-1, "less")):
+        if len(rows := differences[differences["side"] == side]):
+            where = (f"{row.model} {setting(row.epsilon)} ({signed(row.value)} AUC)" for row in rows.itertuples())
+            parts.append(f"clearly {way} exposed under {joined(where)}")
+    if not parts:
+        return f"Not clearly. Their AUC differs from the others' by at most {widest(differences)}."
+    return f"The {small} are {', and '.join(parts)}."
+
+
+def exposed(differences: pd.DataFrame, table: Table) -> tuple[str, str]:
+    """A title and a text."""
+    return f"Are {minorities(table)} more exposed?", who(differences, minorities(table))

@@ -1,0 +1,1 @@
+"""What notebooks/07_remedies.ipynb needs besides the public interface."""

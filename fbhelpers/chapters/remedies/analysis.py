@@ -1,0 +1,144 @@
+"""Accuracy against fairness against ε, and the recipe that meets a floor and a cap at the smallest ε."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.data.options import fold
+from fbhelpers.data.table import Labels, Table
+from fbhelpers.errors import InputError, unknown
+from fbhelpers.metrics.confusion import SMALL
+from fbhelpers.metrics.measures import ACCURACY, CLASS_GAP, GROUP_GAP, MEASURES, Counts, measure
+from fbhelpers.metrics.seeds import over_seeds
+from fbhelpers.running.grid import Cell
+from fbhelpers.running.runs import Runs
+
+THESIS = "thesis recipe"
+TUNED = "tuned"
+REMEDIES: dict[str, dict[str, Any]] = {
+    "class weights": {"class_weights": True},
+    "group weights": {"group_weights": True},
+    "class × group weights": {"class_weights": True, "group_weights": True},
+    "Global-Adapt": {"clipping": "global-adapt"},
+    "thresholds": {"thresholds": True},
+}
+CLASSES = "classes"
+RECALL = MEASURES["true_positive_rate"].label
+_ENOUGH = 5 * SMALL  # positive rows in the table; a fifth are test rows
+_FLOOR_BELOW_BEST = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class ComparedGroups:
+    """Whose recall is compared: the values of one group column that have enough positive rows.
+
+    `pools` is indexed [value, group], and is 1 where the group has the value.
+    """
+
+    column: str
+    names: tuple[str, ...]
+    pools: np.ndarray
+
+    @classmethod
+    def of(cls, table: Table, column: str) -> "ComparedGroups":
+        compared = Labels.of(table.frame[[column]])
+        pools = np.zeros((len(compared.names), len(table.groups.names)), int)
+        pools[compared.codes, table.groups.codes] = 1
+        enough = np.bincount(compared.codes, table.classes.codes == table.positive_code) >= _ENOUGH
+        return cls(column, tuple(np.array(compared.names)[enough].tolist()), pools[enough])
+
+
+def choose_gap(table: Table, wanted: str | None) -> tuple[str, ComparedGroups | None]:
+    """The measure to cap, and the groups of the group gap if the table supports one."""
+    named = [name for name in table.group if fold(name) == fold(wanted)]
+    if wanted not in (None, CLASSES) and not named:
+        raise unknown("gap", wanted, [CLASSES, *table.group])
+    candidates = (ComparedGroups.of(table, name) for name in named or table.group)
+    compared = next((one for one in candidates if len(one.names) > 1), None)
+    if named and compared is None:
+        raise InputError(
+            f"gap={wanted!r} needs two values of that column with {_ENOUGH} or more rows of {table.positive!r} each. "
+            f"Use gap={CLASSES!r}, or merge its values into fewer."
+        )
+    return CLASS_GAP if wanted == CLASSES or compared is None else GROUP_GAP, compared
+
+
+def _values(counts: np.ndarray, positive: int, compared: ComparedGroups | None) -> dict[str, np.ndarray]:
+    """From counts indexed [run, group, true class, predicted class]."""
+    everyone = Counts(counts.sum(axis=1, keepdims=True), positive)
+    found = {label: measure(label).estimators["overall"](everyone).value for label in (ACCURACY, CLASS_GAP)}
+    found[RECALL] = measure(RECALL).estimators["group"](everyone).value[:, 0]
+    if compared is not None:
+        pooled = Counts(np.einsum("vg,rgtp->rvtp", compared.pools, counts), positive)
+        found[GROUP_GAP] = MEASURES["equal_opportunity_gap"].estimators["overall"](pooled).value
+    return {label: found[label] for label in (ACCURACY, RECALL, CLASS_GAP, GROUP_GAP) if label in found}
+
+
+def remedy_scores(runs: Runs, compared: ComparedGroups | None) -> pd.DataFrame:
+    """A row per run, `part` (validation or test) and measure: accuracy, the positive class's recall, and the gaps."""
+    about = runs.keys.assign(guarantee=runs.guarantees)
+    frames = [
+        about.assign(part=part, n=counts.sum(axis=(1, 2, 3)), **_values(counts, runs.table.positive_code, compared))
+        for part, counts in (("validation", runs.validation_counts), ("test", runs.counts))
+    ]
+    return pd.concat(frames).melt([*about, "part", "n"], var_name="measure")
+
+
+def means(frame: pd.DataFrame, part: str) -> pd.DataFrame:
+    """A row per ε and remedy, and a column per measure."""
+    rows = over_seeds(frame[frame["part"] == part], ["epsilon", "remedy", "measure"])
+    return rows.pivot_table("value", ["epsilon", "remedy"], "measure", sort=False, dropna=False).rename_axis(
+        columns=None
+    )
+
+
+def efficient(points: pd.DataFrame, gap: str) -> pd.Series:
+    """True for the rows that no other beats in both accuracy and the gap."""
+    scores = points[ACCURACY].to_numpy()[:, None]
+    spreads = points[gap].to_numpy()[:, None]
+    beaten = (scores <= scores.T) & (spreads >= spreads.T) & ((scores < scores.T) | (spreads > spreads.T))
+    return points[[ACCURACY, gap]].notna().all(axis=1) & ~beaten.any(axis=1)
+
+
+def finds_no_positives(points: pd.DataFrame, gap: str) -> pd.Series:
+    """True where the gap is small only because the model finds no positive rows in any group."""
+    return (points[RECALL] == 0) & (gap == GROUP_GAP)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`met` is False if nothing meets the goal; the choice is then what comes nearest."""
+
+    epsilon: float
+    remedy: str
+    floor: float
+    cap: float
+    gap: str
+    met: bool
+
+
+def choose(frame: pd.DataFrame, gap: str, floor: float | None, cap: float) -> Choice:
+    """On the validation rows alone: the smallest ε that meets the goal, and there the most accurate recipe that does.
+
+    Without a floor, it is 0.02 below the best accuracy of all. A run whose ε is void is never chosen, and a model
+    that finds no positives never meets a cap between groups.
+    """
+    points = means(frame[frame["guarantee"] != "void"], "validation").reset_index().dropna(subset=ACCURACY)
+    if points.empty:
+        raise InputError("No run has a score on validation rows, so no recipe can be chosen. Use fewer clients.")
+    floor = round(max(points[ACCURACY].max() - _FLOOR_BELOW_BEST, 0), 3) if floor is None else floor
+    short = (
+        (floor - points[ACCURACY]).clip(lower=0)
+        + (points[gap].fillna(1) - cap).clip(lower=0)
+        + finds_no_positives(points, gap)
+    )
+    best = points.assign(short=short).sort_values(["short", "epsilon", ACCURACY], ascending=[True, True, False]).iloc[0]
+    return Choice(float(best["epsilon"]), str(best["remedy"]), floor, cap, gap, bool(best["short"] == 0))
+
+
+def chosen_cell(runs: Runs, choice: Choice) -> Cell:
+    """The scenario, seed, ε and settled recipe of the choice's first run."""
+    chosen = (runs.keys["epsilon"] == choice.epsilon) & (runs.keys["remedy"] == choice.remedy)
+    return runs.cells[chosen.idxmax()]

@@ -1,0 +1,38 @@
+"""The files that the remedies chapter writes."""
+
+from pathlib import Path
+
+from fbhelpers.data.federation import TEST, Federation
+from fbhelpers.running.grid import Cell
+from fbhelpers.running.parameters import SharedParameters
+from fbhelpers.running.presets import write_parameter_file
+from fbhelpers.training.predictor import Predictor
+from fbhelpers.training.recipe import Recipe
+
+_ALWAYS_SPELT = ("rounds", "batch_size", "learning_rate", "momentum", "average", "centre", "clip", "hidden")
+
+
+def write_recipe(parameters: SharedParameters, name: str, cell: Cell, path: Path, about: str) -> None:
+    """A parameter file for this cell of the recipe `name`.
+
+    It spells out every setting, so that it means the same whatever `tuned` comes to choose.
+    """
+    settings = {
+        setting: value if setting in _ALWAYS_SPELT or value != getattr(Recipe, setting) else None
+        for setting, value in vars(cell.recipe).items()
+    }
+    settings["hidden"] = list(cell.recipe.hidden)
+    settings["batch_size"] = cell.recipe.batch_size or "auto"
+    settings["evaluate_every"] = cell.recipe.evaluate_every
+    grid = {
+        "scenarios": [cell.scenario.label],
+        "clients": cell.clients or parameters.clients,
+        "epsilons": [cell.epsilon],
+    }
+    write_parameter_file(path, parameters.but(recipe=name, **settings, **grid), about, keep_folders=False)
+
+
+def saved_accuracy(path: Path, federation: Federation) -> tuple[float, int]:
+    """The accuracy of the model in this file on the federation's test rows, and their number."""
+    test = federation.table.frame[federation.part == TEST]
+    return float((Predictor.load(path).predict(test) == test[federation.table.target].to_numpy()).mean()), len(test)

@@ -1,0 +1,32 @@
+"""The figures of the sampling chapter. A method that makes ε void is marked so in each."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fbhelpers.chapters.sampling.findings import label, short
+from fbhelpers.metrics.measures import MACRO_F1
+from fbhelpers.report import axes, style
+from fbhelpers.report.phrases import setting
+
+
+def by_method(summary: pd.DataFrame, panel: str, mark: float | None = None, xlabel: str = "") -> Figure:
+    """Estimates for each method, side by side for each scenario, in a panel for each "measure" or "epsilon"."""
+    rows = summary.rename(columns={"comparison": "method"}).set_index("method")
+    order = list(rows.index.unique())
+    parts = dict(list(rows.groupby(panel, sort=False)))
+    titles = [style.sentence_case(setting(name) if panel == "epsilon" else name) for name in parts]
+    figure, panels = style.panels(titles, height=4.0, sharex=panel == "epsilon", sharey=panel != "epsilon")
+    for ax, part in zip(panels, parts.values(), strict=True):
+        series = {short(name): own for name, own in part.groupby("scenario", sort=False)}
+        axes.intervals(ax, series, order, mark).set_xlabel(xlabel)
+        style.label_rows(ax, [label(method, part["epsilon"].iloc[0]) for method in order])
+    return style.legend_below(figure)
+
+
+def index_card(effects: pd.DataFrame) -> Axes:
+    """For the index: what each method does to macro F1 in the last scenario, without DP."""
+    scenario = effects["scenario"].iloc[-1]
+    chosen = (effects["measure"] == MACRO_F1) & (effects["epsilon"] == effects["epsilon"].max())
+    rows = effects[chosen & (effects["scenario"] == scenario)].set_index("comparison")
+    return axes.intervals(style.card(f"Change in macro F1 ({short(scenario)}, no DP)"), {"": rows}, list(rows.index))

@@ -1,0 +1,31 @@
+"""The chapter's own parameters."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from fbhelpers.data.table import Table
+from fbhelpers.running.checks import check_grid
+from fbhelpers.running.parameters import Many, SharedParameters
+from fbhelpers.training.recipe import Recipe
+
+_EVALUATIONS = 20
+
+
+class SamplingParameters(SharedParameters):
+    skews: Annotated[list[float], Many] = [10.0, 0.3]
+
+
+def skewed_scenarios(table: Table, skews: Iterable[float]) -> list[str]:
+    """The table's own clients, if it has any, and its classes dealt in Dirichlet shares with each α."""
+    skewed = [f"dirichlet(alpha={alpha:g}, by=target, min_size=0)" for alpha in skews]
+    return ["natural", *skewed] if table.client else skewed
+
+
+def fixed_settings(rounds: int | None) -> dict[str, Any]:
+    """Scoring often enough to see convergence; and ε for records, under a rule that does not void it by itself."""
+    return {"evaluate_every": max(1, (rounds or Recipe.rounds) // _EVALUATIONS), "unit": "record", "fusion": "fedavg"}
+
+
+def check(parameters: SamplingParameters, table: Table) -> None:
+    training = parameters.training | fixed_settings(parameters.rounds)
+    check_grid(parameters, table, skewed_scenarios(table, parameters.skews), parameters.with_and_without_dp, training)

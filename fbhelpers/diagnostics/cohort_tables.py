@@ -1,0 +1,86 @@
+"""`fb.cohorts`: simulate federations from a table, in parallel and stored, for `fb.diagnose` to learn from."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from fbhelpers.data.federation import check_table
+from fbhelpers.data.table import Table
+from fbhelpers.diagnostics.cohorts import COHORT_VERSION, RECIPE, Cohort, for_cohorts, simulate
+from fbhelpers.diagnostics.examples import FORMAT_VERSION, Examples
+from fbhelpers.diagnostics.moment_measures import MOMENTS
+from fbhelpers.errors import whole
+from fbhelpers.running.keys import training_key
+from fbhelpers.running.progress import with_progress
+from fbhelpers.running.stored import run_stored
+from fbhelpers.running.workers import Workers
+
+
+def _as_rows(cohort: Cohort) -> pd.DataFrame:
+    settings = {name: getattr(cohort, name) for name in ("label_alpha", "quantity_alpha", "clustered")}
+    counts = [" ".join(map(str, row)) for row in cohort.counts]
+    frame = pd.DataFrame({"client": range(len(counts)), **settings, "counts": counts})
+    return frame.join(pd.DataFrame(cohort.moments, columns=MOMENTS)).assign(
+        benefit=cohort.benefit, contribution=cohort.contribution
+    )
+
+
+def cohorts(
+    table: Table,
+    count: int = 150,
+    *,
+    seed: int = 0,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Simulate `count` federations from the table's rows, and measure every client's benefit and contribution.
+
+    Pass the result to `fb.diagnose(..., cohorts=)` to predict from your own data in place of the shipped table. It
+    has a row per client: dataset, cohort, client, the cohort's settings, the client's class counts (separated by
+    spaces), its feature measures, benefit, contribution and the table's format version. It holds no row of the data.
+    `jobs`, `scheduler` and `progress` are as for `fb.sweep`.
+    """
+    check_table(table)
+    count = whole("count", count, 1)
+    seed = whole("seed", seed, 0)
+    table = for_cohorts(table)
+    subject = ["cohort", COHORT_VERSION, table.name, table.fingerprint, seed]
+    tasks = [(training_key([*subject, number], RECIPE, None, 0.0), number) for number in range(count)]
+    done = run_stored(
+        partial(simulate, table, seed),
+        Cohort,
+        tasks,
+        workers=Workers(jobs, scheduler),
+        progress="cohorts simulated" if progress else None,
+    )
+    frames = {(table.name, number): _as_rows(cohort) for number, cohort in enumerate(done)}
+    return (
+        pd.concat(frames, names=["dataset", "cohort"])
+        .reset_index([0, 1])
+        .reset_index(drop=True)
+        .assign(format=FORMAT_VERSION)
+    )
+
+
+def write_cohorts(frame: pd.DataFrame, out: Path, workers: Workers) -> pd.DataFrame:
+    """Write the cohorts, and the tables on how well they can be predicted. Returns the main one of those."""
+    from fbhelpers.diagnostics.validation import holdouts, run_holdout
+
+    how = {"index": False, "float_format": "%.6g", "lineterminator": "\n"}
+    packed = {"compression": {"method": "gzip", "mtime": 0}}
+    frame.to_csv(out / "cohorts.csv.gz", **how, **packed)
+    examples = Examples.of(out / "cohorts.csv.gz")
+    tasks = dict(enumerate(holdouts(examples)))
+    done = dict(with_progress(workers.run(partial(run_holdout, examples), tasks), len(tasks), "predictors tested"))
+    tables = {
+        name: pd.concat(done[at][name] for at in tasks if name in done[at]) for name in set().union(*done.values())
+    }
+    for name, table in tables.items():
+        if name == "predictions":
+            table.to_csv(out / f"{name}.csv.gz", **how, **packed)
+        else:
+            table.to_csv(out / f"{name}.csv", **how)
+    return tables["evaluation"]

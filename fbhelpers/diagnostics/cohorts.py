@@ -1,0 +1,183 @@
+"""Simulated federations, with each client's measured benefit and contribution, for the predictors to learn from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from fbhelpers.data.encoding import Encoder
+from fbhelpers.data.federation import TEST, TRAIN, Federation
+from fbhelpers.data.scenarios import Scenario
+from fbhelpers.data.table import Column, Table
+from fbhelpers.diagnostics.clustering import nearest
+from fbhelpers.diagnostics.moment_measures import from_moments
+from fbhelpers.errors import InputError
+from fbhelpers.metrics.confusion import count
+from fbhelpers.metrics.intervals import ratio, weighted_value
+from fbhelpers.streams import stream
+from fbhelpers.training.recipe import Recipe, fitting_batch_size
+from fbhelpers.training.simulation import Training
+
+COHORT_VERSION = 1  # part of a stored cohort's key; raise it with any change to this file's results
+SHIPPED_DATASETS = ("adult", "covtype", "diabetes", "postures", "mnist", "cifar10")
+CLIENTS = (5, 20)
+ROWS = (2_000, 8_000)
+LABEL_ALPHA = (0.1, 10)
+QUANTITY_ALPHA = (0.5, 10)
+MIN_CLIENT_ROWS = 25
+MIN_TABLE_ROWS = 2_500  # a fifth of the table always stays unused, for scoring
+RECIPE = Recipe(rounds=50, learning_rate=0.1)
+_SCORING_ROWS = 15_000
+_SCORED_ROUNDS = (44, 47, 50)
+_REPEATS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """One simulated federation. The arrays have a row per client."""
+
+    label_alpha: float
+    quantity_alpha: float
+    clustered: bool
+    counts: np.ndarray
+    moments: np.ndarray
+    benefit: np.ndarray
+    contribution: np.ndarray
+
+
+def for_cohorts(table: Table) -> Table:
+    """The table without groups and clients, and with images shrunk to about 200 inputs by averaging blocks."""
+    if len(table) < MIN_TABLE_ROWS:
+        raise InputError(
+            f"A cohort has {ROWS[0]:,} rows or more, so simulating them takes a table of {MIN_TABLE_ROWS:,}, and "
+            f"{table.name} has {len(table):,}. The shipped predictor needs none."
+        )
+    if table.image is None:
+        return replace(table, group=(), client=None)
+    channels, height, width = table.image
+    block = 2 if channels == 1 else 4
+    pixels = table.frame[[column.name for column in table.inputs]].to_numpy()
+    pixels = pixels.reshape(-1, channels, height // block, block, width // block, block).mean(
+        axis=(3, 5), dtype=np.float32
+    )
+    frame = pd.DataFrame(pixels.reshape(len(table), -1), table.frame.index).add_prefix("block")
+    # Photographs are centred, to [−1, 1]. Digits are mostly black, which is best left at 0.
+    inputs = tuple(Column(name, "pixel", 1) if channels == 1 else Column(name, "number", 1, (0, 255)) for name in frame)
+    return replace(table, frame=frame.assign(**{table.target: table.frame[table.target]}), inputs=inputs, image=None)
+
+
+def _log_uniform(rng: np.random.Generator, ends: tuple[float, float]) -> float:
+    return float(np.exp(rng.uniform(*np.log(ends))))
+
+
+def deal_counts(
+    classes: np.ndarray, clients: int, label_alpha: float, quantity_alpha: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Rows per client and class, in proportion to a client's Dirichlet share of the class times that of all rows.
+
+    A client that falls short of `MIN_CLIENT_ROWS` takes rows, in its own mix, from the clients that have most to spare.
+    """
+    weights = rng.dirichlet(np.full(clients, label_alpha), len(classes)) * rng.dirichlet(
+        np.full(clients, quantity_alpha)
+    )
+    weights = (weights + 1e-300) / (weights + 1e-300).sum(axis=1, keepdims=True)
+    counts = rng.multinomial(classes, weights).T
+    while (sizes := counts.sum(axis=1)).min() < MIN_CLIENT_ROWS:
+        poorest = sizes.argmin()
+        spare = counts * (sizes > MIN_CLIENT_ROWS)[:, None]
+        wanted = weights[:, poorest] * classes * spare.any(axis=0)
+        label = rng.choice(len(classes), p=wanted / wanted.sum())
+        counts[spare[:, label].argmax(), label] -= 1
+        counts[poorest, label] += 1
+    return counts
+
+
+def _deal_rows(counts: np.ndarray, classes: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """Each client, the smallest first, takes its count of each class from the free rows that are nearest to it."""
+    owner = np.full(len(classes), -1)
+    for client in np.argsort(counts.sum(axis=1), kind="stable"):
+        for label in np.flatnonzero(counts[client]):
+            free = np.flatnonzero((owner < 0) & (classes == label))
+            owner[free[np.argsort(distance[free, client], kind="stable")[: counts[client, label]]]] = client
+    return owner
+
+
+def draw(table: Table, seed: int, number: int) -> tuple[Federation, np.ndarray, tuple[float, float, bool]]:
+    """A cohort, whose test rows are unused rows of the table; each row's feature cluster; and the cohort's settings."""
+    from sklearn.cluster import KMeans
+
+    rng = stream(seed, "cohort", table.name, number)
+    clients = int(rng.integers(CLIENTS[0], CLIENTS[1] + 1))
+    rows = int(rng.integers(ROWS[0], min(ROWS[1], len(table) * 4 // 5) + 1))
+    label_alpha = _log_uniform(rng, LABEL_ALPHA)
+    quantity_alpha = _log_uniform(rng, QUANTITY_ALPHA)
+    clustered = number % 2 == 1
+    part = replace(
+        table, frame=table.frame.iloc[rng.choice(len(table), min(len(table), rows + _SCORING_ROWS), replace=False)]
+    )
+    classes = part.classes.codes[:rows]
+    counts = deal_counts(
+        np.bincount(classes, minlength=len(part.classes.names)), clients, label_alpha, quantity_alpha, rng
+    )
+    cluster = np.zeros(len(part), np.int64)
+    distance = rng.random((rows, clients))
+    if clustered:
+        features = Encoder.fit(part.inputs, part.frame, np.arange(rows)).transform(part.frame)
+        centres = KMeans(clients, n_init=1, random_state=int(rng.integers(2**31))).fit(features[:rows]).cluster_centers_
+        cluster = nearest(features, centres)
+        # A row is as near to a client as its cluster is to the client's own; chance decides within a cluster.
+        distance += np.linalg.norm(centres[:, None] - centres, axis=2).argsort(axis=0).argsort(axis=0)[cluster[:rows]]
+    owner = np.concatenate([_deal_rows(counts, classes, distance), np.full(len(part) - rows, -1)])
+    scenario = Scenario("cohort", "natural", {})
+    federation = Federation(part, scenario, seed, tuple(range(clients)), owner, np.where(owner < 0, TEST, TRAIN))
+    return federation, cluster, (label_alpha, quantity_alpha, clustered)
+
+
+def measure(federation: Federation, cluster: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each client's benefit and contribution in weighted F1, with less noise than a real federation allows.
+
+    Counts are pooled over several late rounds. And in place of a client's few validation rows, all the unused rows
+    are weighted to its own mix of classes and feature clusters.
+    """
+    clients = len(federation.clients)
+    shape = (int(cluster.max()) + 1, len(federation.table.classes.names))
+    recipe = replace(RECIPE, batch_size=fitting_batch_size(RECIPE, (federation.part == TRAIN).sum() / clients))
+    training = Training(federation, recipe, None, 0.0, seed, keep_draws=True)
+    test = federation.rows(TEST)
+    test_cluster = cluster[federation.part == TEST]
+    held = training.engine.hold(test)
+
+    def confusion(members: set[int]) -> np.ndarray:
+        late = (state.weights for state in training.rounds(members) if state.number in _SCORED_ROUNDS)
+        answers = [training.engine.predict(weights, held)[0] for weights in late]
+        return sum(
+            (count(test_cluster, test.classes, answer, *shape) for answer in answers), np.zeros((*shape, shape[1]))
+        )
+
+    everyone = set(range(clients))
+    together = confusion(everyone)
+    benefit = np.empty(clients)
+    contribution = np.empty(clients)
+    for client in everyone:
+        own = federation.owner == client
+        classes = federation.table.classes.codes
+        mix = count(cluster[own], classes[own], classes[own], *shape).sum(axis=-1)
+        weights = ratio(mix, together.sum(axis=-1), 0.0)[..., None]
+        scored = [together * weights, confusion({client}) * weights, together, confusion(everyone - {client})]
+        scores = weighted_value(np.stack(scored).sum(axis=1), "f1")
+        benefit[client] = scores[0] - scores[1]
+        contribution[client] = scores[2] - scores[3]
+    return benefit, contribution
+
+
+def simulate(table: Table, seed: int, number: int) -> Cohort:
+    from sklearn import cluster as _  # noqa: F401  (loaded first, so that the limit reaches its thread pool)
+
+    with threadpool_limits(1):
+        federation, cluster, settings = draw(table, seed, number)
+        shards = [federation.rows(TRAIN, at) for at in range(len(federation.clients))]
+        moments = from_moments(shards, len(federation.table.classes.names)).to_numpy()
+        seeds = stream(seed, "cohort training", table.name, number).integers(2**62, size=_REPEATS).tolist()
+        benefit, contribution = np.mean([measure(federation, cluster, one) for one in seeds], axis=0)
+        return Cohort(*settings, federation.counts().to_numpy(), moments, benefit, contribution)

@@ -1,0 +1,173 @@
+"""`fb.valuate`: measure what each client gains and gives, by training coalitions of the federation."""
+
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.data.federation import TEST, VALIDATION, Federation, check_federation
+from fbhelpers.data.rows import Rows
+from fbhelpers.diagnostics.shapley import DEFAULT_ORDERS, EXACT_UP_TO, Coalition, Shapley
+from fbhelpers.errors import InputError
+from fbhelpers.metrics.differences import paired_difference, score_of
+from fbhelpers.metrics.measures import scorer
+from fbhelpers.privacy.accounting import check_delta, check_epsilon
+from fbhelpers.running.keys import training_key
+from fbhelpers.running.stored import run_stored
+from fbhelpers.running.workers import Workers
+from fbhelpers.streams import resolve_seed, stream
+from fbhelpers.training.engine import with_built_model
+from fbhelpers.training.named_recipes import Situation, resolve_recipe
+from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.simulation import Training, check_training, engine_for, repeatably
+
+_WORTH_WORKERS = 10**9  # inputs × rows × rounds of the fused engine, below which starting workers takes longer
+
+
+class Task(NamedTuple):
+    """Who trains, and whether it is one client by itself, outside the federation."""
+
+    members: Coalition
+    alone: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class _Model:
+    weights: np.ndarray
+
+
+@dataclass
+class _Trainer:
+    federation: Federation
+    together: Recipe
+    alone: Recipe
+    epsilon: float | None
+    delta: float
+    seed: int
+    ready: dict[bool, Training] = field(default_factory=dict)
+
+    def setting(self, task: Task) -> tuple[Recipe, float | None, float]:
+        return (self.alone, None, self.delta) if task.alone else (self.together, self.epsilon, self.delta)
+
+    def __call__(self, task: Task) -> _Model:
+        with repeatably(self.together):
+            if task.alone not in self.ready:
+                self.ready[task.alone] = Training(self.federation, *self.setting(task), self.seed)
+            return _Model(self.ready[task.alone].final(task.members).weights)
+
+
+def _game(shapley: object, players: int, seed: int) -> Shapley | None:
+    if shapley is False or shapley is None:
+        return None
+    if shapley == "exact" or (shapley is True and players <= EXACT_UP_TO):
+        return Shapley.exact(players)
+    if isinstance(shapley, str):
+        raise InputError(f"shapley must be True, False, 'exact' or a number of sampled orders, but is {shapley!r}.")
+    return Shapley.sampled(players, DEFAULT_ORDERS if shapley is True else shapley, seed)  # type: ignore[arg-type]
+
+
+def _train(
+    trainer: _Trainer, tasks: list[Task], stored: bool, workers: Workers, progress: bool
+) -> dict[Task, np.ndarray]:
+    federation = trainer.federation
+    recipe = trainer.together
+    subject = ["coalition", federation.fingerprint, trainer.seed]
+    keyed = [
+        (training_key([*subject, sorted(task.members)], *trainer.setting(task)) if stored else None, task)
+        for task in tasks
+    ]
+    rows = federation.sizes.mean() * sum(len(task.members) for task in tasks)
+    little = rows * recipe.rounds * recipe.epochs * federation.table.n_features < _WORTH_WORKERS
+    if workers.jobs is None and recipe.fused and little:
+        workers = replace(workers, jobs=1)
+    models = run_stored(trainer, _Model, keyed, workers=workers, progress="coalitions trained" if progress else None)
+    return {task: model.weights for task, model in zip(tasks, models, strict=True)}
+
+
+def valuate(
+    federation: Federation,
+    recipe: str | Recipe = "thesis",
+    *,
+    epsilon: float | None = None,
+    delta: float = 1e-5,
+    seed: int | None = 0,
+    score: str = "f1",
+    shapley: bool | int | str = False,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    progress: bool = True,
+    **overrides: Any,
+) -> pd.DataFrame:
+    """Each client's measured benefit and contribution, with `_low` and `_high` (95%) and `_n` (rows) for both.
+
+    - `benefit`: the federated model's score minus that of the client's own model, on its validation rows.
+    - `contribution`: the test score with everyone minus that without the client, on the same random streams.
+
+    A client that trains alone shares nothing, so its own model is trained without DP whatever `epsilon` is. The
+    empty coalition has the untrained model. The values come from many trainings and from held-out rows, so ε does not
+    cover them. Models are scored without `thresholds`.
+
+    Args:
+        federation: From `fb.federate`.
+        recipe, epsilon, delta, seed, **overrides: As for `fb.train`.
+        score: "f1" (weighted), "accuracy", "precision", "recall", "balanced_accuracy" or "macro_f1".
+        shapley: Adds `shapley` and its standard error `shapley_error`. True is exact for up to 8 clients and samples
+            40 orders for more; "exact" and a number of orders choose. The values add up to `.attrs["total"]`.
+        jobs, scheduler, progress: As for `fb.sweep`. Trained coalitions are stored like its cells.
+    """
+    check_federation(federation)
+    epsilon = check_epsilon(epsilon)
+    delta = check_delta(delta)
+    scoring = scorer(score)
+    situation = Situation(federation.table, len(federation.clients), epsilon, delta)
+    together = resolve_recipe(recipe, overrides, situation)
+    # By itself a client has the same kind of model, but no server, no fault and no round off.
+    by_itself = {"hidden": together.hidden, "fusion": "fedavg", "participation": 1.0, "faulty": 0}
+    alone = resolve_recipe(recipe, overrides | by_itself, replace(situation, epsilon=None))
+    check_training(federation, together, epsilon, delta)
+    drawn = resolve_seed(seed)
+    together = with_built_model(together, federation.table, drawn)
+    trainer = _Trainer(federation, together, replace(alone, model=together.model), epsilon, delta, drawn)
+    engine = engine_for(together, federation, drawn)
+    classes = len(federation.table.classes.names)
+    positions = range(len(federation.clients))
+    game = _game(shapley, len(positions), drawn)
+
+    everyone = Task(frozenset(positions))
+    without = [Task(everyone.members - {at}) for at in positions]
+    by_themselves = [Task(frozenset({at}), alone=True) for at in positions]
+    tasks = dict.fromkeys([everyone, *without, *map(Task, game.coalitions if game else ()), *by_themselves])
+    models = _train(trainer, list(tasks), seed is not None, Workers(jobs, scheduler), progress)
+    if failed := {task for task, weights in models.items() if not np.isfinite(weights).all()}:
+        warnings.warn(
+            f"{len(failed)} trainings diverged, and what rests on them is NaN. Lower learning_rate.", stacklevel=2
+        )
+
+    def difference(name: str, rows: Rows, other: Task, at: int) -> dict[str, float]:
+        value = low = high = np.nan
+        if len(rows.classes) and not {everyone, other} & failed:
+            first, second = (engine.predict(models[task], engine.hold(rows))[0] for task in (everyone, other))
+            rng = stream(drawn, name, federation.clients[at])
+            value, low, high = paired_difference(scoring, rows.classes, first, second, classes, rng)
+        return {name: value, f"{name}_low": low, f"{name}_high": high, f"{name}_n": len(rows.classes)}
+
+    test = federation.rows(TEST)
+    rows = [
+        difference("benefit", federation.rows(VALIDATION, at), by_themselves[at], at)
+        | difference("contribution", test, without[at], at)
+        for at in positions
+    ]
+    frame = pd.DataFrame(rows, pd.Index(federation.clients, name="client"))
+    if game is not None:
+        held = engine.hold(test)
+
+        def utility(members: Coalition) -> float:
+            if Task(members) in failed:
+                return np.nan
+            return score_of(scoring, test.classes, engine.predict(models[Task(members)], held)[0], classes)
+
+        frame["shapley"], frame["shapley_error"] = game.values(utility)
+        frame.attrs["total"] = utility(everyone.members) - utility(frozenset())
+    return frame

@@ -1,1 +1,0 @@
-"""Style, plots, tables and the sentences that state results."""

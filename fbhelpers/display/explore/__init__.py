@@ -1,1 +1,0 @@
-"""The panels of explore.ipynb. Each keeps its choices as parameters, so that batch runs can repeat them."""

@@ -1,0 +1,153 @@
+"""Training on rows as they arrive, with the signals that detectors watch and a response to their alarms."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.data.rows import Rows
+from fbhelpers.data.table import Table
+from fbhelpers.diagnostics.imbalance import count_measures
+from fbhelpers.drift.signals import Signals
+from fbhelpers.drift.streams import Arrivals
+from fbhelpers.drift.watching import Monitor
+from fbhelpers.errors import InputError
+from fbhelpers.privacy.plan import Ledger
+from fbhelpers.training.client import Client, make_client
+from fbhelpers.training.engine import make_engine
+from fbhelpers.training.fusion.interface import weighted_sum
+from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.round import run_round
+from fbhelpers.training.server import Server, fusion_weights
+
+RESPONSES = ("none", "leave-out", "restart")
+RECIPE = Recipe(batch_size=50, learning_rate=0.1)
+SETTINGS = ("epochs", "batch_size", "learning_rate", "clip", "model", "hidden", "weighting", "engine", "device")
+_CATCH_UP = 15  # rounds that a restarted model trains on the alarm's own rows
+_REFERENCE_ROWS = 400
+_BASELINE_ROUNDS = 5  # of a client, against which the timeline takes its LDI
+_INPUT_LIMIT = 3.0  # a mean of a few hundred values with long tails is far from normal
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """After a round: what the clients reported, None if there were none; the model; the ledgers of the round's rows."""
+
+    signals: Signals | None
+    weights: np.ndarray
+    ledgers: dict[Hashable, Ledger]
+
+
+class Online:
+    """A row is trained on only in the round in which it arrives, so `epsilon` covers it for the whole stream."""
+
+    def __init__(self, table: Table, recipe: Recipe, epsilon: float | None, delta: float, seed: int) -> None:
+        self.engine = make_engine(recipe, table, seed)
+        self._recipe = recipe
+        self._epsilon = epsilon
+        self._delta = delta
+        self._seed = seed
+        self._shape = table.label_counts
+
+    def _client(self, name: Hashable, rows: Rows, recipe: Recipe, number: int) -> Client:
+        """New rows have their own plan, and their own batches and noise."""
+        from fbhelpers.training.draws import Draws  # loads Numba
+
+        plan = recipe.plan(len(rows.classes), self._epsilon, self._delta)
+        client = make_client(name, rows, plan, recipe, self.engine, self._shape, self._seed)
+        return replace(client, draws=lambda turn: Draws.make(plan, self._seed, (name, turn - 1, plan.rounds), number))
+
+    def _train(
+        self, weights: np.ndarray, arrivals: Arrivals, number: int, rounds: int
+    ) -> tuple[np.ndarray, dict[Hashable, np.ndarray], dict[Hashable, Ledger]]:
+        """The new global model, the models without each client's last update, and the clients' ledgers."""
+        recipe = replace(self._recipe, rounds=rounds)
+        server = Server(recipe, weights)
+        clients = [self._client(name, rows, recipe, number) for name, rows in arrivals.items()]
+        present = [(client, client.start()) for client in clients]
+        for _ in range(rounds):
+            before = server.model
+            replies = run_round(server, present)
+        if server.diverged:
+            raise InputError(f"Training diverged in round {number}. Lower learning_rate.")
+        updates = np.array([reply.update for reply in replies])
+        others = fusion_weights(replies, recipe) * (1 - np.eye(len(replies)))
+        without = {
+            client.name: (before + weighted_sum(updates, shares / shares.sum())).astype(np.float32)
+            for client, shares in zip(clients, others, strict=True)
+            if shares.any()
+        }
+        return server.model, without, {client.name: state.ledger for client, state in present}
+
+    def _signals(self, weights: np.ndarray, arrivals: Arrivals, without: dict[Hashable, np.ndarray]) -> Signals:
+        inputs = [rows.features.clip(-_INPUT_LIMIT, _INPUT_LIMIT) for rows in arrivals.values()]
+        means = np.array([np.einsum("ij->j", one) / len(one) for one in inputs], float)
+        squares = np.array([np.einsum("ij,ij->j", one, one) / len(one) for one in inputs], float)
+        return Signals(
+            clients=tuple(arrivals),
+            counts=np.array([np.bincount(rows.classes, minlength=self._shape[1]) for rows in arrivals.values()]),
+            losses=np.array([self.engine.predict(weights, self.engine.hold(rows))[1] for rows in arrivals.values()]),
+            means=means,
+            variances=np.maximum(squares - means**2, 0),
+            contributions=self._contributions(weights, arrivals, without) if without else None,
+        )
+
+    def _contributions(
+        self, weights: np.ndarray, arrivals: Arrivals, without: dict[Hashable, np.ndarray]
+    ) -> np.ndarray:
+        """What each client's last update does for the loss on this round's rows, which no model has seen yet."""
+        every = -(-sum(len(rows.classes) for rows in arrivals.values()) // _REFERENCE_ROWS)
+        reference = self.engine.hold(Rows.concatenate(rows.take(slice(0, None, every)) for rows in arrivals.values()))
+        loss = self.engine.predict(weights, reference)[1]
+        return np.array(
+            [self.engine.predict(without[name], reference)[1] - loss if name in without else 0.0 for name in arrivals]
+        )
+
+    def run(self, stream: Iterable[Arrivals], monitor: Monitor, response: str = "none") -> Iterator[Step]:
+        """The monitor sees a round's rows before they are trained on.
+
+        On an alarm, "leave-out" drops the named client for good, and "restart" trains a new model on the round's rows.
+        """
+        weights = self.engine.initial_weights
+        left_out: set[Hashable] = set()
+        without: dict[Hashable, np.ndarray] = {}
+        for number, everyone in enumerate(stream, 1):
+            arrivals = {name: rows for name, rows in everyone.items() if name not in left_out}
+            signals = self._signals(weights, arrivals, without) if arrivals else None
+            alarms = monitor.see(signals)
+            rounds = 1
+            if alarms and response == "leave-out":
+                left_out |= {alarm.client for alarm in alarms}
+                arrivals = {name: rows for name, rows in arrivals.items() if name not in left_out}
+            if alarms and response == "restart":
+                weights = self.engine.initial_weights
+                rounds = _CATCH_UP
+                monitor.forget()
+            ledgers: dict[Hashable, Ledger] = {}
+            if arrivals:
+                weights, without, ledgers = self._train(weights, arrivals, number, rounds)
+            yield Step(signals, weights, ledgers)
+
+
+def timeline(steps: Iterable[Step]) -> pd.DataFrame:
+    """A row per round and client: rows, LDI against its own first rounds, loss, contribution, and the ε `spent`."""
+    records = []
+    first: dict[Hashable, list[np.ndarray]] = {}
+    for number, step in enumerate(steps, 1):
+        if (signals := step.signals) is None:
+            continue
+        for at, (name, counts) in enumerate(zip(signals.clients, signals.counts, strict=True)):
+            first[name] = [*first.get(name, ()), counts][:_BASELINE_ROUNDS]
+            records.append(
+                {
+                    "round": number,
+                    "client": name,
+                    "rows": counts.sum(),
+                    "LDI": count_measures(counts[None], np.sum(first[name], axis=0))["LDI"][0],
+                    "loss": np.nan if signals.losses is None else signals.losses[at],
+                    "contribution": np.nan if signals.contributions is None else signals.contributions[at],
+                    "spent": step.ledgers[name].epsilon if name in step.ledgers else 0.0,
+                }
+            )
+    return pd.DataFrame(records)

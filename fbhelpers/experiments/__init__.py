@@ -1,1 +1,0 @@
-"""Parameters, sweeps and the result store."""

@@ -1,0 +1,129 @@
+"""Dealing the table to clients, and seeing at once who holds what and who will gain."""
+
+from typing import Any
+
+import ipywidgets as w
+import pandas as pd
+import traitlets
+
+from fbhelpers.chapters.parameters import Parameters
+from fbhelpers.chapters.pdfl_prediction import figures, findings
+from fbhelpers.data.federation import Federation, federate
+from fbhelpers.data.partitions import client_multiple, nearest_client_count, usual_n
+from fbhelpers.diagnostics.diagnosis import predict_clients
+from fbhelpers.diagnostics.imbalance import imbalance
+from fbhelpers.explore.data import DataPanel
+from fbhelpers.report import axes, style
+from fbhelpers.report.tables import number
+from fbhelpers.report.widgets import DRAWING, LABELS, Panel, Picture, Words, row
+
+KINDS = ("non-iid", "iid", "dirichlet", "normal", "quantity", "feature-noise", "feature-cluster")
+_SKEWED = ("non-iid", "dirichlet", "quantity", "feature-noise")
+_BY_LABEL = ("non-iid", "iid", "dirichlet", "normal", "feature-noise")
+_MEANINGS = (
+    "LI: a client's largest class over its smallest. LDI: how far its mix of classes is from everyone's, from 0 to 1. "
+    "QI: its share of the rows. FI: how far its features set it apart, up to 1."
+)
+
+
+def scenario_name(kind: str, skew: int) -> str:
+    """One scale from 0 to 100 serves every scenario that has a skew. α falls from 100 to 0.1 along it."""
+    if kind in ("dirichlet", "quantity"):
+        return f"{kind}(alpha={float(f'{10 ** (2 - 3 * skew / 100):.2g}'):g}, min_size=0)"
+    return {"non-iid": f"non-iid-{skew}", "feature-noise": f"feature-noise(noise={max(skew, 1) / 50:g})"}.get(
+        kind, kind
+    )
+
+
+class FederationPanel(Panel):
+    """`federation` is None while the choices give none."""
+
+    federation = traitlets.Any(None)
+
+    def __init__(self, data: DataPanel) -> None:
+        super().__init__()
+        self.data = data
+        self.kind = w.Dropdown(options=KINDS, description="Scenario", style=LABELS, layout={"width": "15em"})
+        self.skew = w.IntSlider(70, 0, 100, 5, description="Skew", continuous_update=False, style=LABELS)
+        self.clients = w.IntSlider(10, 2, 50, description="Clients", continuous_update=False, style=LABELS)
+        self.by = w.Dropdown(options=["target"], description="Deal by", style=LABELS, layout={"width": "12em"})
+        self.picture = Picture("federation")
+        self._about = Words()
+        self._measures = Words()
+        self.children = [
+            row(self.kind, self.skew, self.clients, self.by),
+            self.error,
+            self.picture,
+            self._about,
+            self._measures,
+        ]
+        self.on_change(self._deal, self.kind, self.skew, self.clients, self.by)
+        self.follow(data, "table", self._new_table)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        table = self.data.table
+        kind = self.kind.value
+        clients = self.clients.value
+        if kind == "non-iid":
+            labels = len((table.groups if self.by.value == "group" else table.classes).names)
+            clients = nearest_client_count(client_multiple(usual_n(labels), labels), clients)
+        chosen = {
+            "scenarios": [scenario_name(kind, self.skew.value)],
+            "by": self.by.value if kind in _BY_LABEL else None,
+        }
+        return self.data.values | chosen | {"clients": None if kind == "natural" else clients}
+
+    def _new_table(self) -> None:
+        if (table := self.data.table) is not None:
+            kind = self.kind.value
+            self.kind.options = ["natural", *KINDS] if table.client else KINDS
+            self.kind.value = "natural" if table.client else kind if kind in KINDS else KINDS[0]
+            self.by.options = {"group": "group", "class": "target"} if table.group else {"class": "target"}
+            self.by.index = 0
+        self._deal()
+
+    def _deal(self) -> None:
+        kind = self.kind.value
+        self.federation = None
+        self.skew.disabled = kind not in _SKEWED
+        self.by.disabled = kind not in _BY_LABEL
+        self.clients.disabled = kind == "natural"
+        try:
+            if (table := self.data.table) is not None:
+                (scenario,) = self.values["scenarios"]
+                self.federation = federate(table, scenario, **Parameters.of(self.values).dealing([scenario]))
+        finally:
+            self._show(self.federation)
+
+    def _show(self, federation: Federation | None) -> None:
+        if federation is None:
+            self.picture.show(None)
+            self._about.say()
+            self._measures.table(None)
+            return
+        table = federation.table
+        by = self.by.value
+        count = len(federation.clients)
+        measures = imbalance(federation, secure=False)
+        predicted = predict_clients(federation) if (federation.sizes > 0).sum() > 1 else None
+        with DRAWING:
+            figure, (left, right) = style.panels(
+                ["Who holds what", "Predicted benefit in F1, with 90% intervals"], height=3.6
+            )
+            axes.holdings(
+                left, federation.counts(by), (style.group_colours if by == "group" else style.class_colours)(table)
+            )
+            if predicted is not None:
+                figures.draw_by_client(right, figures.estimates(predicted, "benefit"))
+            left.set_ylabel("Training rows")
+            self.picture.show(style.legend_below(figure))
+        overall = ", ".join(f"{name} {number(value)}" for name, value in measures.attrs["global"].items())
+        was_moved = not self.clients.disabled and count != self.clients.value
+        moved = f" It cannot be dealt to {self.clients.value}." if was_moved else ""
+        outlook = ("", "") if predicted is None else (findings.outlook(predicted), findings.unfamiliar(predicted))
+        self._about.say(
+            f"{federation.scenario.label}, with {count} clients.{moved} Overall: {overall}.", *outlook, _MEANINGS
+        )
+        verdicts = pd.DataFrame() if predicted is None else findings.verdicts(predicted, federation)
+        self._measures.table(measures.join(verdicts))

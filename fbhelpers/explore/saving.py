@@ -1,0 +1,53 @@
+"""Saving the panels' choices as a parameter file."""
+
+import filecmp
+import shlex
+import shutil
+from pathlib import Path
+
+import ipywidgets as w
+
+from fbhelpers.chapters.parameters import Parameters
+from fbhelpers.errors import InputError
+from fbhelpers.explore.training import TrainingPanel
+from fbhelpers.report.widgets import LABELS, Panel, Words, row
+from fbhelpers.running.checks import check_grid
+from fbhelpers.running.presets import write_parameter_file
+
+
+class SavePanel(Panel):
+    """Overwrites nothing. An uploaded file is copied beside the parameter file."""
+
+    def __init__(self, training: TrainingPanel) -> None:
+        super().__init__()
+        self._training = training
+        self.status = Words()
+        self.name = w.Text("my-study.yaml", description="File", style=LABELS)
+        self.save = self.button("Save the settings", self._save, "primary")
+        self.children = [row(self.name, self.save), self.error, self.status]
+
+    def _save(self) -> None:
+        self.status.say()
+        data = self._training.dealing.data
+        name = self.name.value.strip()
+        if self._training.dealing.federation is None:
+            raise InputError("There is nothing to save yet. Settle the data and the scenario above first.")
+        if not name:
+            raise InputError("Give the file a name, such as my-study.yaml.")
+        path = Path(name if name.endswith((".yaml", ".yml")) else f"{name}.yaml").expanduser().resolve()
+        if path.exists():
+            raise InputError(f"{path} exists already, and is left as it is. Give another name.")
+        if not path.parent.is_dir():
+            raise InputError(f"There is no folder {path.parent}.")
+        parameters = Parameters.of(self._training.values)
+        check_grid(parameters.but(seeds=[0]), data.table, parameters.scenarios or [], parameters.epsilons)
+        if data.uploaded and data.file is not None:
+            if not (copy := path.with_name(data.file.name)).exists():
+                shutil.copyfile(data.file, copy)
+            elif not filecmp.cmp(data.file, copy, shallow=False):
+                raise InputError(
+                    f"Your upload must be kept beside it, but {copy} is another file. Save in another folder."
+                )
+            parameters = parameters.but(dataset=copy.name)
+        write_parameter_file(path, parameters, "Saved from explore.ipynb.")
+        self.status.say(f"Saved. To write the reports: fbhelpers run -f {shlex.quote(str(path))}")

@@ -1,0 +1,37 @@
+"""The score of one model, and the difference between two models' scores on the same rows."""
+
+import numpy as np
+
+from fbhelpers.metrics.confusion import count
+from fbhelpers.metrics.intervals import ALPHA
+from fbhelpers.metrics.measures import Scorer
+
+_RESAMPLES = 400
+
+
+def score_of(scorer: Scorer, actual: np.ndarray, predicted: np.ndarray, classes: int) -> float:
+    return float(scorer(count(np.zeros_like(actual), actual, predicted, 1, classes)[0]))
+
+
+def paired_difference(
+    scorer: Scorer, actual: np.ndarray, first: np.ndarray, second: np.ndarray, classes: int, rng: np.random.Generator
+) -> tuple[float, float, float]:
+    """The first model's score minus the second's, and its 95% interval from resampling the rows. NaN without rows.
+
+    Half a row on which only the first is right, and half on which only the second is, keep the interval from having no
+    width when a few rows happen to show no disagreement.
+    """
+    if len(actual) == 0:
+        return np.nan, np.nan, np.nan
+    value = score_of(scorer, actual, first, classes) - score_of(scorer, actual, second, classes)
+    kinds, counts = np.unique(np.stack([actual, first, second]), axis=1, return_counts=True)
+    common = np.bincount(actual).argmax()
+    wrong = (common + 1) % classes
+    kinds = np.hstack([kinds, [[common, common], [common, wrong], [wrong, common]]])
+    weights = rng.gamma(np.append(counts, [0.5, 0.5]), size=(_RESAMPLES, kinds.shape[1]))  # the Bayesian bootstrap
+    confusion = np.zeros((2, classes, classes, _RESAMPLES))
+    for model in (0, 1):
+        np.add.at(confusion[model], (kinds[0], kinds[1 + model]), weights.T)
+    scores = scorer(np.moveaxis(confusion, -1, 1))
+    low, high = np.quantile(scores[0] - scores[1], [ALPHA / 2, 1 - ALPHA / 2])
+    return value, min(float(low), value), max(float(high), value)

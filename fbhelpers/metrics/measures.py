@@ -1,0 +1,230 @@
+"""The registry of measures. Score tables, valuation, summaries, plots and chapters all look a measure up here."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.errors import unknown
+from fbhelpers.metrics import confusion, derived, gaps
+from fbhelpers.metrics.intervals import ALPHA, Estimate, class_f1, margins, rate, weighted, weighted_value
+
+Scorer = Callable[[np.ndarray], np.ndarray]
+Fraction = tuple[np.ndarray, np.ndarray]  # hits, and out of how many
+
+
+def _right(counts: np.ndarray) -> Fraction:
+    return np.einsum("...ii->...", counts), counts.sum(axis=(-1, -2))
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """Confusion counts indexed [run, group, true class, predicted class], and the positive class's number."""
+
+    by_group: np.ndarray
+    positive: int
+
+    @cached_property
+    def pooled(self) -> np.ndarray:
+        return self.by_group.sum(axis=1)
+
+    @property
+    def class_recall(self) -> Fraction:
+        return margins(self.pooled)[:2]
+
+    @property
+    def class_precision(self) -> Fraction:
+        return margins(self.pooled)[::2]
+
+    @property
+    def true_positives(self) -> Fraction:
+        of_positives = self.by_group[..., self.positive, :]
+        return of_positives[..., self.positive], of_positives.sum(axis=-1)
+
+    @property
+    def selected(self) -> Fraction:
+        return self.by_group[..., self.positive].sum(axis=-1), self.by_group.sum(axis=(-1, -2))
+
+    @property
+    def false_positives(self) -> Fraction:
+        found, positives = self.true_positives
+        selected, rows = self.selected
+        return selected - found, rows - positives
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A measure is either estimated from counts, and is then in `run.metrics`, or derived from that table.
+
+    Attributes:
+        estimators: By scope: "overall", "class" or "group".
+        scorer: From pooled confusion counts to the value, for a measure that `fb.valuate` can go by.
+        least: The lowest value that it can take. The highest is 1.
+    """
+
+    name: str
+    label: str
+    meaning: str
+    estimators: Mapping[str, Callable[[Counts], Estimate]] = field(default_factory=dict)
+    derive: Callable[[pd.DataFrame], pd.DataFrame | None] | None = None
+    scorer: Scorer | None = None
+    higher_is_better: bool = True
+    needs_groups: bool = False
+    least: float = 0.0
+
+    @property
+    def scopes(self) -> list[str]:
+        return list(self.estimators) or ["overall"]
+
+
+def _in_every_scope(
+    estimate: Callable[[np.ndarray], Estimate], by_class: Callable[[Counts], Estimate]
+) -> dict[str, Callable[[Counts], Estimate]]:
+    return {"overall": lambda c: estimate(c.pooled), "class": by_class, "group": lambda c: estimate(c.by_group)}
+
+
+def _equalised_odds(counts: Counts) -> Estimate:
+    rates = (counts.true_positives, counts.false_positives)
+    return gaps.larger(*(gaps.gap(hits, n, ALPHA / 2) for hits, n in rates))
+
+
+# Recall weighted by support is the share of rows that are right, and a class's accuracy is its recall.
+_RIGHT = _in_every_scope(lambda counts: rate(*_right(counts)), lambda c: rate(*c.class_recall))
+_of_groups = partial(Measure, needs_groups=True)
+_group_gap = partial(Measure, needs_groups=True, higher_is_better=False)
+_ALL = (
+    Measure("accuracy", "accuracy", "The share of rows that are right", _RIGHT, scorer=confusion.accuracy),
+    Measure(
+        "precision",
+        "precision",
+        "The share of a class's predictions that are right, weighted by the classes' sizes",
+        _in_every_scope(partial(weighted, metric="precision"), lambda c: rate(*c.class_precision)),
+        scorer=partial(weighted_value, metric="precision"),
+    ),
+    Measure("recall", "recall", "The share of a class's rows that the model finds", _RIGHT, scorer=confusion.accuracy),
+    Measure(
+        "f1",
+        "weighted F1",
+        "The harmonic mean of a class's precision and recall, weighted by the classes' sizes",
+        _in_every_scope(partial(weighted, metric="f1"), lambda c: class_f1(c.pooled)),
+        scorer=partial(weighted_value, metric="f1"),
+    ),
+    Measure(
+        "balanced_accuracy",
+        "balanced accuracy",
+        "The plain mean of the classes' recall",
+        derive=derived.balanced_accuracy,
+        scorer=confusion.balanced_accuracy,
+    ),
+    Measure(
+        "macro_f1", "macro F1", "The plain mean of the classes' F1", derive=derived.macro_f1, scorer=confusion.macro_f1
+    ),
+    Measure(
+        "class_recall_gap",
+        "recall gap between classes",
+        "The best class's recall minus the worst's",
+        {"overall": lambda c: gaps.gap(*c.class_recall)},
+        higher_is_better=False,
+    ),
+    _of_groups(
+        "true_positive_rate",
+        "recall of the positive class",
+        "The share of a group's positive rows that the model finds",
+        {"group": lambda c: rate(*c.true_positives)},
+    ),
+    _of_groups(
+        "false_positive_rate",
+        "false positive rate",
+        "The share of a group's other rows that the model calls positive",
+        {"group": lambda c: rate(*c.false_positives)},
+        higher_is_better=False,
+    ),
+    _of_groups(
+        "selection_rate",
+        "selection rate",
+        "The share of a group's rows that the model calls positive",
+        {"group": lambda c: rate(*c.selected)},
+    ),
+    _group_gap(
+        "demographic_parity_gap",
+        "demographic parity gap",
+        "The highest selection rate of any group minus the lowest",
+        {"overall": lambda c: gaps.gap(*c.selected)},
+    ),
+    _group_gap(
+        "equal_opportunity_gap",
+        "equal opportunity gap",
+        "The highest true positive rate of any group, however small, minus the lowest",
+        {"overall": lambda c: gaps.gap(*c.true_positives)},
+    ),
+    _group_gap(
+        "equalised_odds_gap",
+        "equalised odds gap",
+        "The larger of the gaps in true and in false positive rate",
+        {"overall": _equalised_odds},
+    ),
+    _of_groups(
+        "worst_group_accuracy",
+        "worst group's accuracy",
+        "The lowest accuracy of any group",
+        {"overall": lambda c: gaps.worst(*_right(c.by_group))},
+    ),
+    _group_gap(
+        "group_recall_gap",
+        "recall gap between groups",
+        f"The equal opportunity gap over the groups with {confusion.SMALL} or more positive test rows",
+        derive=derived.group_recall_gap,
+    ),
+    Measure(
+        "small_group_recall",
+        "small groups' recall",
+        "Recall in the groups, or else the classes, with less than an even share of the rows, pooled",
+        derive=derived.small_group_recall,
+    ),
+    _group_gap(
+        "small_group_shortfall",
+        "small groups' recall shortfall",
+        "The other groups' pooled recall minus the small groups'",
+        derive=derived.small_group_shortfall,
+        least=-1.0,
+    ),
+)
+MEASURES = {one.name: one for one in _ALL}
+BY_LABEL = {one.label: one for one in _ALL}
+
+
+def measure(name: object) -> Measure:
+    """By its name, or by the label that tables and figures show."""
+    if (found := MEASURES.get(str(name)) or BY_LABEL.get(str(name))) is None:
+        raise unknown("measure", name, MEASURES)
+    return found
+
+
+def scorer(name: str) -> Scorer:
+    scorers = {one.name: one.scorer for one in _ALL if one.scorer}
+    if not isinstance(name, str) or name not in scorers:
+        raise unknown("score", name, scorers)
+    return scorers[name]
+
+
+def possible(estimates: pd.DataFrame) -> pd.DataFrame:
+    """Intervals cut to where their measure can lie. Without a column `measure`, they are those of rates."""
+    least = 0.0
+    most = 1.0
+    if "measure" in estimates:  # what is not in the registry, such as a loss, has no limits
+        least = estimates["measure"].map({one.label: one.least for one in _ALL})
+        most = estimates["measure"].map(dict.fromkeys(BY_LABEL, 1.0))
+    return estimates.assign(low=estimates["low"].clip(lower=least), high=estimates["high"].clip(upper=most))
+
+
+# The labels that several chapters go by.
+ACCURACY = MEASURES["accuracy"].label
+F1 = MEASURES["f1"].label
+BALANCED = MEASURES["balanced_accuracy"].label
+MACRO_F1 = MEASURES["macro_f1"].label
+CLASS_GAP = MEASURES["class_recall_gap"].label
+GROUP_GAP = MEASURES["group_recall_gap"].label
+SMALL_RECALL = MEASURES["small_group_recall"].label
+SHORTFALL = MEASURES["small_group_shortfall"].label

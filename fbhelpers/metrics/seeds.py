@@ -1,0 +1,123 @@
+"""Means over seeds, and differences paired by seed."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from fbhelpers.errors import InputError, one_of, unknown
+from fbhelpers.metrics.derived import run_columns
+from fbhelpers.metrics.intervals import ALPHA
+from fbhelpers.metrics.measures import MEASURES, possible
+from fbhelpers.metrics.scores import as_list, per_run
+
+Names = str | Iterable[str] | None
+_ROUNDING = 1e-12  # a difference below this is no difference, however steady it is across seeds
+
+
+def over_seeds(frame: pd.DataFrame, by: list[str], alpha: float = ALPHA) -> pd.DataFrame:
+    """The mean `value` for each combination of `by`, with Student's interval over `seeds` seeds, in first-seen order.
+
+    Rows that share a seed are not independent, so they are averaged first. One seed gives no interval.
+    """
+    counted = "n" in frame
+    per_seed = frame.groupby([*by, "seed"], sort=False)[["value", "n"] if counted else ["value"]].mean()
+    grouped = per_seed.groupby(by, sort=False)
+    value = grouped["value"].mean()
+    seeds = grouped["value"].count()
+    margin = stdtrit(seeds.where(seeds > 1) - 1, 1 - alpha / 2) * grouped["value"].std() / np.sqrt(seeds)
+    summary = pd.DataFrame({"value": value, "low": value - margin, "high": value + margin, "seeds": seeds})
+    return (summary.assign(n=grouped["n"].max().round().astype(int)) if counted else summary).reset_index()
+
+
+def paired_with(frame: pd.DataFrame, axis: str, reference: object, *also_same: str) -> pd.DataFrame:
+    """Each value minus the one where `axis` is the reference, and scenario, ε, seed and measure are the same."""
+    keys = dict.fromkeys(("scenario", "epsilon", "seed", "measure", *also_same))
+    same = [name for name in keys if name != axis and name in frame]
+    is_reference = frame[axis] == reference
+    paired = frame[~is_reference].merge(frame.loc[is_reference, [*same, "value"]], on=same, suffixes=("", "_0"))
+    return paired.assign(value=paired["value"] - paired.pop("value_0"))
+
+
+def jointly(paired: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """Mean differences, with intervals that hold for all of them together (Bonferroni).
+
+    `side` is 1 where the interval lies wholly above zero, −1 where below, and 0 where it includes zero.
+    """
+    rows = over_seeds(paired, by, ALPHA / max(len(paired[by].drop_duplicates()), 1))
+    return rows.assign(side=(rows["low"] > _ROUNDING).astype(int) - (rows["high"] < -_ROUNDING))
+
+
+def _chosen(frame: pd.DataFrame, measures: Names, by: Names, scope: str | None) -> pd.DataFrame:
+    """A row per run and measure, from any of the tables that `summarise` takes."""
+    if not isinstance(frame, pd.DataFrame) or "seed" not in frame:
+        raise InputError("Expected a table with a column seed, such as fb.sweep returns, or runs.metrics.")
+    if "metric" in frame:
+        return per_run(frame, measures or "accuracy", scope)
+    if measures is None:
+        one_of("column", "value", frame.columns)
+        return frame
+    if "measure" not in frame:
+        columns = [one_of("measure", name, frame.select_dtypes("number").columns) for name in as_list(measures)]
+        others = [name for name in frame.select_dtypes("float") if name not in ["epsilon", *as_list(by or ())]]
+        frame = frame.melt(list(frame.columns.difference([*others, *columns], sort=False)), columns, "measure")
+        return frame.replace({"measure": {name: one.label for name, one in MEASURES.items()}})
+    labels = [MEASURES[name].label if name in MEASURES else name for name in as_list(measures)]
+    return pd.concat(frame[frame["measure"] == one_of("measure", one, frame["measure"].unique())] for one in labels)
+
+
+def _grouping(rows: pd.DataFrame, by: Names) -> list[str]:
+    own = [name for name in run_columns(rows) if name not in ("seed", "guarantee")]
+    wanted = own if by is None else [one_of("column to go by,", name, rows.columns) for name in as_list(by)]
+    return list(dict.fromkeys([*(name for name in ("measure", "name") if name in rows), *wanted]))
+
+
+def _with_guarantee(summary: pd.DataFrame, rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """A mean is marked void if any run in it is."""
+    if "guarantee" not in rows or "guarantee" in by:
+        return summary
+    marks = rows.groupby(by, sort=False)["guarantee"].agg(lambda own: "void" if "void" in set(own) else max(own))
+    return summary.join(marks, on=by)
+
+
+def summarise(grid: pd.DataFrame, measures: Names = None, by: Names = None, scope: str | None = None) -> pd.DataFrame:
+    """Means over seeds, with Student's 95% interval: `measure`, the columns in `by`, value, low, high, seeds and n.
+
+    >>> fb.summarise(grid, "accuracy", by=["scenario", "epsilon"])
+    >>> fb.summarise(grid, "recall", by="epsilon", scope="class")
+
+    Args:
+        grid: The result of `fb.sweep` or `fb.per_run`, or a table with a column for each measure, like `runs.history`.
+        measures: One name or several, from `fb.available_measures()`; accuracy by default. An unknown one is an error.
+        by: The columns to keep apart; by default all but `seed`. What is left out is averaged within each seed first.
+        scope: "overall", or "class" or "group" for a row per class or group, which the column `name` then holds.
+    """
+    rows = _chosen(grid, measures, by, scope)
+    if not (columns := _grouping(rows, by)):
+        raise InputError("Give at least one column to go by.")
+    summary = _with_guarantee(over_seeds(rows, columns), rows, columns)
+    return possible(summary) if "measure" in summary else summary
+
+
+def differences(
+    grid: pd.DataFrame, measures: Names = None, *, of: str, against: object, by: Names = None, scope: str | None = None
+) -> pd.DataFrame:
+    """How each value of the column `of` differs from the value `against`, in runs that are otherwise the same.
+
+    >>> fb.differences(grid, "accuracy", of="scenario", against="iid", by="epsilon")
+
+    Runs at one seed share their test rows, so this is sharper than comparing two means. The result is like that of
+    `fb.summarise`, whose other arguments it takes, but its 95% intervals hold for all its rows together (Bonferroni).
+    `side` is 1 or −1 where an interval lies wholly above or below zero, and else 0. No DP is `float("inf")`.
+    """
+    rows = _chosen(grid, measures, by, scope)
+    if against not in set(rows[one_of("column", of, rows.columns)]):
+        raise unknown(f"value of {of},", against, map(str, rows[of].unique()))
+    paired = paired_with(rows, of, against, *_grouping(rows, None))
+    if paired.empty and rows[of].nunique() > 1:
+        raise InputError(f"No two runs differ in {of} alone. Drop the columns that go with it.")
+    columns = list(dict.fromkeys([*_grouping(rows, by), of]))
+    if "guarantee" in rows and "void" in set(rows.loc[rows[of] == against, "guarantee"]):
+        paired["guarantee"] = paired["guarantee"].where(paired["guarantee"] == "none", "void")
+    return _with_guarantee(jointly(paired, columns), paired, columns)

@@ -1,0 +1,1 @@
+"""`Chapter`, plots and tables; running notebooks with papermill, and rendering them as HTML."""

@@ -1,0 +1,165 @@
+"""What the figures are drawn with. Each function takes finished estimates and an axes, and returns the axes.
+
+An estimate is a row with `value`, `low` and `high`.
+"""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from fbhelpers.metrics.confusion import SMALL
+from fbhelpers.metrics.measures import possible
+from fbhelpers.report.style import GREY, INK, MARKERS, PALE, PALETTE, colours, label_rows, plain
+
+Colours = Mapping[str, str]
+
+
+def _epsilon_tick(epsilon: float) -> str:
+    return "no\nDP" if np.isinf(epsilon) else f"{epsilon:g}"
+
+
+def sizes(ax: Axes, counts: pd.Series, palette: Colours, total: int | None = None) -> Axes:
+    """A bar per label, with its count and its share of `total`, which is the counts' sum by default."""
+    bars = ax.barh(range(len(counts)), counts, color=[palette[name] for name in counts.index], height=0.7)
+    ax.bar_label(
+        bars, [f"{count:,} ({count / (total or counts.sum()):.1%})" for count in counts], padding=4, fontsize=9
+    )
+    label_rows(ax, list(counts.index))
+    ax.set(xlabel="Rows", xlim=(0, counts.max() * 1.5), xticks=[])
+    ax.grid(False)
+    return ax
+
+
+def dots(ax: Axes, estimates: pd.DataFrame, row: str, order: Sequence[str], palette: Colours | None = None) -> Axes:
+    """A dot and its interval for each name in `order`. A hollow dot rests on few rows; `n` stands at the right."""
+    rows = possible(estimates).set_index(row).reindex(order)
+    for place, (name, estimate) in enumerate(rows.iterrows()):
+        colour = (palette or {}).get(name, INK)
+        ax.plot([estimate["low"], estimate["high"]], [place, place], color=colour, linewidth=1.6)
+        ax.plot(
+            estimate["value"], place, "o", color=colour, markerfacecolor="white" if estimate["n"] < SMALL else colour
+        )
+        count = "" if pd.isna(estimate["n"]) else f"n = {estimate['n']:,.0f}"
+        ax.text(1.02, place, count, transform=ax.get_yaxis_transform(), va="center", fontsize=8.5, color=GREY)
+    label_rows(ax, order)
+    ax.xaxis.set_major_locator(MaxNLocator(4))
+    return ax
+
+
+def holdings(ax: Axes, counts: pd.DataFrame, palette: Colours) -> Axes:
+    """A stacked bar per client. Labels that have no colour of their own are pooled."""
+    own = [name for name, colour in palette.items() if colour != PALE]
+    stacks = [(name, counts[name], palette[name]) for name in own]
+    if len(own) < counts.shape[1]:
+        stacks.append((f"{counts.shape[1] - len(own)} smaller ones", counts.drop(columns=own).sum(axis=1), PALE))
+    base = np.zeros(len(counts))
+    for name, values, colour in stacks:
+        ax.bar(range(len(counts)), values, bottom=base, color=colour, label=plain(name), linewidth=0)
+        base = base + values.to_numpy()
+    ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    return name_clients(ax, counts.index)
+
+
+def name_clients(ax: Axes, clients: pd.Index) -> Axes:
+    """Name the places 0, 1, … along the x axis, or as many of them as fit."""
+    shown = range(0, len(clients), -(-len(clients) // 12) or 1)
+    names = [plain(clients[place]) for place in shown]
+    slanted: dict[str, Any] = (
+        {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > 24 else {}
+    )
+    ax.set_xticks(shown, names, **slanted)
+    ax.set_xlabel("Client")
+    ax.grid(False, axis="x")
+    return ax
+
+
+def per_client(ax: Axes, frame: pd.DataFrame, measure: str) -> Axes:
+    """A dot per client in a row per scenario. Infinite values are counted at the right."""
+    order = list(frame["scenario"].unique())
+    for place, scenario in enumerate(order):
+        values = frame.loc[frame["scenario"] == scenario, measure]
+        shown = values[np.isfinite(values)]
+        offsets = np.linspace(-0.22, 0.22, len(shown) + 2)[1:-1]
+        ax.plot(shown, place + offsets, "o", color=PALETTE[0], alpha=0.6, markersize=5, markeredgewidth=0)
+        if infinite := int(np.isinf(values).sum()):
+            ax.text(1.02, place, f"{infinite} at ∞", transform=ax.get_yaxis_transform(), va="center", fontsize=8.5)
+    label_rows(ax, order)
+    return ax
+
+
+def heat_map(ax: Axes, estimates: pd.DataFrame, higher_is_better: bool = True, rows: str = "scenario") -> Axes:
+    """The values of `rows` by ε. Darker is worse."""
+    grid = estimates.pivot(index=rows, columns="epsilon", values="value").loc[estimates[rows].unique()]
+    if grid.notna().any(axis=None):
+        shades = sns.color_palette("mako" if higher_is_better else "mako_r", as_cmap=True)
+        sns.heatmap(grid, ax=ax, cmap=shades, annot=True, fmt=".3f", annot_kws={"size": 9}, cbar=False, linewidths=1)
+    ax.set_xticks(
+        np.arange(grid.shape[1]) + 0.5, [_epsilon_tick(e).replace("\n", " ") for e in grid.columns], rotation=0
+    )
+    ax.set_yticks(np.arange(len(grid)) + 0.5, [plain(name) for name in grid.index], rotation=0)
+    ax.set(xlabel="ε (more privacy to the left)", ylabel="")
+    ax.grid(False)
+    return ax
+
+
+def _band(ax: Axes, x: pd.Series, rows: pd.DataFrame, colour: str, **line: Any) -> None:
+    ax.plot(x, rows["value"], color=colour, markersize=4, linewidth=1.5, **line)
+    ax.fill_between(x, rows["low"], rows["high"], color=colour, alpha=0.13, linewidth=0)
+
+
+def against_epsilon(ax: Axes, estimates: pd.DataFrame, line: str, palette: Colours | None = None) -> Axes:
+    """A curve with its band for each value of the column `line`, on a log axis with no DP set apart at the right."""
+    estimates = possible(estimates)
+    palette = palette or colours(estimates[line].unique())
+    budgets = sorted(epsilon for epsilon in estimates["epsilon"].unique() if np.isfinite(epsilon))
+    span = max(np.log10(budgets[-1] / budgets[0]), 1.0) if budgets else 1.0
+    apart = (np.log10(budgets[-1]) if budgets else 0.0) + span / 4
+    names = [name for name in palette if name in set(estimates[line])]
+    for index, (name, marker) in enumerate(zip(names, cycle(MARKERS))):
+        rows = estimates[estimates[line] == name].sort_values("epsilon")
+        label = "the others" if palette[name] == PALE else plain(name)
+        private = rows[np.isfinite(rows["epsilon"])]
+        plain_rows = rows[np.isinf(rows["epsilon"])]
+        _band(ax, np.log10(private["epsilon"]), private, palette[name], marker=marker, label=label)
+        place = np.full(len(plain_rows), apart + span / 8 * ((index + 0.5) / len(names) - 0.5))
+        ax.vlines(place, plain_rows["low"], plain_rows["high"], color=palette[name], linewidth=1.2)
+        ax.plot(place, plain_rows["value"], marker, color=palette[name], markersize=4)
+    ticks: dict[float, str] = {}
+    for epsilon in sorted(budgets, key=lambda epsilon: np.log10(epsilon) % 1 != 0):  # powers of ten first
+        if all(abs(np.log10(epsilon) - tick) >= span / (4 + 16 * ax.get_position().width) for tick in ticks):
+            ticks[np.log10(epsilon)] = _epsilon_tick(epsilon)
+    if np.isinf(estimates["epsilon"]).any():
+        ticks[apart] = _epsilon_tick(np.inf)
+    ax.set_xticks(list(ticks), list(ticks.values()), fontsize=8.5)
+    ax.set_xlabel("ε (more privacy to the left)")
+    return ax
+
+
+def over_rounds(ax: Axes, estimates: pd.DataFrame, line: str) -> Axes:
+    """A learning curve with its band for each value of the column `line`."""
+    for (name, colour), marker in zip(colours(estimates[line].unique()).items(), cycle(MARKERS)):
+        rows = possible(estimates[estimates[line] == name])
+        _band(ax, rows["round"], rows, colour, marker=marker if len(rows) <= 10 else "", label=plain(name))
+    ax.set(xlabel="Round", xlim=(0, None))
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return ax
+
+
+def intervals(ax: Axes, series: Mapping[str, pd.DataFrame], order: Sequence[object], mark: float | None = 0) -> Axes:
+    """For each name in `order`, an estimate with its interval from each series. The series are indexed by name."""
+    if mark is not None:
+        ax.axvline(mark, color=INK, linewidth=0.8)
+    for index, ((label, rows), colour, marker) in enumerate(zip(series.items(), PALETTE, MARKERS, strict=False)):
+        rows = rows.reindex(order)
+        places = np.arange(len(order)) + 0.72 / len(series) * (index - (len(series) - 1) / 2)
+        ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1.5)
+        ax.plot(rows["value"], places, marker, color=colour, markersize=5, label=plain(label))
+    label_rows(ax, order)
+    ax.xaxis.set_major_locator(MaxNLocator(5))
+    return ax

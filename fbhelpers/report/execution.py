@@ -1,0 +1,93 @@
+"""Executing one chapter with papermill, and making the result fit to share."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import papermill
+import zmq
+from jupyter_client.manager import AsyncKernelManager
+from nbformat import NotebookNode
+from papermill.translators import PythonTranslator
+from traitlets import default
+
+from fbhelpers.report.chapter import OUT_VARIABLE
+from fbhelpers.report.lab import OwnKernelOnly
+
+
+class OwnKernel(AsyncKernelManager):
+    """Runs this environment's Python, whatever kernels are installed under the name python3."""
+
+    @default("kernel_spec_manager")
+    def _without_installed_kernels(self) -> OwnKernelOnly:
+        return OwnKernelOnly()
+
+    @default("transport_encryption")
+    def _encrypted_where_possible(self) -> str:
+        return "auto" if zmq.has("curve") else "disabled"
+
+
+@contextmanager
+def _environment(name: str, value: str) -> Iterator[None]:
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        del os.environ[name]
+
+
+def execute(chapter: Path, values: Mapping[str, Any], out: Path) -> NotebookNode:
+    """Run the chapter. Its progress and warnings go to standard error, and its tables and figures into `out`."""
+    # Papermill warns of every parameter that the parameters cell does not list. Unknown ones have been refused already.
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    with _environment(OUT_VARIABLE, str(out.resolve())):
+        return papermill.execute_notebook(
+            str(chapter).replace("{", "{{").replace("}", "}}"),  # papermill formats the path with the parameters
+            None,
+            parameters=dict(values),
+            kernel_name="python3",
+            language="python",
+            kernel_manager_class=OwnKernel,
+            shutdown_kernel="immediate",  # a kernel that shuts itself down reports that as an error
+            extra_arguments=["--log-level=CRITICAL"],
+            progress_bar=False,
+            log_output=True,
+            stderr_file=sys.stderr,
+        )
+
+
+def _is_shareable(output: NotebookNode, hide_previews: bool) -> bool:
+    kinds = output.get("data", {})
+    is_preview = output.output_type == "execute_result" and "image/png" not in kinds
+    is_widget = any("widget" in kind for kind in kinds)
+    return not (is_widget or output.get("name") == "stderr" or (is_preview and hide_previews))
+
+
+def _without_folders(value: Any) -> Any:
+    return Path(value).name if isinstance(value, str) else [_without_folders(one) for one in value]
+
+
+def make_shareable(notebook: NotebookNode, values: Mapping[str, Any]) -> NotebookNode:
+    """Remove warnings, progress, widgets, papermill's record of the run, the data's folder and a cluster's address.
+
+    In a notebook whose metadata asks for it, as the chapters' does, the values that end cells go too.
+    """
+    hide_previews = notebook.metadata.get("fbhelpers", {}).get("previews") == "hidden"
+    shown = {
+        name: _without_folders(value) if name == "dataset" else value
+        for name, value in values.items()
+        if name != "scheduler"
+    }
+    for key in ("papermill", "widgets"):
+        notebook.metadata.pop(key, None)
+    for cell in notebook.cells:
+        cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
+        if "injected-parameters" in (tags or ()):
+            cell.source = PythonTranslator.codify(shown, "Parameters")
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if _is_shareable(output, hide_previews)]
+    return notebook

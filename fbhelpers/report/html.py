@@ -1,0 +1,103 @@
+"""Executed notebooks as single HTML files that load nothing, and their index."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+
+import mistune
+from jinja2 import Environment, PackageLoader
+from markupsafe import Markup
+from nbformat import NotebookNode
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+_WARNINGS = ("Take care", "What ε means here")  # findings that the index must not leave to the small print
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One chapter in the index."""
+
+    name: str
+    title: str
+    about: str = ""
+    findings: list[tuple[str, str]] = field(default_factory=list)
+    headline: dict[str, str] = field(default_factory=dict)  # text, image and alt
+    setting: str = ""
+    study: dict[str, str] = field(default_factory=dict)  # as `Chapter.provenance` recorded it
+
+    @classmethod
+    def of(cls, name: str, notebook: NotebookNode) -> "Entry":
+        titles = (match[1] for cell in _markdown(notebook) if (match := re.match(r"# (.+)", cell)))
+        recorded = {
+            key: value
+            for cell in notebook.cells
+            for output in cell.get("outputs", ())
+            for key, value in output.get("metadata", {}).items()
+            if key in ("findings", "headline", "setting", "study")
+        }
+        return cls(name, next(titles, name), notebook.metadata.get("fbhelpers", {}).get("about", ""), **recorded)
+
+
+def disagreements(entries: Iterable[Entry]) -> dict[str, dict[str, list[str]]]:
+    """For each fact in which these chapters differ: its values, each with the numbers of the chapters that have it."""
+    facts: dict[str, dict[str, list[str]]] = {}
+    for entry in sorted(entries, key=lambda entry: entry.name):
+        for fact, value in (entry.study or {"data": "not recorded"}).items():
+            facts.setdefault(fact, {}).setdefault(value, []).append(str(int(entry.name[:2])))
+    differing = {fact: values for fact, values in facts.items() if len(values) > 1}
+    fingerprints = differing.pop("fingerprint", None)
+    if fingerprints and not differing.keys() & {"data", "target", "groups", "client column"}:
+        differing["rows or columns of the data (fingerprint)"] = fingerprints
+    return differing
+
+
+def _markdown(notebook: NotebookNode) -> Iterable[str]:
+    return (cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+
+
+def _anchor(heading: str) -> str:
+    return "-".join(re.findall(r"\w+", heading.lower()))
+
+
+class _Renderer(mistune.HTMLRenderer):
+    def heading(self, text: str, level: int, **_: object) -> str:
+        return f'<h{level} id="{_anchor(Markup(text).striptags())}">{text}</h{level}>\n'
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(loader=PackageLoader("fbhelpers.report"), autoescape=True, trim_blocks=True)
+    formatter = HtmlFormatter(cssclass="source", style="friendly")
+    markdown = mistune.create_markdown(renderer=_Renderer(escape=False), plugins=["table"])
+    environment.filters |= {
+        "anchor": _anchor,
+        "markdown": lambda source: Markup(markdown(source)),
+        "python": lambda source: Markup(highlight(source, PythonLexer(), formatter)),
+    }
+    environment.globals["code_style"] = Markup("\n".join(formatter.get_token_style_defs(".source")))
+    return environment
+
+
+def chapter_page(name: str, notebook: NotebookNode) -> str:
+    sections = [heading for cell in _markdown(notebook) for heading in re.findall(r"^## (.+)$", cell, re.MULTILINE)]
+    template = _templates().get_template("chapter.html")
+    return template.render(entry=Entry.of(name, notebook), cells=notebook.cells, sections=sections)
+
+
+def index_page(entries: Iterable[Entry], failures: Mapping[str, str]) -> str:
+    """`failures` maps the chapters that failed in the latest run to the kind of error."""
+    reports = {entry.name: entry for entry in entries}
+    return (
+        _templates()
+        .get_template("index.html")
+        .render(
+            names=sorted({*reports, *failures}),
+            reports=reports,
+            failures=failures,
+            warnings=_WARNINGS,
+            differing=disagreements(reports.values()),
+        )
+    )

@@ -1,0 +1,157 @@
+"""Phrases, and the sentences that several chapters need."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.data.table import Table
+from fbhelpers.errors import counted
+from fbhelpers.report.tables import number
+from fbhelpers.running.runs import Runs
+from fbhelpers.training.dense import dense_widths
+from fbhelpers.training.fusion.catalogue import fusion_label
+from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.run import READS_LOSSES
+
+_STILL_RISING = 0.01
+_SAID_IN_WORDS = (
+    "rounds epochs batch_size learning_rate clip model hidden weighting fusion engine device evaluate_every"
+)
+NO_GROUPS = "The data has no group column, so there is nothing to show here. Name one with the parameter group."
+
+
+def sentences(*parts: str | None) -> str:
+    """Those that there are, as one text."""
+    return " ".join(filter(None, parts))
+
+
+def joined(items: Iterable[object], most: int = 6) -> str:
+    names = [str(item) for item in items]
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} others"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def span(values: Iterable[float]) -> str:
+    """ "0.812 to 0.834", or one number if both ends read the same."""
+    finite = [value for value in values if not np.isnan(value)] or [np.nan]
+    return " to ".join(dict.fromkeys([number(min(finite)), number(max(finite))]))
+
+
+def setting(epsilon: float) -> str:
+    return "without DP" if np.isinf(epsilon) else f"at ε = {epsilon:g}"
+
+
+def nearest_one(epsilons: Iterable[float]) -> float:
+    return float(min(epsilons, key=lambda epsilon: abs(np.log(epsilon))))
+
+
+def signed(value: float) -> str:
+    return f"+{number(value)}" if value >= 0.0005 else number(value)
+
+
+def widest(differences: pd.DataFrame) -> str:
+    """The size of difference that these intervals rule out, rounded up."""
+    return number(np.ceil(1000 * differences[["low", "high"]].abs().max(axis=None)) / 1000)
+
+
+def minorities(table: Table) -> str:
+    return "small groups" if table.group else "rare classes"
+
+
+def model_name(recipe: Recipe, table: Table) -> str:
+    if recipe.model != "dense":
+        return "your own module" if callable(recipe.model) else "a small convolutional network"
+    if not recipe.hidden:
+        return "a logistic regression"
+    return f"a {'-'.join(map(str, dense_widths(recipe, table)))} dense network"
+
+
+def study_setting(runs: Runs) -> str:
+    """Whose data and which model an answer is about."""
+    sizes = {cell.scenario.label: len(outcome.clients) for cell, outcome in zip(runs.cells, runs.outcomes, strict=True)}
+    clients = [f"its own {counted(sizes.pop('natural'), 'client')}"] if "natural" in sizes else []
+    if sizes:
+        ways = next(iter(sizes)) if len(sizes) == 1 else f"{len(sizes)} scenarios"
+        clients.append(f"{span(sizes.values())} simulated clients ({ways})")
+    models = list(dict.fromkeys(model_name(cell.recipe, runs.table) for cell in runs.cells))
+    return (
+        f"{runs.table.name}, with {joined(clients)}; {models[0] if len(models) == 1 else 'several models'}, "
+        f"{counted(runs.cells[0].recipe.rounds, 'round')}, {counted(runs.keys['seed'].nunique(), 'seed')}"
+    )
+
+
+def guarantee(runs: Runs) -> str:
+    if "void" in runs.guarantees:
+        cause = "ε is void: after resampling, one person can move several rows."
+        cause = cause if any(cell.resample for cell in runs.cells) else READS_LOSSES
+        return f"{cause} Where a figure names an ε, it is the one that the noise was set for, and is not a guarantee."
+    return "Each ε protects a whole client, by noise that a trusted server adds." if "client" in runs.guarantees else ""
+
+
+def grid_size(runs: Runs) -> str:
+    """ "210 runs: 6 scenarios × 7 privacy settings × 5 seeds." """
+    nouns = {"epsilon": "privacy setting", "fusion": "rule", "fault": "condition", "remedy": "recipe"}
+    sizes = [
+        counted(count, nouns.get(str(name), str(name))) for name, count in runs.keys.nunique().items() if count > 1
+    ]
+    return counted(len(runs), "run") + (f": {' × '.join(sizes)}." if sizes else ".")
+
+
+def training(runs: Runs) -> str:
+    """The set-up of a grid with one recipe."""
+    first = runs.cells[0]
+    recipe = first.recipe
+    clients = " or ".join(map(str, sorted({len(outcome.clients) for outcome in runs.outcomes})))
+    batches = f"batches of up to {recipe.batch_size} rows on average" if recipe.batch_size else "full batches"
+    fuses = "averages their models" if recipe.fusion == "fedavg" else f"fuses them by {fusion_label(recipe.fusion)}"
+    parts = [
+        grid_size(runs),
+        f"In each, {clients} clients train {model_name(recipe, runs.table)} for {counted(recipe.rounds, 'round')} of "
+        f"{counted(recipe.epochs, 'epoch')}, with {batches} and a learning rate of {recipe.learning_rate:g}.",
+        f"The server {fuses}, {'weighted by size' if recipe.weighting == 'size' else 'with equal weights'}.",
+    ]
+    others = {name: value for name, value in vars(recipe).items() if name not in _SAID_IN_WORDS.split()}
+    if changed := [f"{name} = {value}" for name, value in others.items() if value != getattr(Recipe, name)]:
+        parts.append(f"Also: {', '.join(changed)}.")
+    if any(cell.recipe != recipe for cell in runs.cells):
+        parts.append("The settings differ between runs; these are the first run's.")
+    skewed = (cell.scenario.settings(runs.table) for cell in runs.cells if cell.scenario.takes("n"))
+    nouns = {"group": ("group", "groups"), "target": ("class", "classes")}
+    if takes := sorted({counted(one["n"], *nouns[one["by"]]) for one in skewed}):
+        parts.append(f"Under non-iid, a client's skewed rows come from {' or '.join(takes)}.")
+    if np.isfinite(runs.keys["epsilon"]).any():
+        clipped = {"record": ("row's gradient", recipe.clip), "client": ("client's update", recipe.update_clip)}
+        parts.append("Under DP each {} is clipped to {:g}, and δ = {:g}.".format(*clipped[recipe.unit], first.delta))
+    if runs.keys["seed"].nunique() > 1:
+        parts.append(
+            "Scores are means over seeds, with 95% intervals; a seed redraws the split, the deal and the training."
+        )
+    else:
+        parts.append("With one seed there are no intervals over seeds, and no difference can be called clear.")
+    return sentences(*parts)
+
+
+def left_out(runs: Runs) -> str:
+    failed = len(runs.diverged)
+    return f"{counted(failed, 'run')} diverged and {'is' if failed == 1 else 'are'} left out." if failed else ""
+
+
+def caveats(runs: Runs) -> str:
+    """What a reader must know before trusting the scores: runs that diverged, learned nothing, or were cut short."""
+    troubles = runs.troubles()
+    total = counted(len(runs), "run")
+    notes = []
+    if troubles.diverged:
+        where = joined((f"{row.scenario} {setting(row.epsilon)}" for row in runs.diverged.itertuples()), 3)
+        notes.append(f"{left_out(runs)} Lower learning_rate for {where}.")
+    if troubles.constant:
+        notes.append(f"In {troubles.constant} of {total} the model gives every test row the same answer.")
+    if runs.table.group and troubles.no_positives:
+        notes.append(f"In {troubles.no_positives} of {total} the model never answers “{runs.table.positive}”.")
+    if runs.table.group and (troubles.constant or troubles.no_positives):
+        notes.append("Such a model shows no disparity between groups, which is no sign of fairness.")
+    if troubles.last_rise > _STILL_RISING:
+        notes.append(f"Accuracy still rose by {number(troubles.last_rise)} at the last evaluation, so add rounds.")
+    return sentences(*notes)

@@ -1,0 +1,169 @@
+"""Figures of what `fb.summarise` and `fb.differences` return. Each function gives a matplotlib figure.
+
+`heat_map` and `against_epsilon` show a grid of scenarios and ε, `dots` and `intervals` compare named things,
+`over_rounds` draws learning curves, and `holdings` who holds what. There is a panel for each measure in the summary.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fbhelpers.data.federation import Federation
+from fbhelpers.data.table import Table
+from fbhelpers.errors import InputError, listing, one_of
+from fbhelpers.metrics.derived import ESTIMATE_COLUMNS
+from fbhelpers.metrics.measures import BY_LABEL
+from fbhelpers.report import axes, style
+from fbhelpers.report.tables import epsilon_label
+
+Colours = Mapping[str, str] | None
+
+
+def _name(column: str, value: Any) -> str:
+    if column == "epsilon":
+        return epsilon_label(value)
+    return style.sentence_case(value) if column in ("measure", "target") else str(value)
+
+
+def _varying(summary: pd.DataFrame, *besides: str | None) -> list[str]:
+    fixed = {*ESTIMATE_COLUMNS, "seeds", "side", "guarantee", *besides} - ({"name", "measure"} - set(besides))
+    return [name for name in summary if name not in fixed and summary[name].nunique() > 1]
+
+
+def _check(summary: pd.DataFrame, *columns: str | None) -> None:
+    """These columns must tell all rows apart, or some would be drawn over others."""
+    if not isinstance(summary, pd.DataFrame) or not {"value", "low", "high"} <= set(summary) or "metric" in summary:
+        raise InputError("Expected a summary over seeds. Make one with fb.summarise(grid, measure, by=[...]).")
+    if summary.empty:
+        raise InputError("The summary has no rows, so there is nothing to draw.")
+    used = [one_of("column of the summary,", name, summary.columns) for name in columns if name]
+    if summary.duplicated(used).any():
+        raise InputError(
+            f"This figure has no place for {listing(_varying(summary, *used))}. Leave that out of fb.summarise's "
+            "by, to average over it, or pick some rows."
+        )
+
+
+def _panels(summary: pd.DataFrame, panel: str, **layout: Any) -> tuple[Figure, Iterator[tuple[Axes, pd.DataFrame]]]:
+    parts = dict(list(summary.groupby(panel, sort=False)))
+    void = {name for name, rows in parts.items() if "void" in set(rows.get("guarantee", ()))}
+    titles = [_name(panel, name) + (" (some ε are void)" if name in void else "") for name in parts]
+    figure, panels = style.panels(titles, **layout)
+    return figure, zip(panels, parts.values(), strict=True)
+
+
+def colours(table: Table, of: str = "group") -> dict[str, str]:
+    """A colour for each "group" or "class" of the table, by its size, so that it is the same in every figure."""
+    by_group = one_of("value of of", of, ("group", "class", "target")) == "group"
+    return style.group_colours(table) if by_group else style.class_colours(table)
+
+
+@style.styled
+def heat_map(summary: pd.DataFrame, rows: str = "scenario") -> Figure:
+    """A number for each ε and each value of the column `rows`. Darker is worse.
+
+    >>> fb.plots.heat_map(fb.summarise(grid, "accuracy", by=["scenario", "epsilon"]))
+    """
+    _check(summary, "measure", rows, "epsilon")
+    figure, panels = _panels(summary, "measure", columns=1, height=1.1 + 0.34 * summary[rows].nunique())
+    for ax, part in panels:
+        known = BY_LABEL.get(part["measure"].iloc[0])
+        axes.heat_map(ax, part, known is None or known.higher_is_better, rows)
+    return figure
+
+
+@style.styled
+def against_epsilon(summary: pd.DataFrame, line: str | None = None, colours: Colours = None) -> Figure:
+    """A curve over ε, with its 95% band, for each value of the column `line`; by default the one other that varies.
+
+    >>> fb.plots.against_epsilon(fb.summarise(grid, ["accuracy", "f1"], by=["scenario", "epsilon"]))
+    """
+    _check(
+        summary, "measure", "epsilon", line := line or next(iter(_varying(summary, "measure", "epsilon")), "measure")
+    )
+    figure, panels = _panels(summary, "measure", height=3.8)
+    for ax, part in panels:
+        axes.against_epsilon(ax, part, line, colours or style.colours(summary[line].unique()))
+    return figure if line == "measure" else style.legend_below(figure)
+
+
+@style.styled
+def over_rounds(summary: pd.DataFrame, line: str = "epsilon", panel: str = "scenario") -> Figure:
+    """Learning curves: one for each value of `line`, in a panel for each value of `panel`.
+
+    >>> test = runs.history.query("model == 'global' and part == 'test'")
+    >>> fb.plots.over_rounds(fb.summarise(test, "accuracy", by=["scenario", "epsilon", "round"]))
+    """
+    _check(summary, "round", line, panel)
+    named = summary.assign(line=[_name(line, value) for value in summary[line]])
+    figure, panels = _panels(named, panel, height=2.5, sharey=panel != "measure")
+    for ax, part in panels:
+        axes.over_rounds(ax, part, "line")
+    if panel != "measure" and "measure" in summary:
+        figure.supylabel(_name("measure", summary["measure"].iloc[0]), fontsize=10)
+    return style.legend_below(figure)
+
+
+@style.styled
+def dots(summary: pd.DataFrame, rows: str, order: Sequence[str] | None = None, colours: Colours = None) -> Figure:
+    """A dot with its interval and its test rows for each value of `rows`. A hollow dot rests on under 30 rows.
+
+    >>> fb.plots.dots(fb.summarise(grid, "true_positive_rate", by="name"), "name")
+    """
+    _check(summary, "measure", rows)
+    order = list(summary[rows].unique() if order is None else order)
+    figure, panels = _panels(summary, "measure", height=style.height_for(len(order)), sharey=True)
+    for ax, part in panels:
+        axes.dots(ax, part, rows, order, colours)
+    return figure
+
+
+@style.styled
+def intervals(
+    summary: pd.DataFrame,
+    rows: str,
+    series: str | None = None,
+    panel: str = "measure",
+    mark: float | None = None,
+    label: str = "",
+) -> Figure:
+    """Estimates with their intervals, for each value of `rows`, and side by side for each value of `series`.
+
+    >>> changes = fb.differences(grid, "accuracy", of="scenario", against="iid", by="epsilon")
+    >>> fb.plots.intervals(changes, "scenario", series="epsilon", mark=0)
+
+    Args:
+        panel: The column whose values get a panel each.
+        mark: Where to draw a line of reference.
+        label: What to write under the axes.
+    """
+    _check(summary, rows, series, panel)
+    if series and summary[series].nunique() > len(style.PALETTE):
+        raise InputError(f"At most {len(style.PALETTE)} series can be told apart. Make {series!r} the rows.")
+    named = summary.assign(row=[_name(rows, value) for value in summary[rows]]).set_index("row")
+    order = list(named.index.unique())
+    height = style.height_for(len(order)) + 0.5
+    figure, panels = _panels(named, panel, height=height, sharey=True, sharex=panel != "measure")
+    for ax, part in panels:
+        each = {"": part}
+        if series:
+            each = {_name(series, value): part[part[series] == value] for value in summary[series].unique()}
+        axes.intervals(ax, each, order, mark).set_xlabel(style.verbatim(label))
+    return style.legend_below(figure)
+
+
+@style.styled
+def holdings(federations: Mapping[str, Federation], by: str = "target") -> Figure:
+    """Each client's training rows, stacked by class ("target") or by "group", in a panel for each federation.
+
+    >>> fb.plots.holdings({"skewed": fb.federate(table, "non-iid-70")}, by="group")
+    """
+    figure, panels = style.panels(list(federations), height=2.9, sharey=True)
+    for ax, federation in zip(panels, federations.values(), strict=True):
+        palette = colours(federation.table, by)
+        axes.holdings(ax, federation.counts("group" if by == "group" else "target"), palette)
+    figure.supylabel("Training rows", fontsize=10)
+    return style.legend_below(figure)

@@ -1,0 +1,135 @@
+"""The look of every figure."""
+
+import io
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ContextDecorator
+from typing import Any, cast
+
+import matplotlib.pyplot as plt
+import numpy as np
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fbhelpers.data.table import Table
+from fbhelpers.metrics.composition import group_sizes
+
+# Paul Tol's "muted" scheme, which stays distinct under the common kinds of colour blindness, and a dark grey.
+PALETTE = ("#332288", "#CC6677", "#117733", "#DDAA33", "#88CCEE", "#882255", "#44AA99", "#999933", "#AA4499", "#444444")
+MARKERS = "osD^vP<>X*"
+INK = "#222222"
+GREY = "#777777"
+PALE = "#CCCCCC"
+WIDTH = 9.6
+_DPI = 130
+_LONGEST_LABEL = 34
+_LOOK: dict[Any, Any] = {
+    **sns.axes_style("whitegrid"),
+    **sns.plotting_context("notebook"),
+    **{
+        "grid.color": "#EBEBEB",
+        "axes.edgecolor": PALE,
+        "axes.prop_cycle": plt.cycler(color=PALETTE),
+        "pdf.fonttype": 42,
+    },
+    **{"axes.titlelocation": "left", "axes.titleweight": "bold", "axes.titlesize": 10.5, "axes.labelsize": 10},
+    **{"xtick.labelsize": 9.5, "ytick.labelsize": 9.5, "legend.fontsize": 9.5},
+}
+# A decorator, which leaves the user's own settings as they are.
+styled = cast(ContextDecorator, plt.rc_context(_LOOK))
+
+
+class _Figure(Figure):
+    """Not pyplot's, so it needs no closing. A notebook shows it where it ends a cell."""
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return to_png(self), {"width": round(self.get_figwidth() * 96)}
+
+
+def use_style() -> None:
+    plt.rcParams.update(_LOOK)
+    plt.close(plt.figure())  # starts the backend, after which a notebook shows pyplot's figures too
+
+
+def verbatim(text: str) -> str:
+    """Text that matplotlib does not read as maths."""
+    return text.replace("$", r"\$")
+
+
+def plain(label: object) -> str:
+    """A label that matplotlib shows as it is: not as maths, not hidden by a leading underscore, and not too long."""
+    text = " ".join(str(label).split())
+    if len(text) > _LONGEST_LABEL:
+        text = f"{text[: _LONGEST_LABEL - 15]}…{text[-14:]}"
+    return verbatim(" " + text if text.startswith("_") else text)
+
+
+def sentence_case(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def colours(names: Iterable[str]) -> dict[str, str]:
+    """Colours in order. Names beyond the palette are pale grey."""
+    return {name: PALETTE[index] if index < len(PALETTE) else PALE for index, name in enumerate(names)}
+
+
+def group_colours(table: Table) -> dict[str, str]:
+    """A group's colour follows from its rank by size, so it is the same in every figure."""
+    return colours(group_sizes(table).index)
+
+
+def class_colours(table: Table) -> dict[str, str]:
+    return colours(np.array(table.classes.names)[np.argsort(-table.classes.counts, kind="stable")].tolist())
+
+
+def panels(titles: Sequence[str], columns: int = 3, height: float = 3.4, **share: Any) -> tuple[Figure, list[Axes]]:
+    """A figure as wide as the page, with a titled panel for each title. `height` is that of one row."""
+    columns = 2 if len(titles) == 4 and columns == 3 else min(columns, len(titles))
+    rows = -(-len(titles) // columns)
+    figure = _Figure((WIDTH, rows * height), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **share).flat)
+    for ax, title in zip(axes, titles, strict=False):
+        ax.set_title(verbatim("\n".join(textwrap.fill(line, 96 // columns) for line in title.splitlines())))
+    for ax in axes[len(titles) :]:
+        ax.remove()
+    return figure, axes[: len(titles)]
+
+
+def card(title: str) -> Axes:
+    """The one panel of a figure that is small enough for the index."""
+    ax = _Figure((4.0, 2.45), layout="constrained").subplots()
+    ax.figure.suptitle(verbatim(title), x=0.01, ha="left", fontsize=10.5, color=GREY)
+    return ax
+
+
+@styled
+def to_png(figure: Any) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=_DPI, metadata={"Software": None})
+    return image.getvalue()
+
+
+def height_for(rows: int) -> float:
+    """A panel height at which this many rows of labels do not touch."""
+    return max(2.4, 1.2 + 0.26 * rows)
+
+
+def legend_below(figure: Figure) -> Figure:
+    """One legend for all panels."""
+
+    def entries() -> Iterator[tuple[str, Any]]:
+        for ax in figure.axes:
+            handles, labels = ax.get_legend_handles_labels()
+            yield from zip(labels, handles, strict=True)
+
+    if unique := dict(entries()):
+        columns = max(1, min(len(unique), 130 // (max(map(len, unique)) + 7)))
+        figure.legend(unique.values(), unique.keys(), loc="outside lower center", ncols=columns, frameon=False)
+    return figure
+
+
+def label_rows(ax: Axes, labels: Sequence[object]) -> None:
+    """Name the rows 0, 1, … from the top down."""
+    ax.set_yticks(range(len(labels)), [plain(label) for label in labels])
+    ax.set_ylim(len(labels) - 0.5, -0.5)

@@ -1,0 +1,95 @@
+"""Tables for a reader, and for a spreadsheet."""
+
+import math
+import re
+import zlib
+from numbers import Integral, Real
+from pathlib import Path
+
+import pandas as pd
+from pandas.io.formats.style import Styler
+
+from fbhelpers.metrics.confusion import SMALL
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_LONG_CELL = 30  # characters, beyond which a column's text wraps
+MOST_ROWS = 120
+
+
+def number(value: object, digits: int = 3) -> str:
+    """A value as a report shows it: "–" for undefined, a real minus sign, and thousands separated."""
+    if pd.isna(value):
+        return "–"
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return str(value)
+    if math.isinf(value):
+        return "∞"
+    digits = 0 if isinstance(value, Integral) or abs(float(value)) >= 100 else digits
+    return f"{float(value):z,.{digits}f}".replace("-", "−")
+
+
+def epsilon_label(epsilon: float) -> str:
+    return "no DP" if math.isinf(epsilon) else f"ε = {epsilon:g}"
+
+
+def interval(row: pd.Series) -> str:
+    """The value, and the interval in brackets if there is one."""
+    bounds = "" if pd.isna(row["low"]) else f" ({number(row['low'])} to {number(row['high'])})"
+    return number(row["value"]) + bounds
+
+
+def plus_minus(rows: pd.DataFrame) -> pd.Series:
+    """Means over seeds with the half-width of their interval, and † where they rest on few rows."""
+    margins = ["" if pd.isna(margin) else f" ±{number(margin)}" for margin in rows["high"] - rows["value"]]
+    flags = ["†" if 0 < n < SMALL else "" for n in rows.get("n", [0] * len(rows))]
+    return pd.Series([number(v) + m + f for v, m, f in zip(rows["value"], margins, flags, strict=True)], rows.index)
+
+
+def wide(rows: pd.DataFrame, index: str | list[str], columns: str, values: pd.Series | None = None) -> pd.DataFrame:
+    """A summary as a table to read, with a row for each `index` and a column for each value of `columns`.
+
+    A cell is the mean ± half its interval, with † if it rests on under 30 rows; or else its text in `values`.
+    """
+    rows = rows.assign(cell=plus_minus(rows) if values is None else values)
+    if "epsilon" in rows:
+        rows = rows.sort_values("epsilon", kind="stable").assign(
+            epsilon=lambda frame: frame["epsilon"].map(epsilon_label)
+        )
+    grid = rows.pivot_table("cell", index, columns, aggfunc="first", sort=False)
+    return grid.rename_axis(columns=None, index=lambda name: "privacy" if name == "epsilon" else name)
+
+
+def _flat(frame: pd.DataFrame) -> pd.DataFrame:
+    """A named index becomes columns, and any other is dropped."""
+    return frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+
+
+def to_html(frame: pd.DataFrame) -> str:
+    """Every cell is escaped."""
+    flat = _flat(frame)
+    texts = flat.head(MOST_ROWS).astype(object).map(number)
+    looks = []
+    for at, (_, cells) in enumerate(texts.items()):
+        if cells.str.len().max() > _LONG_CELL:
+            looks.append({"selector": f".col{at}", "props": "white-space: normal"})
+        elif cells.str.match(r"[\d−+–∞]|$").all():
+            looks.append({"selector": f".col{at}", "props": "text-align: right"})
+    styler = Styler(texts, uuid=f"{zlib.crc32(repr(looks).encode()):x}", cell_ids=False, escape="html")
+    grid = styler.hide().format_index(escape="html", axis=1).set_table_styles(looks).to_html()
+    rest = f"<p>The first {MOST_ROWS} of {len(flat):,} rows. The CSV file has all.</p>" if len(flat) > MOST_ROWS else ""
+    return grid + rest
+
+
+def _inert(value: object) -> object:
+    is_formula = isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value)
+    return f"'{value}" if is_formula else value
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    flat = _flat(frame).rename(columns=_inert)
+    for place, dtype in enumerate(flat.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            flat.isetitem(place, flat.iloc[:, place].astype(object).map(_inert))
+    flat.to_csv(path, index=False, lineterminator="\n")

@@ -1,0 +1,126 @@
+"""Parts that live widgets are made of."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from html import escape
+from typing import Any
+
+import ipywidgets as w
+import pandas as pd
+from matplotlib.figure import Figure
+
+from fbhelpers.errors import InputError
+from fbhelpers.report import tables
+from fbhelpers.report.style import WIDTH, to_png, use_style
+
+DRAWING = threading.RLock()  # matplotlib draws for one thread at a time
+LABELS = {"description_width": "initial"}
+_PLAIN = "tex2jax_ignore mathjax_ignore"
+_TABLE_STYLE = (
+    "<style>.fb-table table {border-collapse: collapse; line-height: 1.5; font-variant-numeric: tabular-nums}"
+    ".fb-table th, .fb-table td {padding: 1px 8px; border-bottom: 1px solid #8884; text-align: left}"
+    ".fb-table td {white-space: nowrap}</style>"
+)
+
+
+def row(*children: w.Widget) -> w.Box:
+    return w.Box(children, layout=w.Layout(flex_flow="row wrap", align_items="center", grid_gap="4px 14px"))
+
+
+class Picture(w.Image):
+    """Takes no room until it has something to show."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(format="png", layout=w.Layout(width="100%", max_width=f"{WIDTH * 96:.0f}px", display="none"))
+        self.add_class(f"fb-{name}")
+
+    def show(self, figure: Figure | None) -> None:
+        with DRAWING:
+            self.value = b"" if figure is None else to_png(figure)
+        self.layout.display = "none" if figure is None else None
+
+
+class Words(w.HTML):
+    """Whatever it is given is shown as text."""
+
+    def say(self, *sentences: str) -> None:
+        self.value = "".join(
+            f'<p class="{_PLAIN}" style="line-height: 1.45; margin: 0.3em 0">{escape(one)}</p>'
+            for one in sentences
+            if one
+        )
+
+    def table(self, frame: pd.DataFrame | None) -> None:
+        grid = "" if frame is None else tables.to_html(frame)
+        self.value = (
+            grid
+            and f'{_TABLE_STYLE}<div class="fb-table {_PLAIN}" style="max-height: 24em; overflow: auto">{grid}</div>'
+        )
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        """Show what goes wrong as a sentence. JupyterLab would put a callback's traceback in a log that nobody sees."""
+        self.value = ""
+        try:
+            yield
+        except Exception as error:
+            text = str(error) if isinstance(error, InputError) else f"That failed ({type(error).__name__}): {error}"
+            look = "line-height: 1.45; padding: 0.3em 0.7em; border-left: 3px solid #882255; background: #88225518"
+            self.value = f'<p role="alert" class="{_PLAIN}" style="{look}">{escape(text)}</p>'
+
+
+class Panel(w.VBox):
+    """Controls whose errors appear in `error`. While it answers one change, those that it makes itself are ignored."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        use_style()
+        self.error = Words()
+        self._answering = False
+
+    def attempt(self, action: Callable[[], object]) -> None:
+        if not self._answering:
+            self._answering = True
+            try:
+                with self.error.catching():
+                    action()
+            finally:
+                self._answering = False
+
+    def on_change(self, action: Callable[[], object], *controls: w.Widget) -> None:
+        for control in controls:
+            control.observe(lambda _: self.attempt(action), "value")
+
+    def follow(self, other: "Panel", name: str, action: Callable[[], object]) -> None:
+        """Act now, and whenever that panel's result changes."""
+        other.observe(lambda _: self.attempt(action), name)
+        self.attempt(action)
+
+    def button(self, label: str, action: Callable[[], object], look: str = "") -> w.Button:
+        button = w.Button(description=label, button_style=look)
+        button.on_click(lambda _: self.attempt(action))
+        return button
+
+
+class Browser(Panel):
+    """A menu for each keyword of `draw`, over the figure and the caption that it returns."""
+
+    def __init__(self, draw: Callable[..., tuple[Figure, str]], choices: Mapping[str, Iterable[Any]]) -> None:
+        super().__init__()
+        self._draw = draw
+        self.picture = Picture("browser")
+        self.caption = Words()
+        self.menus = {
+            name: w.Dropdown(options=list(options), description=name.replace("_", " ").capitalize(), style=LABELS)
+            for name, options in choices.items()
+        }
+        self.children = [row(*self.menus.values()), self.error, self.picture, self.caption]
+        self.on_change(self._redraw, *self.menus.values())
+        self.attempt(self._redraw)
+
+    def _redraw(self) -> None:
+        with DRAWING:
+            figure, caption = self._draw(**{name: menu.value for name, menu in self.menus.items()})
+            self.picture.show(figure)
+            self.caption.say(caption)

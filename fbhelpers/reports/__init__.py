@@ -1,1 +1,0 @@
-"""Running chapters with papermill and rendering them as HTML."""

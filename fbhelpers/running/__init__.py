@@ -1,0 +1,1 @@
+"""Grids, the result store, workers and parameters."""

@@ -1,0 +1,70 @@
+"""Parameter values from the text that flags, papermill and YAML deliver. Pydantic does the rest."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import yaml
+
+
+def to_none(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().casefold() in ("none", "null", "~", ""):
+        return None
+    return value
+
+
+def to_number(value: Any) -> Any:
+    if isinstance(value, bool):  # pydantic would take true for 1
+        raise ValueError("Input should be a number")
+    return to_none(value)
+
+
+def to_number_or_auto(value: Any) -> Any:
+    return "auto" if to_number(value) is None else value
+
+
+def to_items(value: Any) -> Any:
+    """A list from one value, or from text such as "[1, 2]" or "iid, dirichlet(alpha=1, by=target)"."""
+    if isinstance(value, str):
+        inner = value.strip()[1:-1] if re.fullmatch(r"\s*\[.*\]\s*", value, re.DOTALL) else value
+        return [item.strip().strip("'\"") for item in re.split(r",(?![^()]*\))", inner) if item.strip()]
+    return list(value) if isinstance(value, Sequence) else [value]
+
+
+def to_items_or_none(value: Any) -> Any:
+    return None if to_none(value) is None else to_items(value)
+
+
+def to_names(value: Any) -> Any:
+    """Column names. The word none, unlike a blank or null, turns off those that a named dataset has by default."""
+    return [] if isinstance(value, str) and value.strip().casefold() == "none" else to_items_or_none(value)
+
+
+def to_label(value: Any) -> Any:
+    """Text that may well be "None" or a space."""
+    return None if value in (None, "", "null", "~") else str(value)
+
+
+def to_mapping(value: Any) -> Any:
+    """A mapping, also from text such as "{age: [0, 100]}"."""
+    try:
+        return yaml.load(value, yaml.BaseLoader) if isinstance(to_none(value), str) else to_none(value)
+    except yaml.YAMLError:
+        raise ValueError("Write it as {column: value, ...}") from None
+
+
+def to_words(value: Any) -> Any:
+    """A list of words, or a list for each column."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        value = to_mapping(value)
+    if isinstance(value, Mapping):
+        return {column: to_items(words) for column, words in value.items()}
+    return None if to_label(value) is None else to_items(value)
+
+
+def to_sources(value: Any) -> Any:
+    """One name or path, or a list of paths. A comma separates paths unless it is part of an existing one."""
+    if isinstance(value, os.PathLike) or (isinstance(value, str) and ("," not in value or os.path.exists(value))):  # noqa: PTH110
+        return os.fspath(value)
+    return [os.fspath(one) if isinstance(one, os.PathLike) else one for one in to_items(value)]

@@ -1,0 +1,187 @@
+"""A sweep's cells: checked before any of them trains, and each with the key that it is stored under."""
+
+import json
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, TypeVar
+
+from fbhelpers.data import resampling
+from fbhelpers.data.federation import Federation, check_table, federate
+from fbhelpers.data.scenarios import DEFAULT_CLIENTS, OPTIONS, Scenario, usual_clients
+from fbhelpers.data.table import Table
+from fbhelpers.errors import InputError, listing, one_of, unknown, whole
+from fbhelpers.metrics.derived import ESTIMATE_COLUMNS
+from fbhelpers.privacy.accounting import check_delta, check_epsilon
+from fbhelpers.running.keys import Key, training_key
+from fbhelpers.training.engine import make_engine
+from fbhelpers.training.fusion.catalogue import fusion_label
+from fbhelpers.training.named_recipes import Situation, resolve_recipe
+from fbhelpers.training.recipe import SETTINGS, Recipe
+from fbhelpers.training.simulation import check_training
+
+THESIS_EPSILONS = (None, 0.1, 0.2, 0.5, 0.8, 1.0, 1.2, 1.5, 2.0, 10.0, 100.0)
+_OWN_KEYWORDS = (
+    "scenarios epsilons seeds recipe clients delta resample fusions variants details jobs scheduler progress"
+)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Cell:
+    scenario: Scenario
+    clients: int | None
+    seed: int
+    epsilon: float | None
+    delta: float
+    recipe: Recipe
+    resample: str | None = None
+
+    def federate(self, table: Table) -> Federation:
+        federation = federate(table, self.scenario, self.clients, self.seed)
+        return resampling.resample(federation, self.resample, self.seed) if self.resample else federation
+
+    def division(self, table: Table) -> str:
+        """Text that is the same for two cells exactly when they train on the same federation."""
+        scenario = [self.scenario.kind, self.scenario.settings(table)]
+        return json.dumps([table.fingerprint, scenario, self.clients, self.seed, self.resample], sort_keys=True)
+
+    def key(self, table: Table) -> Key | None:
+        return training_key(
+            [self.division(table), self.recipe.thresholds and table.positive], self.recipe, self.epsilon, self.delta
+        )
+
+
+def _axis(name: str, values: Any, check: Callable[[Any], T]) -> list[T]:
+    many = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+    given = list(values) if many else [values]
+    checked = [check(value) for value in given]
+    if not checked:
+        raise InputError(f"{name} is empty. Give at least one value.")
+    for index, value in enumerate(checked):
+        if value in checked[:index]:
+            raise InputError(f"{name} lists {given[index]!r} twice. Give each value once.")
+    return checked
+
+
+def _scenarios(given: Any, options: Mapping[str, Any]) -> list[Scenario]:
+    """Each option goes to the scenarios that take it."""
+    scenarios = _axis("scenarios", given, lambda one: one if isinstance(one, Scenario) else Scenario.parse(one))
+    for name in options:
+        if not any(scenario.takes(name) for scenario in scenarios):
+            raise InputError(f"None of the scenarios {listing(s.label for s in scenarios)} takes the option {name!r}.")
+    return [one.with_options({name: value for name, value in options.items() if one.takes(name)}) for one in scenarios]
+
+
+def make_cells(
+    table: Table,
+    scenarios: Any,
+    epsilons: Any,
+    seeds: Any,
+    *,
+    recipe: str | Recipe = "thesis",
+    clients: int | str | None = None,
+    delta: float = 1e-5,
+    resample: str | None = None,
+    fusions: Any = None,
+    **keywords: Any,
+) -> list[Cell]:
+    """The cells in grid order: by scenario, then fusion rule, then ε, then seed."""
+    check_table(table)
+    for name in keywords.keys() - OPTIONS - set(SETTINGS):
+        if name == "client":
+            raise InputError("There is no keyword 'client'. Give a number as clients=, or a Dask client as scheduler=.")
+        raise unknown("keyword", name, [*_OWN_KEYWORDS.split(), *SETTINGS, *sorted(OPTIONS)])
+    settings = {name: value for name, value in keywords.items() if name in SETTINGS}
+    rules = [dict[str, Any]()]
+    if fusions is not None:
+        if "fusion" in settings:
+            raise InputError("Give fusion for one rule, or fusions for several, but not both.")
+        rules = [{"fusion": rule} for rule in _axis("fusions", fusions, lambda rule: rule)]
+        if len({fusion_label(rule["fusion"]) for rule in rules}) < len(rules):
+            raise InputError("Two of your own fusion rules have the same name. Give each its own __name__.")
+    if resample is not None:
+        one_of("resampling method", resample, resampling.METHODS)
+    parsed = _scenarios(scenarios, {name: value for name, value in keywords.items() if name in OPTIONS})
+    if clients == "auto":
+        clients = usual_clients(table, parsed)
+    simulated = DEFAULT_CLIENTS if clients is None else whole("clients", clients, 1)
+    cells = []
+    delta = check_delta(delta)
+    for scenario, rule, epsilon, seed in product(
+        parsed,
+        rules,
+        _axis("epsilons", epsilons, check_epsilon),
+        _axis("seeds", seeds, lambda seed: whole("A seed", seed, 0)),
+    ):
+        count = None if scenario.kind == "natural" else simulated
+        fitted = resolve_recipe(
+            recipe, settings | rule, Situation(table, count or len(table.owners.names), epsilon, delta)
+        )
+        cells.append(Cell(scenario, count, seed, epsilon, delta, fitted, resample))
+    return cells
+
+
+def variant_cells(
+    table: Table, variants: Mapping[str, Mapping[Any, Mapping[str, Any]]], keywords: Mapping[str, Any]
+) -> tuple[list[Cell], dict[str, list[object]]]:
+    """The grid of `make_cells` under every combination of variants, and each variant column's value per cell."""
+
+    def mappings(values: Iterable[object]) -> bool:
+        return all(isinstance(value, Mapping) for value in values)
+
+    if not mappings([variants]) or not all(
+        one and mappings([one]) and mappings(one.values()) for one in variants.values()
+    ):
+        raise InputError(
+            'variants must be {column: {name: keywords}}, such as {"step": {"long": {"learning_rate": 1}}}.'
+        )
+    if taken := variants.keys() & {"scenario", "epsilon", "seed", "guarantee", *ESTIMATE_COLUMNS}:
+        raise InputError(f"The result has a column {listing(taken)} already. Give the variants another.")
+    cells: list[Cell] = []
+    labels: dict[str, list[object]] = {column: [] for column in variants}
+    for names in product(*variants.values()):
+        changes = [variants[column][name] for column, name in zip(variants, names, strict=True)]
+        own = make_cells(table, **ChainMap(*map(dict, changes[::-1]), dict(keywords)))
+        cells += own
+        for column, name in zip(variants, names, strict=True):
+            labels[column] += [name] * len(own)
+    return cells, labels
+
+
+def federations(
+    table: Table, scenarios: Iterable[str], seed: int = 0, clients: int | str | None = None, **options: Any
+) -> dict[str, Federation]:
+    """Each scenario's federation, as `fb.sweep` deals it at this seed with the same `clients` and options."""
+    cells = make_cells(table, scenarios, [None], [seed], clients=clients, **options)
+    return {cell.scenario.label: cell.federate(table) for cell in cells}
+
+
+class Dealer:
+    """Deals cells' federations, and keeps the last one, since neighbouring cells often share it."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._latest: dict[str, Federation] = {}
+
+    def __call__(self, cell: Cell) -> Federation:
+        if (division := cell.division(self._table)) not in self._latest:
+            self._latest = {division: cell.federate(self._table)}
+        return self._latest[division]
+
+
+def check_cells(table: Table, cells: list[Cell]) -> None:
+    """Raise now what training these cells would raise later: deal every federation, and build the model."""
+    alike = defaultdict(list)
+    for cell in (replace(cell, resample=None) for cell in cells):
+        alike[cell.division(table)].append(cell)
+    for same in alike.values():
+        try:
+            federation = same[0].federate(table)
+            for cell in same:
+                check_training(federation, cell.recipe, cell.epsilon, cell.delta)
+        except InputError as error:
+            raise InputError(f"Scenario {same[0].scenario.label!r}: {error}") from None
+    if cells and not cells[0].recipe.fused:
+        make_engine(cells[0].recipe, table, seed=0)

@@ -1,0 +1,40 @@
+"""The names that results are stored under."""
+
+import hashlib
+import json
+from typing import Any, NamedTuple
+
+from fbhelpers.training.fusion.catalogue import resolve_fusion
+from fbhelpers.training.outcome import ALGORITHM_VERSION
+from fbhelpers.training.recipe import Recipe
+
+# Version 0.1 left settings with these values out of its keys. They are written out, so that a change to `Recipe`'s
+# defaults cannot make an old entry stand for another recipe. Add a new setting with the value that changes nothing.
+_LEFT_OUT_OF_RELEASED_KEYS = {
+    **{"rounds": 500, "epochs": 1, "batch_size": 256, "learning_rate": 0.05, "momentum": 0.0, "average": 0.0},
+    **{"centre": False, "model": "dense", "hidden": (32, 32), "unit": "record", "clip": 1.0, "clipping": "flat"},
+    **{"update_clip": 0.1, "class_weights": False, "group_weights": False, "thresholds": False, "weighting": "size"},
+    **{"participation": 1.0, "faulty": 0, "fault": "reverse", "fault_scale": 10.0, "device": "cpu"},
+    "evaluate_every": 25,
+}
+
+
+class Key(NamedTuple):
+    """A result is written under `current`, and also looked for under the name that version 0.1 gave it."""
+
+    current: str
+    released: str
+
+
+def training_key(subject: Any, recipe: Recipe, epsilon: float | None, delta: float) -> Key | None:
+    """A hash of all that decides a result. None for a user's own module or rule, whose code no hash can vouch for."""
+    if callable(recipe.model) or not isinstance(recipe.fusion, str):
+        return None
+
+    def digest(settings: dict[str, Any]) -> str:
+        text = json.dumps([ALGORITHM_VERSION, subject, settings, epsilon and [epsilon, delta]], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    engine = "fused" if recipe.fused else "opacus"
+    whole = vars(recipe) | {"engine": engine, "fusion": repr(resolve_fusion(recipe.fusion))}
+    return Key(digest(whole), digest(dict(whole.items() - _LEFT_OUT_OF_RELEASED_KEYS.items())))

@@ -1,0 +1,63 @@
+"""Parameter files: the presets, and the user's own."""
+
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from fbhelpers.data.named.catalogue import DATASETS
+from fbhelpers.data.reading.files import expand
+from fbhelpers.errors import InputError, unknown
+from fbhelpers.folders import write_whole
+from fbhelpers.running import coercion
+from fbhelpers.running.parameters import SharedParameters
+
+
+def _beside(file: Path, source: str) -> str:
+    return str(file.parent / source) if source not in DATASETS and expand(file.parent / source) else source
+
+
+def read_parameter_file(choice: str, presets: Path) -> dict[str, Any]:
+    """The values in a YAML file, given by its path or by the name of a preset.
+
+    They stay text, since YAML's own rules would turn a class called no into False. A data file is looked for beside
+    the YAML file first.
+    """
+    named = {path.stem: path for path in sorted(presets.glob("*.yaml"))}
+    path = Path(choice) if Path(choice).is_file() else named.get(choice.removesuffix(".yaml"))
+    if path is None:
+        raise unknown("preset or parameter file", choice, named)
+    try:
+        raw = path.read_bytes()
+        values = yaml.load(raw, yaml.BaseLoader)
+        node = yaml.compose(raw)
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read {choice} as YAML in UTF-8 or UTF-16: {error}") from None
+    if node is None or values is None:
+        return {}
+    if not isinstance(values, dict):
+        raise InputError(f"{choice} must hold lines of the form 'name: value', with a space after the colon.")
+    names = [key.value for key, _ in node.value]
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"{choice} sets {name} twice. Keep one of the lines.")
+    if values.get("dataset") and isinstance(sources := coercion.to_sources(values["dataset"]), str | list):
+        found = [_beside(path, str(one)) for one in ([sources] if isinstance(sources, str) else sources)]
+        values["dataset"] = found[0] if isinstance(sources, str) else found
+    return values
+
+
+def write_parameter_file(path: Path, parameters: SharedParameters, about: str, keep_folders: bool = True) -> None:
+    """Write the parameters that differ from the defaults. Without `keep_folders`, an absolute path loses its folder."""
+    defaults = type(parameters)().model_dump()
+    lines = [f"# {line}\n" for line in textwrap.wrap(about, 110)]
+    for name, value in parameters.model_dump(exclude={"jobs", "scheduler"}).items():
+        if name == "dataset" and not keep_folders:
+            names = [Path(one).name if Path(one).is_absolute() else one for one in np.atleast_1d(value).tolist()]
+            value = names[0] if isinstance(value, str) else names
+        if value != defaults[name] or name == "dataset":
+            inline = None if isinstance(value, list | dict) else False
+            lines.append(yaml.safe_dump({name: value}, default_flow_style=inline, allow_unicode=True, width=110))
+    write_whole(path, "".join(lines))

@@ -1,0 +1,117 @@
+"""`Runs`: the outcomes of a sweep's cells, as tidy tables."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.data.table import Table
+from fbhelpers.metrics.scores import score_many
+from fbhelpers.running.grid import Cell
+from fbhelpers.training.outcome import Outcome
+
+
+class Troubles(NamedTuple):
+    """How many runs diverged, give all rows one answer, or never the positive one; and mean accuracy's last rise."""
+
+    diverged: int
+    constant: int
+    no_positives: int
+    last_rise: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Runs:
+    """All that a sweep found. `fb.sweep(..., details=True)` returns one, and `len` counts its runs.
+
+    Every table starts with scenario, epsilon, seed and the sweep's other dimensions. No DP is ε = ∞, which sorts last
+    and survives grouping.
+
+    Attributes:
+        keys: A row per run, with those columns alone.
+        metrics: The final models on the test rows, as `fb.sweep` returns them.
+        validation: The same on the clients' validation rows, which are the ones to choose by.
+        history, privacy, clients: As those of an `fb.Run`.
+        diverged: The runs whose weights stopped being finite, and the round in which they did.
+    """
+
+    table: Table
+    cells: list[Cell]
+    outcomes: list[Outcome]
+    labels: Mapping[str, Sequence[object]] = field(default_factory=dict)  # further columns, with a value per cell
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    def __repr__(self) -> str:
+        return f"<Runs {self.table.name}: {len(self):,} runs, with metrics, validation, history, privacy and clients>"
+
+    @cached_property
+    def keys(self) -> pd.DataFrame:
+        rows = [(cell.scenario.label, cell.epsilon or math.inf, cell.seed) for cell in self.cells]
+        return pd.DataFrame(rows, columns=["scenario", "epsilon", "seed"]).assign(**self.labels)
+
+    def labelled(self, **labels: Sequence[object]) -> "Runs":
+        return replace(self, labels={**self.labels, **labels})
+
+    @property
+    def guarantees(self) -> list[str]:
+        return [outcome.guarantee for outcome in self.outcomes]
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Final test counts, indexed [cell, group, true class, predicted class]."""
+        return np.stack([outcome.final_counts for outcome in self.outcomes])
+
+    @cached_property
+    def validation_counts(self) -> np.ndarray:
+        return np.stack([outcome.validation_counts[-1] for outcome in self.outcomes])
+
+    def _scored(self, counts: np.ndarray) -> pd.DataFrame:
+        """With a column `guarantee` if any cell's ε is void, or is not that of a record."""
+        marked = {"guarantee": self.guarantees} if {"void", "client"} & set(self.guarantees) else {}
+        return score_many(counts, self.table, self.keys.assign(**marked))
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        return self._scored(self.counts)
+
+    @cached_property
+    def validation(self) -> pd.DataFrame:
+        return self._scored(self.validation_counts)
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        return self._stacked(Outcome.history)
+
+    @cached_property
+    def privacy(self) -> pd.DataFrame:
+        """`epsilon` is the target, and `spent` what the client's ledger shows."""
+        return self._stacked(lambda outcome: outcome.privacy().rename(columns={"epsilon": "spent"}).reset_index())
+
+    @cached_property
+    def clients(self) -> pd.DataFrame:
+        return self._stacked(lambda outcome: outcome.client_roles().reset_index())
+
+    @property
+    def diverged(self) -> pd.DataFrame:
+        frame = self.keys.assign(round=[outcome.diverged for outcome in self.outcomes])
+        return frame[frame["round"] > 0]
+
+    def troubles(self) -> Troubles:
+        answers = self.counts.sum(axis=(1, 2))
+        answers = answers[answers.any(axis=1)]
+        constant = (answers > 0).sum(axis=1) == 1
+        no_positives = ~constant & (answers[:, self.table.positive_code] == 0)
+        curve = self.history.query("model == 'global' and part == 'test'").groupby("round")["accuracy"].mean()
+        rise = curve.iloc[-1] - curve.iloc[-2] if len(curve) > 1 else 0.0
+        return Troubles(len(self.diverged), int(constant.sum()), int(no_positives.sum()), float(rise))
+
+    def _stacked(self, table_of: Callable[[Outcome], pd.DataFrame]) -> pd.DataFrame:
+        frames = [table_of(outcome) for outcome in self.outcomes]
+        keys = self.keys.loc[self.keys.index.repeat([len(frame) for frame in frames])].reset_index(drop=True)
+        return pd.concat([keys, pd.concat(frames, ignore_index=True)], axis=1)

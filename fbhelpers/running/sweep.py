@@ -1,0 +1,93 @@
+"""`fb.sweep`: train a grid of cells in parallel, storing each as it finishes."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fbhelpers.data.scenarios import THESIS_SCENARIOS
+from fbhelpers.data.table import Table
+from fbhelpers.running.grid import THESIS_EPSILONS, Cell, Dealer, check_cells, variant_cells
+from fbhelpers.running.runs import Runs
+from fbhelpers.running.stored import run_stored
+from fbhelpers.running.workers import Workers
+from fbhelpers.training.fusion.catalogue import Rule, fusion_label
+from fbhelpers.training.outcome import Outcome
+from fbhelpers.training.run import READS_LOSSES
+from fbhelpers.training.simulation import Training, repeatably
+
+
+def _train(deal: Dealer, cell: Cell) -> Outcome:
+    with repeatably(cell.recipe):
+        return Training(deal(cell), cell.recipe, cell.epsilon, cell.delta, cell.seed).run()
+
+
+def run_cells(table: Table, cells: list[Cell], workers: Workers, progress: bool = True) -> Runs:
+    """Read the cells that are stored, and train the rest."""
+    order = sorted(range(len(cells)), key=lambda at: cells[at].division(table))
+    tasks = [(cells[at].key(table), cells[at]) for at in order]
+    counting = "cells trained" if progress else None
+    done = run_stored(
+        partial(_train, Dealer(table)),
+        Outcome,
+        tasks,
+        workers=workers,
+        progress=counting,
+        check=partial(check_cells, table),
+    )
+    return Runs(table, cells, [done[at] for at in np.argsort(order)])
+
+
+def sweep(
+    table: Table,
+    scenarios: Iterable[str] = THESIS_SCENARIOS,
+    epsilons: Iterable[float | None] = THESIS_EPSILONS,
+    seeds: Iterable[int] = (0,),
+    *,
+    fusions: Iterable[Rule] | None = None,
+    variants: Mapping[str, Mapping[Any, Mapping[str, Any]]] | None = None,
+    details: bool = False,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    progress: bool = True,
+    **keywords: Any,
+) -> Any:
+    """Train every combination of scenario, ε and seed, and return each cell's `run.metrics`, in grid order.
+
+    A cell's seed decides both its federation and its training. Finished cells are stored in `FBHELPERS_CACHE`, and
+    are never trained twice. If any ε is void, or protects clients, a column `guarantee` says so.
+
+    Args:
+        table: From `fb.load`.
+        scenarios: Ways of dealing the rows: "iid", "non-iid-P" for a percentage P, "normal", "dirichlet", "quantity",
+            "feature-noise", "feature-cluster" or "natural". Options stand in the name: "dirichlet(alpha=0.1)".
+        epsilons: Budgets; None is no DP, and appears as ∞ in the result's `epsilon` column.
+        seeds: Whole numbers.
+        fusions: Fusion rules, as a further dimension after the scenario. The result then has a column `fusion`.
+        variants: Further dimensions, as {column: {name: keywords}}. The grid runs once for each name, with its
+            keywords in place of those given here: {"step": {"short": {}, "long": {"learning_rate": 0.2}}}.
+        details: Return an `fb.Runs`, which has the metrics as `.metrics`, beside learning curves and ledgers. It marks
+            a void ε and a run that diverged in its tables, and gives no warning of them.
+        jobs: Worker processes; one per core by default. The number changes no result.
+        scheduler: A Dask client, or a scheduler's address, to train on in place of this machine. Workers see the data.
+        progress: Whether to show progress on standard error.
+        **keywords: `recipe`, `clients`, `delta`, `resample` (a method of `fb.resample`), any field of `Recipe`, and
+            any scenario option. `clients` and `batch_size` can be "auto", as for `fb.federate` and `fb.train`.
+    """
+    grid = {"scenarios": scenarios, "epsilons": epsilons, "seeds": seeds, "fusions": fusions}
+    grid = {name: list(axis) if isinstance(axis, Iterator) else axis for name, axis in grid.items()}
+    cells, labels = variant_cells(table, variants or {}, grid | keywords)
+    if fusions is not None:
+        labels = {"fusion": [fusion_label(cell.recipe.fusion) for cell in cells], **labels}
+    runs = run_cells(table, cells, Workers(jobs, scheduler), progress).labelled(**labels)
+    if details:
+        return runs
+    if len(runs.diverged):
+        listed = runs.diverged.to_string(index=False)
+        warnings.warn(f"These cells diverged, and have no scores. Lower learning_rate.\n{listed}", stacklevel=2)
+    if "void" in runs.guarantees:
+        resampled = "Resampling makes ε void: one person can move several rows. class_weights=True keeps it."
+        warnings.warn(resampled if any(cell.resample for cell in cells) else READS_LOSSES, stacklevel=2)
+    return runs.metrics

@@ -1,0 +1,89 @@
+"""Running many tasks that share one large value, on worker processes or on a cluster."""
+
+import os
+import pickle
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import cloudpickle
+from joblib import Parallel, cpu_count, delayed, effective_n_jobs, parallel_config
+
+from fbhelpers.errors import InputError, whole
+
+Key = TypeVar("Key")
+Result = TypeVar("Result")
+_NEIGHBOURS = 2  # tasks that go to one worker together, since neighbours share work such as a resampled federation
+_IDLE_SECONDS = 5  # after which a worker ends, and with it its copy of the data
+_worker: dict[str, Any] = {}
+
+
+def _exit_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def _start(packed: bytes, parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent ends its workers
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    _worker["function"] = pickle.loads(packed)
+
+
+def _work(key: Key, task: Any) -> tuple[Key, Any]:
+    return key, _worker["function"](task)
+
+
+def _run_locally(
+    function: Callable[[Any], Result], tasks: Mapping[Key, Any], jobs: int
+) -> Generator[tuple[Key, Result], None, None]:
+    if (jobs := effective_n_jobs(min(jobs, len(tasks)) or 1)) == 1:
+        yield from ((key, function(task)) for key, task in tasks.items())
+        return
+    start = {"initializer": _start, "initargs": (cloudpickle.dumps(function), os.getpid())}
+    with parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=_IDLE_SECONDS, **start):
+        batch = _NEIGHBOURS if len(tasks) >= 4 * jobs else 1
+        parallel = Parallel(jobs, return_as="generator_unordered", batch_size=batch, max_nbytes=None)
+    try:
+        with warnings.catch_warnings():
+            # joblib replaces a worker that has grown, as one does that loads torch, and tells of tasks left undone.
+            warnings.filterwarnings("ignore", "A worker stopped|.*tasks .* (cancelled|not used)")
+            yield from parallel(delayed(_work)(key, task) for key, task in tasks.items())
+    except BrokenProcessPool:
+        raise InputError(
+            "A worker process was killed, most likely for lack of memory. What has finished is stored. Use fewer jobs."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Who does the work: so many processes here, one per core by default, or else a Dask cluster."""
+
+    jobs: int | None = None
+    scheduler: Any = None
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None:
+            whole("jobs", self.jobs, 1)
+
+    def check(self) -> None:
+        if self.scheduler is not None:
+            from fbhelpers.experiments.cluster import connected
+
+            with connected(self.scheduler):
+                pass
+
+    def run(
+        self, function: Callable[[Any], Result], tasks: Mapping[Key, Any]
+    ) -> Generator[tuple[Key, Result], None, None]:
+        """Yield each task's key and result as it finishes. `function`, with all it holds, goes to each worker once."""
+        if self.scheduler is not None:
+            from fbhelpers.experiments.cluster import run_on_cluster
+
+            return run_on_cluster(function, tasks, self.scheduler)
+        return _run_locally(function, tasks, self.jobs or int(cpu_count()))

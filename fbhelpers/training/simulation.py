@@ -1,0 +1,193 @@
+"""A `Federation` as clients and a server in one process, trained round by round."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fbhelpers.data.federation import TRAIN, VALIDATION, Federation
+from fbhelpers.data.rows import Rows
+from fbhelpers.errors import InputError, counted
+from fbhelpers.streams import stream
+from fbhelpers.training.client import Client, ClientState, make_client
+from fbhelpers.training.engine import Engine, make_engine
+from fbhelpers.training.evaluation import Evaluator, history_shape
+from fbhelpers.training.fusion.catalogue import resolve_fusion
+from fbhelpers.training.outcome import Outcome, ledger_row
+from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.round import run_round
+from fbhelpers.training.server import Server
+from fbhelpers.training.thresholds import fit_offsets
+
+SERVER_ROWS = 512
+
+
+def repeatably(recipe: Recipe) -> AbstractContextManager[object]:
+    """Keeps torch to one thread: the order of parallel sums would make results depend on the number of workers."""
+    if recipe.fused:
+        return nullcontext()
+    import torch  # noqa: F401  (loaded first, so that the limit reaches its thread pool)
+
+    return threadpool_limits(1)
+
+
+def check_training(federation: Federation, recipe: Recipe, epsilon: float | None, delta: float) -> None:
+    """Raise now whatever this federation cannot do with this recipe."""
+    holders = int(np.count_nonzero(federation.sizes))
+    history_shape(recipe, federation.table, len(federation.clients))
+    resolve_fusion(recipe.fusion).check(holders)
+    recipe.server_plan(len(federation.clients), epsilon, delta)
+    if recipe.faulty > holders:
+        raise InputError(f"faulty={recipe.faulty} is more than the {counted(holders, 'client')} with training rows.")
+    for name in ("group_weights", "thresholds"):
+        if getattr(recipe, name) and not federation.table.group:
+            raise InputError(f"{name} needs a group column. Name one with group=, or leave {name} out.")
+
+
+def engine_for(recipe: Recipe, federation: Federation, seed: int) -> Engine:
+    return make_engine(recipe, federation.table, seed, federation.mean_inputs if recipe.centre else None)
+
+
+def pick_faulty(federation: Federation, count: int, seed: int) -> np.ndarray:
+    """A flag per client. Each client with rows draws its own lot, so a larger count only adds to those of a smaller."""
+    holders: list[int] = np.flatnonzero(federation.sizes).tolist() if count else []
+    chosen = sorted(holders, key=lambda at: stream(seed, "faults", federation.clients[at]).random())[:count]
+    return np.isin(np.arange(len(federation.clients)), chosen)
+
+
+@dataclass(eq=False)
+class Progress:
+    """A run so far. All goes by the client's position; `present` lists those of the latest round."""
+
+    server: Server
+    states: list[ClientState]
+    attended: np.ndarray
+    shares: np.ndarray
+    present: list[int]
+
+    @property
+    def number(self) -> int:
+        return self.server.rounds
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.server.released
+
+
+class Training:
+    """A federation made ready to train, with all its clients or with any coalition of them.
+
+    A client's batches and noise are the same in every coalition. `keep_draws` saves drawing them again, at four
+    bytes per row and round.
+    """
+
+    def __init__(
+        self,
+        federation: Federation,
+        recipe: Recipe,
+        epsilon: float | None,
+        delta: float,
+        seed: int,
+        keep_draws: bool = False,
+    ) -> None:
+        check_training(federation, recipe, epsilon, delta)
+        self.federation = federation
+        self.recipe = recipe
+        self.engine = engine_for(recipe, federation, seed)
+        self._epsilon = epsilon
+        self._seed = seed
+        self._server_plan = recipe.server_plan(len(federation.clients), epsilon, delta)
+        self._faulty = pick_faulty(federation, recipe.faulty, seed)
+        lots = np.array([stream(seed, "participation", name).random(recipe.rounds) for name in federation.clients])
+        self._attends = (lots < recipe.participation) & (federation.sizes > 0)[:, None]
+        self.clients = [self._client(at, delta) for at in range(len(federation.clients))]
+        if keep_draws:
+            self.clients = [replace(client, draws=cache(client.draws)) for client in self.clients]
+
+    def _client(self, at: int, delta: float) -> Client:
+        """A client knows beforehand in which rounds it takes part, and plans its budget for those.
+
+        The server sees who takes part, so a record gains no privacy from its client's being sampled.
+        """
+        recipe = self.recipe
+        shape = self.federation.table.label_counts
+        rows = self.federation.rows(TRAIN, at)
+        fault = recipe.fault if self._faulty[at] else ""
+        if fault == "flip":
+            rows = rows._replace(classes=(rows.classes + 1) % shape[1])
+        plan = recipe.plan(len(rows.classes), self._epsilon, delta, int(self._attends[at].sum()))
+        client = make_client(self.federation.clients[at], rows, plan, recipe, self.engine, shape, self._seed)
+        return replace(client, gain={"scale": recipe.fault_scale, "reverse": -recipe.fault_scale}.get(fault, 1.0))
+
+    @cached_property
+    def _server_rows(self) -> Any:
+        """A sample of the validation rows stands in for rows of the server's own."""
+        pooled = Rows.concatenate(self.federation.rows(VALIDATION, at) for at in range(len(self.clients)))
+        if not len(pooled.classes):
+            raise InputError("This fusion rule scores models on validation rows, and the federation has none.")
+        chosen = stream(self._seed, "server rows").permutation(len(pooled.classes))[:SERVER_ROWS]
+        return self.engine.hold(pooled.take(chosen))
+
+    def _server_loss(self, weights: np.ndarray) -> float:
+        return self.engine.predict(np.asarray(weights, np.float32), self._server_rows)[1]
+
+    def rounds(self, coalition: Iterable[int] | None = None) -> Iterator[Progress]:
+        """Train from the start, and stop early only after a round that diverged."""
+        count = len(self.clients)
+        members = range(count) if coalition is None else sorted(coalition)
+        plan = replace(self._server_plan, rows=len(members)) if self._server_plan and members else None
+        server = Server(self.recipe, self.engine.initial_weights, plan, self._seed, self._server_loss)
+        progress = Progress(server, [client.start() for client in self.clients], np.zeros(count), np.zeros(count), [])
+        for attends in self._attends.T:
+            progress.present = present = [at for at in members if attends[at]]
+            run_round(server, [(self.clients[at], progress.states[at]) for at in present])
+            progress.attended[present] += 1
+            progress.shares[present] += server.shares
+            yield progress
+            if server.diverged:
+                return
+
+    def final(self, coalition: Iterable[int]) -> Progress:
+        return deque(self.rounds(coalition), maxlen=1)[0]
+
+    def _guarantee(self, server: Server) -> str:
+        """A client's whole data is covered under client-level DP, whatever it does to its own rows."""
+        if self._epsilon is None:
+            return "none"
+        resampling = self.federation.resampling
+        if self.recipe.unit == "client":  # dynamic resampling goes by the other clients' sizes too
+            return "void" if resampling and resampling.method == "dynamic" else "client"
+        return "void" if resampling or server.read_losses else "record"
+
+    def run(self, watch: Callable[[int, Evaluator], None] | None = None) -> Outcome:
+        """Train the whole federation, scoring its models along the way. `watch` is called after each round."""
+        evaluator = Evaluator(self.federation, self.recipe, self.engine)
+        offsets = np.empty(0)
+        for progress in self.rounds():
+            if progress.server.diverged:
+                break
+            if self.recipe.thresholds and progress.number == self.recipe.rounds:
+                offsets = fit_offsets(progress.weights, self.clients, self.federation.table, self._seed)
+            local = {at: progress.states[at].model for at in progress.present}
+            evaluator.after_round(progress.number, progress.weights, local, offsets)
+            if watch is not None:
+                watch(progress.number, evaluator)
+        server = progress.server
+        influence = progress.shares / (progress.shares.sum() or np.nan)
+        return Outcome(
+            clients=self.federation.clients,
+            weights=progress.weights,
+            offsets=offsets,
+            rounds=evaluator.rounds,
+            confusion=evaluator.confusion,
+            loss=evaluator.loss,
+            ledgers=np.array([ledger_row(server.ledger or state.ledger) for state in progress.states]),
+            roles=np.column_stack([self.federation.sizes, progress.attended, influence, self._faulty]),
+            guarantee=self._guarantee(server),
+            diverged=progress.number if server.diverged else 0,
+        )

@@ -1,0 +1,575 @@
+"""Each sentence on made-up results that point one way and then the other, so that a reversed conclusion fails."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import make_frame, make_table, table_of
+
+import fbhelpers as fb
+from fbhelpers.chapters.data_bias import findings as bias
+from fbhelpers.chapters.dp_sweep import findings as sweep
+from fbhelpers.chapters.dp_sweep.hypotheses import Verdict
+from fbhelpers.chapters.drift import findings as drift
+from fbhelpers.chapters.fusion import findings as fusion
+from fbhelpers.chapters.pdfl_prediction import findings as pdfl
+from fbhelpers.chapters.privacy_audit import findings as audit
+from fbhelpers.chapters.remedies import findings as remedies
+from fbhelpers.chapters.remedies.analysis import RECALL, THESIS, TUNED, Choice
+from fbhelpers.chapters.sampling import findings as sampling
+from fbhelpers.data.account import Account
+from fbhelpers.drift.streams import Drift
+from fbhelpers.metrics.measures import ACCURACY, BALANCED, CLASS_GAP, GROUP_GAP, MACRO_F1, SHORTFALL
+from fbhelpers.report import phrases
+
+INF = np.inf
+TABLE = make_table()
+
+
+def frame(columns, *rows, **same):
+    return pd.DataFrame(rows, columns=columns.split()).assign(**same)
+
+
+def estimates(columns, *rows, margin=0.002, **same):
+    """Rows that end in a value, with an interval about it and the side of zero that this lies on."""
+    made = frame(f"{columns} value", *rows, **{"n": 500, "seeds": 5} | same)
+    made = made.assign(low=made["value"] - margin, high=made["value"] + margin)
+    return made.assign(side=(made["low"] > 0).astype(int) - (made["high"] < 0))
+
+
+def by_name(**values):
+    return estimates("name", *values.items(), margin=0.02)
+
+
+class TestDataBias:
+    def test_classes(self):
+        assert "“b” has 3.0 times the rows of “a”" in bias.classes(pd.Series({"a": 100, "b": 300}))
+        assert "answering “a” scores 0.750" in bias.classes(pd.Series({"a": 300, "b": 100}))
+        assert "about even" in bias.classes(pd.Series({"a": 110, "b": 100}))
+
+    @pytest.mark.parametrize(
+        ("x", "y", "said"), [(0.1, 0.4, "10.0% in x to 40.0% in y"), (0.4, 0.1, "in y to 40.0% in x")]
+    )
+    def test_groups(self, x, y, said):
+        rates = pd.DataFrame({"value": [x, y, 0.9], "n": [300, 90, 10]}, list("xyz"))
+        text = bias.groups(rates["n"], rates, "yes")
+        assert "largest group, x, has 75.0% of the rows; the smallest, z, has 10 rows" in text
+        assert said in text
+
+    @pytest.mark.parametrize("positives", [5, 50])
+    def test_split(self, positives):
+        index = pd.MultiIndex.from_tuples([("overall", "all"), ("group", "x")], names=["scope", "name"])
+        counts = pd.DataFrame({"train": 64, "validation": 16, "test": 20, "test positives": positives}, index)
+        assert "64 training, 16 validation and 20 test" in bias.split(counts)
+        assert ("too few to measure recall" in bias.split(counts)) == (positives == 5)
+
+    @pytest.mark.parametrize(("even", "odd"), ["ab", "ba"])
+    def test_scenarios(self, even, odd):
+        local = frame("scenario rows", (even, 50), (even, 50), (odd, 10), (odd, 90))
+        text = bias.scenarios(local, pd.DataFrame({"LDI": [0.0, 0.2], "FI": [0.1, 0.6]}, [even, odd]))
+        assert f"in size under {odd}, with 10 to 90" in text
+        assert f"pooled one under {odd}" in text
+        assert f"apart most under {odd}" in text
+
+    def test_own_clients(self):
+        counts = pd.DataFrame({"no": [50, 10], "yes": [50, 90]}, ["a", "b"])
+        assert "“b”: 90% of its rows are “yes”, against 70%" in bias.own_clients(counts)
+        assert "“a”: 90% of its rows are “no”" in bias.own_clients(
+            pd.DataFrame({"no": [90, 50], "yes": [10, 50]}, ["a", "b"])
+        )
+
+    def test_data_warnings(self):
+        assert bias.data_warnings(replace(TABLE, account=Account(warnings=["One."]))) == "One."
+        assert "2 more warnings" in bias.data_warnings(replace(TABLE, account=Account(warnings=list("abc"))))
+
+    @pytest.mark.parametrize(
+        ("change", "said"),
+        [
+            (0.03, "clearly higher under normal (+0.030)"),
+            (-0.03, "clearly lower under normal (−0.030)"),
+            (0.0009, "at most 0.003"),
+        ],
+    )
+    def test_effect(self, change, said):
+        accuracy = estimates("scenario", ("iid", 0.8), ("normal", 0.8 + change))
+        assert said in bias.effect(accuracy, estimates("scenario", ("normal", change)))
+        assert "needs iid" in bias.effect(accuracy, None)
+
+    @pytest.mark.parametrize(
+        ("recall", "accuracy", "finds", "advice"),
+        [
+            ((0.6, 0.4), (0.7, 0.9), "60% in men and 40% in women", "other way round"),
+            ((0.4, 0.6), (0.7, 0.9), "60% in women and 40% in men", "tries remedies"),
+            ((0.5, 0.52), (0.9, 0.7), "52% in women and 50% in men", "intervals overlap"),
+        ],
+    )
+    def test_who_is_hurt_and_the_headline(self, recall, accuracy, finds, advice):
+        classes, groups = by_name(no=0.9, yes=0.5), by_name(men=recall[0], women=recall[1])
+        text = bias.who_is_hurt(classes, groups, by_name(men=accuracy[0], women=accuracy[1]), "yes")
+        assert "90% of “no” and 50% of “yes”" in text
+        assert finds in text
+        assert advice in text
+        assert finds in bias.headline(by_name(iid=0.8), classes, groups, "yes")
+        assert "90% of “yes” and 50% of “no”" in bias.headline(by_name(iid=0.8), by_name(no=0.5, yes=0.9), None, "yes")
+        assert "too few to compare" in bias.who_is_hurt(classes, groups.assign(n=9), groups, "yes")
+
+
+class TestDpSweep:
+    def test_headline(self):
+        text = sweep.headline(estimates("epsilon", (0.1, 0.7), (INF, 0.9), (1, 0.8), (10, 0.85)))
+        assert "0.900 without DP, 0.800 at ε = 1 and 0.700 at ε = 0.1" in text
+
+    @pytest.mark.parametrize(
+        ("at_one", "at_ten", "said", "unsaid"),
+        [
+            (-0.02, -0.019, "0.020 lower than without DP. Most of that remains at ε = 10", "buys"),
+            (-0.02, -0.004, "A larger ε buys some of that back", "clip"),
+            (0.02, 0.02, "0.020 higher than without DP", "lower"),
+            (0.001, 0.0, "not clearly lower or higher than without DP: 0.001 (−0.001 to 0.003)", "clip"),
+            (-0.2, 0.0, "At ε = 1 it is no better than the commonest answer", "clip"),
+        ],
+    )
+    def test_cost(self, at_one, at_ten, said, unsaid):
+        accuracy = estimates("epsilon", (1, 0.9 + at_one), (10, 0.9 + at_ten), (INF, 0.9))
+        text = sweep.cost(accuracy, estimates("epsilon", (1, at_one), (10, at_ten)), majority=0.7)
+        assert said in text
+        assert unsaid not in text
+
+    @pytest.mark.parametrize(
+        ("change", "said"),
+        [(0.1, "widens from 0.30 to 0.40"), (-0.1, "narrows from 0.30 to 0.20"), (0.001, "may be chance")],
+    )
+    def test_fairness(self, change, said):
+        gaps = estimates("epsilon", (1, 0.3 + change), (INF, 0.3), measure=CLASS_GAP)
+        text = sweep.fairness(gaps, estimates("epsilon", (1, change), measure=CLASS_GAP))
+        assert said in text
+        assert ("remedies" in text) == (change == 0.1)
+
+    def test_fairness_measures(self):
+        text = sweep.fairness_measures({GROUP_GAP, SHORTFALL}, ["a", "b"], ["c"], "yes")
+        assert "positive test rows: a and b" in text
+        assert "pools the 1 group" in text
+        assert "no gap between groups is judged" in sweep.fairness_measures({CLASS_GAP}, ["a"], ["c"], "yes")
+
+    def test_verdicts(self):
+        def verdict(label, value):
+            rows = estimates("comparison", ("ε = 1", value), measure=ACCURACY)
+            return Verdict(label, "A claim", "iid", rows.assign(leaning=np.sign(value)))
+
+        assert (
+            sweep.verdict(verdict("H1a", 0.1))[1]
+            == "The largest clear difference for the claim is +0.100 in accuracy (ε = 1)."
+        )
+        assert "against the claim is −0.100" in sweep.verdict(verdict("H1a", -0.1))[1]
+        assert "at most 0.003" in sweep.verdict(verdict("H1a", 0.0009))[1]
+        text = sweep.hypotheses([verdict("H1a", 0.1), verdict("H1b", -0.1), verdict("H2a", 0.001), verdict("H2b", 0.1)])
+        assert "improves performance is supported, and that it worsens fairness contradicted" in text
+        assert "lowers performance is inconclusive, and that it worsens fairness supported" in text
+
+    @pytest.mark.parametrize(
+        ("guarantee", "rows", "said"),
+        [
+            ("record", 10, "one training row"),
+            ("client", 10, "as a whole"),
+            ("void", 10, "void"),
+            ("record", 10**6, "smaller delta"),
+        ],
+    )
+    def test_privacy(self, guarantee, rows, said):
+        ledgers = frame("spent steps", (0.99, 5), (0.5, 5), epsilon=1.0, delta=1e-5, guarantee=guarantee)
+        text = sweep.privacy(ledgers, frame("rows", (rows,)))
+        assert "50.0% to 99.0% of the target" in text
+        assert said in text
+        assert ("smaller delta" in text) == (rows > 10)
+
+    def test_sampling_noise(self):
+        noise = frame("n expected between_seeds between_scenarios share", (28, 0.03, 0.04, 0.01, 0.9))
+        assert "deviation of 0.030; between seeds we see 0.040" in sweep.sampling_noise(noise, INF)
+        assert "sampling is 90%" in sweep.sampling_noise(noise, INF)
+        assert "no swing" in sweep.sampling_noise(noise.assign(expected=0), INF)
+
+    @pytest.mark.parametrize(
+        ("difference", "said"), [(0.01, "2 of 2 cells"), (-0.05, "1 of 2 cells. Ours differs most, by −0.050")]
+    )
+    def test_beside_published(self, runs, difference, said):
+        assert said in sweep.beside_published(
+            frame("epsilon difference", (1, difference), (INF, 0.0), scenario="iid"), runs
+        )
+
+    @pytest.mark.parametrize("needed", [5, 12])
+    def test_the_thesis_s_groups(self, needed):
+        columns = "n always_majority published value positives_in_dataset published_random ours_random"
+        check = frame(columns, (2000, 0.88, 0.82, 0.9, 900, 1.0, 0.0), (28, 0.9, 0.8, 0.9, 9, 0.8, 1.0)).set_axis(
+            ["big", "few"]
+        )
+        text = sweep.published_groups(check, pd.Series([needed]))
+        assert "90% are what randomly chosen test rows would give; of ours, 50%" in text
+        assert (
+            ("Do not cite" in text)
+            == ("Do not cite" in sweep.thesis_groups(check, pd.Series([needed])))
+            == (needed > 9)
+        )
+
+
+def clients(benefit, margin=0.01, chance=0.5, **same):
+    columns = {}
+    for name in ("benefit", "contribution"):
+        values = np.array(benefit, float)
+        columns |= {name: values, f"{name}_low": values - margin, f"{name}_high": values + margin, f"p_{name}": chance}
+    return pd.DataFrame(columns, list("abc")[: len(benefit)]).assign(**{"benefit_n": 99, "unfamiliar": ""} | same)
+
+
+class TestPrediction:
+    def test_headline(self):
+        assert "helps client a (0.100 in F1), and hurts client b (−0.100 in F1). For the other 1" in pdfl.headline(
+            clients([0.1, -0.1, 0])
+        )
+        assert "Without DP, at one seed, joining clearly hurts all 2" in pdfl.headline(clients([-0.1, -0.2]), INF)
+        assert "none of the 2 clients" in (text := pdfl.headline(clients([0.005, 0.0]), 1.0))
+        assert "At ε = 1" in text
+        assert "as large as 0.015" in text
+
+    def test_outlook_and_verdicts(self):
+        predicted = clients([0, 0, 0], chance=[0.9, 0.5, 0.1])
+        assert (
+            "Likely to gain: client a. Likely to do better alone: client c. Benefit uncertain: client b"
+            in pdfl.outlook(predicted)
+        )
+        assert "Likely not to help it: all 2" in pdfl.outlook(clients([0, 0], chance=0.1))
+        verdicts = pdfl.verdicts(predicted.set_axis([0, 1, 2]), fb.federate(TABLE, clients=3))["verdict"]
+        assert verdicts[0] == "likely gains; likely helps the model"
+        assert verdicts[2] == "likely does better alone; likely does not help it"
+
+    def test_unfamiliar(self):
+        assert pdfl.unfamiliar(clients([0, 0])) == ""
+        assert "1 of the 2 clients are unlike" in pdfl.unfamiliar(clients([0, 0], unfamiliar=["", "more rows"]))
+
+    @pytest.mark.parametrize(("sign", "count"), [(1, 2), (-1, 0)])
+    def test_agreement(self, sign, count):
+        text = pdfl.agreement(clients([0.1 * sign] * 2, chance=0.5 + 0.4 * sign), clients([0.1, 0.1]))
+        assert f"interval for {count} of 2; the predicted sign is right for {count} of the 2" in text
+
+    @pytest.mark.parametrize(
+        ("values", "said"), [([0.1, 0.3], "0.100 for client a to"), ([0.3, 0.1], "0.100 for client b to")]
+    )
+    @pytest.mark.parametrize("error", [0.001, 0.2])
+    def test_shapley(self, values, said, error):
+        measured = clients([0, 0], shapley=values, shapley_error=error)
+        measured.attrs["total"] = 0.4
+        assert said in pdfl.shapley(measured)
+        assert ("does not tell" in pdfl.shapley(measured)) == (error == 0.2)
+
+    @pytest.mark.parametrize(
+        ("tie", "way", "gain"), [(0.5, "rises most with", "more"), (-0.5, "falls most with", "less")]
+    )
+    def test_correlations(self, tie, way, gain):
+        assert f"benefit {way} QI" in pdfl.imbalance(
+            frame("target measure mean min max", ("benefit", "QI", tie, tie, tie))
+        )
+        assert f"tend to gain {gain}" in pdfl.trade_off(pd.DataFrame({"rank correlation": [tie], "gain and give": 0.2}))
+
+    @pytest.mark.parametrize(("accuracy", "advice"), [(0.8, "first look"), (0.5, "Do not rely")])
+    def test_quality(self, accuracy, advice):
+        rows = frame("target majority", ("benefit", 0.6), ("contribution", 0.7), accuracy=accuracy, cohorts=10)
+        means = rows.assign(protocol="unseen dataset", measures="all").set_index(["protocol", "measures", "target"])
+        assert advice in pdfl.quality(means)
+        for text in (pdfl.quality(means), pdfl.own_cohorts(rows)):
+            assert f"helps for {accuracy:.0%}; guessing gets 60% and 70%" in text
+
+    def test_importance(self):
+        rows = [
+            ("benefit", "size", 0.2),
+            ("benefit", "mix", 0.1),
+            ("contribution", "size", 0.1),
+            ("contribution", "mix", 0.3),
+        ]
+        assert "benefit on “size”" in (text := pdfl.importance(estimates("target family", *rows)))
+        assert "contribution on “mix”" in text
+
+    def test_the_setting_names_whose_clients_and_which_epsilon(self):
+        own = fb.federate(table_of(make_frame().assign(site=pd.Categorical(list("ab") * 300)), "site"))
+        assert "its own 2 clients; r, 5 rounds, one seed, without DP" in pdfl.set_up(own, "r", 5, None)
+        assert "10 simulated clients (iid); r, one seed, at ε = 2. The predictions are for no DP" in pdfl.set_up(
+            fb.federate(TABLE), "r", None, 2
+        )
+
+
+def advice(method, candidate, epsilon=INF):
+    changes = {MACRO_F1: 0.09, BALANCED: 0.1, ACCURACY: -0.02}
+    return frame("method candidate", (method, candidate), scenario="natural", epsilon=epsilon, **changes)
+
+
+class TestSampling:
+    @pytest.mark.parametrize(
+        ("given", "headline", "recommended"),
+        [
+            (advice("smote", "smote"), "best proven choice is smote", "use smote for natural (+0.090 macro F1)"),
+            (advice("none", "class weights"), "class weights look best (+0.090 macro F1", "cannot confirm it"),
+            (advice("none", "none"), "does not pay", "leave the data alone: no method gains"),
+            (advice("none", "none", 1.0), "does not pay", "no method that keeps ε gains"),
+        ],
+    )
+    def test_advice(self, given, headline, recommended):
+        assert headline in sampling.headline(given)
+        assert recommended in sampling.recommendation(given)
+        assert sampling.advice_table(given)["recommended"][0].startswith("smote" if "use" in recommended else "leave")
+
+    @pytest.mark.parametrize(
+        ("sign", "said"), [(1, "recall by +0.100, and accuracy by −0.020. So use one"), (-1, "None finds more")]
+    )
+    def test_overall(self, sign, said):
+        assert said in sampling.overall(
+            estimates("measure", (BALANCED, 0.1 * sign), (ACCURACY, -0.02 * sign), epsilon=INF)
+        )
+
+    @pytest.mark.parametrize("lacking", [0, 2])
+    def test_balance(self, lacking):
+        totals = pd.DataFrame(
+            {"rows": [100, 40, 160], "LI": [4.0, 1.0, 1.0], "clients that lack a class": lacking},
+            ["none", "under", "smote"],
+        )
+        assert "from 4.0 to 1.0. The federation ends with 40% (under) to 160% (smote)" in sampling.balance(
+            totals, "natural"
+        )
+        assert ("lacks" in sampling.balance(totals, "natural")) == bool(lacking)
+
+    def test_convergence(self):
+        means = estimates("method", ("none", 50.0), ("smote", 20.0), measure="rounds to converge", epsilon=INF)
+        assert "after 50 rounds on average, and after 20 with the methods" in sampling.convergence(means, 5)
+
+    def test_only_resampling_under_dp_is_void(self):
+        rows = frame(
+            "method epsilon guarantee", ("smote", 1, "void"), ("smote", INF, "none"), ("class weights", 1, "record")
+        )
+        assert sampling.marked(rows)["method"].tolist() == ["smote (ε void)", "smote", "class weights"]
+        assert "With smote, ε is void" in sampling.guarantee(rows)
+        assert "keeps ε" in sampling.guarantee(rows[1:])
+
+
+def rates(label, concept, false_alarm):
+    rows = [("none", 0.0), ("label", label), ("concept", concept)]
+    made = frame("kind prompt", *rows, shape="sudden", scope="one", detector="default", runs=10, high=0.4, delay=2.0)
+    return made.assign(false_alarm=false_alarm, detected=made["prompt"], right_client=made["prompt"], right_kind=1.0)
+
+
+class TestDrift:
+    @pytest.mark.parametrize(("label", "concept", "weak"), [(1.0, 0.2, "concept"), (0.2, 1.0, "label")])
+    def test_rates(self, label, concept, weak):
+        given = rates(label, concept, 0.1)
+        assert "catches 12 of 20" in drift.headline(given)
+        assert "a false alarm in 1 of 10" in drift.detection(given)
+        assert f"slowest on {weak} drift (2 of 10" in drift.detection(given)
+        assert f"misses {weak} drift" in drift.blind_spots(given)
+        assert "At ε = 2 it catches 12 of 20 in time, with a false alarm in 1 of 10" in drift.under_dp(given, 2)
+        assert drift.detector_table(given).loc["default", weak] == "20% / 2.0 / 20%"
+        assert drift.drift_table(given).set_index("kind").loc[weak, "detected"] == "20%"
+        assert "Every detector finds" in drift.blind_spots(rates(1.0, 1.0, 0))
+
+    @pytest.mark.parametrize(
+        ("restart", "said"), [(0.8, "choose “restart”: F1 is 0.80, against 0.50"), (0.3, "no response helps")]
+    )
+    def test_responses(self, restart, said):
+        assert said in drift.responses(
+            estimates("size response", (0, "none", 0.9), (1, "none", 0.5), (1, "restart", restart), scope="all")
+        )
+
+    def test_alarms(self):
+        alarms = frame("round client kind strength time", (5, "a", "label", 6.0, 1), (33, None, "feature", 9.0, 2))
+        alarms.attrs["undated"] = 0
+        signals = pd.DataFrame({"round": range(40), "rows": 100})
+        assert "Look first at round 33, for the whole federation" in drift.own_data(alarms, signals)
+        assert "Look first at round 5, for client a" in drift.own_data(alarms.assign(strength=[9, 6]), signals)
+        assert "No alarm in 40 rounds" in drift.own_data(alarms[:0], signals)
+        assert "round 33, and names the whole federation and feature drift. 1 alarm came before" in drift.example(
+            alarms, Drift("label")
+        )
+        assert "No alarm follows" in drift.example(alarms[:1], Drift("label"))
+        assert drift.alarm_table(alarms)["client"].tolist() == ["a", "everyone"]
+
+
+def damage(**changes):
+    rows = estimates("fusion", *changes.items(), scenario="iid", epsilon=INF, fault="reversed updates", diverged=False)
+    return rows.assign(rule=rows["fusion"], withstands=rows["value"] > -0.02)
+
+
+class TestFusion:
+    @pytest.mark.parametrize(
+        ("fedavg", "krum", "headline", "choice"),
+        [
+            (
+                -0.5,
+                0.0,
+                "FedAvg fails. These lose at most 0.02 of accuracy: krum",
+                "krum is safest: accuracy is 0.800 at worst, against FedAvg's 0.300",
+            ),
+            (0.0, -0.5, "FedAvg holds", "fedavg is safest"),
+            (-0.5, -0.1, "so does every other", "no rule holds against every fault; krum comes nearest"),
+        ],
+    )
+    def test_faults(self, fedavg, krum, headline, choice):
+        harm = damage(fedavg=fedavg, krum=krum)
+        assert headline in fusion.headline(harm)
+        assert choice in fusion.faults(harm, harm.assign(value=0.8 + harm["value"], measure=ACCURACY))
+        assert fusion.damage_table(harm).iloc[0, 0].startswith("−0.500" if fedavg else "0.000")
+
+    @pytest.mark.parametrize(
+        ("change", "said"), [(0.05, "krum gains most"), (-0.05, "krum loses most"), (0.0, "at most 0.002")]
+    )
+    def test_against_fedavg(self, change, said):
+        means = estimates("rule", ("fedavg", 0.8), measure=ACCURACY, fault="no fault")
+        assert said in fusion.clean(means, damage(krum=change))
+        assert said in fusion.minority_recall(damage(krum=change))
+
+    @pytest.mark.parametrize(
+        ("krum", "said"),
+        [
+            (0.3, "discarded by krum: with krum they get 30%"),
+            (3.0, "no rule discards the small groups. With krum they get 3.0 times"),
+        ],
+    )
+    def test_voice(self, krum, said):
+        assert said in fusion.voice(estimates("fusion", ("fedavg", 1.0), ("krum", krum), measure="voice"), "iid", TABLE)
+
+    def test_void_and_crowds(self):
+        scores = frame("fusion guarantee", ("fedavg", "record"), ("q-fedavg", "void"))
+        assert fusion.void(scores).startswith("With q-fedavg, ε is void")
+        assert fusion.void(scores[:1]) == ""
+        means = estimates("protects clients", ("no DP", 10, 0.9), ("no DP", 99, 0.9), ("ε", 10, 0.6), ("ε", 99, 0.8))
+        assert "0.600 with 10 clients and 0.800 with 99 clients; with no DP it is 0.900" in fusion.crowds(means)
+
+
+CALLED = {GROUP_GAP: "gap between the sexes"}
+
+
+def on_test_rows(**scores):
+    names = {"thesis": THESIS, "tuned": TUNED}
+    rows = [
+        (names.get(name, name), measure, value)
+        for name, values in scores.items()
+        for measure, value in zip((ACCURACY, GROUP_GAP, RECALL), values, strict=False)
+    ]
+    return estimates("remedy measure", *rows, epsilon=1.0)
+
+
+class TestRemedies:
+    @pytest.mark.parametrize(
+        ("epsilon", "met", "said"),
+        [
+            (1.0, True, "ε = 1 is the smallest tried"),
+            (INF, True, "Only training without DP"),
+            (1.0, False, "Nothing that was tried"),
+        ],
+    )
+    def test_headline(self, epsilon, met, said):
+        text = remedies.headline(Choice(epsilon, "thresholds", 0.8, 0.1, GROUP_GAP, met), CALLED)
+        assert text.startswith(said)
+        assert "accuracy of 0.8 or more, with a gap between the sexes of 0.1 or less" in text
+
+    @pytest.mark.parametrize(
+        ("scores", "said"), [((0.85, 0.05), "meets"), ((0.75, 0.05), "misses"), ((0.85, 0.15), "misses")]
+    )
+    def test_check(self, scores, said):
+        assert f"{said} the goal" in remedies.check(
+            Choice(1.0, TUNED, 0.8, 0.1, GROUP_GAP, True), on_test_rows(tuned=scores)
+        )
+
+    @pytest.mark.parametrize(
+        ("tuned", "said"), [(0.85, "+0.050 at ε = 1. Prefer it"), (0.75, "−0.050 at ε = 1. Keep the thesis")]
+    )
+    def test_tuning(self, tuned, said):
+        assert said in remedies.tuning(on_test_rows(thesis=[0.8], tuned=[tuned]))
+
+    @pytest.mark.parametrize(
+        ("validation", "test", "said"),
+        [
+            (
+                (0.79, 0.02, 0.5),
+                0.03,
+                "adding thresholds narrows the gap between the sexes from 0.20 to 0.03, and changes accuracy by −0.010",
+            ),
+            ((0.79, 0.02, 0.5), 0.3, "but not on the test rows"),
+            ((0.79, 0.3, 0.5), 0.03, "no remedy narrows"),
+            ((0.79, 0.0, 0.0), 0.0, "no remedy narrows"),
+        ],
+    )
+    def test_best_remedy(self, validation, test, said):
+        usual = {"thesis": (0.8, 0.3, 0.5), "tuned": (0.8, 0.2, 0.5)}
+        validated = on_test_rows(**usual, thresholds=validation).pivot_table("value", ["epsilon", "remedy"], "measure")
+        assert said in remedies.best_remedy(
+            validated, on_test_rows(**usual, thresholds=(0.79, test)), GROUP_GAP, 1.0, CALLED
+        )
+
+    @pytest.mark.parametrize("private", [True, False])
+    def test_files(self, private):
+        assert ("operating system" in remedies.files(0.8, 100, private)) == private
+
+
+class TestAudit:
+    @pytest.mark.parametrize(("bound", "refuted"), [(0.4, False), (1.4, True)])
+    def test_bounds(self, bound, refuted):
+        audits = frame("bound copies per_person", (0.1, 1, 1.0), (bound, 2, 2.1), epsilon=1.0, claimed=1.0, trainer="t")
+        assert audit.headline(audits, audits).startswith("The audit refutes" if refuted else "No audit refutes")
+        assert ("Do not rely" if refuted else "proves only ε ≥ 0.40 where 1 is claimed") in audit.audit(audits)
+        assert "a person's ε is 2.1, not 1" in audit.duplicates(audits)
+        assert ("from 2 rows on" in audit.duplicates(audits)) == refuted
+
+    @pytest.mark.parametrize(("auc", "said"), [(0.7, "better than chance"), (0.501, "does not clearly tell")])
+    def test_membership(self, auc, said):
+        assert said in audit.membership(estimates("epsilon", (INF, auc), (1, 0.5), name="everyone", model="m"))
+
+    @pytest.mark.parametrize(
+        ("change", "said"), [(0.1, "clearly more exposed"), (-0.1, "clearly less exposed"), (0.0, "at most 0.002")]
+    )
+    def test_who(self, change, said):
+        title, text = audit.exposed(estimates("epsilon", (INF, change), model="m"), TABLE)
+        assert title == "Are small groups more exposed?"
+        assert said in text
+
+
+@pytest.fixture
+def runs():
+    return fb.sweep(TABLE, ["iid", "normal"], [None, 1], [0, 1], clients=3, rounds=2, hidden=[4], details=True, jobs=1)
+
+
+def test_the_set_up_is_that_of_the_runs(runs):
+    assert (
+        phrases.study_setting(runs)
+        == "sample, with 3 simulated clients (2 scenarios); a 8-4-2 dense network, 2 rounds, 2 seeds"
+    )
+    for text in (phrases.training(runs), sampling.set_up(runs), remedies.set_up(runs)):
+        assert text.startswith("8 runs: 2 scenarios × 2 privacy settings × 2 seeds.")
+    assert "each row's gradient is clipped to 1" in phrases.training(runs)
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"rounds": 40, "evaluate_every": 20, "learning_rate": 0.5}, ""),
+        ({"rounds": 20, "learning_rate": 1e12}, "1 run diverged"),
+        ({"rounds": 6, "evaluate_every": 3, "learning_rate": 0.2}, "add rounds"),
+        ({"rounds": 1, "learning_rate": 1e-9, "hidden": [1]}, "the same answer"),
+    ],
+)
+def test_caveats(settings, said):
+    text = phrases.caveats(fb.sweep(TABLE, ["iid"], [None], details=True, jobs=1, **settings))
+    assert said in text
+    assert bool(text) == bool(said)
+
+
+@pytest.mark.parametrize(
+    ("guarantee", "resample", "said"),
+    [
+        ("record", None, ""),
+        ("client", None, "a whole client"),
+        ("void", None, "exact loss"),
+        ("void", "smote", "resampling"),
+    ],
+)
+def test_a_guarantee_that_is_not_a_record_s_is_said_with_its_cause(guarantee, resample, said):
+    text = phrases.guarantee(
+        SimpleNamespace(guarantees=["none", guarantee], cells=[SimpleNamespace(resample=resample)])
+    )
+    assert said in text
+    assert bool(text) == bool(said)

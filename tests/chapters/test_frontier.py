@@ -1,0 +1,84 @@
+import numpy as np
+import pandas as pd
+import pytest
+from fairlearn.metrics import true_positive_rate_difference
+from samples import make_table
+
+import fbhelpers as fb
+from fbhelpers.chapters.fusion import analysis as robustness
+from fbhelpers.chapters.remedies import analysis as frontier
+
+POINTS = {  # accuracy, gap and recall on the validation rows
+    (0.1, "plain"): (0.78, 0.30, 0.4),
+    (0.1, "finds no positives"): (0.76, 0.00, 0.0),
+    (0.5, "plain"): (0.82, 0.25, 0.5),
+    (0.5, "fair"): (0.80, 0.08, 0.5),
+    (0.5, "fairer"): (0.79, 0.02, 0.5),
+    (0.5, "leaky"): (0.99, 0.00, 0.9),
+    (np.inf, "fair"): (0.84, 0.03, 0.6),
+}
+SCORES = pd.DataFrame(
+    {"epsilon": epsilon, "remedy": remedy, "seed": 0, "part": part, "n": 99, "measure": measure}
+    | {"value": value if part == "validation" else 1 - value, "guarantee": "void" if remedy == "leaky" else "record"}
+    for (epsilon, remedy), values in POINTS.items()
+    for measure, value in zip((frontier.ACCURACY, frontier.GROUP_GAP, frontier.RECALL), values, strict=True)
+    for part in ("validation", "test")
+)
+
+
+@pytest.mark.parametrize(
+    ("floor", "cap", "expected"),
+    [
+        (0.7, 0.5, (0.1, "plain", True)),
+        (0.7, 0.1, (0.5, "fair", True)),
+        (0.7, 0.05, (0.5, "fairer", True)),
+        (None, 0.1, (np.inf, "fair", True)),
+        (0.9, 0.1, (np.inf, "fair", False)),
+    ],
+)
+def test_the_choice_goes_by_validation_rows_and_is_never_void_or_blind(floor, cap, expected):
+    choice = frontier.choose(SCORES, frontier.GROUP_GAP, floor, cap)
+    assert (choice.epsilon, choice.remedy, choice.met) == expected
+
+
+def test_the_frontier_holds_what_nothing_beats():
+    points = pd.DataFrame({"accuracy": [0.8, 0.7, 0.7, 0.9, np.nan], "gap": [0.2, 0.1, 0.3, 0.4, 0]})
+    assert frontier.efficient(points, "gap").tolist() == [True, True, False, True, False]
+
+
+def test_the_gap_pools_groups_by_one_column_as_fairlearn_does(adult):
+    run, (gap, compared) = fb.train(fb.federate(adult), "tuned", rounds=10), frontier.choose_gap(adult, None)
+    runs = fb.sweep(adult, ["iid"], [None], recipe="tuned", rounds=10, details=True, jobs=1)
+    target, predicted = (run.predictions[name] == ">50K" for name in ("target", "predicted"))
+    expected = true_positive_rate_difference(target, predicted, sensitive_features=adult.frame.loc[target.index, "sex"])
+    found = frontier.remedy_scores(runs, compared).set_index(["part", "measure"])["value"]
+    assert found["test", gap] == pytest.approx(expected)
+    assert found["test", frontier.RECALL] == pytest.approx(predicted[target].mean())
+    assert frontier.choose_gap(adult, "Race")[1].names == ("Asian-Pac-Islander", "Black", "White")
+
+
+def test_a_gap_that_the_data_cannot_support():
+    assert frontier.choose_gap(make_table(300), None) == (frontier.CLASS_GAP, None)
+    with pytest.raises(fb.InputError, match="needs two values"):
+        frontier.choose_gap(make_table(300), "g")
+    with pytest.raises(fb.InputError, match="Unknown gap 'sex'"):
+        frontier.choose_gap(make_table(300), "sex")
+
+
+def test_voice_is_1_under_fedavg_and_0_when_the_minority_s_holders_are_set_aside():
+    federation = fb.federate(table := make_table(1000, groups=2), "non-iid-100", 4, n=1)
+    shares = robustness.minority_shares(federation)
+    rules = ["fedavg", lambda updates: updates.mean(1 - shares)]
+    runs = fb.sweep(table, ["non-iid-100"], [None], clients=4, fusions=rules, rounds=2, details=True, jobs=1)
+    found = robustness.rule_scores(runs)
+    assert sorted(shares) == [0, 0, 1, 1]
+    assert found.query("measure == 'voice'")["value"].tolist() == pytest.approx([1, 0])
+
+
+def test_a_rule_withstands_a_fault_only_if_it_keeps_its_scores_and_does_not_diverge():
+    faults = {"no fault": {}, "reversed": {"faulty": 1, "fault_scale": 1e20}}
+    settings = {"fusions": ["fedavg", "median"], "rounds": 30, "learning_rate": 0.5, "clients": 5, "jobs": 1}
+    runs = fb.sweep(make_table(1500), ["iid"], [None], variants={"fault": faults}, details=True, **settings)
+    damage = robustness.damage(robustness.rule_scores(runs)).set_index("fusion")
+    assert damage[["diverged", "withstands"]].to_numpy().tolist() == [[True, False], [False, True]]
+    assert damage.loc["fedavg", "value"] < -0.2

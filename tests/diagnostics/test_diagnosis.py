@@ -1,0 +1,127 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from samples import make_table, with_sizes
+from sklearn import metrics
+
+import fbhelpers as fb
+from fbhelpers.diagnostics import validation
+from fbhelpers.diagnostics.examples import TARGETS, shipped, shipped_examples
+from fbhelpers.diagnostics.predictor import BenefitModel
+from fbhelpers.training.simulation import Training
+
+COUNTS = pd.DataFrame(
+    [[900, 700], [15, 20], [800, 10], [400, 0], [300, 200], [500, 150]], list("abcdef"), ["no", "yes"]
+)
+FEW = shipped("cohorts.csv.gz").query("dataset == 'adult' and cohort < 12")
+
+
+def test_counts_alone_give_sensible_predictions_with_intervals(recwarn):
+    frame = fb.diagnose(COUNTS)
+    assert not recwarn
+    assert list(frame.index) == list("abcdef")
+    for target in TARGETS:
+        assert frame[f"p_{target}"].between(0, 1).all()
+        assert frame[target].between(frame[f"{target}_low"], frame[f"{target}_high"]).all()
+    assert frame["p_benefit"]["b"] > frame["p_benefit"]["c"] + 0.2  # small and mixed, against nearly one class
+    assert frame["p_contribution"]["a"] > 0.5 > frame["p_contribution"]["c"]
+    assert (frame["p_benefit"]["d"], frame["benefit_high"]["d"] <= 0) == (0, True)
+
+
+def test_the_order_of_clients_and_classes_and_an_unused_class_do_not_matter():
+    other = COUNTS.iloc[::-1, ::-1].assign(never=0).rename_axis("client").reset_index()
+    pd.testing.assert_frame_equal(fb.diagnose(other).loc[COUNTS.index], fb.diagnose(COUNTS), check_names=False)
+
+
+@pytest.mark.filterwarnings("ignore:Clients")
+def test_it_trains_nothing_and_foresees_what_valuate_measures(monkeypatch):
+    table = make_table(9000, classes=4, groups=0, numbers=4)
+    federations = [fb.federate(table, "dirichlet", 8, seed, min_size=60) for seed in range(4)]
+    with monkeypatch.context() as patch:
+        patch.setattr(Training, "rounds", None)
+        predicted = pd.concat(map(fb.diagnose, federations), ignore_index=True)
+    settings = {"rounds": 50, "batch_size": 72, "learning_rate": 0.1}
+    measured = pd.concat([fb.valuate(federation, **settings) for federation in federations], ignore_index=True)
+    assert predicted["benefit"].corr(measured["benefit"], "spearman") > 0.5
+    assert predicted["contribution"].corr(measured["contribution"], "spearman") > 0.3
+
+
+def test_unfamiliar_clients_are_named():
+    with pytest.warns(UserWarning, match=r"Clients 'b' lie outside.*fewer rows"):
+        assert fb.diagnose(COUNTS.replace({15: 2, 20: 1}))["unfamiliar"].astype(bool).sum() == 1
+    with pytest.warns(UserWarning, match="fewer clients"):
+        fb.diagnose(COUNTS[:3])
+
+
+def test_an_empty_client_gives_nothing_and_one_client_is_refused():
+    with pytest.warns(UserWarning, match="no rows"):
+        empty = fb.diagnose(with_sizes(make_table(), [200, 0, 1, 100])).loc[1]
+    assert (empty["p_contribution"], empty["contribution"], np.isnan(empty["benefit"])) == (0, 0, True)
+    with pytest.raises(fb.InputError, match="Only one client"):
+        fb.diagnose(COUNTS[:1])
+    with pytest.raises(fb.InputError, match="one class"):
+        fb.diagnose(COUNTS.assign(yes=0))
+
+
+@pytest.mark.parametrize(
+    ("cohorts", "message"),
+    [
+        (FEW.assign(format=2), "Upgrade fbhelpers"),
+        (FEW.drop(columns="FI"), "lacks 'FI'"),
+        (FEW.assign(benefit=np.nan), "Row 1 of the cohorts"),
+        (FEW.assign(counts="1 x"), "damaged"),
+        (FEW.query("cohort < 3"), "10 or more"),
+        ("nowhere.csv", "Cannot read"),
+    ],
+)
+def test_bad_cohorts_are_refused(cohorts, message):
+    with pytest.raises(fb.InputError, match=message):
+        fb.diagnose(COUNTS, cohorts=cohorts)
+
+
+@pytest.mark.parametrize("holdout", [(validation.UNSEEN, "covtype", "all"), (validation.SAME, "adult", "poster")])
+def test_the_shipped_evaluation_is_what_the_code_finds_today(holdout):
+    fresh = validation.run_holdout(shipped_examples(), validation.Holdout(*holdout))["evaluation"]
+    stored = shipped("evaluation.csv").merge(fresh[list(validation.Holdout._fields)].drop_duplicates())
+    pd.testing.assert_frame_equal(fresh, stored, atol=0.01)
+
+
+@pytest.mark.parametrize("protocol", [validation.SAME, validation.UNSEEN])
+def test_no_cohort_is_predicted_by_a_model_that_learned_from_it(monkeypatch, protocol):
+    examples, tested = shipped_examples(), []
+
+    class Spy:
+        def __init__(self, learned, *_):
+            self.learned = learned.about
+
+        def predict(self, measures):
+            rows, apart = examples.about.loc[measures.index], "cohort" if protocol == validation.SAME else "dataset"
+            assert not set(rows[apart]) & set(self.learned[apart])
+            tested.extend(rows.index)
+            return pd.DataFrame(
+                {f"{a}{t}{b}": rows[t] for t in TARGETS for a, b in [("p_", ""), ("", ""), ("", "_low"), ("", "_high")]}
+            )
+
+    monkeypatch.setattr(BenefitModel, "fit", Spy)
+    validation.run_holdout(examples, validation.Holdout(protocol, "mnist", "poster"))
+    assert sorted(tested) == list(examples.about.index[examples.about["dataset"] == "mnist"])
+
+
+def test_the_scores_of_a_predictor_equal_scikit_learn_s():
+    examples = shipped_examples()
+    held_out = examples[examples.about["dataset"] == "adult"]
+    predicted = BenefitModel.fit(examples[examples.about["dataset"] == "mnist"], "poster", False).predict(
+        held_out.measures
+    )
+    row = validation.quality(held_out.about, predicted).iloc[1]
+    pair = held_out.about["contribution"] > 0, predicted["p_contribution"] > 0.5
+    assert [row["accuracy"], row["balanced_accuracy"]] == pytest.approx(
+        [metrics.accuracy_score(*pair), metrics.balanced_accuracy_score(*pair)]
+    )
+
+
+def test_every_measure_is_in_one_family():
+    for name in shipped_examples().measures:
+        assert sum(bool(re.fullmatch(pattern, name)) for pattern in validation.FAMILIES.values()) == 1, name

@@ -1,0 +1,99 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import fbhelpers as fb
+from fbhelpers.drift.detectors import DETECTORS
+
+NAMES = [f"site {letter}" for letter in "ABCDEF"]
+
+
+def feed(detectors="default", changed=(), rounds=50, seed=0):
+    """A made-up training loop. Its loss falls, F joins late with an odd mix, and `changed` change in round 31."""
+    monitor, rng = fb.Monitor(detectors), np.random.default_rng(seed)
+    for number in range(1, rounds + 1):
+        names = [name for name in NAMES if (name != "site F" or number > 20) and (name != "site E" or number % 7)]
+        moved = np.array([name in changed and number > 30 for name in names])
+        odd, noise = np.array([name == "site F" for name in names]), rng.normal(size=(len(names), 5))
+        positives = rng.binomial(200, 0.25 + 0.5 * odd + 0.2 * moved)
+        means = noise[:, :3] / 200**0.5 + (odd + 0.7 * moved)[:, None]
+        monitor.update(
+            pd.DataFrame({"no": 200 - positives, "yes": positives}, names),
+            pd.Series(0.4 + 0.5 * 0.8**number + 0.1 * odd + 0.6 * moved + 0.03 * noise[:, 3], names),
+            means=dict(zip(names, means, strict=True)),
+            variances=dict.fromkeys(names, (1, 1, 1)),
+            contributions=dict(zip(names, 0.001 * noise[:, 4] - 0.05 * moved, strict=True)),
+        )
+    return monitor.alarms
+
+
+@pytest.mark.parametrize("detector", ["default", *DETECTORS])
+class TestEveryDetector:
+    def test_joining_skipping_and_a_falling_loss_are_no_drift(self, detector):
+        assert feed(detector).empty
+
+    def test_names_the_client_that_changed_once_and_only_afterwards(self, detector):
+        alarms = feed(detector, ["site C"])
+        assert alarms["client"].tolist() == ["site C"]
+        assert 31 <= alarms["round"][0] <= 36
+
+    def test_sees_only_the_past(self, detector):
+        assert feed(detector, ["site C"], rounds=37).equals(feed(detector, ["site C"], rounds=60).query("round <= 37"))
+
+
+@pytest.mark.parametrize(("detector", "kind"), [("classes", "label"), ("features", "feature"), ("loss", "concept")])
+def test_a_change_in_everyone_is_one_alarm_without_a_client(detector, kind):
+    alarms = feed(detector, NAMES)
+    assert alarms[["round", "kind"]].to_numpy().tolist() == [[31, kind]]
+    assert alarms["client"].isna().all()
+
+
+def test_a_restless_but_steady_stream_is_no_drift_and_a_step_in_it_is():
+    monitor, rng = fb.Monitor(), np.random.default_rng(0)
+    for number in range(1, 61):
+        positives = rng.binomial(5000, rng.normal(0.3, 0.04) + 0.3 * (number > 50))  # six times the sampling noise
+        monitor.update({"a": [5000 - positives, positives]})
+    assert monitor.alarms.query("round > 10")["round"].tolist() == [51]
+
+
+def test_counts_alone_are_enough_and_an_empty_round_counts():
+    monitor = fb.Monitor()
+    for counts in [{"a": [150, 50]}] * 5 + [{}, {"a": [0, 0]}]:
+        assert monitor.update(counts) == []
+    (alarm,) = monitor.update({"a": [50, 150]})
+    assert alarm[:4] == (8, "classes", "a", "label")
+
+
+def test_an_own_detector_plugs_in():
+    class Shrinking:
+        name = "few rows"
+
+        def update(self, reports):
+            return [
+                fb.Detection(name, "label", 1.0) for name, n in zip(reports.clients, reports.rows, strict=True) if n < 5
+            ]
+
+        def forget(self, client):
+            pass
+
+    assert fb.Monitor(["default", Shrinking()]).update({"a": [1, 2], "b": [9, 9]})[0][:3] == (1, "few rows", "a")
+
+
+@pytest.mark.parametrize(
+    ("signals", "message"),
+    [
+        ({"counts": {"a": [1, -1]}}, "0 or more"),
+        ({"counts": {"a": [1, 2, 3]}}, "unlike earlier"),
+        ({"counts": {"a": 3}}, "list of numbers"),
+        ({"counts": [1, 2]}, "must map clients"),
+        ({"losses": {"b": 0.5}}, "lacks client 'a'"),
+        ({"losses": {"a": np.nan}}, "must be finite"),
+        ({"means": {"a": [0.0]}}, "both or neither"),
+    ],
+)
+def test_a_bad_round_is_refused_and_not_counted(signals, message):
+    monitor = fb.Monitor()
+    monitor.update({"a": [1, 2]})
+    with pytest.raises(fb.InputError, match=message):
+        monitor.update(**{"counts": {"a": [1, 2]}} | signals)
+    assert monitor.round == 1

@@ -1,0 +1,152 @@
+"""The explorer's panels, driven as a browser would drive them."""
+
+import datetime
+import inspect
+
+import pytest
+from ipywidgets import VBox
+from processes import until
+from samples import make_table, make_visits
+
+import fbhelpers as fb
+from fbhelpers.explore.data import DataPanel
+from fbhelpers.explore.drift import DriftPanel
+from fbhelpers.explore.federation import KINDS, FederationPanel
+from fbhelpers.explore.saving import SavePanel
+from fbhelpers.explore.training import TrainingPanel
+from fbhelpers.running.presets import read_parameter_file
+
+
+def upload(data, name, content):
+    about = {"name": name, "type": "", "size": len(content), "last_modified": datetime.datetime.now(datetime.UTC)}
+    data.upload.value = (about | {"content": memoryview(content)},)
+
+
+@pytest.fixture
+def panels(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = DataPanel("your own file")
+    dealing = FederationPanel(data)
+    training = TrainingPanel(dealing)
+    upload(data, "visits.csv", make_visits(900).replace({"Male": "<b>$a$"}).to_csv(index=False, sep=";").encode())
+    data.target.value, data.group.value, training.rounds.value = "readmitted", ("sex",), 5
+    return data, dealing, training
+
+
+def train(training):
+    training.start.click()
+    training.thread.join()
+    assert not training.error.value
+
+
+def test_every_scenario_is_drawn_as_the_controls_move(panels):
+    data, dealing, _ = panels
+    pictures = {bytes(dealing.picture.value)}
+    for dealing.kind.value in KINDS[1:]:
+        assert dealing.federation.scenario.kind == dealing.kind.value, dealing.error.value
+        pictures.add(bytes(dealing.picture.value))
+    assert len(pictures) == len(KINDS)
+    dealing.kind.value, dealing.skew.value, dealing.clients.value = "non-iid", 100, 5
+    assert (dealing.federation.scenario.label, len(dealing.federation.clients)) == ("non-iid-100", 4)
+    assert (dealing.federation.counts("group") > 0).sum(axis=1).tolist() == [1] * 4
+    data.client.value = "hospital"
+    assert dealing.federation.clients == ("Besançon", "Leeds", "Zürich")
+
+
+def test_no_panel_hides_a_part_of_its_widget(panels):
+    for panel in (*panels, DriftPanel(panels[0]), SavePanel(panels[2])):
+        assert not {
+            name for name in vars(type(panel)) if name[:2] != "__" and inspect.isfunction(getattr(VBox, name, None))
+        }
+        assert "application/vnd.jupyter.widget-view+json" in panel._repr_mimebundle_()
+
+
+def test_errors_are_sentences_in_the_panel_and_go_when_mended(panels):
+    data, dealing, training = panels
+    data.target.value = "cost"
+    assert "looks continuous" in data.error.value
+    assert (dealing.federation, bytes(dealing.picture.value)) == (None, b"")
+    training.start.click()
+    assert "no federation to train" in training.error.value
+    data.target.value, data.group.value, training.remedy.value = "readmitted", (), "thresholds"
+    assert not data.error.value
+    training.start.click()
+    training.thread.join()
+    assert "thresholds needs a group column" in training.error.value
+    assert not training.start.disabled
+    upload(data, "<b>.csv", b"")
+    assert "&lt;b&gt;.csv is empty" in data.error.value
+
+
+def test_a_run_can_be_stopped(panels):
+    *_, training = panels
+    training.rounds.value = 100_000
+    training.start.click()
+    until(lambda: "Round" in training.status.value)
+    training.stop.click()
+    training.thread.join()
+    assert "Stopped after round" in training.status.value
+    assert (training.run, training.start.disabled, training.pin.disabled) == (None, False, True)
+
+
+def test_pinned_runs_are_compared_and_must_share_their_data(panels):
+    data, _, training = panels
+    pictures = set()
+    for training.fusion.value in ("fedavg", "q-fedavg"):
+        train(training)
+        training.pin.click()
+        pictures.add(bytes(training.comparison.value))
+    assert list(training.pinned) == ["1: tuned, ε = 1", "2: tuned, q-fedavg, ε = 1 (void)"]
+    assert len(pictures - {b""}) == 2
+    data.drop.value = ("bmi",)
+    train(training)
+    training.pin.click()
+    assert "on other data" in training.error.value
+    training.clear.click()
+    training.pin.click()
+    assert len(training.pinned) == 1
+
+
+def test_the_saved_file_repeats_the_run_and_overwrites_nothing(panels, tmp_path):
+    _, dealing, training = panels
+    dealing.kind.value, training.remedy.value, training.epsilon.value = "dirichlet", "class weights", 2.0
+    train(training)
+    (saving := SavePanel(training)).save.click()
+    text = (tmp_path / "my-study.yaml").read_text()
+    assert "dataset: visits.csv" in text
+    parameters = fb.Parameters.of(read_parameter_file(str(tmp_path / "my-study.yaml"), tmp_path))
+    table = fb.load(parameters.dataset, **parameters.reading)
+    settings = parameters.dealing(parameters.scenarios) | parameters.training
+    again = fb.sweep(table, parameters.scenarios, parameters.epsilons, jobs=1, **settings).query("epsilon == 2")
+    assert again[training.run.metrics.columns].reset_index(drop=True).equals(training.run.metrics)
+    training.epsilon.label = "no DP"
+    train(training)
+    assert training.run.epsilon is None
+    saving.save.click()
+    assert "exists already" in saving.error.value
+    assert (tmp_path / "my-study.yaml").read_text() == text
+
+
+def test_scrubbing_shows_only_the_alarms_so_far():
+    drift = DriftPanel(DataPanel("adult"))
+    drift.size.value, drift.round.value = 3, 30
+    before = bytes(drift.picture.value)
+    assert "By round 30, 0 alarms" in drift.status.value
+    drift.round.value = 33
+    assert "drift in client 0 (round 31)" in drift.status.value
+    assert bytes(drift.picture.value) != before
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_tables_federations_and_runs_display_as_summaries():
+    table = fb.load(make_visits(300).replace({"Male": "<b>x"}), target="readmitted", group="sex")
+    federation = fb.federate(table, clients=3)
+    run = fb.train(federation, epsilon=1.0, rounds=2)
+    for thing, facts in (
+        (table, ["300 rows", "bmi"]),
+        (federation, ["3 clients", "&lt;b&gt;x", f"<td>{federation.counts().iloc[0, 0]}</td>"]),
+        (run, ["ε ≤ 1", "&lt;b&gt;x", "record", f"{run.metrics['value'][0]:.3f}"]),
+        (fb.train(fb.federate(make_table(groups=0)), learning_rate=1e20, rounds=9), ["diverged"]),
+    ):
+        assert [fact for fact in facts if fact not in thing._repr_html_()] == []
+        assert "<b>" not in thing._repr_html_()

@@ -1,0 +1,171 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import sync_playwright
+from processes import entries
+from released import ROOT, checked_out
+from report_checks import check_fit_to_share, command, visible_text
+
+import fbhelpers as fb
+from fbhelpers.report.html import Entry
+from fbhelpers.report.workbook import Workbook
+from fbhelpers.running.presets import read_parameter_file
+from notebooks import run_here
+
+pytestmark = pytest.mark.slow
+WORKBOOK = Workbook(ROOT)
+NAMES = [path.stem for path in WORKBOOK.chapters()]
+ON_SMOKE = pytest.mark.xdist_group("smoke")
+SMALL = ("-p", "sample", 2000, "-p", "scenarios", "iid")
+
+
+@pytest.fixture(scope="module")
+def smoke_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("smoke")
+    result = run_here("-f", "smoke", cwd=folder, store=folder / "store")
+    assert result.exit_code == 0, result.stderr
+    return folder, result
+
+
+@pytest.fixture
+def smoke(smoke_run):
+    return smoke_run[0] / "reports"
+
+
+@ON_SMOKE
+def test_each_chapter_has_a_report_a_notebook_and_tables(smoke):
+    expected = {"index.html", "tables", "figures", *(f"{name}.{kind}" for name in NAMES for kind in ("html", "ipynb"))}
+    assert {path.name for path in smoke.iterdir()} == expected
+    assert all((smoke / "tables" / name / "provenance.csv").exists() for name in NAMES)
+    assert "not one study" not in visible_text(smoke / "index.html")
+    check_fit_to_share(smoke)
+
+
+@ON_SMOKE
+@pytest.mark.parametrize("name", NAMES)
+def test_the_answer_is_short_and_names_its_setting_and_cells_show_their_results(smoke, smoke_run, name):
+    entry = Entry.of(name, nbformat.read(smoke / f"{name}.ipynb", 4))
+    findings = [text for title, text in entry.findings if title != "Take care"]
+    assert 2 <= len(findings) <= 5
+    assert len(" ".join([entry.headline["text"], *findings]).split()) <= 180
+    assert "adult" in entry.setting
+    assert sum(isinstance(value, pd.DataFrame) for value in smoke_run[1].kernels[name].values) >= 4
+
+
+@ON_SMOKE
+def test_the_release_s_workbook_runs_the_same_study_and_gets_the_same_numbers(smoke, tmp_path):
+    book, store = checked_out(tmp_path, "notebooks", "parameters"), smoke.parent / "store"
+    before = entries(store)
+    assert run_here("-f", "smoke", cwd=book, store=store).exit_code == 0
+    assert entries(store) == before
+    check_fit_to_share(book / "reports")
+    old = {path.relative_to(book / "reports") for path in book.glob("reports/tables/*/*")}
+    assert len(old) > 60
+    assert [path for path in old if not (smoke / path).exists()] == []
+    for path in (path for path in old if path.name in ("metrics.csv", "scores.csv", "summary.csv", "effects.csv")):
+        values = [np.sort(pd.read_csv(folder / path)["value"]) for folder in (book / "reports", smoke)]
+        np.testing.assert_allclose(*values, atol=1e-12, err_msg=str(path))
+
+
+@ON_SMOKE
+def test_the_chosen_recipe_and_model_can_be_used(smoke, adult):
+    folder = smoke / "tables/07_remedies"
+    chosen = fb.Parameters.of(read_parameter_file(str(folder / "recipe.yaml"), WORKBOOK.presets))
+    settings = chosen.dealing(chosen.scenarios) | chosen.training
+    again = fb.per_run(fb.sweep(adult, chosen.scenarios, chosen.epsilons, chosen.seeds, jobs=1, **settings), "accuracy")
+    scores = pd.read_csv(folder / "scores.csv").query("part == 'test' and measure == 'accuracy'")
+    scores = scores[scores["epsilon"] == again["epsilon"].iloc[0]].groupby("remedy")["value"]
+    assert any(np.allclose(values, again["value"], rtol=0, atol=1e-12) for _, values in scores)
+    model = fb.Predictor.load(folder / "model.json")
+    assert (model.predict(adult.frame) == adult.frame["income"].astype(str)).mean() > 0.76
+    assert model.privacy["seeded"] == (model.privacy["guarantee"] == "none")
+
+
+@ON_SMOKE
+def test_the_answer_comes_first_and_agrees_with_the_tables(smoke):
+    metrics = pd.read_csv(smoke / "tables/02_dp_sweep/metrics.csv").query("scope == 'overall' and metric == 'accuracy'")
+    assert len(metrics) == 3 * 3 * 2
+    sentence = f"accuracy is {metrics.groupby('epsilon')['value'].mean().iloc[-1]:.3f} without DP"
+    report = visible_text(smoke / "02_dp_sweep.html")
+    assert report.index(sentence) < report.index("Each client trains with DP-SGD")
+    index = visible_text(smoke / "index.html")
+    for finding in (
+        sentence,
+        "more privacy lowers performance is",
+        "Measured benefit is",
+        "ε is void: one person",
+        "The default monitor",
+        "With q-fedavg, ε is void",
+        "was made on the validation rows",
+        "No audit refutes",
+        "“<=50K” has 3.0 times",
+        "while the whole dataset has 9",
+    ):
+        assert finding in index
+
+
+@ON_SMOKE
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_a_browser_shows_the_reports_from_the_file_alone(smoke):
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
+            viewport={"width": 400, "height": 800}
+        )
+        requests, messages = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: messages.append(message.text))
+        for name in NAMES:
+            page.goto((smoke / f"{name}.html").as_uri())
+            assert page.evaluate("document.images.length > 1 && [...document.images].every(i => i.naturalWidth > 0)")
+            assert page.evaluate("document.documentElement.scrollWidth") <= 400
+            assert page.evaluate(
+                "[...document.links].every(a => document.getElementById(a.getAttribute('href').slice(1)))"
+            )
+            assert not page.locator(".source").first.is_visible()
+            page.check("#show-code")
+            assert page.locator(".source").first.is_visible()
+        page.goto((smoke / "index.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        page.set_viewport_size({"width": 1440, "height": 900})
+        assert page.locator(".cards img").count() == page.locator(".cards h2 a").count() == len(NAMES)
+        assert page.evaluate("document.querySelector('.cards').getBoundingClientRect().bottom") <= 900
+    assert [url for url in requests if not url.startswith("data:")] == [
+        (smoke / f"{name}.html").as_uri() for name in [*NAMES, "index"]
+    ]
+    assert not messages
+
+
+def test_in_a_real_kernel_figures_are_saved_previews_are_hidden_and_a_void_epsilon_is_flagged(tmp_path):
+    """A broken kernel is installed under the name python3."""
+    (kernel := tmp_path / "jupyter/kernels/python3").mkdir(parents=True)
+    (kernel / "kernel.json").write_text(json.dumps({"argv": ["false"], "display_name": "x", "language": "python"}))
+    flags = ["-p", "fusion", "q-fedavg", "-p", "epsilons", 1, "-p", "seeds", 0, "-p", "group", "none", "--jobs", 1]
+    result = command("run", "2", "-f", "smoke", *SMALL, *flags, cwd=tmp_path, JUPYTER_PATH=str(tmp_path / "jupyter"))
+    assert result.returncode == 0, result.stderr
+    assert "cells trained" in result.stderr
+    assert "warning" not in result.stderr.lower()
+    check_fit_to_share(out := tmp_path / "reports")
+    figures = list((out / "figures/02_dp_sweep").iterdir())
+    assert len(figures) == (out / "02_dp_sweep.html").read_text().count("<img ") > 3
+    assert all(path.read_bytes().startswith(b"%PDF") for path in figures)
+    index = visible_text(out / "index.html")
+    assert index.index("What ε means here: see below") < index.index("ε is void")
+    assert "It protects one" not in visible_text(out / "02_dp_sweep.html")
+    assert "void" in set(pd.read_csv(out / "tables/02_dp_sweep/metrics.csv")["guarantee"])
+
+
+def test_plain_papermill_works_and_warns_of_nothing(tmp_path):
+    flags = ["-f", WORKBOOK.presets / "smoke.yaml", *SMALL, "-p", "remedy_epsilon", "none", "-p", "jobs", 1]
+    flags += ["-p", "epsilons", "[2]", "-p", "seeds", "0", "-p", "group", "none"]
+    arguments = map(str, [sys.executable, "-m", "papermill", WORKBOOK.chapters(["7"])[0], "out.ipynb", *flags])
+    result = subprocess.run(list(arguments), cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "unknown parameter" not in result.stderr
+    assert "Unable to parse" not in result.stderr
+    assert "at ε = 2" in (tmp_path / "out.ipynb").read_text().replace('<span class=\\"together\\">', "")

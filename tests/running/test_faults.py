@@ -1,0 +1,134 @@
+"""Whatever goes wrong, finished work is kept."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from processes import TESTS, alive, entries, started, until
+from samples import make_table, make_visits
+from typer.testing import CliRunner
+
+import fbhelpers as fb
+from fbhelpers.cli import app
+from fbhelpers.running.store import Store
+from fbhelpers.training.outcome import Outcome
+
+GRID = {"scenarios": ["iid", "normal"], "epsilons": [None, 1], "seeds": [0, 1, 2, 3], "rounds": 150, "batch_size": 8}
+SWEEP = f"""
+import sys; sys.path.insert(0, {str(TESTS)!r})
+import fbhelpers as fb, samples
+fb.sweep(samples.make_table(), jobs=2, **{GRID}).to_parquet(sys.argv[1])
+"""
+QUICK = {"scenarios": "iid", "epsilons": [None], "rounds": 1, "jobs": 1}
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FBHELPERS_CACHE", str(tmp_path_factory.mktemp("undisturbed")))
+        return fb.sweep(make_table(), jobs=1, **GRID)
+
+
+@pytest.mark.parametrize("how", ["kill -9", "Ctrl-C", "a worker is killed"])
+def test_an_interrupted_sweep_leaves_no_workers_and_resumes(how, undisturbed, store_folder, tmp_path, capsys):
+    with started(sys.executable, "-c", SWEEP, tmp_path / "never", stderr=subprocess.PIPE) as sweep:
+        until(lambda: len(entries(store_folder)) >= 2)
+        children = sweep.children(recursive=True)
+        workers = [one for one in children if "popen_loky" in " ".join(one.cmdline())]
+        assert len(workers) == 2
+        if how == "Ctrl-C":
+            os.killpg(sweep.pid, signal.SIGINT)
+        else:
+            (sweep if how == "kill -9" else workers[0]).kill()
+        until(lambda: not any(map(alive, [sweep, *children])))
+        assert ("What has finished is stored" in sweep.stderr.read()) == (how == "a worker is killed")
+    kept = entries(store_folder)
+    assert 2 <= len(kept) < 16
+    assert fb.sweep(make_table(), jobs=1, **GRID).equals(undisturbed)
+    assert f"{16 - len(kept)} of {16 - len(kept)} cells" in capsys.readouterr().err
+    assert kept.items() <= entries(store_folder).items()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_stopping_the_command_ends_its_kernel_and_workers_and_starts_no_more(number, store_folder, tmp_path):
+    command = [sys.executable, "-m", "fbhelpers", "run", "2", "4", "--jobs", 2, "-p", "scenarios", "iid"]
+    with started(*command, cwd=tmp_path, stderr=subprocess.PIPE) as run:
+        until(lambda: entries(store_folder))
+        children = run.children(recursive=True)
+        os.killpg(run.pid, number)
+        until(lambda: not any(map(alive, [run, *children])))
+        said = run.stderr.read()
+        assert len(entries(store_folder)) < 55
+        assert "04_sampling" not in said
+        if number != signal.SIGKILL:
+            assert run.wait() == 130
+            assert "Traceback" not in said
+            assert "What has finished is stored" in said
+            assert not list((tmp_path / "reports").iterdir())
+
+
+def test_two_runs_share_a_store(undisturbed, store_folder, tmp_path):
+    with (
+        started(sys.executable, "-c", SWEEP, tmp_path / "a") as one,
+        started(sys.executable, "-c", SWEEP, tmp_path / "b") as other,
+    ):
+        assert (one.wait(), other.wait()) == (0, 0)
+    for name in "ab":
+        pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / name), undisturbed)
+    assert len(list(store_folder.iterdir())) == 16
+    assert all(Store().get(path.stem, Outcome) for path in store_folder.iterdir())
+
+
+def test_a_disk_that_fills_up_keeps_what_was_stored(store_folder, monkeypatch):
+    first, real = fb.sweep(make_table(), seeds=[0], **QUICK), np.savez_compressed
+
+    def nearly_full(file, **arrays):
+        if len(entries(store_folder)) < 2:
+            return real(file, **arrays)
+        file.write(b"PK half of it")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(np, "savez_compressed", nearly_full)
+    with pytest.raises(fb.InputError, match=r"No space left on device. What it holds is kept"):
+        fb.sweep(make_table(), seeds=[0, 1, 2, 3], **QUICK)
+    assert [path.suffix for path in store_folder.iterdir()] == [".npz"] * 2
+    assert fb.sweep(make_table(), seeds=[0], **QUICK).equals(first)
+
+
+def test_a_read_only_store_is_read_and_refuses_new_work_before_training(monkeypatch):
+    def read_only(*_, **__):  # permissions would not stop a test that runs as root
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    first = fb.sweep(make_table(), seeds=[0], **QUICK)
+    monkeypatch.setattr(Path, "touch", read_only)
+    monkeypatch.setattr("fbhelpers.running.sweep.Training", None)
+    assert fb.sweep(make_table(), seeds=[0], **QUICK).equals(first)
+    with pytest.raises(fb.InputError, match="Read-only file system"):
+        fb.sweep(make_table(), seeds=[0, 1], **QUICK)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_file_that_changes_under_the_same_name_size_and_time_is_trained_anew(tmp_path, store_folder):
+    make_visits().to_csv(path := tmp_path / "visits.csv", index=False)
+    before = path.stat()
+    fb.sweep(fb.load(path, target="readmitted"), **QUICK)
+    path.write_text(path.read_text().replace("North", "South", 1))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    fb.sweep(fb.load(path, target="readmitted"), **QUICK)
+    assert len(entries(store_folder)) == 2
+
+
+def test_the_cache_command_shows_and_clears_only_the_store_s_own_files(store_folder):
+    assert "is empty" in CliRunner().invoke(app, ["cache"]).stdout
+    fb.sweep(make_table(), seeds=[0, 1], **QUICK)
+    for name in ("mine.npz", "notes.txt", f"{'0' * 32}.partial"):
+        (store_folder / name).write_text("x")
+    assert f"{store_folder} holds 2 results in" in CliRunner().invoke(app, ["cache"]).stdout
+    assert "Deleted 2 results" in CliRunner().invoke(app, ["cache", "--clear"]).stdout
+    assert sorted(path.name for path in store_folder.iterdir()) == ["mine.npz", "notes.txt"]

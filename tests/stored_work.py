@@ -1,0 +1,34 @@
+"""One piece of each kind of work that the store keeps, written against the release.
+
+Run with the release's package and an empty FBHELPERS_CACHE, this file wrote tests/formats/store-1-release.
+"""
+
+from fbhelpers.analysis.drift.streams import Drift, Simulator
+from fbhelpers.analysis.drift.trials import Case
+from fbhelpers.experiments.audit import audit_duplicates
+from fbhelpers.experiments.drift import run_cases
+from fbhelpers.experiments.parameters import Parameters
+from fbhelpers.experiments.workers import Workers
+from samples import make_table
+
+import fbhelpers as fb
+
+SMALL = {"rounds": 4, "hidden": [4], "batch_size": 32, "jobs": 1}
+REMEDIES = {"class_weights": True, "group_weights": True, "clipping": "global-adapt", "thresholds": True}
+FAULTS = {"fusions": ["krum", "fed+"], "faulty": 1, "participation": 0.7}
+WORK = {
+    "the thesis recipe": lambda: fb.sweep(fb.load("adult"), ["non-iid-70"], [None, 1], rounds=10, jobs=1),
+    "remedies": lambda: fb.sweep(make_table(), ["normal"], [2], recipe="tuned", clients=3, **REMEDIES, **SMALL),
+    "faults": lambda: fb.sweep(make_table(), ["quantity"], [2], clients=5, **FAULTS, **SMALL),
+    "client-level DP": lambda: fb.sweep(make_table(), ["iid"], [2], unit="client", clients=3, **SMALL),
+    "coalitions": lambda: fb.valuate(fb.federate(make_table(), clients=2), epsilon=2, **SMALL),
+    "a cohort": lambda: fb.cohorts(make_table(2500), 1, jobs=1),
+    "a stream": lambda: run_cases(
+        Simulator.of(make_table()), [Case(Drift("concept", 1.0, scope="all", onset=6), "restart", 2.0)], [0], Workers(1)
+    ),
+    "audits": lambda: audit_duplicates(Parameters(canaries=100)),
+}
+
+if __name__ == "__main__":
+    for work in WORK.values():
+        work()
