@@ -53,6 +53,7 @@ def write_chapter(folder, name, code):
     )
 
 
+@pytest.mark.slow
 def test_a_failing_chapter_leaves_the_others_and_its_earlier_report(tmp_path):
     (tmp_path / "notebooks").mkdir()
     (tmp_path / "parameters").mkdir()

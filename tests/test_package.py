@@ -7,6 +7,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+
 import fbhelpers as fb
 from fbhelpers.running.grid import Cell
 
@@ -20,6 +22,7 @@ def test_import_loads_nothing_heavy():
     assert not loaded_after("import fbhelpers, fbhelpers.cli") & {"torch", "numba", "seaborn", "pandas"}
 
 
+@pytest.mark.slow
 def test_the_fused_engine_needs_no_torch():
     assert "torch" not in loaded_after(
         "import fbhelpers as fb; fb.train(fb.federate(fb.load('adult')), rounds=1).predictions"
@@ -46,6 +49,7 @@ def test_every_public_name_has_a_written_docstring():
     assert [one for one in public if not written_docstring(one)] == []
 
 
+@pytest.mark.slow
 def test_compiled_code_follows_the_files_that_it_calls_into(tmp_path):
     shutil.copytree(Path(fb.__file__).parent, tmp_path / "fbhelpers", ignore=shutil.ignore_patterns("__pycache__"))
     folder = tmp_path / "fbhelpers/training/fused"
@@ -60,6 +64,7 @@ def test_compiled_code_follows_the_files_that_it_calls_into(tmp_path):
     assert [answer(1), answer(22)] == [1, 22]
 
 
+@pytest.mark.slow
 def test_compiled_code_is_cached_when_the_package_s_folder_takes_none(tmp_path):
     """A file in the place of __pycache__ blocks the folder even for root."""
     shutil.copytree(Path(fb.__file__).parent, tmp_path / "fbhelpers", ignore=shutil.ignore_patterns("__pycache__"))

@@ -76,8 +76,9 @@ def study_setting(runs: Runs) -> str:
         ways = next(iter(sizes)) if len(sizes) == 1 else f"{len(sizes)} scenarios"
         clients.append(f"{span(sizes.values())} simulated clients ({ways})")
     models = list(dict.fromkeys(model_name(cell.recipe, runs.table) for cell in runs.cells))
+    model = joined(models) if len(models) < 3 else "a model to suit each recipe and ε"
     return (
-        f"{runs.table.name}, with {joined(clients)}; {models[0] if len(models) == 1 else 'several models'}, "
+        f"{runs.table.name}, with {joined(clients)}; {model}, "
         f"{counted(runs.cells[0].recipe.rounds, 'round')}, {counted(runs.keys['seed'].nunique(), 'seed')}"
     )
 

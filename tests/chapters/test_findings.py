@@ -139,7 +139,7 @@ class TestDpSweep:
 
     @pytest.mark.parametrize(
         ("change", "said"),
-        [(0.1, "widens from 0.30 to 0.40"), (-0.1, "narrows from 0.30 to 0.20"), (0.001, "may be chance")],
+        [(0.1, "widens from 0.30 to 0.40"), (-0.1, "narrows from 0.30 to 0.20"), (0.001, "perhaps by chance")],
     )
     def test_fairness(self, change, said):
         gaps = estimates("epsilon", (1, 0.3 + change), (INF, 0.3), measure=CLASS_GAP)
@@ -156,7 +156,7 @@ class TestDpSweep:
     def test_verdicts(self):
         def verdict(label, value):
             rows = estimates("comparison", ("ε = 1", value), measure=ACCURACY)
-            return Verdict(label, "A claim", "iid", rows.assign(leaning=np.sign(value)))
+            return Verdict(label, f"Claim {label}", "iid", rows.assign(leaning=np.sign(value)))
 
         assert (
             sweep.verdict(verdict("H1a", 0.1))[1]
@@ -165,8 +165,8 @@ class TestDpSweep:
         assert "against the claim is −0.100" in sweep.verdict(verdict("H1a", -0.1))[1]
         assert "at most 0.003" in sweep.verdict(verdict("H1a", 0.0009))[1]
         text = sweep.hypotheses([verdict("H1a", 0.1), verdict("H1b", -0.1), verdict("H2a", 0.001), verdict("H2b", 0.1)])
-        assert "improves performance is supported, and that it worsens fairness contradicted" in text
-        assert "lowers performance is inconclusive, and that it worsens fairness supported" in text
+        assert text == "Supported: claim h1a; claim h2b. Contradicted: claim h1b. The other claim is inconclusive."
+        assert sweep.hypotheses([verdict("H1a", 0.001)] * 4) == "All are inconclusive."
 
     @pytest.mark.parametrize(
         ("guarantee", "rows", "said"),
@@ -227,7 +227,7 @@ class TestPrediction:
             clients([0.1, -0.1, 0])
         )
         assert "Without DP, at one seed, joining clearly hurts all 2" in pdfl.headline(clients([-0.1, -0.2]), INF)
-        assert "none of the 2 clients" in (text := pdfl.headline(clients([0.005, 0.0]), 1.0))
+        assert "no client clearly gains or loses" in (text := pdfl.headline(clients([0.005, 0.0]), 1.0))
         assert "At ε = 1" in text
         assert "as large as 0.015" in text
 
@@ -240,7 +240,7 @@ class TestPrediction:
         assert "Likely not to help it: all 2" in pdfl.outlook(clients([0, 0], chance=0.1))
         verdicts = pdfl.verdicts(predicted.set_axis([0, 1, 2]), fb.federate(TABLE, clients=3))["verdict"]
         assert verdicts[0] == "likely gains; likely helps the model"
-        assert verdicts[2] == "likely does better alone; likely does not help it"
+        assert verdicts[2] == "likely does better alone; likely does not help the model"
 
     def test_unfamiliar(self):
         assert pdfl.unfamiliar(clients([0, 0])) == ""
@@ -305,8 +305,12 @@ class TestSampling:
     @pytest.mark.parametrize(
         ("given", "headline", "recommended"),
         [
-            (advice("smote", "smote"), "best proven choice is smote", "use smote for natural (+0.090 macro F1)"),
-            (advice("none", "class weights"), "class weights look best (+0.090 macro F1", "cannot confirm it"),
+            (advice("smote", "smote"), "best proven choice is smote", "use smote (+0.090 macro F1 under natural)"),
+            (
+                advice("none", "class weights"),
+                "class weights look best (+0.090 macro F1",
+                "add seeds to test class weights",
+            ),
             (advice("none", "none"), "does not pay", "leave the data alone: no method gains"),
             (advice("none", "none", 1.0), "does not pay", "no method that keeps ε gains"),
         ],
@@ -368,7 +372,7 @@ class TestDrift:
         assert "Every detector finds" in drift.blind_spots(rates(1.0, 1.0, 0))
 
     @pytest.mark.parametrize(
-        ("restart", "said"), [(0.8, "choose “restart”: F1 is 0.80, against 0.50"), (0.3, "no response helps")]
+        ("restart", "said"), [(0.8, "choose “restart”: F1 is 0.80, not 0.50"), (0.3, "no response helps")]
     )
     def test_responses(self, restart, said):
         assert said in drift.responses(
@@ -401,11 +405,11 @@ class TestFusion:
             (
                 -0.5,
                 0.0,
-                "FedAvg fails. These lose at most 0.02 of accuracy: krum",
-                "krum is safest: accuracy is 0.800 at worst, against FedAvg's 0.300",
+                "FedAvg fails. These lose at most 0.02 of their own accuracy: krum",
+                "krum has the best worst case: accuracy 0.800, against FedAvg's 0.300",
             ),
-            (0.0, -0.5, "FedAvg holds", "fedavg is safest"),
-            (-0.5, -0.1, "so does every other", "no rule holds against every fault; krum comes nearest"),
+            (0.0, -0.5, "FedAvg holds", "fedavg has the best worst case"),
+            (-0.5, -0.1, "so does every other", "krum has the best worst case: accuracy 0.700"),
         ],
     )
     def test_faults(self, fedavg, krum, headline, choice):
@@ -425,12 +429,20 @@ class TestFusion:
     @pytest.mark.parametrize(
         ("krum", "said"),
         [
-            (0.3, "discarded by krum: with krum they get 30%"),
+            (0.3, "discarded by krum. With krum they get 0.3 times"),
             (3.0, "no rule discards the small groups. With krum they get 3.0 times"),
         ],
     )
     def test_voice(self, krum, said):
-        assert said in fusion.voice(estimates("fusion", ("fedavg", 1.0), ("krum", krum), measure="voice"), "iid", TABLE)
+        voices = estimates("fusion", ("fedavg", 1.0), ("krum", krum), measure="voice")
+        recall = estimates("fusion", ("fedavg", 0.5), ("krum", 0.1), measure="small groups' recall")
+        text = fusion.voice(pd.concat([voices, recall]), "iid", TABLE)
+        assert said in text
+        assert "a recall of 0.10 (FedAvg: 0.50)" in text
+
+    def test_a_rule_that_holds_only_because_it_is_always_weak_is_not_the_best(self):
+        harm = damage(fedavg=-0.5, krum=0.0, zeno=-0.03)
+        assert "zeno has the best" in fusion.faults(harm, harm.assign(value=[0.3, 0.75, 0.8], measure=ACCURACY))
 
     def test_void_and_crowds(self):
         scores = frame("fusion guarantee", ("fedavg", "record"), ("q-fedavg", "void"))
@@ -511,11 +523,13 @@ class TestAudit:
     def test_bounds(self, bound, refuted):
         audits = frame("bound copies per_person", (0.1, 1, 1.0), (bound, 2, 2.1), epsilon=1.0, claimed=1.0, trainer="t")
         assert audit.headline(audits, audits).startswith("The audit refutes" if refuted else "No audit refutes")
-        assert ("Do not rely" if refuted else "proves only ε ≥ 0.40 where 1 is claimed") in audit.audit(audits)
+        assert ("Do not rely" if refuted else "at best proves ε ≥ 0.40 where 1 is claimed") in audit.audit(audits)
         assert "a person's ε is 2.1, not 1" in audit.duplicates(audits)
         assert ("from 2 rows on" in audit.duplicates(audits)) == refuted
 
-    @pytest.mark.parametrize(("auc", "said"), [(0.7, "better than chance"), (0.501, "does not clearly tell")])
+    @pytest.mark.parametrize(
+        ("auc", "said"), [(0.7, "gives away"), (0.505, "barely"), (0.501, "does not clearly tell")]
+    )
     def test_membership(self, auc, said):
         assert said in audit.membership(estimates("epsilon", (INF, auc), (1, 0.5), name="everyone", model="m"))
 

@@ -91,6 +91,7 @@ def test_a_damaged_local_file_is_named(folder):
         fb.load("postures")
 
 
+@pytest.mark.slow
 def test_the_cnn_learns_shapes_from_idx_files(folder):
     (folder / "mnist").mkdir(parents=True)
     rng = np.random.default_rng(0)

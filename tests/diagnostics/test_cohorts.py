@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import fbhelpers as fb
 from fbhelpers.cli import app
 from fbhelpers.data.federation import TRAIN
-from fbhelpers.diagnostics import cohorts, moment_measures
+from fbhelpers.diagnostics import cohorts, moment_measures, predictor
 from fbhelpers.diagnostics.examples import TARGETS, shipped
 
 SHIPPED = shipped("cohorts.csv.gz")
@@ -50,6 +50,7 @@ def test_the_shipped_cohorts_follow_the_specification():
     assert purity[True] > 1.5 * purity[False]
 
 
+@pytest.mark.slow
 def test_the_shipped_cohorts_are_what_the_code_makes_today(adult):
     fresh, stored = fb.cohorts(adult, 1), SHIPPED.query("dataset == 'adult' and cohort == 0")
     assert fresh["counts"].tolist() == stored["counts"].tolist()
@@ -79,7 +80,12 @@ def test_a_table_too_small_for_cohorts_is_refused():
         fb.cohorts(make_table(600))
 
 
-def test_the_command_simulates_own_data_for_diagnose_to_learn_from(tmp_path, store_folder):
+@pytest.mark.slow
+def test_the_command_simulates_own_data_for_diagnose_to_learn_from(tmp_path, store_folder, monkeypatch):
+    """With short trainings and few trees: other tests hold the real ones to the shipped tables."""
+    monkeypatch.setattr(cohorts, "RECIPE", fb.Recipe(rounds=4, learning_rate=0.5))
+    monkeypatch.setattr(cohorts, "_SCORED_ROUNDS", (4,))
+    monkeypatch.setitem(predictor._TREES, "max_iter", 5)
     make_frame(2600, groups=0).to_csv(tmp_path / "own.csv", index=False)
     arguments = [
         "cohorts",

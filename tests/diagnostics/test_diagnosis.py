@@ -36,6 +36,7 @@ def test_the_order_of_clients_and_classes_and_an_unused_class_do_not_matter():
 
 
 @pytest.mark.filterwarnings("ignore:Clients")
+@pytest.mark.slow
 def test_it_trains_nothing_and_foresees_what_valuate_measures(monkeypatch):
     table = make_table(9000, classes=4, groups=0, numbers=4)
     federations = [fb.federate(table, "dirichlet", 8, seed, min_size=60) for seed in range(4)]
@@ -82,6 +83,7 @@ def test_bad_cohorts_are_refused(cohorts, message):
 
 
 @pytest.mark.parametrize("holdout", [(validation.UNSEEN, "covtype", "all"), (validation.SAME, "adult", "poster")])
+@pytest.mark.slow
 def test_the_shipped_evaluation_is_what_the_code_finds_today(holdout):
     fresh = validation.run_holdout(shipped_examples(), validation.Holdout(*holdout))["evaluation"]
     stored = shipped("evaluation.csv").merge(fresh[list(validation.Holdout._fields)].drop_duplicates())

@@ -81,6 +81,7 @@ def test_one_client_an_empty_one_and_a_one_class_one():
     assert (fb.valuate(fb.federate(FEDERATION.table, "non-iid-100", 3, n=1), **QUICK)["benefit"] <= 0).all()
 
 
+@pytest.mark.slow
 def test_coalitions_are_stored_and_workers_change_nothing(monkeypatch, tmp_path):
     serial = fb.valuate(FEDERATION, **QUICK)
     monkeypatch.setenv("FBHELPERS_CACHE", str(tmp_path / "other"))

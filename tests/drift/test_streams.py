@@ -50,6 +50,7 @@ def test_clients_come_and_go(simulator):
     assert present.mean(axis=None) == pytest.approx(200, abs=3)
 
 
+@pytest.mark.slow
 def test_the_default_monitor_on_a_few_streams(simulator):
     cases = [trials.Case(drift) for drift in (Drift(), Drift("concept", 0.15), Drift("feature", 0.5, scope="all"))]
     found = trials.detection_rates(run_cases(simulator, cases, range(4), jobs=1)).query("detector == 'default'")
@@ -57,6 +58,7 @@ def test_the_default_monitor_on_a_few_streams(simulator):
     assert found[["prompt", "right_client", "right_kind"]][1:].min(axis=None) >= 0.75
 
 
+@pytest.mark.slow
 def test_each_response_recovers_from_the_drift_that_it_suits(simulator):
     tried = [
         (0.0, "some", "none"),

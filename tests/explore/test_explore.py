@@ -39,6 +39,7 @@ def train(training):
     assert not training.error.value
 
 
+@pytest.mark.slow
 def test_every_scenario_is_drawn_as_the_controls_move(panels):
     data, dealing, _ = panels
     pictures = {bytes(dealing.picture.value)}
@@ -89,6 +90,7 @@ def test_a_run_can_be_stopped(panels):
     assert (training.run, training.start.disabled, training.pin.disabled) == (None, False, True)
 
 
+@pytest.mark.slow
 def test_pinned_runs_are_compared_and_must_share_their_data(panels):
     data, _, training = panels
     pictures = set()
@@ -127,6 +129,7 @@ def test_the_saved_file_repeats_the_run_and_overwrites_nothing(panels, tmp_path)
     assert (tmp_path / "my-study.yaml").read_text() == text
 
 
+@pytest.mark.slow
 def test_scrubbing_shows_only_the_alarms_so_far():
     drift = DriftPanel(DataPanel("adult"))
     drift.size.value, drift.round.value = 3, 30

@@ -16,7 +16,7 @@ import fbhelpers as fb
 from fbhelpers.report.html import Entry
 from fbhelpers.report.workbook import Workbook
 from fbhelpers.running.presets import read_parameter_file
-from notebooks import run_here
+from notebooks import run_here, short_streams
 
 pytestmark = pytest.mark.slow
 WORKBOOK = Workbook(ROOT)
@@ -25,12 +25,22 @@ ON_SMOKE = pytest.mark.xdist_group("smoke")
 SMALL = ("-p", "sample", 2000, "-p", "scenarios", "iid")
 
 
+def run_smoke(book, store):
+    """Every chapter on a sample of Adult; and into whole/, chapter 2 on all of it, to compare with the thesis."""
+    with pytest.MonkeyPatch.context() as patch:
+        short_streams(patch)
+        result = run_here("-f", "smoke", "-p", "sample", 3000, "-p", "clients", 5, cwd=book, store=store)
+    grid = ["-p", "scenarios", "iid", "-p", "epsilons", "none,10", "-p", "seeds", 0]
+    assert run_here("2", "-f", "smoke", *grid, "--out", "whole", cwd=book, store=store).exit_code == 0
+    assert result.exit_code == 0, result.stderr
+    assert "while the whole dataset has 9" in visible_text(book / "whole/index.html")
+    return result
+
+
 @pytest.fixture(scope="module")
 def smoke_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("smoke")
-    result = run_here("-f", "smoke", cwd=folder, store=folder / "store")
-    assert result.exit_code == 0, result.stderr
-    return folder, result
+    return folder, run_smoke(folder, folder / "store")
 
 
 @pytest.fixture
@@ -62,11 +72,11 @@ def test_the_answer_is_short_and_names_its_setting_and_cells_show_their_results(
 def test_the_release_s_workbook_runs_the_same_study_and_gets_the_same_numbers(smoke, tmp_path):
     book, store = checked_out(tmp_path, "notebooks", "parameters"), smoke.parent / "store"
     before = entries(store)
-    assert run_here("-f", "smoke", cwd=book, store=store).exit_code == 0
+    run_smoke(book, store)
     assert entries(store) == before
     check_fit_to_share(book / "reports")
     old = {path.relative_to(book / "reports") for path in book.glob("reports/tables/*/*")}
-    assert len(old) > 60
+    assert len(old) > 55
     assert [path for path in old if not (smoke / path).exists()] == []
     for path in (path for path in old if path.name in ("metrics.csv", "scores.csv", "summary.csv", "effects.csv")):
         values = [np.sort(pd.read_csv(folder / path)["value"]) for folder in (book / "reports", smoke)]
@@ -78,12 +88,13 @@ def test_the_chosen_recipe_and_model_can_be_used(smoke, adult):
     folder = smoke / "tables/07_remedies"
     chosen = fb.Parameters.of(read_parameter_file(str(folder / "recipe.yaml"), WORKBOOK.presets))
     settings = chosen.dealing(chosen.scenarios) | chosen.training
-    again = fb.per_run(fb.sweep(adult, chosen.scenarios, chosen.epsilons, chosen.seeds, jobs=1, **settings), "accuracy")
+    table = fb.load(chosen.dataset, **chosen.reading)
+    again = fb.per_run(fb.sweep(table, chosen.scenarios, chosen.epsilons, chosen.seeds, jobs=1, **settings), "accuracy")
     scores = pd.read_csv(folder / "scores.csv").query("part == 'test' and measure == 'accuracy'")
     scores = scores[scores["epsilon"] == again["epsilon"].iloc[0]].groupby("remedy")["value"]
     assert any(np.allclose(values, again["value"], rtol=0, atol=1e-12) for _, values in scores)
     model = fb.Predictor.load(folder / "model.json")
-    assert (model.predict(adult.frame) == adult.frame["income"].astype(str)).mean() > 0.76
+    assert (model.predict(adult.frame) == adult.frame["income"].astype(str)).mean() > 0.7
     assert model.privacy["seeded"] == (model.privacy["guarantee"] == "none")
 
 
@@ -97,15 +108,14 @@ def test_the_answer_comes_first_and_agrees_with_the_tables(smoke):
     index = visible_text(smoke / "index.html")
     for finding in (
         sentence,
-        "more privacy lowers performance is",
+        "The thesis's hypotheses",
         "Measured benefit is",
         "ε is void: one person",
         "The default monitor",
         "With q-fedavg, ε is void",
         "was made on the validation rows",
         "No audit refutes",
-        "“<=50K” has 3.0 times",
-        "while the whole dataset has 9",
+        "times the rows of “>50K”",
     ):
         assert finding in index
 

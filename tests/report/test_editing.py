@@ -53,6 +53,7 @@ def test_scratch_variables_never_become_parameters(book):
     assert kernel.variables["time"].__name__ == "time"
 
 
+@pytest.mark.slow
 def test_an_edit_holds_unless_the_user_overrides_it(book):
     own_data(book)
     assert run_here("1", cwd=book).exit_code == 0
@@ -92,6 +93,7 @@ def test_only_the_chapters_that_were_asked_for_are_checked(chapter):
         plan_chapters(Workbook(ROOT).chapters([chapter, "6"]), {}, given)
 
 
+@pytest.mark.slow
 def test_the_index_says_which_chapters_differ_and_in_what(tmp_path):
     Workbook(ROOT).copy_to(tmp_path)
     make_frame(400).to_csv(tmp_path / "own.csv", index=False)
@@ -116,6 +118,7 @@ def test_changed_rows_under_one_name_and_reports_without_a_record_count_as_diffe
     assert "“not recorded” in chapter 3" in index_page([edited[0], entry("03_c")], {})
 
 
+@pytest.mark.slow
 def test_previews_stay_out_of_today_s_reports_and_a_released_notebook_keeps_its_values(book):
     own_data(book)
     notebook = nbformat.read(path := book / "notebooks/01_data_bias.ipynb", 4)
@@ -126,6 +129,7 @@ def test_previews_stay_out_of_today_s_reports_and_a_released_notebook_keeps_its_
         assert ("Secret" in (book / "reports" / name).read_text()) == ("fbhelpers" not in notebook.metadata)
 
 
+@pytest.mark.slow
 def test_a_new_user_adds_a_scenario_and_plots_another_measure(tmp_path, monkeypatch):
     """By doing what chapter 2's comment and its last cell say."""
     Workbook(ROOT).copy_to(tmp_path)

@@ -11,7 +11,9 @@ from samples import DATA, make_visits, needs
 from typer.testing import CliRunner
 
 from fbhelpers.cli import app
+from fbhelpers.data import loading
 from fbhelpers.report.workbook import Workbook
+from fbhelpers.running import checks
 from notebooks import run_here, short_streams
 
 QUICK = [
@@ -61,7 +63,23 @@ def test_awkward_labels_stay_text_and_no_row_reaches_the_reports_and_the_closing
     (study / "visits.csv").write_text("SecretTitle\n" + frame.to_csv(index=False))
     shutil.copy(Workbook.find().presets / "own-data.yaml", study)
     result = run(
-        "-f", study / "own-data.yaml", "-p", "seeds", "0,1", "-p", "time", "date", "-p", "fusions", "median,zeno"
+        "-f",
+        study / "own-data.yaml",
+        "-p",
+        "seeds",
+        "0,1",
+        "-p",
+        "time",
+        "date",
+        "-p",
+        "periods",
+        12,
+        "-p",
+        "scenarios",
+        "natural,iid",
+        "-p",
+        "fusions",
+        "median,zeno",
     )
 
     out = tmp_path / "reports"
@@ -102,7 +120,7 @@ def test_awkward_labels_stay_text_and_no_row_reaches_the_reports_and_the_closing
             id="bank",
         ),
         pytest.param(
-            ["heart", "-p", "scenarios", "none"],
+            ["heart", "-p", "scenarios", "none", "-p", "clients", "auto", "-p", "seeds", "0,1"],
             "The most one-sided is “switzerland”",
             marks=needs("heart"),
             id="heart",
@@ -112,9 +130,16 @@ def test_awkward_labels_stay_text_and_no_row_reaches_the_reports_and_the_closing
         pytest.param(["mnist"], "10 classes of label", marks=needs("mnist"), id="mnist"),
     ],
 )
-def test_all_chapters_run_on_real_datasets(tmp_path, run, flags, says):
-    sample = {"mnist": 400, "heart": 920}.get(flags[0], 1200)
-    grid = ["-p", "scenarios", "non-iid-100,iid", "-p", "seeds", "0,1", "-p", "fusions", "krum"]
+def test_all_chapters_run_on_real_datasets(tmp_path, run, flags, says, monkeypatch):
+    sample = {"mnist": 150, "heart": 920}.get(flags[0], 1200)
+    grid = ["-p", "scenarios", "quantity,iid", "-p", "clients", 3, "-p", "seeds", 0, "-p", "fusions", "krum"]
+    tables, real = {}, loading.read
+
+    def read_once(*given):
+        return tables.get(repr(given)) or tables.setdefault(repr(given), real(*given))
+
+    for module in (loading, checks):
+        monkeypatch.setattr(module, "read", read_once)
     run(*grid, "-p", "sample", sample, "-p", "dataset", *flags)
     assert says in visible_text(tmp_path / "reports/01_data_bias.html")
     assert not [page.name for page in (tmp_path / "reports").glob("*.html") if "50K" in visible_text(page)]

@@ -8,16 +8,16 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 from processes import entries, free_port, started, until
-from report_checks import command
 from samples import make_table
 
 import fbhelpers as fb
 from fbhelpers.running import cluster as clustering
 from fbhelpers.running.workers import Workers
+from notebooks import run_here
 
 distributed = pytest.importorskip("distributed")
 pytestmark = [pytest.mark.xdist_group("cluster"), pytest.mark.slow]
-GRID = {"scenarios": ["iid", "normal"], "epsilons": [None, 1], "seeds": [0, 1, 2], "rounds": 100, "batch_size": 8}
+GRID = {"scenarios": ["iid", "normal"], "epsilons": [None], "seeds": list(range(6)), "rounds": 100, "batch_size": 8}
 LOCAL_ONLY = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
@@ -70,11 +70,16 @@ def locally(monkeypatch, tmp_path, work):
 @pytest.mark.parametrize("name", ["sweep", "coalitions", "cohorts"])
 def test_results_equal_the_local_ones(name, client, store_folder, monkeypatch, tmp_path):
     work = {
-        "sweep": lambda **how: fb.sweep(make_table(), fusions=["fedavg", "median"], **GRID | {"rounds": 3}, **how),
+        "sweep": lambda **how: fb.sweep(
+            make_table(),
+            fusions=["fedavg", "median"],
+            **GRID | {"rounds": 3, "epsilons": [None, 1], "seeds": [0]},
+            **how,
+        ),
         "coalitions": lambda **how: fb.valuate(
             fb.federate(make_table(), clients=3), epsilon=1, rounds=3, shapley=True, **how
         ),
-        "cohorts": lambda **how: fb.cohorts(make_table(4000), 2, **how),
+        "cohorts": lambda **how: fb.cohorts(make_table(2500), 2, **how),
     }[name]
     with distributed.get_task_stream(client) as stream:
         remote = work(scheduler=client.scheduler.address if name == "sweep" else client)
@@ -106,8 +111,10 @@ def test_the_data_goes_to_each_worker_once(client):
 
 def test_the_command_trains_on_the_cluster_and_keeps_its_address_out_of_the_reports(client, tmp_path):
     with distributed.get_task_stream(client) as stream:
-        result = command("run", "1", "-f", "smoke", "--scheduler", client.scheduler.address, cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
+        result = run_here(
+            "1", "-f", "smoke", "-p", "sample", 2000, "--scheduler", client.scheduler.address, cwd=tmp_path
+        )
+    assert result.exit_code == 0, result.stderr
     assert sum(task["key"].startswith("fbhelpers-") for task in stream.data) == 6
     assert not [path for path in (tmp_path / "reports").rglob("*.*") if b"127.0.0.1" in path.read_bytes()]
 
@@ -161,8 +168,9 @@ def test_a_worker_checks_the_algorithm_itself(client, monkeypatch):
         fb.sweep(make_table(), scheduler=client, **GRID)
 
 
-def test_an_unreachable_scheduler_is_refused_before_any_work(tmp_path):
-    result = command("run", "-f", "smoke", "--scheduler", f"127.0.0.1:{free_port()}", cwd=tmp_path)
-    assert result.returncode == 2
+def test_an_unreachable_scheduler_is_refused_before_any_work(tmp_path, monkeypatch):
+    monkeypatch.setattr(clustering, "CONNECT_SECONDS", 0.5)
+    result = run_here("1", "-f", "smoke", "--scheduler", f"127.0.0.1:{free_port()}", cwd=tmp_path)
+    assert result.exit_code == 2
     assert result.stderr.startswith("Error: Cannot reach a Dask scheduler at 127.0.0.1:")
     assert not (tmp_path / "reports").exists()

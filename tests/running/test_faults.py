@@ -19,11 +19,11 @@ from fbhelpers.cli import app
 from fbhelpers.running.store import Store
 from fbhelpers.training.outcome import Outcome
 
-GRID = {"scenarios": ["iid", "normal"], "epsilons": [None, 1], "seeds": [0, 1, 2, 3], "rounds": 150, "batch_size": 8}
+GRID = {"scenarios": ["iid", "normal"], "epsilons": [None], "seeds": list(range(8)), "rounds": 150, "batch_size": 8}
 SWEEP = f"""
 import sys; sys.path.insert(0, {str(TESTS)!r})
 import fbhelpers as fb, samples
-fb.sweep(samples.make_table(), jobs=2, **{GRID}).to_parquet(sys.argv[1])
+fb.sweep(samples.make_table(), jobs=int(sys.argv[2]), **{GRID}).to_parquet(sys.argv[1])
 """
 QUICK = {"scenarios": "iid", "epsilons": [None], "rounds": 1, "jobs": 1}
 
@@ -36,8 +36,10 @@ def undisturbed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("how", ["kill -9", "Ctrl-C", "a worker is killed"])
+@pytest.mark.slow
+@pytest.mark.xdist_group("interruptions")
 def test_an_interrupted_sweep_leaves_no_workers_and_resumes(how, undisturbed, store_folder, tmp_path, capsys):
-    with started(sys.executable, "-c", SWEEP, tmp_path / "never", stderr=subprocess.PIPE) as sweep:
+    with started(sys.executable, "-c", SWEEP, tmp_path / "never", 2, stderr=subprocess.PIPE) as sweep:
         until(lambda: len(entries(store_folder)) >= 2)
         children = sweep.children(recursive=True)
         workers = [one for one in children if "popen_loky" in " ".join(one.cmdline())]
@@ -56,8 +58,10 @@ def test_an_interrupted_sweep_leaves_no_workers_and_resumes(how, undisturbed, st
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_stopping_the_command_ends_its_kernel_and_workers_and_starts_no_more(number, store_folder, tmp_path):
     command = [sys.executable, "-m", "fbhelpers", "run", "2", "4", "--jobs", 2, "-p", "scenarios", "iid"]
+    command += ["-p", "sample", 3000, "-p", "epsilons", "none", "-p", "seeds", ",".join(map(str, range(55)))]
     with started(*command, cwd=tmp_path, stderr=subprocess.PIPE) as run:
         until(lambda: entries(store_folder))
         children = run.children(recursive=True)
@@ -73,10 +77,12 @@ def test_stopping_the_command_ends_its_kernel_and_workers_and_starts_no_more(num
             assert not list((tmp_path / "reports").iterdir())
 
 
+@pytest.mark.slow
+@pytest.mark.xdist_group("interruptions")
 def test_two_runs_share_a_store(undisturbed, store_folder, tmp_path):
     with (
-        started(sys.executable, "-c", SWEEP, tmp_path / "a") as one,
-        started(sys.executable, "-c", SWEEP, tmp_path / "b") as other,
+        started(sys.executable, "-c", SWEEP, tmp_path / "a", 1) as one,
+        started(sys.executable, "-c", SWEEP, tmp_path / "b", 1) as other,
     ):
         assert (one.wait(), other.wait()) == (0, 0)
     for name in "ab":

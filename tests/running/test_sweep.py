@@ -36,12 +36,14 @@ def test_a_sweep_is_each_cell_s_run_in_grid_order():
         assert rows[run.metrics.columns].reset_index(drop=True).equals(run.metrics)
 
 
+@pytest.mark.slow
 def test_the_number_of_workers_changes_nothing(monkeypatch, tmp_path):
     serial = fb.sweep(TABLE, **GRID, jobs=1)
     monkeypatch.setenv("FBHELPERS_CACHE", str(tmp_path / "other"))
     assert fb.sweep(TABLE, **GRID, jobs=2).equals(serial)
 
 
+@pytest.mark.slow
 def test_all_66_cells_of_the_thesis_train_within_their_budgets(adult):
     study = sweeping.run_cells(
         adult, make_cells(adult, sweeping.THESIS_SCENARIOS, grid.THESIS_EPSILONS, [0], rounds=2), Workers(1)

@@ -148,6 +148,7 @@ def mean(runs, *which):
 @pytest.mark.parametrize(
     ("name", "epsilon", "floor"), [("adult", 0.1, 0.815), ("adult", 0.2, 0.822), ("adult-full", 0.2, 0.84)]
 )
+@pytest.mark.slow
 def test_the_tuned_recipe_is_accurate_at_a_small_epsilon(name, epsilon, floor):
     runs = five_seeds(fb.load(name), epsilon)
     assert mean(runs, "overall", "accuracy") >= floor
@@ -155,6 +156,7 @@ def test_the_tuned_recipe_is_accurate_at_a_small_epsilon(name, epsilon, floor):
     assert max(run.privacy["epsilon"].max() for run in runs) <= epsilon
 
 
+@pytest.mark.slow
 def test_at_epsilon_1_weights_close_the_class_gap_and_thresholds_the_gap_between_the_sexes(adult):
     def gap(run):
         rows = run.predictions

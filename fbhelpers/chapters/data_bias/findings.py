@@ -148,7 +148,9 @@ def who_is_hurt(
         advice = "Accuracy ranks these two groups the other way round, so judge groups by recall."
     else:
         advice = "Chapter 7 tries remedies for this disparity."
-    return sentences(text, f"Of “{positive}”, it finds {_finds(low, high, 'in {}')}.", advice)
+    return sentences(
+        text, f"Among groups with {SMALL} test rows of “{positive}”, it finds {_finds(low, high, 'in {}')}.", advice
+    )
 
 
 def headline(

@@ -9,7 +9,7 @@ from fbhelpers.chapters.dp_sweep.hypotheses import Verdict
 from fbhelpers.chapters.dp_sweep.thesis import AGREEMENT, AGREEMENT_FROM, ROUNDS
 from fbhelpers.errors import counted
 from fbhelpers.metrics.confusion import SMALL
-from fbhelpers.metrics.measures import CLASS_GAP, GROUP_GAP, SHORTFALL
+from fbhelpers.metrics.measures import GROUP_GAP, SHORTFALL
 from fbhelpers.report.phrases import joined, nearest_one, sentences, setting, signed, widest
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import interval, number
@@ -70,13 +70,13 @@ def fairness(gaps: pd.DataFrame, changes: pd.DataFrame) -> str:
         return _ONE_SETTING
     usual = nearest_one(changes["epsilon"])
     values = gaps.set_index(["measure", "epsilon"])["value"]
-    rows = changes[(changes["epsilon"] == usual) & changes["measure"].isin([CLASS_GAP, GROUP_GAP])]
+    rows = changes[(changes["epsilon"] == usual) & ((changes["measure"] != SHORTFALL) | (changes["side"] != 0))]
     parts = []
     for _, row in rows.iterrows():
         ends = (number(values[row["measure"], epsilon], 2) for epsilon in (gaps["epsilon"].max(), usual))
         move = "from {} to {}".format(*ends)
-        bounds = "" if np.isnan(row["low"]) else f" ({signed(row['low'])} to {signed(row['high'])})"
-        verbs = {1: f"widens {move}", -1: f"narrows {move}", 0: f"goes {move}, which may be chance{bounds}"}
+        bounds = "" if np.isnan(row["low"]) else f" (a change of {number(row['low'], 2)} to {number(row['high'], 2)})"
+        verbs = {1: f"widens {move}", -1: f"narrows {move}", 0: f"goes {move}, perhaps by chance{bounds}"}
         parts.append(f"the {row['measure']} {verbs[row['side']]}")
     advice = "Chapter 7 tries remedies." if (rows["side"] > 0).any() else None
     return sentences(sentence_case(f"{setting(usual)}, {'; '.join(parts)}."), advice)
@@ -129,13 +129,17 @@ def verdict(verdict: Verdict) -> tuple[str, str]:
 
 
 def hypotheses(verdicts: list[Verdict]) -> str:
-    """The four verdicts in two sentences."""
-    outcomes = {one.label: one.outcome for one in verdicts}
-    return (
-        f"That more data bias improves performance is {outcomes['H1a']}, and that it worsens fairness "
-        f"{outcomes['H1b']}. That more privacy lowers performance is {outcomes['H2a']}, and that it worsens fairness "
-        f"{outcomes['H2b']}."
-    )
+    """The claims, gathered by their verdicts."""
+    parts = []
+    for outcome in ("supported", "contradicted", "inconclusive"):
+        claims = [one for one in verdicts if one.outcome == outcome]
+        if len(claims) == len(verdicts):
+            return f"All are {outcome}."
+        if claims and outcome == "inconclusive":
+            parts.append(f"The other {'claim is' if len(claims) == 1 else 'claims are'} inconclusive.")
+        elif claims:
+            parts.append(f"{outcome.capitalize()}: {'; '.join(one.claim.lower() for one in claims)}.")
+    return sentences(*parts)
 
 
 def privacy(ledgers: pd.DataFrame, clients: pd.DataFrame) -> str:

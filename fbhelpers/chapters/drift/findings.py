@@ -150,9 +150,7 @@ def responses(means: pd.DataFrame) -> str:
         if scores[best] - scores["none"] < _WORTHWHILE:
             parts.append(f"{when}, no response helps: F1 stays at {number(scores['none'], 2)}.")
         else:
-            parts.append(
-                f"{when}, choose “{best}”: F1 is {number(scores[best], 2)}, against {number(scores['none'], 2)}."
-            )
+            parts.append(f"{when}, choose “{best}”: F1 is {number(scores[best], 2)}, not {number(scores['none'], 2)}.")
     return sentences(*parts, f"Without drift it is {number(means.loc[means['size'] == 0, 'value'].iloc[0], 2)}.")
 
 

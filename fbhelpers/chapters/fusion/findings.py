@@ -6,7 +6,7 @@ from fbhelpers.chapters.fusion.analysis import TOLERANCE, VOICE, worst_fault
 from fbhelpers.chapters.fusion.parameters import BASELINE, CLEAN
 from fbhelpers.data.table import Table
 from fbhelpers.errors import counted
-from fbhelpers.metrics.measures import ACCURACY
+from fbhelpers.metrics.measures import ACCURACY, SMALL_RECALL
 from fbhelpers.report.phrases import grid_size, joined, minorities, model_name, sentences, setting, signed, span, widest
 from fbhelpers.report.tables import number
 from fbhelpers.running.runs import Runs
@@ -38,7 +38,7 @@ def _against_fedavg(changes: pd.DataFrame, what: str) -> str:
             parts.append(f"{top['fusion']} {verb} most {what} ({signed(top['value'])} {where})")
     if not parts:
         return f"No rule's {what} differs clearly from FedAvg's; any difference is at most {widest(changes)}."
-    return f"Against FedAvg, of the clear differences, {joined(parts)}."
+    return f"Against FedAvg, {joined(parts)}."
 
 
 def clean(means: pd.DataFrame, changes: pd.DataFrame) -> str:
@@ -53,35 +53,35 @@ def _holding(rows: pd.DataFrame) -> list[str]:
 
 
 def faults(damage: pd.DataFrame, means: pd.DataFrame) -> str:
-    """For each scenario, the rule whose worst case is best, and whether it holds against every fault."""
+    """For each scenario, the rule whose lowest accuracy is highest. A rule that is always weak does not win by that."""
     parts = []
-    for scenario, rows in damage.groupby("scenario", sort=False):
+    for scenario in damage["scenario"].unique():
         scores = means[(means["measure"] == ACCURACY) & (means["scenario"] == scenario)]
-        lowest = scores.groupby("rule", sort=False)["value"].min().dropna()
-        holding = rows.loc[rows["fusion"].isin(_holding(rows)), "rule"].unique()
-        best = lowest[holding].idxmax() if len(holding) else lowest.idxmax()
-        worst = f"accuracy is {number(lowest[best])} at worst"
-        if best != BASELINE:
-            worst += f", against FedAvg's {number(lowest[BASELINE])}"
-        choice = f"{best} is safest" if len(holding) else f"no rule holds against every fault; {best} comes nearest"
-        parts.append(f"Under {scenario}, {choice}: {worst}.")
+        lowest = scores.groupby("rule", sort=False)["value"].min()
+        best = lowest.idxmax()
+        against = "" if best == BASELINE else f", against FedAvg's {number(lowest[BASELINE])}"
+        parts.append(f"Under {scenario}, {best} has the best worst case: accuracy {number(lowest[best])}{against}.")
     return sentences(*parts)
 
 
-def voice(voices: pd.DataFrame, scenario: str, table: Table) -> str:
-    """From the minorities' voice by rule, in this scenario without faults."""
-    values = voices[voices["measure"] == VOICE].set_index("fusion")["value"].dropna()
-    who = minorities(table)
-    if values.empty:
-        return f"The data has no {who} to discard."
-    less = f"no rule discards the {who}."
-    if values.min() < _QUIETED:
-        less = (
-            f"the {who} are partly discarded by {joined(values.index[values < _QUIETED], 3)}: with {values.idxmin()} "
-            f"they get {values.min():.0%} of their due weight."
-        )
-    more = f"With {values.idxmax()} they get {values.max():.1f} times their due weight, at the others' cost."
-    return sentences(f"Under {scenario}, {less}", more if values.max() > _AMPLIFIED else None)
+def voice(means: pd.DataFrame, scenario: str, table: Table) -> str:
+    """From the minorities' voice and recall by rule, in this scenario without faults."""
+    values = means.set_index(["measure", "fusion"])["value"]
+    voices = values[VOICE].dropna()
+    if voices.empty:
+        return f"The data has no {minorities(table)} to discard."
+
+    def with_rule(rule: str) -> str:
+        recall, usual = (number(values[SMALL_RECALL, name], 2) for name in (rule, BASELINE))
+        voice = f"{voices[rule]:.1f} times their due weight"
+        return f"With {rule} they get {voice}, and a recall of {recall} (FedAvg: {usual})."
+
+    quieted = voices.index[voices < _QUIETED]
+    if len(quieted):
+        lead = f"the {minorities(table)} are partly discarded by {joined(quieted, 3)}"
+        return f"Under {scenario}, {lead}. {with_rule(voices.idxmin())}"
+    loudest = with_rule(voices.idxmax()) if voices.max() > _AMPLIFIED else None
+    return sentences(f"Under {scenario}, no rule discards the {minorities(table)}.", loudest)
 
 
 def minority_recall(changes: pd.DataFrame) -> str:
@@ -113,7 +113,7 @@ def headline(damage: pd.DataFrame) -> str:
         return f"{lead} holds: it loses at most {TOLERANCE:g} of accuracy."
     if not holding:
         return f"{lead} fails, and so does every other rule here."
-    return f"{lead} fails. These lose at most {TOLERANCE:g} of accuracy: {joined(holding, 7)}."
+    return f"{lead} fails. These lose at most {TOLERANCE:g} of their own accuracy: {joined(holding, 7)}."
 
 
 def damage_table(damage: pd.DataFrame) -> pd.DataFrame:

@@ -16,7 +16,7 @@ _LIKELY = 2 / 3
 _WEAK = 0.1  # a rank correlation below this is called none
 _PHRASES = {
     "benefit": ("likely gains", "may or may not gain", "likely does better alone"),
-    "contribution": ("likely helps the model", "may or may not help it", "likely does not help it"),
+    "contribution": ("likely helps the model", "may or may not help the model", "likely does not help the model"),
 }
 
 
@@ -174,7 +174,7 @@ def own_cohorts(scores: pd.DataFrame) -> str:
 
 def headline(measured: pd.DataFrame, epsilon: float | None = None) -> str:
     """From `fb.valuate`, and the ε that it was given: ∞ for no DP, and None to leave it unsaid."""
-    lead = "Joining" if epsilon is None else f"{sentence_case(setting(epsilon))}, at one seed, joining"
+    lead = "At one seed" if epsilon is None else f"{sentence_case(setting(epsilon))}, at one seed"
     known = measured.dropna(subset="benefit")
     if known.empty:
         return "No client's benefit could be measured: that takes validation rows, and training that does not diverge."
@@ -183,7 +183,7 @@ def headline(measured: pd.DataFrame, epsilon: float | None = None) -> str:
     if helped.empty and hurt.empty:
         most = widest(known.rename(columns={"benefit_low": "low", "benefit_high": "high"}))
         return (
-            f"{lead} clearly helps or hurts none of the {counted(len(known), 'client')}. The change in their F1 is "
+            f"{lead}, no client clearly gains or loses by joining. The change in their F1 is "
             f"{span(known['benefit'])}, and could be as large as {most}."
         )
     parts = [
@@ -193,5 +193,5 @@ def headline(measured: pd.DataFrame, epsilon: float | None = None) -> str:
     ]
     others = len(known) - len(helped) - len(hurt)
     return sentences(
-        f"{lead} clearly {', and '.join(parts)}.", f"For the other {others} it is unclear." if others else None
+        f"{lead}, joining clearly {', and '.join(parts)}.", f"For the other {others} it is unclear." if others else None
     )

@@ -8,6 +8,7 @@ from fbhelpers.report.phrases import joined, minorities, sentences, setting, sig
 from fbhelpers.report.tables import interval, number
 
 _CHANCE = 0.5
+_SLIGHT = 0.02
 
 
 def _refuted(audits: pd.DataFrame) -> pd.DataFrame:
@@ -29,7 +30,7 @@ def audit(audits: pd.DataFrame) -> str:
         return f"The audit refutes the claim for {joined(where, 3)}. Do not rely on these ε."
     top = audits.loc[(audits["bound"] / audits["claimed"]).idxmax()]
     return (
-        f"On made-up rows, the strongest attack proves only ε ≥ {number(top['bound'], 2)} where {top['epsilon']:g} is "
+        f"On made-up rows, the attack at best proves ε ≥ {number(top['bound'], 2)} where {top['epsilon']:g} is "
         "claimed. That rules out gross faults in the code, and not small ones."
     )
 
@@ -58,7 +59,9 @@ def membership(means: pd.DataFrame) -> str:
         return (
             f"A row's loss does not clearly tell whether it was trained on. The highest AUC is {found}; chance is 0.5."
         )
-    return f"A row's loss tells whether it was trained on better than chance (0.5), with an AUC of up to {found}."
+    if top["value"] < _CHANCE + _SLIGHT:
+        return f"A row's loss barely tells whether it was trained on. The highest AUC is {found}; chance is 0.5."
+    return f"A row's loss gives away whether it was trained on: the AUC is up to {found}, where chance is 0.5."
 
 
 def who(differences: pd.DataFrame, small: str) -> str:

@@ -15,6 +15,7 @@ from fbhelpers.running.runs import Runs
 from fbhelpers.training.outcome import Outcome
 
 __all__ = [
+    "best_advice",
     "effects",
     "imbalance_by_method",
     "imbalance_totals",
@@ -99,3 +100,10 @@ def recommend(differences: pd.DataFrame) -> pd.DataFrame:
         )
         rows.append({"scenario": scenario, "epsilon": epsilon, "method": method, "candidate": candidate, **changes})
     return pd.DataFrame(rows)
+
+
+def best_advice(advice: pd.DataFrame) -> pd.DataFrame:
+    """The one row with the largest gain, among the proven ones if there are any. Empty if no method gains."""
+    candidates = advice[(advice["candidate"] != NOTHING) & advice[MACRO_F1].notna()]
+    proven = candidates[candidates["method"] != NOTHING]
+    return (proven if len(proven) else candidates).nlargest(1, MACRO_F1)

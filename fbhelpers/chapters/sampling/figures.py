@@ -4,10 +4,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fbhelpers.chapters.sampling.findings import label, short
+from fbhelpers.chapters.sampling.analysis import best_advice
+from fbhelpers.chapters.sampling.findings import label, marked, short
 from fbhelpers.metrics.measures import MACRO_F1
 from fbhelpers.report import axes, style
 from fbhelpers.report.phrases import setting
+from fbhelpers.report.tables import epsilon_label
 
 
 def by_method(summary: pd.DataFrame, panel: str, mark: float | None = None, xlabel: str = "") -> Figure:
@@ -24,9 +26,11 @@ def by_method(summary: pd.DataFrame, panel: str, mark: float | None = None, xlab
     return style.legend_below(figure)
 
 
-def index_card(effects: pd.DataFrame) -> Axes:
-    """For the index: what each method does to macro F1 in the last scenario, without DP."""
-    scenario = effects["scenario"].iloc[-1]
-    chosen = (effects["measure"] == MACRO_F1) & (effects["epsilon"] == effects["epsilon"].max())
-    rows = effects[chosen & (effects["scenario"] == scenario)].set_index("comparison")
-    return axes.intervals(style.card(f"Change in macro F1 ({short(scenario)}, no DP)"), {"": rows}, list(rows.index))
+def index_card(effects: pd.DataFrame, advice: pd.DataFrame) -> Axes:
+    """For the index: what each method does to macro F1, in the setting that the headline is about."""
+    best = best_advice(advice)
+    row = (best if len(best) else advice).iloc[0]
+    chosen = (effects["scenario"] == row["scenario"]) & (effects["epsilon"] == row["epsilon"])
+    rows = marked(effects[chosen & (effects["measure"] == MACRO_F1)], "comparison").set_index("comparison")
+    card = style.card(f"Change in macro F1 ({short(row['scenario'])}, {epsilon_label(row['epsilon'])})")
+    return axes.intervals(card, {"": rows}, list(rows.index))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fbhelpers.chapters.sampling.analysis import NOTHING, ROUNDS, WEIGHTS
+from fbhelpers.chapters.sampling.analysis import NOTHING, ROUNDS, WEIGHTS, best_advice
 from fbhelpers.data.resampling import METHODS
 from fbhelpers.errors import counted
 from fbhelpers.metrics.measures import ACCURACY, BALANCED, MACRO_F1
@@ -59,7 +59,7 @@ def overall(effects: pd.DataFrame) -> str:
     rows = effects[effects["epsilon"] == effects["epsilon"].max()]
     recall, accuracy = (rows.loc[rows["measure"] == name, "value"] for name in (BALANCED, ACCURACY))
     text = (
-        f"{sentence_case(setting(rows['epsilon'].iloc[0]))}, the methods change the classes' mean recall by "
+        f"{sentence_case(setting(rows['epsilon'].iloc[0]))}, on average the methods change the classes' mean recall by "
         f"{_signed_span(recall)}, and accuracy by {_signed_span(accuracy)}."
     )
     if (recall > 0).all() and (accuracy < 0).all():
@@ -89,32 +89,23 @@ def advice_table(advice: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({**names, "recommended": advised, **changes})
 
 
-def _looks_best(rows: pd.DataFrame) -> str:
-    """Of advice in which nothing is proven."""
-    best = rows.loc[rows[MACRO_F1].idxmax()]
-    verb = "look" if best["candidate"] == WEIGHTS else "looks"
-    return (
-        f"{best['candidate']} {verb} best ({signed(best[MACRO_F1])} macro F1 for {short(best['scenario'])}), but these "
-        "seeds cannot confirm it"
-    )
+def _gain(rows: pd.DataFrame) -> str:
+    places = (name if name == short(name) else f"skew {short(name)}" for name in rows["scenario"])
+    return f"{_signed_span(rows[MACRO_F1])} macro F1 under {joined(places)}"
 
 
 def _use(rows: pd.DataFrame) -> str:
-    return joined(
-        f"{method} for {joined(own['scenario'].map(short))} ({_signed_span(own[MACRO_F1])} macro F1)"
-        for method, own in rows.groupby("method", sort=False)
-    )
+    return joined(f"{method} ({_gain(own)})" for method, own in rows.groupby("method", sort=False))
 
 
 def recommendation(advice: pd.DataFrame) -> str:
     parts = []
     for epsilon, rows in advice.groupby("epsilon", sort=False):
         proven = rows[rows["method"] != NOTHING]
-        hopeful = rows[(rows["candidate"] != NOTHING) & rows[MACRO_F1].notna()]
         if len(proven):
             text = f"use {_use(proven)}" + (f", and otherwise {LEAVE}" if len(proven) < len(rows) else "")
-        elif len(hopeful):
-            text = f"{_looks_best(hopeful)}: add seeds, or {LEAVE}"
+        elif len(best := best_advice(rows)):
+            text = f"{LEAVE}, or add seeds to test {best['candidate'].item()}"
         else:
             text = f"{LEAVE}: no method {'that keeps ε ' if np.isfinite(epsilon) else ''}gains enough macro F1"
         parts.append(f"{sentence_case(setting(epsilon))}, {text}.")
@@ -129,11 +120,11 @@ def guarantee(scores: pd.DataFrame) -> str:
 
 
 def headline(advice: pd.DataFrame) -> str:
-    candidates = advice[(advice["candidate"] != NOTHING) & advice[MACRO_F1].notna()]
-    if candidates.empty:
+    if (best := best_advice(advice)).empty:
         return "Evening out the classes does not pay here: no method gains enough macro F1 on the validation rows."
-    proven = candidates[candidates["method"] != NOTHING]
-    rows = proven if len(proven) else candidates
-    best = rows.loc[[rows[MACRO_F1].idxmax()]]
-    where = sentence_case(setting(best["epsilon"].item()))
-    return f"{where}, the best proven choice is {_use(best)}." if len(proven) else f"{where}, {_looks_best(best)}."
+    row = best.iloc[0]
+    where = sentence_case(setting(row["epsilon"])) + (", of what keeps ε" if np.isfinite(row["epsilon"]) else "")
+    if row["method"] != NOTHING:
+        return f"{where}, the best proven choice is {_use(best)}."
+    verb = "look" if row["candidate"] == WEIGHTS else "looks"
+    return f"{where}, {row['candidate']} {verb} best ({_gain(best)}), but these seeds cannot confirm it."

@@ -55,6 +55,7 @@ def test_local_steps_follow_the_papers(rule):
 
 @pytest.mark.filterwarnings("ignore:Training diverged")
 @pytest.mark.parametrize("epsilon", [None, 1.0])
+@pytest.mark.slow
 def test_two_of_ten_reversed_updates_ruin_fedavg_and_no_robust_rule(adult, epsilon):
     federation = fb.federate(adult, "iid", 10)
 
@@ -85,6 +86,7 @@ def test_flipped_labels_teach_the_opposite():
     assert value(wrong.metrics, "overall", "accuracy") < 0.3 < 0.7 < value(right.metrics, "overall", "accuracy")
 
 
+@pytest.mark.slow
 def test_a_function_or_a_subclass_is_a_rule_and_a_sweep_dimension(store_folder):
     class Plain(fb.Fusion):
         def fuse(self, updates):
