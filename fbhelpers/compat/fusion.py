@@ -59,4 +59,4 @@ def clean(scores: pd.DataFrame) -> str:
 
 def voice(scores: pd.DataFrame, scenario: str, table: Table) -> str:
     honest = scores[(scores["fault"] == own.CLEAN) & (scores["scenario"] == scenario)]
-    return findings.voice(summarise(honest, by="fusion"), scenario, table)
+    return findings.voice(summarise(honest, by=["epsilon", "fusion"]), scenario, table)

@@ -56,6 +56,13 @@ def widest(differences: pd.DataFrame) -> str:
     return number(np.ceil(1000 * differences[["low", "high"]].abs().max(axis=None)) / 1000)
 
 
+def room_left(differences: pd.DataFrame) -> str:
+    """What unclear differences in a score still allow. A bound of half its range would only seem to reassure."""
+    if differences[["low", "high"]].abs().max(axis=None) >= 0.5:
+        return "the runs vary too much to rule out a large difference"
+    return f"any difference is at most {widest(differences)}"
+
+
 def minorities(table: Table) -> str:
     return "small groups" if table.group else "rare classes"
 

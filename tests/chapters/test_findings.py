@@ -124,8 +124,8 @@ class TestDpSweep:
     @pytest.mark.parametrize(
         ("at_one", "at_ten", "said", "unsaid"),
         [
-            (-0.02, -0.019, "0.020 lower than without DP. Most of that remains at ε = 10", "buys"),
-            (-0.02, -0.004, "A larger ε buys some of that back", "clip"),
+            (-0.02, -0.019, "0.020 lower than without DP. Most of that remains at ε = 10", "costs less"),
+            (-0.02, -0.004, "A larger ε costs less", "clip"),
             (0.02, 0.02, "0.020 higher than without DP", "lower"),
             (0.001, 0.0, "not clearly lower or higher than without DP: 0.001 (−0.001 to 0.003)", "clip"),
             (-0.2, 0.0, "At ε = 1 it is no better than the commonest answer", "clip"),
@@ -429,16 +429,21 @@ class TestFusion:
     @pytest.mark.parametrize(
         ("krum", "said"),
         [
-            (0.3, "discarded by krum. With krum they get 0.3 times"),
-            (3.0, "no rule discards the small groups. With krum they get 3.0 times"),
+            (0.0, "lose weight with krum. With krum at ε = 1 they get 0.0 times"),
+            (5.0, "no rule discards the small groups. With krum at ε = 1 they get 5.0 times"),
         ],
     )
     def test_voice(self, krum, said):
-        voices = estimates("fusion", ("fedavg", 1.0), ("krum", krum), measure="voice")
-        recall = estimates("fusion", ("fedavg", 0.5), ("krum", 0.1), measure="small groups' recall")
+        """A loud voice without DP does not make up for none with it."""
+        voices = estimates("epsilon fusion", (1, "fedavg", 1.0), (1, "krum", krum), (INF, "krum", 4.7), measure="voice")
+        recall = estimates("fusion", ("fedavg", 0.5), ("krum", 0.1), measure="small groups' recall", epsilon=1)
         text = fusion.voice(pd.concat([voices, recall]), "iid", TABLE)
         assert said in text
         assert "a recall of 0.10 (FedAvg: 0.50)" in text
+
+    def test_an_interval_wider_than_the_score_s_range_is_given_as_no_bound(self):
+        text = fusion.minority_recall(damage(krum=0.0).assign(low=-1.4, high=1.4))
+        assert text.endswith("the runs vary too much to rule out a large difference.")
 
     def test_a_rule_that_holds_only_because_it_is_always_weak_is_not_the_best(self):
         harm = damage(fedavg=-0.5, krum=0.0, zeno=-0.03)
@@ -501,6 +506,7 @@ class TestRemedies:
                 0.03,
                 "adding thresholds narrows the gap between the sexes from 0.20 to 0.03, and changes accuracy by −0.010",
             ),
+            ((0.79, 0.02, 0.5), 0.199, "perhaps by chance"),
             ((0.79, 0.02, 0.5), 0.3, "but not on the test rows"),
             ((0.79, 0.3, 0.5), 0.03, "no remedy narrows"),
             ((0.79, 0.0, 0.0), 0.0, "no remedy narrows"),
@@ -523,7 +529,7 @@ class TestAudit:
     def test_bounds(self, bound, refuted):
         audits = frame("bound copies per_person", (0.1, 1, 1.0), (bound, 2, 2.1), epsilon=1.0, claimed=1.0, trainer="t")
         assert audit.headline(audits, audits).startswith("The audit refutes" if refuted else "No audit refutes")
-        assert ("Do not rely" if refuted else "at best proves ε ≥ 0.40 where 1 is claimed") in audit.audit(audits)
+        assert ("Do not rely" if refuted else "ε = 1 is claimed, and proves only 0.40") in audit.audit(audits)
         assert "a person's ε is 2.1, not 1" in audit.duplicates(audits)
         assert ("from 2 rows on" in audit.duplicates(audits)) == refuted
 

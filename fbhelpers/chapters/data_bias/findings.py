@@ -5,7 +5,7 @@ import pandas as pd
 from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import counted
 from fbhelpers.metrics.confusion import SMALL
-from fbhelpers.report.phrases import joined, sentences, signed, span, widest
+from fbhelpers.report.phrases import joined, room_left, sentences, signed, span
 from fbhelpers.report.style import sentence_case
 
 _EVEN = 1.5  # sizes within this ratio are called about even
@@ -105,7 +105,7 @@ def effect(accuracy: pd.DataFrame, changes: pd.DataFrame | None) -> str:
         return f"{text} Telling them apart needs iid, another scenario and two seeds or more."
     clear = changes[changes["side"] != 0]
     if clear.empty:
-        return f"{text} None differs clearly from an even deal; any difference is at most {widest(changes)}."
+        return f"{text} None differs clearly from an even deal; {room_left(changes)}."
     parts = [
         f"{way} under {joined((f'{row.scenario} ({signed(row.value)})' for row in rows.itertuples()), 3)}"
         for way, rows in (("lower", clear[clear["side"] < 0]), ("higher", clear[clear["side"] > 0]))

@@ -10,7 +10,7 @@ from fbhelpers.chapters.dp_sweep.thesis import AGREEMENT, AGREEMENT_FROM, ROUNDS
 from fbhelpers.errors import counted
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.measures import GROUP_GAP, SHORTFALL
-from fbhelpers.report.phrases import joined, nearest_one, sentences, setting, signed, widest
+from fbhelpers.report.phrases import joined, nearest_one, room_left, sentences, setting, signed
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import interval, number
 from fbhelpers.running.runs import Runs
@@ -47,9 +47,7 @@ def cost(accuracy: pd.DataFrame, changes: pd.DataFrame, majority: float) -> str:
         text = f"{lead} is {number(-change['value'])} lower {against}."
         loosest = by_epsilon.iloc[-1]
         if loosest.name >= _FAR_LOOSER * usual and np.isinf(accuracy["epsilon"].max()):
-            advice = (
-                f"A larger ε buys some of that back: at ε = {loosest.name:g} the change is {signed(loosest['value'])}."
-            )
+            advice = f"A larger ε costs less: at ε = {loosest.name:g} the change is {signed(loosest['value'])}."
             if loosest["value"] <= _MOST_OF_IT * change["value"]:
                 advice = (
                     f"Most of that remains at ε = {loosest.name:g}, with far less noise, which points to clipping: "
@@ -117,7 +115,7 @@ def verdict(verdict: Verdict) -> tuple[str, str]:
     if rows["low"].isna().all():
         return title, "A verdict needs two seeds or more."
     if not rows["side"].any():
-        return title, f"Nothing differs clearly from {verdict.against}. Any difference is at most {widest(rows)}."
+        return title, f"Nothing differs clearly from {verdict.against}; {room_left(rows)}."
     parts = [
         f"The largest clear difference {way} the claim is {_largest(rows[rows['side'] == side])}."
         for side, way in ((1, "for"), (-1, "against"))

@@ -7,7 +7,17 @@ from fbhelpers.chapters.fusion.parameters import BASELINE, CLEAN
 from fbhelpers.data.table import Table
 from fbhelpers.errors import counted
 from fbhelpers.metrics.measures import ACCURACY, SMALL_RECALL
-from fbhelpers.report.phrases import grid_size, joined, minorities, model_name, sentences, setting, signed, span, widest
+from fbhelpers.report.phrases import (
+    grid_size,
+    joined,
+    minorities,
+    model_name,
+    room_left,
+    sentences,
+    setting,
+    signed,
+    span,
+)
 from fbhelpers.report.tables import number
 from fbhelpers.running.runs import Runs
 
@@ -37,7 +47,7 @@ def _against_fedavg(changes: pd.DataFrame, what: str) -> str:
             where = f"under {top['scenario']} {setting(top['epsilon'])}"
             parts.append(f"{top['fusion']} {verb} most {what} ({signed(top['value'])} {where})")
     if not parts:
-        return f"No rule's {what} differs clearly from FedAvg's; any difference is at most {widest(changes)}."
+        return f"No rule's {what} differs clearly from FedAvg's; {room_left(changes)}."
     return f"Against FedAvg, {joined(parts)}."
 
 
@@ -65,22 +75,22 @@ def faults(damage: pd.DataFrame, means: pd.DataFrame) -> str:
 
 
 def voice(means: pd.DataFrame, scenario: str, table: Table) -> str:
-    """From the minorities' voice and recall by rule, in this scenario without faults."""
-    values = means.set_index(["measure", "fusion"])["value"]
+    """From the minorities' voice and recall by ε and rule, in this scenario without faults."""
+    values = means.set_index(["measure", "epsilon", "fusion"])["value"]
     voices = values[VOICE].dropna()
     if voices.empty:
         return f"The data has no {minorities(table)} to discard."
 
-    def with_rule(rule: str) -> str:
-        recall, usual = (number(values[SMALL_RECALL, name], 2) for name in (rule, BASELINE))
-        voice = f"{voices[rule]:.1f} times their due weight"
-        return f"With {rule} they get {voice}, and a recall of {recall} (FedAvg: {usual})."
+    def with_rule(epsilon: float, rule: str) -> str:
+        recall, usual = (number(values[SMALL_RECALL, epsilon, name], 2) for name in (rule, BASELINE))
+        voice = f"{voices[epsilon, rule]:.1f} times their due weight"
+        return f"With {rule} {setting(epsilon)} they get {voice}, and a recall of {recall} (FedAvg: {usual})."
 
-    quieted = voices.index[voices < _QUIETED]
+    quieted = voices.index[voices < _QUIETED].unique("fusion")
     if len(quieted):
-        lead = f"the {minorities(table)} are partly discarded by {joined(quieted, 3)}"
-        return f"Under {scenario}, {lead}. {with_rule(voices.idxmin())}"
-    loudest = with_rule(voices.idxmax()) if voices.max() > _AMPLIFIED else None
+        lead = f"the {minorities(table)} lose weight with {joined(quieted, 3)}"
+        return f"Under {scenario}, {lead}. {with_rule(*voices.idxmin())}"
+    loudest = with_rule(*voices.idxmax()) if voices.max() > _AMPLIFIED else None
     return sentences(f"Under {scenario}, no rule discards the {minorities(table)}.", loudest)
 
 

@@ -4,7 +4,7 @@ import pandas as pd
 
 from fbhelpers.audit.membership import EVERYONE
 from fbhelpers.data.table import Table
-from fbhelpers.report.phrases import joined, minorities, sentences, setting, signed, widest
+from fbhelpers.report.phrases import joined, minorities, room_left, sentences, setting, signed
 from fbhelpers.report.tables import interval, number
 
 _CHANCE = 0.5
@@ -30,8 +30,8 @@ def audit(audits: pd.DataFrame) -> str:
         return f"The audit refutes the claim for {joined(where, 3)}. Do not rely on these ε."
     top = audits.loc[(audits["bound"] / audits["claimed"]).idxmax()]
     return (
-        f"On made-up rows, the attack at best proves ε ≥ {number(top['bound'], 2)} where {top['epsilon']:g} is "
-        "claimed. That rules out gross faults in the code, and not small ones."
+        f"On made-up rows, the attack comes closest where ε = {top['epsilon']:g} is claimed, and proves only "
+        f"{number(top['bound'], 2)}. That rules out gross faults in the code, and not small ones."
     )
 
 
@@ -74,7 +74,7 @@ def who(differences: pd.DataFrame, small: str) -> str:
             where = (f"{row.model} {setting(row.epsilon)} ({signed(row.value)} AUC)" for row in rows.itertuples())
             parts.append(f"clearly {way} exposed under {joined(where)}")
     if not parts:
-        return f"Not clearly. Their AUC differs from the others' by at most {widest(differences)}."
+        return f"Their AUC does not clearly differ from the others'; {room_left(differences)}."
     return f"The {small} are {', and '.join(parts)}."
 
 

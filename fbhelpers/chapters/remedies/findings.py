@@ -85,7 +85,8 @@ def best_remedy(validated: pd.DataFrame, tested: pd.DataFrame, gap: str, epsilon
         return f"{lead}, no recipe finds any positives. Such a model has no disparity, so it is not counted."
     if (best := candidates.idxmin()) == TUNED:
         return f"{lead}, no remedy narrows the {called[gap]}."
-    change = tested[tested["epsilon"] == epsilon].set_index(["remedy", "measure"])["value"]
+    rows = tested[tested["epsilon"] == epsilon].set_index(["remedy", "measure"])
+    change = rows["value"]
     before, after = (number(change[remedy, gap], 2) for remedy in (TUNED, best))
     cost = signed(change[best, ACCURACY] - change[TUNED, ACCURACY])
     if not change[best, gap] < change[TUNED, gap]:
@@ -93,7 +94,9 @@ def best_remedy(validated: pd.DataFrame, tested: pd.DataFrame, gap: str, epsilon
             f"{lead}, adding {best} narrows the {called[gap]} on the validation rows, but not on the test rows: "
             f"{after} against {before}."
         )
-    return f"{lead}, adding {best} narrows the {called[gap]} from {before} to {after}, and changes accuracy by {cost}."
+    doubt = "" if change[best, gap] < rows["low"][TUNED, gap] else ", perhaps by chance"
+    narrows = f"narrows the {called[gap]} from {before} to {after}{doubt}"
+    return f"{lead}, adding {best} {narrows}, and changes accuracy by {cost}."
 
 
 def tuned_table(runs: Runs) -> pd.DataFrame:
