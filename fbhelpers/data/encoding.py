@@ -9,7 +9,7 @@ from fbhelpers.data.table import Column
 
 
 def as_numbers(values: pd.Series) -> np.ndarray:
-    """Numbers, booleans or dates (in days since 1970) as floats, with NaN for gaps."""
+    """Numbers, booleans or dates (in days since 1970) as floats, with NaN for missing values."""
     if pd.api.types.is_datetime64_any_dtype(values):
         values = (values - pd.Timestamp(0, tz=values.dt.tz)) / pd.Timedelta(days=1)
     return values.to_numpy(np.float64, na_value=np.nan)
@@ -19,7 +19,7 @@ def as_numbers(values: pd.Series) -> np.ndarray:
 class Scaler:
     """Standardises a column, or maps its public bounds to [−1, 1]. Flags and pixels lie in [0, 1].
 
-    A gap becomes 0 and sets a second input.
+    A missing value becomes 0 and sets a second input.
     """
 
     column: Column
@@ -42,15 +42,15 @@ class Scaler:
         scaled = (as_numbers(values) - self.centre) / self.scale
         # Without bounds the limit only keeps a wild value from overflowing 32-bit arithmetic.
         limit = 1e6 if self.column.bounds is None else 1.0
-        gaps = np.isnan(scaled)
-        out[:, 0] = np.where(gaps, 0.0, scaled.clip(-limit, limit))
+        absent = np.isnan(scaled)
+        out[:, 0] = np.where(absent, 0.0, scaled.clip(-limit, limit))
         if self.column.width == 2:
-            out[:, 1] = gaps
+            out[:, 1] = absent
 
 
 @dataclass(frozen=True)
 class OneHot:
-    """An input per level; a gap (`None`) is a level too.
+    """An input per level; a missing value (`None`) is a level too.
 
     With more levels than inputs, the commonest get their own and the rest share the last. Otherwise a level that was
     not seen in fitting sets no input.
@@ -72,7 +72,7 @@ class OneHot:
     def write(self, values: pd.Series, out: np.ndarray) -> None:
         place = {level: index for index, level in enumerate(self.levels)}
         other = self.column.width - 1 if self.pooled else -1
-        # A gap has the code −1, which picks the last entry.
+        # A missing value has the code −1, which picks the last entry.
         slots = np.array([place.get(level, other) for level in [*values.cat.categories, None]])[values.cat.codes]
         rows = np.flatnonzero(slots >= 0)
         out[rows, slots[rows]] = 1.0

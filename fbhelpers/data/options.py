@@ -144,7 +144,7 @@ class Options:
         return dict.fromkeys(self.group, "group") | {name: role for name, role in single.items() if name is not None}
 
     def missing_in(self, column: str) -> tuple[str, ...] | None:
-        """The words that the user says mean a gap in this column; None if they did not say."""
+        """The words that the user says mean “missing” in this column; None if they did not say."""
         return self.missing.get(column) if isinstance(self.missing, Mapping) else self.missing
 
 

@@ -26,7 +26,7 @@ class Synthesiser:
         return cls(table, tuple(part for part in scalers if part.column.name not in table.group))
 
     def _copied(self, rows: np.ndarray) -> dict[tuple[str, ...], np.ndarray]:
-        """Codes for what is copied, by the columns that each stands for. A gap flag has the key (column, "")."""
+        """Codes for what is copied, by the columns that each stands for. A missing flag has the key (column, "")."""
         table = self.table
         frame = self.table.frame.iloc[rows]
         measured = {part.column.name for part in self.scalers}

@@ -32,16 +32,16 @@ class Column:
 
     @classmethod
     def of(cls, values: pd.Series, bounds: tuple[float, float] | None = None) -> "Column":
-        """Describe a typed column. A category gets an input per level; a number gets a second one if it has gaps."""
+        """Describe a typed column. A category gets an input per level; a number a second if any is missing."""
         name = str(values.name)
-        gaps = int(values.hasnans)
+        absent = int(values.hasnans)
         if isinstance(values.dtype, pd.CategoricalDtype):
-            return cls(name, "category", min(values.nunique() + gaps, MAX_LEVELS))
+            return cls(name, "category", min(values.nunique() + absent, MAX_LEVELS))
         if pd.api.types.is_datetime64_any_dtype(values):
-            return cls(name, "date", 1 + gaps)
+            return cls(name, "date", 1 + absent)
         # Standardising a rare flag would make it huge, and its rows' gradients would be all clip.
         is_flag = bounds is None and bool(((values == 0) | (values == 1) | values.isna()).all())
-        return cls(name, "boolean" if is_flag else "number", 1 + gaps, bounds)
+        return cls(name, "boolean" if is_flag else "number", 1 + absent, bounds)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Labels:
 
 
 def label_text(value: object) -> str:
-    """A value as a label: 1.0 is "1", and a gap is "(missing)"."""
+    """A value as a label: 1.0 is "1", and a missing value is "(missing)"."""
     if pd.isna(value):
         return MISSING
     return str(int(value)) if isinstance(value, float | np.floating) and value.is_integer() else str(value)

@@ -73,7 +73,7 @@ class Workers:
 
     def check(self) -> None:
         if self.scheduler is not None:
-            from fbhelpers.experiments.cluster import connected
+            from fbhelpers.running.cluster import connected
 
             with connected(self.scheduler):
                 pass
@@ -83,7 +83,7 @@ class Workers:
     ) -> Generator[tuple[Key, Result], None, None]:
         """Yield each task's key and result as it finishes. `function`, with all it holds, goes to each worker once."""
         if self.scheduler is not None:
-            from fbhelpers.experiments.cluster import run_on_cluster
+            from fbhelpers.running.cluster import run_on_cluster
 
             return run_on_cluster(function, tasks, self.scheduler)
         return _run_locally(function, tasks, self.jobs or int(cpu_count()))

@@ -80,10 +80,10 @@ class Predictor:
                 frame[part.column.name] = values = as_known(frame[part.column.name], _labels(part.levels))
                 if not part.pooled and (new := int((values.notna() & ~values.isin(part.levels)).sum())):
                     notes = [*notes, f"In {counted(new, 'row')}, {values.name!r} has a value that training never saw."]
-            elif part.column.width == 1 and (gaps := int(frame[part.column.name].isna().sum())):
+            elif part.column.width == 1 and (absent := int(frame[part.column.name].isna().sum())):
                 notes = [
                     *notes,
-                    f"In {counted(gaps, 'row')}, {part.column.name!r} is missing, as it never was in training.",
+                    f"In {counted(absent, 'row')}, {part.column.name!r} is missing, as it never was in training.",
                 ]
         for note in notes:
             warnings.warn(note, stacklevel=3)

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import inspect
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -101,3 +102,9 @@ def test_its_explorer_runs(release):
             kernel.run(cell.source)
     assert len(kernel.variables["dealing"].federation.clients) == 10
     assert not [name for name in ("data", "dealing", "training") if kernel.variables[name].error.value]
+
+
+def test_the_package_itself_uses_no_old_path():
+    for path in Path(fb.__file__).parent.rglob("*.py"):
+        modules = {node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)}
+        assert not modules & {f"fbhelpers.{old}" for old in HOMES}, path

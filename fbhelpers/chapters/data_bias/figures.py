@@ -39,6 +39,7 @@ def imbalance(local: pd.DataFrame) -> Figure:
 def index_card(recall: pd.DataFrame) -> Axes:
     """For the index: the recall of the classes or groups that have most rows."""
     rows = recall.set_index("name").sort_values("n", ascending=False, kind="stable")
-    names = list(rows.index[rows["n"] >= SMALL]) or list(rows.index)
+    steady = rows.index[rows["n"] >= SMALL]
+    names = list(steady if len(steady) > 1 else rows.index)
     title = style.sentence_case(rows["measure"].iloc[0])
     return axes.intervals(style.card(title), {title: rows}, names[:_CARD_ROWS], mark=None)

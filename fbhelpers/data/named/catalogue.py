@@ -125,6 +125,6 @@ DATASETS = {
             "types": dict.fromkeys(["cp", "restecg", "slope", "thal"], "category"),
         },
         "One file per hospital. Any diagnosis above 0 counts as disease. A cholesterol or blood pressure of 0 is a "
-        "gap.",
+        "missing value.",
     ),
 }

@@ -53,7 +53,7 @@ def covtype(paths: Sequence[Path]) -> pd.DataFrame:
 
 
 def diabetes(paths: Sequence[Path]) -> pd.DataFrame:
-    """Only "?" is a gap: "None" says that a test was not taken."""
+    """Only "?" is missing: "None" says that a test was not taken."""
     frame = _member(
         paths[0], "dataset_diabetes/diabetic_data.csv", dtype=dict.fromkeys(["diag_1", "diag_2", "diag_3"], str)
     )

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-_SURE_GAPS = ("", "?")
-# These mean a gap among numbers or dates, and may be a category among words.
-DOUBTFUL_GAPS = ("na", "n/a", "n.a.", "nan", "<na>", "nat", "null", "none", "-", "--", ".")
+_SURELY_MISSING = ("", "?")
+# These mean “missing” among numbers or dates, and may be a category among words.
+MAYBE_MISSING = ("na", "n/a", "n.a.", "nan", "<na>", "nat", "null", "none", "-", "--", ".")
 _SPREADSHEET_ERROR = r"#(n/a|div/0!|value!|ref!|name\?|num!|null!)"
 _INVISIBLE = "[\x01-\x08\u200b\ufeff]|\\x00"
 
@@ -19,14 +19,14 @@ def is_text(values: pd.Series) -> bool:
 
 @dataclass(frozen=True)
 class Cells:
-    """Row `i` holds `values[codes[i]]`. Values are trimmed, and a gap is NaN."""
+    """Row `i` holds `values[codes[i]]`. Values are trimmed, and a missing value is NaN."""
 
     codes: np.ndarray
     values: pd.Series
 
     @classmethod
     def of(cls, column: pd.Series, missing: tuple[str, ...] | None) -> "Cells":
-        """Empty cells and the `missing` words are gaps; without such words, "?" and spreadsheet errors are."""
+        """Empty cells and the `missing` words are missing; without such words, "?" and spreadsheet errors are."""
         codes, distinct = pd.factorize(column, use_na_sentinel=False)
         values = pd.Series(distinct, dtype="str").str.strip()
         unusual = values.str.contains(r"[^ -~]|  ")
@@ -34,10 +34,10 @@ class Cells:
             tidied = values[unusual].str.normalize("NFC").str.replace(_INVISIBLE, "", regex=True)
             values[unusual] = tidied.map(lambda text: re.sub(r"\s+", " ", text).strip())
         if missing is None:
-            gaps = values.isin(_SURE_GAPS) | values.str.fullmatch(_SPREADSHEET_ERROR, case=False)
+            absent = values.isin(_SURELY_MISSING) | values.str.fullmatch(_SPREADSHEET_ERROR, case=False)
         else:
-            gaps = values.str.lower().isin(["", *(word.strip().lower() for word in missing)])
-        return cls(codes, values.mask(gaps))
+            absent = values.str.lower().isin(["", *(word.strip().lower() for word in missing)])
+        return cls(codes, values.mask(absent))
 
     @property
     def counts(self) -> np.ndarray:
@@ -45,10 +45,10 @@ class Cells:
 
     @property
     def doubtful(self) -> pd.Series:
-        return self.values.str.lower().isin(DOUBTFUL_GAPS)
+        return self.values.str.lower().isin(MAYBE_MISSING)
 
-    def without(self, gaps: pd.Series) -> "Cells":
-        return replace(self, values=self.values.mask(gaps))
+    def without(self, absent: pd.Series) -> "Cells":
+        return replace(self, values=self.values.mask(absent))
 
     def share(self, chosen: pd.Series) -> float:
         """The share of the filled cells whose value is chosen."""

@@ -101,14 +101,14 @@ class Typer:
         if wanted != "date":
             numbers = as_floats(sure.values)
             if wanted == "number" or self._are_numbers(sure, numbers, name, strictly=wanted == "category"):
-                column = self._finite(self._or_gaps(sure, numbers, values, "numbers"))
+                column = self._finite(self._or_missing(sure, numbers, values, "numbers"))
                 return column.astype("category") if wanted == "category" else column
         if wanted == "date" or (wanted is None and looks_like_dates(sure)):
             dates, remarks = parse_dates(sure.values, name, self.options.dayfirst)
             for remark in remarks:
                 self.account.remark(name, remark)
-            return self._or_gaps(sure, dates, values, "dates")
-        return self._categories(cells if said is not None else self._settle_gaps(cells, name), name, values.index)
+            return self._or_missing(sure, dates, values, "dates")
+        return self._categories(cells if said is not None else self._settle_missing(cells, name), name, values.index)
 
     def _are_numbers(self, cells: Cells, numbers: pd.Series, name: str, strictly: bool) -> bool:
         others = cells.values[numbers.isna()].dropna()
@@ -122,7 +122,7 @@ class Typer:
             return True
         return False
 
-    def _or_gaps(self, cells: Cells, parsed: pd.Series, column: pd.Series, noun: str) -> pd.Series:
+    def _or_missing(self, cells: Cells, parsed: pd.Series, column: pd.Series, noun: str) -> pd.Series:
         unread = (parsed.isna() & cells.values.notna()).to_numpy()[cells.codes]
         if unread.any() and parsed.isna().all():
             raise InputError(f"Column {column.name!r} should hold {noun}, but none can be read from it.")
@@ -135,7 +135,7 @@ class Typer:
         return cells.spread(parsed, column.index).rename(column.name)
 
     def _finite(self, values: pd.Series) -> pd.Series:
-        """Infinite values, and numbers that the user says are gaps, become gaps. Whole numbers become integers."""
+        """Infinite values, and numbers that the user says are missing, become NaN. Whole numbers become integers."""
         said = as_floats(pd.Series(self.options.missing_in(str(values.name)) or (), dtype="str")).dropna()
         if len(said):
             values = values.mask(values.isin(said))
@@ -149,17 +149,17 @@ class Typer:
             values = values.mask(infinite)
         return values.astype("int64") if ((values % 1 == 0) & (values.abs() < 2**53)).all() else values
 
-    def _settle_gaps(self, cells: Cells, name: str) -> Cells:
-        """Decide whether "NA", "None" and the like are gaps or categories here, and say so."""
+    def _settle_missing(self, cells: Cells, name: str) -> Cells:
+        """Decide whether "NA", "None" and the like are missing or categories here, and say so."""
         doubtful = cells.values[cells.doubtful]
         others = cells.values[~cells.doubtful].dropna()
         if others.empty:
             return cells.without(cells.doubtful)
-        # Beside "EU" and "AS", or beside gaps that are written another way, "NA" is more likely a name.
-        marks_gaps_otherwise = bool(cells.counts[cells.values.isna()].any())
+        # Beside "EU" and "AS", or beside missing values that are written another way, "NA" is more likely a name.
+        marks_missing_otherwise = bool(cells.counts[cells.values.isna()].any())
         among_codes = others.str.fullmatch("[A-Z]{2}").all()
         lowered = doubtful.str.lower()
-        kept = lowered.isin(["none", "-", "--"]) | marks_gaps_otherwise | ((doubtful == "NA") & among_codes)
+        kept = lowered.isin(["none", "-", "--"]) | marks_missing_otherwise | ((doubtful == "NA") & among_codes)
         for word, is_kept in dict(zip(doubtful, kept, strict=True)).items():
             count = counted(cells.counts[cells.values == word].sum(), "cell")
             self.account.warnings.append(

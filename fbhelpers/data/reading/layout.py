@@ -79,7 +79,7 @@ def _header(top: list[Record], source: Source, options: Options) -> tuple[list[s
         width = len(options.columns)
         if isinstance(source, Text):
             usual = Counter(len(fields) for _, fields in top).most_common(1)[0][0]
-            # A first row with many gaps is still a row.
+            # A first row with many missing values is still a row.
             start = next((at for at, (_, fields) in enumerate(top) if len(fields) == usual and _filled(fields) > 1), 0)
             if usual < width or all(_filled(fields[width:]) for _, fields in top[start:]):
                 raise InputError(f"columns names {width} columns, but the rows of {source.name} have {usual} fields.")

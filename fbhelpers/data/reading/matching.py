@@ -13,7 +13,7 @@ import pandas as pd
 from fbhelpers.data.account import Account
 from fbhelpers.data.options import Options, find_column, fold
 from fbhelpers.data.reading.assembly import assemble
-from fbhelpers.data.reading.cells import DOUBTFUL_GAPS
+from fbhelpers.data.reading.cells import MAYBE_MISSING
 from fbhelpers.data.reading.files import from_frame, read_file
 from fbhelpers.data.reading.layout import clean_name
 from fbhelpers.data.table import label_text
@@ -41,7 +41,7 @@ def as_known(values: pd.Series, known: Iterable[str | None]) -> pd.Series:
 
     def match(value: object) -> str | None:
         text = label_text(value)
-        return text if text in exact else by_key.get(_key(text), None if text.lower() in DOUBTFUL_GAPS else text)
+        return text if text in exact else by_key.get(_key(text), None if text.lower() in MAYBE_MISSING else text)
 
     codes, distinct = pd.factorize(values)
     return pd.Series(np.array([*map(match, distinct), None], object)[codes], values.index, "category", values.name)
