@@ -219,6 +219,12 @@ def possible(estimates: pd.DataFrame) -> pd.DataFrame:
     return estimates.assign(low=estimates["low"].clip(lower=least), high=estimates["high"].clip(upper=most))
 
 
+def possible_changes(differences: pd.DataFrame) -> pd.DataFrame:
+    """Intervals of differences, cut to the most that their `measure` can change by."""
+    most = differences["measure"].map({one.label: 1 - one.least for one in _ALL}).astype(float)
+    return differences.assign(low=differences["low"].clip(lower=-most), high=differences["high"].clip(upper=most))
+
+
 # The labels that several chapters go by.
 ACCURACY = MEASURES["accuracy"].label
 F1 = MEASURES["f1"].label

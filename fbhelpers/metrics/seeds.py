@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 from fbhelpers.errors import InputError, one_of, unknown
 from fbhelpers.metrics.derived import run_columns
 from fbhelpers.metrics.intervals import ALPHA
-from fbhelpers.metrics.measures import MEASURES, possible
+from fbhelpers.metrics.measures import MEASURES, possible, possible_changes
 from fbhelpers.metrics.scores import as_list, per_run
 
 Names = str | Iterable[str] | None
@@ -46,6 +46,8 @@ def jointly(paired: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     `side` is 1 where the interval lies wholly above zero, −1 where below, and 0 where it includes zero.
     """
     rows = over_seeds(paired, by, ALPHA / max(len(paired[by].drop_duplicates()), 1))
+    if "measure" in rows:
+        rows = possible_changes(rows)
     return rows.assign(side=(rows["low"] > _ROUNDING).astype(int) - (rows["high"] < -_ROUNDING))
 
 

@@ -18,6 +18,7 @@ from fbhelpers.metrics.measures import possible
 from fbhelpers.report.style import GREY, INK, MARKERS, PALE, PALETTE, colours, label_rows, plain
 
 Colours = Mapping[str, str]
+_NAMES_PER_INCH = 9
 
 
 def _epsilon_tick(epsilon: float) -> str:
@@ -67,13 +68,20 @@ def holdings(ax: Axes, counts: pd.DataFrame, palette: Colours) -> Axes:
 
 
 def name_clients(ax: Axes, clients: pd.Index) -> Axes:
-    """Name the places 0, 1, … along the x axis, or as many of them as fit."""
-    shown = range(0, len(clients), -(-len(clients) // 12) or 1)
+    """Name the places 0, 1, … along the x axis, or as many of them as fit.
+
+    Many names stand upright over a tick, since a slanted one would seem to belong to its unnamed neighbour.
+    """
+    width = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    shown = range(0, len(clients), -(-len(clients) // max(int(_NAMES_PER_INCH * width), 12)) or 1)
     names = [plain(clients[place]) for place in shown]
-    slanted: dict[str, Any] = (
-        {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if sum(map(len, names)) > 24 else {}
-    )
-    ax.set_xticks(shown, names, **slanted)
+    look: dict[str, Any] = {}
+    if len(clients) > 12:
+        look = {"rotation": 90, "fontsize": 7}
+        ax.tick_params(axis="x", bottom=True, length=3)
+    elif sum(map(len, names)) > 24:
+        look = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(shown, names, **look)
     ax.set_xlabel("Client")
     ax.grid(False, axis="x")
     return ax

@@ -237,6 +237,8 @@ class TestPrediction:
             "Likely to gain: client a. Likely to do better alone: client c. Benefit uncertain: client b"
             in pdfl.outlook(predicted)
         )
+        crowd = predicted.iloc[[0] * 7 + [2]].reset_index(drop=True)
+        assert "Likely to gain: 7 clients. Likely to do better alone: client 7." in pdfl.outlook(crowd)
         assert "Likely not to help it: all 2" in pdfl.outlook(clients([0, 0], chance=0.1))
         verdicts = pdfl.verdicts(predicted.set_axis([0, 1, 2]), fb.federate(TABLE, clients=3))["verdict"]
         assert verdicts[0] == "likely gains; likely helps the model"
@@ -395,7 +397,7 @@ class TestDrift:
 
 def damage(**changes):
     rows = estimates("fusion", *changes.items(), scenario="iid", epsilon=INF, fault="reversed updates", diverged=False)
-    return rows.assign(rule=rows["fusion"], withstands=rows["value"] > -0.02)
+    return rows.assign(rule=rows["fusion"], withstands=rows["value"] > -0.02, accuracy=0.8 + rows["value"])
 
 
 class TestFusion:
@@ -405,11 +407,12 @@ class TestFusion:
             (
                 -0.5,
                 0.0,
-                "FedAvg fails. These lose at most 0.02 of their own accuracy: krum",
+                "falls as low as 0.300. The best rule is krum, with 0.800 or more, and loses little",
                 "krum has the best worst case: accuracy 0.800, against FedAvg's 0.300",
             ),
             (0.0, -0.5, "FedAvg holds", "fedavg has the best worst case"),
-            (-0.5, -0.1, "so does every other", "krum has the best worst case: accuracy 0.700"),
+            (-0.5, -0.1, "but the fault harms it too", "krum has the best worst case: accuracy 0.700"),
+            (-0.5, -0.6, "No other rule here does better", "fedavg has the best worst case"),
         ],
     )
     def test_faults(self, fedavg, krum, headline, choice):
@@ -419,7 +422,7 @@ class TestFusion:
         assert fusion.damage_table(harm).iloc[0, 0].startswith("−0.500" if fedavg else "0.000")
 
     @pytest.mark.parametrize(
-        ("change", "said"), [(0.05, "krum gains most"), (-0.05, "krum loses most"), (0.0, "at most 0.002")]
+        ("change", "said"), [(0.05, "clear gain of"), (-0.05, "clear loss of"), (0.0, "at most 0.002")]
     )
     def test_against_fedavg(self, change, said):
         means = estimates("rule", ("fedavg", 0.8), measure=ACCURACY, fault="no fault")
@@ -448,6 +451,12 @@ class TestFusion:
     def test_a_rule_that_holds_only_because_it_is_always_weak_is_not_the_best(self):
         harm = damage(fedavg=-0.5, krum=0.0, zeno=-0.03)
         assert "zeno has the best" in fusion.faults(harm, harm.assign(value=[0.3, 0.75, 0.8], measure=ACCURACY))
+        assert "The best rule is zeno" in fusion.headline(harm.assign(accuracy=[0.3, 0.75, 0.8]))
+
+    def test_a_small_clear_loss_does_not_hide_a_large_unclear_one(self):
+        text = fusion.minority_recall(damage(zeno=-0.01, krum=-0.3).assign(side=[-1, 0]))
+        assert "loss of recall is zeno's (−0.010" in text
+        assert "unclear, is krum's (−0.300" in text
 
     def test_void_and_crowds(self):
         scores = frame("fusion guarantee", ("fedavg", "record"), ("q-fedavg", "void"))

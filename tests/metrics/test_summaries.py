@@ -1,6 +1,7 @@
 """The registry of measures, and statistics over seeds, through the public interface."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from samples import make_table
 from scipy import stats
@@ -104,3 +105,12 @@ def test_a_void_epsilon_stays_marked_in_summaries_and_figures():
 def test_what_cannot_be_summarised_or_drawn_is_refused(runs, call, message):
     with pytest.raises(fb.InputError, match=message):
         call(runs.metrics)
+
+
+def test_a_difference_s_interval_stays_within_what_its_measure_can_change_by():
+    scores = pd.DataFrame({"seed": [0, 1, 0, 1], "scenario": list("aabb"), "value": [0.5, 0.5, 0.1, 0.9]})
+    ends = {
+        name: fb.differences(scores.assign(measure=name), of="scenario", against="a").loc[0, "high"]
+        for name in ("accuracy", "loss")
+    }
+    assert ends == pytest.approx({"accuracy": 1, "loss": 0.4 * stats.t.ppf(0.975, 1)})

@@ -148,9 +148,8 @@ def who_is_hurt(
         advice = "Accuracy ranks these two groups the other way round, so judge groups by recall."
     else:
         advice = "Chapter 7 tries remedies for this disparity."
-    return sentences(
-        text, f"Among groups with {SMALL} test rows of “{positive}”, it finds {_finds(low, high, 'in {}')}.", advice
-    )
+    among = f"Among groups with {SMALL} or more test rows of “{positive}”"
+    return sentences(text, f"{among}, it finds {_finds(low, high, 'in {}')}.", advice)
 
 
 def headline(

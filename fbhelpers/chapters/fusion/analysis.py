@@ -62,7 +62,7 @@ def worst_fault(damage: pd.DataFrame) -> str:
 
 
 def damage(frame: pd.DataFrame) -> pd.DataFrame:
-    """The change in accuracy that each fault causes under each rule, and whether the rule `withstands` it.
+    """The change in accuracy that each fault causes under each rule, the `accuracy` left, and if it `withstands` it.
 
     It must keep its balanced accuracy too, within twice the tolerance: where one class is rare, a useless model can
     keep most of the accuracy.
@@ -74,4 +74,5 @@ def damage(frame: pd.DataFrame) -> pd.DataFrame:
     balanced = changes.loc[BALANCED]
     diverged = frame.groupby(by, sort=False)["diverged"].any().reindex(plain.index)
     holds = (plain["value"] >= -TOLERANCE) & (balanced["value"] >= -2 * TOLERANCE) & ~diverged
-    return with_rule_names(plain.assign(diverged=diverged, withstands=holds).reset_index(), frame)
+    left = frame[frame["measure"] == ACCURACY].groupby(by, sort=False)["value"].mean().reindex(plain.index)
+    return with_rule_names(plain.assign(diverged=diverged, withstands=holds, accuracy=left).reset_index(), frame)

@@ -36,30 +36,30 @@ def set_up(runs: Runs) -> str:
     )
 
 
+def _whose(change: pd.Series) -> str:
+    return f"{change['fusion']}'s ({signed(change['value'])} under {change['scenario']} {setting(change['epsilon'])})"
+
+
 def _against_fedavg(changes: pd.DataFrame, what: str) -> str:
     """From the differences between each rule and FedAvg, by scenario and ε."""
     if changes["low"].isna().all():
         return f"Telling the rules' {what} apart needs two rules and two seeds or more."
     parts = []
-    for side, verb in ((1, "gains"), (-1, "loses")):
+    for side, noun in ((1, "gain"), (-1, "loss")):
         if len(clear := changes[changes["side"] == side]):
             top = clear.loc[clear["value"].abs().idxmax()]
-            where = f"under {top['scenario']} {setting(top['epsilon'])}"
-            parts.append(f"{top['fusion']} {verb} most {what} ({signed(top['value'])} {where})")
+            parts.append(f"the largest clear {noun} of {what} is {_whose(top)}")
     if not parts:
         return f"No rule's {what} differs clearly from FedAvg's; {room_left(changes)}."
-    return f"Against FedAvg, {joined(parts)}."
+    largest = changes.loc[changes["value"].abs().idxmax()]
+    unclear = None if largest["side"] else f"Larger, but unclear, is {_whose(largest)}."
+    return sentences(f"Against FedAvg, {joined(parts)}.", unclear)
 
 
 def clean(means: pd.DataFrame, changes: pd.DataFrame) -> str:
     """From the summary of `analysis.rule_scores`, and the differences in accuracy from FedAvg without faults."""
     own = means[(means["measure"] == ACCURACY) & (means["fault"] == CLEAN) & (means["rule"] == BASELINE)]
     return f"FedAvg scores {span(own['value'])}. {_against_fedavg(changes, 'accuracy')}"
-
-
-def _holding(rows: pd.DataFrame) -> list[str]:
-    holds = rows.groupby("fusion", sort=False)["withstands"].all()
-    return list(holds.index[holds])
 
 
 def faults(damage: pd.DataFrame, means: pd.DataFrame) -> str:
@@ -117,13 +117,17 @@ def headline(damage: pd.DataFrame) -> str:
     """About the first scenario, and the fault that is worst for FedAvg."""
     scenario = damage["scenario"].iloc[0]
     fault = worst_fault(damage)
-    holding = _holding(damage[(damage["scenario"] == scenario) & (damage["fault"] == fault)])
+    by_rule = damage[(damage["scenario"] == scenario) & (damage["fault"] == fault)].groupby("fusion", sort=False)
+    holds = by_rule["withstands"].all()
+    lowest = by_rule["accuracy"].min()
     lead = f"Under {scenario}, when some clients have {fault}, FedAvg"
-    if BASELINE in holding:
+    if holds[BASELINE]:
         return f"{lead} holds: it loses at most {TOLERANCE:g} of accuracy."
-    if not holding:
-        return f"{lead} fails, and so does every other rule here."
-    return f"{lead} fails. These lose at most {TOLERANCE:g} of their own accuracy: {joined(holding, 7)}."
+    fails = f"{lead}'s accuracy falls as low as {number(lowest[BASELINE])}."
+    if (best := lowest.idxmax()) == BASELINE:
+        return f"{fails} No other rule here does better."
+    unharmed = "and loses little to the fault" if holds[best] else "but the fault harms it too"
+    return f"{fails} The best rule is {best}, with {number(lowest[best])} or more, {unharmed}."
 
 
 def damage_table(damage: pd.DataFrame) -> pd.DataFrame:

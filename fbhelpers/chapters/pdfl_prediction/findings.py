@@ -13,6 +13,7 @@ from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import number
 
 _LIKELY = 2 / 3
+_MOST_NAMED = 6  # clients in one sentence; the table has them all
 _WEAK = 0.1  # a rank correlation below this is called none
 _PHRASES = {
     "benefit": ("likely gains", "may or may not gain", "likely does better alone"),
@@ -51,6 +52,8 @@ def set_up(federation: Federation, recipe: str, rounds: int | None, epsilon: flo
 def _clients(names: pd.Index, everyone: int) -> str:
     if len(names) == everyone:
         return f"all {everyone}"
+    if len(names) > _MOST_NAMED:
+        return f"{len(names)} clients"
     return f"{'client' if len(names) == 1 else 'clients'} {joined(names)}"
 
 

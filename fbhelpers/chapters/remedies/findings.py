@@ -47,7 +47,7 @@ def headline(choice: Choice, called: dict[str, str]) -> str:
         if np.isfinite(choice.epsilon)
         else "Only training without DP gives"
     )
-    return f"{start} {goal(choice, called)}. It takes {_recipe(choice.remedy)}."
+    return f"{start} {goal(choice, called)}, on the validation rows. It takes {_recipe(choice.remedy)}."
 
 
 def check(choice: Choice, tested: pd.DataFrame) -> str:
@@ -56,7 +56,7 @@ def check(choice: Choice, tested: pd.DataFrame) -> str:
     gap = rows.loc[choice.gap]
     holds = score["value"] >= choice.floor and gap["value"] <= choice.cap
     return (
-        f"That choice was made on the validation rows. On the test rows, accuracy is {interval(score)} and the gap "
+        f"On the test rows, which had no part in that choice, accuracy is {interval(score)} and the gap "
         f"{interval(gap)}, which {'meets' if holds else 'misses'} the goal."
     )
 
