@@ -63,7 +63,7 @@ def per_run(grid: pd.DataFrame, measures: str | Iterable[str], scope: str | None
 
     Args:
         grid: The result of `fb.sweep`.
-        measures: One name or several, from `fb.measures()`.
+        measures: One name or several, from `fb.available_measures()`.
         scope: "overall", or "class" or "group" for a row per class or group, with a column `name`. By default the
             first that the measure has.
     """
