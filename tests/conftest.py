@@ -1,3 +1,6 @@
+import pkgutil
+from importlib import import_module
+
 import matplotlib
 import pytest
 from hypothesis import settings
@@ -8,6 +11,11 @@ import fbhelpers as fb
 matplotlib.use("agg")
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+# A module that is first imported while a test has patched a name would keep the patched value for later tests.
+for module in pkgutil.walk_packages(fb.__path__, "fbhelpers."):
+    if module.name != "fbhelpers.__main__":
+        import_module(module.name)
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import fbhelpers as fb
 from fbhelpers.cli import app
 from fbhelpers.data.federation import TRAIN
-from fbhelpers.diagnostics import cohorts, moment_measures, predictor
+from fbhelpers.diagnostics import cohorts, diagnosis, moment_measures, predictor
 from fbhelpers.diagnostics.examples import TARGETS, shipped
 
 SHIPPED = shipped("cohorts.csv.gz")
@@ -86,6 +86,7 @@ def test_the_command_simulates_own_data_for_diagnose_to_learn_from(tmp_path, sto
     monkeypatch.setattr(cohorts, "RECIPE", fb.Recipe(rounds=4, learning_rate=0.5))
     monkeypatch.setattr(cohorts, "_SCORED_ROUNDS", (4,))
     monkeypatch.setitem(predictor._TREES, "max_iter", 5)
+    monkeypatch.setattr(diagnosis, "_shipped_predictor", diagnosis._shipped_predictor.__wrapped__)  # past its cache
     make_frame(2600, groups=0).to_csv(tmp_path / "own.csv", index=False)
     arguments = [
         "cohorts",
