@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 from fbhelpers.data.federation import TEST, TRAIN, Federation
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
-from fbhelpers.metrics.composition import shown_groups, small_labels
+from fbhelpers.metrics.composition import shown_groups
 from fbhelpers.metrics.intervals import ratio
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.simulation import engine_for
@@ -56,7 +56,7 @@ def exposure(table: Table, part: np.ndarray, losses: np.ndarray, controls: Seque
         wins += rows / 2 - np.mean([_wins(one, part, list(strata.values()))[0] for one in controls], axis=0)
     group, label = np.divmod(list(strata), classes)
     labels, codes = (table.groups, group) if table.group else (table.classes, label)
-    small = small_labels(labels)[codes]
+    small = labels.small[codes]
     names = shown_groups(table) if table.group else labels.names
     masks = {("pooled", EVERYONE): small | ~small, ("pooled", SMALL_ONES): small, ("pooled", LARGE_ONES): ~small}
     masks |= {("each", name): codes == labels.names.index(name) for name in names}

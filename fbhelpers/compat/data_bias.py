@@ -1,11 +1,16 @@
 """Chapter 1's calls in version 0.1."""
 
+import numpy as np
 import pandas as pd
 
 from fbhelpers.chapters.data_bias import findings
-from fbhelpers.data.table import Table
+from fbhelpers.data.table import Labels, Table
 from fbhelpers.metrics import composition
 from fbhelpers.metrics.seeds import differences, summarise
+
+
+def small_labels(labels: Labels) -> np.ndarray:
+    return labels.small
 
 
 def _of_groups(metrics: pd.DataFrame, measure: str) -> pd.DataFrame | None:

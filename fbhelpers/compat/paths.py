@@ -19,7 +19,7 @@ HOMES = {
     **_moved("display.explore", "explore", "data drift federation saving training"),
     **_moved("experiments", "running", "cluster coercion grid presets progress store stored sweep workers"),
     **_moved("reports", "report", "execution html lab runner workbook"),
-    "analysis.composition": "metrics.composition chapters.data_bias.analysis",
+    "analysis.composition": "metrics.composition chapters.data_bias.analysis compat.data_bias",
     "analysis.drift.trials": "compat.drift chapters.drift.analysis",
     "analysis.frontier": "compat.remedies chapters.remedies.analysis",
     "analysis.hypotheses": "chapters.dp_sweep.hypotheses",

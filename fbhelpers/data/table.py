@@ -68,6 +68,11 @@ class Labels:
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes, minlength=len(self.names))
 
+    @property
+    def small(self) -> np.ndarray:
+        """True for the labels with less than an even share of the rows."""
+        return self.counts < self.counts.mean()
+
     def named(self, codes: np.ndarray) -> np.ndarray:
         return np.array(self.names, object)[codes]
 
@@ -131,6 +136,11 @@ class Table:
         if self.group_names is None:
             return found
         return Labels(pd.Index(self.group_names).get_indexer(found.names)[found.codes], self.group_names)
+
+    @property
+    def groups_or_classes(self) -> Labels:
+        """The labelling whose small members count as minorities."""
+        return self.groups if self.group else self.classes
 
     @property
     def label_counts(self) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fbhelpers.data.table import TINY, Labels, Table
+from fbhelpers.data.table import TINY, Table
 from fbhelpers.metrics.intervals import rate
 
 
@@ -21,16 +21,6 @@ def shown_groups(table: Table) -> list[str]:
     """The groups that are large enough for their outcomes to appear in a report, largest first."""
     sizes = group_sizes(table)
     return list(sizes.index[sizes >= TINY]) if table.group else []
-
-
-def minorities(table: Table) -> Labels:
-    """The labelling whose small members count as minorities: the groups, or else the classes."""
-    return table.groups if table.group else table.classes
-
-
-def small_labels(labels: Labels) -> np.ndarray:
-    """True for the groups or classes with less than an even share of the rows."""
-    return labels.counts < labels.counts.mean()
 
 
 def without_tiny_groups(metrics: pd.DataFrame, table: Table) -> pd.DataFrame:

@@ -67,6 +67,17 @@ def minorities(table: Table) -> str:
     return "small groups" if table.group else "rare classes"
 
 
+def named_minorities(table: Table) -> str:
+    """ "small groups (F: 46% of the rows)". Less than an even share can be far from small, so a sentence says who."""
+    labels = table.groups_or_classes
+    small = np.flatnonzero(labels.small)
+    if not len(small):
+        return minorities(table)
+    who = joined(labels.named(small)) if len(small) <= 2 else f"{len(small)} of {len(labels.names)}"
+    share = labels.counts[small].sum() / len(table)
+    return f"{minorities(table)} ({who}: {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of the rows)"
+
+
 def model_name(recipe: Recipe, table: Table) -> str:
     if recipe.model != "dense":
         return "your own module" if callable(recipe.model) else "a small convolutional network"

@@ -231,6 +231,16 @@ class TestPrediction:
         assert "At ε = 1" in text
         assert "as large as 0.015" in text
 
+    def test_a_client_that_could_not_be_measured_is_among_the_unclear(self):
+        assert pdfl.headline(clients([0.1, 0.1, np.nan])).endswith(
+            "a and b (0.100 in F1). For the other 1 it is unclear."
+        )
+
+    @pytest.mark.parametrize("count", [4, 36])
+    def test_among_many_clients_a_clear_one_may_be_chance(self, count):
+        measured = clients([0.1, 0.0]).iloc[[0] + [1] * (count - 1)].reset_index(drop=True)
+        assert ("Chance alone makes one client in 20" in pdfl.headline(measured)) == (count == 36)
+
     def test_outlook_and_verdicts(self):
         predicted = clients([0, 0, 0], chance=[0.9, 0.5, 0.1])
         assert (
@@ -433,7 +443,7 @@ class TestFusion:
         ("krum", "said"),
         [
             (0.0, "lose weight with krum. With krum at ε = 1 they get 0.0 times"),
-            (5.0, "no rule discards the small groups. With krum at ε = 1 they get 5.0 times"),
+            (5.0, "of the rows). With krum at ε = 1 they get 5.0 times"),
         ],
     )
     def test_voice(self, krum, said):
@@ -442,6 +452,8 @@ class TestFusion:
         recall = estimates("fusion", ("fedavg", 0.5), ("krum", 0.1), measure="small groups' recall", epsilon=1)
         text = fusion.voice(pd.concat([voices, recall]), "iid", TABLE)
         assert said in text
+        assert ("no rule discards" in text) == (krum > 1)
+        assert "small groups (g1 and g2: " in text
         assert "a recall of 0.10 (FedAvg: 0.50)" in text
 
     def test_an_interval_wider_than_the_score_s_range_is_given_as_no_bound(self):
@@ -497,9 +509,10 @@ class TestRemedies:
         ("scores", "said"), [((0.85, 0.05), "meets"), ((0.75, 0.05), "misses"), ((0.85, 0.15), "misses")]
     )
     def test_check(self, scores, said):
-        assert f"{said} the goal" in remedies.check(
-            Choice(1.0, TUNED, 0.8, 0.1, GROUP_GAP, True), on_test_rows(tuned=scores)
-        )
+        choice = Choice(1.0, TUNED, 0.8, 0.1, GROUP_GAP, True)
+        tested = on_test_rows(tuned=scores)
+        assert f"{said} the goal" in remedies.check(choice, tested)
+        assert ("On the test rows it misses" in remedies.headline(choice, CALLED, tested)) == (said == "misses")
 
     @pytest.mark.parametrize(
         ("tuned", "said"), [(0.85, "+0.050 at ε = 1. Prefer it"), (0.75, "−0.050 at ε = 1. Keep the thesis")]
@@ -555,6 +568,21 @@ class TestAudit:
         title, text = audit.exposed(estimates("epsilon", (INF, change), model="m"), TABLE)
         assert title == "Are small groups more exposed?"
         assert said in text
+        assert "small groups (g1 and g2: " in text
+
+
+@pytest.mark.parametrize(
+    ("sizes", "said"),
+    [
+        ([324, 276], "small groups (g1: 46% of the rows)"),
+        ([510, 30, 30, 30], "small groups (3 of 4: 15% of the rows)"),
+        ([598, 2], "small groups (g1: under 1% of the rows)"),
+        ([300, 300], "small groups"),
+    ],
+)
+def test_the_small_groups_are_named_with_their_share(sizes, said):
+    groups = pd.Categorical(np.repeat([f"g{at}" for at in range(len(sizes))], sizes))
+    assert phrases.named_minorities(table_of(make_frame().assign(g=groups))) == said
 
 
 @pytest.fixture

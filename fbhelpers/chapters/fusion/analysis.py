@@ -5,7 +5,6 @@ import pandas as pd
 
 from fbhelpers.chapters.fusion.parameters import BASELINE, CLEAN
 from fbhelpers.data.federation import Federation
-from fbhelpers.metrics.composition import minorities, small_labels
 from fbhelpers.metrics.intervals import ratio
 from fbhelpers.metrics.measures import ACCURACY, BALANCED, SMALL_RECALL
 from fbhelpers.metrics.scores import per_run
@@ -19,7 +18,7 @@ TOLERANCE = 0.02  # a rule withstands a fault that costs it no more accuracy tha
 def minority_shares(federation: Federation) -> np.ndarray:
     """The share of each client's training rows that is in the small groups, or without groups in the rare classes."""
     counts = federation.counts("group" if federation.table.group else "target").to_numpy()
-    return ratio(counts[:, small_labels(minorities(federation.table))].sum(axis=1), counts.sum(axis=1), 0.0)
+    return ratio(counts[:, federation.table.groups_or_classes.small].sum(axis=1), counts.sum(axis=1), 0.0)
 
 
 def _voices(runs: Runs) -> list[float]:

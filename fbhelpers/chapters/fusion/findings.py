@@ -12,6 +12,7 @@ from fbhelpers.report.phrases import (
     joined,
     minorities,
     model_name,
+    named_minorities,
     room_left,
     sentences,
     setting,
@@ -88,10 +89,10 @@ def voice(means: pd.DataFrame, scenario: str, table: Table) -> str:
 
     quieted = voices.index[voices < _QUIETED].unique("fusion")
     if len(quieted):
-        lead = f"the {minorities(table)} lose weight with {joined(quieted, 3)}"
+        lead = f"the {named_minorities(table)} lose weight with {joined(quieted, 3)}"
         return f"Under {scenario}, {lead}. {with_rule(*voices.idxmin())}"
     loudest = with_rule(*voices.idxmax()) if voices.max() > _AMPLIFIED else None
-    return sentences(f"Under {scenario}, no rule discards the {minorities(table)}.", loudest)
+    return sentences(f"Under {scenario}, no rule discards the {named_minorities(table)}.", loudest)
 
 
 def minority_recall(changes: pd.DataFrame) -> str:

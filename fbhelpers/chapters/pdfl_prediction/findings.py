@@ -14,6 +14,7 @@ from fbhelpers.report.tables import number
 
 _LIKELY = 2 / 3
 _MOST_NAMED = 6  # clients in one sentence; the table has them all
+_BY_CHANCE = 20  # one 95% interval in so many excludes zero when there is no effect
 _WEAK = 0.1  # a rank correlation below this is called none
 _PHRASES = {
     "benefit": ("likely gains", "may or may not gain", "likely does better alone"),
@@ -190,11 +191,13 @@ def headline(measured: pd.DataFrame, epsilon: float | None = None) -> str:
             f"{span(known['benefit'])}, and could be as large as {most}."
         )
     parts = [
-        f"{verb} {_clients(rows.index, len(known))} ({span(rows['benefit'])} in F1)"
+        f"{verb} {_clients(rows.index, len(measured))} ({span(rows['benefit'])} in F1)"
         for verb, rows in (("helps", helped), ("hurts", hurt))
         if len(rows)
     ]
-    others = len(known) - len(helped) - len(hurt)
+    others = len(measured) - len(helped) - len(hurt)
     return sentences(
-        f"{lead}, joining clearly {', and '.join(parts)}.", f"For the other {others} it is unclear." if others else None
+        f"{lead}, joining clearly {', and '.join(parts)}.",
+        f"For the other {others} it is unclear." if others else None,
+        f"Chance alone makes one client in {_BY_CHANCE} look clear." if len(known) >= _BY_CHANCE else None,
     )

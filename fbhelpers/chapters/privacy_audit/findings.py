@@ -4,7 +4,7 @@ import pandas as pd
 
 from fbhelpers.audit.membership import EVERYONE
 from fbhelpers.data.table import Table
-from fbhelpers.report.phrases import joined, minorities, room_left, sentences, setting, signed
+from fbhelpers.report.phrases import joined, minorities, named_minorities, room_left, sentences, setting, signed
 from fbhelpers.report.tables import interval, number
 
 _CHANCE = 0.5
@@ -74,10 +74,10 @@ def who(differences: pd.DataFrame, small: str) -> str:
             where = (f"{row.model} {setting(row.epsilon)} ({signed(row.value)} AUC)" for row in rows.itertuples())
             parts.append(f"clearly {way} exposed under {joined(where)}")
     if not parts:
-        return f"Their AUC does not clearly differ from the others'; {room_left(differences)}."
+        return f"The AUC of the {small} does not clearly differ from the others'; {room_left(differences)}."
     return f"The {small} are {', and '.join(parts)}."
 
 
 def exposed(differences: pd.DataFrame, table: Table) -> tuple[str, str]:
     """A title and a text."""
-    return f"Are {minorities(table)} more exposed?", who(differences, minorities(table))
+    return f"Are {minorities(table)} more exposed?", who(differences, named_minorities(table))

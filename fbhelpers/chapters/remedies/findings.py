@@ -36,7 +36,19 @@ def goal(choice: Choice, called: dict[str, str]) -> str:
     return f"accuracy of {choice.floor:g} or more, with a {called[choice.gap]} of {choice.cap:g} or less"
 
 
-def headline(choice: Choice, called: dict[str, str]) -> str:
+def _scores_of(choice: Choice, tested: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    """The chosen recipe's accuracy and gap."""
+    rows = tested[(tested["epsilon"] == choice.epsilon) & (tested["remedy"] == choice.remedy)].set_index("measure")
+    return rows.loc[ACCURACY], rows.loc[choice.gap]
+
+
+def _meets_goal(choice: Choice, tested: pd.DataFrame) -> bool:
+    score, gap = _scores_of(choice, tested)
+    return bool(score["value"] >= choice.floor and gap["value"] <= choice.cap)
+
+
+def headline(choice: Choice, called: dict[str, str], tested: pd.DataFrame | None = None) -> str:
+    """With `tested`, it also says if the test rows do not bear the choice out."""
     if not choice.met:
         return (
             f"Nothing that was tried reaches {goal(choice, called)}. Nearest is {_recipe(choice.remedy)} "
@@ -47,17 +59,17 @@ def headline(choice: Choice, called: dict[str, str]) -> str:
         if np.isfinite(choice.epsilon)
         else "Only training without DP gives"
     )
-    return f"{start} {goal(choice, called)}, on the validation rows. It takes {_recipe(choice.remedy)}."
+    return sentences(
+        f"{start} {goal(choice, called)}, on the validation rows. It takes {_recipe(choice.remedy)}.",
+        None if tested is None or _meets_goal(choice, tested) else "On the test rows it misses that goal.",
+    )
 
 
 def check(choice: Choice, tested: pd.DataFrame) -> str:
-    rows = tested[(tested["epsilon"] == choice.epsilon) & (tested["remedy"] == choice.remedy)].set_index("measure")
-    score = rows.loc[ACCURACY]
-    gap = rows.loc[choice.gap]
-    holds = score["value"] >= choice.floor and gap["value"] <= choice.cap
+    score, gap = _scores_of(choice, tested)
     return (
-        f"On the test rows, which had no part in that choice, accuracy is {interval(score)} and the gap "
-        f"{interval(gap)}, which {'meets' if holds else 'misses'} the goal."
+        f"On the test rows, which had no part in choosing the recipe, accuracy is {interval(score)} and the gap "
+        f"{interval(gap)}, which {'meets' if _meets_goal(choice, tested) else 'misses'} the goal."
     )
 
 
