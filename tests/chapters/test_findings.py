@@ -417,11 +417,11 @@ class TestFusion:
             (
                 -0.5,
                 0.0,
-                "falls as low as 0.300. The best rule is krum, with 0.800 or more, and loses little",
+                "falls as low as 0.300. Against this fault krum is best, with 0.800 or more, and loses little",
                 "krum has the best worst case: accuracy 0.800, against FedAvg's 0.300",
             ),
             (0.0, -0.5, "FedAvg holds", "fedavg has the best worst case"),
-            (-0.5, -0.1, "but the fault harms it too", "krum has the best worst case: accuracy 0.700"),
+            (-0.5, -0.1, "but is harmed too", "krum has the best worst case: accuracy 0.700"),
             (-0.5, -0.6, "No other rule here does better", "fedavg has the best worst case"),
         ],
     )
@@ -463,7 +463,7 @@ class TestFusion:
     def test_a_rule_that_holds_only_because_it_is_always_weak_is_not_the_best(self):
         harm = damage(fedavg=-0.5, krum=0.0, zeno=-0.03)
         assert "zeno has the best" in fusion.faults(harm, harm.assign(value=[0.3, 0.75, 0.8], measure=ACCURACY))
-        assert "The best rule is zeno" in fusion.headline(harm.assign(accuracy=[0.3, 0.75, 0.8]))
+        assert "zeno is best" in fusion.headline(harm.assign(accuracy=[0.3, 0.75, 0.8]))
 
     def test_a_small_clear_loss_does_not_hide_a_large_unclear_one(self):
         text = fusion.minority_recall(damage(zeno=-0.01, krum=-0.3).assign(side=[-1, 0]))

@@ -113,7 +113,7 @@ def test_the_answer_comes_first_and_agrees_with_the_tables(smoke):
         "ε is void: one person",
         "The default monitor",
         "With q-fedavg, ε is void",
-        "which had no part in that choice",
+        "which had no part in choosing the recipe",
         "No audit refutes",
         "times the rows of “>50K”",
     ):

@@ -127,8 +127,8 @@ def headline(damage: pd.DataFrame) -> str:
     fails = f"{lead}'s accuracy falls as low as {number(lowest[BASELINE])}."
     if (best := lowest.idxmax()) == BASELINE:
         return f"{fails} No other rule here does better."
-    unharmed = "and loses little to the fault" if holds[best] else "but the fault harms it too"
-    return f"{fails} The best rule is {best}, with {number(lowest[best])} or more, {unharmed}."
+    unharmed = "and loses little" if holds[best] else "but is harmed too"
+    return f"{fails} Against this fault {best} is best, with {number(lowest[best])} or more, {unharmed}."
 
 
 def damage_table(damage: pd.DataFrame) -> pd.DataFrame:
