@@ -1,12 +1,12 @@
 """Running `fbhelpers run` with the notebooks' cells executed in this process, which saves starting a kernel for each.
 
 All else is real: the checks, papermill's injected cell, `Chapter`, the HTML and the index. Figures are drawn small,
-without a layout, and are not saved as PDF. tests/report/test_chapters.py runs real kernels.
+without a layout, and their PDF files stay empty. tests/report/test_chapters.py runs real kernels.
 """
 
 import ast
-import os
 from contextlib import chdir
+from pathlib import Path
 
 import pytest
 from matplotlib.figure import Figure
@@ -65,7 +65,9 @@ def quick_figures(patch):
     save = Figure.savefig
 
     def savefig(figure, file, **options):
-        if not isinstance(file, os.PathLike):
+        if isinstance(file, Path):
+            file.touch()
+        else:
             figure.set_layout_engine(None)
             save(figure, file, **options)
 

@@ -84,3 +84,12 @@ print(len(random_bits.stats.cache_hits))
 
     assert [hits(tmp_path / "home"), hits(tmp_path / "home")] == [0, 1]
     assert hits(tmp_path / "fbhelpers/__init__.py") == 0  # with nowhere to cache, it still runs
+
+
+def test_every_public_name_leads_to_the_thing_of_that_name():
+    names = [name for name in fb.__all__ if name != "__version__"]
+    assert [getattr(fb, name).__name__.removeprefix("fbhelpers.report.") for name in names] == names
+
+
+def test_input_error_is_a_value_error():
+    assert issubclass(fb.InputError, ValueError)

@@ -53,6 +53,8 @@ def test_each_chapter_has_a_report_a_notebook_and_tables(smoke):
     expected = {"index.html", "tables", "figures", *(f"{name}.{kind}" for name in NAMES for kind in ("html", "ipynb"))}
     assert {path.name for path in smoke.iterdir()} == expected
     assert all((smoke / "tables" / name / "provenance.csv").exists() for name in NAMES)
+    for name in NAMES:
+        assert len(list((smoke / "figures" / name).iterdir())) == (smoke / f"{name}.html").read_text().count("<img ")
     assert "not one study" not in visible_text(smoke / "index.html")
     check_fit_to_share(smoke)
 
@@ -83,9 +85,10 @@ def test_the_release_s_workbook_runs_the_same_study_and_gets_the_same_numbers(sm
         np.testing.assert_allclose(*values, atol=1e-12, err_msg=str(path))
 
 
-@ON_SMOKE
-def test_the_chosen_recipe_and_model_can_be_used(smoke, adult):
-    folder = smoke / "tables/07_remedies"
+def test_the_chosen_recipe_and_model_can_be_used(tmp_path, adult):
+    """On all of Adult, where the model must beat the 0.752 of always giving the commonest answer."""
+    assert run_here("7", "-f", "smoke", cwd=tmp_path).exit_code == 0
+    folder = tmp_path / "reports/tables/07_remedies"
     chosen = fb.Parameters.of(read_parameter_file(str(folder / "recipe.yaml"), WORKBOOK.presets))
     settings = chosen.dealing(chosen.scenarios) | chosen.training
     table = fb.load(chosen.dataset, **chosen.reading)
@@ -94,7 +97,7 @@ def test_the_chosen_recipe_and_model_can_be_used(smoke, adult):
     scores = scores[scores["epsilon"] == again["epsilon"].iloc[0]].groupby("remedy")["value"]
     assert any(np.allclose(values, again["value"], rtol=0, atol=1e-12) for _, values in scores)
     model = fb.Predictor.load(folder / "model.json")
-    assert (model.predict(adult.frame) == adult.frame["income"].astype(str)).mean() > 0.7
+    assert (model.predict(adult.frame) == adult.frame["income"].astype(str)).mean() > 0.76
     assert model.privacy["seeded"] == (model.privacy["guarantee"] == "none")
 
 
@@ -166,6 +169,7 @@ def test_in_a_real_kernel_figures_are_saved_previews_are_hidden_and_a_void_epsil
     assert all(path.read_bytes().startswith(b"%PDF") for path in figures)
     index = visible_text(out / "index.html")
     assert index.index("What ε means here: see below") < index.index("ε is void")
+    assert "It protects one" not in index
     assert "It protects one" not in visible_text(out / "02_dp_sweep.html")
     assert "void" in set(pd.read_csv(out / "tables/02_dp_sweep/metrics.csv")["guarantee"])
 
@@ -179,3 +183,8 @@ def test_plain_papermill_works_and_warns_of_nothing(tmp_path):
     assert "unknown parameter" not in result.stderr
     assert "Unable to parse" not in result.stderr
     assert "at ε = 2" in (tmp_path / "out.ipynb").read_text().replace('<span class=\\"together\\">', "")
+
+
+def test_plain_papermill_refuses_a_misspelt_parameter(tmp_path):
+    arguments = [sys.executable, "-m", "papermill", WORKBOOK.chapters(["2"])[0], "out.ipynb", "-p", "epsilon", "2"]
+    assert "Did you mean 'epsilons'" in subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True).stderr

@@ -159,9 +159,18 @@ class TestEveryChapter:
 
     def test_it_imports_only_the_public_interface_and_its_own_folder(self, path):
         cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-        assert not any(cell.outputs for cell in cells)
         lines = [
             line for cell in cells for line in cell.source.splitlines() if "import " in line and "fbhelpers" in line
         ]
         own = f"from fbhelpers.chapters.{path.stem[3:]}"
         assert [line for line in lines if not line.startswith(own)] == ["import fbhelpers as fb"]
+
+    def test_it_has_a_widget_for_browsing(self, path):
+        assert any(
+            "chapter.browse(" in cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"
+        )
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_is_kept_without_outputs(path):
+    assert not any(cell.get("outputs") for cell in nbformat.read(path, 4).cells)

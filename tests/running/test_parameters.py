@@ -91,3 +91,7 @@ def test_bad_files_are_refused(tmp_path, text, message):
     (tmp_path / "p.yaml").write_text(text)
     with pytest.raises(fb.InputError, match=message):
         read_parameter_file(str(tmp_path / "p.yaml"), WORKBOOK.presets)
+
+
+def test_the_default_preset_agrees_with_the_defaults():
+    assert Parameters.of(read_parameter_file("default", WORKBOOK.presets)).model_dump() == Parameters().model_dump()
