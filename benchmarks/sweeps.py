@@ -93,8 +93,8 @@ def main() -> None:
     ):
         print(f"| `{name}` | {statistics.median(seconds(*arguments)[0] for _ in range(5)):.2f} s |")
     growth()  # also fills the cache of compiled code
-    (one, said) = seconds(__file__, "1")
-    (two, _) = seconds(__file__, "2")
+    one, said = seconds(__file__, "1")
+    two, _ = seconds(__file__, "2")
     parts = json.loads(said)
     parts["start-up, federating and the tables"] = one - sum(parts.values())
     print(

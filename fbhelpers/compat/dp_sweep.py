@@ -10,6 +10,8 @@ from fbhelpers.metrics.scores import available_measures, per_run
 from fbhelpers.metrics.seeds import differences, summarise
 from fbhelpers.running.runs import Runs
 
+NO_GROUPS = "The data has no group column, so there is nothing to show here. Name one with the parameter group."
+
 
 def key_measures(metrics: pd.DataFrame) -> pd.DataFrame:
     available = set(available_measures(metrics)["label"])

@@ -39,7 +39,7 @@ HOMES = {
     "display.remedy_plots": "chapters.remedies.figures chapters.fusion.figures chapters.privacy_audit.figures",
     "display.tables": "report.tables chapters.dp_sweep.figures",
     "display.prose.audit": "compat.privacy_audit chapters.privacy_audit.findings chapters.privacy_audit.analysis",
-    "display.prose.common": "report.phrases",
+    "display.prose.common": "report.phrases compat.dp_sweep",
     "display.prose.data_bias": "compat.data_bias chapters.data_bias.findings",
     "display.prose.dp_sweep": "compat.dp_sweep chapters.dp_sweep.findings",
     "display.prose.drift": "chapters.drift.findings chapters.drift.figures",

@@ -30,7 +30,8 @@ def run_methods(table: Table, cells: list[Cell], workers: Workers) -> Runs:
 
 
 def scores(keys: pd.DataFrame, outcomes: Sequence[Outcome]) -> pd.DataFrame:
-    runs: Any = SimpleNamespace(keys=keys.reset_index(drop=True), outcomes=outcomes)
+    guarantees = [outcome.guarantee for outcome in outcomes]
+    runs: Any = SimpleNamespace(keys=keys.reset_index(drop=True), outcomes=outcomes, guarantees=guarantees)
     return analysis.method_scores(runs)
 
 

@@ -28,7 +28,7 @@ class Synthesiser:
     def _copied(self, rows: np.ndarray) -> dict[tuple[str, ...], np.ndarray]:
         """Codes for what is copied, by the columns that each stands for. A missing flag has the key (column, "")."""
         table = self.table
-        frame = self.table.frame.iloc[rows]
+        frame = table.frame.iloc[rows]
         measured = {part.column.name for part in self.scalers}
         levels = [column.name for column in table.inputs if column.name not in {*measured, *table.group}]
         codes: dict[tuple[str, ...], np.ndarray] = {

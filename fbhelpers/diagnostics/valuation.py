@@ -148,7 +148,8 @@ def valuate(
     def difference(name: str, rows: Rows, other: Task, at: int) -> dict[str, float]:
         value = low = high = np.nan
         if len(rows.classes) and not {everyone, other} & failed:
-            first, second = (engine.predict(models[task], engine.hold(rows))[0] for task in (everyone, other))
+            held = engine.hold(rows)
+            first, second = (engine.predict(models[task], held)[0] for task in (everyone, other))
             rng = stream(drawn, name, federation.clients[at])
             value, low, high = paired_difference(scoring, rows.classes, first, second, classes, rng)
         return {name: value, f"{name}_low": low, f"{name}_high": high, f"{name}_n": len(rows.classes)}

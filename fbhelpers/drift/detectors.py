@@ -140,7 +140,7 @@ class FeatureMeans(_Shift):
             return []
         moments = np.hstack([signals.means, signals.variances + signals.means**2])
         n, now, m, before = self._history.split(self._history.add(signals.clients, signals.rows, moments))
-        (mean, square) = np.split((n * now + m * before) / (n + m), 2, axis=2)
+        mean, square = np.split((n * now + m * before) / (n + m), 2, axis=2)
         inputs = signals.means.shape[1]
         variance = np.maximum(square - mean**2, 0) + self._FLOOR
         z = (now - before)[..., :inputs] / np.sqrt(variance * (1 / n + 1 / m))
@@ -182,9 +182,9 @@ class _Rise(_WindowTest):
         # Clients' baselines cover different rounds, so the round's median is taken out before they are compared.
         centred = signal - np.median(signal)
         places = self._history.add(signals.clients, signals.rows, np.column_stack([signal, centred]))
-        (n, now, m, before) = self._history.split(places)
-        (variance, freedom) = self._row_variance(places)
-        (change, relative) = np.split(now - before, 2, axis=2)
+        n, now, m, before = self._history.split(places)
+        variance, freedom = self._row_variance(places)
+        change, relative = np.split(now - before, 2, axis=2)
         error = np.sqrt(variance * (1 / n + 1 / m))
         median, known = _median(relative)
         allowed = self.tolerance * np.maximum(abs(before[..., :1]), 1e-12)
@@ -244,7 +244,7 @@ class Adwin(_River):
         if client not in self._each:
             self._each[client] = ADWIN(delta=0.05, clock=1, min_window_length=2, grace_period=5)
         detector = self._each[client]
-        before = self._each[client].estimation
+        before = detector.estimation
         detector.update(self._SCALE * loss)
         return bool(detector.drift_detected and detector.estimation > before)
 

@@ -10,6 +10,7 @@ from fbhelpers.chapters.parameters import Parameters
 from fbhelpers.chapters.pdfl_prediction import figures, findings
 from fbhelpers.data.federation import Federation, federate
 from fbhelpers.data.partitions import client_multiple, nearest_client_count, usual_n
+from fbhelpers.data.scenarios import labels_of
 from fbhelpers.diagnostics.diagnosis import predict_clients
 from fbhelpers.diagnostics.imbalance import imbalance
 from fbhelpers.explore.data import DataPanel
@@ -66,7 +67,7 @@ class FederationPanel(Panel):
         kind = self.kind.value
         clients = self.clients.value
         if kind == "non-iid":
-            labels = len((table.groups if self.by.value == "group" else table.classes).names)
+            labels = len(labels_of(table, self.by.value).names)
             clients = nearest_client_count(client_multiple(usual_n(labels), labels), clients)
         chosen = {
             "scenarios": [scenario_name(kind, self.skew.value)],

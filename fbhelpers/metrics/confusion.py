@@ -13,9 +13,13 @@ def count(groups: np.ndarray, actual: np.ndarray, predicted: np.ndarray, n_group
     return np.bincount(cells, minlength=n_groups * n_classes**2).reshape(n_groups, n_classes, n_classes)
 
 
+def right_of_all(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that are right, and all rows. Of counts indexed [..., true class, predicted class], as are the next."""
+    return np.einsum("...ii->...", confusion), confusion.sum(axis=(-1, -2))
+
+
 def accuracy(confusion: np.ndarray) -> np.ndarray:
-    """Of counts indexed [..., true class, predicted class], as are the next two."""
-    return ratio(np.einsum("...ii->...", confusion), confusion.sum(axis=(-1, -2)))
+    return ratio(*right_of_all(confusion))
 
 
 def balanced_accuracy(confusion: np.ndarray) -> np.ndarray:

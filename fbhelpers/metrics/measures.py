@@ -15,10 +15,6 @@ Scorer = Callable[[np.ndarray], np.ndarray]
 Fraction = tuple[np.ndarray, np.ndarray]  # hits, and out of how many
 
 
-def _right(counts: np.ndarray) -> Fraction:
-    return np.einsum("...ii->...", counts), counts.sum(axis=(-1, -2))
-
-
 @dataclass(frozen=True, eq=False)
 class Counts:
     """Confusion counts indexed [run, group, true class, predicted class], and the positive class's number."""
@@ -91,7 +87,7 @@ def _equalised_odds(counts: Counts) -> Estimate:
 
 
 # Recall weighted by support is the share of rows that are right, and a class's accuracy is its recall.
-_RIGHT = _in_every_scope(lambda counts: rate(*_right(counts)), lambda c: rate(*c.class_recall))
+_RIGHT = _in_every_scope(lambda counts: rate(*confusion.right_of_all(counts)), lambda c: rate(*c.class_recall))
 _of_groups = partial(Measure, needs_groups=True)
 _group_gap = partial(Measure, needs_groups=True, higher_is_better=False)
 _ALL = (
@@ -169,7 +165,7 @@ _ALL = (
         "worst_group_accuracy",
         "worst group's accuracy",
         "The lowest accuracy of any group",
-        {"overall": lambda c: gaps.worst(*_right(c.by_group))},
+        {"overall": lambda c: gaps.worst(*confusion.right_of_all(c.by_group))},
     ),
     _group_gap(
         "group_recall_gap",

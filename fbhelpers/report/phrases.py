@@ -1,6 +1,6 @@
 """Phrases, and the sentences that several chapters need."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,6 @@ _STILL_RISING = 0.01
 _SAID_IN_WORDS = (
     "rounds epochs batch_size learning_rate clip model hidden weighting fusion engine device evaluate_every"
 )
-NO_GROUPS = "The data has no group column, so there is nothing to show here. Name one with the parameter group."
 
 
 def sentences(*parts: str | None) -> str:
@@ -33,10 +32,10 @@ def joined(items: Iterable[object], most: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def span(values: Iterable[float]) -> str:
+def span(values: Iterable[float], write: Callable[[float], str] = number) -> str:
     """ "0.812 to 0.834", or one number if both ends read the same."""
     finite = [value for value in values if not np.isnan(value)] or [np.nan]
-    return " to ".join(dict.fromkeys([number(min(finite)), number(max(finite))]))
+    return " to ".join(dict.fromkeys([write(min(finite)), write(max(finite))]))
 
 
 def setting(epsilon: float) -> str:
@@ -118,6 +117,10 @@ def grid_size(runs: Runs) -> str:
     return counted(len(runs), "run") + (f": {' × '.join(sizes)}." if sizes else ".")
 
 
+def scored_on(runs: Runs) -> str:
+    return f"scored on {runs.counts.sum(axis=(1, 2, 3)).max():,} test rows"
+
+
 def training(runs: Runs) -> str:
     """The set-up of a grid with one recipe."""
     first = runs.cells[0]
@@ -162,7 +165,7 @@ def caveats(runs: Runs) -> str:
     troubles = runs.troubles()
     total = counted(len(runs), "run")
     notes = []
-    if troubles.diverged:
+    if len(runs.diverged):
         where = joined((f"{row.scenario} {setting(row.epsilon)}" for row in runs.diverged.itertuples()), 3)
         notes.append(f"{left_out(runs)} Lower learning_rate for {where}.")
     if troubles.constant:

@@ -16,9 +16,8 @@ from fbhelpers.training.outcome import Outcome
 
 
 class Troubles(NamedTuple):
-    """How many runs diverged, give all rows one answer, or never the positive one; and mean accuracy's last rise."""
+    """How many runs give all rows one answer, or never the positive one; and mean accuracy's last rise."""
 
-    diverged: int
     constant: int
     no_positives: int
     last_rise: float
@@ -109,7 +108,7 @@ class Runs:
         no_positives = ~constant & (answers[:, self.table.positive_code] == 0)
         curve = self.history.query("model == 'global' and part == 'test'").groupby("round")["accuracy"].mean()
         rise = curve.iloc[-1] - curve.iloc[-2] if len(curve) > 1 else 0.0
-        return Troubles(len(self.diverged), int(constant.sum()), int(no_positives.sum()), float(rise))
+        return Troubles(int(constant.sum()), int(no_positives.sum()), float(rise))
 
     def _stacked(self, table_of: Callable[[Outcome], pd.DataFrame]) -> pd.DataFrame:
         frames = [table_of(outcome) for outcome in self.outcomes]

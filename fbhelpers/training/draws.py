@@ -34,7 +34,7 @@ def _walk(gaps: np.ndarray, mean_gap: float, rows: int, members: np.ndarray, edg
             members[filled] = row
             filled += 1
         else:
-            step = step + 1
+            step += 1
             row = -1
             edges[step] = filled
             if step == len(edges) - 1:

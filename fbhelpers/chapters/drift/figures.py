@@ -6,6 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fbhelpers.chapters.drift.analysis import PROMPT
 from fbhelpers.report.style import INK, MARKERS, PALE, PALETTE, card, colours, label_rows, legend_below, panels
 
 _KINDS = {"label": "o", "feature": "s", "concept": "D"}
@@ -80,7 +81,7 @@ def by_size(rates: pd.DataFrame) -> Figure:
     figure, each = panels([f"{kind.capitalize()} drift" for kind in parts], sharey=True)
     for ax, (kind, rows) in zip(each, parts.items(), strict=True):
         draw_by_size(ax, rows).set_xlabel(SIZE_MEANS[kind])
-    each[0].set_ylabel("Caught within 3 rounds")
+    each[0].set_ylabel(f"Caught within {PROMPT} rounds")
     return legend_below(figure)
 
 

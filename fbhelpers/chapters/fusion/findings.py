@@ -14,6 +14,7 @@ from fbhelpers.report.phrases import (
     model_name,
     named_minorities,
     room_left,
+    scored_on,
     sentences,
     setting,
     signed,
@@ -31,8 +32,8 @@ def set_up(runs: Runs) -> str:
     faulty = runs.cells[-1].recipe
     return (
         f"{grid_size(runs)} Each trains {model_name(recipe, runs.table)} for {counted(recipe.rounds, 'round')} at a "
-        f"learning rate of {recipe.learning_rate:g}, and is scored on {runs.counts.sum(axis=(1, 2, 3)).max():,} test "
-        f"rows. Where there is a fault, it is in {faulty.faulty} of the {len(runs.outcomes[-1].clients)} clients, and "
+        f"learning rate of {recipe.learning_rate:g}, and is {scored_on(runs)}. "
+        f"Where there is a fault, it is in {faulty.faulty} of the {len(runs.outcomes[-1].clients)} clients, and "
         f"a reversed or scaled update is {faulty.fault_scale:g} times as large as it should be."
     )
 

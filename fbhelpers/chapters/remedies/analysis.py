@@ -118,6 +118,11 @@ class Choice:
     gap: str
     met: bool
 
+    def scores(self, tested: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+        """Its accuracy and its gap, from a summary by ε and remedy."""
+        rows = tested[(tested["epsilon"] == self.epsilon) & (tested["remedy"] == self.remedy)].set_index("measure")
+        return rows.loc[ACCURACY], rows.loc[self.gap]
+
 
 def choose(frame: pd.DataFrame, gap: str, floor: float | None, cap: float) -> Choice:
     """On the validation rows alone: the smallest ε that meets the goal, and there the most accurate recipe that does.

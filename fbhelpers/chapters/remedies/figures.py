@@ -38,8 +38,8 @@ def draw_trade_off(ax: Axes, estimates: pd.DataFrame, choice: Choice, palette: M
 
 def name_choice(ax: Axes, estimates: pd.DataFrame, choice: Choice) -> Axes:
     """On a `draw_trade_off` that has no legend, write the chosen remedy's name by its point."""
-    rows = estimates[(estimates["epsilon"] == choice.epsilon) & (estimates["remedy"] == choice.remedy)]
-    point = tuple(rows.set_index("measure").loc[[choice.gap, ACCURACY], "value"])
+    score, gap = choice.scores(estimates)
+    point = (gap["value"], score["value"])
     ax.annotate(choice.remedy, point, (6, -14), textcoords="offset points", fontsize=9.5).set_in_layout(False)
     return ax
 

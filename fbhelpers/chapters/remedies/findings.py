@@ -6,7 +6,17 @@ import pandas as pd
 from fbhelpers.chapters.remedies.analysis import RECALL, THESIS, TUNED, Choice, ComparedGroups, finds_no_positives
 from fbhelpers.data.table import Table
 from fbhelpers.metrics.measures import ACCURACY, CLASS_GAP, GROUP_GAP
-from fbhelpers.report.phrases import grid_size, joined, left_out, model_name, nearest_one, sentences, setting, signed
+from fbhelpers.report.phrases import (
+    grid_size,
+    joined,
+    left_out,
+    model_name,
+    nearest_one,
+    scored_on,
+    sentences,
+    setting,
+    signed,
+)
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import epsilon_label, interval, number
 from fbhelpers.running.runs import Runs
@@ -24,7 +34,7 @@ def names(table: Table, compared: ComparedGroups | None) -> dict[str, str]:
 
 
 def set_up(runs: Runs) -> str:
-    tested = f"Each is scored on {runs.counts.sum(axis=(1, 2, 3)).max():,} test rows, and δ = {runs.cells[0].delta:g}."
+    tested = f"Each is {scored_on(runs)}, and δ = {runs.cells[0].delta:g}."
     return sentences(grid_size(runs), tested, left_out(runs))
 
 
@@ -36,14 +46,8 @@ def goal(choice: Choice, called: dict[str, str]) -> str:
     return f"accuracy of {choice.floor:g} or more, with a {called[choice.gap]} of {choice.cap:g} or less"
 
 
-def _scores_of(choice: Choice, tested: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
-    """The chosen recipe's accuracy and gap."""
-    rows = tested[(tested["epsilon"] == choice.epsilon) & (tested["remedy"] == choice.remedy)].set_index("measure")
-    return rows.loc[ACCURACY], rows.loc[choice.gap]
-
-
 def _meets_goal(choice: Choice, tested: pd.DataFrame) -> bool:
-    score, gap = _scores_of(choice, tested)
+    score, gap = choice.scores(tested)
     return bool(score["value"] >= choice.floor and gap["value"] <= choice.cap)
 
 
@@ -66,7 +70,7 @@ def headline(choice: Choice, called: dict[str, str], tested: pd.DataFrame | None
 
 
 def check(choice: Choice, tested: pd.DataFrame) -> str:
-    score, gap = _scores_of(choice, tested)
+    score, gap = choice.scores(tested)
     return (
         f"On the test rows, which had no part in choosing the recipe, accuracy is {interval(score)} and the gap "
         f"{interval(gap)}, which {'meets' if _meets_goal(choice, tested) else 'misses'} the goal."

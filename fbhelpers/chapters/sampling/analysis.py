@@ -66,7 +66,7 @@ def method_scores(runs: Runs) -> pd.DataFrame:
 
     A run has converged at the first evaluation at which macro F1 on the validation rows is within 0.01 of its last.
     """
-    about = runs.keys.assign(guarantee=[outcome.guarantee for outcome in runs.outcomes])
+    about = runs.keys.assign(guarantee=runs.guarantees)
     return about.join(pd.DataFrame(map(_run_scores, runs.outcomes), dtype=float)).melt(list(about), var_name="measure")
 
 

@@ -7,7 +7,7 @@ from fbhelpers.chapters.sampling.analysis import NOTHING, ROUNDS, WEIGHTS, best_
 from fbhelpers.data.resampling import METHODS
 from fbhelpers.errors import counted
 from fbhelpers.metrics.measures import ACCURACY, BALANCED, MACRO_F1
-from fbhelpers.report.phrases import grid_size, joined, left_out, sentences, setting, signed, span
+from fbhelpers.report.phrases import grid_size, joined, left_out, scored_on, sentences, setting, signed, span
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import number
 from fbhelpers.running.runs import Runs
@@ -30,12 +30,8 @@ def marked(frame: pd.DataFrame, column: str = "method") -> pd.DataFrame:
     return frame.assign(**{column: list(map(label, frame[column], frame["epsilon"]))})
 
 
-def _signed_span(values: pd.Series) -> str:
-    return " to ".join(dict.fromkeys([signed(values.min()), signed(values.max())]))
-
-
 def set_up(runs: Runs) -> str:
-    tested = f"Each is scored on {runs.counts.sum(axis=(1, 2, 3)).max():,} test rows that no method touches."
+    tested = f"Each is {scored_on(runs)} that no method touches."
     return sentences(grid_size(runs), tested, left_out(runs))
 
 
@@ -60,7 +56,7 @@ def overall(effects: pd.DataFrame) -> str:
     recall, accuracy = (rows.loc[rows["measure"] == name, "value"] for name in (BALANCED, ACCURACY))
     text = (
         f"{sentence_case(setting(rows['epsilon'].iloc[0]))}, on average the methods change the classes' mean recall by "
-        f"{_signed_span(recall)}, and accuracy by {_signed_span(accuracy)}."
+        f"{span(recall, signed)}, and accuracy by {span(accuracy, signed)}."
     )
     if (recall > 0).all() and (accuracy < 0).all():
         return f"{text} So use one if missing a rare class costs you more than a false alarm."
@@ -91,7 +87,7 @@ def advice_table(advice: pd.DataFrame) -> pd.DataFrame:
 
 def _gain(rows: pd.DataFrame) -> str:
     places = (name if name == short(name) else f"skew {short(name)}" for name in rows["scenario"])
-    return f"{_signed_span(rows[MACRO_F1])} macro F1 under {joined(places)}"
+    return f"{span(rows[MACRO_F1], signed)} macro F1 under {joined(places)}"
 
 
 def _use(rows: pd.DataFrame) -> str:

@@ -72,7 +72,7 @@ class Typer:
 
     def typed(self, values: pd.Series) -> pd.Series:
         name = str(values.name)
-        wanted = self.options.types.get(str(values.name))
+        wanted = self.options.types.get(name)
         is_category = isinstance(values.dtype, pd.CategoricalDtype)
         is_date = dtypes.is_datetime64_any_dtype(values)
         has_words = self.options.missing_in(name) and not is_date
@@ -89,7 +89,7 @@ class Typer:
 
     def _from_text(self, values: pd.Series, wanted: str | None) -> pd.Series:
         name = str(values.name)
-        said = self.options.missing_in(str(values.name))
+        said = self.options.missing_in(name)
         cells = Cells.of(values, said or () if wanted == "verbatim" else said)
         if wanted == "verbatim":
             return cells.spread(cells.values, values.index).astype("category")

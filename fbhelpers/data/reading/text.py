@@ -49,9 +49,9 @@ def _survey(opener: Opener, name: str, given: str | None) -> tuple[str, int]:
         chunk = file.read(_CHUNK)
         encoding = given or _evident_encoding(chunk, name)
         while chunk:
-            size = size + len(chunk)
-            feeds = feeds + chunk.count(b"\n")
-            returns = returns + chunk.count(b"\r")
+            size += len(chunk)
+            feeds += chunk.count(b"\n")
+            returns += chunk.count(b"\r")
             line_length = 0 if b"\n" in chunk or b"\r" in chunk else line_length + len(chunk)
             check_limit("unpacked bytes", size, name)
             check_limit("rows", max(feeds, returns) - 1, name)

@@ -49,7 +49,7 @@ class FedAdam(Fusion):
 
     def fuse(self, updates: Updates) -> np.ndarray:
         mean = updates.mean()
-        (first, second) = updates.memory.get("moments", (0.0, self.tau**2))
+        first, second = updates.memory.get("moments", (0.0, self.tau**2))
         first = self.beta1 * first + (1 - self.beta1) * mean
         second = self.beta2 * second + (1 - self.beta2) * mean**2
         updates.memory["moments"] = first, second
