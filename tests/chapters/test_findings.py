@@ -559,6 +559,8 @@ class TestAudit:
         ("auc", "said"), [(0.7, "gives away"), (0.505, "barely"), (0.501, "does not clearly tell")]
     )
     def test_membership(self, auc, said):
+        with_a_group = estimates("name", ("everyone", auc), ("few", 0.9), epsilon=INF, model="m")
+        assert f"{auc:.3f} ({auc - 0.002:.3f} to {auc + 0.002:.3f}) over all rows" in audit.membership(with_a_group)
         assert said in audit.membership(estimates("epsilon", (INF, auc), (1, 0.5), name="everyone", model="m"))
 
     @pytest.mark.parametrize(

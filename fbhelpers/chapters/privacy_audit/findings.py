@@ -52,7 +52,7 @@ def membership(means: pd.DataFrame) -> str:
     leaking = everyone[everyone["low"] > _CHANCE]
     rows = leaking if len(leaking) else everyone
     top = rows.loc[rows["value"].idxmax()]
-    found = f"{interval(top)} for {top['model']} {setting(top['epsilon'])}"
+    found = f"{interval(top)} over all rows, for {top['model']} {setting(top['epsilon'])}"
     if pd.isna(top["low"]):
         return f"A row's loss tells whether it was trained on with an AUC of up to {found}. Chance is 0.5; add seeds."
     if leaking.empty:
