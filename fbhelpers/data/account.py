@@ -38,6 +38,8 @@ class Account:
         dropped_rows: Every line or row that is not in the table.
         dropped_columns: The reason for each column that is not in the table.
         remarks: What else there is to say of each column.
+        disagreements: The warnings on clients whose codes or units differ from the others'.
+        alike: The group columns, if all rows have the same values in them, so that the table has no groups.
     """
 
     steps: list[str] = field(default_factory=list)
@@ -45,6 +47,8 @@ class Account:
     dropped_rows: list[DroppedRows] = field(default_factory=list)
     dropped_columns: dict[str, str] = field(default_factory=dict)
     remarks: dict[str, list[str]] = field(default_factory=dict)
+    disagreements: list[str] = field(default_factory=list)
+    alike: tuple[str, ...] = ()
 
     def drop_rows(self, source: str, reason: str, lines: Sequence[int], unit: str = "line") -> None:
         if len(lines):

@@ -10,9 +10,9 @@ from fbhelpers.data.table import Column
 
 def as_numbers(values: pd.Series) -> np.ndarray:
     """Numbers, booleans or dates (in days since 1970) as floats, with NaN for missing values."""
-    if pd.api.types.is_datetime64_any_dtype(values):
+    if values.dtype.kind == "M":
         values = (values - pd.Timestamp(0, tz=values.dt.tz)) / pd.Timedelta(days=1)
-    return values.to_numpy(np.float64, na_value=np.nan)
+    return values.to_numpy(np.float64) if isinstance(values.dtype, np.dtype) else values.to_numpy(float, na_value=np.nan)
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,12 @@ from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.scenarios import DEFAULT_CLIENTS, Scenario, usual_clients
-from fbhelpers.data.splitting import hold_out_test, hold_out_validation
+from fbhelpers.data.splitting import PARTS, TEST, TRAIN, VALIDATION, hold_out_test, hold_out_validation
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, whole
 from fbhelpers.streams import resolve_seed, stream
 
 Client = int | str
-PARTS = ("train", "validation", "test")
-TRAIN, VALIDATION, TEST = range(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +141,8 @@ def _client_names(table: Table, scenario: Scenario, clients: int | None, rows: i
     if scenario.kind != "natural":
         count = whole("clients", DEFAULT_CLIENTS if clients is None else clients, 1, LIMITS["clients"])
         if count > rows:
-            raise InputError(f"{count:,} clients cannot share {rows:,} rows. Use clients={rows} or fewer.")
+            shared = "people" if table.person else "rows"
+            raise InputError(f"{count:,} clients cannot share {rows:,} {shared}. Use clients={rows} or fewer.")
         return tuple(range(count))
     if table.client is None:
         raise InputError(
@@ -179,6 +178,9 @@ def federate(
 ) -> Federation:
     """Hold out the test rows, deal the rest to clients, and let each client keep a fifth for validation.
 
+    A table's own `split` is followed; without validation rows in it, each client keeps a fifth of its training rows.
+    With `person`, whole people are held out and dealt, each by the group and class of their first row.
+
     Args:
         table: From `fb.load`.
         scenario: `iid`, `non-iid-P`, `normal`, `dirichlet`, `quantity`, `feature-noise`, `feature-cluster` or
@@ -196,17 +198,26 @@ def federate(
     if clients == "auto":
         clients = usual_clients(table, [scenario])
 
-    cells = table.classes.codes * len(table.groups.names) + table.groups.codes
-    test = hold_out_test(cells, stream(seed, "test split"))
-    if not test.any():
-        raise InputError(f"{table.name} is too small to split: no two of its rows share a group and a class.")
-    dealt = np.flatnonzero(~test)
+    firsts = np.unique(table.people, return_index=True)[1]  # a row stands for each person
+    cells = (table.classes.codes * len(table.groups.names) + table.groups.codes)[firsts]
+    if table.split:
+        part = table.frame[table.split].cat.codes.to_numpy(np.int64)[firsts]
+    else:
+        part = np.where(hold_out_test(cells, stream(seed, "test split")), TEST, TRAIN)
+    if not (part == TEST).any() or not (part == TRAIN).any():
+        cause = "its split leaves no test or no training row" if table.split else "no two of its rows share a group and a class"
+        raise InputError(f"{table.name} is too small to split: {cause}.")
+    dealt = np.flatnonzero(part != TEST)
     names = _client_names(table, scenario, clients, len(dealt))
-    owner = np.full(len(table), -1)
-    owner[dealt] = scenario.deal(table, dealt, len(names), stream(seed, "deal"))
+    owner = np.full(len(firsts), -1)
+    owner[dealt] = scenario.deal(table, firsts[dealt], len(names), stream(seed, "deal"))
 
-    part = np.where(test, TEST, TRAIN)
-    ends = np.cumsum(np.bincount(owner[dealt], minlength=len(names)))
-    for client, rows in zip(names, np.split(dealt[np.argsort(owner[dealt], kind="stable")], ends[:-1]), strict=True):
-        part[rows[hold_out_validation(cells[rows], stream(seed, "validation split", client))]] = VALIDATION
+    if not (part == VALIDATION).any():
+        ends = np.cumsum(np.bincount(owner[dealt], minlength=len(names)))
+        shards = np.split(dealt[np.argsort(owner[dealt], kind="stable")], ends[:-1])
+        for client, own in zip(names, shards, strict=True):
+            part[own[hold_out_validation(cells[own], stream(seed, "validation split", client))]] = VALIDATION
+    part = part[table.people]
+    # A person's rows may lie with several of the data's own clients, and stay there.
+    owner = np.where(part == TEST, -1, table.owners.codes) if scenario.kind == "natural" else owner[table.people]
     return Federation(table, scenario, seed, names, owner, part)

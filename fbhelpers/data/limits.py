@@ -14,8 +14,8 @@ LIMITS = {
     "clients": 10_000,
 }
 _REMEDIES = {
-    "classes": "Merge rare classes, or check that target names the right column.",
-    "groups": "Group by fewer columns, or put numbers into a few bands first.",
+    "classes": "Merge rare classes with recode, or check that target names the right column.",
+    "groups": "Group by fewer columns, or cut numbers into bands with recode, as in {'age': [40, 65]}.",
     "clients": "Merge small clients, or check that client names the right column.",
 }
 

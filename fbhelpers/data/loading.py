@@ -24,16 +24,11 @@ One: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Source: TypeAlias = One | Sequence[One] | Mapping[str, One]
 
 
-def _table(name: str, sheets: list[Sheet], clients: list[str] | None, options: Options, account: Account) -> Table:
-    frame, options, origins = assemble(sheets, clients, options, account)
-    return prepare(name, frame, options, origins, account)
-
-
 def _load_named(name: str, given: Mapping[str, Any]) -> Table:
     dataset = DATASETS[name]
     account = Account()
     stated = Options.of(given)
-    taken = set(map(fold, [*stated.drop, *filter(None, [stated.target])]))
+    taken = set(map(fold, [*stated.drop, *filter(None, [stated.target, stated.split])]))
     defaults = dict(dataset.options)
     if "group" in defaults:  # a column that the user drops or predicts loses its usual role
         defaults["group"] = [column for column in defaults["group"] if fold(column) not in taken]
@@ -50,7 +45,8 @@ def _load_named(name: str, given: Mapping[str, Any]) -> Table:
             f"This copy of {name} has {len(frame):,} rows, and the whole dataset has {dataset.rows:,}."
         )
     if dataset.image is None:
-        table = _table(name, [from_frame(frame, name, options, Account(), "")], None, options, account)
+        assembled = assemble([from_frame(frame, name, options, Account(), "")], None, options, account)
+        table = prepare(name, *assembled, account, curated=True)
         return finish(replace(table, credit=dataset.credit), options)
     if unusable := [
         option for option, value in given.items() if value is not None and option not in ("positive", "sample")
@@ -71,7 +67,11 @@ def _files(source: object) -> list[Path]:
         raise InputError(f"The folder {str(source)!r} holds no file that ends in {', '.join(SUFFIXES)}.")
     beside = [one.name for one in path.parent.iterdir()] if path.parent.is_dir() else []
     hint = nearest(path.name, [*DATASETS, *beside])
-    raise InputError(f"There is no file or dataset {str(source)!r}.{hint} The named datasets are {listing(DATASETS)}.")
+    where = "" if path.expanduser().is_absolute() else f" in the folder {Path.cwd()}"
+    advice = " Give its whole path, or under plain papermill, that of its folder with --cwd." if where else ""
+    raise InputError(
+        f"There is no file or dataset {str(source)!r}{where}.{hint}{advice} The named datasets are {listing(DATASETS)}."
+    )
 
 
 def column_names(path: Path) -> list[str]:
@@ -121,20 +121,25 @@ def read(source: Source, given: Mapping[str, Any]) -> Table:
             )
         check_limit("cells", sum(sheet.frame.size for sheet in sheets), "The data")
     name = f"{sheets[0].name} and {len(sheets) - 1} more" if len(sheets) > 1 else sheets[0].name
-    return finish(_table(name, sheets, clients, options, account), options)
+    return finish(prepare(name, *assemble(sheets, clients, options, account), account), options)
 
 
 def load(source: Source = "adult", **options: Any) -> Table:
     """Read a dataset, type its columns, and leave out what cannot be used. `print(table.summary())` tells how.
 
     Args:
-        source: A dataset's name; a CSV or TSV file (also .gz or .zip), xlsx or Parquet file; a DataFrame; or one of
-            these per client, as a list, a {client: source} mapping, a folder or a pattern such as "clinics/*.csv".
+        source: A dataset's name; a CSV or TSV file (also .gz or .zip); a file of Excel, Parquet, Stata, SPSS, SAS or
+            ARFF; a DataFrame; or one of these per client, as a list, a {client: source} mapping, a folder or a pattern
+            such as "clinics/*.csv".
         **options: Column names match whatever their letter case and padding.
 
             - `target`: the column to predict. A named dataset has its own.
             - `group`: the column or columns whose values make the groups. They stay inputs unless also in `drop`.
             - `client`, `time`: the column that says who holds a row, and when it came. Neither is an input.
+            - `person`: the column that says whose row it is. A person's rows then stay in one part.
+            - `split`: a column of train, validation and test, to use in place of a random split.
+            - `recode`: {column: rule}. {"1": "yes", "2": "yes"} gives new labels, [40, 65] cuts numbers into bands,
+              and {"times": 0.4536} converts them. {"west": {"1": "M"}} is a rule for one client.
             - `drop`: columns to leave out.
             - `positive`: the class that group rates count as positive.
             - `bounds`: {column: (low, high)}, public bounds to scale by in place of the training rows' statistics.

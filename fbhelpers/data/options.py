@@ -5,11 +5,17 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 from fbhelpers.errors import InputError, finite, listing, one_of, unknown, whole
 
 TYPES = ("number", "date", "category", "verbatim")
+CONVERSION = ("times", "plus")
+SPELLINGS = {"true": ("true", "yes", "1", "y", "on"), "false": ("false", "no", "0", "n", "off")}
+SURELY_MISSING = ("", "?", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_SINGLE_ROLES = ("time", "person", "split", "client", "target")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -52,9 +58,33 @@ def _bounds(column: str, pair: Any) -> tuple[float, float]:
     return ends[0], ends[1]
 
 
+def _number(name: str, value: Any) -> float:
+    return finite(name, float(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value)
+
+
+def _rule(column: str, rule: Any, of_one_client: bool = False) -> Any:
+    """Cut points, {old: new}, {"times": a, "plus": b}, or either of the last two under a client's name."""
+    if isinstance(rule, list | tuple) and rule and not of_one_client:
+        cuts = tuple(_number(f"A cut point of {column!r}", cut) for cut in rule)
+        if list(cuts) != sorted(set(cuts)):
+            raise InputError(f"The cut points of {column!r} must rise, but are {listing(rule)}.")
+        return cuts
+    nested = (list, tuple, set, *([Mapping] if of_one_client else []))
+    if not isinstance(rule, Mapping) or any(isinstance(new, nested) for new in rule.values()):
+        raise InputError(
+            f"recode cannot read its rule for {column!r}. Give new labels, as in {{'1': 'yes', '2': 'yes'}}; cut "
+            "points, as in [40, 65]; or a client's own rule, as in {'west': {'times': 0.4536}}."
+        )
+    own = {client: _rule(column, one, True) for client, one in rule.items() if isinstance(one, Mapping)}
+    shared = {old: new for old, new in rule.items() if old not in own}
+    if shared.keys() <= set(CONVERSION):
+        return own | {step: _number(f"{step} in recode", value) for step, value in shared.items()}
+    return own | {old: None if new in ("", "null", "~") else new for old, new in shared.items()}
+
+
 def _checked(option: str, value: Any) -> Any:
     match option:
-        case "target" | "client" | "time" | "sheet":
+        case "target" | "client" | "time" | "person" | "split" | "sheet":
             return _name(option, value)
         case "group" | "drop" | "columns":
             return _names(value)
@@ -63,6 +93,8 @@ def _checked(option: str, value: Any) -> Any:
         case "types":
             given = _per_column(option, value, "{'zip': 'category'}")
             return {name: one_of("column type", kind, TYPES) for name, kind in given.items()}
+        case "recode":
+            return {name: _rule(name, rule) for name, rule in _per_column(option, value, "{'age': [40, 65]}").items()}
         case "missing":
             return (
                 {str(k): _names(words) for k, words in value.items()} if isinstance(value, Mapping) else _names(value)
@@ -108,6 +140,9 @@ class Options:
     encoding: str | None = None
     sheet: str | None = None
     sample: int | None = None
+    person: str | None = None
+    split: str | None = None
+    recode: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Options":
@@ -122,7 +157,7 @@ class Options:
         if self.target is None:
             raise InputError(f"Name the column to predict with target. The columns are {listing(columns, 40)}.")
         changes: dict[str, Any] = {}
-        for option in ("target", "client", "time", "group", "drop", "bounds", "types", "missing"):
+        for option in (*_SINGLE_ROLES[::-1], "group", "drop", "bounds", "types", "missing", "recode"):
             value = getattr(self, option)
             if isinstance(value, str):
                 changes[option] = find_column(value, columns, option)
@@ -131,21 +166,37 @@ class Options:
             elif option in ("group", "drop"):
                 changes[option] = tuple(dict.fromkeys(find_column(name, columns, option) for name in value))
         matched = replace(self, **changes)
-        if matched.target in (*matched.group, *matched.drop, matched.client, matched.time):
+        if matched.target in (*matched.group, *matched.drop, matched.client, matched.time, matched.person):
             raise InputError(
-                f"{matched.target!r} is the target, so it cannot also be a group, client, time or dropped."
+                f"{matched.target!r} is the target, so it cannot also be a group, client, person, time or dropped."
             )
+        if matched.split and matched.roles[matched.split] != "split":
+            raise InputError(f"{matched.split!r} is the split, so it cannot also be the {matched.roles[matched.split]}.")
         return matched
 
-    @property
+    @cached_property
     def roles(self) -> dict[str, str]:
         """The columns that have a job besides being an input."""
-        single = {self.time: "time", self.client: "client", self.target: "target"}
-        return dict.fromkeys(self.group, "group") | {name: role for name, role in single.items() if name is not None}
+        single = {getattr(self, role): role for role in _SINGLE_ROLES if getattr(self, role) is not None}
+        return dict.fromkeys(self.group, "group") | single
 
     def missing_in(self, column: str) -> tuple[str, ...] | None:
         """The words that the user says mean “missing” in this column; None if they did not say."""
         return self.missing.get(column) if isinstance(self.missing, Mapping) else self.missing
+
+    def missing_numbers(self, column: str) -> list[float]:
+        return [float(word) for word in self.missing_in(column) or () if _NUMBER.fullmatch(word)]
+
+    def settles_words(self, column: str) -> bool:
+        """Whether the user has said which words are missing. Codes such as 999 say nothing of words."""
+        said = self.missing_in(column)
+        return said is not None and not 0 < len(said) == len(self.missing_numbers(column))
+
+    def missing_words(self, column: str) -> tuple[str, ...]:
+        """In lower case. "?" and spreadsheet errors are among them, unless the user says that nothing is."""
+        said = self.missing_in(column)
+        usual = ("",) if said == () or self.types.get(column) == "verbatim" else SURELY_MISSING
+        return (*usual, *(word.strip().lower() for word in said or ()))
 
 
 OPTION_NAMES = tuple(option.name for option in fields(Options))

@@ -82,8 +82,8 @@ class Scenario:
     def settings(self, table: Table) -> dict[str, Any]:
         """Every option, with its default where none was given."""
         settings = {**_DEFAULTS[self.kind], **self.options}
-        if settings.get("by") == "group" and not table.group:
-            raise InputError("by='group' needs a group column. Name one with group=, or use by='target'.")
+        if settings.get("by") == "group":
+            table.require_groups("by='group'", "use by='target'")
         if "by" in settings:
             settings["by"] = settings["by"] or ("group" if table.group else "target")
         if "n" in settings:

@@ -1,86 +1,107 @@
 """Which columns cannot serve as inputs, and which serve too well."""
 
 import re
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
-from pandas.api import types as dtypes
 
+from fbhelpers.data.distinct import Distinct
 from fbhelpers.data.encoding import as_numbers
 from fbhelpers.data.table import MAX_LEVELS
 
+IDENTIFIER = "an identifier"
+NAMES = "people's names"
+FREE_TEXT = "free text"
 _KEYS = {"id", "uuid", "guid", "key", "mrn", "ssn", "nbr", "email", "phone"}
 _WEAK_KEYS = {"no", "nr", "number", "name", "row", "index"}  # these also end the names of real measurements
 _CODES = {"id", "code", "zip", "zipcode", "postcode"}
+_SURELY_PERSON = "patient|subject|participant|person|respondent"
+_PERSON = f"{_SURELY_PERSON}|individual|student|pupil|customer|employee|user|member|applicant|borrower|donor|u?subjid|pid"
+_WITH_A_KEY = f"{_PERSON}|pat|pt|subj|cust|emp|client|child|mother|record|study|case"
+_KEY = "id|identifier|no|nr|nbr|num|number|key|code|uuid"
+_OF_A_NAME = (
+    rf"({_PERSON})?(first|last|given|family|middle|maiden|full|sur|fore|nick|f|l)names?|name(first|last|given)"
+    rf"|({_PERSON}|doctor|physician|mother|father)s?name|initials|(vor|nach)name|pr[eé]nom|apellidos?"
+)
 _ENOUGH_ROWS = 10  # below this, values are all different by chance
 _LEAK_ROWS = 20_000
 _LEAK_ERRORS = 0.1  # a column gives the target away if it removes all but this share of the majority guess's errors
 
 
-def _last_word(name: object) -> str:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))
+def _last_word(name: str) -> str:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     return words[-1].lower() if words else ""
 
 
-def _is_whole(values: pd.Series) -> bool:
-    return (
-        dtypes.is_numeric_dtype(values) and not dtypes.is_bool_dtype(values) and bool((values.dropna() % 1 == 0).all())
-    )
+def _letters(name: str) -> str:
+    return re.sub(r"[\W\d_]", "", name.casefold())
 
 
-def reason_to_drop(values: pd.Series) -> str | None:
-    filled = values.dropna()
-    distinct = filled.nunique()
-    word = _last_word(values.name)
+def _is_a_person_s_key(name: str, found: Distinct) -> bool:
+    """A bare "subject" may be one of school, so its values must look like keys."""
+    letters = _letters(name)
+    if len(found) < _ENOUGH_ROWS:
+        return len(found) > 2 and bool(re.fullmatch(rf"({_SURELY_PERSON})({_KEY})", letters))
+    if re.fullmatch(rf"(unique)?({_WITH_A_KEY})({_KEY})|id({_WITH_A_KEY})?|mrn|ssn", letters):
+        return True
+    return bool(re.fullmatch(_PERSON, letters)) and all(re.search(r"\d", str(label)) for label in found.labels[:20])
+
+
+def _are_names(name: str, found: Distinct) -> bool:
+    """A bare "name" that many rows share is more likely that of a product or a place."""
+    is_bare = _letters(name) in ("name", "nom", "nombre") and len(found) * _ENOUGH_ROWS > found.filled
+    return len(found) >= _ENOUGH_ROWS and (is_bare or bool(re.fullmatch(_OF_A_NAME, _letters(name))))
+
+
+def reason_to_drop(name: str, found: Distinct) -> str | None:
+    distinct = len(found)
+    word = _last_word(name)
     if distinct == 0:
         return "empty"
-    if distinct == 1 and len(filled) == len(values):
+    if distinct == 1 and not found.has_missing:
         return "constant"
-    all_differ = distinct == len(filled) >= _ENOUGH_ROWS
-    mostly_differ = all_differ or (distinct > MAX_LEVELS and distinct > len(filled) / 2)
-    is_category = isinstance(values.dtype, pd.CategoricalDtype)
-    if is_category and distinct >= _ENOUGH_ROWS:
-        words = pd.Series(values.cat.categories[:1000]).astype("str").str.count(" ").mean() + 1
-        if (words >= 3 and mostly_differ) or (words >= 6 and distinct > MAX_LEVELS):
-            return "free text"
-    if not is_category and not _is_whole(values):
+    if not found.is_category and not found.is_whole:
         return None
-    if (word in _KEYS and (distinct > MAX_LEVELS or distinct > len(filled) / 2 >= 2)) or (
-        word in _WEAK_KEYS and mostly_differ
-    ):
-        return "an identifier"
-    if is_category:
-        return "an identifier" if mostly_differ else None
-    low = float(filled.min())
-    high = float(filled.max())
-    is_counter = high - low < 1.1 * distinct or (filled.is_monotonic_increasing and high - low < 2 * distinct)
+    all_differ = distinct == found.filled >= _ENOUGH_ROWS
+    mostly_differ = all_differ or (distinct > MAX_LEVELS and distinct > found.filled / 2)
+    if found.is_category and (mostly_differ or distinct > MAX_LEVELS):
+        words = np.mean([str(label).count(" ") for label in found.labels[:1000].tolist()]) + 1
+        if words >= (3 if mostly_differ else 6):
+            return FREE_TEXT
+    is_key = word in _KEYS and (distinct > MAX_LEVELS or distinct > found.filled / 2 >= 2)
+    if is_key or (word in _WEAK_KEYS and mostly_differ) or _is_a_person_s_key(name, found):
+        return IDENTIFIER
+    if found.is_category:
+        return IDENTIFIER if mostly_differ else NAMES if _are_names(name, found) else None
+    if not all_differ or distinct < 2 * _ENOUGH_ROWS:
+        return None
+    low, high = found.values[[0, -1]].astype(float)
+    is_rising = high - low < 2 * distinct and found.column.dropna().is_monotonic_increasing
     is_long_key = low >= 1e7 and len(str(int(low))) == len(str(int(high)))
-    return "an identifier" if all_differ and distinct >= 2 * _ENOUGH_ROWS and (is_counter or is_long_key) else None
+    return IDENTIFIER if high - low < 1.1 * distinct or is_rising or is_long_key else None
 
 
-def is_code(values: pd.Series) -> bool:
+def is_code(name: str, found: Distinct) -> bool:
     """Whole numbers under a name such as ward_id or zip, whose size means nothing."""
-    return _last_word(values.name) in _CODES and _is_whole(values)
+    return _last_word(name) in _CODES and found.is_whole
 
 
-def accuracy_alone(values: pd.Series, classes: np.ndarray) -> float | None:
-    """How well the column predicts the classes by itself, if it all but gives them away; else None.
+def giving_away(columns: Iterable[tuple[str, pd.Series]], classes: np.ndarray) -> Iterator[tuple[str, float]]:
+    """The columns that all but give the classes away, with how well each predicts them by itself.
 
     Half of the rows each get the commonest class of the nearest value in the other half.
     """
-    rows = np.random.default_rng(0).choice(len(values), min(len(values), _LEAK_ROWS), replace=False)
-    sample = values.iloc[rows]
-    classes = classes[rows]
-    numbers = sample.cat.codes.to_numpy(float) if isinstance(sample.dtype, pd.CategoricalDtype) else as_numbers(sample)
-    numbers = np.nan_to_num(numbers, nan=-1e300)
+    rows = np.random.default_rng(0).choice(len(classes), min(len(classes), _LEAK_ROWS), replace=False)
     half = len(rows) // 2
-    baseline = len(rows) - half - np.bincount(classes[half:]).max()
-    if baseline < _ENOUGH_ROWS:
-        return None
-    known, place = np.unique(numbers[:half], return_inverse=True)
+    known_classes, asked_classes = np.split(classes[rows], [half])
+    baseline = len(asked_classes) - np.bincount(asked_classes).max()
     width = classes.max() + 1
-    votes = np.bincount(place * width + classes[:half], minlength=len(known) * width).reshape(-1, width)
-    errors = (
-        votes.argmax(axis=1)[np.searchsorted((known[1:] + known[:-1]) / 2, numbers[half:])] != classes[half:]
-    ).sum()
-    return float(1 - errors / (len(rows) - half)) if errors <= _LEAK_ERRORS * baseline else None
+    for name, values in columns if baseline >= _ENOUGH_ROWS else ():
+        is_category = isinstance(values.dtype, pd.CategoricalDtype)
+        numbers = np.fmax((values.array.codes if is_category else as_numbers(values))[rows].astype(float), -1e300)
+        known, place = np.unique(numbers[:half], return_inverse=True)
+        votes = np.bincount(place * width + known_classes, minlength=len(known) * width).reshape(-1, width)
+        answers = votes.argmax(axis=1)[np.searchsorted((known[1:] + known[:-1]) / 2, numbers[half:])]
+        if (errors := np.count_nonzero(answers != asked_classes)) <= _LEAK_ERRORS * baseline:
+            yield name, 1 - errors / len(asked_classes)

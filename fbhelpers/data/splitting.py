@@ -4,6 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+PARTS = ("train", "validation", "test")
+TRAIN, VALIDATION, TEST = range(3)
+
 
 def _fifth(count: int) -> int:
     """20%, rounded up, but never the last row."""

@@ -2,12 +2,16 @@
 
 import textwrap
 
+import numpy as np
 import pandas as pd
 
-from fbhelpers.data.table import Column, Labels, Table
-from fbhelpers.errors import counted
+from fbhelpers.data import screening
+from fbhelpers.data.distinct import Distinct
+from fbhelpers.data.table import TINY, Column, Labels, Table, label_text
+from fbhelpers.errors import counted, listing
 
-_KEEPABLE = ("an identifier", "free text")
+_KEEPABLE = (screening.IDENTIFIER, screening.FREE_TEXT, screening.NAMES)
+_COMMONEST = 4
 
 
 def column_summary(table: Table) -> pd.DataFrame:
@@ -20,7 +24,7 @@ def column_summary(table: Table) -> pd.DataFrame:
     for name in [table.target] if table.image else table.frame:
         values = table.frame[name]
         column = inputs.get(name)
-        has = {"target": name == table.target, "client": name == table.client, "time": name == table.time}
+        has = {role: name == getattr(table, role) for role in ("target", "client", "time", "person", "split")}
         roles = [role for role, holds in (has | {"group": name in table.group, "input": column}).items() if holds]
         notes = [*table.account.remarks.get(name, ())]
         if column and column.bounds:
@@ -65,18 +69,47 @@ def headline(table: Table) -> str:
     )
 
 
+def _values(column: pd.Series) -> str:
+    """A column's range, or its commonest values. These may be one person's, so no report shows them."""
+    found = Distinct.of(column)
+    if not len(found):
+        return ""
+    if column.dtype.kind == "M":
+        return "{:%Y-%m-%d} to {:%Y-%m-%d}".format(*found.labels[[0, -1]])
+    if found.is_number and len(found) > _COMMONEST:
+        return "{:.7g} to {:.7g}".format(*found.values[[0, -1]])
+    order = np.argsort(-found.counts, kind="stable")[:_COMMONEST]
+    labels = (label_text(label) for label in found.labels[order])
+    shown = [f"{text if len(text) <= 20 else text[:19] + '…'} ({n:,})" for text, n in zip(labels, found.counts[order], strict=True)]
+    return ", ".join([*shown, "…"] if len(found) > _COMMONEST else shown)
+
+
+def _empty_at_clients(table: Table) -> list[str]:
+    if table.client is None:
+        return []
+    filled = table.frame.notna().groupby(table.owners.codes).any()
+    filled = filled[table.owners.counts >= TINY]
+    return [
+        f"Column {name!r} is empty at {listing(table.owners.named(filled.index[~flags]), 8)}."
+        for name, flags in filled.items()
+        if flags.any() and not flags.all()
+    ]
+
+
 def as_text(table: Table) -> str:
     def bullets(title: str, lines: list[str]) -> list[str]:
         items = (textwrap.fill(line, 110, initial_indent="- ", subsequent_indent="  ") for line in lines)
         return ["\n".join([title, *items])] if lines else []
 
     columns = column_summary(table)
+    shown = {name: _values(table.frame[name]) for name in columns["column"] if name in table.frame and name != table.person}
+    columns.insert(columns.shape[1] - 1, "values", [shown.get(name, "") for name in columns["column"]])
     cells = [
         list(columns),
         *([f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in columns.to_numpy()),
     ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    grid = "\n".join("  ".join(map(format, row, map("{}{}".format, "<<<>>><", widths))).rstrip() for row in cells)
+    grid = "\n".join("  ".join(map(format, row, map("{}{}".format, "<<<>>><<", widths))).rstrip() for row in cells)
     labelled = {
         "Classes": table.classes,
         "Groups": table.group and table.groups,
@@ -92,6 +125,7 @@ def as_text(table: Table) -> str:
         *bullets("How it was read", [*table.account.steps, *left_out(table)]),
         grid,
         "\n".join(counts),
-        *bullets("Warnings", table.account.warnings),
+        *bullets("Where clients disagree", [*table.account.disagreements, *_empty_at_clients(table)]),
+        *bullets("Warnings", [one for one in table.account.warnings if one not in table.account.disagreements]),
     ]
     return "\n\n".join(sections)

@@ -1,21 +1,24 @@
 """`Table`: cleaned rows, and the role of each column."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from fbhelpers.cards import card
 from fbhelpers.data.account import Account
+from fbhelpers.data.distinct import Distinct
+from fbhelpers.data.positive import usual_positive
+from fbhelpers.errors import InputError, listing
 
 MISSING = "(missing)"
 EVERYONE = "all"
 MAX_LEVELS = 50
 TINY = 5  # reports show no outcome for a group with fewer rows, since it would be a person's
-_YES = {"1", "true", "yes", "y", "positive"}
 
 
 @dataclass(frozen=True)
@@ -33,15 +36,17 @@ class Column:
     @classmethod
     def of(cls, values: pd.Series, bounds: tuple[float, float] | None = None) -> "Column":
         """Describe a typed column. A category gets an input per level; a number a second if any is missing."""
-        name = str(values.name)
-        absent = int(values.hasnans)
-        if isinstance(values.dtype, pd.CategoricalDtype):
-            return cls(name, "category", min(values.nunique() + absent, MAX_LEVELS))
-        if pd.api.types.is_datetime64_any_dtype(values):
+        return cls.described(str(values.name), Distinct.of(values), bounds)
+
+    @classmethod
+    def described(cls, name: str, found: Distinct, bounds: tuple[float, float] | None) -> "Column":
+        absent = int(found.has_missing)
+        if found.is_category:
+            return cls(name, "category", min(len(found) + absent, MAX_LEVELS))
+        if found.column.dtype.kind == "M":
             return cls(name, "date", 1 + absent)
         # Standardising a rare flag would make it huge, and its rows' gradients would be all clip.
-        is_flag = bounds is None and bool(((values == 0) | (values == 1) | values.isna()).all())
-        return cls(name, "boolean" if is_flag else "number", 1 + absent, bounds)
+        return cls(name, "boolean" if bounds is None and found.is_flag else "number", 1 + absent, bounds)
 
 
 @dataclass(frozen=True)
@@ -100,6 +105,9 @@ class Table:
     image: tuple[int, int, int] | None = None  # channels, height and width, if the inputs are pixels
     group_names: tuple[str, ...] | None = None  # keeps the groups' numbers when resampling empties one
     account: Account = field(default_factory=Account)
+    person: str | None = None
+    split: str | None = None
+    recode: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -154,14 +162,26 @@ class Table:
 
     @cached_property
     def positive(self) -> str:
-        """The class that group rates count as positive: the one named, else the yes of two, else the rarest."""
-        names = self.classes.names
-        yes = [name for name in names if name.casefold() in _YES]
-        if self.named_positive is not None:
-            return self.named_positive
-        if len(names) == 2 and len(yes) == 1 and "2" not in names:
-            return yes[0]
-        return names[-1 - int(self.classes.counts[::-1].argmin())]
+        """The class that group rates count as positive: the one named, else the yes beside a no, else the rarest."""
+        return self.named_positive or usual_positive(self.classes.names, self.classes.counts)
+
+    @cached_property
+    def people(self) -> np.ndarray:
+        """Each row's person, numbered in order of appearance. A row without one is a person of its own."""
+        if self.person is None:
+            return np.arange(len(self))
+        codes = pd.factorize(self.frame[self.person])[0]
+        return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
+
+    def require_groups(self, what: str, otherwise: str) -> None:
+        if self.group:
+            return
+        if alike := self.account.alike:
+            raise InputError(
+                f"{what} needs groups to compare, but the group column {listing(alike)} has only one value. Choose "
+                f"another, or {otherwise}."
+            )
+        raise InputError(f"{what} needs a group column. Name one with group=, or {otherwise}.")
 
     @property
     def positive_code(self) -> int:
@@ -176,6 +196,8 @@ class Table:
     def fingerprint(self) -> str:
         """A hash of everything about the data that can change a trained model."""
         digest = hashlib.sha256(repr((self.inputs, self.target, self.group, self.client)).encode())
+        if self.person or self.split:
+            digest.update(repr((self.person, self.split)).encode())
         for name, values in self.frame.items():
             order = list(values.cat.categories) if isinstance(values.dtype, pd.CategoricalDtype) else None
             digest.update(repr((name, order)).encode())

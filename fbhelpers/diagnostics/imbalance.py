@@ -103,7 +103,7 @@ def imbalance(source: Federation | pd.DataFrame, by: str = "target", *, secure: 
     if not isinstance(source, Federation):
         counts = checked_counts(source)
         return _measure(counts, None, _summer(len(counts), secure))
-    if by == "group" and not source.table.group:
-        raise InputError("by='group' needs a group column. Name one with group=, or use by='target'.")
+    if by == "group":
+        source.table.require_groups("by='group'", "use by='target'")
     shards = [source.rows(TRAIN, at).features for at in range(len(source.clients))]
     return _measure(source.counts("group" if by == "group" else "target"), shards, _summer(len(shards), secure))

@@ -45,8 +45,8 @@ def check_training(federation: Federation, recipe: Recipe, epsilon: float | None
     if recipe.faulty > holders:
         raise InputError(f"faulty={recipe.faulty} is more than the {counted(holders, 'client')} with training rows.")
     for name in ("group_weights", "thresholds"):
-        if getattr(recipe, name) and not federation.table.group:
-            raise InputError(f"{name} needs a group column. Name one with group=, or leave {name} out.")
+        if getattr(recipe, name):
+            federation.table.require_groups(name, f"leave {name} out")
 
 
 def engine_for(recipe: Recipe, federation: Federation, seed: int) -> Engine:

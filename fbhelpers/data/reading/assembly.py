@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from fbhelpers.data.account import Account, at_lines
 from fbhelpers.data.limits import check_size
@@ -14,7 +13,9 @@ from fbhelpers.data.options import Options, find_column, fold
 from fbhelpers.data.reading.cells import Cells, is_text
 from fbhelpers.data.reading.columns import Typer, as_text, with_plain_dtype
 from fbhelpers.data.reading.layout import Sheet, clean_name
-from fbhelpers.data.reading.numbers import plain_numbers
+from fbhelpers.data.reading.numbers import read_numbers
+from fbhelpers.data.reading.pairs import holds_pairs, split_pairs
+from fbhelpers.data.reading.recoding import recoded
 from fbhelpers.errors import InputError, listing
 
 
@@ -66,7 +67,7 @@ def _named(sheet: Sheet, options: Options, account: Account) -> Sheet:
             name = next(new for count in range(2, len(columns) + 3) if (new := f"{name} ({count})") not in columns)
             account.remark(name, "renamed, since an earlier column has its name")
         columns[name] = values
-    return replace(sheet, frame=pd.DataFrame(columns, copy=False))
+    return replace(sheet, frame=pd.DataFrame(columns, sheet.frame.index, copy=False))
 
 
 def _aligned(sheets: list[Sheet], options: Options, account: Account) -> list[Sheet]:
@@ -92,32 +93,62 @@ def _aligned(sheets: list[Sheet], options: Options, account: Account) -> list[Sh
     return aligned
 
 
-def _with_plain_numbers(sheet: Sheet, options: Options, account: Account) -> pd.DataFrame:
+def _with_numbers(sheet: Sheet, options: Options, account: Account) -> dict[str, pd.Series | Cells]:
     """Each file may write numbers in its own way, so this comes before the files are joined."""
-    cells = {
-        name: Cells.of(values, ())
-        for name, values in sheet.frame.items()
+    columns = {name: values for name, values in sheet.frame.items() if name in options.roles or name not in options.drop}
+    text = {
+        name: values
+        for name, values in columns.items()
         if is_text(values) and options.types.get(name, "number") == "number"
     }
-    rewritten = plain_numbers(cells, sheet.name, sheet.separator, options.decimal, account)
-    frame = sheet.frame.copy(deep=False)
-    for name, values in rewritten.items():
-        if not values.equals(cells[name].values):
-            frame[name] = cells[name].spread(values, frame.index)
-    return frame
+    return columns | read_numbers(text, sheet.name, sheet.separator, options, account)
 
 
-def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
-    """A column that the frames type differently is joined as text, to be typed once for all."""
-    if len(frames) == 1:
-        return frames[0]
+def _as_written(values: pd.Series | Cells, sheet: Sheet, name: str) -> pd.Series:
+    """Text for what a file's column was read as. A code such as 250.00 keeps its zeros."""
+    if isinstance(values, Cells):
+        return values.spread(values.text, sheet.frame.index)
+    if name in sheet.frame and is_text(sheet.frame[name]) and not is_text(values):
+        return sheet.frame[name].str.replace(",", ".").where(values.notna())
+    return as_text(values)
+
+
+def _joined(sheets: list[Sheet], options: Options, account: Account) -> dict[str, pd.Series | Cells]:
+    """A column that the files type differently is joined as text, to be typed once for all."""
+    files = [_with_numbers(sheet, options, account) for sheet in sheets]
+    if len(files) == 1:
+        return files[0]
     columns = {}
-    for name in dict.fromkeys(name for frame in frames for name in frame):
-        parts = [frame[name] if name in frame else pd.Series(np.nan, frame.index) for frame in frames]
-        numeric = all(is_numeric_dtype(part) and not is_bool_dtype(part) for part in parts)
-        alike = numeric or len({part.dtype for part in parts}) == 1
-        columns[name] = pd.concat(parts if alike else map(as_text, parts), ignore_index=True)
-    return pd.DataFrame(columns, copy=False)
+    for name in dict.fromkeys(name for file in files for name in file):
+        pairs = zip(files, sheets, strict=True)
+        parts = [file[name] if name in file else pd.Series(np.nan, sheet.frame.index) for file, sheet in pairs]
+        dtypes = {part.dtype if isinstance(part, pd.Series) else None for part in parts}
+        if None in dtypes or not (len(dtypes) == 1 or all(dtype.kind in "iuf" for dtype in dtypes if dtype)):
+            parts = [_as_written(part, sheet, name) for part, sheet in zip(parts, sheets, strict=True)]
+        columns[name] = pd.concat(parts, ignore_index=True)
+    return columns
+
+
+def _typed(columns: dict[str, pd.Series | Cells], typer: Typer) -> pd.DataFrame:
+    """The client column comes first, since a rule of recode may hold for one client only."""
+    options = typer.options
+
+    def typed(name: str, clients: pd.Series | None) -> pd.Series:
+        values = columns[name]
+        if name in options.recode:
+            text = values.spread(values.text, typer.index) if isinstance(values, Cells) else as_text(values)
+            values = recoded(text, name, clients, options, typer.account)
+        return typer.typed(name, values)
+
+    clients = None if options.client is None else typed(options.client, None)
+    frame = {}
+    for name in columns:
+        values = clients if name == options.client else typed(name, clients)
+        if name not in options.roles and name not in options.types and holds_pairs(values):
+            frame |= split_pairs(values, name, typer.account)
+        else:
+            frame[name] = values
+    return pd.DataFrame(frame, typer.index, copy=False)
 
 
 def assemble(
@@ -140,12 +171,10 @@ def assemble(
 
     unwanted = [name for name in options.drop if name not in options.roles]
     account.dropped_columns |= dict.fromkeys(unwanted, "named in drop")
-    sheets = [replace(sheet, frame=sheet.frame.drop(columns=unwanted, errors="ignore")) for sheet in sheets]
-    frame = _joined([_with_plain_numbers(sheet, options, account) for sheet in sheets])
+    columns = _joined(sheets, options, account)
+    index = sheets[0].frame.index if len(sheets) == 1 else pd.RangeIndex(sum(sizes))
     which = np.repeat(np.arange(len(sheets)), sizes)
     origins = Origins([(sheet.name, sheet.unit) for sheet in sheets], which, np.concatenate([s.lines for s in sheets]))
-    typer = Typer(options, account, origins.where)
-    columns = {name: typer.typed(values) for name, values in frame.items()}
     if added is not None:
-        columns[added] = pd.Series(pd.Categorical.from_codes(which, list(clients or ())), frame.index)
-    return pd.DataFrame(columns, copy=False), options, origins
+        columns[added] = pd.Series(pd.Categorical.from_codes(which, list(clients or ())), index)
+    return _typed(columns, Typer(options, account, origins.where, index)), options, origins

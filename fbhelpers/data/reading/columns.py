@@ -1,31 +1,38 @@
 """Giving a column its type: number, boolean, date or category."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 from pandas.api import types as dtypes
 
 from fbhelpers.data.account import Account
 from fbhelpers.data.options import Options, fold
-from fbhelpers.data.reading.cells import Cells, is_text
-from fbhelpers.data.reading.dates import looks_like_dates, parse_dates
-from fbhelpers.data.reading.numbers import MOSTLY, as_floats
+from fbhelpers.data.reading.cells import Cells, among, as_arrow, as_mask, is_text
+from fbhelpers.data.reading.dates import iso_dates, looks_like_dates, parse_dates
+from fbhelpers.data.reading.numbers import FEW, PLAIN, as_floats, mostly_numbers
 from fbhelpers.data.table import label_text
-from fbhelpers.errors import InputError, counted
+from fbhelpers.errors import InputError, counted, listing
 
 _CODE = r"[A-Za-z]{1,2}\d+(\.\d+)?[A-Za-z]?|\d+[A-Z]"  # as diagnoses have them: V57, E909.1
-_FEW = 10  # so few distinct numbers beside a word such as "3+" are levels, not measurements
 _HUGE = 1e150  # its square would overflow
+_UP_TO_A_DATE = r"\w (to|at|on|by|per|as of|since|until|till|before|after|from)\b.* date\b"  # income_year_to_date
 
 
 def as_text(values: pd.Series) -> pd.Series:
-    return values if is_text(values) else values.astype(object).map(label_text, na_action="ignore").astype("str")
+    if is_text(values):
+        return values
+    codes, distinct = pd.factorize(values)
+    return pd.Series(pd.array([*map(label_text, distinct), None], "str").take(codes), values.index, name=values.name)
 
 
 def with_plain_dtype(values: pd.Series) -> pd.Series:
     """A DataFrame's column as NumPy numbers, booleans, naive dates, a category or text."""
+    if values.dtype == "str":
+        return values
     if isinstance(values.dtype, pd.CategoricalDtype):
         return values.cat.remove_unused_categories()
     if values.dtype == object:
@@ -51,13 +58,14 @@ def with_plain_dtype(values: pd.Series) -> pd.Series:
     return values.astype("str")
 
 
-def _serial_dates(values: pd.Series, wanted: str | None) -> pd.Series | None:
-    """Numbers as the dates from 1941 to 2118 that a spreadsheet means by them, in a column that is to hold dates."""
-    if wanted != "date" and not (wanted is None and "date" in fold(values.name).split()):
-        return None
-    text = as_text(values).str.strip()
-    days = as_floats(text)
-    if not days.notna().any() or not (days.between(15_000, 80_000) | text.isna() | (text == "")).all():
+def _is_named_as_dates(name: str) -> bool:
+    words = fold(name)
+    return "date" in words.split() and not re.search(_UP_TO_A_DATE, words)
+
+
+def _serial_dates(days: pd.Series) -> pd.Series | None:
+    """Numbers as the dates from 1941 to 2118 that a spreadsheet means by them."""
+    if not days.notna().any() or not days.dropna().between(15_000, 80_000).all():
         return None
     return pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round("s").dt.as_unit("us")
 
@@ -69,99 +77,110 @@ class Typer:
     options: Options
     account: Account
     where: Callable[[np.ndarray], str]
+    index: pd.Index
 
-    def typed(self, values: pd.Series) -> pd.Series:
-        name = str(values.name)
+    def typed(self, name: str, values: pd.Series | Cells) -> pd.Series:
         wanted = self.options.types.get(name)
-        is_category = isinstance(values.dtype, pd.CategoricalDtype)
-        is_date = dtypes.is_datetime64_any_dtype(values)
-        has_words = self.options.missing_in(name) and not is_date
-        if (dates := _serial_dates(values, wanted)) is not None:
+        if isinstance(values, pd.Series):
+            is_category = isinstance(values.dtype, pd.CategoricalDtype)
+            retyped = (wanted == "date" and values.dtype.kind != "M") or (is_category and wanted == "number")
+            if is_text(values) or retyped or (is_category and self.options.missing_in(name)):
+                wanted = wanted or ("category" if is_category else None)
+                values = Cells.of(as_text(values), self.options.missing_words(name))
+        if isinstance(values, Cells):
+            column = self._from_text(values, name, wanted)
+        else:
+            column = self._finite(values, name) if values.dtype.kind in "iuf" else values
+        is_number = column.dtype.kind in "iuf"
+        if is_number and wanted is None and _is_named_as_dates(name) and (dates := _serial_dates(column)) is not None:
             self.account.remark(name, "a spreadsheet's day numbers")
             return dates
-        if (wanted == "date" and not is_date) or (is_category and (wanted == "number" or has_words)):
-            values = as_text(values)
-        if is_text(values):
-            return self._from_text(values, wanted or ("category" if is_category else None)).rename(name)
-        if dtypes.is_numeric_dtype(values) and not dtypes.is_bool_dtype(values):
-            values = self._finite(values)
-        return values.astype("category") if wanted in ("category", "verbatim") else values
+        return column.astype("category") if wanted in ("category", "verbatim") else column
 
-    def _from_text(self, values: pd.Series, wanted: str | None) -> pd.Series:
-        name = str(values.name)
-        said = self.options.missing_in(name)
-        cells = Cells.of(values, said or () if wanted == "verbatim" else said)
+    def _from_text(self, cells: Cells, name: str, wanted: str | None) -> pd.Series:
         if wanted == "verbatim":
-            return cells.spread(cells.values, values.index).astype("category")
+            return cells.spread(cells.text, self.index)
         sure = cells.without(cells.doubtful)
-        words = set(sure.values.dropna().head(20).str.lower())
-        if wanted is None and words and sure.values.dropna().str.lower().isin(["true", "false"]).all():
-            flags = (sure.values.str.lower() == "true").astype("boolean").mask(sure.values.isna())
-            return with_plain_dtype(sure.spread(flags, values.index))
-        if wanted != "date":
-            numbers = as_floats(sure.values)
-            if wanted == "number" or self._are_numbers(sure, numbers, name, strictly=wanted == "category"):
-                column = self._finite(self._or_missing(sure, numbers, values, "numbers"))
-                return column.astype("category") if wanted == "category" else column
-        if wanted == "date" or (wanted is None and looks_like_dates(sure)):
-            dates, remarks = parse_dates(sure.values, name, self.options.dayfirst)
-            for remark in remarks:
-                self.account.remark(name, remark)
-            return self._or_missing(sure, dates, values, "dates")
-        return self._categories(cells if said is not None else self._settle_missing(cells, name), name, values.index)
+        if wanted is None and sure.share(among(sure.lowered, ("true", "false"))) == 1:
+            flags = pd.Series(pd.arrays.BooleanArray(among(sure.lowered, ("true",)), ~sure.filled))
+            return with_plain_dtype(sure.spread(flags, self.index))
+        if wanted == "date":
+            return self._dates(sure, name)
+        if cells.has_numerals and wanted is None and (dates := iso_dates(sure)) is not None:
+            return sure.spread(dates, self.index)
+        if wanted == "number" or (cells.has_numerals and self._are_numbers(sure, name, strictly=wanted == "category")):
+            return self._finite(self._or_missing(sure, as_floats(sure.text), name, "numbers"), name)
+        if cells.has_numerals and wanted is None and looks_like_dates(sure):
+            return self._dates(sure, name)
+        return self._categories(cells if self.options.settles_words(name) else self._settle_missing(cells, name), name)
 
-    def _are_numbers(self, cells: Cells, numbers: pd.Series, name: str, strictly: bool) -> bool:
-        others = cells.values[numbers.isna()].dropna()
-        if cells.share(numbers.notna()) < MOSTLY:
+    def _dates(self, cells: Cells, name: str) -> pd.Series:
+        days = as_floats(cells.text)
+        if cells.share(days.notna()) == 1 and (dates := _serial_dates(days)) is not None:
+            self.account.remark(name, "a spreadsheet's day numbers")
+        else:
+            dates = parse_dates(cells.text, name, self.options.dayfirst, self.account)
+        return self._or_missing(cells, dates, name, "dates")
+
+    def _are_numbers(self, cells: Cells, name: str, strictly: bool) -> bool:
+        fits = cells.search(f"(?i)^{PLAIN}$")
+        if not mostly_numbers(cells, fits):
             return False
-        if cells.values.str.fullmatch(r"0\d+|\d{16,}").any():
+        others = cells.text[~fits].dropna()
+        if cells.search(r"^(0\d+|\d{16,})$").any():
             self.account.remark(name, "codes, since there are leading zeros or very many digits")
-        elif len(others) and (strictly or numbers.nunique() <= _FEW or others.str.fullmatch(_CODE).all()):
+        elif len(others) and (strictly or as_floats(cells.text).nunique() <= FEW or others.str.fullmatch(_CODE).all()):
             self.account.remark(name, "codes, since not all are numbers")
         else:
             return True
         return False
 
-    def _or_missing(self, cells: Cells, parsed: pd.Series, column: pd.Series, noun: str) -> pd.Series:
-        unread = (parsed.isna() & cells.values.notna()).to_numpy()[cells.codes]
+    def _or_missing(self, cells: Cells, parsed: pd.Series, name: str, noun: str) -> pd.Series:
+        """A warning names only words that repeat. Reports are shared, and a word in one cell could be anything."""
+        unread = parsed.isna().to_numpy() & cells.filled
         if unread.any() and parsed.isna().all():
-            raise InputError(f"Column {column.name!r} should hold {noun}, but none can be read from it.")
+            raise InputError(f"Column {name!r} should hold {noun}, but none can be read from it.")
         if unread.any():
+            counts = pd.Series(cells.counts[unread]).groupby(cells.text[unread].str[:30].to_numpy()).sum()
+            words = counts[counts > 1].sort_values(ascending=False, kind="stable").index
+            which = f", which hold {'' if len(words) == len(counts) else 'among others '}{listing(words, 8)}"
             self.account.warnings.append(
-                f"Column {column.name!r} holds {noun}, but not in {counted(unread.sum(), 'cell')} "
-                f"({self.where(unread)}). Those are treated as missing. Mend them, or make the column a category with "
-                "types."
+                f"Column {name!r} holds {noun}, but not in {counted(counts.sum(), 'cell')} "
+                f"({self.where(unread[cells.codes])}){which if len(words) else ''}. Those are treated as missing. Give "
+                "them values with recode, confirm them with missing, or make the column a category with types."
             )
-        return cells.spread(parsed, column.index).rename(column.name)
+        return cells.spread(parsed, self.index)
 
-    def _finite(self, values: pd.Series) -> pd.Series:
+    def _finite(self, values: pd.Series, name: str) -> pd.Series:
         """Infinite values, and numbers that the user says are missing, become NaN. Whole numbers become integers."""
-        said = as_floats(pd.Series(self.options.missing_in(str(values.name)) or (), dtype="str")).dropna()
-        if len(said):
-            values = values.mask(values.isin(said))
-        if not dtypes.is_float_dtype(values):
-            return values
-        if (infinite := (values.abs() > _HUGE).to_numpy()).any():
-            self.account.warnings.append(
-                f"Column {values.name!r} has {counted(infinite.sum(), 'infinite value')} ({self.where(infinite)}), "
-                "treated as missing."
-            )
-            values = values.mask(infinite)
-        return values.astype("int64") if ((values % 1 == 0) & (values.abs() < 2**53)).all() else values
+        numbers = values.to_numpy()
+        if (said := self.options.missing_numbers(name)) and (absent := np.isin(numbers, said)).any():
+            numbers = np.where(absent, np.nan, numbers)
+        if numbers.dtype.kind == "f":
+            sizes = np.abs(numbers)
+            if (infinite := sizes > _HUGE).any():
+                self.account.warnings.append(
+                    f"Column {name!r} has {counted(infinite.sum(), 'infinite value')} ({self.where(infinite)}), "
+                    "treated as missing."
+                )
+                numbers = np.where(infinite, np.nan, numbers)
+            elif (numbers == np.rint(numbers)).all() and sizes.max() < 2**53:
+                numbers = numbers.astype(np.int64)
+        return pd.Series(numbers, self.index, copy=False)
 
     def _settle_missing(self, cells: Cells, name: str) -> Cells:
         """Decide whether "NA", "None" and the like are missing or categories here, and say so."""
-        doubtful = cells.values[cells.doubtful]
-        others = cells.values[~cells.doubtful].dropna()
-        if others.empty:
+        if not cells.doubtful.any() or not (cells.filled & ~cells.doubtful).any():
             return cells.without(cells.doubtful)
         # Beside "EU" and "AS", or beside missing values that are written another way, "NA" is more likely a name.
-        marks_missing_otherwise = bool(cells.counts[cells.values.isna()].any())
-        among_codes = others.str.fullmatch("[A-Z]{2}").all()
-        lowered = doubtful.str.lower()
-        kept = lowered.isin(["none", "-", "--"]) | marks_missing_otherwise | ((doubtful == "NA") & among_codes)
-        for word, is_kept in dict(zip(doubtful, kept, strict=True)).items():
-            count = counted(cells.counts[cells.values == word].sum(), "cell")
+        marks_missing_otherwise = not cells.filled.all()
+        among_codes = cells.share(cells.doubtful | cells.search("^[A-Z]{2}$")) == 1
+        absent = np.zeros(len(cells.values), bool)
+        for word in dict.fromkeys(cells.values.filter(cells.doubtful).to_pylist()):
+            holds = among(cells.values, (word,))
+            count = counted(cells.counts[holds].sum(), "cell")
+            is_kept = word.lower() in ("none", "-", "--") or marks_missing_otherwise or (word == "NA" and among_codes)
+            absent[holds] = not is_kept
             self.account.warnings.append(
                 f"In column {name!r}, {word!r} ({count}) is kept as a category. If it means missing, set missing to "
                 f"{{{name!r}: [{word!r}]}}."
@@ -169,26 +188,29 @@ class Typer:
                 else f"In column {name!r}, {word!r} ({count}) is read as missing. If it is a category, set missing to "
                 f"{{{name!r}: []}}."
             )
-        return cells.without(cells.values.isin(doubtful[~kept]))
+        return cells.without(absent)
 
-    def _categories(self, cells: Cells, name: str, index: pd.Index) -> pd.Series:
+    def _categories(self, cells: Cells, name: str) -> pd.Series:
         """Labels that differ only in letter case or a final full stop are one, under the commonest spelling."""
-        labels = pd.DataFrame({"label": cells.values, "count": cells.counts}).dropna()
-        keys = labels["label"].str.lower()
-        if (unusual := keys.str.contains("[^ -~]")).any():
-            keys[unusual] = labels.loc[unusual, "label"].str.normalize("NFKC").str.casefold()
-        labels["key"] = keys.str.replace(r"([a-z])\.$", r"\1", regex=True)
-        spellings = labels
-        if not labels["key"].is_unique:
-            spellings = labels.groupby(["key", "label"], as_index=False)["count"].sum()
-        chosen = (
-            spellings.sort_values("count", ascending=False, kind="stable").drop_duplicates("key").sort_values("key")
-        )
-        if merged := len(spellings) - len(chosen):
-            self.account.warnings.append(
-                f"In column {name!r}, {counted(merged, 'spelling')} differed from another only in letter case or a "
-                f"full stop, and now count as that one. To keep them apart, set types to {{{name!r}: 'verbatim'}}."
-            )
+        filled = np.flatnonzero(cells.filled)
+        labels = cells.values.drop_null()
+        keys = cells.lowered.drop_null()
+        if not as_mask(pc.string_is_ascii(keys)).all():
+            keys = as_arrow(pd.Series(labels, dtype="str").str.normalize("NFKC").str.casefold())
+        if as_mask(pc.ends_with(keys, ".")).any():
+            keys = pc.replace_substring_regex(keys, r"([a-z])\.$", r"\1")
+        levels = pc.rank(keys, tiebreaker="dense").to_numpy().astype(np.int64) - 1
+        chosen = np.argsort(levels)
+        if len(levels) > levels.max(initial=-1) + 1:
+            spelling = pc.rank(labels, tiebreaker="dense").to_numpy().astype(np.int64)
+            order = np.lexsort((spelling, -np.bincount(spelling, cells.counts[filled])[spelling], levels))
+            chosen = order[np.unique(levels[order], return_index=True)[1]]
+            if merged := spelling.max() - len(chosen):
+                self.account.warnings.append(
+                    f"In column {name!r}, {counted(merged, 'spelling')} differed from another only in letter case or a "
+                    f"full stop, and now count as that one. To keep them apart, set types to {{{name!r}: 'verbatim'}}."
+                )
         codes = np.full(len(cells.values), -1)
-        codes[labels.index] = pd.Index(chosen["key"]).get_indexer(labels["key"])
-        return pd.Series(pd.Categorical.from_codes(codes[cells.codes], pd.Index(chosen["label"]).rename(None)), index)
+        codes[filled] = levels
+        dtype = pd.CategoricalDtype(pd.Index(labels.take(chosen), dtype="str"))
+        return pd.Series(pd.Categorical.from_codes(codes[cells.codes], dtype=dtype, validate=False), self.index)

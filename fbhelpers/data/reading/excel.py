@@ -1,66 +1,97 @@
-"""The sheets of an xlsx workbook, as records of text like those of a CSV file."""
+"""The sheets of an Excel workbook, as fields of text like those of a CSV file."""
 
-import warnings
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+import re
+import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import ParseError
 
-from fbhelpers.data.limits import check_size
-from fbhelpers.data.reading.text import Record
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
+
+from fbhelpers.data.limits import check_limit, check_size
+from fbhelpers.data.reading.text import Body, Record
 from fbhelpers.errors import InputError
 
+WORKBOOK_ERRORS = (CalamineError,)
+_CELL_BYTES = 32
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    import openpyxl
 
-    with path.open("rb") as file:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about styles and extensions, which hold no data
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            yield book
-        except (KeyError, ParseError) as error:
-            raise InputError(f"{path.name} is a damaged workbook ({error}). Save it again.") from None
+def check_unpacked_size(archive: zipfile.ZipFile, name: str) -> None:
+    """Calamine holds every cell up to the furthest, and a copy of a shared text in each cell that uses it."""
+    parts = archive.namelist()
+    shared = archive.read("xl/sharedStrings.xml").split(b"<si>")[1:] if "xl/sharedStrings.xml" in parts else []
+    lengths = dict(enumerate(map(len, shared)))
+    for xml in (archive.read(part) for part in parts if part.startswith("xl/worksheets/")):
+        size = sum(lengths.get(int(at[1]), 0) for at in re.finditer(rb't="s"[^>]*><v>(\d{1,9})', xml))
+        rows = columns = 0
+        for filled in re.finditer(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>/]*><[fvi]', xml):
+            rows = max(rows, int(filled[2]))
+            columns = max(columns, sum((letter - 64) * 26**at for at, letter in enumerate(filled[1][::-1])))
+        check_size(rows - 1, columns, name)
+        check_limit("unpacked bytes", size + rows * columns * _CELL_BYTES, name)
 
 
 def _text(value: object) -> str:
-    """A number gets an exponent, so that 1.234 cannot be mistaken for a thousand."""
-    if isinstance(value, float) and not value.is_integer() and "e" not in repr(value):
-        return f"{value!r}e0"
-    return "" if value is None else str(value)
+    """A fraction gets an exponent, so that 1.234 cannot be mistaken for a thousand."""
+    if not isinstance(value, float) or "e" in repr(value):
+        return str(value)
+    return str(int(value)) if value.is_integer() else f"{value!r}e0"
 
 
 @dataclass(frozen=True)
 class Worksheet:
-    path: Path
+    book: CalamineWorkbook
+    name: str
     title: str
-    length = 0  # not known before it is read: the size that a workbook declares is often wrong
     separator = None
-
-    @property
-    def name(self) -> str:
-        return self.path.name
 
     @property
     def description(self) -> str:
         return f"the sheet {self.title!r} of an Excel workbook"
 
-    def records(self) -> Generator[Record, None, None]:
-        with _opened(self.path) as book:
-            sheet = book[self.title]
-            sheet.reset_dimensions()
-            for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
-                fields = list(map(_text, row))
-                while fields and not fields[-1]:
-                    fields.pop()
-                check_size(line - 1, len(fields), self.name)
-                yield line, fields
+    @cached_property
+    def _cells(self) -> np.ndarray:
+        """A merged block's value fills its rows."""
+        sheet: Any = self.book.get_sheet_by_name(self.title)
+        cells = pd.DataFrame(sheet.to_python(skip_empty_area=False), dtype=object).to_numpy(copy=True)
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+            cells[top : bottom + 1, left : left + 1] = cells[top : top + 1, left : left + 1]
+        return cells
+
+    @property
+    def length(self) -> int:
+        return len(self._cells)
+
+    def _record(self, at: int) -> Record:
+        return at + 1, list(map(_text, self._cells[at]))
+
+    def records(self) -> Iterator[Record]:
+        return map(self._record, np.flatnonzero((self._cells != "").any(axis=1)).tolist())
+
+    def body(self, after: int, width: int) -> Body:
+        """A row with its first cell alone is irregular, as a line of text without separators is."""
+        filled = self._cells[after:] != ""
+        alone = filled[:, 0] & ~filled[:, 1:].any(axis=1)
+        beyond = filled[:, width:].any(axis=1)
+        regular = after + np.flatnonzero(~alone & ~beyond)
+        frame = pd.DataFrame(self._cells[regular], dtype=object).reindex(columns=range(width), fill_value="")
+        rows = pa.table({str(at): pa.array(cells.map(_text), pa.large_string()) for at, cells in frame.items()})
+        notes = [(at + 1, self._record(at)[1][:1]) for at in (after + np.flatnonzero(alone)).tolist()]
+        return Body(rows, regular + 1, [*notes, *map(self._record, (after + np.flatnonzero(beyond)).tolist())])
 
 
 def worksheets(path: Path) -> dict[str, Worksheet]:
-    with _opened(path) as book:
-        return {sheet.title: Worksheet(path, sheet.title) for sheet in book.worksheets}
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+    except CalamineError as error:
+        raise InputError(
+            f"{path.name} is a damaged or password-protected workbook ({error}). Save it again, as plain xlsx or CSV."
+        ) from None
+    titles = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    return {title: Worksheet(book, path.name, title) for title in titles}

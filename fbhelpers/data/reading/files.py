@@ -12,17 +12,20 @@ from typing import IO, cast
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from fbhelpers.data.account import Account
 from fbhelpers.data.limits import check_limit, check_size
 from fbhelpers.data.options import Options, fold
-from fbhelpers.data.reading.excel import worksheets
+from fbhelpers.data.reading.excel import WORKBOOK_ERRORS, check_unpacked_size, worksheets
 from fbhelpers.data.reading.layout import Sheet, Source, holds_table, read_sheet
-from fbhelpers.data.reading.text import Text
+from fbhelpers.data.reading.parquet import read_parquet
+from fbhelpers.data.reading.statistics import is_arff, read_arff, read_statistics, statistics_format
+from fbhelpers.data.reading.text import Opener, Text, decode
 from fbhelpers.errors import InputError, counted, listing, unknown
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".dat", ".gz", ".zip", ".xlsx", ".parquet")
+_DELIMITED = (".csv", ".tsv", ".txt", ".data", ".dat")
+_OF_STATISTICS = (".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt", ".arff")
+SUFFIXES = (*_DELIMITED, ".gz", ".zip", ".xlsx", ".xls", ".parquet", *_OF_STATISTICS)
 UNPACKING_ERRORS = (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
 
 
@@ -58,22 +61,13 @@ def from_frame(frame: pd.DataFrame, name: str, options: Options, account: Accoun
     return Sheet(name, frame, np.arange(len(frame)), unit="position")
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
-    about = pq.read_metadata(path)
-    check_size(about.num_rows, about.num_columns, path.name)
-    check_limit(
-        "unpacked bytes", sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)), path.name
-    )
-    return pd.read_parquet(path)
-
-
-def _choose(parts: Mapping[str, Callable[[], Source]], path: Path, options: Options, account: Account) -> Source:
+def _choose(parts: Mapping[str, Callable[[], Source]], path: Path, options: Options, account: Account) -> str:
     """The sheet or archive member that is named, or else the only one that holds the table."""
     if options.sheet is not None:
         named = [name for name in parts if fold(options.sheet) in (fold(name), fold(PurePosixPath(name).name))]
         if not named:
             raise unknown(f"sheet of {path.name}", options.sheet, parts)
-        return parts[named[0]]()
+        return named[0]
     if not parts:
         raise InputError(f"{path.name} holds no CSV or other delimited text. Unpack it, and name the file inside.")
     fitting = list(parts) if len(parts) == 1 else [name for name, part in parts.items() if holds_table(part(), options)]
@@ -82,44 +76,68 @@ def _choose(parts: Mapping[str, Callable[[], Source]], path: Path, options: Opti
         raise InputError(f"In {path.name}, {which} a table with the target {options.target!r}. Choose with sheet.")
     if others := [name for name in parts if name != fitting[0]]:
         account.steps.append(f"{path.name}: {listing(others)} left unread, for lack of the target column.")
-    return parts[fitting[0]]()
+    return fitting[0]
 
 
-def _in_archive(archive: zipfile.ZipFile, path: Path, options: Options, account: Account) -> Source:
+def _read_workbook(path: Path, options: Options, account: Account) -> Sheet:
+    sheets = worksheets(path)
+    chosen = _choose({title: partial(sheets.__getitem__, title) for title in sheets}, path, options, account)
+    return read_sheet(sheets[chosen], options, account)
+
+
+def _read_text(opener: Opener, name: str, options: Options, account: Account) -> Sheet:
+    text, encoding = decode(opener, name, options.encoding, account)
+    if is_arff(text):
+        return from_frame(read_arff(text, name), name, options, account, "ARFF")
+    source = Text.of(text, name, encoding, options.separator)
+    del text  # as large as the file
+    return read_sheet(source, options, account)
+
+
+def _read_archive(archive: zipfile.ZipFile, path: Path, options: Options, account: Account) -> Sheet:
     check_limit("unpacked bytes", sum(member.file_size for member in archive.infolist()), path.name)
     if any(member.flag_bits & 1 for member in archive.infolist()):
         raise InputError(f"{path.name} has a password. Unpack it, and name the file inside.")
     if "xl/workbook.xml" in archive.namelist():
-        sheets = worksheets(path)
-        return _choose({title: partial(sheets.__getitem__, title) for title in sheets}, path, options, account)
+        check_unpacked_size(archive, path.name)
+        return _read_workbook(path, options, account)
+
+    def glance(member: str) -> Text:
+        text, encoding = decode(partial(archive.open, member), f"{path.name}/{member}", options.encoding, Account())
+        return Text.of(text, member, encoding, options.separator)
+
     members = {
-        name: partial(Text.of, partial(archive.open, name), f"{path.name}/{PurePosixPath(name).name}", options)
+        name: partial(glance, name)
         for name in archive.namelist()
-        if PurePosixPath(name).suffix.lower() in SUFFIXES[:5] and not PurePosixPath(name).name.startswith(".")
+        if PurePosixPath(name).suffix.lower() in _DELIMITED and not PurePosixPath(name).name.startswith(".")
     }
-    return _choose(members, path, options, account)
+    chosen = _choose(members, path, options, account)
+    return _read_text(partial(archive.open, chosen), f"{path.name}/{PurePosixPath(chosen).name}", options, account)
 
 
 def _read(path: Path, options: Options, account: Account) -> Sheet:
     with path.open("rb") as file:
-        magic = file.read(4)
-    if magic == b"PAR1":
-        return from_frame(_read_parquet(path), path.name, options, account, "Parquet")
-    if magic == b"\xd0\xcf\x11\xe0":
-        raise InputError(f"{path.name} is an old or password-protected Excel workbook. Save it as plain xlsx or CSV.")
-    if magic in (b"PK\x03\x04", b"PK\x05\x06"):
+        start = file.read(512)
+    if start.startswith(b"PAR1"):
+        return from_frame(read_parquet(path), path.name, options, account, "Parquet")
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         with zipfile.ZipFile(path) as archive:
-            return read_sheet(_in_archive(archive, path, options, account), options, account)
-    if magic.startswith(b"\x1f\x8b"):
-        return read_sheet(Text.of(lambda: cast(IO[bytes], gzip.open(path)), path.name, options), options, account)
+            return _read_archive(archive, path, options, account)
+    if start.startswith(b"\x1f\x8b"):
+        return _read_text(lambda: cast(IO[bytes], gzip.open(path)), path.name, options, account)
     check_limit("unpacked bytes", path.stat().st_size, path.name)
-    return read_sheet(Text.of(lambda: path.open("rb"), path.name, options), options, account)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        return _read_workbook(path, options, account)
+    if found := statistics_format(start):
+        maker, reader = found
+        return from_frame(read_statistics(path, reader, options, account), path.name, options, account, maker)
+    return _read_text(lambda: path.open("rb"), path.name, options, account)
 
 
 def read_file(path: Path, options: Options, account: Account) -> Sheet:
     try:
         return _read(path, options, account)
-    except (*UNPACKING_ERRORS, NotImplementedError, pa.ArrowException) as error:
+    except (*UNPACKING_ERRORS, *WORKBOOK_ERRORS, NotImplementedError, pa.ArrowException) as error:
         raise InputError(f"{path.name} is damaged or cut short ({error}). Copy or save it again.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None

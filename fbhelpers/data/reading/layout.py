@@ -3,25 +3,25 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import dropwhile, islice
+from itertools import chain, islice
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fbhelpers.data.account import Account, at_lines
 from fbhelpers.data.limits import check_limit, check_size
 from fbhelpers.data.options import Options, fold
+from fbhelpers.data.reading.cells import as_mask
 from fbhelpers.data.reading.excel import Worksheet
-from fbhelpers.data.reading.text import Record, Text
+from fbhelpers.data.reading.text import Body, Record, Text
 from fbhelpers.errors import InputError, counted
 
 Source = Text | Worksheet
 _TOP = 100  # records in which the header is looked for
-_CELLS_AT_ONCE = 5_000
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d(e[-+]?\d+)?\s*")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 
@@ -38,7 +38,7 @@ class Sheet:
 
 
 def _filled(fields: Sequence[str]) -> int:
-    return sum(bool(field.strip()) for field in fields)
+    return sum(map(bool, map(str.strip, fields)))
 
 
 def _is_data(fields: Sequence[str]) -> bool:
@@ -53,7 +53,13 @@ def _candidates(top: list[Record]) -> list[int]:
 
 
 def _naming_target(top: list[Record], target: str | None) -> int | None:
-    found = [index for index in _candidates(top) if target is not None and fold(target) in map(fold, top[index][1])]
+    if target is None:
+        return None
+    wanted = fold(target)
+    words = wanted.split()
+    # Folding every field of a wide table is slow, so only the records that hold the name's words are searched.
+    likely = (at for at in _candidates(top) if all(map(fold("\0".join(top[at][1])).__contains__, words)))
+    found = [at for at in likely if wanted in map(fold, set(top[at][1]))]
     # The first that is nearly as full as any: a saved index has no name, and a class may be named like the target.
     fullest = max((_filled(top[index][1]) for index in found), default=0)
     return next((index for index in found if _filled(top[index][1]) >= max(fullest - 2, fullest * 2 / 3)), None)
@@ -65,11 +71,21 @@ def _top(records: Iterable[Record]) -> list[Record]:
 
 def holds_table(source: Source, options: Options) -> bool:
     """Whether this sheet or archive member has the table that the options describe."""
-    with closing(source.records()) as records:
-        top = _top(records)
+    top = _top(source.records())
     if len(top) < 2 or options.columns:
-        return any(len(fields) == len(options.columns or ()) for _, fields in top)
+        return any(len(options.columns or ()) in (len(fields), _filled(fields)) for _, fields in top)
     return _naming_target(top, options.target) is not None
+
+
+def _have_row_names(rows: list[list[str]], width: int) -> bool:
+    """R writes no name above its row names. Rows that merely end in a separator have nothing in their last field."""
+    rows = [fields for fields in rows if len(fields) > 1]
+    if not rows or any(len(fields) != width + 1 for fields in rows):
+        return False
+    last = [fields[-1].strip() for fields in rows]
+    names = [fields[0].strip() for fields in rows]
+    counted_up = len(rows) > 2 and names == [str(at + 1) for at in range(len(rows))]
+    return all(last) or (len(set(names)) == len(names) and (counted_up or sum(map(bool, last)) > 1))
 
 
 def _header(top: list[Record], source: Source, options: Options) -> tuple[list[str], int, int]:
@@ -93,76 +109,82 @@ def _header(top: list[Record], source: Source, options: Options) -> tuple[list[s
     at = _candidates(top)[0] if at is None else at
     names = top[at][1]
     rows = [fields for _, fields in top[at + 1 :]]
-    if rows and all(len(fields) == len(names) + 1 and fields[-1].strip() for fields in rows):
-        return ["", *names], at, at + 1  # R writes no name above its row names
-    extra = max(map(len, rows), default=0) - len(names) if isinstance(source, Worksheet) else 0
-    return [*names, *[""] * extra], at, at + 1
+    if _have_row_names(rows, len(names)):
+        return ["", *names], at, at + 1
+    return names, at, at + 1
 
 
 def _is_units_row(rows: list[Record]) -> bool:
     """Whether the first row has words, and no number, where the rows below have numbers."""
     first, *rest = (fields for _, fields in rows)
-    below = ([fields[at] for fields in rest if at < len(fields) and fields[at].strip()] for at in range(len(first)))
-    numeric = [
-        cell for cell, cells in zip(first, below, strict=True) if len(cells) > 2 and all(map(_NUMBER.fullmatch, cells))
-    ]
+    if any(map(_NUMBER.fullmatch, first)):
+        return False
+
+    def has_numbers_below(at: int) -> bool:
+        cells = (fields[at] for fields in rest if at < len(fields) and fields[at].strip())
+        return len(start := list(islice(cells, 3))) == 3 and all(map(_NUMBER.fullmatch, chain(start, cells)))
+
+    numeric = [cell for at, cell in enumerate(first) if has_numbers_below(at)]
     words = [cell for cell in numeric if fold(cell) not in ("", "?", "na", "n/a", "nan", "null", "none")]
-    return bool(words) and not any(map(_NUMBER.fullmatch, first)) and (len(words) > 1 or _filled(first) < len(first))
+    return bool(words) and (len(words) > 1 or _filled(first) < len(first))
 
 
-def _rows(records: Iterable[Record], names: list[str], source: Source, account: Account) -> Iterator[Record]:
-    """The records that are rows of the table, each with exactly one field per name."""
+def _rows_like(rows: pa.Table, fields: Sequence[str]) -> np.ndarray:
+    """The positions of the rows that have these fields, but for padding. A column or two rule out nearly all."""
+    found = np.arange(len(rows))
+    for column, field in zip(rows.columns, fields, strict=True):
+        if len(found):
+            found = found[as_mask(pc.equal(pc.utf8_trim_whitespace(column.take(found)), field.strip()).combine_chunks())]
+    return found
+
+
+def _regular(body: Body, names: list[str], source: Source, account: Account) -> tuple[pa.Table, np.ndarray]:
+    """The table's rows, each with exactly one field per name, and their lines."""
     width = len(names)
-    is_text = isinstance(source, Text)
-    dropped: dict[str, list[int]] = {"blank": [], "the header again": [], "a note or a comment": []}
+    notes = []
     short = []
-    for record in records:
-        line, fields = record
-        if not (fields and fields[0].strip()) and not _filled(fields):
-            dropped["blank"].append(line)
-        elif fields == names:
-            dropped["the header again"].append(line)
-        elif len(fields) == width:
-            yield record
-        elif width > 2 and (len(fields) == 1 or fields[0].startswith("# ")):
-            dropped["a note or a comment"].append(line)
-        elif _filled(fields[width:]):
+    mended = {}
+    for line, fields in body.irregular:
+        if width > 2 and _filled(fields) and (len(fields) == 1 or fields[0].startswith("# ")):
+            notes.append(line)
+            continue
+        if _filled(fields[width:]):
             raise InputError(
                 f"{source.name}, line {line}: {len(fields)} fields, but the table has {width} columns. Put quotation "
                 "marks around a value that holds the separator, or name the right one with separator."
             )
-        else:
-            short += [line] * (is_text and len(fields) < width)
-            yield line, [*fields, *[""] * width][:width]
-    for reason, lines in dropped.items():
-        account.drop_rows(source.name, reason, lines)
+        mended[line] = [*fields, *[""] * width][:width]
+        if isinstance(source, Text) and _filled(fields) and len(fields) < width:
+            short.append(line)
+    rows, lines, _ = body
+    if mended:
+        more = pa.table(list(zip(*mended.values(), strict=True)), schema=rows.schema)
+        lines = np.append(lines, list(mended))
+        rows = pa.concat_tables([rows, more]).take(np.argsort(lines))
+        lines = np.sort(lines)
+    keep = np.ones(len(rows), bool)
+    for reason, fields in (("blank", [""] * width), ("the header again", names)):
+        found = _rows_like(rows, fields)
+        account.drop_rows(source.name, reason, lines[found].tolist())
+        keep[found] = False
+    account.drop_rows(source.name, "a note or a comment", notes)
     if short:
         account.warnings.append(
             f"{source.name}: {counted(len(short), 'row')} had too few fields ({at_lines(short)}). The last columns are "
             "taken to be empty there; check that no field is missing further left."
         )
+    if not keep.any():
+        raise InputError(f"{source.name} has a header, but no rows.")
+    return (rows, lines) if keep.all() else (rows.filter(keep), lines[keep])
 
 
-def _as_frame(rows: Iterator[Record], width: int, name: str) -> tuple[pd.DataFrame, np.ndarray]:
-    """Rows become Arrow text a few at a time, which takes a tenth of the memory of Python's strings."""
-    pieces = []
-    lines = []
-    count = 0
-    while batch := list(islice(rows, _CELLS_AT_ONCE // width + 200)):
-        count += len(batch)
-        check_size(count, width, name)
-        lines.append(np.array([line for line, _ in batch]))
-        pieces.append([pa.array(column, pa.large_string()) for column in zip(*(f for _, f in batch), strict=True)])
-    if not pieces:
-        raise InputError(f"{name} has a header, but no rows.")
-    columns = {at: pd.array(pa.chunked_array(parts), "str") for at, parts in enumerate(zip(*pieces, strict=True))}
-    return pd.DataFrame(columns, copy=False), np.concatenate(lines)
-
-
-def _is_totals_row(frame: pd.DataFrame) -> bool:
-    at, label = next((at, cell) for at, cell in enumerate(frame.iloc[-1]) if cell.strip())
-    few_words = sum(not _NUMBER.fullmatch(cell) for cell in frame.iloc[-1] if cell.strip()) == 1
-    return len(frame) > 1 and few_words and bool(_TOTAL.fullmatch(label.strip())) and (frame[at] == label).sum() == 1
+def _is_totals_row(rows: pa.Table) -> bool:
+    last = {at: cell for at, column in enumerate(rows.columns) if (cell := column[-1].as_py()).strip()}
+    at, label = next(iter(last.items()))
+    if len(rows) < 2 or not _TOTAL.fullmatch(label.strip()):
+        return False
+    one_word = sum(not _NUMBER.fullmatch(cell) for cell in last.values()) == 1
+    return one_word and pc.index(rows[at], label).as_py() == len(rows) - 1
 
 
 def clean_name(name: object) -> str:
@@ -171,26 +193,21 @@ def clean_name(name: object) -> str:
 
 def read_sheet(source: Source, options: Options, account: Account) -> Sheet:
     """The source's table, with every cell as text."""
-    with closing(source.records()) as records:
-        if not (top := _top(records)):
-            raise InputError(f"{source.name} is empty.")
-        check_limit("columns", max(len(fields) for _, fields in top), source.name)
-        names, start, first_row = _header(top, source, options)
-        check_size(source.length - top[start][0], len(names), source.name)
-        account.drop_rows(source.name, "above the table", [line for line, _ in top[:start]])
-        if len(top) > first_row + 1 and _is_units_row(top[first_row:]):
-            account.drop_rows(source.name, "names or units, where the other rows have numbers", [top[first_row][0]])
-            first_row += 1
-        last_skipped = top[first_row - 1][0] if first_row else 0
-    with closing(source.records()) as records:
-        body = dropwhile(lambda record: record[0] <= last_skipped, records)
-        frame, lines = _as_frame(_rows(body, names, source, account), len(names), source.name)
-    if _is_totals_row(frame):
+    if not (top := _top(source.records())):
+        raise InputError(f"{source.name} is empty.")
+    check_limit("columns", max(len(fields) for _, fields in top), source.name)
+    names, start, first_row = _header(top, source, options)
+    check_size(source.length - top[start][0], len(names), source.name)
+    account.drop_rows(source.name, "above the table", [line for line, _ in top[:start]])
+    if len(top) > first_row + 1 and _is_units_row(top[first_row:]):
+        account.drop_rows(source.name, "names or units, where the other rows have numbers", [top[first_row][0]])
+        first_row += 1
+    body = source.body(top[first_row - 1][0] if first_row else 0, len(names))
+    rows, lines = _regular(body, names, source, account)
+    if _is_totals_row(rows):
         account.drop_rows(source.name, "totals", lines[-1:].tolist())
-        frame = frame[:-1]
+        rows = rows[:-1]
         lines = lines[:-1]
     header = "the column names as given" if options.columns else f"the header on line {top[start][0]}"
-    account.steps.append(
-        f"{source.name}: read as {source.description}, with {header} and {counted(len(frame), 'row')}."
-    )
-    return Sheet(source.name, frame.set_axis(names, axis=1), lines, separator=source.separator)
+    account.steps.append(f"{source.name}: read as {source.description}, with {header} and {counted(len(rows), 'row')}.")
+    return Sheet(source.name, rows.to_pandas().set_axis(names, axis=1), lines, separator=source.separator)

@@ -2,14 +2,22 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fbhelpers.data.account import Account
-from fbhelpers.data.reading.cells import Cells
+from fbhelpers.data.options import Options
+from fbhelpers.data.reading.cells import Cells, among, as_arrow, as_mask, masked
 from fbhelpers.errors import InputError
 
 MOSTLY = 0.8  # a column is one of numbers or dates when this share of its filled cells is
-_PLAIN = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)"
+PLAIN = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)"
+FEW = 10  # so few distinct numbers beside a word such as "3+" are levels, not measurements
+_BLANKS = ("", "?", ".", "NA", "N/A", "NULL", "null", "None", "#N/A")  # as programs write them
+_ROUGHLY = r"^[^A-Za-z0-9]{0,3}\d[\d.,'’ ]*([eE][-+]?\d+)?\D{0,10}[23]?$|[０-９]"
+_BOUND = r"^([<>≤≥]|[Ll]ess than|[Uu]nder|[Bb]elow|[Oo]ver|[Aa]bove)"
 _CURRENCY = "[$€£¥₹]"
 
 
@@ -24,7 +32,45 @@ _WRITTEN = {".": _written_with(".", ","), ",": _written_with(",", ".")}
 
 def as_floats(values: pd.Series) -> pd.Series:
     """The values that are plain numbers, and NaN for the others."""
-    return values.where(values.str.fullmatch(_PLAIN, case=False)).astype("float64[pyarrow]").astype("float64")
+    return values.where(values.str.fullmatch(PLAIN, case=False)).astype("float64[pyarrow]").astype("float64")
+
+
+def _cast(text: pa.Array) -> np.ndarray | None:
+    try:
+        pc.cast(text[:8], pa.float64())  # a cast that fails is slow
+        return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None
+
+
+def _are_codes(text: pa.Array) -> bool:
+    """Whether any has leading zeros, or more digits than a float holds."""
+    lengths = pc.binary_length(text).to_numpy(zero_copy_only=False)
+    suspect = (lengths > 15) | ((lengths > 1) & as_mask(pc.starts_with(text, "0")))
+    return bool(suspect.any() and (suspect & as_mask(pc.ascii_is_decimal(text))).any())
+
+
+def clean_numbers(column: pd.Series, mark: str) -> np.ndarray | None:
+    """The numbers of a column that holds nothing but digits, signs, this decimal mark and blanks; else None."""
+    text = as_arrow(column)
+    if mark == ",":
+        if as_mask(pc.match_substring(text, ".")).any():
+            return None
+        text = pc.replace_substring(text, ",", ".")
+    if (numbers := _cast(text)) is None and (text[0].as_py() or "").strip("-+.0123456789eE ") in _BLANKS:
+        text = pc.ascii_trim_whitespace(text)
+        numbers = _cast(masked(text, among(text, _BLANKS)))
+    return None if numbers is None or np.isnan(numbers).all() or _are_codes(text) else numbers
+
+
+def mostly_numbers(cells: Cells, fits: np.ndarray | pd.Series) -> bool:
+    """Nearly all cells are numbers; or there are many different ones, beside a few words and bounds such as <2.5."""
+    cells = cells.without(cells.doubtful)
+    if cells.share(fits) >= MOSTLY:
+        return True
+    if (numbers := np.count_nonzero(fits & cells.filled)) <= FEW:
+        return False
+    return bool(np.count_nonzero(cells.filled & ~fits & ~cells.search(_BOUND)) <= min(numbers / 2, 3 * FEW))
 
 
 def _bare(values: pd.Series) -> pd.Series:
@@ -51,10 +97,10 @@ class _Column:
 
     def __init__(self, cells: Cells) -> None:
         self.cells = cells
-        self.bare = _bare(cells.values)
+        self.bare = _bare(cells.text)
         self.fits = {mark: self.bare.str.fullmatch(pattern) for mark, pattern in _WRITTEN.items()}
         point, comma = self.fits.values()
-        self.is_numeric = cells.without(cells.doubtful).share(point | comma) >= MOSTLY
+        self.is_numeric = mostly_numbers(cells, point | comma)
         # An exponent says nothing of how the file writes other numbers: a workbook's own numbers come with one.
         telling = ~self.bare.str.contains("[eE]")
         votes = {".": cells.counts[point & ~comma & telling].sum(), ",": cells.counts[comma & ~point & telling].sum()}
@@ -63,7 +109,7 @@ class _Column:
 
     def plain(self, mark: str) -> pd.Series:
         text = self.bare.str.replace(rf"[{',' if mark == '.' else '.'} '’]", "", regex=True).str.replace(",", ".")
-        return self.cells.values.mask(self.fits[mark], text)
+        return self.cells.text.mask(self.fits[mark], text)
 
 
 def _mark_without_evidence(name: str, column: _Column, source: str, separator: str | None, account: Account) -> str:
@@ -82,25 +128,54 @@ def _mark_without_evidence(name: str, column: _Column, source: str, separator: s
     )
 
 
-def plain_numbers(
-    columns: Mapping[str, Cells], source: str, separator: str | None, decimal: str | None, account: Account
-) -> dict[str, pd.Series]:
-    """New values for the columns of one file that hold numbers, written as Python writes them.
+def _shows_its_mark(column: pd.Series, mark: str) -> bool:
+    """Whether one of its first values has the mark where no thousands separator could stand."""
+    pattern = rf"[{mark}](\d{{0,2}}|\d{{4,}})$|^[-+]?0?[{mark}]\d*$|\d{{4}}[{mark}]\d*$"
+    return bool(as_mask(pc.match_substring_regex(as_arrow(column)[:1000], pattern)).any())
+
+
+def read_numbers(
+    columns: Mapping[str, pd.Series], source: str, separator: str | None, options: Options, account: Account
+) -> dict[str, pd.Series | Cells]:
+    """The text columns of one file: clean numbers as numbers, and the rest as cells, with numbers in Python's way.
 
     A column's own values decide its decimal mark. Where all could be read both ways, the file's other columns do.
     """
-    numeric = {name: column for name, cells in columns.items() if (column := _Column(cells)).is_numeric}
-    evident = {column.mark for column in numeric.values()} - {None}
-    rewritten = {}
+    marks = [options.decimal] if options.decimal else [".", ","] if separator in (";", "\t") else ["."]
+    clean: dict[str, tuple[str, np.ndarray]] = {}
+    read: dict[str, pd.Series | Cells] = {}
+    numeric = {}
+    for name, text in columns.items():
+        if found := next(((mark, x) for mark in marks if (x := clean_numbers(text, mark)) is not None), None):
+            clean[name] = found
+            continue
+        read[name] = cells = Cells.of(text, options.missing_words(name))
+        if cells.has_numerals and mostly_numbers(cells, cells.search(_ROUGHLY)):
+            numeric[name] = _Column(cells)
+
+    evident = set()
+    in_doubt = not options.decimal and (numeric or separator == ";" or any(mark == "," for mark, _ in clean.values()))
+    for name, (mark, numbers) in clean.items():
+        if in_doubt and _shows_its_mark(columns[name], mark):
+            evident.add(mark)
+        elif in_doubt and as_mask(pc.match_substring(as_arrow(columns[name]), mark)).any():
+            numeric[name] = _Column(Cells.of(columns[name], options.missing_words(name)))
+            continue
+        read[name] = pd.Series(numbers, columns[name].index, name=name, copy=False)
+        if mark == "," and (numbers % 1 > 0).any():
+            account.remark(name, "decimal commas")
+
+    numeric = {name: column for name, column in numeric.items() if column.is_numeric or name in clean}
+    evident |= {column.mark for column in numeric.values() if column.mark}
     for name, column in numeric.items():
-        mark = decimal or column.mark or (next(iter(evident)) if len(evident) == 1 else None)
-        if mark is None:
+        mark = options.decimal or column.mark or (next(iter(evident)) if len(evident) == 1 else "")
+        if not mark:
             mark = _mark_without_evidence(name, column, source, separator, account) if len(column.either) else "."
-        rewritten[name] = column.plain(mark)
+        read[name] = column.cells.holding(column.plain(mark))
         if mark == "," and column.bare.str.contains(",").any():
             account.remark(name, "decimal commas")
         if column.bare.str.contains(r"\d[ '’]\d|" + ("," if mark == "." else r"\.[^e]*$"))[column.fits[mark]].any():
             account.remark(name, "thousands separators")
-        if not column.bare.equals(column.cells.values):
+        if not column.bare.equals(column.cells.text):
             account.remark(name, "signs or units around the numbers")
-    return rewritten
+    return read

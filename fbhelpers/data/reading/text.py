@@ -1,54 +1,49 @@
-"""Delimited text: its encoding, its separator, and its records."""
+"""Delimited text: bytes to characters, and characters to fields."""
 
-import codecs
 import csv
 import io
+import json
+import re
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice, pairwise
-from typing import IO, Any
+from itertools import islice
+from typing import IO, NamedTuple
 
+import clevercsv
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from bs4 import UnicodeDammit
+
+from fbhelpers.data.account import Account
 from fbhelpers.data.limits import check_limit
-from fbhelpers.data.options import Options
-from fbhelpers.errors import InputError
+from fbhelpers.data.table import TINY
+from fbhelpers.errors import InputError, listing
 
 Opener = Callable[[], IO[bytes]]
 Record = tuple[int, list[str]]  # the line on which it ends, and its fields
-_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}  # the first wins a tie
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _CHUNK = 1 << 22
 _LONGEST_LINE = 1 << 23
-_SAMPLE_LINES = 200
+_SAMPLE = 20_000  # characters, from which the separator is told
+_QUOTED = '"(?:[^"]|"")*"'
 
 
-def _evident_encoding(start: bytes, name: str) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    even = start[0:2000:2].count(0)
-    odd = start[1:2000:2].count(0)
-    if max(even, odd) > len(start[:2000]) / 4 and min(even, odd) < max(even, odd) / 10:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    if sum(byte < 9 for byte in start[:2000]) > len(start[:2000]) / 100 + 2:
-        raise InputError(f"{name} is not a table that can be read. Save it as CSV, xlsx or Parquet.")
-    return None
+class Body(NamedTuple):
+    """The records below a header: those that have a field for each name, with their lines, and the others."""
+
+    rows: pa.Table
+    lines: np.ndarray
+    irregular: list[Record]
 
 
-def _survey(opener: Opener, name: str, given: str | None) -> tuple[str, int]:
-    """The encoding and the number of lines. One pass that keeps nothing, so that too large a file costs no memory."""
+def _check_size(opener: Opener, name: str) -> None:
+    """One pass that keeps nothing, so that too large a file costs no memory."""
     size = feeds = returns = line_length = 0
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    is_utf8 = True
     with opener() as file:
-        chunk = file.read(_CHUNK)
-        encoding = given or _evident_encoding(chunk, name)
-        while chunk:
+        while chunk := file.read(_CHUNK):
             size += len(chunk)
             feeds += chunk.count(b"\n")
             returns += chunk.count(b"\r")
@@ -57,92 +52,130 @@ def _survey(opener: Opener, name: str, given: str | None) -> tuple[str, int]:
             check_limit("rows", max(feeds, returns) - 1, name)
             if line_length >= _LONGEST_LINE:
                 raise InputError(f"{name} has a line of over {_LONGEST_LINE:,} bytes, so it is not a table.")
-            try:
-                if is_utf8 and not encoding:
-                    decoder.decode(chunk)
-            except UnicodeDecodeError:
-                is_utf8 = False
-            chunk = file.read(_CHUNK)
-    return encoding or ("utf-8" if is_utf8 and not decoder.getstate()[0] else "cp1252"), max(feeds, returns)
 
 
-def _reader(lines: Iterable[str], separator: str) -> Any:
+def _foreign_sample(text: str) -> str:
+    """Words outside ASCII from the first line, or that many rows share. A rare one may be a name: only its letters."""
+    start = re.search(r"[^\0-\x7f]", text)
+    at = max(start.start() - 50, 0) if start else 0
+    words = Counter(word for word in re.findall(r'[^\s,;|"]{1,30}', text[at : at + 500_000]) if not word.isascii())
+    header = text[:_SAMPLE].partition("\n")[0]
+    shown = [word for word, count in words.most_common(50) if count >= TINY or word in header]
+    return listing(shown[:3] or sorted({letter for word in words for letter in word if not letter.isascii()})[:8])
+
+
+def decode(opener: Opener, name: str, encoding: str | None, account: Account) -> tuple[str, str]:
+    """The file's text, and the encoding that it was read in."""
+    _check_size(opener, name)
+    with opener() as file:
+        data = file.read()
+    if encoding is not None:
+        try:
+            return data.decode(encoding).removeprefix("\ufeff"), encoding
+        except UnicodeError:
+            raise InputError(f"{name} is not valid {encoding}. Save it as UTF-8, or set encoding rightly.") from None
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"])
+    text = decoded.unicode_markup or ""
+    encoding = (decoded.original_encoding or "utf-8").removesuffix("-sig")
+    is_binary = len(re.findall("[\0-\x08]", text[:2000])) > len(text[:2000]) / 100 + 2
+    if is_binary or decoded.contains_replacement_characters:
+        raise InputError(f"{name} is not a table that can be read. Save it as CSV, xlsx or Parquet, or set encoding.")
+    if not encoding.startswith("utf"):
+        account.warnings.append(
+            f"{name} is not Unicode, so its letters are a guess. Read as {encoding}, it has {_foreign_sample(text)}. "
+            "If that looks garbled, set encoding, such as 'cp1251' for Cyrillic, 'cp1250', 'gbk' or 'shift_jis'."
+        )
+    return text, encoding
+
+
+def _separator(text: str) -> str:
+    lines = islice(filter(str.strip, text[: 50 * _SAMPLE].splitlines()), 200)
+    sample: list[str] = []
+    while (line := next(lines, None)) and (len(sample) < 3 or sum(map(len, sample)) < _SAMPLE):
+        sample.append(line)
+    dialect = clevercsv.Sniffer().sniff("\n".join(sample), list(_SEPARATORS)) if sample else None
+    return dialect.delimiter if dialect and dialect.delimiter in _SEPARATORS else ","
+
+
+def _without_padding(text: str, separator: str) -> str:
+    """Arrow takes a space for part of the field, so that it would miss a quotation mark after one."""
     if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
-
-
-def _fit(lines: list[str], separator: str) -> float:
-    """The share of the lines that this separator cuts into the same number of fields, two or more."""
-    try:
-        rows = [row for row in _reader(lines, separator) if "".join(row).strip()]
-    except csv.Error:
-        return 0.0
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    if not widths:
-        return 0.0
-    width, count = widths.most_common(1)[0]
-    first = next(row for row in rows if len(row) == width)
-    if separator == " " and any(field.endswith((",", ";")) or field.count(",") > 1 or ";" in field for field in first):
-        return 0.0  # another separator, with spaces after it or in its fields
-    return count / len(rows)
+        single = re.sub(rf'({_QUOTED}|[^\s]+)[ \t]+', r"\1 ", text)
+        return re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r|$)", "", single)
+    if ' "' in text:
+        return re.sub(rf"(?m)(^|{re.escape(separator)}) *({_QUOTED})", r"\1\2", text)
+    return text
 
 
 @dataclass(frozen=True)
 class Text:
-    opener: Opener
+    data: bytes  # in UTF-8
     name: str
     encoding: str
     separator: str
     length: int  # in lines
 
     @classmethod
-    def of(cls, opener: Opener, name: str, options: Options) -> "Text":
-        encoding, length = _survey(opener, name, options.encoding)
-        if options.separator:
-            return cls(opener, name, encoding, options.separator, length)
-        sample = list(islice(filter(str.strip, _lines(opener, name, encoding)), _SAMPLE_LINES))
-        fits = {separator: _fit(sample, separator) for separator in _SEPARATORS}
-        # Words line up by chance far more often than punctuation does.
-        fits[" "] -= 0.0 if max(fits[mark] for mark in "\t;|") == 0 and fits[","] < 1 and _spaced(sample) else 0.5
-        return cls(opener, name, encoding, max(fits, key=lambda separator: fits[separator]), length)
+    def of(cls, text: str, name: str, encoding: str, separator: str | None) -> "Text":
+        separator = separator or _separator(text)
+        if not separator.isascii():  # Arrow takes one byte
+            return cls.of(text.replace(separator, "\x1f"), name, encoding, "\x1f")
+        data = _without_padding(text, separator).encode(errors="replace")
+        return cls(data, name, encoding, separator, max(data.count(b"\n"), data.count(b"\r")))
 
     @property
     def description(self) -> str:
         encoding = "Windows-1252 (it is not UTF-8)" if self.encoding == "cp1252" else self.encoding.upper()
-        return f"text in {encoding}, separated by {_SEPARATORS.get(self.separator, repr(self.separator))}"
+        return f"text in {encoding}, separated by {_SEPARATORS.get(self.separator, 'the separator given')}"
 
-    def records(self) -> Generator[Record, None, None]:
-        ended = False
+    def _lines(self) -> Iterator[str]:
+        return io.TextIOWrapper(io.BytesIO(self.data), "utf-8", newline="")
 
-        def lines() -> Generator[str, None, None]:
-            nonlocal ended
-            yield from _lines(self.opener, self.name, self.encoding)
-            ended = True
+    def _unclosed(self, line: int) -> InputError:
+        return InputError(f"{self.name}, line {line}: a quotation mark is never closed. Check the marks there.")
 
-        reader = _reader(lines(), self.separator)
+    def records(self) -> Iterator[Record]:
+        """One by one, which suits the first few."""
+        reader = csv.reader(self._lines(), delimiter=self.separator)
         line = 0
         try:
             for fields in reader:
-                if ended:  # the reader ran out of lines inside a field
-                    raise csv.Error("a quotation mark is never closed")
                 line = reader.line_num
                 yield line, fields
-        except csv.Error as error:
-            raise InputError(f"{self.name}, line {line + 1}: {error}. Check the quotation marks there.") from None
+        except csv.Error:
+            raise self._unclosed(line + 1) from None
 
+    def body(self, after: int, width: int) -> Body:
+        """All records after this line. Blank lines are added at the end, which only an open quotation swallows."""
+        data = self.data[sum(len(line.encode()) for line in islice(self._lines(), after)) :]
+        data = b"\r\n" + data + (b"\r\n" if data.endswith((b"\n", b"\r")) else b"\r\n\r\n")
+        others: dict[int, str] = {}
 
-def _spaced(lines: list[str]) -> bool:
-    """Whether any commas in these lines lie between digits, as a decimal mark does."""
-    return all(a[-1:].isdigit() and b[:1].isdigit() for line in lines[-20:] for a, b in pairwise(line.split(",")))
+        def set_aside(row: pa.csv.InvalidRow) -> str:
+            others[row.number - 1] = row.text
+            return "skip"
 
-
-def _lines(opener: Opener, name: str, encoding: str) -> Generator[str, None, None]:
-    codec = "utf-8-sig" if encoding == "utf-8" else encoding
-    try:
-        with io.TextIOWrapper(opener(), codec, newline="") as file:
-            yield from file
-    except UnicodeError:
-        raise InputError(
-            f"{name} is not valid {encoding}. Save it as UTF-8, or name its encoding with encoding."
-        ) from None
+        names = list(map(str, range(width)))
+        rows = pa.csv.read_csv(
+            pa.BufferReader(data),
+            pa.csv.ReadOptions(use_threads=False, block_size=4 * _LONGEST_LINE, column_names=names),
+            pa.csv.ParseOptions(
+                delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+            ),
+            pa.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())),
+        )
+        regular = np.ones(len(rows) + len(others), bool)
+        regular[list(others)] = False
+        heights = np.ones(len(regular), np.int64)
+        if b'"' in data and len(regular) - 2 != self.length - after + (not self.data.endswith((b"\n", b"\r"))):
+            breaks = r"\r\n?|\n"
+            heights[regular] += sum(pc.count_substring_regex(column, breaks).to_numpy() for column in rows.columns)
+            heights[~regular] += np.array([len(re.findall(breaks, text)) for text in others.values()], np.int64)
+        lines = after - 1 + np.cumsum(heights)
+        if not regular[-1] or rows[-1][-1].as_py():
+            raise self._unclosed(lines[-2] + 1)
+        try:
+            fields = list(csv.reader(others.values(), delimiter=self.separator))
+        except csv.Error:
+            raise self._unclosed(lines[max(others, key=lambda at: len(others[at])) - 1] + 1) from None
+        return Body(rows[1:-1], lines[regular][1:-1], list(zip(lines[~regular].tolist(), fields, strict=True)))
