@@ -21,8 +21,11 @@ _OTHER_SPREAD = 6
 def _in_codes(name: str, found: Distinct, clients: Labels) -> str | None:
     cells = found.column.array.codes if found.is_category else as_numbers(found.column)
     filled = cells >= 0 if found.is_category else cells == cells
-    places = clients.codes[filled] * len(found) + np.searchsorted(found.values, cells[filled])
+    levels = cells if found.is_category and found.values[-1] == len(found) - 1 else np.searchsorted(found.values, cells)
+    places = (clients.codes * len(found) + levels)[filled]
     counts = np.bincount(places, minlength=len(clients.names) * len(found)).reshape(-1, len(found))
+    if counts.all():
+        return None
     compared = np.flatnonzero(counts.sum(axis=1) >= _ENOUGH_ROWS)
     counts = counts[compared]
     uses = counts > 0
@@ -67,7 +70,9 @@ def _in_units(columns: Mapping[str, pd.Series], clients: Labels) -> Iterator[str
     spread = np.where(high > low, high - low, np.nan)
     size = np.abs(middle) + spread
     usual = np.take_along_axis(np.argsort(size), np.maximum((size == size).sum(axis=1, keepdims=True) - 1, 0) // 2, 1)
-    usual_low, usual_high, usual_size, usual_spread = (np.take_along_axis(x, usual, 1) for x in (low, high, size, spread))
+    usual_low, usual_high, usual_size, usual_spread = (
+        np.take_along_axis(x, usual, 1) for x in (low, high, size, spread)
+    )
     apart = (low > usual_high) | (high < usual_low)
     odd = apart & (np.abs(np.log(size / usual_size)) > np.log(_OTHER_UNITS))
     odd |= np.abs(np.log(spread / usual_spread)) > np.log(_OTHER_SPREAD)
@@ -75,7 +80,9 @@ def _in_units(columns: Mapping[str, pd.Series], clients: Labels) -> Iterator[str
     for at in np.flatnonzero(odd.any(axis=1)):
         name = list(columns)[at]
         first = odd[at].argmax()
-        own, others = (f"{float(f'{low[at, one]:.2g}'):g} to {float(f'{high[at, one]:.2g}'):g}" for one in (first, usual[at, 0]))
+        own, others = (
+            f"{float(f'{low[at, one]:.2g}'):g} to {float(f'{high[at, one]:.2g}'):g}" for one in (first, usual[at, 0])
+        )
         yield (
             f"Column {name!r} may be in other units at {listing(names[odd[at]], 5)}: the middle half runs from about "
             f"{own} at {names[first]!r}, and from {others} at {names[usual[at, 0]]!r}. If so, convert it with recode, "

@@ -7,6 +7,11 @@ import numpy as np
 import pandas as pd
 
 
+def is_whole(numbers: np.ndarray) -> bool:
+    """A missing value is not. The first few settle it for most columns."""
+    return all((part == np.rint(part)).all() for part in (numbers[:100], numbers))
+
+
 @dataclass(frozen=True, eq=False)
 class Distinct:
     """`values` are sorted and lack the missing value. A category's are its codes."""
@@ -18,10 +23,14 @@ class Distinct:
     @classmethod
     def of(cls, column: pd.Series) -> "Distinct":
         if isinstance(column.dtype, pd.CategoricalDtype):
-            counts = np.bincount(column.array.codes.astype(np.int64) + 1)[1:]
+            codes = column.array.codes
+            counts = np.bincount(codes[codes >= 0])
             return cls(column, np.flatnonzero(counts), counts[counts > 0])
         cells = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.to_numpy(float, na_value=np.nan)
-        return cls(column, *np.unique(cells[cells == cells], return_counts=True))
+        # Dates sort much faster as integers.
+        filled = cells[cells == cells].view(np.int64 if cells.dtype.kind == "M" else cells.dtype)
+        values, counts = np.unique(filled, return_counts=True)
+        return cls(column, values.view(cells.dtype), counts)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -34,17 +43,17 @@ class Distinct:
     def has_missing(self) -> bool:
         return self.filled < len(self.column)
 
-    @property
+    @cached_property
     def is_category(self) -> bool:
         return isinstance(self.column.dtype, pd.CategoricalDtype)
 
-    @property
+    @cached_property
     def is_number(self) -> bool:
         return self.column.dtype.kind in "iuf"
 
     @cached_property
     def is_whole(self) -> bool:
-        return self.is_number and bool((self.values == np.rint(self.values)).all())
+        return self.is_number and (self.column.dtype.kind != "f" or is_whole(self.values))
 
     @property
     def is_flag(self) -> bool:

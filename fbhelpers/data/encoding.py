@@ -11,8 +11,8 @@ from fbhelpers.data.table import Column
 def as_numbers(values: pd.Series) -> np.ndarray:
     """Numbers, booleans or dates (in days since 1970) as floats, with NaN for missing values."""
     if values.dtype.kind == "M":
-        values = (values - pd.Timestamp(0, tz=values.dt.tz)) / pd.Timedelta(days=1)
-    return values.to_numpy(np.float64) if isinstance(values.dtype, np.dtype) else values.to_numpy(float, na_value=np.nan)
+        return (values.values - np.datetime64(0, "s")) / np.timedelta64(1, "D")
+    return values.to_numpy(float) if isinstance(values.dtype, np.dtype) else values.to_numpy(float, na_value=np.nan)
 
 
 @dataclass(frozen=True)

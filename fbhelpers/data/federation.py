@@ -205,7 +205,11 @@ def federate(
     else:
         part = np.where(hold_out_test(cells, stream(seed, "test split")), TEST, TRAIN)
     if not (part == TEST).any() or not (part == TRAIN).any():
-        cause = "its split leaves no test or no training row" if table.split else "no two of its rows share a group and a class"
+        cause = (
+            "its split leaves no test or no training row"
+            if table.split
+            else "no two of its rows share a group and a class"
+        )
         raise InputError(f"{table.name} is too small to split: {cause}.")
     dealt = np.flatnonzero(part != TEST)
     names = _client_names(table, scenario, clients, len(dealt))

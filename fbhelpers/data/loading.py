@@ -16,7 +16,7 @@ from fbhelpers.data.options import Options, fold
 from fbhelpers.data.preparing import finish, prepare
 from fbhelpers.data.reading.assembly import assemble
 from fbhelpers.data.reading.files import SUFFIXES, expand, from_frame, read_file
-from fbhelpers.data.reading.layout import Sheet, clean_name
+from fbhelpers.data.reading.layout import Sheet
 from fbhelpers.data.table import Column, Table
 from fbhelpers.errors import DataWarning, InputError, listing, nearest
 
@@ -77,7 +77,7 @@ def _files(source: object) -> list[Path]:
 def column_names(path: Path) -> list[str]:
     """The names in a file's header, before any role is known."""
     sheet = read_file(_files(path)[0], Options(), Account())
-    return [name for name in dict.fromkeys(map(clean_name, sheet.frame)) if name]
+    return [name for name in dict(sheet.columns) if name]
 
 
 def _client_names(parts: Sequence[Path | pd.DataFrame]) -> list[str]:
@@ -119,7 +119,7 @@ def read(source: Source, given: Mapping[str, Any]) -> Table:
             sheets.append(
                 from_frame(part, f"DataFrame {clients[at]}" if clients else "the DataFrame", options, account, "given")
             )
-        check_limit("cells", sum(sheet.frame.size for sheet in sheets), "The data")
+        check_limit("cells", sum(len(sheet.columns) * len(sheet.index) for sheet in sheets), "The data")
     name = f"{sheets[0].name} and {len(sheets) - 1} more" if len(sheets) > 1 else sheets[0].name
     return finish(prepare(name, *assemble(sheets, clients, options, account), account), options)
 

@@ -171,7 +171,9 @@ class Options:
                 f"{matched.target!r} is the target, so it cannot also be a group, client, person, time or dropped."
             )
         if matched.split and matched.roles[matched.split] != "split":
-            raise InputError(f"{matched.split!r} is the split, so it cannot also be the {matched.roles[matched.split]}.")
+            raise InputError(
+                f"{matched.split!r} is the split, so it cannot also be the {matched.roles[matched.split]}."
+            )
         return matched
 
     @cached_property

@@ -1,4 +1,4 @@
-"""From a frame of typed columns to a `Table`: choosing the inputs, and warning of what may mislead."""
+"""From typed columns to a `Table`: choosing the inputs, and warning of what may mislead."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,8 +14,9 @@ from fbhelpers.data.limits import check_limit
 from fbhelpers.data.options import SPELLINGS, Options, fold
 from fbhelpers.data.questions import MANY, questions
 from fbhelpers.data.reading.assembly import Origins
-from fbhelpers.data.roles import check_target, checked_roles, complete_rows
+from fbhelpers.data.roles import Columns, check_target, checked_roles, complete_rows
 from fbhelpers.data.table import MAX_LEVELS, TINY, Column, Labels, Table, label_text
+from fbhelpers.data.threads import by_column
 from fbhelpers.errors import InputError, counted, listing, unknown
 from fbhelpers.streams import stream
 
@@ -88,7 +89,7 @@ def _question(table: Table, columns: Mapping[str, Distinct], options: Options) -
         account.warnings[:0] = account.disagreements
 
 
-def _warn_of_weaknesses(table: Table) -> None:
+def _warn_of_tiny_labels(table: Table) -> None:
     warnings = table.account.warnings
     for noun, labels in (("class", table.classes), ("group", table.groups)):
         tiny = [name for name, count in zip(labels.names, labels.counts, strict=True) if count < TINY]
@@ -101,25 +102,28 @@ def _warn_of_weaknesses(table: Table) -> None:
                     else "but scores for such a class say little."
                 )
             )
-    names = {column.name for column in table.inputs if table.image is None}
-    inputs = ((name, values) for name, values in table.frame.items() if name in names)
+
+
+def _warn_of_leaks(table: Table, columns: Columns) -> None:
+    inputs = ((column.name, columns[column.name]) for column in table.inputs)
     for name, accuracy in screening.giving_away(inputs, table.classes.codes):
-        warnings.append(
+        table.account.warnings.append(
             f"Column {name!r} alone predicts the target in {accuracy:.0%} of rows. If it is not known "
             "before the outcome, it gives the answer away: leave it out with drop."
         )
 
 
 def prepare(
-    name: str, frame: pd.DataFrame, options: Options, origins: Origins, account: Account, curated: bool = False
+    name: str, frame: Columns, options: Options, origins: Origins, account: Account, curated: bool = False
 ) -> Table:
     """A named dataset is `curated`: its codes and units are known to be right."""
     frame, options = checked_roles(complete_rows(frame, options, origins, account), options, account)
-    columns = {name: Distinct.of(values) for name, values in frame.items()}
+    index = frame[str(options.target)].index
+    columns = dict(zip(frame, by_column(Distinct.of, frame.values(), len(index)), strict=True))
     kept, inputs = _inputs(columns, options, account)
     table = Table(
         name,
-        pd.DataFrame(kept, frame.index, copy=False),
+        pd.DataFrame(kept, index, copy=False),
         inputs,
         str(options.target),
         options.group,
@@ -132,6 +136,7 @@ def prepare(
     )
     if not curated:
         _question(table, columns, options)
+    _warn_of_leaks(table, kept)
     return table
 
 
@@ -146,5 +151,5 @@ def finish(table: Table, options: Options) -> Table:
     check_limit("rows × inputs", len(table) * table.n_features, table.name)
     if options.positive is not None:
         table = replace(table, named_positive=_find_class(options.positive, table.classes))
-    _warn_of_weaknesses(table)
+    _warn_of_tiny_labels(table)
     return table

@@ -17,6 +17,8 @@ _LOW_CODES = frozenset(-code for code in [*_HIGH_CODES, 1, 2, 3, 4, 5, 100, 200,
 
 def _codes_at_the_end(values: np.ndarray, counts: np.ndarray, codes: frozenset[float]) -> list[float]:
     """The last values, if all are among the codes and stand apart from the rest: by a gap, their sign or their rows."""
+    if not len(values) or values[-1] not in codes:
+        return []
     start = len(values)
     while start > 2 and values[start - 1] in codes:
         start -= 1

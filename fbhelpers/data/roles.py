@@ -15,15 +15,16 @@ from fbhelpers.data.splitting import PARTS
 from fbhelpers.data.table import TINY, label_text
 from fbhelpers.errors import InputError, counted, listing
 
+Columns = dict[str, pd.Series]
 _PART_NAMES = {"training": "train", "val": "validation", "valid": "validation", "dev": "validation", "testing": "test"}
 
 
-def _carried(frame: pd.DataFrame, kept: np.ndarray, options: Options, account: Account) -> pd.DataFrame:
+def _carried(frame: pd.DataFrame, kept: np.ndarray, options: Options, account: Account) -> Columns:
     """An export with a row per visit fills some columns in the first row only, and the outcome in a later one."""
     filled = frame.notna()
     elsewhere = frame.columns[filled.any() & ~filled[kept].any()].tolist()
     if not elsewhere:
-        return frame
+        return {}
     where = f"filled only in rows that have no value for the target, {options.target!r}"
     if options.person is None or options.person in elsewhere:
         advice = (
@@ -34,17 +35,17 @@ def _carried(frame: pd.DataFrame, kept: np.ndarray, options: Options, account: A
             raise InputError(advice)
         account.warnings.append(advice)
         account.dropped_columns |= {name: where for name in elsewhere if name not in options.types}
-        return frame
+        return {}
     # Each client may number its people from 1.
     keys = [options.person, *([options.client] if options.client and filled[options.client].all() else [])]
     people = frame.groupby(keys, observed=True, sort=False)[elsewhere]
     only_value = people.transform("first").where(people.transform("nunique") == 1)
     account.steps.append(f"{listing(elsewhere)}: {where}, and carried along to the same person's other rows.")
-    return frame.assign(**dict(people.ffill().fillna(only_value).items()))
+    return dict(people.ffill().fillna(only_value).items())
 
 
-def complete_rows(frame: pd.DataFrame, options: Options, origins: Origins, account: Account) -> pd.DataFrame:
-    keep = np.ones(len(frame), bool)
+def complete_rows(frame: Columns, options: Options, origins: Origins, account: Account) -> Columns:
+    keep = np.ones(len(origins.line), bool)
     for role in ("target", "client"):
         if (name := getattr(options, role)) is not None:
             lacking = frame[name].isna().to_numpy() & keep
@@ -54,16 +55,16 @@ def complete_rows(frame: pd.DataFrame, options: Options, origins: Origins, accou
             if not keep.any():
                 raise InputError(f"The {role} column {name!r} is empty in every row.")
             if role == "target" and lacking.any():
-                frame = _carried(frame, keep, options, account)
+                frame = frame | _carried(pd.DataFrame(frame, copy=False), keep, options, account)
     if keep.all():
         return frame
-    columns = dict(frame[keep].items())
+    columns = dict(pd.DataFrame(frame, copy=False)[keep].items())
     for name, values in columns.items():
         if isinstance(values.dtype, pd.CategoricalDtype):
             columns[name] = values.cat.remove_unused_categories()
         elif name in options.roles and values.dtype.kind == "f" and (values % 1 == 0).all():
             columns[name] = values.astype("int64")
-    return pd.DataFrame(columns, copy=False)
+    return columns
 
 
 def check_target(values: pd.Series) -> None:
@@ -121,15 +122,20 @@ def _parts(frame: pd.DataFrame, options: Options) -> pd.Series:
     return parts
 
 
-def checked_roles(frame: pd.DataFrame, options: Options, account: Account) -> tuple[pd.DataFrame, Options]:
-    """The frame with a tidy split column, and the options without groups that are all one."""
+def checked_roles(columns: Columns, options: Options, account: Account) -> tuple[Columns, Options]:
+    """The columns with a tidy split column, and the options without groups that are all one."""
+    frame = pd.DataFrame({name: columns[name] for name in options.roles}, copy=False)
     target = str(options.target)
     check_target(frame[target])
-    for what, columns in (("classes", [target]), ("groups", options.group), ("clients", [options.client])):
-        if names := [column for column in columns if column is not None]:
+    for what, named in (("classes", [target]), ("groups", options.group), ("clients", [options.client])):
+        if names := [column for column in named if column is not None]:
             _check_labels(frame, names, what)
-    if options.time and (isinstance(frame[options.time].dtype, pd.CategoricalDtype) or frame[options.time].isna().all()):
-        raise InputError(f"The time column {options.time!r} holds neither dates nor numbers. Write dates as 2024-01-31.")
+    if options.time and (
+        isinstance(frame[options.time].dtype, pd.CategoricalDtype) or frame[options.time].isna().all()
+    ):
+        raise InputError(
+            f"The time column {options.time!r} holds neither dates nor numbers. Write dates as 2024-01-31."
+        )
     if options.person:
         people = Distinct.of(frame[options.person])
         if len(people) < TINY:
@@ -147,10 +153,12 @@ def checked_roles(frame: pd.DataFrame, options: Options, account: Account) -> tu
             "person's rows stay in one part. A record-level ε is still that of one row."
         )
     if options.split:
-        frame = frame.assign(**{options.split: _parts(frame, options)})
-    if options.group and len(frame[list(options.group)].drop_duplicates()) == 1:
-        alike = "No row has a value for" if frame[list(options.group)].isna().all(axis=None) else "All rows have the same"
+        columns = columns | {options.split: _parts(frame, options)}
+    if options.group and all(frame[name].nunique(dropna=False) == 1 for name in options.group):
+        alike = (
+            "No row has a value for" if frame[list(options.group)].isna().all(axis=None) else "All rows have the same"
+        )
         account.warnings.append(f"{alike} {listing(options.group)}, so there are no groups to compare.")
         account.alike = options.group
         options = replace(options, group=())
-    return frame, options
+    return columns, options

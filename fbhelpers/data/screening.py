@@ -17,7 +17,9 @@ _KEYS = {"id", "uuid", "guid", "key", "mrn", "ssn", "nbr", "email", "phone"}
 _WEAK_KEYS = {"no", "nr", "number", "name", "row", "index"}  # these also end the names of real measurements
 _CODES = {"id", "code", "zip", "zipcode", "postcode"}
 _SURELY_PERSON = "patient|subject|participant|person|respondent"
-_PERSON = f"{_SURELY_PERSON}|individual|student|pupil|customer|employee|user|member|applicant|borrower|donor|u?subjid|pid"
+_PERSON = (
+    f"{_SURELY_PERSON}|individual|student|pupil|customer|employee|user|member|applicant|borrower|donor|u?subjid|pid"
+)
 _WITH_A_KEY = f"{_PERSON}|pat|pt|subj|cust|emp|client|child|mother|record|study|case"
 _KEY = "id|identifier|no|nr|nbr|num|number|key|code|uuid"
 _OF_A_NAME = (
@@ -99,9 +101,13 @@ def giving_away(columns: Iterable[tuple[str, pd.Series]], classes: np.ndarray) -
     width = classes.max() + 1
     for name, values in columns if baseline >= _ENOUGH_ROWS else ():
         is_category = isinstance(values.dtype, pd.CategoricalDtype)
-        numbers = np.fmax((values.array.codes if is_category else as_numbers(values))[rows].astype(float), -1e300)
+        numbers = np.fmax((values.array.codes if is_category else as_numbers(values))[rows], -1e300, dtype=float)
         known, place = np.unique(numbers[:half], return_inverse=True)
         votes = np.bincount(place * width + known_classes, minlength=len(known) * width).reshape(-1, width)
-        answers = votes.argmax(axis=1)[np.searchsorted((known[1:] + known[:-1]) / 2, numbers[half:])]
-        if (errors := np.count_nonzero(answers != asked_classes)) <= _LEAK_ERRORS * baseline:
+        edges = (known[1:] + known[:-1]) / 2
+        for asked in (half // 6, half + 1):  # most columns have made too many errors after a few rows
+            answers = votes[np.searchsorted(edges, numbers[half:][:asked])].argmax(axis=1)
+            if (errors := np.count_nonzero(answers != asked_classes[:asked])) > _LEAK_ERRORS * baseline:
+                break
+        else:
             yield name, 1 - errors / len(asked_classes)

@@ -80,7 +80,10 @@ def _values(column: pd.Series) -> str:
         return "{:.7g} to {:.7g}".format(*found.values[[0, -1]])
     order = np.argsort(-found.counts, kind="stable")[:_COMMONEST]
     labels = (label_text(label) for label in found.labels[order])
-    shown = [f"{text if len(text) <= 20 else text[:19] + '…'} ({n:,})" for text, n in zip(labels, found.counts[order], strict=True)]
+    shown = [
+        f"{text if len(text) <= 20 else text[:19] + '…'} ({n:,})"
+        for text, n in zip(labels, found.counts[order], strict=True)
+    ]
     return ", ".join([*shown, "…"] if len(found) > _COMMONEST else shown)
 
 
@@ -102,7 +105,9 @@ def as_text(table: Table) -> str:
         return ["\n".join([title, *items])] if lines else []
 
     columns = column_summary(table)
-    shown = {name: _values(table.frame[name]) for name in columns["column"] if name in table.frame and name != table.person}
+    shown = {
+        name: _values(table.frame[name]) for name in columns["column"] if name in table.frame and name != table.person
+    }
     columns.insert(columns.shape[1] - 1, "values", [shown.get(name, "") for name in columns["column"]])
     cells = [
         list(columns),

@@ -61,15 +61,24 @@ class Labels:
         """Label rows by their values in these columns, joined with "_". Without columns, all rows share a label."""
         if columns.shape[1] == 0:
             return cls(np.zeros(len(columns), np.int64), (EVERYONE,))
-        codes = columns.groupby(list(columns), observed=True, dropna=False).ngroup().to_numpy(np.int64)
-        examples = columns.iloc[np.unique(codes, return_index=True)[1]].astype(object)
+        codes = np.zeros(len(columns), np.int64)
+        for _, values in columns.items():
+            is_category = isinstance(values.dtype, pd.CategoricalDtype)
+            own, levels = (
+                (values.array.codes, values.dtype.categories) if is_category else pd.factorize(values, sort=True)
+            )
+            codes = codes * (len(levels) + 1) + np.where(own < 0, len(levels), own)
+            codes = pd.factorize(codes, sort=True)[0].astype(np.int64, copy=False)
+        rows = np.zeros(codes.max(initial=-1) + 1, np.int64)
+        rows[codes] = np.arange(len(codes))
+        examples = columns.iloc[rows].astype(object)
         words = [[label_text(value) for value in row] for row in examples.to_numpy()]
         names = ["_".join(row) for row in words]
         if len(set(names)) < len(names):  # ("a_b", "c") beside ("a", "b_c")
             names = [" | ".join(row) for row in words]
         return cls(codes, tuple(names))
 
-    @property
+    @cached_property
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes, minlength=len(self.names))
 

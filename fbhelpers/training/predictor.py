@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,19 +12,22 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from fbhelpers.data.encoding import Encoder, OneHot, Scaler
+from fbhelpers.data.encoding import Encoder, OneHot
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.reading.matching import as_known, read_like
-from fbhelpers.data.table import Column, Table, label_text
+from fbhelpers.data.reading.recoding import for_all_clients
+from fbhelpers.data.table import Table, label_text
 from fbhelpers.errors import InputError, counted
 from fbhelpers.folders import write_whole
 from fbhelpers.training.dense import dense_widths
 from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.saved_model import SavedModel
 from fbhelpers.training.thresholds import decide
 
 FORMAT = "fbhelpers model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # has recode. A model without any is still written as format 1
+_LARGEST_FILE = 2_000_000_000
 Labels = tuple[str | None, ...]
 
 
@@ -36,14 +39,6 @@ def _group_offsets(table: Table, offsets: np.ndarray) -> dict[Labels, float]:
     codes, first_rows = np.unique(table.groups.codes, return_index=True)
     examples = table.frame[list(table.group)].iloc[first_rows].astype(object).to_numpy()
     return {_labels(row): float(offsets[code]) for code, row in zip(codes, examples, strict=True) if offsets[code]}
-
-
-def _part(saved: dict[str, Any]) -> Scaler | OneHot:
-    column = saved["column"]
-    column = Column(column["name"], column["kind"], int(column["width"]), column["bounds"] and tuple(column["bounds"]))
-    if column.kind == "category":
-        return OneHot(column, tuple(saved["levels"]), saved["pooled"])
-    return Scaler(column, float(saved["centre"]), float(saved["scale"]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,6 +59,7 @@ class Predictor:
     _positive: int
     _group: tuple[str, ...]
     _offsets: dict[Labels, float]
+    _recode: dict[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Predictor of {self.target} from {counted(len(self._kinds), 'column')}>"
@@ -74,7 +70,7 @@ class Predictor:
         return inputs | {name: "category" for name in self._group if name not in inputs}
 
     def _logits(self, rows: Any, options: dict[str, Any]) -> tuple[pd.DataFrame, np.ndarray]:
-        frame, notes = read_like(rows, self._kinds, options)
+        frame, notes = read_like(rows, self._kinds, {"recode": self._recode} | options)
         for part in self._encoder.parts:
             if isinstance(part, OneHot):
                 frame[part.column.name] = values = as_known(frame[part.column.name], _labels(part.levels))
@@ -98,6 +94,7 @@ class Predictor:
         Args:
             rows: A DataFrame or a file with the columns that the model was trained on. Others are ignored.
             **options: `columns`, `missing`, `dayfirst`, `decimal`, `separator`, `encoding`, `sheet`, as for `fb.load`.
+                `recode` takes the place of the rules that the model keeps, which are those for all clients.
         """
         frame, logits = self._logits(rows, options)
         offsets = np.zeros(len(frame))
@@ -120,7 +117,7 @@ class Predictor:
         """Write one JSON file. It holds the weights, and the encoder's scales and category names."""
         saved = {
             "format": FORMAT,
-            "version": FORMAT_VERSION,
+            "version": FORMAT_VERSION if self._recode else 1,
             "target": self.target,
             "classes": self.classes,
             "privacy": self.privacy,
@@ -129,6 +126,7 @@ class Predictor:
             "positive": self._positive,
             "group": self._group,
             "offsets": list(self._offsets.items()),
+            **({"recode": self._recode} if self._recode else {}),
         }
         write_whole(Path(path), json.dumps(saved, default=str, allow_nan=False))
 
@@ -136,6 +134,8 @@ class Predictor:
     def load(cls, path: str | os.PathLike[str]) -> "Predictor":
         """Read a file that `save` wrote. No code in it is run."""
         try:
+            if Path(path).stat().st_size > _LARGEST_FILE:
+                raise ValueError(f"it has over {_LARGEST_FILE:,} bytes")
             saved = json.loads(Path(path).read_bytes())
             if saved["format"] != FORMAT:
                 raise ValueError("it is another kind of file")
@@ -143,8 +143,11 @@ class Predictor:
                 return cls._from_saved(saved)
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        except (ValueError, KeyError, TypeError, IndexError) as error:
-            raise InputError(f"{path} is not a whole model saved by fbhelpers ({error!r}). Save it again.") from None
+        except RecursionError:
+            raise InputError(f"{path} is not a model saved by fbhelpers: it is nested too deeply.") from None
+        except (ValueError, KeyError, TypeError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
+            raise InputError(f"{path} is not a whole model saved by fbhelpers: {cause}. Save it again.") from None
         raise InputError(
             f"{path} has model format {saved['version']}, and this version of fbhelpers reads formats up to "
             f"{FORMAT_VERSION}. Upgrade fbhelpers."
@@ -152,17 +155,11 @@ class Predictor:
 
     @classmethod
     def _from_saved(cls, saved: dict[str, Any]) -> "Predictor":
-        encoder = Encoder(tuple(map(_part, saved["inputs"])))
-        layers = tuple(
-            (np.array(one["weights"], np.float32), np.array(one["bias"], np.float32)) for one in saved["layers"]
-        )
-        widths = [sum(part.column.width for part in encoder.parts), *(len(bias) for _, bias in layers)]
-        shapes = [(outputs, inputs) for inputs, outputs in pairwise(widths)]
-        if [weights.shape for weights, _ in layers] != shapes or widths[-1] != len(saved["classes"]):
-            raise ValueError("its layers do not fit together")
-        offsets = {tuple(group): float(offset) for group, offset in saved["offsets"]}
-        about = saved["target"], tuple(saved["classes"]), saved["privacy"]
-        return cls(*about, encoder, layers, int(saved["positive"]), tuple(saved["group"]), offsets)
+        model = SavedModel.of(saved)
+        encoder = Encoder(tuple(part.built() for part in model.inputs))
+        layers = tuple((np.array(one.weights, np.float32), np.array(one.bias, np.float32)) for one in model.layers)
+        about = model.target, model.classes, model.privacy
+        return cls(*about, encoder, layers, model.positive, model.group, dict(model.offsets), model.recode)
 
 
 def make_predictor(federation: Federation, recipe: Recipe, outcome: Outcome, seeded: bool) -> Predictor:
@@ -184,6 +181,8 @@ def make_predictor(federation: Federation, recipe: Recipe, outcome: Outcome, see
     epsilon, delta = outcome.privacy()[["epsilon", "delta"]].max().tolist()
     budget = {} if outcome.guarantee == "none" else {"epsilon": epsilon, "delta": delta}
     offsets = _group_offsets(table, outcome.offsets) if len(outcome.offsets) else {}
+    rules = {name: for_all_clients(rule) for name, rule in table.recode.items()}
+    used = {*table.group, *(column.name for column in table.inputs)}
     return Predictor(
         table.target,
         tuple(pd.Series(table.target_values(np.arange(len(table.classes.names)))).tolist()),
@@ -193,4 +192,5 @@ def make_predictor(federation: Federation, recipe: Recipe, outcome: Outcome, see
         table.positive_code,
         table.group if offsets else (),
         offsets,
+        {name: rule for name, rule in rules.items() if rule and name in used},
     )

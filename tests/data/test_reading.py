@@ -288,9 +288,8 @@ BROKEN = {
     "damaged or cut short": gzip.compress(CLEAN.encode())[:-200],
     "damaged": VISITS.to_parquet()[:-200],
     "holds no CSV": zipped(**{"a.png": "x"}),
-    "old or password-protected": b"\xd0\xcf\x11\xe0" + bytes(100),
+    "damaged or password-protected": b"\xd0\xcf\x11\xe0" + bytes(100),
     "not a table": bytes(range(256)) * 9,
-    "not valid cp1252": CLEAN.encode("cp1252") + b"\x81",
 }
 
 

@@ -35,4 +35,5 @@ def write_recipe(parameters: SharedParameters, name: str, cell: Cell, path: Path
 def saved_accuracy(path: Path, federation: Federation) -> tuple[float, int]:
     """The accuracy of the model in this file on the federation's test rows, and their number."""
     test = federation.table.frame[federation.part == TEST]
-    return float((Predictor.load(path).predict(test) == test[federation.table.target].to_numpy()).mean()), len(test)
+    predicted = Predictor.load(path).predict(test, recode={})  # the table's rows are recoded already
+    return float((predicted == test[federation.table.target].to_numpy()).mean()), len(test)

@@ -6,18 +6,23 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.api import types as dtypes
 
 from fbhelpers.data.account import Account
+from fbhelpers.data.distinct import is_whole
 from fbhelpers.data.options import Options, fold
 from fbhelpers.data.reading.cells import Cells, among, as_arrow, as_mask, is_text
-from fbhelpers.data.reading.dates import iso_dates, looks_like_dates, parse_dates
+from fbhelpers.data.reading.dates import looks_like_dates, parse_dates
 from fbhelpers.data.reading.numbers import FEW, PLAIN, as_floats, mostly_numbers
 from fbhelpers.data.table import label_text
 from fbhelpers.errors import InputError, counted, listing
 
+Unfinished = pd.Series | np.ndarray | Cells  # a column as given, as clean numbers or dates, or as text
 _CODE = r"[A-Za-z]{1,2}\d+(\.\d+)?[A-Za-z]?|\d+[A-Z]"  # as diagnoses have them: V57, E909.1
+_TEXT = pd.StringDtype(na_value=np.nan)
+_LONG = 10_000
 _HUGE = 1e150  # its square would overflow
 _UP_TO_A_DATE = r"\w (to|at|on|by|per|as of|since|until|till|before|after|from)\b.* date\b"  # income_year_to_date
 
@@ -31,8 +36,6 @@ def as_text(values: pd.Series) -> pd.Series:
 
 def with_plain_dtype(values: pd.Series) -> pd.Series:
     """A DataFrame's column as NumPy numbers, booleans, naive dates, a category or text."""
-    if values.dtype == "str":
-        return values
     if isinstance(values.dtype, pd.CategoricalDtype):
         return values.cat.remove_unused_categories()
     if values.dtype == object:
@@ -79,18 +82,20 @@ class Typer:
     where: Callable[[np.ndarray], str]
     index: pd.Index
 
-    def typed(self, name: str, values: pd.Series | Cells) -> pd.Series:
+    def typed(self, name: str, values: Unfinished) -> pd.Series:
         wanted = self.options.types.get(name)
         if isinstance(values, pd.Series):
             is_category = isinstance(values.dtype, pd.CategoricalDtype)
             retyped = (wanted == "date" and values.dtype.kind != "M") or (is_category and wanted == "number")
             if is_text(values) or retyped or (is_category and self.options.missing_in(name)):
                 wanted = wanted or ("category" if is_category else None)
-                values = Cells.of(as_text(values), self.options.missing_words(name))
+                values = Cells.of(as_arrow(as_text(values)), self.options.missing_words(name))
         if isinstance(values, Cells):
             column = self._from_text(values, name, wanted)
         else:
-            column = self._finite(values, name) if values.dtype.kind in "iuf" else values
+            column = (
+                self._finite(values, name) if values.dtype.kind in "iuf" else pd.Series(values, self.index, copy=False)
+            )
         is_number = column.dtype.kind in "iuf"
         if is_number and wanted is None and _is_named_as_dates(name) and (dates := _serial_dates(column)) is not None:
             self.account.remark(name, "a spreadsheet's day numbers")
@@ -106,12 +111,13 @@ class Typer:
             return with_plain_dtype(sure.spread(flags, self.index))
         if wanted == "date":
             return self._dates(sure, name)
-        if cells.has_numerals and wanted is None and (dates := iso_dates(sure)) is not None:
-            return sure.spread(dates, self.index)
         if wanted == "number" or (cells.has_numerals and self._are_numbers(sure, name, strictly=wanted == "category")):
             return self._finite(self._or_missing(sure, as_floats(sure.text), name, "numbers"), name)
         if cells.has_numerals and wanted is None and looks_like_dates(sure):
             return self._dates(sure, name)
+        is_long_key = len(cells.values) == len(cells.codes) > _LONG and wanted is None and name not in self.options.roles
+        if is_long_key and (labels := pd.Index(cells.text)).is_unique and cells.filled.all():
+            return pd.Series(pd.Categorical.from_codes(cells.codes, labels), self.index)  # to be left out, so unsorted
         return self._categories(cells if self.options.settles_words(name) else self._settle_missing(cells, name), name)
 
     def _dates(self, cells: Cells, name: str) -> pd.Series:
@@ -151,20 +157,21 @@ class Typer:
             )
         return cells.spread(parsed, self.index)
 
-    def _finite(self, values: pd.Series, name: str) -> pd.Series:
+    def _finite(self, values: pd.Series | np.ndarray, name: str) -> pd.Series:
         """Infinite values, and numbers that the user says are missing, become NaN. Whole numbers become integers."""
-        numbers = values.to_numpy()
+        numbers = np.asarray(values)
         if (said := self.options.missing_numbers(name)) and (absent := np.isin(numbers, said)).any():
             numbers = np.where(absent, np.nan, numbers)
         if numbers.dtype.kind == "f":
-            sizes = np.abs(numbers)
-            if (infinite := sizes > _HUGE).any():
+            largest = max(np.fmax.reduce(numbers), -np.fmin.reduce(numbers))
+            if largest > _HUGE:
+                infinite = np.abs(numbers) > _HUGE
                 self.account.warnings.append(
                     f"Column {name!r} has {counted(infinite.sum(), 'infinite value')} ({self.where(infinite)}), "
                     "treated as missing."
                 )
                 numbers = np.where(infinite, np.nan, numbers)
-            elif (numbers == np.rint(numbers)).all() and sizes.max() < 2**53:
+            elif largest < 2**53 and is_whole(numbers):
                 numbers = numbers.astype(np.int64)
         return pd.Series(numbers, self.index, copy=False)
 
@@ -196,7 +203,7 @@ class Typer:
         labels = cells.values.drop_null()
         keys = cells.lowered.drop_null()
         if not as_mask(pc.string_is_ascii(keys)).all():
-            keys = as_arrow(pd.Series(labels, dtype="str").str.normalize("NFKC").str.casefold())
+            keys = pa.array(pd.Series(labels, dtype="str").str.normalize("NFKC").str.casefold().tolist())
         if as_mask(pc.ends_with(keys, ".")).any():
             keys = pc.replace_substring_regex(keys, r"([a-z])\.$", r"\1")
         levels = pc.rank(keys, tiebreaker="dense").to_numpy().astype(np.int64) - 1
@@ -210,7 +217,8 @@ class Typer:
                     f"In column {name!r}, {counted(merged, 'spelling')} differed from another only in letter case or a "
                     f"full stop, and now count as that one. To keep them apart, set types to {{{name!r}: 'verbatim'}}."
                 )
-        codes = np.full(len(cells.values), -1)
+        codes = np.full(len(cells.values), -1, np.min_scalar_type(-len(chosen) - 2))
         codes[filled] = levels
-        dtype = pd.CategoricalDtype(pd.Index(labels.take(chosen), dtype="str"))
-        return pd.Series(pd.Categorical.from_codes(codes[cells.codes], dtype=dtype, validate=False), self.index)
+        dtype = pd.CategoricalDtype(pd.Index(pd.arrays.ArrowStringArray(labels.take(chosen), dtype=_TEXT), copy=False))
+        column = pd.Categorical.from_codes(codes[cells.codes], dtype=dtype, validate=False)
+        return pd.Series(column, self.index, copy=False)

@@ -3,17 +3,18 @@
 import re
 import warnings
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fbhelpers.data.account import Account
 from fbhelpers.data.options import fold
-from fbhelpers.data.reading.cells import Cells
+from fbhelpers.data.reading.cells import Cells, cast_all
 from fbhelpers.data.reading.numbers import MOSTLY
 from fbhelpers.errors import InputError
 
 _YEAR = r"(1[6-9]|2[0-2])\d\d"
+_EARLIEST, _LATEST = np.array(["1600", "2300"], "datetime64[us]")
 _CLOCK = r"([T ,]+\d{1,2}:\d\d.*)?"
 _YEAR_FIRST = rf"{_YEAR}([-/.]\d{{1,2}}[-/.]\d{{1,2}}{_CLOCK}|-(0[1-9]|1[0-2]))"
 _YEAR_LAST = rf"\d{{1,2}}[-/.]\d{{1,2}}[-/.]({_YEAR}|\d\d){_CLOCK}"
@@ -38,14 +39,12 @@ def looks_like_dates(cells: Cells) -> bool:
     return cells.share(roughly) >= MOSTLY and cells.share(_shaped(_spaced(cells.text))) >= MOSTLY
 
 
-def iso_dates(cells: Cells) -> pd.Series | None:
-    """The dates of a column that holds nothing but ISO 8601 without offsets, as programs write it; else None."""
-    if cells.share(cells.search(rf"^{_YEAR}-\d\d-\d\d")) < 1:
+def clean_dates(column: pa.ChunkedArray) -> np.ndarray | None:
+    """The dates of a column that holds nothing but ISO 8601 without offsets, and blanks; else None."""
+    if (found := cast_all(column, pa.timestamp("us"), rf"{_YEAR}-\d\d-\d\d([T ][\d:.]+)?")) is None:
         return None
-    try:
-        return pd.Series(pc.cast(cells.values, pa.timestamp("us")).to_numpy(zero_copy_only=False))
-    except pa.ArrowInvalid:
-        return None
+    dates = found[1]
+    return None if ((dates < _EARLIEST) | (dates >= _LATEST)).any() else dates
 
 
 def _with_centuries(dates: pd.Series, short: pd.Series, name: str, account: Account) -> pd.Series:

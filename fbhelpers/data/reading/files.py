@@ -16,11 +16,13 @@ import pyarrow as pa
 from fbhelpers.data.account import Account
 from fbhelpers.data.limits import check_limit, check_size
 from fbhelpers.data.options import Options, fold
+from fbhelpers.data.reading.cells import as_arrow, is_text
+from fbhelpers.data.reading.columns import with_plain_dtype
 from fbhelpers.data.reading.excel import WORKBOOK_ERRORS, check_unpacked_size, worksheets
-from fbhelpers.data.reading.layout import Sheet, Source, holds_table, read_sheet
+from fbhelpers.data.reading.layout import Sheet, Source, clean_name, holds_table, read_sheet
 from fbhelpers.data.reading.parquet import read_parquet
 from fbhelpers.data.reading.statistics import is_arff, read_arff, read_statistics, statistics_format
-from fbhelpers.data.reading.text import Opener, Text, decode
+from fbhelpers.data.reading.text import Opener, Text
 from fbhelpers.errors import InputError, counted, listing, unknown
 
 _DELIMITED = (".csv", ".tsv", ".txt", ".data", ".dat")
@@ -58,7 +60,9 @@ def from_frame(frame: pd.DataFrame, name: str, options: Options, account: Accoun
         frame = frame.reset_index(drop=True)
         account.steps.append(f"{name}: its index has repeats, so the rows are numbered anew.")
     account.steps.append(f"{name}: read as {form}, with {counted(len(frame), 'row')}.")
-    return Sheet(name, frame, np.arange(len(frame)), unit="position")
+    plain = ((clean_name(column), with_plain_dtype(values)) for column, values in frame.items())
+    columns = [(column, as_arrow(values) if is_text(values) else values) for column, values in plain]
+    return Sheet(name, columns, frame.index, np.arange(len(frame)), unit="position")
 
 
 def _choose(parts: Mapping[str, Callable[[], Source]], path: Path, options: Options, account: Account) -> str:
@@ -86,11 +90,9 @@ def _read_workbook(path: Path, options: Options, account: Account) -> Sheet:
 
 
 def _read_text(opener: Opener, name: str, options: Options, account: Account) -> Sheet:
-    text, encoding = decode(opener, name, options.encoding, account)
-    if is_arff(text):
-        return from_frame(read_arff(text, name), name, options, account, "ARFF")
-    source = Text.of(text, name, encoding, options.separator)
-    del text  # as large as the file
+    source = Text.of(opener, name, options, account)
+    if is_arff(source.text):
+        return from_frame(read_arff(source.text, name), name, options, account, "ARFF")
     return read_sheet(source, options, account)
 
 
@@ -101,13 +103,8 @@ def _read_archive(archive: zipfile.ZipFile, path: Path, options: Options, accoun
     if "xl/workbook.xml" in archive.namelist():
         check_unpacked_size(archive, path.name)
         return _read_workbook(path, options, account)
-
-    def glance(member: str) -> Text:
-        text, encoding = decode(partial(archive.open, member), f"{path.name}/{member}", options.encoding, Account())
-        return Text.of(text, member, encoding, options.separator)
-
     members = {
-        name: partial(glance, name)
+        name: partial(Text.of, partial(archive.open, name), f"{path.name}/{name}", options, Account())
         for name in archive.namelist()
         if PurePosixPath(name).suffix.lower() in _DELIMITED and not PurePosixPath(name).name.startswith(".")
     }

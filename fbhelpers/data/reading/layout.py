@@ -22,16 +22,18 @@ from fbhelpers.errors import InputError, counted
 
 Source = Text | Worksheet
 _TOP = 100  # records in which the header is looked for
+_TOP_CELLS = 30_000
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d(e[-+]?\d+)?\s*")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """One source's table. `lines[i]` is where row `i` stands in the source, counted in `unit`s."""
+    """One source's table. `lines[i]` is where row `i` stands in the source, counted in `unit`s. Text is Arrow's."""
 
     name: str
-    frame: pd.DataFrame
+    columns: list[tuple[str, pa.ChunkedArray | pd.Series]]
+    index: pd.Index
     lines: np.ndarray
     unit: str = "line"
     separator: str | None = None
@@ -66,7 +68,15 @@ def _naming_target(top: list[Record], target: str | None) -> int | None:
 
 
 def _top(records: Iterable[Record]) -> list[Record]:
-    return list(islice((record for record in records if _filled(record[1])), _TOP))
+    top: list[Record] = []
+    cells = 0
+    for record in records:
+        if filled := _filled(record[1]):
+            top.append(record)
+            cells += filled
+        if len(top) == _TOP or cells > _TOP_CELLS:
+            break
+    return top
 
 
 def holds_table(source: Source, options: Options) -> bool:
@@ -132,9 +142,11 @@ def _is_units_row(rows: list[Record]) -> bool:
 def _rows_like(rows: pa.Table, fields: Sequence[str]) -> np.ndarray:
     """The positions of the rows that have these fields, but for padding. A column or two rule out nearly all."""
     found = np.arange(len(rows))
-    for column, field in zip(rows.columns, fields, strict=True):
-        if len(found):
-            found = found[as_mask(pc.equal(pc.utf8_trim_whitespace(column.take(found)), field.strip()).combine_chunks())]
+    for at, field in enumerate(fields):
+        if not len(found):
+            break
+        cells = rows[at] if len(found) == len(rows) else rows[at].take(found)
+        found = found[as_mask(pc.equal(pc.utf8_trim_whitespace(cells), field.strip()))]
     return found
 
 
@@ -179,11 +191,12 @@ def _regular(body: Body, names: list[str], source: Source, account: Account) -> 
 
 
 def _is_totals_row(rows: pa.Table) -> bool:
-    last = {at: cell for at, column in enumerate(rows.columns) if (cell := column[-1].as_py()).strip()}
-    at, label = next(iter(last.items()))
+    cells = ((at, column[-1].as_py()) for at, column in enumerate(rows.columns))
+    filled = ((at, cell) for at, cell in cells if cell.strip())
+    at, label = next(filled)
     if len(rows) < 2 or not _TOTAL.fullmatch(label.strip()):
         return False
-    one_word = sum(not _NUMBER.fullmatch(cell) for cell in last.values()) == 1
+    one_word = all(_NUMBER.fullmatch(cell) for _, cell in filled)
     return one_word and pc.index(rows[at], label).as_py() == len(rows) - 1
 
 
@@ -210,4 +223,5 @@ def read_sheet(source: Source, options: Options, account: Account) -> Sheet:
         lines = lines[:-1]
     header = "the column names as given" if options.columns else f"the header on line {top[start][0]}"
     account.steps.append(f"{source.name}: read as {source.description}, with {header} and {counted(len(rows), 'row')}.")
-    return Sheet(source.name, rows.to_pandas().set_axis(names, axis=1), lines, separator=source.separator)
+    columns = list(zip(map(clean_name, names), rows.columns, strict=True))
+    return Sheet(source.name, columns, pd.RangeIndex(len(rows)), lines, separator=source.separator)

@@ -14,7 +14,6 @@ from fbhelpers.data.options import SURELY_MISSING, Options, find_column, fold
 from fbhelpers.data.reading.assembly import assemble
 from fbhelpers.data.reading.cells import MAYBE_MISSING
 from fbhelpers.data.reading.files import from_frame, read_file
-from fbhelpers.data.reading.layout import clean_name
 from fbhelpers.data.reading.pairs import HALVES, split_pairs
 from fbhelpers.data.reading.recoding import label_key
 from fbhelpers.data.table import label_text
@@ -65,17 +64,22 @@ def read_like(
         sheet = read_file(Path(source).expanduser(), options, account)
     else:
         raise InputError(f"Cannot predict from {type(source).__name__}. Give a DataFrame or the path of a file.")
-    present = [fold(clean_name(name)) for name in sheet.frame]
+    present = {fold(name) for name, _ in sheet.columns}
     pairs = {_whole_name(name) for name in kinds if name.endswith(HALVES) and fold(name) not in present}
     types = {name: _TYPES[kind] for name, kind in kinds.items() if _whole_name(name) not in pairs}
     types |= dict.fromkeys(pairs, "verbatim")
     if absent := [name for name in types if fold(name) not in present]:
         raise InputError(f"{needer} needs the columns {listing(absent)}, which {sheet.name} lacks.")
-    needed = replace(sheet, frame=sheet.frame.loc[:, np.isin(present, list(map(fold, types)))])
-    recode = {name: rule for name, rule in options.recode.items() if fold(name) in map(fold, types)}
-    frame, _, _ = assemble([needed], None, replace(options, target=next(iter(types)), types=types, recode=recode), account)
-    columns = {name: frame[find_column(name, frame, "input")] for name in types}
+    wanted = set(map(fold, types))
+    needed = replace(sheet, columns=[(name, values) for name, values in sheet.columns if fold(name) in wanted])
+    recode = {name: rule for name, rule in options.recode.items() if fold(name) in wanted}
+    frame, _, _ = assemble(
+        [needed], None, replace(options, target=next(iter(types)), types=types, recode=recode), account
+    )
+    columns = {name: frame[find_column(name, frame, "input")].rename(name) for name in types}
     for name in pairs:
         columns |= split_pairs(columns[name], name, account)
-    frame = pd.DataFrame({name: _as_flags(columns[name]) if kind == "boolean" else columns[name] for name, kind in kinds.items()})
+    frame = pd.DataFrame(
+        {name: _as_flags(columns[name]) if kind == "boolean" else columns[name] for name, kind in kinds.items()}
+    )
     return frame.set_axis(source.index) if isinstance(source, pd.DataFrame) else frame, account.warnings

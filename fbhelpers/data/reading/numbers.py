@@ -9,15 +9,16 @@ import pyarrow.compute as pc
 
 from fbhelpers.data.account import Account
 from fbhelpers.data.options import Options
-from fbhelpers.data.reading.cells import Cells, among, as_arrow, as_mask, masked
+from fbhelpers.data.reading.cells import Cells, as_mask, cast_all
+from fbhelpers.data.threads import by_column
 from fbhelpers.errors import InputError
 
 MOSTLY = 0.8  # a column is one of numbers or dates when this share of its filled cells is
 PLAIN = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)"
 FEW = 10  # so few distinct numbers beside a word such as "3+" are levels, not measurements
-_BLANKS = ("", "?", ".", "NA", "N/A", "NULL", "null", "None", "#N/A")  # as programs write them
 _ROUGHLY = r"^[^A-Za-z0-9]{0,3}\d[\d.,'’ ]*([eE][-+]?\d+)?\D{0,10}[23]?$|[０-９]"
 _BOUND = r"^([<>≤≥]|[Ll]ess than|[Uu]nder|[Bb]elow|[Oo]ver|[Aa]bove)"
+_LEADING_ZERO = pa.array(["00", "0:"], pa.large_string())  # such text sorts between these
 _CURRENCY = "[$€£¥₹]"
 
 
@@ -35,32 +36,23 @@ def as_floats(values: pd.Series) -> pd.Series:
     return values.where(values.str.fullmatch(PLAIN, case=False)).astype("float64[pyarrow]").astype("float64")
 
 
-def _cast(text: pa.Array) -> np.ndarray | None:
-    try:
-        pc.cast(text[:8], pa.float64())  # a cast that fails is slow
-        return pc.cast(text, pa.float64()).to_numpy(zero_copy_only=False)
-    except pa.ArrowInvalid:
-        return None
-
-
-def _are_codes(text: pa.Array) -> bool:
+def _are_codes(text: pa.ChunkedArray, numbers: np.ndarray) -> bool:
     """Whether any has leading zeros, or more digits than a float holds."""
-    lengths = pc.binary_length(text).to_numpy(zero_copy_only=False)
-    suspect = (lengths > 15) | ((lengths > 1) & as_mask(pc.starts_with(text, "0")))
-    return bool(suspect.any() and (suspect & as_mask(pc.ascii_is_decimal(text))).any())
+    after, before = _LEADING_ZERO
+    suspect = pc.and_(pc.greater_equal(text, after), pc.less(text, before))
+    if np.fmax.reduce(numbers) >= 1e15:
+        suspect = pc.or_(suspect, numbers >= 1e15)
+    return bool(pc.any(suspect).as_py() and pc.any(pc.ascii_is_decimal(text.filter(suspect))).as_py())
 
 
-def clean_numbers(column: pd.Series, mark: str) -> np.ndarray | None:
+def clean_numbers(text: pa.ChunkedArray, mark: str) -> np.ndarray | None:
     """The numbers of a column that holds nothing but digits, signs, this decimal mark and blanks; else None."""
-    text = as_arrow(column)
     if mark == ",":
-        if as_mask(pc.match_substring(text, ".")).any():
+        if pc.any(pc.match_substring(text, ".")).as_py():
             return None
         text = pc.replace_substring(text, ",", ".")
-    if (numbers := _cast(text)) is None and (text[0].as_py() or "").strip("-+.0123456789eE ") in _BLANKS:
-        text = pc.ascii_trim_whitespace(text)
-        numbers = _cast(masked(text, among(text, _BLANKS)))
-    return None if numbers is None or np.isnan(numbers).all() or _are_codes(text) else numbers
+    found = cast_all(text, pa.float64(), r"[-+.\d]+([eE][-+]?\d+)?")
+    return None if found is None or _are_codes(*found) else found[1]
 
 
 def mostly_numbers(cells: Cells, fits: np.ndarray | pd.Series) -> bool:
@@ -128,40 +120,45 @@ def _mark_without_evidence(name: str, column: _Column, source: str, separator: s
     )
 
 
-def _shows_its_mark(column: pd.Series, mark: str) -> bool:
+def _shows_its_mark(column: pa.ChunkedArray, mark: str) -> bool:
     """Whether one of its first values has the mark where no thousands separator could stand."""
     pattern = rf"[{mark}](\d{{0,2}}|\d{{4,}})$|^[-+]?0?[{mark}]\d*$|\d{{4}}[{mark}]\d*$"
-    return bool(as_mask(pc.match_substring_regex(as_arrow(column)[:1000], pattern)).any())
+    return bool(as_mask(pc.match_substring_regex(column[:1000], pattern)).any())
 
 
 def read_numbers(
-    columns: Mapping[str, pd.Series], source: str, separator: str | None, options: Options, account: Account
-) -> dict[str, pd.Series | Cells]:
+    columns: Mapping[str, pa.ChunkedArray], source: str, separator: str | None, options: Options, account: Account
+) -> dict[str, np.ndarray | Cells]:
     """The text columns of one file: clean numbers as numbers, and the rest as cells, with numbers in Python's way.
 
     A column's own values decide its decimal mark. Where all could be read both ways, the file's other columns do.
     """
     marks = [options.decimal] if options.decimal else [".", ","] if separator in (";", "\t") else ["."]
-    clean: dict[str, tuple[str, np.ndarray]] = {}
-    read: dict[str, pd.Series | Cells] = {}
-    numeric = {}
-    for name, text in columns.items():
-        if found := next(((mark, x) for mark in marks if (x := clean_numbers(text, mark)) is not None), None):
-            clean[name] = found
-            continue
-        read[name] = cells = Cells.of(text, options.missing_words(name))
-        if cells.has_numerals and mostly_numbers(cells, cells.search(_ROUGHLY)):
-            numeric[name] = _Column(cells)
+
+    def first_reading(name: str) -> tuple[str, np.ndarray] | Cells:
+        text = columns[name]
+        found = next(((mark, numbers) for mark in marks if (numbers := clean_numbers(text, mark)) is not None), None)
+        return found or Cells.of(text, options.missing_words(name))
+
+    rows = max(map(len, columns.values()), default=0)
+    first = dict(zip(columns, by_column(first_reading, columns, rows), strict=True))
+    clean = {name: found for name, found in first.items() if isinstance(found, tuple)}
+    read: dict[str, np.ndarray | Cells] = {name: found for name, found in first.items() if isinstance(found, Cells)}
+    numeric = {
+        name: _Column(cells)
+        for name, cells in first.items()
+        if isinstance(cells, Cells) and cells.has_numerals and mostly_numbers(cells, cells.search(_ROUGHLY))
+    }
 
     evident = set()
     in_doubt = not options.decimal and (numeric or separator == ";" or any(mark == "," for mark, _ in clean.values()))
     for name, (mark, numbers) in clean.items():
         if in_doubt and _shows_its_mark(columns[name], mark):
             evident.add(mark)
-        elif in_doubt and as_mask(pc.match_substring(as_arrow(columns[name]), mark)).any():
+        elif in_doubt and as_mask(pc.match_substring(columns[name], mark)).any():
             numeric[name] = _Column(Cells.of(columns[name], options.missing_words(name)))
             continue
-        read[name] = pd.Series(numbers, columns[name].index, name=name, copy=False)
+        read[name] = numbers
         if mark == "," and (numbers % 1 > 0).any():
             account.remark(name, "decimal commas")
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fbhelpers.data.account import Account
 from fbhelpers.data.options import CONVERSION, SPELLINGS, Options
-from fbhelpers.data.reading.cells import MAYBE_MISSING, Cells
+from fbhelpers.data.reading.cells import MAYBE_MISSING, Cells, as_arrow
 from fbhelpers.data.reading.columns import as_text
 from fbhelpers.data.reading.numbers import as_floats
 from fbhelpers.data.table import MISSING, label_text
@@ -65,7 +65,9 @@ def _relabelled(text: pd.Series, name: str, rule: Mapping[Any, Any], known: list
         if not matches.any():
             unused.append(old)
     if unused:
-        account.warnings.append(f"recode names {listing(unused)} for {name!r}, which no row has there. Check for a typo.")
+        account.warnings.append(
+            f"recode names {listing(unused)} for {name!r}, which no row has there. Check for a typo."
+        )
     return pd.Series(labels[codes], text.index, "str")
 
 
@@ -77,13 +79,15 @@ def _applied(text: pd.Series, name: str, rule: Mapping[Any, Any], known: list[st
 
 
 def for_all_clients(rule: Any) -> Any:
-    return {old: new for old, new in rule.items() if not isinstance(new, Mapping)} if isinstance(rule, Mapping) else rule
+    return (
+        {old: new for old, new in rule.items() if not isinstance(new, Mapping)} if isinstance(rule, Mapping) else rule
+    )
 
 
 def recoded(text: pd.Series, name: str, clients: pd.Series | None, options: Options, account: Account) -> pd.Series:
     """The column under its rule, as text that is still to be typed, or as bands. A client's own rule comes first."""
     rule = options.recode[name]
-    cells = Cells.of(text, options.missing_words(name))
+    cells = Cells.of(as_arrow(text), options.missing_words(name))
     text = cells.spread(cells.text.mask(as_floats(cells.text).isin(options.missing_numbers(name))), text.index)
     account.remark(name, "recoded")
     if not isinstance(rule, Mapping):

@@ -72,7 +72,7 @@ def read_statistics(path: Path, reader: str, options: Options, account: Account)
 
 
 def is_arff(text: str) -> bool:
-    return bool(re.search(r"(?im)^[ \t]*@relation\s", text[:500_000]) and re.search(_ATTRIBUTE, text[:500_000]))
+    return bool(re.match(r"(?i)(\s|%.*+)*+@relation\s", text))
 
 
 def read_arff(text: str, name: str) -> pd.DataFrame:

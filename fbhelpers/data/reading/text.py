@@ -6,7 +6,9 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import IO, NamedTuple
 
@@ -19,15 +21,16 @@ from bs4 import UnicodeDammit
 
 from fbhelpers.data.account import Account
 from fbhelpers.data.limits import check_limit
+from fbhelpers.data.options import Options
 from fbhelpers.data.table import TINY
 from fbhelpers.errors import InputError, listing
 
 Opener = Callable[[], IO[bytes]]
 Record = tuple[int, list[str]]  # the line on which it ends, and its fields
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
-_CHUNK = 1 << 22
+_CHUNK = 1 << 20
 _LONGEST_LINE = 1 << 23
-_SAMPLE = 20_000  # characters, from which the separator is told
+_SAMPLE = 6_000  # characters, from which the separator is told
 _QUOTED = '"(?:[^"]|"")*"'
 
 
@@ -39,19 +42,23 @@ class Body(NamedTuple):
     irregular: list[Record]
 
 
-def _check_size(opener: Opener, name: str) -> None:
-    """One pass that keeps nothing, so that too large a file costs no memory."""
-    size = feeds = returns = line_length = 0
+def _line_ends(data: bytes) -> int:
+    return max(data.count(end) if end in data else 0 for end in (b"\n", b"\r"))
+
+
+def _count_lines(opener: Opener, name: str) -> int:
+    """One pass that keeps nothing, so that too large a file is refused before it costs memory."""
+    size = lines = line_length = 0
     with opener() as file:
         while chunk := file.read(_CHUNK):
             size += len(chunk)
-            feeds += chunk.count(b"\n")
-            returns += chunk.count(b"\r")
-            line_length = 0 if b"\n" in chunk or b"\r" in chunk else line_length + len(chunk)
+            lines += (ends := _line_ends(chunk))
+            line_length = 0 if ends else line_length + len(chunk)
             check_limit("unpacked bytes", size, name)
-            check_limit("rows", max(feeds, returns) - 1, name)
+            check_limit("rows", lines - 1, name)
             if line_length >= _LONGEST_LINE:
                 raise InputError(f"{name} has a line of over {_LONGEST_LINE:,} bytes, so it is not a table.")
+    return lines
 
 
 def _foreign_sample(text: str) -> str:
@@ -64,14 +71,11 @@ def _foreign_sample(text: str) -> str:
     return listing(shown[:3] or sorted({letter for word in words for letter in word if not letter.isascii()})[:8])
 
 
-def decode(opener: Opener, name: str, encoding: str | None, account: Account) -> tuple[str, str]:
-    """The file's text, and the encoding that it was read in."""
-    _check_size(opener, name)
-    with opener() as file:
-        data = file.read()
-    if encoding is not None:
+def _decode(data: bytes, name: str, encoding: str | None, account: Account) -> tuple[str, str]:
+    """The text, and the encoding that it was read in."""
+    if encoding is not None or not data:
         try:
-            return data.decode(encoding).removeprefix("\ufeff"), encoding
+            return data.decode(encoding or "utf-8").removeprefix("\ufeff"), encoding or "utf-8"
         except UnicodeError:
             raise InputError(f"{name} is not valid {encoding}. Save it as UTF-8, or set encoding rightly.") from None
     decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"])
@@ -89,10 +93,10 @@ def decode(opener: Opener, name: str, encoding: str | None, account: Account) ->
 
 
 def _separator(text: str) -> str:
-    lines = islice(filter(str.strip, text[: 50 * _SAMPLE].splitlines()), 200)
+    lines = (line[0] for line in re.finditer(r"[^\r\n]+", text) if line[0].strip())
     sample: list[str] = []
-    while (line := next(lines, None)) and (len(sample) < 3 or sum(map(len, sample)) < _SAMPLE):
-        sample.append(line)
+    while (line := next(lines, None)) and (sum(map(len, sample[:-1])) < _SAMPLE):
+        sample.append(line[: 20 * _SAMPLE])
     dialect = clevercsv.Sniffer().sniff("\n".join(sample), list(_SEPARATORS)) if sample else None
     return dialect.delimiter if dialect and dialect.delimiter in _SEPARATORS else ","
 
@@ -100,43 +104,56 @@ def _separator(text: str) -> str:
 def _without_padding(text: str, separator: str) -> str:
     """Arrow takes a space for part of the field, so that it would miss a quotation mark after one."""
     if separator == " ":
-        single = re.sub(rf'({_QUOTED}|[^\s]+)[ \t]+', r"\1 ", text)
+        single = re.sub(rf"({_QUOTED}|[^\s]+)[ \t]+", r"\1 ", text)
         return re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r|$)", "", single)
-    if ' "' in text:
+    if '"' in text and ' "' in text:
         return re.sub(rf"(?m)(^|{re.escape(separator)}) *({_QUOTED})", r"\1\2", text)
     return text
 
 
 @dataclass(frozen=True)
 class Text:
-    data: bytes  # in UTF-8
+    text: str
     name: str
     encoding: str
-    separator: str
+    given_separator: str | None
     length: int  # in lines
 
     @classmethod
-    def of(cls, text: str, name: str, encoding: str, separator: str | None) -> "Text":
-        separator = separator or _separator(text)
-        if not separator.isascii():  # Arrow takes one byte
-            return cls.of(text.replace(separator, "\x1f"), name, encoding, "\x1f")
-        data = _without_padding(text, separator).encode(errors="replace")
-        return cls(data, name, encoding, separator, max(data.count(b"\n"), data.count(b"\r")))
+    def of(cls, opener: Opener, name: str, options: Options, account: Account) -> "Text":
+        length = _count_lines(opener, name)
+        with opener() as file:
+            text, encoding = _decode(file.read(), name, options.encoding, account)
+        return cls(text, name, encoding, options.separator, length)
+
+    @cached_property
+    def separator(self) -> str:
+        return self.given_separator or _separator(self.text)
+
+    @cached_property
+    def _delimiter(self) -> str:
+        """Arrow takes one byte."""
+        return self.separator if self.separator.isascii() else "\x1f"
+
+    @cached_property
+    def _data(self) -> bytes:
+        text = self.text.replace(self.separator, self._delimiter) if self._delimiter != self.separator else self.text
+        return _without_padding(text, self._delimiter).encode(errors="replace")
 
     @property
     def description(self) -> str:
         encoding = "Windows-1252 (it is not UTF-8)" if self.encoding == "cp1252" else self.encoding.upper()
-        return f"text in {encoding}, separated by {_SEPARATORS.get(self.separator, 'the separator given')}"
+        return f"text in {encoding}, separated by {_SEPARATORS.get(self.separator, repr(self.separator))}"
 
     def _lines(self) -> Iterator[str]:
-        return io.TextIOWrapper(io.BytesIO(self.data), "utf-8", newline="")
+        return io.TextIOWrapper(io.BytesIO(self._data), "utf-8", newline="")
 
     def _unclosed(self, line: int) -> InputError:
         return InputError(f"{self.name}, line {line}: a quotation mark is never closed. Check the marks there.")
 
     def records(self) -> Iterator[Record]:
         """One by one, which suits the first few."""
-        reader = csv.reader(self._lines(), delimiter=self.separator)
+        reader = csv.reader(self._lines(), delimiter=self._delimiter)
         line = 0
         try:
             for fields in reader:
@@ -145,29 +162,44 @@ class Text:
         except csv.Error:
             raise self._unclosed(line + 1) from None
 
-    def body(self, after: int, width: int) -> Body:
-        """All records after this line. Blank lines are added at the end, which only an open quotation swallows."""
-        data = self.data[sum(len(line.encode()) for line in islice(self._lines(), after)) :]
-        data = b"\r\n" + data + (b"\r\n" if data.endswith((b"\n", b"\r")) else b"\r\n\r\n")
-        others: dict[int, str] = {}
+    def _parse(self, data: pa.Buffer, width: int, irregular: dict[int, str] | None = None) -> pa.Table:
+        """Only on one thread can Arrow number the irregular records. Without a place for them, one is an error."""
 
         def set_aside(row: pa.csv.InvalidRow) -> str:
-            others[row.number - 1] = row.text
+            if irregular is None:
+                return "error"
+            irregular[row.number - 1] = row.text
             return "skip"
 
         names = list(map(str, range(width)))
-        rows = pa.csv.read_csv(
+        block = max(_CHUNK, 4096 * width) if irregular is None else 4 * _LONGEST_LINE
+        parsing = {"newlines_in_values": '"' in self.text, "ignore_empty_lines": False}
+        return pa.csv.read_csv(
             pa.BufferReader(data),
-            pa.csv.ReadOptions(use_threads=False, block_size=4 * _LONGEST_LINE, column_names=names),
-            pa.csv.ParseOptions(
-                delimiter=self.separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
-            ),
+            pa.csv.ReadOptions(use_threads=irregular is None, block_size=block, column_names=names),
+            pa.csv.ParseOptions(delimiter=self._delimiter, invalid_row_handler=set_aside, **parsing),
             pa.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())),
         )
+
+    def body(self, after: int, width: int) -> Body:
+        """All records after this line."""
+        data = pa.py_buffer(self._data)[sum(len(line.encode()) for line in islice(self._lines(), after)) :]
+        with suppress(pa.ArrowInvalid):
+            rows = self._parse(data, width)
+            is_a_line_each = len(rows) == self.length - after + (not self.text.endswith(("\n", "\r")))
+            if is_a_line_each and not rows[-1][-1].as_py().endswith(("\n", "\r")):
+                return Body(rows, after + 1 + np.arange(len(rows)), [])
+        return self._irregular_body(data, after, width)
+
+    def _irregular_body(self, data: pa.Buffer, after: int, width: int) -> Body:
+        """A blank line is put at each end. Only a quotation that is never closed swallows the last."""
+        end = b"\r\n" if not len(data) or self.text.endswith(("\n", "\r")) else b"\r\n\r\n"
+        others: dict[int, str] = {}
+        rows = self._parse(pa.py_buffer(b"".join([b"\r\n", data, end])), width, others)
         regular = np.ones(len(rows) + len(others), bool)
         regular[list(others)] = False
         heights = np.ones(len(regular), np.int64)
-        if b'"' in data and len(regular) - 2 != self.length - after + (not self.data.endswith((b"\n", b"\r"))):
+        if '"' in self.text:
             breaks = r"\r\n?|\n"
             heights[regular] += sum(pc.count_substring_regex(column, breaks).to_numpy() for column in rows.columns)
             heights[~regular] += np.array([len(re.findall(breaks, text)) for text in others.values()], np.int64)
@@ -175,7 +207,7 @@ class Text:
         if not regular[-1] or rows[-1][-1].as_py():
             raise self._unclosed(lines[-2] + 1)
         try:
-            fields = list(csv.reader(others.values(), delimiter=self.separator))
+            fields = list(csv.reader(others.values(), delimiter=self._delimiter))
         except csv.Error:
             raise self._unclosed(lines[max(others, key=lambda at: len(others[at])) - 1] + 1) from None
         return Body(rows[1:-1], lines[regular][1:-1], list(zip(lines[~regular].tolist(), fields, strict=True)))

@@ -1,0 +1,84 @@
+"""What a model file must hold. A damaged one that loaded would predict nonsense without a word."""
+
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError, model_validator
+
+from fbhelpers.data.encoding import OneHot, Scaler
+from fbhelpers.data.options import Options
+from fbhelpers.data.table import MAX_LEVELS, Column
+
+_Weight = Annotated[float, Field(strict=True, ge=-3.4e38, le=3.4e38)]  # what 32 bits hold
+
+
+class _Saved(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class _Column(_Saved):
+    name: str
+    kind: Literal["number", "boolean", "date", "category", "pixel"]
+    width: Annotated[StrictInt, Field(ge=1, le=MAX_LEVELS)]
+    bounds: tuple[float, float] | None
+
+
+class _Input(_Saved):
+    column: _Column
+    centre: float = 0.0
+    scale: Annotated[float, Field(gt=0)] = 1.0
+    levels: tuple[str | None, ...] = ()
+    pooled: StrictBool = False
+
+    @model_validator(mode="after")
+    def _fits_its_column(self) -> Self:
+        is_category = self.column.kind == "category"
+        needed = {"levels", "pooled"} if is_category else {"centre", "scale"}
+        fits = len(set(self.levels)) == len(self.levels) <= self.column.width - self.pooled
+        if not needed <= self.model_fields_set or not (fits if is_category else self.column.width <= 2):
+            raise ValueError(f"the input {self.column.name!r} does not fit its kind and width")
+        return self
+
+    def built(self) -> Scaler | OneHot:
+        column = Column(**dict(self.column))
+        is_category = column.kind == "category"
+        return OneHot(column, self.levels, self.pooled) if is_category else Scaler(column, self.centre, self.scale)
+
+
+class _Layer(_Saved):
+    weights: Annotated[list[list[_Weight]], Field(fail_fast=True)]
+    bias: Annotated[list[_Weight], Field(min_length=1, fail_fast=True)]
+
+
+class SavedModel(_Saved):
+    target: str
+    classes: Annotated[tuple[StrictBool | StrictInt | str | float, ...], Field(min_length=2)]
+    privacy: dict[str, StrictBool | float | str | None]
+    inputs: Annotated[list[_Input], Field(min_length=1)]
+    layers: Annotated[list[_Layer], Field(min_length=1)]
+    positive: Annotated[StrictInt, Field(ge=0)]
+    group: tuple[str, ...]
+    offsets: list[tuple[tuple[str | None, ...], float]]
+    recode: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        widths = [sum(part.column.width for part in self.inputs), *(len(layer.bias) for layer in self.layers)]
+        shapes = [(len(layer.weights), set(map(len, layer.weights))) for layer in self.layers]
+        if shapes != [(outputs, {inputs}) for inputs, outputs in pairwise(widths)] or widths[-1] != len(self.classes):
+            raise ValueError("its layers do not fit together")
+        if self.positive >= len(self.classes) or len(set(self.classes)) < len(self.classes):
+            raise ValueError("its classes repeat, or lack the positive one")
+        if any(len(labels) != len(self.group) or not labels for labels, _ in self.offsets):
+            raise ValueError("its thresholds do not fit its groups")
+        self.recode = dict(Options.of({"recode": self.recode}).recode)
+        return self
+
+    @classmethod
+    def of(cls, saved: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(saved)
+        except ValidationError as error:
+            first = error.errors(include_input=False)[0]
+            place = ".".join(map(str, first["loc"]))
+            raise ValueError(f"{place}{': ' if place else ''}{first['msg'].removeprefix('Value error, ')}") from None
