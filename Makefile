@@ -27,6 +27,7 @@ benchmark: .venv/installed
 	$(BIN)/python benchmarks/engines.py
 	$(BIN)/python benchmarks/sweeps.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/loading.py
 	$(BIN)/python benchmarks/diagnostics.py
 
 clean:

@@ -11,7 +11,6 @@ dependencies:
   - jupyterlab>=4.2,<5
   - matplotlib-base>=3.9
   - numba>=0.61
-  - openpyxl>=3.1
   - pandas>=3.0,<4
   - papermill>=2.6,<3
   - pooch>=1.8
@@ -23,5 +22,5 @@ dependencies:
   - typer>=0.16
   - pip
   - pip:
-      # This brings what conda-forge lacks or has too old: opacus, dp-accounting and river.
+      # This brings the rest, among them opacus, dp-accounting and river, which conda-forge lacks or has too old.
       - --editable .

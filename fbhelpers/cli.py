@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperCommand
 
 from fbhelpers.errors import InputError, counted, listing
-from fbhelpers.folders import make_folder, workbook_folder
+from fbhelpers.folders import make_folder, workbook_folder, writing_to
 from fbhelpers.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -123,16 +123,19 @@ def inspect(
     group: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column of groups; repeatable.")] = None,
     client: Annotated[str | None, typer.Option(metavar="COL", help="The column that says who holds a row.")] = None,
     time: Annotated[str | None, typer.Option(metavar="COL", help="The column that says when a row came.")] = None,
+    person: Annotated[str | None, typer.Option(metavar="COL", help="The column that says whose row it is.")] = None,
+    split: Annotated[str | None, typer.Option(metavar="COL", help="A column of train, validation and test.")] = None,
     drop: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to leave out; repeatable.")] = None,
     file: File = "default",
     parameter: Pairs = None,
 ) -> None:
-    """Show how data is read: rows, types, roles, and what is left out and why."""
+    """Show how data is read: rows, types, roles, values, and what is left out and why."""
     from fbhelpers.chapters.parameters import Parameters
     from fbhelpers.running.checks import load_table
 
     dataset = files[0] if files and len(files) == 1 else files
     flags = {"dataset": dataset, "target": target, "group": group, "client": client, "time": time, "drop": drop}
+    flags |= {"person": person, "split": split}
     values = _file_values(file) | _flag_values(parameter) | {name: value for name, value in flags.items() if value}
     if "dataset" not in values:
         raise InputError("Name the data to inspect: fbhelpers inspect FILE --target COL.")
@@ -172,7 +175,8 @@ def cohorts(
     workers.check()
     make_folder(out)
     frame = pd.concat(simulation.cohorts(table, count, seed=seed, **vars(workers)) for table in tables)
-    evaluation = simulation.write_cohorts(frame, out, workers)
+    with writing_to(out):
+        evaluation = simulation.write_cohorts(frame, out, workers)
     means = evaluation.groupby(["protocol", "target", "measures"], sort=False)[
         ["accuracy", "majority", "auc", "coverage"]
     ]

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import reprlib
 from collections.abc import Iterable
 from numbers import Integral, Real
 
@@ -14,11 +15,21 @@ class DataWarning(UserWarning):
     """Something about the user's data that they should know. Reports say it too."""
 
 
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel = 2
+_BRIEF.maxstring = _BRIEF.maxother = 200
+
+
+def brief(value: object) -> str:
+    """A value for a message, cut short if it is long or deep."""
+    return _BRIEF.repr(value)
+
+
 def listing(items: Iterable[object], most: int = 12) -> str:
     """The first few items, for a message."""
-    names = [repr(item) for item in items]
+    names = list(items)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    return ", ".join(map(brief, names[:most])) + rest
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -28,7 +39,7 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 def nearest(value: object, choices: Iterable[str]) -> str:
     """A sentence that offers the choices closest to the value, or nothing if none is close."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    near = difflib.get_close_matches(str(value).casefold(), by_folded, n=3, cutoff=0.6)
+    near = difflib.get_close_matches(str(value)[:200].casefold(), by_folded, n=3, cutoff=0.6)
     return f" Did you mean {' or '.join(repr(by_folded[name]) for name in near)}?" if near else ""
 
 
@@ -36,7 +47,7 @@ def unknown(what: str, value: object, choices: Iterable[str]) -> InputError:
     """The error for a name that is not among the choices."""
     choices = list(choices)
     valid = f" The choices are {listing(choices, 40)}." if choices else " There are none to choose from."
-    return InputError(f"Unknown {what} {value!r}.{nearest(value, choices)}{valid}")
+    return InputError(f"Unknown {what} {brief(value)}.{nearest(value, choices)}{valid}")
 
 
 def one_of(what: str, value: object, choices: Iterable[str]) -> str:
@@ -49,7 +60,7 @@ def one_of(what: str, value: object, choices: Iterable[str]) -> str:
 def whole(name: str, value: object, low: int, high: int | None = None) -> int:
     """`value` as an int, if it is a whole number from `low` to `high`."""
     if isinstance(value, bool) or not isinstance(value, Integral):
-        raise InputError(f"{name} must be a whole number, {low:,} or more, but is {value!r}.")
+        raise InputError(f"{name} must be a whole number, {low:,} or more, but is {brief(value)}.")
     number = int(value)
     if number < low:
         raise InputError(f"{name} must be at least {low:,}, but is {number:,}.")
@@ -60,14 +71,14 @@ def whole(name: str, value: object, low: int, high: int | None = None) -> int:
 
 def finite(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
-        raise InputError(f"{name} must be a finite number, but is {value!r}.")
+        raise InputError(f"{name} must be a finite number, but is {brief(value)}.")
     return float(value)
 
 
 def positive(name: str, value: object) -> float:
     number = finite(name, value)
     if number <= 0:
-        raise InputError(f"{name} must be above 0, but is {value!r}.")
+        raise InputError(f"{name} must be above 0, but is {brief(value)}.")
     return number
 
 
@@ -75,5 +86,5 @@ def between(name: str, value: object, least: float, *, below: float = math.inf, 
     number = finite(name, value)
     if not least <= number <= most or number >= below:
         upper = f" and below {below:g}" if below < math.inf else f" and at most {most:g}" if most < math.inf else ""
-        raise InputError(f"{name} must be at least {least:g}{upper}, but is {value!r}.")
+        raise InputError(f"{name} must be at least {least:g}{upper}, but is {brief(value)}.")
     return number

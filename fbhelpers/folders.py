@@ -2,13 +2,15 @@
 
 import os
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from fbhelpers.errors import InputError
 
+_PROBE_BYTES = 1 << 16
 _PACKAGE = Path(__file__).parent
 
 
@@ -25,13 +27,23 @@ def store_folder() -> Path:
     return _configured("FBHELPERS_CACHE", "results")
 
 
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror or error}. What was there is kept. Make room, or choose another "
+            "folder."
+        ) from None
+
+
 def make_folder(out: Path) -> None:
     """Make a folder for results, and fail now if it cannot be written to."""
-    try:
+    with writing_to(out):
         out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out).close()
-    except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}. Choose another folder.") from None
+        with tempfile.TemporaryFile(dir=out) as probe:
+            probe.write(bytes(_PROBE_BYTES))
 
 
 def workbook_folder() -> Path:

@@ -5,7 +5,8 @@ from typing import Any
 
 import yaml
 
-from fbhelpers.errors import InputError
+from fbhelpers.data.yaml_text import parse_yaml
+from fbhelpers.errors import InputError, brief
 
 _SYNTAX = re.compile(r"(?P<name>[^()]*?)\s*(?:\((?P<options>.*)\))?", re.DOTALL)
 
@@ -18,9 +19,11 @@ def name_and_options(text: object, example: str) -> tuple[str, dict[str, Any]]:
     for pair in filter(str.strip, (match["options"] or "").split(",")):
         name, _, value = (part.strip() for part in pair.partition("="))
         try:
-            options[name] = float(value) if re.fullmatch(r"[\d.]+e[-+]?\d+", value) else yaml.safe_load(value)
+            options[name] = (
+                float(value) if re.fullmatch(r"[\d.]+e[-+]?\d+", value) else parse_yaml(value, yaml.SafeLoader)
+            )
         except (ValueError, yaml.YAMLError):
             options[name] = None
         if options[name] is None:
-            raise InputError(f"Cannot read the options in {text!r}. Write them as in {example!r}.")
+            raise InputError(f"Cannot read the options in {brief(text)}. Write them as in {example!r}.")
     return match["name"], options

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
-from fbhelpers.errors import InputError, finite, listing, one_of, unknown, whole
+from fbhelpers.errors import InputError, brief, finite, listing, one_of, unknown, whole
 
 TYPES = ("number", "date", "category", "verbatim")
 CONVERSION = ("times", "plus")
@@ -41,20 +41,20 @@ def _names(value: Any) -> tuple[str, ...]:
 
 def _name(option: str, value: Any) -> str:
     if len(names := _names(value)) != 1:
-        raise InputError(f"{option} must name one column, but is {value!r}.")
+        raise InputError(f"{option} must name one column, but is {brief(value)}.")
     return names[0]
 
 
 def _per_column(option: str, value: Any, example: str) -> dict[str, Any]:
     if not isinstance(value, Mapping):
-        raise InputError(f"{option} must map column names to values, as in {example}, but is {value!r}.")
+        raise InputError(f"{option} must map column names to values, as in {example}, but is {brief(value)}.")
     return {str(name): one for name, one in value.items()}
 
 
 def _bounds(column: str, pair: Any) -> tuple[float, float]:
     ends = [finite(f"A bound of {column!r}", end) for end in pair] if isinstance(pair, list | tuple) else []
     if len(ends) != 2 or ends[0] >= ends[1]:
-        raise InputError(f"The bounds of {column!r} must be (low, high) with low below high, but are {pair!r}.")
+        raise InputError(f"The bounds of {column!r} must be (low, high) with low below high, but are {brief(pair)}.")
     return ends[0], ends[1]
 
 
@@ -104,10 +104,10 @@ def _checked(option: str, value: Any) -> Any:
         case "decimal":
             return one_of("decimal mark", value, (".", ","))
         case "dayfirst" if not isinstance(value, bool):
-            raise InputError(f"dayfirst must be True or False, but is {value!r}.")
+            raise InputError(f"dayfirst must be True or False, but is {brief(value)}.")
         case "separator":
             if len(mark := _SEPARATORS.get(str(value), str(value))) != 1 or mark in '"\r\n':
-                raise InputError(f"separator must be one character, 'tab' or 'space', but is {value!r}.")
+                raise InputError(f"separator must be one character, 'tab' or 'space', but is {brief(value)}.")
             return mark
         case "encoding":
             try:

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from fbhelpers.data.federation import check_table
+from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.table import Table
 from fbhelpers.diagnostics.cohorts import COHORT_VERSION, RECIPE, Cohort, for_cohorts, simulate
 from fbhelpers.diagnostics.examples import FORMAT_VERSION, Examples
@@ -44,7 +45,7 @@ def cohorts(
     `jobs`, `scheduler` and `progress` are as for `fb.sweep`.
     """
     check_table(table)
-    count = whole("count", count, 1)
+    count = whole("count", count, 1, LIMITS["cohorts"])
     seed = whole("seed", seed, 0)
     table = for_cohorts(table)
     subject = ["cohort", COHORT_VERSION, table.name, table.fingerprint, seed]

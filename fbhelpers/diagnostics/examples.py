@@ -1,13 +1,18 @@
 """Tables of cohorts: the shipped one or the user's, checked, and turned into what the predictors learn from."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import as_file, files
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from fbhelpers.data.account import Account
+from fbhelpers.data.options import Options, fold
+from fbhelpers.data.reading.assembly import assemble
+from fbhelpers.data.reading.files import read_file
 from fbhelpers.diagnostics.count_measures import from_counts
 from fbhelpers.diagnostics.moment_measures import MOMENTS
 from fbhelpers.errors import InputError, listing
@@ -25,15 +30,29 @@ def shipped(name: str) -> pd.DataFrame:
         return pd.read_csv(path)
 
 
+def _read(path: Path) -> pd.DataFrame:
+    """As a table of data is read, since the file may have been through a spreadsheet. Only the columns that count."""
+    account = Account()
+    options = Options(target="cohort")
+    try:
+        sheet = read_file(path, options, account)
+        names = {fold(name): name for name in _NEEDED}
+        columns = [(names[fold(name)], values) for name, values in sheet.columns if fold(name) in names]
+        if "cohort" not in dict(columns):
+            return pd.DataFrame(columns=list(dict(columns)))
+        types = {name: "verbatim" if name in ("dataset", "cohort", "counts") else "number" for name, _ in columns}
+        typed, _, _ = assemble([replace(sheet, columns=columns)], None, replace(options, types=types), account)
+    except InputError as error:
+        raise InputError(f"Cannot read the cohorts in {path}: {error}") from None
+    return pd.DataFrame(typed).astype({name: "str" for name, kind in types.items() if kind == "verbatim"})
+
+
 def _checked(cohorts: object) -> pd.DataFrame:
     if isinstance(cohorts, str | os.PathLike):
-        try:
-            cohorts = pd.read_csv(cohorts)
-        except (OSError, ValueError, EOFError) as error:
-            raise InputError(f"Cannot read the cohorts in {cohorts}: {error}") from None
+        cohorts = _read(Path(cohorts).expanduser())
     if not isinstance(cohorts, pd.DataFrame):
         raise InputError(f"cohorts must be the result of fb.cohorts or its CSV file, but is {type(cohorts).__name__}.")
-    if "format" in cohorts and not cohorts["format"].isin(range(1, FORMAT_VERSION + 1)).all():
+    if "format" in cohorts and not cohorts["format"].dropna().isin(range(1, FORMAT_VERSION + 1)).all():
         raise InputError(
             f"These cohorts are not in format {FORMAT_VERSION}, the newest that this version reads. Upgrade fbhelpers."
         )

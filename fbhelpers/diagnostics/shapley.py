@@ -7,6 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
+from fbhelpers.data.limits import LIMITS, check_limit
 from fbhelpers.errors import InputError, whole
 from fbhelpers.streams import stream
 
@@ -38,7 +39,8 @@ class Shapley:
     @classmethod
     def sampled(cls, players: int, orders: int, seed: int) -> "Shapley":
         """Each random order comes with its reverse, which cancels much of the noise of arriving early or late."""
-        pairs = -(-whole("The number of orders for Shapley values", orders, 4) // 2)
+        pairs = -(-whole("shapley, as a number of orders,", orders, 4, LIMITS["orders"]) // 2)
+        check_limit("orders × clients²", orders * players**2, "The sample for Shapley values")
         forward = stream(seed, "shapley").permuted(np.tile(np.arange(players), (pairs, 1)), axis=1)
         return cls(players, np.concatenate([forward, forward[:, ::-1]]))
 

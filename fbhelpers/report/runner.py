@@ -1,24 +1,30 @@
 """`fbhelpers run`: run each chapter, and publish those that finish."""
 
+import errno
+import os
 import re
 import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 import nbformat
+from filelock import FileLock, Timeout
 from nbformat import NotebookNode
 from papermill import PapermillExecutionError
 
 from fbhelpers.errors import InputError
-from fbhelpers.folders import make_folder
+from fbhelpers.folders import make_folder, writing_to
 from fbhelpers.report.chapter import KINDS
 from fbhelpers.report.execution import execute, make_shareable
 from fbhelpers.report.html import Entry, chapter_page, index_page
+
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def _say(line: str) -> None:
@@ -55,6 +61,13 @@ def _published(out: Path) -> list[Entry]:
     return entries
 
 
+def _is_full(error: Exception) -> bool:
+    """Whether a write failed for lack of room, here or in the chapter. The result store says so itself."""
+    if isinstance(error, PapermillExecutionError):
+        return error.ename == "OSError" and error.evalue.startswith(tuple(f"[Errno {code}]" for code in _FULL))
+    return isinstance(error, OSError) and error.errno in _FULL
+
+
 def _report_failure(name: str, error: Exception) -> str:
     """Print why a chapter failed. Returns only the kind of error for the index: a message may hold paths or data."""
     if not isinstance(error, PapermillExecutionError):
@@ -65,15 +78,30 @@ def _report_failure(name: str, error: Exception) -> str:
     return str(error.ename)
 
 
+@contextmanager
+def _staging(out: Path) -> Iterator[Path]:
+    """A folder for unfinished work. A run holds a lock in its own, so one without is what a killed run has left."""
+    for left in out.glob(".partial-*"):
+        with suppress(Timeout, OSError):
+            with FileLock(left / "lock", blocking=False):
+                pass
+            shutil.rmtree(left)
+    folder = Path(tempfile.mkdtemp(prefix=".partial-", dir=out))
+    try:
+        with FileLock(folder / "lock"):
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def run_chapters(chapters: Mapping[Path, Mapping[str, Any]], out: Path) -> dict[str, str]:
     """Run each chapter with its values, and write the reports and the index into `out`.
 
     Returns the kind of error of each chapter that failed.
     """
     make_folder(out)
-    staging = Path(tempfile.mkdtemp(prefix=".partial-", dir=out))
     failures = {}
-    try:
+    with writing_to(out), _staging(out) as staging:
         for chapter, values in chapters.items():
             name = chapter.stem
             start = time.monotonic()
@@ -86,9 +114,10 @@ def run_chapters(chapters: Mapping[Path, Mapping[str, Any]], out: Path) -> dict[
                 _publish(name, notebook, staging, out)
                 _say(f"{name}: done in {time.monotonic() - start:.0f} s")
             except Exception as error:
+                if _is_full(error):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
+                shutil.rmtree(staging / name, ignore_errors=True)
                 failures[name] = _report_failure(name, error)
             (staging / "index.html").write_text(index_page(_published(out), failures), encoding="utf-8")
             (staging / "index.html").replace(out / "index.html")
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
     return failures

@@ -15,7 +15,7 @@ def parameters_cell(chapter: Path) -> str:
     try:  # as JSON, since nbformat takes seconds to import, and bad input should be refused sooner
         cells = json.loads(chapter.read_bytes())["cells"]
         return next("".join(cell["source"]) for cell in cells if "parameters" in cell["metadata"].get("tags", ()))
-    except (ValueError, KeyError, TypeError, StopIteration):
+    except (ValueError, KeyError, TypeError, StopIteration, RecursionError):
         return ""
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import yaml
 
+from fbhelpers.data.yaml_text import parse_yaml
+
 
 def to_none(value: Any) -> Any:
     if isinstance(value, str) and value.strip().casefold() in ("none", "null", "~", ""):
@@ -49,7 +51,7 @@ def to_label(value: Any) -> Any:
 def to_mapping(value: Any) -> Any:
     """A mapping, also from text such as "{age: [0, 100]}"."""
     try:
-        return yaml.load(value, yaml.BaseLoader) if isinstance(to_none(value), str) else to_none(value)
+        return parse_yaml(value) if isinstance(to_none(value), str) else to_none(value)
     except yaml.YAMLError:
         raise ValueError("Write it as {column: value, ...}") from None
 

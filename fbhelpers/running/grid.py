@@ -4,11 +4,12 @@ import json
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import islice, product
 from typing import Any, TypeVar
 
 from fbhelpers.data import resampling
 from fbhelpers.data.federation import Federation, check_table, federate
+from fbhelpers.data.limits import LIMITS, check_limit
 from fbhelpers.data.scenarios import DEFAULT_CLIENTS, OPTIONS, Scenario, usual_clients
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, listing, one_of, unknown, whole
@@ -55,13 +56,17 @@ class Cell:
 
 def _axis(name: str, values: Any, check: Callable[[Any], T]) -> list[T]:
     many = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-    given = list(values) if many else [values]
+    given = list(islice(values, LIMITS["seeds"] + 1)) if many else [values]
+    if len(given) > LIMITS["seeds"]:
+        raise InputError(f"{name} lists over {LIMITS['seeds']:,} values, which is the limit. Give fewer.")
     checked = [check(value) for value in given]
     if not checked:
         raise InputError(f"{name} is empty. Give at least one value.")
-    for index, value in enumerate(checked):
-        if value in checked[:index]:
-            raise InputError(f"{name} lists {given[index]!r} twice. Give each value once.")
+    seen = set()
+    for as_given, value in zip(given, checked, strict=True):
+        if (key := value if isinstance(value, int | float | str) else repr(value)) in seen:
+            raise InputError(f"{name} lists {as_given!r} twice. Give each value once.")
+        seen.add(key)
     return checked
 
 
@@ -109,17 +114,15 @@ def make_cells(
     simulated = DEFAULT_CLIENTS if clients is None else whole("clients", clients, 1)
     cells = []
     delta = check_delta(delta)
-    for scenario, rule, epsilon, seed in product(
-        parsed,
-        rules,
-        _axis("epsilons", epsilons, check_epsilon),
-        _axis("seeds", seeds, lambda seed: whole("A seed", seed, 0)),
-    ):
+    budgets = _axis("epsilons", epsilons, check_epsilon)
+    seeds = _axis("seeds", seeds, lambda seed: whole("A seed", seed, 0))
+    check_limit("runs", len(parsed) * len(rules) * len(budgets) * len(seeds), "The grid")
+    for scenario, rule, epsilon in product(parsed, rules, budgets):
         count = None if scenario.kind == "natural" else simulated
         fitted = resolve_recipe(
             recipe, settings | rule, Situation(table, count or len(table.owners.names), epsilon, delta)
         )
-        cells.append(Cell(scenario, count, seed, epsilon, delta, fitted, resample))
+        cells += [Cell(scenario, count, seed, epsilon, delta, fitted, resample) for seed in seeds]
     return cells
 
 
@@ -145,6 +148,7 @@ def variant_cells(
         changes = [variants[column][name] for column, name in zip(variants, names, strict=True)]
         own = make_cells(table, **ChainMap(*map(dict, changes[::-1]), dict(keywords)))
         cells += own
+        check_limit("runs", len(cells), "The grid")
         for column, name in zip(variants, names, strict=True):
             labels[column] += [name] * len(own)
     return cells, labels

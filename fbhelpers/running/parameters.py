@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.scenarios import Scenario
-from fbhelpers.errors import InputError, unknown
+from fbhelpers.errors import InputError, brief, unknown
 from fbhelpers.privacy.accounting import check_epsilon
 from fbhelpers.running import coercion
 from fbhelpers.running.notebook_values import notebook_values
@@ -41,7 +42,7 @@ class _Values(BaseModel):
             first = error.errors()[0]
             name = str(first["loc"][0])
             reason = first["msg"].removeprefix("Value error, ").removesuffix(".")
-            raise InputError(f"Parameter {name} cannot be {values[name]!r}. {reason}.") from None
+            raise InputError(f"Parameter {name} cannot be {brief(values[name])}. {reason}.") from None
 
     @classmethod
     def from_notebook(cls, variables: Mapping[str, Any]) -> Self:
@@ -61,11 +62,14 @@ class DataParameters(_Values):
     group: Columns = None
     client: MaybeText = None
     time: MaybeText = None
+    person: MaybeText = None
+    split: MaybeText = None
     drop: Columns = None
     positive: Label = None
     bounds: Annotated[dict[str, list[float]] | None, BeforeValidator(coercion.to_mapping)] = None
     types: Annotated[dict[str, str] | None, BeforeValidator(coercion.to_mapping)] = None
     missing: Annotated[list[str] | dict[str, list[str]] | None, BeforeValidator(coercion.to_words)] = None
+    recode: Annotated[dict[str, Any] | None, BeforeValidator(coercion.to_mapping)] = None
     columns: Annotated[list[str] | None, ManyOrNone] = None
     dayfirst: MaybeFlag = None
     decimal: MaybeText = None
@@ -87,7 +91,7 @@ class GridParameters(_Values):
     n: MaybeWhole = None
     epsilons: Annotated[list[Epsilon], Many] = [None, 0.1, 0.2, 0.5, 1, 2, 10]
     remedy_epsilon: Epsilon = 1.0
-    seeds: Annotated[list[Whole], Many, Field(min_length=1)] = [0, 1, 2, 3, 4]
+    seeds: Annotated[list[Whole], Many, Field(min_length=1, max_length=LIMITS["seeds"])] = [0, 1, 2, 3, 4]
 
     def dealing(self, scenarios: Iterable[str]) -> dict[str, Any]:
         """The keywords for `fb.federate` and `fb.sweep` that these scenarios take, of clients, by and n."""
@@ -146,7 +150,7 @@ class RecipeParameters(_Values):
 class SharedParameters(RecipeParameters, GridParameters, DataParameters):
     """What a chapter's own parameters are added to."""
 
-    jobs: Annotated[int | None, Field(ge=1), Numeric] = None
+    jobs: Annotated[int | None, Field(ge=1, le=LIMITS["jobs"]), Numeric] = None
     scheduler: MaybeText = None
 
     @property

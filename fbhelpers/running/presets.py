@@ -1,6 +1,7 @@
 """Parameter files: the presets, and the user's own."""
 
 import textwrap
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import yaml
 
 from fbhelpers.data.named.catalogue import DATASETS
 from fbhelpers.data.reading.files import expand
+from fbhelpers.data.yaml_text import MOST_BYTES, parse_yaml
 from fbhelpers.errors import InputError, unknown
 from fbhelpers.folders import write_whole
 from fbhelpers.running import coercion
@@ -30,18 +32,18 @@ def read_parameter_file(choice: str, presets: Path) -> dict[str, Any]:
     if path is None:
         raise unknown("preset or parameter file", choice, named)
     try:
-        raw = path.read_bytes()
-        values = yaml.load(raw, yaml.BaseLoader)
-        node = yaml.compose(raw)
+        with path.open("rb") as file:
+            raw = file.read(MOST_BYTES + 1)
+        values = parse_yaml(raw)
+        node = yaml.compose(raw, yaml.BaseLoader)
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read {choice} as YAML in UTF-8 or UTF-16: {error}") from None
     if node is None or values is None:
         return {}
     if not isinstance(values, dict):
         raise InputError(f"{choice} must hold lines of the form 'name: value', with a space after the colon.")
-    names = [key.value for key, _ in node.value]
-    for name in names:
-        if names.count(name) > 1:
+    for name, count in Counter(key.value for key, _ in node.value).items():
+        if count > 1:
             raise InputError(f"{choice} sets {name} twice. Keep one of the lines.")
     if values.get("dataset") and isinstance(sources := coercion.to_sources(values["dataset"]), str | list):
         found = [_beside(path, str(one)) for one in ([sources] if isinstance(sources, str) else sources)]

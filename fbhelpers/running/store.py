@@ -6,6 +6,7 @@ An entry is a dataclass as an .npz archive: its arrays, and `about`, JSON with t
 import json
 import os
 import re
+import time
 import uuid
 import zipfile
 import zlib
@@ -22,6 +23,7 @@ from fbhelpers.folders import store_folder
 
 FORMAT_VERSION = 1
 Record = TypeVar("Record")
+_ABANDONED_SECONDS = 3600
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, NotImplementedError, RuntimeError)
 
 
@@ -69,12 +71,16 @@ class Store:
             raise self._unwritable(error) from error
 
     def check_writable(self) -> None:
-        """Fail now, not after the first cell has trained."""
+        """Fail now, not after the first cell has trained; and clear away what killed runs have left."""
         probe = self._partial_path()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             probe.touch()
             probe.unlink()
+            for path in self.folder.glob(f"{'[0-9a-f]' * 32}.partial"):
+                with suppress(FileNotFoundError):
+                    if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                        path.unlink()
         except OSError as error:
             raise self._unwritable(error) from error
 

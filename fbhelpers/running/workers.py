@@ -14,11 +14,13 @@ from typing import Any, TypeVar
 import cloudpickle
 from joblib import Parallel, cpu_count, delayed, effective_n_jobs, parallel_config
 
+from fbhelpers.data.limits import LIMITS
 from fbhelpers.errors import InputError, whole
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")
 _NEIGHBOURS = 2  # tasks that go to one worker together, since neighbours share work such as a resampled federation
+_MOST_PER_CORE = 4  # more processes would only take memory
 _IDLE_SECONDS = 5  # after which a worker ends, and with it its copy of the data
 _worker: dict[str, Any] = {}
 
@@ -69,7 +71,7 @@ class Workers:
 
     def __post_init__(self) -> None:
         if self.jobs is not None:
-            whole("jobs", self.jobs, 1)
+            whole("jobs", self.jobs, 1, LIMITS["jobs"])
 
     def check(self) -> None:
         if self.scheduler is not None:
@@ -86,4 +88,5 @@ class Workers:
             from fbhelpers.running.cluster import run_on_cluster
 
             return run_on_cluster(function, tasks, self.scheduler)
-        return _run_locally(function, tasks, self.jobs or int(cpu_count()))
+        cores = int(cpu_count())
+        return _run_locally(function, tasks, min(self.jobs or cores, _MOST_PER_CORE * cores))

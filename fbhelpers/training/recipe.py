@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from fbhelpers.data.limits import LIMITS, check_limit
 from fbhelpers.errors import InputError, between, one_of, positive, whole
 from fbhelpers.privacy.plan import PrivacyPlan
 from fbhelpers.training.fusion.catalogue import Rule, fusion_label, resolve_fusion
@@ -80,8 +81,10 @@ class Recipe:
     def __post_init__(self) -> None:
         if isinstance(self.hidden, str) or not isinstance(self.hidden, Sequence):
             raise InputError(f"hidden must be a list of widths such as [32, 32], but is {self.hidden!r}.")
+        check_limit("hidden layers", len(self.hidden), "The model")
         checked = {
-            **{name: whole(name, getattr(self, name), 1) for name in ("rounds", "epochs", "evaluate_every")},
+            **{name: whole(name, getattr(self, name), 1, LIMITS[name]) for name in ("rounds", "epochs")},
+            "evaluate_every": min(whole("evaluate_every", self.evaluate_every, 1), LIMITS["rounds"]),
             **{n: positive(n, getattr(self, n)) for n in ("learning_rate", "clip", "update_clip", "fault_scale")},
             **{name: one_of(name, getattr(self, name), choices) for name, choices in _CHOICES.items()},
             "batch_size": None if self.batch_size is None else whole("batch_size", self.batch_size, 1),

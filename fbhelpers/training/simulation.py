@@ -5,16 +5,19 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fbhelpers.data.federation import TRAIN, VALIDATION, Federation
+from fbhelpers.data.limits import check_limit
 from fbhelpers.data.rows import Rows
 from fbhelpers.errors import InputError, counted
 from fbhelpers.streams import stream
 from fbhelpers.training.client import Client, ClientState, make_client
+from fbhelpers.training.dense import dense_widths
 from fbhelpers.training.engine import Engine, make_engine
 from fbhelpers.training.evaluation import Evaluator, history_shape
 from fbhelpers.training.fusion.catalogue import resolve_fusion
@@ -25,6 +28,7 @@ from fbhelpers.training.server import Server
 from fbhelpers.training.thresholds import fit_offsets
 
 SERVER_ROWS = 512
+_WORKING_COPIES = 10  # of the model, in the engine and the server
 
 
 def repeatably(recipe: Recipe) -> AbstractContextManager[object]:
@@ -36,10 +40,23 @@ def repeatably(recipe: Recipe) -> AbstractContextManager[object]:
     return threadpool_limits(1)
 
 
+def _check_size(federation: Federation, recipe: Recipe, epsilon: float | None) -> None:
+    clients = len(federation.clients)
+    rows = int(federation.sizes.max())
+    history_shape(recipe, federation.table, clients)
+    check_limit("clients × rounds", clients * recipe.rounds, "The run")
+    check_limit("rows × epochs", rows * recipe.epochs, "The largest client")
+    if epsilon is not None and recipe.unit == "record":
+        check_limit("private steps", recipe.plan(rows, None, 0.0).steps, "The largest client")
+    if recipe.model == "dense":
+        weights = sum((inputs + 1) * outputs for inputs, outputs in pairwise(dense_widths(recipe, federation.table)))
+        check_limit("weights in all its models", weights * (clients + _WORKING_COPIES), "The run")
+
+
 def check_training(federation: Federation, recipe: Recipe, epsilon: float | None, delta: float) -> None:
     """Raise now whatever this federation cannot do with this recipe."""
     holders = int(np.count_nonzero(federation.sizes))
-    history_shape(recipe, federation.table, len(federation.clients))
+    _check_size(federation, recipe, epsilon)
     resolve_fusion(recipe.fusion).check(holders)
     recipe.server_plan(len(federation.clients), epsilon, delta)
     if recipe.faulty > holders:
@@ -103,8 +120,8 @@ class Training:
         self._seed = seed
         self._server_plan = recipe.server_plan(len(federation.clients), epsilon, delta)
         self._faulty = pick_faulty(federation, recipe.faulty, seed)
-        lots = np.array([stream(seed, "participation", name).random(recipe.rounds) for name in federation.clients])
-        self._attends = (lots < recipe.participation) & (federation.sizes > 0)[:, None]
+        lots = (stream(seed, "participation", name).random(recipe.rounds) for name in federation.clients)
+        self._attends = np.array([lot < recipe.participation for lot in lots]) & (federation.sizes > 0)[:, None]
         self.clients = [self._client(at, delta) for at in range(len(federation.clients))]
         if keep_draws:
             self.clients = [replace(client, draws=cache(client.draws)) for client in self.clients]

@@ -71,7 +71,7 @@ def test_rows_that_do_not_fit_are_named(run):
         (lambda text: text[: len(text) // 2], "not a whole model"),
         (lambda text: "[]", "not a whole model"),
         (lambda text: json.dumps(json.loads(text) | {"classes": [0, 1, 2]}), "do not fit"),
-        (lambda text: json.dumps({"format": "fbhelpers model", "version": 2}), "model format 2"),
+        (lambda text: json.dumps({"format": "fbhelpers model", "version": 3}), "model format 3"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused(saved, change, message):

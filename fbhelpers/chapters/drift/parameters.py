@@ -4,13 +4,14 @@ from typing import Annotated
 
 from pydantic import Field
 
+from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.table import Table
 from fbhelpers.drift.streams import rounds_by_time, without_dates
 from fbhelpers.running.parameters import SharedParameters, Whole
 
 
 class DriftParameters(SharedParameters):
-    streams: Annotated[Whole, Field(ge=1)] = 6
+    streams: Annotated[Whole, Field(ge=1, le=LIMITS["streams"])] = 6
     periods: Annotated[Whole, Field(ge=2)] = 60
     in_row_order: bool = False
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.scenarios import usual_scenarios
 from fbhelpers.data.table import Table
 from fbhelpers.diagnostics.cohorts import for_cohorts
@@ -13,15 +14,15 @@ from fbhelpers.running.checks import check_grid
 from fbhelpers.running.parameters import Epsilon, MaybeText, SharedParameters, Whole
 
 
-def _zero_or_at_least(least: int) -> AfterValidator:
-    return AfterValidator(lambda count: count and whole("Unless it is 0, it", count, least))
+def _zero_or_between(least: int, most: int) -> AfterValidator:
+    return AfterValidator(lambda count: count and whole("Unless it is 0, it", count, least, most))
 
 
 class PredictionParameters(SharedParameters):
     focus: MaybeText = None
     focus_epsilon: Epsilon = None
-    shapley: Annotated[Whole, _zero_or_at_least(4)] = 12
-    cohorts: Annotated[Whole, _zero_or_at_least(MIN_COHORTS)] = 0
+    shapley: Annotated[Whole, _zero_or_between(4, LIMITS["orders"])] = 12
+    cohorts: Annotated[Whole, _zero_or_between(MIN_COHORTS, LIMITS["cohorts"])] = 0
 
 
 def focus_scenario(scenarios: list[str]) -> str:

@@ -115,7 +115,9 @@ class Typer:
             return self._finite(self._or_missing(sure, as_floats(sure.text), name, "numbers"), name)
         if cells.has_numerals and wanted is None and looks_like_dates(sure):
             return self._dates(sure, name)
-        is_long_key = len(cells.values) == len(cells.codes) > _LONG and wanted is None and name not in self.options.roles
+        is_long_key = (
+            len(cells.values) == len(cells.codes) > _LONG and wanted is None and name not in self.options.roles
+        )
         if is_long_key and (labels := pd.Index(cells.text)).is_unique and cells.filled.all():
             return pd.Series(pd.Categorical.from_codes(cells.codes, labels), self.index)  # to be left out, so unsorted
         return self._categories(cells if self.options.settles_words(name) else self._settle_missing(cells, name), name)

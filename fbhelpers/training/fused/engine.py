@@ -59,11 +59,13 @@ class FusedEngine:
             noise_length=self._noise_length,
         )
         anchor = brief.start if brief.anchor is None else brief.anchor
-        return train_steps(self._layout, self._buffers, brief.start, anchor, held, draws, step, bound)
+        bound = train_steps(self._layout, self._buffers, brief.start, anchor, held, draws, step, bound)
+        return self._buffers.flat[: len(brief.start)].copy(), bound
 
     def _score(self, weights: np.ndarray, held: Held, rows: int) -> tuple[np.ndarray, float, np.ndarray]:
         logits = np.empty((rows, self._classes), np.float32)
-        return *score_rows(self._layout, self._buffers, weights, held, logits), logits
+        predicted = np.empty(len(held.classes), np.int64)
+        return predicted, score_rows(self._layout, self._buffers, weights, held, predicted, logits), logits
 
     def predict(self, weights: np.ndarray, held: Held) -> tuple[np.ndarray, float]:
         predicted, loss, _ = self._score(weights, held, 0)

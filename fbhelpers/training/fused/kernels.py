@@ -66,8 +66,11 @@ def train_steps(
     draws: Draws,
     settings: Step,
     bound: float,
-) -> tuple[Array, float]:
-    """One step for each batch. Returns the weights, and the bound."""
+) -> float:
+    """One step for each batch. Returns the bound, and leaves the weights at the start of `buffers.flat`.
+
+    No kernel returns an array: Numba runs Python code to make one, and a Ctrl-C in there becomes a SystemError.
+    """
     layers = layout.layers
     sources = layout.sources
     real = layout.real
@@ -122,18 +125,17 @@ def train_steps(
             store(gradient, at, spread(0.0))
     for index in range(len(sources)):  # in order, so that each vector overwrites the padding of the one before
         store(flat, sources[index], load(weights, index * LANES))
-    return flat[: len(start)].copy(), bound
+    return bound
 
 
 @compiled
-def score_rows(layout: Layout, buffers: Buffers, vector: Array, held: Held, logits: Array) -> tuple[Array, float]:
-    """Each row's likeliest class, and the summed cross-entropy. Fills `logits` too, unless that has no rows."""
+def score_rows(layout: Layout, buffers: Buffers, vector: Array, held: Held, predicted: Array, logits: Array) -> float:
+    """The summed cross-entropy. Fills in each row's likeliest class, and `logits` unless that has no rows."""
     layers = layout.layers
     classes = held.classes
     active = buffers.activations
     errors = buffers.errors
     everyone = np.arange(len(classes), dtype=np.int32)
-    predicted = np.empty(len(classes), np.int64)
     loss = 0.0
     at = layers[-1, OUTPUT_AT]
     outputs = layers[-1, OUTPUTS]
@@ -155,4 +157,4 @@ def score_rows(layout: Layout, buffers: Buffers, vector: Array, held: Held, logi
             for unit in range(outputs if len(logits) else 0):
                 logits[first + row, unit] = scores[unit, row]
         loss -= np.log(likelihood)
-    return predicted, loss
+    return loss
