@@ -9,7 +9,7 @@ dependencies:
   - imbalanced-learn>=0.13,<1
   - ipywidgets>=8.1,<9
   - jupyterlab>=4.2,<5
-  - matplotlib-base>=3.9
+  - matplotlib-base>=3.11
   - numba>=0.61
   - pandas>=3.0,<4
   - papermill>=2.6,<3

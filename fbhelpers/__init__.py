@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from fbhelpers.drift.monitoring import monitor
     from fbhelpers.drift.signals import Signals
     from fbhelpers.drift.watching import Monitor
-    from fbhelpers.metrics.composition import without_tiny_groups
     from fbhelpers.metrics.scores import available_measures, per_run
     from fbhelpers.metrics.seeds import differences, summarise
     from fbhelpers.report import plots
@@ -77,7 +76,6 @@ __all__ = [
     "usual_scenarios",
     "valuate",
     "wide",
-    "without_tiny_groups",
 ]
 
 # Each name is imported on first use, which keeps `import fbhelpers` quick.
@@ -116,7 +114,6 @@ _HOMES = {
     "usual_scenarios": "data.scenarios",
     "valuate": "diagnostics.valuation",
     "wide": "report.tables",
-    "without_tiny_groups": "metrics.composition",
 }
 compat.install()
 

@@ -33,8 +33,8 @@ def writing_to(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(
-            f"Cannot write to {folder}: {error.strerror or error}. What was there is kept. Make room, or choose another "
-            "folder."
+            f"Cannot write to {folder}: {error.strerror or error}. What was there is kept. Make room, or choose "
+            "another folder."
         ) from None
 
 

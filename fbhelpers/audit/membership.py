@@ -50,14 +50,15 @@ def exposure(table: Table, part: np.ndarray, losses: np.ndarray, controls: Seque
     0.5 is that luck, and is taken off.
     """
     classes = len(table.classes.names)
-    strata = pd.Series(part).groupby(table.groups.codes * classes + table.classes.codes).indices
+    strata = pd.Series(part).groupby(table.groups.pooled.codes * classes + table.classes.codes).indices
     wins, rows = _wins(losses, part, list(strata.values()))
     if controls:
         wins += rows / 2 - np.mean([_wins(one, part, list(strata.values()))[0] for one in controls], axis=0)
     group, label = np.divmod(list(strata), classes)
-    labels, codes = (table.groups, group) if table.group else (table.classes, label)
+    labels = table.groups_or_classes
+    codes = group if table.reports_groups else label
     small = labels.small[codes]
-    names = shown_groups(table) if table.group else labels.names
+    names = shown_groups(table) or labels.names
     masks = {("pooled", EVERYONE): small | ~small, ("pooled", SMALL_ONES): small, ("pooled", LARGE_ONES): ~small}
     masks |= {("each", name): codes == labels.names.index(name) for name in names}
     found = [(*key, float(ratio(wins @ mask, rows @ mask)), int(rows @ mask)) for key, mask in masks.items()]

@@ -2,15 +2,34 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from fbhelpers.chapters.data_bias import findings
+from fbhelpers.data.suppression import withheld_clients
 from fbhelpers.data.table import Labels, Table
 from fbhelpers.metrics import composition
 from fbhelpers.metrics.seeds import differences, summarise
+from fbhelpers.report import axes
 
 
 def small_labels(labels: Labels) -> np.ndarray:
     return labels.small
+
+
+def without_tiny_groups(metrics: pd.DataFrame, table: Table) -> pd.DataFrame:
+    return metrics[(metrics["scope"] != "group") | metrics["name"].isin(composition.shown_groups(table))]
+
+
+def _reported(counts: pd.DataFrame) -> pd.DataFrame:
+    return counts[~withheld_clients(counts.to_numpy().sum(axis=1, keepdims=True))].reindex(counts.index)
+
+
+def holdings(ax: Axes, counts: pd.DataFrame, palette: axes.Colours) -> Axes:
+    return axes.holdings(ax, _reported(counts), palette)
+
+
+def own_clients(counts: pd.DataFrame) -> str:
+    return findings.own_clients(counts.sum(axis=1), _reported(counts))
 
 
 def _of_groups(metrics: pd.DataFrame, measure: str) -> pd.DataFrame | None:

@@ -10,7 +10,7 @@ from fbhelpers.metrics.scores import available_measures, per_run
 from fbhelpers.metrics.seeds import differences, summarise
 from fbhelpers.running.runs import Runs
 
-NO_GROUPS = "The data has no group column, so there is nothing to show here. Name one with the parameter group."
+NO_GROUPS = findings.NO_GROUPS
 
 
 def key_measures(metrics: pd.DataFrame) -> pd.DataFrame:

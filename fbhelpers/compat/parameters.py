@@ -54,9 +54,9 @@ class Parameters(parameters.Parameters):
         return next(cell for cell in cells if cell.scenario.label == focus_scenario(scenarios))
 
     def study(self, table: Table, epsilons: Epsilons | None = None) -> Runs:
-        return run_cells(table, self.cells(table, epsilons), self.workers)
+        return run_cells(table, self.cells(table, epsilons), self.workers).pool_tiny_groups()
 
 
 def run_named(grid: dict[str, list[Cell]], column: str, table: Table, workers: Workers) -> Runs:
-    runs = run_cells(table, [cell for cells in grid.values() for cell in cells], workers)
+    runs = run_cells(table, [cell for cells in grid.values() for cell in cells], workers).pool_tiny_groups()
     return runs.labelled(**{column: [name for name, cells in grid.items() for _ in cells]})

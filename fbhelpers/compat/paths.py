@@ -35,7 +35,7 @@ HOMES = {
     "display.drift_plots": "chapters.drift.figures",
     "display.evidence": "chapters.dp_sweep.figures",
     "display.pdfl_plots": "chapters.pdfl_prediction.figures",
-    "display.plots": "report.axes",
+    "display.plots": "compat.data_bias report.axes",
     "display.remedy_plots": "chapters.remedies.figures chapters.fusion.figures chapters.privacy_audit.figures",
     "display.tables": "report.tables chapters.dp_sweep.figures",
     "display.prose.audit": "compat.privacy_audit chapters.privacy_audit.findings chapters.privacy_audit.analysis",

@@ -37,7 +37,7 @@ def run_remedies(parameters: Parameters, table: Table) -> Runs:
 
 
 def scores(keys: pd.DataFrame, outcomes: Sequence[Outcome], table: Table, sides: ComparedGroups | None) -> pd.DataFrame:
-    runs = Runs(table, [], list(outcomes))
+    runs = Runs(table, [], list(outcomes), pooled=True)
     vars(runs)["keys"] = keys
     return analysis.remedy_scores(runs, sides)
 

@@ -37,6 +37,7 @@ class Account:
         warnings: Choices that may not be what the user meant, each with the way to change it.
         dropped_rows: Every line or row that is not in the table.
         dropped_columns: The reason for each column that is not in the table.
+        only_roles: The columns in `drop` that stay for their role, with that role.
         remarks: What else there is to say of each column.
         disagreements: The warnings on clients whose codes or units differ from the others'.
         alike: The group columns, if all rows have the same values in them, so that the table has no groups.
@@ -46,6 +47,7 @@ class Account:
     warnings: list[str] = field(default_factory=list)
     dropped_rows: list[DroppedRows] = field(default_factory=list)
     dropped_columns: dict[str, str] = field(default_factory=dict)
+    only_roles: dict[str, str] = field(default_factory=dict)
     remarks: dict[str, list[str]] = field(default_factory=dict)
     disagreements: list[str] = field(default_factory=list)
     alike: tuple[str, ...] = ()

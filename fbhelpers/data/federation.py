@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import compress, product
 from typing import Any, Literal
 
 import numpy as np
@@ -15,6 +15,7 @@ from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.scenarios import DEFAULT_CLIENTS, Scenario, usual_clients
 from fbhelpers.data.splitting import PARTS, TEST, TRAIN, VALIDATION, hold_out_test, hold_out_validation
+from fbhelpers.data.suppression import is_tiny, withheld_clients
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, whole
 from fbhelpers.streams import resolve_seed, stream
@@ -24,11 +25,12 @@ Client = int | str
 
 @dataclass(frozen=True, eq=False)
 class Resampling:
-    """What `fb.resample` did. `record` has a row per client; the encoder is that of the rows before."""
+    """What `fb.resample` did. `record` has a row per client; `encoder` and `withheld` are those from before."""
 
     method: str
     record: pd.DataFrame
     encoder: Encoder
+    withheld: tuple[Client, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,6 +91,29 @@ class Federation:
         return pd.DataFrame(
             counts.reshape(-1, width), pd.Index(self.clients, name="client"), pd.Index(labels.names, name=by)
         )
+
+    def _named(self, flags: np.ndarray) -> list[Client]:
+        return list(compress(self.clients, flags))
+
+    @property
+    def tiny(self) -> list[Client]:
+        """The clients with one to four training rows. A report gives no result of theirs."""
+        return self._named(is_tiny(self.sizes))
+
+    @property
+    def withheld(self) -> list[Client]:
+        """The clients whose mix of classes a report withholds: the tiny ones, and enough others to hide them among."""
+        if self.resampling is not None:
+            return list(self.resampling.withheld)
+        return self._named(withheld_clients(self.table.groups.pool(self.counts("group").to_numpy())))
+
+    def reported_counts(self, by: Literal["target", "group"] = "target") -> pd.DataFrame:
+        """`counts` that are fit to share: tiny groups are pooled, and the `withheld` clients' rows are missing."""
+        counts = self.counts(by)
+        if by == "group":
+            groups = self.table.groups
+            counts = pd.DataFrame(groups.pool(counts.to_numpy()), counts.index, pd.Index(groups.pooled.names, name=by))
+        return counts.drop(self.withheld).reindex(counts.index)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -57,7 +57,7 @@ def _load_named(name: str, given: Mapping[str, Any]) -> Table:
     return finish(table, options)
 
 
-def _files(source: object) -> list[Path]:
+def files_of(source: object) -> list[Path]:
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"Cannot load {type(source).__name__}. Give a name, a path, a list of paths or a DataFrame.")
     path = Path(source)
@@ -74,9 +74,9 @@ def _files(source: object) -> list[Path]:
     )
 
 
-def column_names(path: Path) -> list[str]:
+def column_names(path: Path, **options: Any) -> list[str]:
     """The names in a file's header, before any role is known."""
-    sheet = read_file(_files(path)[0], Options(), Account())
+    sheet = read_file(files_of(path)[0], Options.of(options), Account())
     return [name for name in dict(sheet.columns) if name]
 
 
@@ -103,7 +103,7 @@ def read(source: Source, given: Mapping[str, Any]) -> Table:
         source.values() if isinstance(source, Mapping) else source if isinstance(source, list | tuple) else [source]
     )
     parts: list[Path | pd.DataFrame] = [
-        part for one in listed for part in ([one] if isinstance(one, pd.DataFrame) else _files(one))
+        part for one in listed for part in ([one] if isinstance(one, pd.DataFrame) else files_of(one))
     ]
     if not parts or (isinstance(source, Mapping) and len(parts) != len(source)):
         raise InputError("Give one file or DataFrame for each client, and at least one.")

@@ -34,8 +34,8 @@ def _leave_out(name: str, found: Distinct, reason: str, options: Options, accoun
     account.dropped_columns.setdefault(name, reason)
     if reason == screening.IDENTIFIER and options.person is None and (repeats := found.filled - len(found)):
         account.warnings.append(
-            f"The identifier {name!r} repeats in {counted(repeats, 'row')}, and is left out. ε protects one row, not all "
-            f"of a person's rows. If it names a person, set person to {name!r}, or a person can be in both the "
+            f"The identifier {name!r} repeats in {counted(repeats, 'row')}, and is left out. ε protects one row, not "
+            f"all of a person's rows. If it names a person, set person to {name!r}, or a person can be in both the "
             "training and the test rows."
         )
 

@@ -70,12 +70,12 @@ def questions(name: str, found: Distinct, role: str | None) -> Iterator[str]:
         )
     if found.is_number and len(found) > MANY and role == "target":
         yield (
-            f"The target {name!r} looks like a quantity, but each of its {len(found)} numbers is taken as a class of its "
-            "own. A near miss then counts as wrong, so the scores will mean little. To get useful ones, "
+            f"The target {name!r} looks like a quantity, but each of its {len(found)} numbers is taken as a class of "
+            "its own. A near miss then counts as wrong, so the scores will mean little. To get useful ones, "
             f"{bands_for(name, found)}. If they are classes, set types to {{{name!r}: 'category'}}."
         )
     if found.is_number and len(found) > MANY and role == "group":
-        yield f"Each of the {len(found)} numbers in {name!r} makes a group of its own. For fewer, {bands_for(name, found)}."
+        yield f"Each of the {len(found)} numbers in {name!r} makes a group. For fewer groups, {bands_for(name, found)}."
     if found.is_category and role is None and len(found) > MAX_LEVELS and np.sort(found.counts)[1 - MAX_LEVELS] < TINY:
         yield (
             f"Column {name!r} has {len(found):,} different labels, and a saved model names some that under {TINY} rows "

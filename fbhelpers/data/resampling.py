@@ -131,5 +131,7 @@ def resample(federation: Federation, method: str, seed: int | None = 0) -> Feder
         table=replace(table, frame=frame, named_positive=table.positive, group_names=table.groups.names),
         owner=owner,
         part=np.append(federation.part[keep], np.full(len(made), TRAIN)),
-        resampling=Resampling(method, pd.DataFrame(record, counts.index, columns), federation.encoder),
+        resampling=Resampling(
+            method, pd.DataFrame(record, counts.index, columns), federation.encoder, tuple(federation.withheld)
+        ),
     )

@@ -28,8 +28,8 @@ def _carried(frame: pd.DataFrame, kept: np.ndarray, options: Options, account: A
     where = f"filled only in rows that have no value for the target, {options.target!r}"
     if options.person is None or options.person in elsewhere:
         advice = (
-            f"{listing(elsewhere)}: {where}. Those rows are left out. If a person has several rows, name the column that "
-            "says whose they are with person, and these values are carried along to the person's other rows."
+            f"{listing(elsewhere)}: {where}. Those rows are left out. If a person has several rows, name the column "
+            "that says whose they are with person, and these values are carried along to the person's other rows."
         )
         if options.client in elsewhere or options.person in elsewhere:
             raise InputError(advice)
@@ -107,8 +107,8 @@ def _parts(frame: pd.DataFrame, options: Options) -> pd.Series:
     words = [_PART_NAMES.get(word, word) for word in (fold(label_text(label)) for label in labels)]
     if others := [label_text(label) for label, word in zip(labels, words, strict=True) if word not in PARTS]:
         raise InputError(
-            f"The split column {name!r} must hold train, validation or test in every row, but has {listing(others, 5)}. "
-            f"Say what each means with recode, as in {{{name!r}: {{{others[0]!r}: 'train'}}}}."
+            f"The split column {name!r} must hold train, validation or test in every row, but has "
+            f"{listing(others, 5)}. Say what each means with recode, as in {{{name!r}: {{{others[0]!r}: 'train'}}}}."
         )
     for part in ("train", "test"):
         if part not in words:

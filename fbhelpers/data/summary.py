@@ -45,6 +45,10 @@ def left_out(table: Table) -> list[str]:
         + (" To keep such a column, give it a type with types." if reason in _KEEPABLE else "")
         for reason, names in by_reason.items()
     ]
+    columns += [
+        f"Left out column {name!r} as an input. It stays the {role} column."
+        for name, role in table.account.only_roles.items()
+    ]
     return [*map(str, table.account.dropped_rows), *columns] or [
         f"No {'other ' if table.credit else ''}row or column was left out."
     ]

@@ -13,12 +13,12 @@ from fbhelpers.cards import card
 from fbhelpers.data.account import Account
 from fbhelpers.data.distinct import Distinct
 from fbhelpers.data.positive import usual_positive
-from fbhelpers.errors import InputError, listing
+from fbhelpers.errors import InputError, counted, listing
 
 MISSING = "(missing)"
 EVERYONE = "all"
 MAX_LEVELS = 50
-TINY = 5  # reports show no outcome for a group with fewer rows, since it would be a person's
+TINY = 5  # reports show no outcome for a group or a client with fewer rows, since it would be a person's
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,26 @@ class Labels:
     def named(self, codes: np.ndarray) -> np.ndarray:
         return np.array(self.names, object)[codes]
 
+    @cached_property
+    def hosts(self) -> np.ndarray:
+        """The label that each is reported with: itself, or for a tiny one the smallest that is not tiny."""
+        tiny = self.counts < TINY
+        return np.where(tiny, np.where(tiny, np.inf, self.counts).argmin(), np.arange(len(self.names)))
+
+    @cached_property
+    def pooled(self) -> "Labels":
+        """With the tiny labels counted in with their host. Were they only left out, a total would give them away."""
+        hosts, pools, members = np.unique(self.hosts, return_inverse=True, return_counts=True)
+        names = (
+            f"{name} + {counted(size - 1, 'tiny group')}" if size > 1 else name
+            for name, size in zip(self.named(hosts), members.tolist(), strict=True)
+        )
+        return Labels(pools[self.codes], tuple(names))
+
+    def pool(self, counts: np.ndarray) -> np.ndarray:
+        """Counts with a label on their second axis, as counts of the `pooled` labels."""
+        return np.stack([counts[:, self.hosts == host].sum(axis=1) for host in np.unique(self.hosts)], axis=1)
+
 
 def label_text(value: object) -> str:
     """A value as a label: 1.0 is "1", and a missing value is "(missing)"."""
@@ -155,9 +175,14 @@ class Table:
         return Labels(pd.Index(self.group_names).get_indexer(found.names)[found.codes], self.group_names)
 
     @property
+    def reports_groups(self) -> bool:
+        """Whether two groups or more are left once the tiny ones are pooled."""
+        return len(self.groups.pooled.names) > 1
+
+    @property
     def groups_or_classes(self) -> Labels:
-        """The labelling whose small members count as minorities."""
-        return self.groups if self.group else self.classes
+        """The labelling whose small members count as minorities in a report."""
+        return self.groups.pooled if self.reports_groups else self.classes
 
     @property
     def label_counts(self) -> tuple[int, int]:

@@ -44,11 +44,13 @@ class DriftPanel(Panel):
             self.round,
             self.error,
             self.picture,
+            self.picture.legend,
             self.status,
         ]
         self.on_change(self._simulate, self.kind, self.shape, self.scope, self.size)
         self.on_change(self._show, self.round)
         self.follow(data, "table", self._new_table)
+        self.take_over()
 
     def _new_table(self) -> None:
         self._simulator = None

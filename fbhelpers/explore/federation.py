@@ -16,14 +16,21 @@ from fbhelpers.diagnostics.imbalance import imbalance
 from fbhelpers.explore.data import DataPanel
 from fbhelpers.report import axes, style
 from fbhelpers.report.tables import number
-from fbhelpers.report.widgets import DRAWING, LABELS, Panel, Picture, Words, row
+from fbhelpers.report.widgets import DRAWING, LABELS, Panel, Picture, Words, offer, row
 
 KINDS = ("non-iid", "iid", "dirichlet", "normal", "quantity", "feature-noise", "feature-cluster")
 _SKEWED = ("non-iid", "dirichlet", "quantity", "feature-noise")
 _BY_LABEL = ("non-iid", "iid", "dirichlet", "normal", "feature-noise")
+_OVERALL = {
+    "LI": "the largest class over the smallest",
+    "LDI": "the clients' median",
+    "QI": "the largest client over the smallest",
+    "FI": "the share of rows in their own client's cluster",
+}
 _MEANINGS = (
-    "LI: a client's largest class over its smallest. LDI: how far its mix of classes is from everyone's, from 0 to 1. "
-    "QI: its share of the rows. FI: how far its features set it apart, up to 1."
+    "In the table, LI: a client's largest class over its smallest. LDI: how far its mix of classes is from everyone's, "
+    "from 0 to 1. QI: its share of the rows. FI: how far its features set it apart, up to 1. † It is unlike the "
+    "clients that the predictor learned from."
 )
 
 
@@ -49,17 +56,20 @@ class FederationPanel(Panel):
         self.clients = w.IntSlider(10, 2, 50, description="Clients", continuous_update=False, style=LABELS)
         self.by = w.Dropdown(options=["target"], description="Deal by", style=LABELS, layout={"width": "12em"})
         self.picture = Picture("federation")
+        self._roles: tuple[str | None, bool] = None, False  # of the last table: its client column, and if it had groups
         self._about = Words()
         self._measures = Words()
         self.children = [
             row(self.kind, self.skew, self.clients, self.by),
             self.error,
             self.picture,
+            self.picture.legend,
             self._about,
             self._measures,
         ]
         self.on_change(self._deal, self.kind, self.skew, self.clients, self.by)
         self.follow(data, "table", self._new_table)
+        self.take_over()
 
     @property
     def values(self) -> dict[str, Any]:
@@ -77,11 +87,14 @@ class FederationPanel(Panel):
 
     def _new_table(self) -> None:
         if (table := self.data.table) is not None:
-            kind = self.kind.value
-            self.kind.options = ["natural", *KINDS] if table.client else KINDS
-            self.kind.value = "natural" if table.client else kind if kind in KINDS else KINDS[0]
-            self.by.options = {"group": "group", "class": "target"} if table.group else {"class": "target"}
-            self.by.index = 0
+            offer(self.kind, ["natural", *KINDS] if table.client else KINDS)
+            offer(self.by, [("group", "group"), ("class", "target")] if table.group else [("class", "target")])
+            had_client, had_groups = self._roles
+            if table.client and table.client != had_client:
+                self.kind.value = "natural"
+            if table.group and not had_groups:
+                self.by.value = "group"
+            self._roles = table.client, bool(table.group)
         self._deal()
 
     def _deal(self) -> None:
@@ -119,10 +132,14 @@ class FederationPanel(Panel):
                 figures.draw_by_client(right, figures.estimates(predicted, "benefit"))
             left.set_ylabel("Training rows")
             self.picture.show(style.legend_below(figure))
-        overall = ", ".join(f"{name} {number(value)}" for name, value in measures.attrs["global"].items())
+        overall = ", ".join(
+            f"{name} {number(value)} ({_OVERALL[name]})" for name, value in measures.attrs["global"].items()
+        )
         was_moved = not self.clients.disabled and count != self.clients.value
         moved = f" It cannot be dealt to {self.clients.value}." if was_moved else ""
-        outlook = ("", "") if predicted is None else (findings.outlook(predicted), findings.unfamiliar(predicted))
+        outlook = []
+        if predicted is not None:
+            outlook = [findings.outlook(predicted), findings.unfamiliar(predicted, "Chapter 3 measures instead.")]
         self._about.say(
             f"{federation.scenario.label}, with {count} clients.{moved} Overall: {overall}.", *outlook, _MEANINGS
         )

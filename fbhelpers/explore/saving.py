@@ -3,12 +3,12 @@
 import filecmp
 import shlex
 import shutil
-from pathlib import Path
 
 import ipywidgets as w
 
 from fbhelpers.chapters.parameters import Parameters
 from fbhelpers.errors import InputError
+from fbhelpers.explore.paths import in_workbook, unquoted
 from fbhelpers.explore.training import TrainingPanel
 from fbhelpers.report.widgets import LABELS, Panel, Words, row
 from fbhelpers.running.checks import check_grid
@@ -25,16 +25,17 @@ class SavePanel(Panel):
         self.name = w.Text("my-study.yaml", description="File", style=LABELS)
         self.save = self.button("Save the settings", self._save, "primary")
         self.children = [row(self.name, self.save), self.error, self.status]
+        self.follow(training, "successor", self.status.say)
 
     def _save(self) -> None:
         self.status.say()
         data = self._training.dealing.data
-        name = self.name.value.strip()
+        name = unquoted(self.name.value)
         if self._training.dealing.federation is None:
             raise InputError("There is nothing to save yet. Settle the data and the scenario above first.")
         if not name:
             raise InputError("Give the file a name, such as my-study.yaml.")
-        path = Path(name if name.endswith((".yaml", ".yml")) else f"{name}.yaml").expanduser().resolve()
+        path = in_workbook(name if name.endswith((".yaml", ".yml")) else f"{name}.yaml")
         if path.exists():
             raise InputError(f"{path} exists already, and is left as it is. Give another name.")
         if not path.parent.is_dir():

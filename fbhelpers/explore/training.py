@@ -12,10 +12,10 @@ from fbhelpers.chapters.parameters import Parameters
 from fbhelpers.chapters.remedies.analysis import REMEDIES
 from fbhelpers.data.federation import Federation
 from fbhelpers.errors import InputError
+from fbhelpers.explore import pins
 from fbhelpers.explore.federation import FederationPanel
-from fbhelpers.metrics.composition import shown_groups
 from fbhelpers.metrics.scores import select
-from fbhelpers.report import axes, style
+from fbhelpers.report import style
 from fbhelpers.report.tables import epsilon_label, interval
 from fbhelpers.report.widgets import DRAWING, LABELS, Panel, Picture, Words, row
 from fbhelpers.running.checks import cells_of
@@ -44,6 +44,9 @@ class TrainingPanel(Panel):
         self.pinned: dict[str, Run] = {}
         self.thread: threading.Thread | None = None
         self._label = ""
+        self._choices: dict[str, Any] = {}  # those of the latest run, as is the remedy
+        self._remedy = "none"
+        self._plain: tuple[dict[str, Any], Run] | None = None  # the latest run without a remedy, and its choices
         self._stopping = threading.Event()
         self._drawn = 0.0
         budgets = [(epsilon_label(e).removeprefix("ε = "), e) for e in (*filter(None, THESIS_EPSILONS), math.inf)]
@@ -62,11 +65,15 @@ class TrainingPanel(Panel):
         self.curve = Picture("curve")
         self.comparison = Picture("pins")
         self.status = Words()
+        self._pins_note = Words()
         self._scores = Words()
         settings = row(self.epsilon, self.recipe, self.remedy, self.fusion, self.rounds)
         buttons = row(self.start, self.stop, self.pin, self.clear)
-        self.children = [settings, buttons, self.error, self.status, self.curve, self.comparison, self._scores]
+        pinned = [self.comparison, self.comparison.legend, self._pins_note, self._scores]
+        self.children = [settings, buttons, self.error, self.status, self.curve, *pinned]
         self._enable(busy=False)
+        self.follow(dealing, "federation", self._outdate)
+        self.take_over()
 
     @property
     def values(self) -> dict[str, Any]:
@@ -87,6 +94,18 @@ class TrainingPanel(Panel):
         self.pin.disabled = busy or self.run is None or self.run in self.pinned.values()
         self.clear.disabled = not self.pinned
 
+    def _outdate(self) -> None:
+        """What is on show was trained on another federation. A finished run can still be pinned."""
+        self._stopping.set()
+        self.curve.show(None)
+        if self.run is not None:
+            self.status.say(
+                f"The choices above have changed, so train again. The last run ({self._label}) was on "
+                f"{pins.setting(self.run.federation)}."
+            )
+        elif self.thread is not None:
+            self.status.say("The choices above have changed, so train again.")
+
     def _start(self) -> None:
         if self.start.disabled:  # a second click that was on its way
             return
@@ -96,6 +115,8 @@ class TrainingPanel(Panel):
         (cell,) = cells_of(parameters, federation.table, parameters.scenarios or [], [parameters.remedy_epsilon])
         extras = [value for value in (self.remedy.value, self.fusion.value) if value not in ("none", "fedavg")]
         self._label = ", ".join([self.recipe.value, *extras, epsilon_label(self.epsilon.value)])
+        self._choices = self.values
+        self._remedy = self.remedy.value
         self.run = None
         self._stopping.clear()
         self._enable(busy=True)
@@ -121,6 +142,8 @@ class TrainingPanel(Panel):
             except Exception:
                 self.status.say()
                 raise
+        if federation is not self.dealing.federation:
+            self._outdate()
         self._enable(busy=False)
 
     def _draw_curve(self, curve: pd.DataFrame, rounds: int) -> None:
@@ -142,57 +165,47 @@ class TrainingPanel(Panel):
         if void:
             self._label += " (void)"
         self.run = run
+        if self._remedy == "none":
+            self._plain = self._choices, run
+        idle = self._why_idle(run)
         self.status.say(
-            f"Done: {self._label}. Accuracy is {interval(accuracy)} on {accuracy['n']:,} test rows.",
+            f"Done: {self._label}. Accuracy is {interval(accuracy)} on {accuracy['n']:,} test rows of "
+            f"{pins.setting(run.federation)}.",
             READS_LOSSES if void else "",
+            idle and f"The remedy moved nothing: {idle}.",
         )
+
+    def _why_idle(self, run: Run) -> str:
+        """Why the run's remedy had no effect. Empty if it had one."""
+        if run.recipe.thresholds and not run.outcome.offsets.any():
+            return "a threshold is only set where two groups have enough positive rows to stand out from the noise"
+        if run.recipe.clipping == "global-adapt" and run.epsilon is None:
+            return "it changes how gradients are clipped, and without DP they are not"
+        if self._remedy == "none" or self._plain is None:
+            return ""
+        choices, plain = self._plain
+        is_alike = plain.federation is run.federation and choices | REMEDIES[self._remedy] == self._choices
+        is_same = is_alike and (plain.outcome.final_counts == run.outcome.final_counts).all()
+        return "every class and group has the same test counts as without it" if is_same else ""
 
     def _pin(self) -> None:
         if self.run is None or self.run in self.pinned.values():
             return
-        if any(
-            one.federation.table.fingerprint != self.run.federation.table.fingerprint for one in self.pinned.values()
-        ):
+        tables = [run.federation.table for run in (self.run, *self.pinned.values())]
+        if len({(table.fingerprint, table.positive) for table in tables}) > 1:
             raise InputError("The pinned runs are on other data, so they cannot be compared. Clear the pins first.")
         if len(self.pinned) == MOST_PINS:
             raise InputError(f"{MOST_PINS} runs are pinned, which is all that can be told apart. Clear the pins first.")
         self.pinned[f"{len(self.pinned) + 1}: {self._label}"] = self.run
         self._enable(busy=False)
-        self._show_pinned(self.run.federation)
+        with DRAWING:
+            self.comparison.show(pins.figure(self.pinned))
+        self._pins_note.say(pins.not_drawn(self.run.federation.table))
+        self._scores.table(pins.table(self.pinned))
 
     def _clear(self) -> None:
         self.pinned = {}
         self._enable(busy=self.start.disabled)
         self.comparison.show(None)
+        self._pins_note.say()
         self._scores.table(None)
-
-    def _show_pinned(self, federation: Federation) -> None:
-        table = federation.table
-        views = {"Recall of each class": ("class", "recall", list(table.classes.names)[:12])}
-        if groups := shown_groups(table)[:12]:
-            views[f"Recall of “{table.positive}” in each group"] = ("group", "true_positive_rate", groups)
-        with DRAWING:
-            height = style.height_for(max(len(view[2]) for view in views.values()) * (1 + len(self.pinned) // 3)) + 0.5
-            figure, panels = style.panels(list(views), height=height)
-            for ax, (scope, metric, order) in zip(panels, views.values(), strict=True):
-                series = {
-                    name: select(run.metrics, scope, metric).set_index("name") for name, run in self.pinned.items()
-                }
-                axes.intervals(ax, series, order, mark=None).set(
-                    xlim=(-0.02, 1.02), xlabel="With 95% intervals over test rows"
-                )
-            self.comparison.show(style.legend_below(figure))
-        rows = [
-            {
-                "run": name,
-                "scenario": run.federation.scenario.label,
-                "clients": len(run.federation.clients),
-                "rounds": run.recipe.rounds,
-            }
-            | {
-                m.replace("_", " "): interval(select(run.metrics, "overall", m).iloc[0])
-                for m in ("accuracy", "class_recall_gap")
-            }
-            for name, run in self.pinned.items()
-        ]
-        self._scores.table(pd.DataFrame(rows))

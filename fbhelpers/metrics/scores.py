@@ -12,13 +12,17 @@ from fbhelpers.metrics.intervals import Estimate
 from fbhelpers.metrics.measures import MEASURES, Counts, Measure, measure
 
 
-def score_many(confusion: np.ndarray, table: Table, keys: pd.DataFrame) -> pd.DataFrame:
-    """All scores of a stack of confusion counts. Row `i` of `keys` is repeated beside the scores of `confusion[i]`."""
+def score_many(confusion: np.ndarray, table: Table, keys: pd.DataFrame, pooled: bool = False) -> pd.DataFrame:
+    """All scores of a stack of confusion counts. Row `i` of `keys` is repeated beside the scores of `confusion[i]`.
+
+    The counts are `pooled` if their groups are those of a report.
+    """
     counts = Counts(confusion.astype(np.int64), table.positive_code)
-    usable = [one for one in MEASURES.values() if table.group or not one.needs_groups]
+    has_groups = table.reports_groups if pooled else bool(table.group)
+    usable = [one for one in MEASURES.values() if has_groups or not one.needs_groups]
     scopes = {"overall": (EVERYONE,), "class": table.classes.names}
-    if table.group:
-        scopes["group"] = table.groups.names
+    if has_groups:
+        scopes["group"] = (table.groups.pooled if pooled else table.groups).names
     labels: list[tuple[str, str, str]] = []
     fields = []
     for scope, names in scopes.items():

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.measures import possible
-from fbhelpers.report.style import GREY, INK, MARKERS, PALE, PALETTE, colours, label_rows, plain
+from fbhelpers.report.style import GREY, INK, MARKERS, MOST_ROWS, PALE, PALETTE, colours, label_rows, plain, say_if_cut
 
 Colours = Mapping[str, str]
 _NAMES_PER_INCH = 9
@@ -39,7 +39,7 @@ def sizes(ax: Axes, counts: pd.Series, palette: Colours, total: int | None = Non
 
 def dots(ax: Axes, estimates: pd.DataFrame, row: str, order: Sequence[str], palette: Colours | None = None) -> Axes:
     """A dot and its interval for each name in `order`. A hollow dot rests on few rows; `n` stands at the right."""
-    rows = possible(estimates).set_index(row).reindex(order)
+    rows = possible(estimates).set_index(row).reindex(order[:MOST_ROWS])
     for place, (name, estimate) in enumerate(rows.iterrows()):
         colour = (palette or {}).get(name, INK)
         ax.plot([estimate["low"], estimate["high"]], [place, place], color=colour, linewidth=1.6)
@@ -54,8 +54,11 @@ def dots(ax: Axes, estimates: pd.DataFrame, row: str, order: Sequence[str], pale
 
 
 def holdings(ax: Axes, counts: pd.DataFrame, palette: Colours) -> Axes:
-    """A stacked bar per client. Labels that have no colour of their own are pooled."""
-    own = [name for name, colour in palette.items() if colour != PALE]
+    """A stacked bar per client. Labels that have no colour of their own are pooled. Missing counts are withheld."""
+    own = [name for name, colour in palette.items() if colour != PALE and name in counts]
+    if len(withheld := np.flatnonzero(counts.isna().any(axis=1))):
+        ax.plot(withheld, np.zeros(len(withheld)), "x", color=INK, clip_on=False, label="withheld")
+    counts = counts.fillna(0)
     stacks = [(name, counts[name], palette[name]) for name in own]
     if len(own) < counts.shape[1]:
         stacks.append((f"{counts.shape[1] - len(own)} smaller ones", counts.drop(columns=own).sum(axis=1), PALE))
@@ -90,7 +93,7 @@ def name_clients(ax: Axes, clients: pd.Index) -> Axes:
 def per_client(ax: Axes, frame: pd.DataFrame, measure: str) -> Axes:
     """A dot per client in a row per scenario. Infinite values are counted at the right."""
     order = list(frame["scenario"].unique())
-    for place, scenario in enumerate(order):
+    for place, scenario in enumerate(order[:MOST_ROWS]):
         values = frame.loc[frame["scenario"] == scenario, measure]
         shown = values[np.isfinite(values)]
         offsets = np.linspace(-0.22, 0.22, len(shown) + 2)[1:-1]
@@ -104,6 +107,8 @@ def per_client(ax: Axes, frame: pd.DataFrame, measure: str) -> Axes:
 def heat_map(ax: Axes, estimates: pd.DataFrame, higher_is_better: bool = True, rows: str = "scenario") -> Axes:
     """The values of `rows` by ε. Darker is worse."""
     grid = estimates.pivot(index=rows, columns="epsilon", values="value").loc[estimates[rows].unique()]
+    say_if_cut(ax, len(grid))
+    grid = grid.head(MOST_ROWS)
     if grid.notna().any(axis=None):
         shades = sns.color_palette("mako" if higher_is_better else "mako_r", as_cmap=True)
         sns.heatmap(grid, ax=ax, cmap=shades, annot=True, fmt=".3f", annot_kws={"size": 9}, cbar=False, linewidths=1)
@@ -164,8 +169,8 @@ def intervals(ax: Axes, series: Mapping[str, pd.DataFrame], order: Sequence[obje
     if mark is not None:
         ax.axvline(mark, color=INK, linewidth=0.8)
     for index, ((label, rows), colour, marker) in enumerate(zip(series.items(), PALETTE, MARKERS, strict=False)):
-        rows = rows.reindex(order)
-        places = np.arange(len(order)) + 0.72 / len(series) * (index - (len(series) - 1) / 2)
+        rows = rows.reindex(order[:MOST_ROWS])
+        places = np.arange(len(rows)) + 0.72 / len(series) * (index - (len(series) - 1) / 2)
         ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1.5)
         ax.plot(rows["value"], places, marker, color=colour, markersize=5, label=plain(label))
     label_rows(ax, order)

@@ -16,9 +16,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fbhelpers.data import summary
+from fbhelpers.data.federation import Federation
 from fbhelpers.data.table import Table
 from fbhelpers.errors import DataWarning
-from fbhelpers.report import phrases, tables
+from fbhelpers.report import lettering, phrases, tables
 from fbhelpers.report.style import to_png, use_style
 from fbhelpers.running.parameters import SharedParameters
 from fbhelpers.running.progress import interactive
@@ -101,6 +102,7 @@ class Chapter:
         """The chapter in a sentence or two, which opens the answer, and a small figure's axes for the index."""
         image = base64.b64encode(to_png(card.figure)).decode()
         self._headline = {"text": text, "image": image, "alt": card.figure.get_suptitle()}
+        self._headline["key"] = lettering.key_text(card.figure)
         self._update_answer()
 
     def setting(self, about: Runs | str) -> None:
@@ -141,6 +143,9 @@ class Chapter:
             figure.savefig(
                 self.out / "figures" / f"{name}.pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None}
             )
+            if key := lettering.key_text(figure):
+                (self.out / "figures" / f"{name}_key.txt").write_text(f"{key}\n", encoding="utf-8")
+        caption = phrases.sentences(caption, lettering.key_text(figure))
         metadata = {"image/png": {"alt": caption, "width": round(figure.get_figwidth() * 96)}}
         display({"image/png": base64.b64encode(image).decode()}, raw=True, metadata=metadata)
         display(_html(f"<p><strong>Figure {self._figures}.</strong> {escape(caption)}</p>", "caption"), raw=True)
@@ -187,6 +192,10 @@ class Chapter:
         """Say what the data is, with any warnings from reading it."""
         self.say(summary.headline(table))
         self.notes(table.account.warnings, warning=True)
+
+    def withheld(self, federations: Mapping[str, Federation]) -> None:
+        """Say which clients of these federations, by scenario, are left out of figures and tables; if any are."""
+        self.say(phrases.withheld(federations))
 
     def runs(self, runs: Runs) -> None:
         """Say how these runs trained. The answer gets their setting, and whatever makes their scores or ε doubtful."""

@@ -1,11 +1,12 @@
 """Phrases, and the sentences that several chapters need."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
-from fbhelpers.data.table import Table
+from fbhelpers.data.federation import Federation
+from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import counted
 from fbhelpers.report.tables import number
 from fbhelpers.running.runs import Runs
@@ -63,7 +64,7 @@ def room_left(differences: pd.DataFrame) -> str:
 
 
 def minorities(table: Table) -> str:
-    return "small groups" if table.group else "rare classes"
+    return "small groups" if table.reports_groups else "rare classes"
 
 
 def named_minorities(table: Table) -> str:
@@ -75,6 +76,17 @@ def named_minorities(table: Table) -> str:
     who = joined(labels.named(small)) if len(small) <= 2 else f"{len(small)} of {len(labels.names)}"
     share = labels.counts[small].sum() / len(table)
     return f"{minorities(table)} ({who}: {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of the rows)"
+
+
+def withheld(federations: Mapping[str, Federation]) -> str:
+    """Whose mix of classes is not shown, and why. Empty if all are."""
+    where = [
+        f"{counted(len(names), 'client')} under {scenario} ({joined(names, 4)})"
+        for scenario, federation in federations.items()
+        if (names := federation.withheld)
+    ]
+    why = f"Their rows would show the outcomes of under {TINY} people, directly or when taken from a total."
+    return f"Withheld: {joined(where)}. {why}" if where else ""
 
 
 def model_name(recipe: Recipe, table: Table) -> str:

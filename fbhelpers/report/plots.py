@@ -68,7 +68,8 @@ def heat_map(summary: pd.DataFrame, rows: str = "scenario") -> Figure:
     >>> fb.plots.heat_map(fb.summarise(grid, "accuracy", by=["scenario", "epsilon"]))
     """
     _check(summary, "measure", rows, "epsilon")
-    figure, panels = _panels(summary, "measure", columns=1, height=1.1 + 0.34 * summary[rows].nunique())
+    height = 1.1 + 0.34 * min(summary[rows].nunique(), style.MOST_ROWS)
+    figure, panels = _panels(summary, "measure", columns=1, height=height)
     for ax, part in panels:
         known = BY_LABEL.get(part["measure"].iloc[0])
         axes.heat_map(ax, part, known is None or known.higher_is_better, rows)
@@ -159,11 +160,13 @@ def intervals(
 def holdings(federations: Mapping[str, Federation], by: str = "target") -> Figure:
     """Each client's training rows, stacked by class ("target") or by "group", in a panel for each federation.
 
+    The figure is fit to share: tiny groups are pooled, and a client in `federation.withheld` has a cross for a bar.
+
     >>> fb.plots.holdings({"skewed": fb.federate(table, "non-iid-70")}, by="group")
     """
     figure, panels = style.panels(list(federations), height=2.9, sharey=True)
     for ax, federation in zip(panels, federations.values(), strict=True):
         palette = colours(federation.table, by)
-        axes.holdings(ax, federation.counts("group" if by == "group" else "target"), palette)
+        axes.holdings(ax, federation.reported_counts("group" if by == "group" else "target"), palette)
     figure.supylabel("Training rows", fontsize=10)
     return style.legend_below(figure)

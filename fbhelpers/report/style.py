@@ -1,9 +1,11 @@
 """The look of every figure."""
 
+import base64
 import io
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ContextDecorator
+from html import escape
 from typing import Any, cast
 
 import matplotlib.pyplot as plt
@@ -13,7 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fbhelpers.data.table import Table
-from fbhelpers.metrics.composition import group_sizes
+from fbhelpers.report import lettering
+from fbhelpers.report.lettering import plain, verbatim
 
 # Paul Tol's "muted" scheme, which stays distinct under the common kinds of colour blindness, and a dark grey.
 PALETTE = ("#332288", "#CC6677", "#117733", "#DDAA33", "#88CCEE", "#882255", "#44AA99", "#999933", "#AA4499", "#444444")
@@ -23,7 +26,7 @@ GREY = "#777777"
 PALE = "#CCCCCC"
 WIDTH = 9.6
 _DPI = 130
-_LONGEST_LABEL = 34
+MOST_ROWS = 40
 _LOOK: dict[Any, Any] = {
     **sns.axes_style("whitegrid"),
     **sns.plotting_context("notebook"),
@@ -43,26 +46,25 @@ styled = cast(ContextDecorator, plt.rc_context(_LOOK))
 class _Figure(Figure):
     """Not pyplot's, so it needs no closing. A notebook shows it where it ends a cell."""
 
+    def draw(self, renderer: Any) -> None:
+        lettering.use_fonts(self)
+        super().draw(renderer)
+
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
         return to_png(self), {"width": round(self.get_figwidth() * 96)}
+
+    def _repr_html_(self) -> str | None:
+        if not (key := lettering.key_text(self)):
+            return None
+        image = f"data:image/png;base64,{base64.b64encode(to_png(self)).decode()}"
+        return (
+            f'<img src="{image}" width="{self.get_figwidth() * 96:.0f}" alt="A figure with a key"><p>{escape(key)}</p>'
+        )
 
 
 def use_style() -> None:
     plt.rcParams.update(_LOOK)
     plt.close(plt.figure())  # starts the backend, after which a notebook shows pyplot's figures too
-
-
-def verbatim(text: str) -> str:
-    """Text that matplotlib does not read as maths."""
-    return text.replace("$", r"\$")
-
-
-def plain(label: object) -> str:
-    """A label that matplotlib shows as it is: not as maths, not hidden by a leading underscore, and not too long."""
-    text = " ".join(str(label).split())
-    if len(text) > _LONGEST_LABEL:
-        text = f"{text[: _LONGEST_LABEL - 15]}…{text[-14:]}"
-    return verbatim(" " + text if text.startswith("_") else text)
 
 
 def sentence_case(text: str) -> str:
@@ -76,7 +78,10 @@ def colours(names: Iterable[str]) -> dict[str, str]:
 
 def group_colours(table: Table) -> dict[str, str]:
     """A group's colour follows from its rank by size, so it is the same in every figure."""
-    return colours(group_sizes(table).index)
+    groups = table.groups
+    own = colours(groups.named(np.argsort(-groups.counts, kind="stable")))
+    hosts = groups.named(np.unique(groups.hosts))
+    return own | {name: own[host] for name, host in zip(groups.pooled.names, hosts, strict=True)}
 
 
 def class_colours(table: Table) -> dict[str, str]:
@@ -90,7 +95,7 @@ def panels(titles: Sequence[str], columns: int = 3, height: float = 3.4, **share
     figure = _Figure((WIDTH, rows * height), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **share).flat)
     for ax, title in zip(axes, titles, strict=False):
-        ax.set_title(verbatim("\n".join(textwrap.fill(line, 96 // columns) for line in title.splitlines())))
+        ax.set_title("\n".join(textwrap.fill(verbatim(line), 96 // columns) for line in title.splitlines()))
     for ax in axes[len(titles) :]:
         ax.remove()
     return figure, axes[: len(titles)]
@@ -112,7 +117,7 @@ def to_png(figure: Any) -> bytes:
 
 def height_for(rows: int) -> float:
     """A panel height at which this many rows of labels do not touch."""
-    return max(2.4, 1.2 + 0.26 * rows)
+    return max(2.4, 1.2 + 0.26 * min(rows, MOST_ROWS))
 
 
 def legend_below(figure: Figure) -> Figure:
@@ -129,7 +134,14 @@ def legend_below(figure: Figure) -> Figure:
     return figure
 
 
+def say_if_cut(ax: Axes, rows: int) -> None:
+    if rows > MOST_ROWS and ax is ax.figure.axes[0]:
+        ax.figure.suptitle(f"The first {MOST_ROWS} of {rows:,} rows", x=0.01, ha="left", fontsize=10, color=GREY)
+
+
 def label_rows(ax: Axes, labels: Sequence[object]) -> None:
-    """Name the rows 0, 1, … from the top down."""
-    ax.set_yticks(range(len(labels)), [plain(label) for label in labels])
-    ax.set_ylim(len(labels) - 0.5, -0.5)
+    """Name the rows 0, 1, … from the top down. Those beyond `MOST_ROWS` are cut off, and the figure says so."""
+    shown = labels[:MOST_ROWS]
+    ax.set_yticks(range(len(shown)), [plain(label) for label in shown])
+    ax.set_ylim(len(shown) - 0.5, -0.5)
+    say_if_cut(ax, len(labels))

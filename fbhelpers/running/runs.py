@@ -42,6 +42,7 @@ class Runs:
     cells: list[Cell]
     outcomes: list[Outcome]
     labels: Mapping[str, Sequence[object]] = field(default_factory=dict)  # further columns, with a value per cell
+    pooled: bool = False
 
     def __len__(self) -> int:
         return len(self.outcomes)
@@ -57,6 +58,13 @@ class Runs:
     def labelled(self, **labels: Sequence[object]) -> "Runs":
         return replace(self, labels={**self.labels, **labels})
 
+    def pool_tiny_groups(self) -> "Runs":
+        """The same runs, fit to share: groups of under five rows are counted in with the smallest other group."""
+        return self if self.pooled or not self.table.group else replace(self, pooled=True)
+
+    def _by_group(self, each: list[np.ndarray]) -> np.ndarray:
+        return self.table.groups.pool(np.stack(each)) if self.pooled else np.stack(each)
+
     @property
     def guarantees(self) -> list[str]:
         return [outcome.guarantee for outcome in self.outcomes]
@@ -64,16 +72,16 @@ class Runs:
     @cached_property
     def counts(self) -> np.ndarray:
         """Final test counts, indexed [cell, group, true class, predicted class]."""
-        return np.stack([outcome.final_counts for outcome in self.outcomes])
+        return self._by_group([outcome.final_counts for outcome in self.outcomes])
 
     @cached_property
     def validation_counts(self) -> np.ndarray:
-        return np.stack([outcome.validation_counts[-1] for outcome in self.outcomes])
+        return self._by_group([outcome.validation_counts[-1] for outcome in self.outcomes])
 
     def _scored(self, counts: np.ndarray) -> pd.DataFrame:
         """With a column `guarantee` if any cell's ε is void, or is not that of a record."""
         marked = {"guarantee": self.guarantees} if {"void", "client"} & set(self.guarantees) else {}
-        return score_many(counts, self.table, self.keys.assign(**marked))
+        return score_many(counts, self.table, self.keys.assign(**marked), self.pooled)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 
 from fbhelpers.data.federation import PARTS, TEST, Federation
@@ -32,25 +33,29 @@ def split_counts(federation: Federation) -> pd.DataFrame:
         "overall": flags.sum().to_frame("all").T,
         "class": flags.groupby(table.classes.codes).sum().set_axis(table.classes.names),
     }
-    if table.group:
-        by_group = flags.groupby(table.groups.codes).sum().set_axis(table.groups.names)
+    if table.reports_groups:
+        by_group = flags.groupby(table.groups.pooled.codes).sum().set_axis(table.groups.pooled.names)
         blocks["group"] = by_group.loc[shown_groups(table)]
     return pd.concat(blocks, names=["scope", "name"])
 
 
 def imbalance_by_scenario(federations: Mapping[str, Federation]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The measures with a row per scenario and client, and their global forms with a row per scenario."""
+    """The measures with a row per scenario and client, and their global forms with a row per scenario.
+
+    A client that is `withheld` keeps only its size, and takes no part in the medians.
+    """
     local = {}
     overall = {}
     for scenario, federation in federations.items():
         secure = len(federation.clients) <= _MOST_SECURE_IN_REPORTS
         frame = imbalance(federation, secure=secure)
         overall[scenario] = {"clients": len(frame), **frame.attrs.pop("global")}
-        frame.insert(0, "rows", federation.counts().sum(axis=1))
-        if federation.table.group:
-            groups = federation.counts("group").to_numpy()
+        frame.insert(0, "rows", federation.sizes)
+        if federation.table.reports_groups:
+            groups = federation.table.groups.pool(federation.counts("group").to_numpy())
             frame["LDI over groups"] = count_measures(groups, groups.sum(axis=0))["LDI"]
-            overall[scenario]["LDI over groups"] = frame["LDI over groups"].median()
+        frame.loc[federation.withheld, frame.columns.drop(["rows", "QI"])] = np.nan
+        overall[scenario] |= frame.filter(like="LDI").median().to_dict()
         local[scenario] = frame
     summary = pd.DataFrame.from_dict(overall, orient="index").rename_axis("scenario")
     return pd.concat(local, names=["scenario"]).reset_index(), summary

@@ -12,7 +12,9 @@ _CARD_ROWS = 6
 
 
 def classes(sizes: pd.Series, table: Table) -> Figure:
-    """A bar for each class."""
+    """A bar for each class; largest first if not all fit."""
+    if len(sizes) > style.MOST_ROWS:
+        sizes = sizes.sort_values(ascending=False, kind="stable")
     figure, (ax,) = style.panels([f"Classes of {table.target}"], height=style.height_for(len(sizes)))
     axes.sizes(ax, sizes, style.class_colours(table))
     return figure

@@ -1,8 +1,10 @@
 """The sentences of the data-bias chapter."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 
-from fbhelpers.data.table import TINY, Table
+from fbhelpers.data.table import Table
 from fbhelpers.errors import counted
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.report.phrases import joined, room_left, sentences, signed, span
@@ -70,9 +72,11 @@ def scenarios(local: pd.DataFrame, overall: pd.DataFrame) -> str:
     widest = (sizes["max"] / sizes["min"].clip(lower=0.5)).idxmax()
     text = f"Clients differ most in size under {widest}, with {span(sizes.loc[widest])} training rows."
     for over, column in (("classes", "LDI"), ("groups", "LDI over groups")):
-        if column in overall and overall[column].max() < _ALIKE:
+        if column not in overall or overall[column].isna().all():
+            continue
+        if overall[column].max() < _ALIKE:
             text += f" In every scenario the median client has nearly the pooled mix of {over}."
-        elif column in overall:
+        else:
             text += (
                 f" Their mix of {over} is furthest from the pooled one under {overall[column].idxmax()} (median LDI "
                 f"{overall[column].max():.3f})."
@@ -83,18 +87,18 @@ def scenarios(local: pd.DataFrame, overall: pd.DataFrame) -> str:
     )
 
 
-def own_clients(counts: pd.DataFrame) -> str:
-    """`counts` holds the training rows of the data's own clients, by class."""
-    sizes = counts.sum(axis=1)
+def own_clients(sizes: Iterable[int], counts: pd.DataFrame) -> str:
+    """From the training rows of the data's own clients, and their `reported_counts` by class."""
     text = f"The data's {counted(len(counts), 'client')} hold {span(sizes)} training rows."
-    shares = counts.div(sizes, axis=0)[sizes >= TINY]
-    if shares.empty:
+    shares = counts.div(counts.sum(axis=1), axis=0).dropna()
+    if len(shares) < 2:
         return text
     client = shares.max(axis=1).idxmax()
     label = shares.loc[client].idxmax()
+    among, everyone = (" of those shown", "theirs") if counts.isna().any(axis=None) else ("", "all")
     return (
-        f"{text} The most one-sided is “{client}”: {shares.loc[client, label]:.0%} of its rows are “{label}”, against "
-        f"{counts[label].sum() / sizes.sum():.0%} of all."
+        f"{text} The most one-sided{among} is “{client}”: {shares.loc[client, label]:.0%} of its rows are “{label}”, "
+        f"against {counts[label].sum() / counts.sum().sum():.0%} of {everyone}."
     )
 
 

@@ -26,7 +26,7 @@ def representative(epsilons: Iterable[float]) -> list[float]:
 def sampling_noise(counts: np.ndarray, keys: pd.DataFrame, table: Table) -> pd.DataFrame:
     """Standard deviations of each group's accuracy at the least private setting, smallest group first.
 
-    `counts` is indexed [cell, group, true class, predicted class], with a row of `keys` for each cell. The columns:
+    `counts` and `keys` are those of `runs.pool_tiny_groups()`. The columns:
 
     - `expected`: what drawing the test rows alone would cause, for a fixed model. The draw is without replacement
       from each of the group's classes, so it is a sum of hypergeometric variances.
@@ -39,9 +39,9 @@ def sampling_noise(counts: np.ndarray, keys: pd.DataFrame, table: Table) -> pd.D
     drawn = actual.max(axis=0, initial=0)
     recall = ratio(right.sum(axis=0), actual.sum(axis=0), 0.0)
     codes = table.classes.codes
-    population = count(table.groups.codes, codes, codes, *drawn.shape).sum(axis=-1)
+    population = count(table.groups.pooled.codes, codes, codes, *drawn.shape).sum(axis=-1)
     variance = (drawn * recall * (1 - recall) * ratio(population - drawn, population - 1, 0.0)).sum(axis=-1)
-    names = pd.Index(table.groups.names, name="group")
+    names = pd.Index(table.groups.pooled.names, name="group")
     accuracy = pd.DataFrame(
         ratio(right.sum(axis=-1), actual.sum(axis=-1)), pd.MultiIndex.from_frame(keys[chosen]), names
     )

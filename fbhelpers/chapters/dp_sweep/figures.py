@@ -18,6 +18,7 @@ from fbhelpers.report.style import (
     GREY,
     INK,
     MARKERS,
+    MOST_ROWS,
     PALETTE,
     card,
     colours,
@@ -105,7 +106,7 @@ def draw_sampling_noise(ax: Axes, noise: pd.DataFrame) -> Axes:
         size: dict[str, Any] = {"markersize": 14, "markeredgewidth": 2.2, "zorder": 3} if marker == "|" else {}
         ax.plot(noise[column], range(len(noise)), marker, color=colour, label=label, **size)
     label_rows(ax, list(noise.index))
-    for place, n in enumerate(noise["n"]):
+    for place, n in enumerate(noise["n"].head(MOST_ROWS)):
         ax.text(1.01, place, f"n = {n:,}", transform=ax.get_yaxis_transform(), va="center", fontsize=8.5, color=GREY)
     ax.set(xlabel="Standard deviation of the group's accuracy", xlim=(0, None))
     return ax

@@ -18,6 +18,7 @@ from fbhelpers.running.runs import Runs
 _FAR_LOOSER = 5  # times the ε, at which the noise is much smaller
 _MOST_OF_IT = 0.75
 _ONE_SETTING = "The grid has one privacy setting, so there is nothing to compare."
+NO_GROUPS = "There is nothing to show here. That takes the parameter group, and two groups of five rows or more."
 
 
 def headline(accuracy: pd.DataFrame) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fbhelpers.data.table import TINY
 from fbhelpers.drift.detectors import DETECTORS
 from fbhelpers.drift.online import RECIPE, Online, timeline
 from fbhelpers.drift.streams import KINDS, Drift, Simulator
@@ -134,3 +135,9 @@ def watch_stream(
     monitor = Monitor()
     online = Online(simulator.table, RECIPE, None, 0.0, seed)
     return timeline(online.run(simulator.arrivals(drift, rounds, seed), monitor)), monitor.alarms
+
+
+def without_tiny_clients(alarms: pd.DataFrame, signals: pd.DataFrame) -> pd.DataFrame:
+    """The alarms, less those about a client with under five rows in all."""
+    rows = signals.groupby("client")["rows"].sum()
+    return alarms[~alarms["client"].isin(rows.index[rows < TINY])]

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fbhelpers.chapters.drift.analysis import PROMPT
+from fbhelpers.data.table import TINY
 from fbhelpers.report.style import INK, MARKERS, PALE, PALETTE, card, colours, label_rows, legend_below, panels
 
 _KINDS = {"label": "o", "feature": "s", "concept": "D"}
@@ -35,7 +36,8 @@ def draw_participation(ax: Axes, signals: pd.DataFrame, alarms: pd.DataFrame) ->
                 own["round"], places, marker, color=colour, markeredgecolor=INK, markersize=7, label=f"{kind} alarm"
             )
     names = [*clients, "everyone"] if shared else clients
-    label_rows(ax, names if len(names) <= 25 else [""] * len(names))
+    label_rows(ax, names if len(names) <= 25 else [""])
+    ax.set_ylim(len(names) - 0.5, -0.5)
     ax.grid(False)
     return ax
 
@@ -50,17 +52,21 @@ def draw_signal(ax: Axes, signals: pd.DataFrame, name: str, marked: set[object])
 
 
 def timeline(signals: pd.DataFrame, alarms: pd.DataFrame, marked: set[object], onset: int | None = None) -> Figure:
-    """Who takes part and the alarms, over each signal. The `marked` clients are drawn dark."""
-    shown = {name: title for name, title in _TITLES.items() if signals[name].notna().any()}
+    """Who takes part and the alarms, over each signal. The `marked` clients are drawn dark.
+
+    A signal is drawn only where it rests on five rows or more.
+    """
+    enough = signals.assign(**{name: signals[name].where(signals["rows"] >= TINY) for name in _TITLES})
+    shown = {name: title for name, title in _TITLES.items() if enough[name].notna().any()}
     figure, (top, *below) = panels(
         ["Who takes part, and the alarms", *shown.values()], columns=1, height=2.1, sharex=True
     )
     draw_participation(top, signals, alarms).set_ylabel("Client")
     for ax, name in zip(below, shown, strict=True):
-        draw_signal(ax, signals, name, marked)
+        draw_signal(ax, enough, name, marked)
     for ax in figure.axes if onset else ():
         ax.axvline(float(onset or 0) - 0.5, color=INK, linestyle="--", linewidth=1, label="true onset")
-    below[-1].set_xlabel("Round")
+    figure.axes[-1].set_xlabel("Round")
     return legend_below(figure)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data.federation import Federation
+from fbhelpers.data.table import TINY
 from fbhelpers.diagnostics.examples import TARGETS, Examples
 from fbhelpers.diagnostics.validation import UNSEEN
 from fbhelpers.errors import counted
@@ -32,7 +33,7 @@ def verdicts(predicted: pd.DataFrame, federation: Federation) -> pd.DataFrame:
     words = [np.array(_PHRASES[target])[_leaning(predicted[f"p_{target}"])] for target in TARGETS]
     verdict = pd.Series([f"{gain}; {gift}" for gain, gift in zip(*words, strict=True)], predicted.index)
     verdict += np.where(predicted["unfamiliar"] == "", "", " †")
-    rows = federation.counts().sum(axis=1)
+    rows = federation.counts().sum(axis=1)[predicted.index]
     chances = {
         f"chance of {target}": predicted[f"p_{target}"].map("{:.0%}".format, na_action="ignore") for target in TARGETS
     }
@@ -48,6 +49,24 @@ def set_up(federation: Federation, recipe: str, rounds: int | None, epsilon: flo
     training = f"{recipe}, {counted(rounds, 'round')}" if rounds else recipe
     text = f"{federation.table.name}, with {clients}; {training}, one seed, {setting(epsilon or np.inf)}"
     return text if epsilon is None else f"{text}. The predictions are for no DP, and need not hold here"
+
+
+def is_shown(federation: Federation) -> bool:
+    """Whether two clients have rows, and one of them enough to appear in a report."""
+    return bool((federation.sizes > 0).sum() > 1 and federation.sizes.max() >= TINY)
+
+
+def too_few(federation: Federation) -> tuple[str, str]:
+    """A title and a text, for a federation that has nothing to show."""
+    if (federation.sizes > 0).sum() < 2:
+        return "One client", "Only one client has rows, so there is no federation to gain from or give to."
+    return "Too few rows", f"No client has {TINY} training rows, so none is shown. Use fewer clients."
+
+
+def left_out(federation: Federation) -> str:
+    tiny = pd.Index(federation.tiny)
+    who = _clients(tiny, len(federation.clients))
+    return f"Left out below for having under {TINY} training rows: {who}." if len(tiny) else ""
 
 
 def _clients(names: pd.Index, everyone: int) -> str:
@@ -74,14 +93,14 @@ def outlook(predicted: pd.DataFrame) -> str:
     )
 
 
-def unfamiliar(predicted: pd.DataFrame) -> str:
+def unfamiliar(predicted: pd.DataFrame, advice: str = "Go by what is measured.") -> str:
     outside = predicted.loc[~predicted["unfamiliar"].isin(["", "no rows"]), "unfamiliar"]
     if outside.empty:
         return ""
     ways = joined(dict.fromkeys(way for ways in outside for way in ways.split(", ")), 10)
     return (
         f"{len(outside)} of the {len(predicted)} clients are unlike those that the predictor learned from ({ways}). "
-        "Go by what is measured."
+        f"{advice}"
     )
 
 
@@ -110,8 +129,11 @@ def shapley(measured: pd.DataFrame) -> str:
     low = values.idxmin()
     how = "Exact" if (errors == 0).all() else "Sampled"
     unclear = how == "Sampled" and values[high] - values[low] <= 2 * (errors[high] + errors[low])
+    total = measured.attrs["total"]
+    # Beside the others' values, the total would give away those of clients that are left out.
+    gain = f"{number(total)} of weighted F1" if np.isclose(values.sum(), total) else "weighted F1"
     return sentences(
-        f"{how} Shapley values share out the {number(measured.attrs['total'])} of weighted F1 that training adds: from "
+        f"{how} Shapley values share out the {gain} that training adds: from "
         f"{number(values[low])} for client {low} to {number(values[high])} for client {high}.",
         "The sample does not tell even these two apart." if unclear else None,
     )

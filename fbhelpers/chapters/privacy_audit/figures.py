@@ -8,8 +8,6 @@ from matplotlib.figure import Figure
 from fbhelpers.report import plots, style
 from fbhelpers.report.style import INK, PALETTE, colours
 
-_MOST_ROWS = 23
-
 
 def draw_bounds(ax: Axes, audits: pd.DataFrame) -> Axes:
     """Each trainer's audited lower bound, as a bar, under the ε that it claims."""
@@ -56,8 +54,7 @@ def exposure(means: pd.DataFrame) -> Figure:
         row=means["name"] + means["n"].map(" (n = {:,})".format), model=means["model"].map(style.sentence_case)
     )
     named = named.drop_duplicates(["row", "epsilon", "model"])
-    shown = named[named["row"].isin(named["row"].unique()[:_MOST_ROWS])]
-    return plots.intervals(shown, "row", series="epsilon", panel="model", mark=0.5, label="AUC")
+    return plots.intervals(named, "row", series="epsilon", panel="model", mark=0.5, label="AUC")
 
 
 def index_card(audits: pd.DataFrame) -> Axes:

@@ -27,6 +27,7 @@ REMEDIES: dict[str, dict[str, Any]] = {
 CLASSES = "classes"
 RECALL = MEASURES["true_positive_rate"].label
 _ENOUGH = 5 * SMALL  # positive rows in the table; a fifth are test rows
+_NEARLY_ALL = 0.9
 _FLOOR_BELOW_BEST = 0.02
 
 
@@ -34,7 +35,8 @@ _FLOOR_BELOW_BEST = 0.02
 class ComparedGroups:
     """Whose recall is compared: the values of one group column that have enough positive rows.
 
-    `pools` is indexed [value, group], and is 1 where the group has the value.
+    `pools` is indexed [value, reported group], and is 1 where the group has the value. The group that the tiny ones
+    are pooled with counts whole, if nearly all its rows have one value, or not at all.
     """
 
     column: str
@@ -44,9 +46,11 @@ class ComparedGroups:
     @classmethod
     def of(cls, table: Table, column: str) -> "ComparedGroups":
         compared = Labels.of(table.frame[[column]])
-        pools = np.zeros((len(compared.names), len(table.groups.names)), int)
-        pools[compared.codes, table.groups.codes] = 1
-        enough = np.bincount(compared.codes, table.classes.codes == table.positive_code) >= _ENOUGH
+        groups = table.groups.pooled
+        rows = np.zeros((len(compared.names), len(groups.names)), int)
+        np.add.at(rows, (compared.codes, groups.codes), 1)
+        pools = (rows >= _NEARLY_ALL * groups.counts).astype(int)
+        enough = pools @ np.bincount(groups.codes, table.classes.codes == table.positive_code) >= _ENOUGH
         return cls(column, tuple(np.array(compared.names)[enough].tolist()), pools[enough])
 
 
@@ -78,6 +82,7 @@ def _values(counts: np.ndarray, positive: int, compared: ComparedGroups | None) 
 
 def remedy_scores(runs: Runs, compared: ComparedGroups | None) -> pd.DataFrame:
     """A row per run, `part` (validation or test) and measure: accuracy, the positive class's recall, and the gaps."""
+    runs = runs.pool_tiny_groups()
     about = runs.keys.assign(guarantee=runs.guarantees)
     frames = [
         about.assign(part=part, n=counts.sum(axis=(1, 2, 3)), **_values(counts, runs.table.positive_code, compared))

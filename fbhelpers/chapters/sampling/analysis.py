@@ -7,7 +7,7 @@ import pandas as pd
 
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.resampling import METHODS
-from fbhelpers.diagnostics.imbalance import imbalance
+from fbhelpers.diagnostics.imbalance import count_measures
 from fbhelpers.metrics.derived import steady_groups
 from fbhelpers.metrics.measures import ACCURACY, BALANCED, MACRO_F1, measure, scorer
 from fbhelpers.metrics.seeds import jointly, paired_with
@@ -32,13 +32,18 @@ WORTHWHILE = 0.005  # a smaller gain in macro F1 is not worth changing the data 
 _SETTLED = 0.01
 
 
+def _shown_imbalance(federation: Federation) -> pd.DataFrame:
+    counts = federation.counts().drop(federation.withheld)
+    local = counts.to_numpy()
+    with np.errstate(invalid="ignore"):  # no client with rows is left
+        return pd.DataFrame(count_measures(local, local.sum(axis=0)), counts.index).assign(rows=local.sum(axis=1))
+
+
 def imbalance_by_method(federations: Mapping[str, Federation]) -> pd.DataFrame:
-    """method, client, rows, LI, LDI and QI."""
-    frames = {
-        method: imbalance(one.counts(), secure=False).drop(columns="FI").assign(rows=one.counts().sum(axis=1))
-        for method, one in federations.items()
-    }
-    return pd.concat(frames, names=["method"]).reset_index()
+    """method, client, LI, LDI, QI and rows, among the clients that are not `withheld`."""
+    return pd.concat(
+        {method: _shown_imbalance(one) for method, one in federations.items()}, names=["method"]
+    ).reset_index()
 
 
 def imbalance_totals(local: pd.DataFrame) -> pd.DataFrame:
@@ -48,8 +53,10 @@ def imbalance_totals(local: pd.DataFrame) -> pd.DataFrame:
 
 
 def what_clients_did(federations: Mapping[str, Federation]) -> pd.DataFrame:
-    """The record of each federation that was resampled, with a column `method`."""
-    records = {method: one.resampling.record for method, one in federations.items() if one.resampling}
+    """The record of each federation that was resampled, with a column `method`, less the `withheld` clients."""
+    records = {
+        method: one.resampling.record.drop(one.withheld) for method, one in federations.items() if one.resampling
+    }
     return pd.concat(record.assign(method=method) for method, record in records.items())
 
 

@@ -37,6 +37,8 @@ def set_up(runs: Runs) -> str:
 
 def balance(totals: pd.DataFrame, scenario: str) -> str:
     """From `analysis.imbalance_totals`."""
+    if not totals["rows"].any():
+        return f"Under {short(scenario)}, all clients are withheld."
     sizes = (totals["rows"] / totals["rows"][NOTHING]).drop(NOTHING)
     after = dict.fromkeys(number(value, 1) for value in totals["LI"].drop(NOTHING))
     lacking = totals["clients that lack a class"][NOTHING]

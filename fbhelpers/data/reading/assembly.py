@@ -149,7 +149,7 @@ def _typed(columns: dict[str, Unfinished], typer: Typer) -> dict[str, pd.Series]
         return typer.typed(name, values)
 
     clients = None if options.client is None else typed(options.client, None)
-    frame = {}
+    frame: dict[str, pd.Series] = {}
     for name in columns:
         values = clients if name == options.client else typed(name, clients)
         if name not in options.roles and name not in options.types and holds_pairs(values):
@@ -179,6 +179,7 @@ def assemble(
 
     unwanted = [name for name in options.drop if name not in options.roles]
     account.dropped_columns |= dict.fromkeys(unwanted, "named in drop")
+    account.only_roles = {name: options.roles[name] for name in options.drop if name in options.roles}
     columns = _joined(sheets, options, account)
     index = sheets[0].index if len(sheets) == 1 else pd.RangeIndex(sum(sizes))
     which = np.repeat(np.arange(len(sheets)), sizes)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from fbhelpers.data.reading.numbers import FEW, PLAIN, as_floats, mostly_numbers
 from fbhelpers.data.table import label_text
 from fbhelpers.errors import InputError, counted, listing
 
-Unfinished = pd.Series | np.ndarray | Cells  # a column as given, as clean numbers or dates, or as text
+Unfinished: TypeAlias = pd.Series | np.ndarray | Cells  # a column as given, as clean numbers or dates, or as text
 _CODE = r"[A-Za-z]{1,2}\d+(\.\d+)?[A-Za-z]?|\d+[A-Z]"  # as diagnoses have them: V57, E909.1
 _TEXT = pd.StringDtype(na_value=np.nan)
 _LONG = 10_000

@@ -51,7 +51,7 @@ def read_statistics(path: Path, reader: str, options: Options, account: Account)
     import pyreadstat
 
     read = getattr(pyreadstat, reader)
-    given = {"encoding": options.encoding} if options.encoding and reader != "read_por" else {}
+    given: dict[str, Any] = {"encoding": options.encoding} if options.encoding and reader != "read_por" else {}
     catalogues = [path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")]
     try:
         about = read(path, metadataonly=True, **given)[1]
