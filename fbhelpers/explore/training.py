@@ -178,7 +178,7 @@ class TrainingPanel(Panel):
     def _why_idle(self, run: Run) -> str:
         """Why the run's remedy had no effect. Empty if it had one."""
         if run.recipe.thresholds and not run.outcome.offsets.any():
-            return "a threshold is only set where two groups have enough positive rows to stand out from the noise"
+            return "thresholds move only where groups differ in recall, and have enough positive rows to show it"
         if run.recipe.clipping == "global-adapt" and run.epsilon is None:
             return "it changes how gradients are clipped, and without DP they are not"
         if self._remedy == "none" or self._plain is None:

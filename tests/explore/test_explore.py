@@ -2,6 +2,7 @@
 
 import datetime
 import inspect
+from html import unescape
 
 import pytest
 from ipywidgets import VBox
@@ -9,6 +10,7 @@ from processes import until
 from samples import make_table, make_visits
 
 import fbhelpers as fb
+from fbhelpers.explore import pins
 from fbhelpers.explore.data import DataPanel
 from fbhelpers.explore.drift import DriftPanel
 from fbhelpers.explore.federation import KINDS, FederationPanel
@@ -107,6 +109,96 @@ def test_pinned_runs_are_compared_and_must_share_their_data(panels):
     training.clear.click()
     training.pin.click()
     assert len(training.pinned) == 1
+
+
+def test_a_change_of_data_takes_the_old_curve_away_and_names_the_old_run(panels):
+    data, _, training = panels
+    train(training)
+    assert "test rows of visits.csv, dealt non-iid-70 by group to 10 clients" in training.status.value
+    data.source.value = "adult"
+    assert (bytes(training.curve.value), "Done" in training.status.value) == (b"", False)
+    assert "was on visits.csv" in training.status.value
+    training.rounds.value = 100_000
+    training.start.click()
+    until(lambda: "Round" in training.status.value)
+    data.source.value = "your own file"
+    training.thread.join()
+    assert (training.run, bytes(training.curve.value)) == (None, b"")
+    assert "train again" in training.status.value
+
+
+def test_pins_that_differ_only_in_the_deal_are_told_apart(panels):
+    _, dealing, training = panels
+    for dealing.by.value in ("group", "target"):
+        train(training)
+        training.pin.click()
+    assert [text.get_text() for text in pins.figure(training.pinned).legends[0].texts] == [
+        "1: tuned, ε = 1; non-iid-70 by group, 10 clients",
+        "2: tuned, ε = 1; non-iid-70 by class, 10 clients",
+    ]
+    assert pins.table(training.pinned)["scenario"].tolist() == ["non-iid-70 by group", "non-iid-70 by class"]
+
+
+def test_groups_that_are_not_drawn_are_counted():
+    assert "the 12 largest of 77 groups" in pins.not_drawn(make_table(8000, groups=77))
+    assert pins.not_drawn(make_table(groups=12)) == ""
+
+
+def test_paths_start_at_the_workbook_and_may_have_quotes(tmp_path, monkeypatch):
+    for name in ("notebooks", "parameters", "my data"):
+        (tmp_path / name).mkdir()
+    make_visits(300).to_csv(tmp_path / "my data/v.csv", index=False)
+    monkeypatch.chdir(tmp_path / "notebooks")
+    data = DataPanel("your own file")
+    data.path.value = ' "my data/v.csv" '
+    data.target.value = "readmitted"
+    table = data.table
+    for data.path.value in ("", "typo.csv"):
+        assert (data.table, data.target.value) == (table, "readmitted")
+    assert "There is no file" in data.error.value
+    SavePanel(TrainingPanel(FederationPanel(data))).save.click()
+    assert "my data/v.csv" in (tmp_path / "my-study.yaml").read_text()
+
+
+def test_leaving_a_column_out_keeps_the_scenario_and_says_so(panels):
+    data, dealing, _ = panels
+    data.client.value = "hospital"
+    dealing.kind.value, dealing.by.value = "dirichlet", "target"
+    data.drop.value = ("bmi", "sex")
+    assert (dealing.federation.scenario.kind, dealing.by.value) == ("dirichlet", "target")
+    said = unescape(data.children[-1].value)
+    assert "Left out column 'bmi'" in said
+    assert "Left out column 'sex'" in said
+
+
+def test_every_reading_option_can_be_set_and_is_saved(panels, tmp_path):
+    data, _, training = panels
+    frame = make_visits(900).assign(who=range(900), part=["train", "train", "test"] * 300)
+    upload(data, "v.csv", frame.to_csv(index=False, header=False).encode())
+    data.options.value = f"columns: [{', '.join(frame)}]\nmissing: {{age: [18]}}"
+    data.target.value, data.person.value, data.split.value = "readmitted", "who", "part"
+    data.recode.value = "readmitted: {yes: back, no: home}"
+    data.positive.value = "home"
+    table = data.table
+    assert (table.classes.names, table.positive, table.person, table.split) == (("back", "home"), "home", "who", "part")
+    assert table.frame["age"].isna().tolist() == (frame["age"] == 18).tolist()
+    SavePanel(training).save.click()
+    parameters = fb.Parameters.of(read_parameter_file(str(tmp_path / "my-study.yaml"), tmp_path))
+    again = fb.load(parameters.dataset, **parameters.reading)
+    assert (again.fingerprint, again.positive) == (table.fingerprint, "home")
+    for data.options.value, said in {"mising: 1": "Did you mean", "target: x": "of its own", "a:b": "a space"}.items():
+        assert said in data.error.value
+
+
+def test_a_remedy_that_moved_nothing_says_so(panels):
+    *_, training = panels
+    training.epsilon.value, training.remedy.value = 0.1, "thresholds"
+    train(training)
+    assert "moved nothing" in training.status.value
+    training.epsilon.label, training.rounds.value = "no DP", 100
+    train(training)
+    assert training.run.outcome.offsets.any()
+    assert "moved nothing" not in training.status.value
 
 
 def test_the_saved_file_repeats_the_run_and_overwrites_nothing(panels, tmp_path):

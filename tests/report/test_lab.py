@@ -83,6 +83,12 @@ def slide(page, name, text):
     readout.press("Enter")
 
 
+def upload(page, path):
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Upload a file").click()
+    chooser.value.set_files(path)
+
+
 def test_the_token_is_needed(lab):
     with pytest.raises(urllib.error.HTTPError, match="403"):
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{lab[1]}/api/contents")
@@ -111,19 +117,31 @@ def test_a_user_moves_controls_trains_stops_pins_uploads_and_saves(lab, tmp_path
     changes(page.locator("img.fb-drift"), lambda: slide(page, "Round", "12"))
     expect(text("By round 12, 0 alarms")).to_be_visible()
 
+    # The panels below must follow the new first panel, and a file must pass the limit on one message.
+    menus = page.get_by_label("Dataset")
+    old = menus.get_attribute("id")
+    page.locator(".jp-CodeCell .cm-content").first.click()
+    page.keyboard.press("Control+Enter")
+    expect(menus).not_to_have_attribute("id", old)
+    make_visits(900).assign(note="x" * 15_000).to_csv(tmp_path / "large.csv", index=False)
+    upload(page, tmp_path / "large.csv")
+    expect(text("Choose the column of large.csv")).to_be_visible()
+    expect(page.locator("img.fb-curve")).to_be_hidden()
+    expect(text("The last run (tuned, class weights, ε = 1) was on adult")).to_be_visible()
     make_visits(900).to_csv(tmp_path / "visits.csv", index=False)
-    with page.expect_file_chooser() as chooser:
-        page.get_by_role("button", name="Upload a file").click()
-    chooser.value.set_files(tmp_path / "visits.csv")
+    upload(page, tmp_path / "visits.csv")
     expect(text("Choose the column of visits.csv")).to_be_visible()
     page.get_by_label("Predict").select_option("cost")
     expect(page.get_by_role("alert").filter(has_text="looks continuous")).to_be_visible()
     page.get_by_label("Predict").select_option("readmitted")
     expect(text("The data is visits.csv: 900 rows")).to_be_visible()
+    button("Train").click()
+    expect(text(re.compile("Done: .* test rows of visits.csv"))).to_be_visible()
     button("Save the settings").click()
     expect(text("Saved. To write the reports")).to_be_visible()
     expect(page.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
-    result = run_here("1", "-f", "notebooks/my-study.yaml", cwd=lab[0])
+    assert "dataset: visits.csv" in (lab[0] / "my-study.yaml").read_text()
+    result = run_here("1", "-f", "my-study.yaml", cwd=lab[0])
     assert result.exit_code == 0, result.stderr
 
 

@@ -10,14 +10,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from filelock import FileLock
 from processes import TESTS, alive, entries, started, until
 from samples import make_table, make_visits
 from typer.testing import CliRunner
 
 import fbhelpers as fb
 from fbhelpers.cli import app
+from fbhelpers.report.runner import run_chapters
 from fbhelpers.running.store import Store
 from fbhelpers.training.outcome import Outcome
+from notebooks import run_here
 
 GRID = {"scenarios": ["iid", "normal"], "epsilons": [None], "seeds": list(range(8)), "rounds": 150, "batch_size": 8}
 SWEEP = f"""
@@ -138,3 +141,59 @@ def test_the_cache_command_shows_and_clears_only_the_store_s_own_files(store_fol
     assert f"{store_folder} holds 2 results in" in CliRunner().invoke(app, ["cache"]).stdout
     assert "Deleted 2 results" in CliRunner().invoke(app, ["cache", "--clear"]).stdout
     assert sorted(path.name for path in store_folder.iterdir()) == ["mine.npz", "notes.txt"]
+
+
+INTERRUPTED = f"""
+import os, signal, sys, threading; sys.path.insert(0, {str(TESTS)!r})
+import fbhelpers as fb, samples
+federation = fb.federate(samples.make_table(20_000))
+fb.train(federation, epsilon=1.0, rounds=1)
+for attempt in range(12):
+    try:
+        threading.Timer(0.1 + attempt / 77, os.kill, (os.getpid(), signal.SIGINT)).start()
+        fb.train(federation, rounds=100_000, evaluate_every=100_000, hidden=[64, 64])
+    except BaseException as error:
+        print(type(error).__name__)
+"""
+
+
+@pytest.mark.slow
+def test_ctrl_c_in_training_is_a_keyboard_interrupt():
+    with started(sys.executable, "-c", INTERRUPTED, stdout=subprocess.PIPE) as training:
+        assert training.stdout.read().split() == ["KeyboardInterrupt"] * 12
+
+
+FIRST_CHAPTER = ["1", "-p", "sample", 400, "-p", "scenarios", "iid", "-p", "seeds", 0, "-p", "rounds", 1]
+
+
+@pytest.mark.slow
+def test_a_full_folder_for_reports_is_said_in_a_sentence_and_keeps_the_earlier_ones(tmp_path, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def contents():
+        return {path: path.read_bytes() for path in (tmp_path / "reports").rglob("*") if path.is_file()}
+
+    assert run_here(*FIRST_CHAPTER, cwd=tmp_path).exit_code == 0
+    before = contents()
+    for writer in ("pandas.DataFrame.to_csv", "nbformat.write"):
+        with monkeypatch.context() as patch:
+            patch.setattr(writer, full)
+            result = run_here(*FIRST_CHAPTER, cwd=tmp_path)
+        assert (result.exit_code, contents()) == (2, before)
+        assert "No space left on device. What was there is kept" in " ".join(result.stderr.split())
+
+
+def test_what_a_killed_run_left_is_cleared_but_not_what_a_running_one_holds(tmp_path, store_folder):
+    for name in ("killed", "running"):
+        (tmp_path / f".partial-{name}/01").mkdir(parents=True)
+    with FileLock(tmp_path / ".partial-running/lock"):
+        run_chapters({}, tmp_path)
+    assert [path.name for path in tmp_path.glob(".partial-*")] == [".partial-running"]
+    store_folder.mkdir()
+    old, new = (store_folder / f"{digit * 32}.partial" for digit in "01")
+    old.touch()
+    new.touch()
+    os.utime(old, (0, 0))
+    fb.sweep(make_table(), seeds=[0], **QUICK)
+    assert list(store_folder.glob("*.partial")) == [new]

@@ -80,6 +80,35 @@ def test_a_damaged_or_newer_file_is_refused(saved, change, message):
         fb.Predictor.load(saved)
 
 
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        (("layers", 0, "bias", 0), None),
+        (("layers", 0, "weights", 0, 0), float("nan")),
+        (("layers", 0, "weights", 0, 0), 1e300),
+        (("inputs", 0, "scale"), 0),
+        (("inputs", 0, "centre"), None),
+        (("positive",), 2),
+        (("offsets", 0, 1), None),
+    ],
+)
+def test_a_number_that_would_spoil_predictions_is_refused(saved, place, value):
+    part = model = json.loads(saved.read_text())
+    for key in place[:-1]:
+        part = part[key]
+    part[place[-1]] = value
+    saved.write_text(json.dumps(model))
+    with pytest.raises(fb.InputError, match=f"not a whole model.*{place[0]}"):
+        fb.Predictor.load(saved)
+
+
+def test_a_file_of_format_2_opens():
+    """As the file of format 1, but it takes age in months, and the ward by its name."""
+    model = fb.Predictor.load(Path(__file__).parents[1] / "formats" / "model-2.json")
+    rows = pd.DataFrame({"age": [480, 480, 600], "ward": ["acute", "beds", "acute"], "sex": list("MMM")})
+    assert model.predict(rows).tolist() == ["no", "yes", "yes"]
+
+
 def test_a_file_of_format_1_opens():
     """The logit of yes is (age − 40) / 10 + 1 for ward B − 0.5, and women get 1 more."""
     model = fb.Predictor.load(Path(__file__).parents[1] / "formats" / "model-1.json")
