@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 TARGETS = ("benefit", "contribution")
 MIN_COHORTS = 10
 _NEEDED = ("format", "dataset", "cohort", "counts", *MOMENTS, *TARGETS)
+_TYPES = {"dataset": "category", "cohort": "category", "counts": "verbatim"}
 
 
 @cache
@@ -40,11 +41,11 @@ def _read(path: Path) -> pd.DataFrame:
         columns = [(names[fold(name)], values) for name, values in sheet.columns if fold(name) in names]
         if "cohort" not in dict(columns):
             return pd.DataFrame(columns=list(dict(columns)))
-        types = {name: "verbatim" if name in ("dataset", "cohort", "counts") else "number" for name, _ in columns}
+        types = {name: _TYPES.get(name, "number") for name, _ in columns}
         typed, _, _ = assemble([replace(sheet, columns=columns)], None, replace(options, types=types), account)
     except InputError as error:
         raise InputError(f"Cannot read the cohorts in {path}: {error}") from None
-    return pd.DataFrame(typed).astype({name: "str" for name, kind in types.items() if kind == "verbatim"})
+    return pd.DataFrame(typed).astype({name: "str" for name in types if name in _TYPES})
 
 
 def _checked(cohorts: object) -> pd.DataFrame:

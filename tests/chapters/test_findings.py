@@ -75,10 +75,11 @@ class TestDataBias:
 
     def test_own_clients(self):
         counts = pd.DataFrame({"no": [50, 10], "yes": [50, 90]}, ["a", "b"])
-        assert "“b”: 90% of its rows are “yes”, against 70%" in bias.own_clients(counts)
-        assert "“a”: 90% of its rows are “no”" in bias.own_clients(
-            pd.DataFrame({"no": [90, 50], "yes": [10, 50]}, ["a", "b"])
-        )
+        assert "“b”: 90% of its rows are “yes”, against 70% of all" in bias.own_clients([100, 100], counts)
+        text = bias.own_clients([100, 100, 1], counts.reindex(["a", "b", "c"]))
+        assert "hold 1 to 100 training rows. The most one-sided of those shown is “b”" in text
+        other = pd.DataFrame({"no": [90, 50], "yes": [10, 50]}, ["a", "b"])
+        assert "“a”: 90% of its rows are “no”" in bias.own_clients([100, 100], other)
 
     def test_data_warnings(self):
         assert bias.data_warnings(replace(TABLE, account=Account(warnings=["One."]))) == "One."
@@ -578,7 +579,8 @@ class TestAudit:
     [
         ([324, 276], "small groups (g1: 46% of the rows)"),
         ([510, 30, 30, 30], "small groups (3 of 4: 15% of the rows)"),
-        ([598, 2], "small groups (g1: under 1% of the rows)"),
+        ([595, 5], "small groups (g1: under 1% of the rows)"),
+        ([500, 98, 2], "small groups (g1 + 1 tiny group: 17% of the rows)"),
         ([300, 300], "small groups"),
     ],
 )

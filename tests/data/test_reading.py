@@ -112,6 +112,8 @@ SAME = {
     "month first": written(date_format="%m/%d/%y"),
     "months in words": written(date_format="%d %b %Y"),
     "day numbers": written(date=(VISITS["date"] - pd.Timestamp("1899-12-30")).dt.days),
+    "a null byte": CLEAN.replace("North", "North\0", 1),
+    "a very long word in the title": "x" * 50_000 + "\n" + CLEAN,
     "gzip": gzip.compress(CLEAN.encode("utf-16")),
     "zip": zipped(**{"export/visits.csv": CLEAN, "__MACOSX/._visits.csv": "x", "codes.csv": "a,b\nc,d\n"}),
     "xlsx": workbook(notes=pd.DataFrame({"About": ["this file"]}), visits=VISITS),

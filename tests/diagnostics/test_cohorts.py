@@ -12,7 +12,7 @@ import fbhelpers as fb
 from fbhelpers.cli import app
 from fbhelpers.data.federation import TRAIN
 from fbhelpers.diagnostics import cohorts, diagnosis, moment_measures, predictor
-from fbhelpers.diagnostics.examples import TARGETS, shipped
+from fbhelpers.diagnostics.examples import TARGETS, Examples, shipped
 
 SHIPPED = shipped("cohorts.csv.gz")
 
@@ -109,3 +109,11 @@ def test_the_command_simulates_own_data_for_diagnose_to_learn_from(tmp_path, sto
     own = fb.diagnose(counts, cohorts=tmp_path / "cohorts.csv.gz")
     assert own.notna().all(axis=None)
     assert not own.equals(fb.diagnose(counts))
+
+
+def test_a_cohort_table_that_went_through_a_spreadsheet_reads_the_same(tmp_path):
+    table = SHIPPED[:400]
+    retyped = table.assign(dataset=table["dataset"].mask(table.index % 3 == 1, table["dataset"].str.upper()))
+    text = retyped.rename(columns=str.upper).to_csv(sep=";", decimal=",")
+    (tmp_path / "cohorts.csv").write_text(f"Cohorts\n\n{text}", encoding="utf-16")
+    pd.testing.assert_frame_equal(Examples.of(tmp_path / "cohorts.csv").measures, Examples.of(table).measures)

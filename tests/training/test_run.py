@@ -122,7 +122,7 @@ def test_divergence_is_said_and_gives_no_scores(engine):
         ({"engine": "fuzed"}, "Did you mean 'fused'"),
         ({"engine": "fused", "device": "cuda"}, "CPU only"),
         ({"device": "nowhere"}, "cannot use device 'nowhere'"),
-        ({"rounds": 10**7, "evaluate_every": 1}, "Raise evaluate_every"),
+        ({"rounds": 10**6, "evaluate_every": 1}, "Raise evaluate_every"),
     ],
 )
 def test_bad_settings_are_refused(settings, message):

@@ -31,6 +31,7 @@ _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ":
 _CHUNK = 1 << 20
 _LONGEST_LINE = 1 << 23
 _SAMPLE = 6_000  # characters, from which the separator is told
+_LONG_WORD = re.compile(r'([^,;\t| "]{30})[^,;\t| "]+')  # on which the sniffer would spend minutes
 _QUOTED = '"(?:[^"]|"")*"'
 
 
@@ -96,7 +97,7 @@ def _separator(text: str) -> str:
     lines = (line[0] for line in re.finditer(r"[^\r\n]+", text) if line[0].strip())
     sample: list[str] = []
     while (line := next(lines, None)) and (sum(map(len, sample[:-1])) < _SAMPLE):
-        sample.append(line[: 20 * _SAMPLE])
+        sample.append(_LONG_WORD.sub(r"\1", line[: 20 * _SAMPLE].replace("\0", "")))
     dialect = clevercsv.Sniffer().sniff("\n".join(sample), list(_SEPARATORS)) if sample else None
     return dialect.delimiter if dialect and dialect.delimiter in _SEPARATORS else ","
 
