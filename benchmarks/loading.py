@@ -1,4 +1,7 @@
-"""How long `fb.load` takes on a clean CSV file, as a multiple of `pandas.read_csv` in the same run."""
+"""How long `fb.load` takes on a clean CSV file, as a multiple of `pandas.read_csv` in the same run.
+
+The two take turns, and each time is a median.
+"""
 
 import tempfile
 import timeit
@@ -12,7 +15,7 @@ import pandas as pd
 
 import fbhelpers as fb
 
-REPEATS = 3
+REPEATS = 7
 RNG = np.random.default_rng(0)
 KINDS = {
     "decimals": lambda rows: RNG.normal(50, 10, rows).round(3),
@@ -47,7 +50,7 @@ def main() -> None:
         for name, frame in tables():
             frame.to_csv(path, index=False)
             calls = partial(pd.read_csv, path), partial(fb.load, path, target="ill", group="sex", client="site")
-            plain, ours = (min(timeit.repeat(call, number=1, repeat=REPEATS)) for call in calls)
+            plain, ours = np.median([[timeit.timeit(call, number=1) for call in calls] for _ in range(REPEATS)], axis=0)
             about = f"{frame.shape[0]:,} × {frame.shape[1]:,}, {name}"
             print(f"{about:<50}{plain:>8.2f} s{ours:>8.2f} s{ours / plain:>7.1f}", flush=True)
 

@@ -12,6 +12,16 @@ def is_whole(numbers: np.ndarray) -> bool:
     return all((part == np.rint(part)).all() for part in (numbers[:100], numbers))
 
 
+def _are_small_codes(cells: np.ndarray) -> bool:
+    """Whether these can be counted by their value, which is quicker than sorting."""
+    return bool(cells.dtype.kind == "i" and cells.min(initial=0) == 0 and cells.max(initial=0) < len(cells))
+
+
+def _counted(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    counts = np.bincount(codes)
+    return np.flatnonzero(counts), counts[counts > 0]
+
+
 @dataclass(frozen=True, eq=False)
 class Distinct:
     """`values` are sorted and lack the missing value. A category's are its codes."""
@@ -24,9 +34,10 @@ class Distinct:
     def of(cls, column: pd.Series) -> "Distinct":
         if isinstance(column.dtype, pd.CategoricalDtype):
             codes = column.array.codes
-            counts = np.bincount(codes[codes >= 0])
-            return cls(column, np.flatnonzero(counts), counts[counts > 0])
+            return cls(column, *_counted(codes[codes >= 0]))
         cells = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.to_numpy(float, na_value=np.nan)
+        if _are_small_codes(cells):
+            return cls(column, *_counted(cells))
         # Dates sort much faster as integers.
         filled = cells[cells == cells].view(np.int64 if cells.dtype.kind == "M" else cells.dtype)
         values, counts = np.unique(filled, return_counts=True)

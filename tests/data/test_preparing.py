@@ -90,9 +90,10 @@ YES = VISITS["readmitted"] == "yes"
         YES ^ (VISITS.index < 6),
     ],
 )
-def test_a_column_that_gives_the_target_away_gets_a_warning(values):
+@pytest.mark.parametrize("copies", [1, 5])
+def test_a_column_that_gives_the_target_away_gets_a_warning(values, copies):
     with pytest.warns(UserWarning, match="'later' alone predicts the target"):
-        load(VISITS.assign(later=values))
+        load(pd.concat([VISITS[["sex", "readmitted"]].assign(later=values)] * copies, ignore_index=True))
 
 
 def test_a_merely_useful_column_and_a_rare_target_get_none():

@@ -16,6 +16,7 @@ _BLANKS = ("", "?", ".", "NA", "N/A", "NULL", "null", "None", "#N/A")  # as prog
 _INVISIBLE = r"[\x00-\x08\x{200b}\x{feff}]"
 _NUMERAL = re.compile(r"[^A-Za-z]{0,3}\d|[A-Za-z]{3,9}\.? \d")
 _SAMPLE = 200
+SHORT = 30  # values, up to which a loop is quicker than a call to Arrow
 _NOTHING = pa.scalar(None, pa.large_string())
 
 
@@ -38,6 +39,8 @@ def _one_of(words: tuple[str, ...]) -> pc.SetLookupOptions:
 
 
 def among(text: pa.Array, words: tuple[str, ...]) -> np.ndarray:
+    if len(text) <= SHORT:
+        return np.array([word in words for word in text.to_pylist()], bool)
     return as_mask(pc.is_in(text, options=_one_of(words)))
 
 
@@ -58,7 +61,7 @@ def cast_all(text: pa.ChunkedArray, kind: pa.DataType, pattern: str) -> tuple[pa
     filled = [word for cell in start if (word := (cell or "").strip()) not in _BLANKS]
     if not all(map(re.compile(pattern).fullmatch, filled)):
         return None
-    unchanged = [lambda: text] if filled == start else []
+    unchanged = [lambda: text] if filled == start and "" not in text[:100].to_pylist() else []
     for tidied in (*unchanged, lambda: _blanked(text), lambda: _blanked(pc.ascii_trim_whitespace(text))):
         with suppress(pa.ArrowInvalid):
             values = (tidy := tidied()).cast(kind)

@@ -1,28 +1,27 @@
 """Giving a column its type: number, boolean, date or category."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 from pandas.api import types as dtypes
 
 from fbhelpers.data.account import Account
 from fbhelpers.data.distinct import is_whole
 from fbhelpers.data.options import Options, fold
-from fbhelpers.data.reading.cells import Cells, among, as_arrow, as_mask, is_text
+from fbhelpers.data.reading.cells import Cells, among, as_arrow, is_text
 from fbhelpers.data.reading.dates import looks_like_dates, parse_dates
 from fbhelpers.data.reading.numbers import FEW, PLAIN, as_floats, mostly_numbers
-from fbhelpers.data.table import label_text
+from fbhelpers.data.table import MAX_LEVELS, label_text
 from fbhelpers.errors import InputError, counted, listing
 
 Unfinished: TypeAlias = pd.Series | np.ndarray | Cells  # a column as given, as clean numbers or dates, or as text
 _CODE = r"[A-Za-z]{1,2}\d+(\.\d+)?[A-Za-z]?|\d+[A-Z]"  # as diagnoses have them: V57, E909.1
-_TEXT = pd.StringDtype(na_value=np.nan)
 _LONG = 10_000
 _HUGE = 1e150  # its square would overflow
 _UP_TO_A_DATE = r"\w (to|at|on|by|per|as of|since|until|till|before|after|from)\b.* date\b"  # income_year_to_date
@@ -72,6 +71,18 @@ def _serial_dates(days: pd.Series) -> pd.Series | None:
     if not days.notna().any() or not days.dropna().between(15_000, 80_000).all():
         return None
     return pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round("s").dt.as_unit("us")
+
+
+def _without_case_or_stop(label: str) -> str:
+    key = unicodedata.normalize("NFKC", label).casefold()
+    return re.sub(r"(?<=[a-z])\.$", "", key) if key.endswith(".") else key
+
+
+def _dtype(labels: tuple[str, ...]) -> pd.CategoricalDtype:
+    return pd.CategoricalDtype(pd.Index(labels, "str"))
+
+
+_shared_dtype = lru_cache(_dtype)  # the columns of a wide table often have the same few labels
 
 
 @dataclass(frozen=True)
@@ -202,26 +213,19 @@ class Typer:
 
     def _categories(self, cells: Cells, name: str) -> pd.Series:
         """Labels that differ only in letter case or a final full stop are one, under the commonest spelling."""
-        filled = np.flatnonzero(cells.filled)
-        labels = cells.values.drop_null()
-        keys = cells.lowered.drop_null()
-        if not as_mask(pc.string_is_ascii(keys)).all():
-            keys = pa.array(pd.Series(labels, dtype="str").str.normalize("NFKC").str.casefold().tolist())
-        if as_mask(pc.ends_with(keys, ".")).any():
-            keys = pc.replace_substring_regex(keys, r"([a-z])\.$", r"\1")
-        levels = pc.rank(keys, tiebreaker="dense").to_numpy().astype(np.int64) - 1
-        chosen = np.argsort(levels)
-        if len(levels) > levels.max(initial=-1) + 1:
-            spelling = pc.rank(labels, tiebreaker="dense").to_numpy().astype(np.int64)
-            order = np.lexsort((spelling, -np.bincount(spelling, cells.counts[filled])[spelling], levels))
-            chosen = order[np.unique(levels[order], return_index=True)[1]]
-            if merged := spelling.max() - len(chosen):
-                self.account.warnings.append(
-                    f"In column {name!r}, {counted(merged, 'spelling')} differed from another only in letter case or a "
-                    f"full stop, and now count as that one. To keep them apart, set types to {{{name!r}: 'verbatim'}}."
-                )
-        codes = np.full(len(cells.values), -1, np.min_scalar_type(-len(chosen) - 2))
-        codes[filled] = levels
-        dtype = pd.CategoricalDtype(pd.Index(pd.arrays.ArrowStringArray(labels.take(chosen), dtype=_TEXT), copy=False))
-        column = pd.Categorical.from_codes(codes[cells.codes], dtype=dtype, validate=False)
-        return pd.Series(column, self.index, copy=False)
+        labels = cells.values.to_pylist()
+        spellings = sorted(set(labels) - {None})
+        keys = {label: _without_case_or_stop(label) for label in spellings}
+        if merged := len(spellings) - len(set(keys.values())):
+            rows = pd.Series(cells.counts).groupby(cells.text).sum()
+            spellings = rows.sort_values(ascending=False, kind="stable").index.tolist()
+            self.account.warnings.append(
+                f"In column {name!r}, {counted(merged, 'spelling')} differed from another only in letter case or a "
+                f"full stop, and now count as that one. To keep them apart, set types to {{{name!r}: 'verbatim'}}."
+            )
+        chosen = dict(sorted({keys[label]: label for label in reversed(spellings)}.items()))
+        levels = {key: at for at, key in enumerate(chosen)}
+        codes = [-1 if label is None else levels[keys[label]] for label in labels]
+        by_row = np.array(codes, np.min_scalar_type(-len(chosen) - 2)).take(cells.codes)
+        dtype = (_shared_dtype if len(chosen) <= MAX_LEVELS else _dtype)(tuple(chosen.values()))
+        return pd.Series(pd.Categorical.from_codes(by_row, dtype=dtype, validate=False), self.index, copy=False)

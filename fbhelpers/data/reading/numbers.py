@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from fbhelpers.data.account import Account
 from fbhelpers.data.options import Options
-from fbhelpers.data.reading.cells import Cells, as_mask, cast_all
+from fbhelpers.data.reading.cells import SHORT, Cells, as_mask, cast_all
 from fbhelpers.data.threads import by_column
 from fbhelpers.errors import InputError
 
@@ -18,7 +18,7 @@ PLAIN = r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)"
 FEW = 10  # so few distinct numbers beside a word such as "3+" are levels, not measurements
 _ROUGHLY = r"^[^A-Za-z0-9]{0,3}\d[\d.,'’ ]*([eE][-+]?\d+)?\D{0,10}[23]?$|[０-９]"
 _BOUND = r"^([<>≤≥]|[Ll]ess than|[Uu]nder|[Bb]elow|[Oo]ver|[Aa]bove)"
-_LEADING_ZERO = pa.array(["00", "0:"], pa.large_string())  # such text sorts between these
+_LEAST_OF_LENGTH = np.array([0, 0, *10.0 ** np.arange(1, 16)])  # the whole numbers that need so many digits
 _CURRENCY = "[$€£¥₹]"
 
 
@@ -38,11 +38,13 @@ def as_floats(values: pd.Series) -> pd.Series:
 
 def _are_codes(text: pa.ChunkedArray, numbers: np.ndarray) -> bool:
     """Whether any has leading zeros, or more digits than a float holds."""
-    after, before = _LEADING_ZERO
-    suspect = pc.and_(pc.greater_equal(text, after), pc.less(text, before))
-    if np.fmax.reduce(numbers) >= 1e15:
-        suspect = pc.or_(suspect, numbers >= 1e15)
-    return bool(pc.any(suspect).as_py() and pc.any(pc.ascii_is_decimal(text.filter(suspect))).as_py())
+    rows = (numbers == np.rint(numbers)).nonzero()[0]
+    whole = numbers.take(rows)
+    least = _LEAST_OF_LENGTH.take(pc.binary_length(text).to_numpy().take(rows).astype(int), mode="clip")
+    rows = rows[((whole >= 0) & (whole < least)) | (whole >= 1e15)]
+    if len(rows) <= SHORT:
+        return any(text[row].as_py().isdigit() for row in rows.tolist())
+    return bool(pc.any(pc.ascii_is_decimal(text.take(rows))).as_py())
 
 
 def clean_numbers(text: pa.ChunkedArray, mark: str) -> np.ndarray | None:
