@@ -94,8 +94,9 @@ def _warn_of_tiny_labels(table: Table) -> None:
     for noun, labels in (("class", table.classes), ("group", table.groups)):
         tiny = [name for name, count in zip(labels.names, labels.counts, strict=True) if count < TINY]
         if tiny and len(labels.names) > 1:
+            where = f"the {noun}" if len(tiny) == 1 else f"each {noun} of"
             warnings.append(
-                f"Under {TINY} rows are in the {noun} {listing(tiny)}: too few to split well. The rows are kept, "
+                f"Under {TINY} rows are in {where} {listing(tiny, 6)}: too few to split well. The rows are kept, "
                 + (
                     "but reports count them in with the smallest other group, so that their outcomes cannot be told."
                     if noun == "group"

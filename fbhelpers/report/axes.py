@@ -101,6 +101,7 @@ def per_client(ax: Axes, frame: pd.DataFrame, measure: str) -> Axes:
         if infinite := int(np.isinf(values).sum()):
             ax.text(1.02, place, f"{infinite} at ∞", transform=ax.get_yaxis_transform(), va="center", fontsize=8.5)
     label_rows(ax, order)
+    ax.xaxis.set_major_locator(MaxNLocator(3))
     return ax
 
 

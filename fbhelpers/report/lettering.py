@@ -4,6 +4,7 @@ A letter that the usual font lacks is drawn in another installed one. Words that
 shortened, get a number, which is the same in every figure and which `key_text` explains.
 """
 
+import logging
 import re
 from functools import cache
 from typing import Any
@@ -16,6 +17,14 @@ _KEPT_AT_EACH_END = 15
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f“”]+(?: [^\x00-\x7f“”]+)*")
 _numbered: dict[str, str] = {}  # the marker for each text
 _fallbacks: list[str] = []  # the families that have been needed
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """That a fallback has no bold is not."""
+    return not any(f"for {family}, now using" in record.getMessage() for family in _fallbacks)
+
+
+logging.getLogger(font_manager.__name__).addFilter(_is_news)
 
 
 @cache

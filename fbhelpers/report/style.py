@@ -136,7 +136,9 @@ def legend_below(figure: Figure) -> Figure:
 
 def say_if_cut(ax: Axes, rows: int) -> None:
     if rows > MOST_ROWS and ax is ax.figure.axes[0]:
-        ax.figure.suptitle(f"The first {MOST_ROWS} of {rows:,} rows", x=0.01, ha="left", fontsize=10, color=GREY)
+        ax.figure.suptitle(
+            f"Only the first {MOST_ROWS} of {rows:,} are drawn", x=0.01, ha="left", fontsize=10, color=GREY
+        )
 
 
 def label_rows(ax: Axes, labels: Sequence[object]) -> None:

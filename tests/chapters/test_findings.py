@@ -55,7 +55,7 @@ class TestDataBias:
     def test_groups(self, x, y, said):
         rates = pd.DataFrame({"value": [x, y, 0.9], "n": [300, 90, 10]}, list("xyz"))
         text = bias.groups(rates["n"], rates, "yes")
-        assert "largest group, x, has 75.0% of the rows; the smallest, z, has 10 rows" in text
+        assert "largest group, x, has 75.0% of the rows; the smallest reported, z, has 10 rows" in text
         assert said in text
 
     @pytest.mark.parametrize("positives", [5, 50])

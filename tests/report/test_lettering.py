@@ -61,7 +61,7 @@ def test_words_that_no_font_has_get_a_key(monkeypatch, tmp_path):
     assert lettering.key_text(fb.plots.dots(summary(["plain"]), "name")) == ""
 
 
-def test_an_installed_font_with_the_letters_is_used(tmp_path):
+def test_an_installed_font_with_the_letters_is_used(tmp_path, caplog):
     pen = TTGlyphPen(None)
     pen.moveTo((0, 0))
     for corner in ((0, 800), (800, 800)):
@@ -82,6 +82,7 @@ def test_an_installed_font_with_the_letters_is_used(tmp_path):
     figure = fb.plots.dots(summary(NAMES[:2], "recall of “北京”"), "name")
     drawn(figure)
     assert ticks(figure) == ["北京", "[1]"]
+    assert caplog.text == ""
 
 
 @given(st.lists(st.text("ab", min_size=1, max_size=4), min_size=2, max_size=6, unique=True))
@@ -100,4 +101,4 @@ def test_200_rows_make_a_figure_that_fits_a_page_and_says_what_it_leaves_out(dra
     figure = draw(summary([f"group {at}" for at in range(200)]), "name")
     assert drawn(figure).height < 2000
     assert ticks(figure) == [f"group {at}" for at in range(40)]
-    assert figure.get_suptitle() == "The first 40 of 200 rows"
+    assert figure.get_suptitle() == "Only the first 40 of 200 are drawn"

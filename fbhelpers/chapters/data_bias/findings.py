@@ -35,8 +35,8 @@ def classes(sizes: pd.Series) -> str:
 
 def groups(sizes: pd.Series, rates: pd.DataFrame, positive: str) -> str:
     text = (
-        f"The largest group, {sizes.index[0]}, has {sizes.iloc[0] / sizes.sum():.1%} of the rows; the smallest, "
-        f"{sizes.index[-1]}, has {counted(sizes.iloc[-1], 'row')}."
+        f"The largest group, {sizes.index[0]}, has {sizes.iloc[0] / sizes.sum():.1%} of the rows; the smallest "
+        f"reported, {sizes.index[-1]}, has {counted(sizes.iloc[-1], 'row')}."
     )
     large = rates.loc[rates["n"] >= SMALL, "value"]
     if len(large) < 2:
