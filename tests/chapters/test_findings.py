@@ -75,11 +75,11 @@ class TestDataBias:
 
     def test_own_clients(self):
         counts = pd.DataFrame({"no": [50, 10], "yes": [50, 90]}, ["a", "b"])
-        assert "“b”: 90% of its rows are “yes”, against 70% of all" in bias.own_clients([100, 100], counts)
+        assert "“b”: 90% of its 100 rows are “yes”, against 70% of all" in bias.own_clients([100, 100], counts)
         text = bias.own_clients([100, 100, 1], counts.reindex(["a", "b", "c"]))
         assert "hold 1 to 100 training rows. The most one-sided of those shown is “b”" in text
         other = pd.DataFrame({"no": [90, 50], "yes": [10, 50]}, ["a", "b"])
-        assert "“a”: 90% of its rows are “no”" in bias.own_clients([100, 100], other)
+        assert "“a”: 90% of its 100 rows are “no”" in bias.own_clients([100, 100], other)
 
     def test_data_warnings(self):
         assert bias.data_warnings(replace(TABLE, account=Account(warnings=["One."]))) == "One."

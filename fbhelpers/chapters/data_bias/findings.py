@@ -95,10 +95,11 @@ def own_clients(sizes: Iterable[int], counts: pd.DataFrame) -> str:
         return text
     client = shares.max(axis=1).idxmax()
     label = shares.loc[client].idxmax()
-    among, everyone = (" of those shown", "theirs") if counts.isna().any(axis=None) else ("", "all")
+    among, everyone = (" of those shown", "all their rows") if counts.isna().any(axis=None) else ("", "all")
     return (
-        f"{text} The most one-sided{among} is “{client}”: {shares.loc[client, label]:.0%} of its rows are “{label}”, "
-        f"against {counts[label].sum() / counts.sum().sum():.0%} of {everyone}."
+        f"{text} The most one-sided{among} is “{client}”: {shares.loc[client, label]:.0%} of its "
+        f"{counts.loc[client].sum():,.0f} rows are “{label}”, against "
+        f"{counts[label].sum() / counts.sum().sum():.0%} of {everyone}."
     )
 
 
