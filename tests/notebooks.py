@@ -67,7 +67,7 @@ def quick_figures(patch):
     def savefig(figure, file, **options):
         if isinstance(file, Path):
             file.touch()
-        else:
+        elif options.get("format") != "pdf":
             figure.set_layout_engine(None)
             save(figure, file, **options)
 

@@ -1,6 +1,7 @@
 """`Chapter`: how a notebook shows its findings, figures and tables, so that they also make a report."""
 
 import base64
+import io
 import os
 import re
 import warnings
@@ -140,9 +141,9 @@ class Chapter:
         if self.out is not None:
             name = "_".join([f"{self._figures:02}", *re.findall(r"[a-z0-9]+", caption.lower().replace("'", ""))[:5]])
             figure.set_layout_engine("none")  # drawing the picture has settled the layout
-            figure.savefig(
-                self.out / "figures" / f"{name}.pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None}
-            )
+            pdf = io.BytesIO()  # on a full disk, matplotlib's own writer would fail with another error
+            figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
+            (self.out / "figures" / f"{name}.pdf").write_bytes(pdf.getvalue())
             if key := lettering.key_text(figure):
                 (self.out / "figures" / f"{name}_key.txt").write_text(f"{key}\n", encoding="utf-8")
         caption = phrases.sentences(caption, lettering.key_text(figure))

@@ -176,7 +176,7 @@ def test_a_full_folder_for_reports_is_said_in_a_sentence_and_keeps_the_earlier_o
 
     assert run_here(*FIRST_CHAPTER, cwd=tmp_path).exit_code == 0
     before = contents()
-    for writer in ("pandas.DataFrame.to_csv", "nbformat.write"):
+    for writer in ("pandas.DataFrame.to_csv", "pathlib.Path.write_bytes", "nbformat.write"):
         with monkeypatch.context() as patch:
             patch.setattr(writer, full)
             result = run_here(*FIRST_CHAPTER, cwd=tmp_path)

@@ -40,12 +40,14 @@ def verdicts(predicted: pd.DataFrame, federation: Federation) -> pd.DataFrame:
     return pd.DataFrame({"training rows": rows, **chances, "verdict": verdict.where(rows > 0, "has no rows")})
 
 
-def set_up(federation: Federation, recipe: str, rounds: int | None, epsilon: float | None) -> str:
+def set_up(federation: Federation, recipe: str, rounds: int | None, epsilon: float | None, hidden: int = 0) -> str:
     """Whose data and which training the measurements are of."""
     count = len(federation.clients)
     clients = f"{counted(count, 'simulated client')} ({federation.scenario.label})"
     if federation.scenario.kind == "natural":
         clients = f"its own {counted(count, 'client')}"
+    if hidden:
+        clients += f", {hidden} of them too small to show"
     training = f"{recipe}, {counted(rounds, 'round')}" if rounds else recipe
     text = f"{federation.table.name}, with {clients}; {training}, one seed, {setting(epsilon or np.inf)}"
     return text if epsilon is None else f"{text}. The predictions are for no DP, and need not hold here"
