@@ -27,7 +27,6 @@ _OF_A_NAME = (
     rf"|({_PERSON}|doctor|physician|mother|father)s?name|initials|(vor|nach)name|pr[eé]nom|apellidos?"
 )
 _ENOUGH_ROWS = 10  # below this, values are all different by chance
-_GLANCE_FROM = 500
 _LEAK_ROWS = 20_000
 _LEAK_ERRORS = 0.1  # a column gives the target away if it removes all but this share of the majority guess's errors
 
@@ -90,15 +89,6 @@ def is_code(name: str, found: Distinct) -> bool:
     return _last_word(name) in _CODES and found.is_whole
 
 
-def _errors_at_a_glance(numbers: np.ndarray, known_classes: np.ndarray, asked_classes: np.ndarray) -> int:
-    """In a sixth of the asked rows, each answered by one known row next to it. That rules out most columns."""
-    known = numbers[: len(known_classes)]
-    asked = numbers[len(known) :][: len(asked_classes) // 6]
-    order = known.argsort(kind="stable" if known.itemsize <= 2 else None)
-    neighbours = order.take(known.take(order).searchsorted(asked), mode="clip")
-    return int(np.count_nonzero(known_classes.take(neighbours) != asked_classes[: len(asked)]))
-
-
 def giving_away(columns: Iterable[tuple[str, pd.Series]], classes: np.ndarray) -> Iterator[tuple[str, float]]:
     """The columns that all but give the classes away, with how well each predicts them by itself.
 
@@ -108,16 +98,16 @@ def giving_away(columns: Iterable[tuple[str, pd.Series]], classes: np.ndarray) -
     half = len(rows) // 2
     known_classes, asked_classes = np.split(classes[rows], [half])
     baseline = len(asked_classes) - np.bincount(asked_classes).max()
-    allowed = _LEAK_ERRORS * baseline
     width = classes.max() + 1
     for name, values in columns if baseline >= _ENOUGH_ROWS else ():
         is_category = isinstance(values.dtype, pd.CategoricalDtype)
-        numbers = (values.array.codes if is_category else as_numbers(values)).take(rows)
-        if half >= _GLANCE_FROM and _errors_at_a_glance(numbers, known_classes, asked_classes) > allowed:
-            continue
-        numbers = np.fmax(numbers, -1e300, dtype=float)
+        numbers = np.fmax((values.array.codes if is_category else as_numbers(values))[rows], -1e300, dtype=float)
         known, place = np.unique(numbers[:half], return_inverse=True)
         votes = np.bincount(place * width + known_classes, minlength=len(known) * width).reshape(-1, width)
-        answers = votes[np.searchsorted((known[1:] + known[:-1]) / 2, numbers[half:])].argmax(axis=1)
-        if (errors := np.count_nonzero(answers != asked_classes)) <= allowed:
+        edges = (known[1:] + known[:-1]) / 2
+        for asked in (half // 6, half + 1):  # most columns have made too many errors after a few rows
+            answers = votes[np.searchsorted(edges, numbers[half:][:asked])].argmax(axis=1)
+            if (errors := np.count_nonzero(answers != asked_classes[:asked])) > _LEAK_ERRORS * baseline:
+                break
+        else:
             yield name, 1 - errors / len(asked_classes)

@@ -210,3 +210,12 @@ def test_many_classes_train():
     frame = pd.DataFrame({"x": np.arange(3000) % 30 + RNG.normal(0, 3, 3000), "y": [f"c{i % 30}" for i in range(3000)]})
     metrics = fb.train(fb.federate(fb.load(frame, target="y")), rounds=1).metrics
     assert metrics.query("scope == 'class'")["name"].nunique() == 30
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_flag_that_gives_the_target_away_is_found_wherever_its_errors_lie():
+    ill = np.arange(2000) % 2 == 0
+    for seed in range(60):
+        later = ill ^ (np.random.default_rng(seed).random(2000) < 0.025)
+        table = load(pd.DataFrame({"later": later, "readmitted": ill}))
+        assert "'later' alone predicts" in " ".join(table.account.warnings), seed
