@@ -92,6 +92,12 @@ class Federation:
             counts.reshape(-1, width), pd.Index(self.clients, name="client"), pd.Index(labels.names, name=by)
         )
 
+    def pooled_counts(self) -> pd.DataFrame:
+        """Training rows per client and group, with the tiny groups pooled."""
+        counts = self.counts("group")
+        groups = self.table.groups
+        return pd.DataFrame(groups.pool(counts.to_numpy()), counts.index, pd.Index(groups.pooled.names, name="group"))
+
     def _named(self, flags: np.ndarray) -> list[Client]:
         return list(compress(self.clients, flags))
 
@@ -105,14 +111,11 @@ class Federation:
         """The clients whose mix of classes a report withholds: the tiny ones, and enough others to hide them among."""
         if self.resampling is not None:
             return list(self.resampling.withheld)
-        return self._named(withheld_clients(self.table.groups.pool(self.counts("group").to_numpy())))
+        return self._named(withheld_clients(self.pooled_counts().to_numpy()))
 
     def reported_counts(self, by: Literal["target", "group"] = "target") -> pd.DataFrame:
         """`counts` that are fit to share: tiny groups are pooled, and the `withheld` clients' rows are missing."""
-        counts = self.counts(by)
-        if by == "group":
-            groups = self.table.groups
-            counts = pd.DataFrame(groups.pool(counts.to_numpy()), counts.index, pd.Index(groups.pooled.names, name=by))
+        counts = self.pooled_counts() if by == "group" else self.counts(by)
         return counts.drop(self.withheld).reindex(counts.index)
 
     @cached_property

@@ -138,15 +138,16 @@ class Chapter:
         """Show a figure. The caption is also its alt text. Under `fbhelpers run`, it is also saved as a PDF."""
         self._figures += 1
         image = to_png(figure)
+        key = lettering.key_text(figure)
         if self.out is not None:
             name = "_".join([f"{self._figures:02}", *re.findall(r"[a-z0-9]+", caption.lower().replace("'", ""))[:5]])
             figure.set_layout_engine("none")  # drawing the picture has settled the layout
             pdf = io.BytesIO()  # on a full disk, matplotlib's own writer would fail with another error
             figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
             (self.out / "figures" / f"{name}.pdf").write_bytes(pdf.getvalue())
-            if key := lettering.key_text(figure):
+            if key:
                 (self.out / "figures" / f"{name}_key.txt").write_text(f"{key}\n", encoding="utf-8")
-        caption = phrases.sentences(caption, lettering.key_text(figure))
+        caption = phrases.sentences(caption, key)
         metadata = {"image/png": {"alt": caption, "width": round(figure.get_figwidth() * 96)}}
         display({"image/png": base64.b64encode(image).decode()}, raw=True, metadata=metadata)
         display(_html(f"<p><strong>Figure {self._figures}.</strong> {escape(caption)}</p>", "caption"), raw=True)

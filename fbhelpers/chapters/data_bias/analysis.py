@@ -52,7 +52,7 @@ def imbalance_by_scenario(federations: Mapping[str, Federation]) -> tuple[pd.Dat
         overall[scenario] = {"clients": len(frame), **frame.attrs.pop("global")}
         frame.insert(0, "rows", federation.sizes)
         if federation.table.reports_groups:
-            groups = federation.table.groups.pool(federation.counts("group").to_numpy())
+            groups = federation.pooled_counts().to_numpy()
             frame["LDI over groups"] = count_measures(groups, groups.sum(axis=0))["LDI"]
         frame.loc[federation.withheld, frame.columns.drop(["rows", "QI"])] = np.nan
         overall[scenario] |= frame.filter(like="LDI").median().to_dict()

@@ -18,8 +18,7 @@ TOLERANCE = 0.02  # a rule withstands a fault that costs it no more accuracy tha
 def minority_shares(federation: Federation) -> np.ndarray:
     """The share of each client's training rows that is in the small groups, or without groups in the rare classes."""
     table = federation.table
-    by_group = table.groups.pool(federation.counts("group").to_numpy())
-    counts = by_group if table.reports_groups else federation.counts().to_numpy()
+    counts = (federation.pooled_counts() if table.reports_groups else federation.counts()).to_numpy()
     return ratio(counts[:, table.groups_or_classes.small].sum(axis=1), counts.sum(axis=1), 0.0)
 
 
