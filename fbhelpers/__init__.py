@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fbhelpers.drift.watching import Monitor
     from fbhelpers.metrics.scores import available_measures, per_run
     from fbhelpers.metrics.seeds import differences, summarise
+    from fbhelpers.releasing.release import release
     from fbhelpers.report import plots
     from fbhelpers.report.chapter import Chapter
     from fbhelpers.report.tables import wide
@@ -69,6 +70,7 @@ __all__ = [
     "monitor",
     "per_run",
     "plots",
+    "release",
     "resample",
     "summarise",
     "sweep",
@@ -107,6 +109,7 @@ _HOMES = {
     "monitor": "drift.monitoring",
     "per_run": "metrics.scores",
     "plots": "report",
+    "release": "releasing.release",
     "resample": "data.resampling",
     "summarise": "metrics.seeds",
     "sweep": "running.sweep",

@@ -15,10 +15,12 @@ import fbhelpers as fb
 
 SMALL = {"rounds": 4, "hidden": [4], "batch_size": 32, "jobs": 1}
 REMEDIES = {"class_weights": True, "group_weights": True, "clipping": "global-adapt", "thresholds": True}
+# What the release's tuned recipe chose for these, as its recipe.yaml spells it out.
+SPELT = {"learning_rate": 1.4, "momentum": 0.0, "average": 0.3, "centre": True, "clip": 0.3}
 FAULTS = {"fusions": ["krum", "fed+"], "faulty": 1, "participation": 0.7}
 WORK = {
     "the thesis recipe": lambda: fb.sweep(fb.load("adult"), ["non-iid-70"], [None, 1], rounds=10, jobs=1),
-    "remedies": lambda: fb.sweep(make_table(), ["normal"], [2], recipe="tuned", clients=3, **REMEDIES, **SMALL),
+    "remedies": lambda: fb.sweep(make_table(), ["normal"], [2], recipe="tuned", clients=3, **REMEDIES, **SMALL | SPELT),
     "faults": lambda: fb.sweep(make_table(), ["quantity"], [2], clients=5, **FAULTS, **SMALL),
     "client-level DP": lambda: fb.sweep(make_table(), ["iid"], [2], unit="client", clients=3, **SMALL),
     "coalitions": lambda: fb.valuate(fb.federate(make_table(), clients=2), epsilon=2, **SMALL),

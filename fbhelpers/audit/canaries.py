@@ -5,7 +5,7 @@ always clipped, which makes it the gradient canary of the literature. Yet it is 
 same plan, sampler, engine, ledger and server as any other.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from fbhelpers.data.scenarios import Scenario
 from fbhelpers.data.table import Column, Table
 from fbhelpers.privacy.accounting import epsilon_spent
 from fbhelpers.streams import stream
-from fbhelpers.training.client import client_step, make_client
+from fbhelpers.training.client import Client, client_step, make_client
 from fbhelpers.training.engine import make_engine
 from fbhelpers.training.messages import Message
 from fbhelpers.training.recipe import Recipe
@@ -32,7 +32,10 @@ _GUESSED_SHARE = 0.1  # fixed before any score is seen: half are guessed in, hal
 
 @dataclass(frozen=True)
 class Audit:
-    """What to audit. `copies` is how many rows each canary has, as a person with duplicates would."""
+    """What to audit. `copies` is how many rows each canary has, as a person with duplicates would.
+
+    A `noise_scale` below 1 breaks the trainer on purpose, to see whether the audit notices.
+    """
 
     epsilon: float
     delta: float = 1e-5
@@ -40,6 +43,7 @@ class Audit:
     canaries: int = 2000
     copies: int = 1
     seed: int = 0
+    noise_scale: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ def _canaries(audit: Audit) -> tuple[Rows, np.ndarray]:
     start = engine.initial_weights
     plan = recipe.plan(count, None, 0.0)
     rows = rows._replace(classes=1 - engine.predict(start, engine.hold(rows))[0])
-    client = make_client(0, rows, plan, recipe, engine, (1, 2), audit.seed)
+    client = make_client(0, rows, plan, recipe, engine, audit.seed)
     pushes = _first_layer(client_step(client, client.start(), Message(1, start)).update, audit)
     return rows, pushes / np.maximum(np.linalg.norm(pushes, axis=0), 1e-30)
 
@@ -80,13 +84,22 @@ def _first_layer(weights: np.ndarray, audit: Audit) -> np.ndarray:
 
 
 def _federation(audit: Audit, rows: Rows, included: np.ndarray) -> Federation:
-    """One client, so that nobody else's noise hides its own; or under client-level DP a client for each canary."""
+    """One client, so that nobody else's noise hides its own; or under client-level DP a client for each canary.
+
+    Under shared noise there are only the honest clients, since the others can take their own noise off the sum.
+    """
     chosen = np.repeat(np.flatnonzero(included), audit.copies)
     by_client = audit.recipe.unit == "client"
     table = _table(rows.features[np.append(chosen, [0, 0])], np.append(rows.classes[chosen], [0, 1]))
-    owner = np.append(chosen if by_client else np.zeros_like(chosen), [-1, -1])
-    clients = tuple(range(audit.canaries if by_client else 1))
+    if audit.recipe.unit == "person":
+        table = replace(table, frame=table.frame.assign(person=np.append(chosen, [-1, -2])), person="person")
+    clients = tuple(range(audit.canaries if by_client else audit.recipe.honest or 1))
+    owner = np.append(chosen % len(clients), [-1, -1])
     return Federation(table, Scenario("canaries", "natural", {}), 0, clients, owner, np.where(owner < 0, TEST, TRAIN))
+
+
+def _weakened(client: Client, scale: float) -> Client:
+    return replace(client, plan=replace(client.plan, noise_multiplier=scale * client.plan.noise_multiplier))
 
 
 def run_audit(audit: Audit) -> AuditResult:
@@ -94,17 +107,19 @@ def run_audit(audit: Audit) -> AuditResult:
     with repeatably(audit.recipe):
         rows, directions = _canaries(audit)
         training = Training(_federation(audit, rows, included), audit.recipe, audit.epsilon, audit.delta, audit.seed)
+        training.clients = [_weakened(client, audit.noise_scale) for client in training.clients]
         outcome = training.run()
     scores = (_first_layer(outcome.weights - training.engine.initial_weights, audit) * directions).sum(axis=0)
     each = round(_GUESSED_SHARE * audit.canaries / 2)
     ranked = included[np.argsort(scores, kind="stable")]
     right = int((~ranked[:each]).sum() + ranked[-each:].sum())
     ledger = outcome.privacy().iloc[0]
+    claimed = float(ledger["epsilon"]) if audit.noise_scale == 1 else audit.epsilon
     per_person = np.nan
-    if audit.copies == 1 or audit.recipe.unit == "client":
+    if audit.copies == 1 or audit.recipe.unit != "record":
         per_person = ledger["epsilon"]
     elif ledger["sample_rate"] == 1:  # k copies are one row with k times the clip
         noises = ledger["noise_multiplier"] / audit.copies, ledger["count_noise"] / audit.copies
         per_person = epsilon_spent(noises[0], 1.0, int(ledger["steps"]), audit.delta, noises[1])
     bound = lower_bound(audit.canaries, 2 * each, right, audit.delta)
-    return AuditResult(float(ledger["epsilon"]), 2 * each, right, bound, float(per_person))
+    return AuditResult(claimed, 2 * each, right, bound, float(per_person))

@@ -13,7 +13,6 @@ from fbhelpers.data.table import Table
 from fbhelpers.running.grid import Cell
 from fbhelpers.running.runs import Runs
 from fbhelpers.training.outcome import Outcome
-from fbhelpers.training.run import train
 
 
 def _cells(parameters: Parameters, table: Table, remedy: str) -> list[Cell]:
@@ -48,11 +47,7 @@ def write_recipe(parameters: Parameters, table: Table, choice: Choice, path: Pat
 
 
 def write_model(parameters: Parameters, table: Table, choice: Choice, path: Path) -> tuple[float, int]:
-    cell = _chosen(parameters, table, choice)
-    federation = cell.federate(table)
-    seed = None if cell.epsilon else cell.seed
-    train(federation, cell.recipe, epsilon=cell.epsilon, delta=cell.delta, seed=seed).predictor.save(path)
-    return written.saved_accuracy(path, federation)
+    return written.save_run(_chosen(parameters, table, choice), table, path)
 
 
 def check(choice: Choice, tested: pd.DataFrame, called: dict[str, str]) -> str:

@@ -1,11 +1,15 @@
 """From a table's columns to the model's inputs."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from fbhelpers.data.table import Column
+
+if TYPE_CHECKING:
+    from fbhelpers.data.codes import Coded
 
 
 def as_numbers(values: pd.Series) -> np.ndarray:
@@ -80,7 +84,7 @@ class OneHot:
 
 @dataclass(frozen=True)
 class Encoder:
-    parts: tuple[Scaler | OneHot, ...]
+    parts: tuple["Scaler | OneHot | Coded", ...]
 
     @classmethod
     def fit(cls, columns: tuple[Column, ...], frame: pd.DataFrame, rows: np.ndarray) -> "Encoder":

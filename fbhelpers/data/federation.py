@@ -12,6 +12,7 @@ import pandas as pd
 from fbhelpers.cards import card
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.limits import LIMITS
+from fbhelpers.data.people import People
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.scenarios import DEFAULT_CLIENTS, Scenario, usual_clients
 from fbhelpers.data.splitting import PARTS, TEST, TRAIN, VALIDATION, hold_out_test, hold_out_validation
@@ -149,13 +150,15 @@ class Federation:
                 block += noise * (position + 1) / len(self.clients) * draws
         return Rows(features, table.classes.codes[order], table.groups.codes[order]), keys
 
-    @cached_property
-    def mean_inputs(self) -> np.ndarray:
-        """The mean of each input over all clients' training rows."""
+    @property
+    def training_inputs(self) -> np.ndarray:
+        """The encoded inputs of all clients' training rows."""
         rows, keys = self._encoded
-        return rows.features.mean(axis=0, dtype=np.float64, where=(keys % len(PARTS) == TRAIN)[:, None]).astype(
-            np.float32
-        )
+        return rows.features[keys % len(PARTS) == TRAIN]
+
+    def people(self, position: int) -> People:
+        """Whose the training rows of the client at this position are."""
+        return People.of(self.table.people[(self.owner == position) & (self.part == TRAIN)])
 
     def rows(self, part: int, position: int = -1) -> Rows:
         """The rows of one part of the client at this position, in table order. Test rows have no client."""

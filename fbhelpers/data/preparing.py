@@ -35,8 +35,8 @@ def _leave_out(name: str, found: Distinct, reason: str, options: Options, accoun
     if reason == screening.IDENTIFIER and options.person is None and (repeats := found.filled - len(found)):
         account.warnings.append(
             f"The identifier {name!r} repeats in {counted(repeats, 'row')}, and is left out. ε protects one row, not "
-            f"all of a person's rows. If it names a person, set person to {name!r}, or a person can be in both the "
-            "training and the test rows."
+            f"all of a person's rows. If it names a person, set person to {name!r}. Their rows are then protected "
+            "together, and cannot be in both the training and the test rows."
         )
 
 

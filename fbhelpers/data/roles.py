@@ -150,7 +150,7 @@ def checked_roles(columns: Columns, options: Options, account: Account) -> tuple
             )
         account.steps.append(
             f"{options.person!r} names {len(people):,} people with up to {counted(people.counts.max(), 'row')} each. A "
-            "person's rows stay in one part. A record-level ε is still that of one row."
+            "person's rows stay in one part, and ε protects them together."
         )
     if options.split:
         columns = columns | {options.split: _parts(frame, options)}

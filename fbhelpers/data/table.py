@@ -207,6 +207,13 @@ class Table:
         codes = pd.factorize(self.frame[self.person])[0]
         return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
 
+    @property
+    def shared_people(self) -> int:
+        """How many people have rows with more than one of the table's own clients."""
+        if self.person is None or self.client is None:
+            return 0
+        return int((np.bincount(np.unique([self.people, self.owners.codes], axis=1)[0]) > 1).sum())
+
     def require_groups(self, what: str, otherwise: str) -> None:
         if self.group:
             return

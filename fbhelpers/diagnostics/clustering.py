@@ -1,17 +1,14 @@
 """Federated k-means, in which the server sees nothing but sums over all clients."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
 
-Summer = Callable[[Iterable[np.ndarray]], np.ndarray]
+from fbhelpers.privacy.sums import Summer
+
 MAX_STEPS = 20
 _SCALE = 2**20  # secure sums are over integers, so coordinates travel in units of about a millionth
-
-
-def plain_sum(vectors: Iterable[np.ndarray]) -> np.ndarray:
-    return np.sum(list(vectors), axis=0)
 
 
 def nearest(features: np.ndarray, centres: np.ndarray) -> np.ndarray:

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data.federation import TRAIN, Federation
-from fbhelpers.diagnostics.clustering import Summer, own_cluster_counts, plain_sum
+from fbhelpers.diagnostics.clustering import own_cluster_counts
 from fbhelpers.errors import InputError, one_of
 from fbhelpers.metrics.intervals import ratio
+from fbhelpers.privacy.sums import Summer, plain_sum
 
 
 def checked_counts(counts: pd.DataFrame) -> pd.DataFrame:

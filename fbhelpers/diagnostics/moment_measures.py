@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data.rows import Rows
-from fbhelpers.diagnostics.clustering import means_of, nearest, own_cluster_counts, plain_sum, totals_by
+from fbhelpers.diagnostics.clustering import means_of, nearest, own_cluster_counts, totals_by
 from fbhelpers.metrics.intervals import ratio, weighted_value
+from fbhelpers.privacy.sums import plain_sum
 from fbhelpers.streams import stream
 
 MOMENTS = [

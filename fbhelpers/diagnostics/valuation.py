@@ -11,8 +11,8 @@ from fbhelpers.data.federation import TEST, VALIDATION, Federation, check_federa
 from fbhelpers.data.rows import Rows
 from fbhelpers.diagnostics.shapley import DEFAULT_ORDERS, EXACT_UP_TO, Coalition, Shapley
 from fbhelpers.errors import InputError
-from fbhelpers.metrics.differences import paired_difference, score_of
-from fbhelpers.metrics.measures import scorer
+from fbhelpers.metrics.differences import gain, merit_of
+from fbhelpers.metrics.measures import score_measure
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.running.keys import training_key
 from fbhelpers.running.stored import run_stored
@@ -112,7 +112,8 @@ def valuate(
     Args:
         federation: From `fb.federate`.
         recipe, epsilon, delta, seed, **overrides: As for `fb.train`.
-        score: "f1" (weighted), "accuracy", "precision", "recall", "balanced_accuracy" or "macro_f1".
+        score: "f1" (weighted), "accuracy", "precision", "recall", "balanced_accuracy", "macro_f1", "auc", "brier",
+            "log_loss" or "calibration_slope". Above zero is always better: a lower loss, or a slope nearer 1.
         shapley: Adds `shapley` and its standard error `shapley_error`. True is exact for up to 8 clients and samples
             40 orders for more; "exact" and a number of orders choose. The values add up to `.attrs["total"]`.
         jobs, scheduler, progress: As for `fb.sweep`. Trained coalitions are stored like its cells.
@@ -120,18 +121,23 @@ def valuate(
     check_federation(federation)
     epsilon = check_epsilon(epsilon)
     delta = check_delta(delta)
-    scoring = scorer(score)
+    scoring = score_measure(score)
     situation = Situation(federation.table, len(federation.clients), epsilon, delta)
     together = resolve_recipe(recipe, overrides, situation)
     # By itself a client has the same kind of model, but no server, no fault and no round off.
-    by_itself = {"hidden": together.hidden, "fusion": "fedavg", "participation": 1.0, "faulty": 0}
+    by_itself = {
+        "hidden": together.hidden,
+        "cuts": together.cuts,
+        "fusion": "fedavg",
+        "participation": 1.0,
+        "faulty": 0,
+    }
     alone = resolve_recipe(recipe, overrides | by_itself, replace(situation, epsilon=None))
     check_training(federation, together, epsilon, delta)
     drawn = resolve_seed(seed)
     together = with_built_model(together, federation.table, drawn)
     trainer = _Trainer(federation, together, replace(alone, model=together.model), epsilon, delta, drawn)
     engine = engine_for(together, federation, drawn)
-    classes = len(federation.table.classes.names)
     positions = range(len(federation.clients))
     game = _game(shapley, len(positions), drawn)
 
@@ -149,9 +155,9 @@ def valuate(
         value = low = high = np.nan
         if len(rows.classes) and not {everyone, other} & failed:
             held = engine.hold(rows)
-            first, second = (engine.predict(models[task], held)[0] for task in (everyone, other))
+            first, second = (engine.logits(models[task], held) for task in (everyone, other))
             rng = stream(drawn, name, federation.clients[at])
-            value, low, high = paired_difference(scoring, rows.classes, first, second, classes, rng)
+            value, low, high = gain(scoring, rows.classes, first, second, rng)
         return {name: value, f"{name}_low": low, f"{name}_high": high, f"{name}_n": len(rows.classes)}
 
     test = federation.rows(TEST)
@@ -167,7 +173,7 @@ def valuate(
         def utility(members: Coalition) -> float:
             if Task(members) in failed:
                 return np.nan
-            return score_of(scoring, test.classes, engine.predict(models[Task(members)], held)[0], classes)
+            return merit_of(scoring, engine.logits(models[Task(members)], held), test.classes)
 
         frame["shapley"], frame["shapley_error"] = game.values(utility)
         frame.attrs["total"] = utility(everyone.members) - utility(frozenset())

@@ -55,7 +55,7 @@ class Online:
         from fbhelpers.training.draws import Draws  # loads Numba
 
         plan = recipe.plan(len(rows.classes), self._epsilon, self._delta)
-        client = make_client(name, rows, plan, recipe, self.engine, self._shape, self._seed)
+        client = make_client(name, rows, plan, recipe, self.engine, self._seed)
         return replace(client, draws=lambda turn: Draws.make(plan, self._seed, (name, turn - 1, plan.rounds), number))
 
     def _train(

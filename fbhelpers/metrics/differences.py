@@ -4,7 +4,8 @@ import numpy as np
 
 from fbhelpers.metrics.confusion import count
 from fbhelpers.metrics.intervals import ALPHA
-from fbhelpers.metrics.measures import Scorer
+from fbhelpers.metrics.measures import Measure, Scorer
+from fbhelpers.metrics.probabilities import Fit, log_probabilities, student
 
 _RESAMPLES = 400
 
@@ -35,3 +36,31 @@ def paired_difference(
     scores = scorer(np.moveaxis(confusion, -1, 1))
     low, high = np.quantile(scores[0] - scores[1], [ALPHA / 2, 1 - ALPHA / 2])
     return value, min(float(low), value), max(float(high), value)
+
+
+def _merit_fit(measure: Measure, logits: np.ndarray, actual: np.ndarray) -> Fit:
+    assert measure.fitter
+    fit = measure.fitter(log_probabilities(logits), actual)
+    rises = measure.higher_is_better if measure.ideal is None else fit.value < measure.ideal
+    return Fit(measure.merit(fit.value), fit.influence if rises else -fit.influence, fit.grain)
+
+
+def merit_of(measure: Measure, logits: np.ndarray, actual: np.ndarray) -> float:
+    """A model's score, turned so that higher is better."""
+    if measure.scorer:
+        return score_of(measure.scorer, actual, logits.argmax(axis=1), logits.shape[1])
+    return float(_merit_fit(measure, logits, actual).value)
+
+
+def gain(
+    measure: Measure, actual: np.ndarray, first: np.ndarray, second: np.ndarray, rng: np.random.Generator
+) -> tuple[float, float, float]:
+    """How much better the first model's logits are than the second's, and the 95% interval."""
+    if measure.scorer:
+        answers = first.argmax(axis=1), second.argmax(axis=1)
+        return paired_difference(measure.scorer, actual, *answers, first.shape[1], rng)
+    one, other = (_merit_fit(measure, logits, actual) for logits in (first, second))
+    fit = Fit(one.value - other.value, one.influence - other.influence, max(one.grain, other.grain) / 2)
+    widest = measure.most - measure.least
+    low, high = np.clip(student(fit), -widest, widest)
+    return float(fit.value), float(low), float(high)

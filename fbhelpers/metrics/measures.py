@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fbhelpers.errors import unknown
-from fbhelpers.metrics import confusion, derived, gaps
+from fbhelpers.metrics import confusion, derived, gaps, probabilities
 from fbhelpers.metrics.intervals import ALPHA, Estimate, class_f1, margins, rate, weighted, weighted_value
 
 Scorer = Callable[[np.ndarray], np.ndarray]
@@ -52,12 +53,14 @@ class Counts:
 
 @dataclass(frozen=True)
 class Measure:
-    """A measure is either estimated from counts, and is then in `run.metrics`, or derived from that table.
+    """A measure is estimated from counts or from probabilities, and is then in `run.metrics`, or derived from that.
 
     Attributes:
         estimators: By scope: "overall", "class" or "group".
         scorer: From pooled confusion counts to the value, for a measure that `fb.valuate` can go by.
-        least: The lowest value that it can take. The highest is 1.
+        fitter: For a measure of probabilities, which `fb.valuate` can also go by.
+        ideal: The best value, if that is neither the highest nor the lowest.
+        least, most: The values that it lies between.
     """
 
     name: str
@@ -69,10 +72,25 @@ class Measure:
     higher_is_better: bool = True
     needs_groups: bool = False
     least: float = 0.0
+    most: float = 1.0
+    fitter: probabilities.Fitter | None = None
+    ideal: float | None = None
 
     @property
     def scopes(self) -> list[str]:
-        return list(self.estimators) or ["overall"]
+        return ["overall", "group"] if self.fitter else list(self.estimators) or ["overall"]
+
+    @property
+    def better(self) -> str:
+        if self.ideal is not None:
+            return f"nearer {self.ideal:g}"
+        return "higher" if self.higher_is_better else "lower"
+
+    def merit(self, values: Any) -> Any:
+        """The values, turned so that higher is better."""
+        if self.ideal is not None:
+            return -abs(values - self.ideal)
+        return values if self.higher_is_better else -values
 
 
 def _in_every_scope(
@@ -186,9 +204,41 @@ _ALL = (
         derive=derived.small_group_shortfall,
         least=-1.0,
     ),
+    Measure(
+        "auc",
+        "AUC",
+        "The chance that a row of a class gets a higher probability for it than another row, averaged over classes",
+        fitter=probabilities.auc,
+    ),
+    Measure(
+        "brier",
+        "Brier score",
+        "The mean squared error of the probabilities",
+        fitter=probabilities.brier,
+        higher_is_better=False,
+        most=2.0,
+    ),
+    Measure(
+        "log_loss",
+        "log loss",
+        "The mean of minus the logarithm of the true class's probability",
+        fitter=probabilities.log_loss,
+        higher_is_better=False,
+        most=np.inf,
+    ),
+    Measure(
+        "calibration_slope",
+        "calibration slope",
+        "The factor on the logits that would fit best: below 1 the model is too sure, above 1 too timid",
+        fitter=probabilities.calibration_slope,
+        ideal=1.0,
+        least=-np.inf,
+        most=np.inf,
+    ),
 )
 MEASURES = {one.name: one for one in _ALL}
 BY_LABEL = {one.label: one for one in _ALL}
+OF_PROBABILITIES = [next(one for one in _ALL if one.fitter is fitter) for fitter in probabilities.FITTERS]
 
 
 def measure(name: object) -> Measure:
@@ -196,6 +246,14 @@ def measure(name: object) -> Measure:
     if (found := MEASURES.get(str(name)) or BY_LABEL.get(str(name))) is None:
         raise unknown("measure", name, MEASURES)
     return found
+
+
+def score_measure(name: object) -> Measure:
+    """A measure of a whole model, which a valuation or a goal can go by."""
+    scores = {one.name: one for one in _ALL if one.scorer or one.fitter}
+    if not isinstance(name, str) or name not in scores:
+        raise unknown("score", name, scores)
+    return scores[name]
 
 
 def scorer(name: str) -> Scorer:
@@ -211,18 +269,21 @@ def possible(estimates: pd.DataFrame) -> pd.DataFrame:
     most = 1.0
     if "measure" in estimates:  # what is not in the registry, such as a loss, has no limits
         least = estimates["measure"].map({one.label: one.least for one in _ALL})
-        most = estimates["measure"].map(dict.fromkeys(BY_LABEL, 1.0))
+        most = estimates["measure"].map({one.label: one.most for one in _ALL})
     return estimates.assign(low=estimates["low"].clip(lower=least), high=estimates["high"].clip(upper=most))
 
 
 def possible_changes(differences: pd.DataFrame) -> pd.DataFrame:
     """Intervals of differences, cut to the most that their `measure` can change by."""
-    most = differences["measure"].map({one.label: 1 - one.least for one in _ALL}).astype(float)
+    most = differences["measure"].map({one.label: one.most - one.least for one in _ALL}).astype(float)
     return differences.assign(low=differences["low"].clip(lower=-most), high=differences["high"].clip(upper=most))
 
 
 # The labels that several chapters go by.
 ACCURACY = MEASURES["accuracy"].label
+AUC = MEASURES["auc"].label
+BRIER = MEASURES["brier"].label
+SLOPE = MEASURES["calibration_slope"].label
 F1 = MEASURES["f1"].label
 BALANCED = MEASURES["balanced_accuracy"].label
 MACRO_F1 = MEASURES["macro_f1"].label

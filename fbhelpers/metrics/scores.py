@@ -1,21 +1,41 @@
-"""From confusion counts to tidy tables of metrics, and from those to the measures that are asked for."""
+"""From counts and probabilities to tidy tables of metrics, and from those to the measures that are asked for."""
 
 from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
+from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import EVERYONE, Table
 from fbhelpers.errors import InputError, listing, one_of
+from fbhelpers.metrics import probabilities
 from fbhelpers.metrics.derived import rows_of, run_columns
-from fbhelpers.metrics.intervals import Estimate
-from fbhelpers.metrics.measures import MEASURES, Counts, Measure, measure
+from fbhelpers.metrics.intervals import Estimate, rate, ratio
+from fbhelpers.metrics.measures import MEASURES, OF_PROBABILITIES, Counts, Measure, measure
 
 
-def score_many(confusion: np.ndarray, table: Table, keys: pd.DataFrame, pooled: bool = False) -> pd.DataFrame:
+def probability_estimates(logits: np.ndarray, rows: Rows, table: Table) -> np.ndarray:
+    """`probabilities.estimates` for everyone, then for each group, then for each group of a report."""
+    groups = table.groups
+    members = [np.ones(len(logits), bool), *(rows.groups == code for code in range(len(groups.names)))]
+    members += [groups.hosts[rows.groups] == host for host in np.unique(groups.hosts)]
+    return probabilities.estimates(logits, rows.classes, members)
+
+
+def _of_probabilities(estimated: np.ndarray, scope: str, table: Table, pooled: bool) -> dict[str, Estimate]:
+    first_pooled = 1 + len(table.groups.names)
+    which = 0 if scope == "overall" else slice(first_pooled, None) if pooled else slice(1, first_pooled)
+    own = np.moveaxis(estimated[:, which], (-2, -1), (0, 1))
+    return {one.name: Estimate(*fields) for one, fields in zip(OF_PROBABILITIES, own, strict=True)}
+
+
+def score_many(
+    confusion: np.ndarray, table: Table, keys: pd.DataFrame, pooled: bool = False, estimated: np.ndarray | None = None
+) -> pd.DataFrame:
     """All scores of a stack of confusion counts. Row `i` of `keys` is repeated beside the scores of `confusion[i]`.
 
-    The counts are `pooled` if their groups are those of a report.
+    The counts are `pooled` if their groups are those of a report. `estimated`, a stack of `probability_estimates`, adds
+    the measures of probabilities.
     """
     counts = Counts(confusion.astype(np.int64), table.positive_code)
     has_groups = table.reports_groups if pooled else bool(table.group)
@@ -27,6 +47,8 @@ def score_many(confusion: np.ndarray, table: Table, keys: pd.DataFrame, pooled: 
     fields = []
     for scope, names in scopes.items():
         estimates = {one.name: one.estimators[scope](counts) for one in usable if scope in one.estimators}
+        if estimated is not None and scope != "class":
+            estimates |= _of_probabilities(estimated, scope, table, pooled)
         labels += [(scope, name, metric) for name in names for metric in estimates]
         stacked = np.stack([np.stack(estimate) for estimate in estimates.values()], axis=-1)
         fields.append(stacked.reshape(len(Estimate._fields), len(confusion), -1))
@@ -37,9 +59,19 @@ def score_many(confusion: np.ndarray, table: Table, keys: pd.DataFrame, pooled: 
     return frame.assign(value=value, low=low, high=high, n=n.astype(np.int64))
 
 
-def score(confusion: np.ndarray, table: Table) -> pd.DataFrame:
+def score(confusion: np.ndarray, table: Table, estimated: np.ndarray | None = None) -> pd.DataFrame:
     """All scores of one set of counts: scope, name, metric, value, low, high, n."""
-    return score_many(confusion[None], table, pd.DataFrame(index=[0]))
+    stacked = None if estimated is None else estimated[None]
+    return score_many(confusion[None], table, pd.DataFrame(index=[0]), estimated=stacked)
+
+
+def calibration_curve(bands: np.ndarray, table: Table) -> pd.DataFrame:
+    """From `probabilities.bands`: name (the class), band, predicted, and the observed share as value, low, high, n."""
+    rows, predicted, hits = bands.reshape(3, -1)
+    label, band = np.divmod(np.arange(len(rows)), probabilities.BANDS)
+    about = {"name": table.classes.named(label), "band": band, "predicted": ratio(predicted, rows)}
+    curve = pd.DataFrame(about | rate(hits, rows.astype(np.int64))._asdict())
+    return curve[curve["n"] > 0].reset_index(drop=True)
 
 
 def select(metrics: pd.DataFrame, scope: str, metric: str, name: str | None = None) -> pd.DataFrame:
@@ -94,7 +126,7 @@ def available_measures(grid: pd.DataFrame | None = None) -> pd.DataFrame:
         grid: The result of `fb.sweep`, to list only the measures that its data supports.
     """
     rows = {
-        one.name: (one.label, ", ".join(one.scopes), "higher" if one.higher_is_better else "lower", one.meaning)
+        one.name: (one.label, ", ".join(one.scopes), one.better, one.meaning)
         for one in MEASURES.values()
         if grid is None or _values(grid, one, None) is not None
     }

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from fbhelpers.data.table import TINY
 from fbhelpers.errors import InputError, one_of, unknown
 from fbhelpers.metrics.derived import run_columns
-from fbhelpers.metrics.intervals import ALPHA
+from fbhelpers.metrics.intervals import ALPHA, rate
 from fbhelpers.metrics.measures import MEASURES, possible, possible_changes
 from fbhelpers.metrics.scores import as_list, per_run
 
@@ -29,6 +30,15 @@ def over_seeds(frame: pd.DataFrame, by: list[str], alpha: float = ALPHA) -> pd.D
     margin = stdtrit(seeds.where(seeds > 1) - 1, 1 - alpha / 2) * grouped["value"].std() / np.sqrt(seeds)
     summary = pd.DataFrame({"value": value, "low": value - margin, "high": value + margin, "seeds": seeds})
     return (summary.assign(n=grouped["n"].max().round().astype(int)) if counted else summary).reset_index()
+
+
+def pooled_curves(curves: pd.DataFrame) -> pd.DataFrame:
+    """Calibration curves by `line` and band, pooled over seeds. Those share rows, so intervals go by one seed's."""
+    sums = curves.assign(predicted=curves["predicted"] * curves["n"], hits=curves["value"] * curves["n"], seeds=1)
+    sums = sums.groupby(["line", "band"], sort=False)[["predicted", "hits", "n", "seeds"]].sum()
+    each = rate((sums["hits"].round() / sums["seeds"]).to_numpy(), (sums["n"] / sums["seeds"]).to_numpy())
+    pooled = sums.assign(predicted=sums["predicted"] / sums["n"], **each._asdict()).reset_index()
+    return pooled[pooled["n"] >= TINY]
 
 
 def paired_with(frame: pd.DataFrame, axis: str, reference: object, *also_same: str) -> pd.DataFrame:

@@ -10,8 +10,22 @@ from fbhelpers.privacy.accounting import calibrate, epsilon_spent, gaussian_budg
 # Shares of the squared Gaussian budget. A share of 0.05 raises the gradients' noise by under 3%.
 _WEIGHTS_SHARE = 0.05
 _THRESHOLDS_SHARE = 0.15
+_CALIBRATION_SHARE = 0.1
 _BOUND_SHARE = 0.05
 _MOST_WEIGHT_RATIO = 10  # the noise, relative to the signal, grows with the ratio between the weights
+
+
+def even_weights(noised: np.ndarray, deviation: float) -> tuple[np.ndarray, float]:
+    """A weight for each label that evens out these counts, which have noise of this deviation; and the rows' mean.
+
+    A weight is at most 1 and scales the clipped gradient, so the clip still bounds a row. Applied before clipping, the
+    clip would undo most of it. A label that is lost in the noise gets the weight of the rarest that is not.
+    """
+    if not (seen := noised > 2 * deviation).any():
+        return np.ones(len(noised)), 1.0
+    rarest = max(noised[seen].min(), noised.max() / _MOST_WEIGHT_RATIO)
+    weights = rarest / np.where(seen, np.maximum(noised, rarest), rarest)
+    return weights, float(np.average(weights[seen], weights=noised[seen]))
 
 
 @dataclass(frozen=True)
@@ -19,7 +33,11 @@ class PrivacyPlan:
     """The one source of a client's sampler, clip, noise, divisor and reported ε, so that they cannot disagree.
 
     Without privacy the batches are drawn in the same way, the clip is infinite and there is no noise. Under
-    client-level DP the server has a plan too, whose rows are the clients and whose steps are the rounds.
+    client-level DP the server has a plan too, whose rows are the clients and whose steps are the rounds. Under the unit
+    `person`, its rows are people.
+
+    Every noise is that which ε follows from. Under shared noise it is that of the sum over `honest` clients, and one
+    client adds 1 / `honest` of its variance.
     """
 
     rows: int
@@ -31,7 +49,9 @@ class PrivacyPlan:
     delta: float
     weights_noise: float = 0.0
     thresholds_noise: float = 0.0
+    calibration_noise: float = 0.0
     adaptive: bool = False
+    honest: int = 1
     weights: tuple[float, ...] | None = None
     mean_weight: float = 1.0
 
@@ -43,19 +63,20 @@ class PrivacyPlan:
         epsilon: float | None,
         delta: float,
         rounds: int,
-        batch_size: int | None,
-        epochs: int,
+        batches: int,
+        steps_per_round: int,
         clip: float,
         weights: bool = False,
         thresholds: bool = False,
+        calibration: bool = False,
         adaptive: bool = False,
     ) -> "PrivacyPlan":
-        """Plan `rounds` rounds of `epochs` epochs. An epoch is ⌈rows / batch_size⌉ steps and expects each row once.
+        """Plan `rounds` rounds of steps that each expect one in `batches` of the rows.
 
-        The budget also pays for the noised counts behind `weights`, `thresholds` and an `adaptive` clipping bound.
+        The budget also pays for the noised counts behind `weights`, `thresholds`, `calibration` and an `adaptive`
+        clipping bound.
         """
-        per_epoch = -(-rows // (batch_size or rows or 1))
-        plan = cls(rows, 1 / per_epoch if rows else 0.0, per_epoch * epochs, rounds, math.inf, 0.0, 0.0)
+        plan = cls(rows, 1 / batches if rows else 0.0, steps_per_round if rows else 0, rounds, math.inf, 0.0, 0.0)
         if epsilon is None:
             return plan
         plan = replace(plan, clip=clip, delta=delta)
@@ -66,6 +87,7 @@ class PrivacyPlan:
             plan,
             weights_noise=weights * whole / math.sqrt(_WEIGHTS_SHARE),
             thresholds_noise=thresholds * whole / math.sqrt(_THRESHOLDS_SHARE),
+            calibration_noise=calibration * whole / math.sqrt(_CALIBRATION_SHARE),
             adaptive=adaptive,
         ).calibrated(epsilon)
 
@@ -76,20 +98,10 @@ class PrivacyPlan:
     def noised(self, counts: np.ndarray, deviation: float, rng: np.random.Generator) -> np.ndarray:
         if self.private and not deviation:
             raise RuntimeError("This plan has no budget for these counts.")
-        return counts + rng.normal(0, deviation, counts.shape)
+        return counts + rng.normal(0, deviation / math.sqrt(self.honest), counts.shape)
 
-    def weighted(self, counts: np.ndarray, rng: np.random.Generator) -> "PrivacyPlan":
-        """The plan with a weight for each label that evens out these counts, which under DP are noised first.
-
-        A weight is at most 1 and scales the clipped gradient, so the clip still bounds a row. Applied before clipping,
-        the clip would undo most of it. A label that is lost in the noise gets the weight of the rarest that is not.
-        """
-        noised = self.noised(counts, self.weights_noise, rng)
-        if not (seen := noised > 2 * self.weights_noise).any():
-            return self
-        rarest = max(noised[seen].min(), noised.max() / _MOST_WEIGHT_RATIO)
-        weights = rarest / np.where(seen, np.maximum(noised, rarest), rarest)
-        mean = float(np.average(weights[seen], weights=noised[seen]))
+    def weighted(self, noised: np.ndarray, deviation: float) -> "PrivacyPlan":
+        weights, mean = even_weights(noised, deviation)
         return replace(self, weights=tuple(weights.tolist()), mean_weight=mean)
 
     @property
@@ -111,20 +123,23 @@ class PrivacyPlan:
 
     @property
     def count_noise(self) -> float:
-        """The noise of the one Gaussian release that costs what the counts for weights and thresholds do together."""
-        precision = sum(noise**-2 for noise in (self.weights_noise, self.thresholds_noise) if noise)
+        """The noise of the one Gaussian release that costs what all the counts do together."""
+        noises = (self.weights_noise, self.thresholds_noise, self.calibration_noise)
+        precision = sum(noise**-2 for noise in noises if noise)
         return precision**-0.5 if precision else 0.0
 
     @property
     def noise_deviation(self) -> float:
-        """Of the noise on a step's sum of gradients."""
-        return self.noise_multiplier * self.clip / math.sqrt(1 - _BOUND_SHARE * self.adaptive) if self.private else 0.0
+        """Of the noise that this client adds to a step's sum of gradients."""
+        share = (1 - _BOUND_SHARE * self.adaptive) * self.honest
+        return self.noise_multiplier * self.clip / math.sqrt(share) if self.private else 0.0
 
     @property
     def bound_noise(self) -> float:
         """Of the noise on a step's count of gradients above the bound.
 
         The count shares the gradients' batch, so the two are one mechanism, of multiplier (σ_g⁻² + σ_count⁻²)^−½.
+        It steers this client's own bound and is never summed, so its noise is never shared.
         """
         return self.noise_multiplier / math.sqrt(_BOUND_SHARE) if self.adaptive else 0.0
 

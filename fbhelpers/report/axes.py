@@ -105,14 +105,17 @@ def per_client(ax: Axes, frame: pd.DataFrame, measure: str) -> Axes:
     return ax
 
 
-def heat_map(ax: Axes, estimates: pd.DataFrame, higher_is_better: bool = True, rows: str = "scenario") -> Axes:
-    """The values of `rows` by ε. Darker is worse."""
+def heat_map(
+    ax: Axes, estimates: pd.DataFrame, higher_is_better: bool = True, rows: str = "scenario", ideal: float | None = None
+) -> Axes:
+    """The values of `rows` by ε. Darker is worse: with an `ideal`, further from it."""
     grid = estimates.pivot(index=rows, columns="epsilon", values="value").loc[estimates[rows].unique()]
     say_if_cut(ax, len(grid))
     grid = grid.head(MOST_ROWS)
     if grid.notna().any(axis=None):
         shades = sns.color_palette("mako" if higher_is_better else "mako_r", as_cmap=True)
-        sns.heatmap(grid, ax=ax, cmap=shades, annot=True, fmt=".3f", annot_kws={"size": 9}, cbar=False, linewidths=1)
+        merit = grid if ideal is None else -(grid - ideal).abs()
+        sns.heatmap(merit, ax=ax, cmap=shades, annot=grid, fmt=".3f", annot_kws={"size": 9}, cbar=False, linewidths=1)
     ax.set_xticks(
         np.arange(grid.shape[1]) + 0.5, [_epsilon_tick(e).replace("\n", " ") for e in grid.columns], rotation=0
     )
@@ -152,6 +155,16 @@ def against_epsilon(ax: Axes, estimates: pd.DataFrame, line: str, palette: Colou
         ticks[apart] = _epsilon_tick(np.inf)
     ax.set_xticks(list(ticks), list(ticks.values()), fontsize=8.5)
     ax.set_xlabel("ε (more privacy to the left)")
+    return ax
+
+
+def calibration(ax: Axes, curves: pd.DataFrame, line: str) -> Axes:
+    """The share observed against the probability `predicted`, for each value of the column `line`."""
+    ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="perfect")
+    for (name, colour), marker in zip(colours(curves[line].unique()).items(), cycle(MARKERS)):
+        rows = curves[curves[line] == name].sort_values("predicted")
+        _band(ax, rows["predicted"], rows, colour, marker=marker, label=plain(name))
+    ax.set(xlim=(0, 1), ylim=(0, 1), xlabel="Predicted probability", ylabel="Share of rows that are of the class")
     return ax
 
 

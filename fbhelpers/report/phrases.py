@@ -17,7 +17,7 @@ from fbhelpers.training.run import READS_LOSSES
 
 _STILL_RISING = 0.01
 _SAID_IN_WORDS = (
-    "rounds epochs batch_size learning_rate clip model hidden weighting fusion engine device evaluate_every"
+    "rounds epochs batch_size batches learning_rate clip model hidden weighting fusion engine device evaluate_every"
 )
 
 
@@ -97,6 +97,13 @@ def model_name(recipe: Recipe, table: Table) -> str:
     return f"a {'-'.join(map(str, dense_widths(recipe, table)))} dense network"
 
 
+def protection(guarantees: Iterable[tuple[str, str]]) -> str:
+    """To end a setting with: what each ε protects, and whom it holds against. Empty if there is none that holds."""
+    units = {"record": "one row", "person": "one person's rows at one client", "client": "a whole client"}
+    kinds = [f"{units[unit]} against {whom}" for unit, whom in dict.fromkeys(guarantees) if unit in units]
+    return f". ε protects {'; or '.join(kinds)}" if kinds else ""
+
+
 def study_setting(runs: Runs) -> str:
     """Whose data and which model an answer is about."""
     sizes = {cell.scenario.label: len(outcome.clients) for cell, outcome in zip(runs.cells, runs.outcomes, strict=True)}
@@ -109,6 +116,7 @@ def study_setting(runs: Runs) -> str:
     return (
         f"{runs.table.name}, with {joined(clients)}; {model}, "
         f"{counted(runs.cells[0].recipe.rounds, 'round')}, {counted(runs.keys['seed'].nunique(), 'seed')}"
+        + protection((outcome.guarantee, outcome.against) for outcome in runs.outcomes)
     )
 
 
@@ -139,6 +147,8 @@ def training(runs: Runs) -> str:
     recipe = first.recipe
     clients = " or ".join(map(str, sorted({len(outcome.clients) for outcome in runs.outcomes})))
     batches = f"batches of up to {recipe.batch_size} rows on average" if recipe.batch_size else "full batches"
+    if recipe.batches:
+        batches = f"{counted(recipe.batches, 'batch', 'batches')} to an epoch"
     fuses = "averages their models" if recipe.fusion == "fedavg" else f"fuses them by {fusion_label(recipe.fusion)}"
     parts = [
         grid_size(runs),
@@ -156,8 +166,9 @@ def training(runs: Runs) -> str:
     if takes := sorted({counted(one["n"], *nouns[one["by"]]) for one in skewed}):
         parts.append(f"Under non-iid, a client's skewed rows come from {' or '.join(takes)}.")
     if np.isfinite(runs.keys["epsilon"]).any():
-        clipped = {"record": ("row's gradient", recipe.clip), "client": ("client's update", recipe.update_clip)}
-        parts.append("Under DP each {} is clipped to {:g}, and δ = {:g}.".format(*clipped[recipe.unit], first.delta))
+        clipped = {"record": "row's gradient", "person": "person's gradient", "client": "client's update"}[recipe.unit]
+        clip = recipe.update_clip if recipe.unit == "client" else recipe.clip
+        parts.append(f"Under DP each {clipped} is clipped to {clip:g}, and δ = {first.delta:g}.")
     if runs.keys["seed"].nunique() > 1:
         parts.append(
             "Scores are means over seeds, with 95% intervals; a seed redraws the split, the deal and the training."

@@ -1,7 +1,8 @@
 """Figures of what `fb.summarise` and `fb.differences` return. Each function gives a matplotlib figure.
 
 `heat_map` and `against_epsilon` show a grid of scenarios and ε, `dots` and `intervals` compare named things,
-`over_rounds` draws learning curves, and `holdings` who holds what. There is a panel for each measure in the summary.
+`over_rounds` draws learning curves, `calibration` how true the probabilities are, and `holdings` who holds what.
+There is a panel for each measure in the summary.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, listing, one_of
 from fbhelpers.metrics.derived import ESTIMATE_COLUMNS
 from fbhelpers.metrics.measures import BY_LABEL
+from fbhelpers.metrics.seeds import pooled_curves
 from fbhelpers.report import axes, style
 from fbhelpers.report.tables import epsilon_label
 
@@ -72,7 +74,7 @@ def heat_map(summary: pd.DataFrame, rows: str = "scenario") -> Figure:
     figure, panels = _panels(summary, "measure", columns=1, height=height)
     for ax, part in panels:
         known = BY_LABEL.get(part["measure"].iloc[0])
-        axes.heat_map(ax, part, known is None or known.higher_is_better, rows)
+        axes.heat_map(ax, part, known is None or known.higher_is_better, rows, known.ideal if known else None)
     return figure
 
 
@@ -153,6 +155,30 @@ def intervals(
         if series:
             each = {_name(series, value): part[part[series] == value] for value in summary[series].unique()}
         axes.intervals(ax, each, order, mark).set_xlabel(style.verbatim(label))
+    return style.legend_below(figure)
+
+
+@style.styled
+def calibration(curves: pd.DataFrame, name: str | None = None, line: str = "epsilon") -> Figure:
+    """For one class, the share of rows that are of it against the probability that the model gave, with 95% bands.
+
+    Seeds are pooled, and a tenth of the probabilities with under five rows to a seed is left out.
+
+    >>> fb.plots.calibration(runs.calibration, table.positive)
+
+    Args:
+        curves: `run.calibration`, or `runs.calibration`.
+        name: The class; by default the last.
+        line: The column whose values get a curve each, if there is such a column.
+    """
+    if not isinstance(curves, pd.DataFrame) or curves.empty or not {"name", "band", "predicted"} <= set(curves):
+        raise InputError("Expected run.calibration or runs.calibration, with some rows.")
+    name = one_of("class", str(curves["name"].iloc[-1] if name is None else name), curves["name"].unique())
+    rows = curves[curves["name"] == name]
+    rows = rows.assign(line=[_name(line, value) for value in rows[line]] if line in rows else "the model")
+    _check(rows.drop(columns="predicted"), "line", "band", "seed" if "seed" in rows else None)
+    figure, (ax,) = style.panels([f"Calibration for “{name}”"], height=4.2)
+    axes.calibration(ax, pooled_curves(rows), "line")
     return style.legend_below(figure)
 
 

@@ -19,7 +19,7 @@ from fbhelpers.running.keys import Key, training_key
 from fbhelpers.training.engine import make_engine
 from fbhelpers.training.fusion.catalogue import fusion_label
 from fbhelpers.training.named_recipes import Situation, resolve_recipe
-from fbhelpers.training.recipe import SETTINGS, Recipe
+from fbhelpers.training.recipe import NOISES, SETTINGS, Recipe
 from fbhelpers.training.simulation import check_training
 
 THESIS_EPSILONS = (None, 0.1, 0.2, 0.5, 0.8, 1.0, 1.2, 1.5, 2.0, 10.0, 100.0)
@@ -98,7 +98,12 @@ def make_cells(
         if name == "client":
             raise InputError("There is no keyword 'client'. Give a number as clients=, or a Dask client as scheduler=.")
         raise unknown("keyword", name, [*_OWN_KEYWORDS.split(), *SETTINGS, *sorted(OPTIONS)])
-    settings = {name: value for name, value in keywords.items() if name in SETTINGS}
+    options = {name: value for name, value in keywords.items() if name in OPTIONS}
+    if options.get("noise") in NOISES:  # any other is that of the scenario feature-noise
+        del options["noise"]
+    elif isinstance(options.get("noise"), str) and not any(char.isdigit() for char in options["noise"]):
+        raise unknown("noise", options["noise"], NOISES)
+    settings = {name: value for name, value in keywords.items() if name not in options}
     rules = [dict[str, Any]()]
     if fusions is not None:
         if "fusion" in settings:
@@ -108,7 +113,7 @@ def make_cells(
             raise InputError("Two of your own fusion rules have the same name. Give each its own __name__.")
     if resample is not None:
         one_of("resampling method", resample, resampling.METHODS)
-    parsed = _scenarios(scenarios, {name: value for name, value in keywords.items() if name in OPTIONS})
+    parsed = _scenarios(scenarios, options)
     if clients == "auto":
         clients = usual_clients(table, parsed)
     simulated = DEFAULT_CLIENTS if clients is None else whole("clients", clients, 1)

@@ -15,7 +15,7 @@ _LEFT_OUT_OF_RELEASED_KEYS = {
     **{"centre": False, "model": "dense", "hidden": (32, 32), "unit": "record", "clip": 1.0, "clipping": "flat"},
     **{"update_clip": 0.1, "class_weights": False, "group_weights": False, "thresholds": False, "weighting": "size"},
     **{"participation": 1.0, "faulty": 0, "fault": "reverse", "fault_scale": 10.0, "device": "cpu"},
-    "evaluate_every": 25,
+    **{"evaluate_every": 25, "batches": None, "cuts": 0, "calibrate": False, "noise": "local", "honest": None},
 }
 
 

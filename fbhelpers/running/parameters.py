@@ -112,11 +112,16 @@ class RecipeParameters(_Values):
     rounds: MaybeWhole = 100
     epochs: MaybeWhole = None
     batch_size: WholeOrAuto = "auto"
+    batches: MaybeWhole = None
     learning_rate: MaybeNumber = None
     momentum: MaybeNumber = None
     average: MaybeNumber = None
     centre: MaybeFlag = None
+    cuts: MaybeWhole = None
+    calibrate: MaybeFlag = None
     unit: MaybeText = None
+    noise: MaybeText = None
+    honest: MaybeWhole = None
     clip: MaybeNumber = None
     clipping: MaybeText = None
     update_clip: MaybeNumber = None
@@ -145,6 +150,11 @@ class RecipeParameters(_Values):
     def any_recipe(self) -> dict[str, Any]:
         """The part of `training` that suits every recipe, for a study that brings its own."""
         return self._given(["rounds", "engine", "device", "evaluate_every", "delta"])
+
+    @property
+    def trust(self) -> dict[str, Any]:
+        """The part of `training` that says who adds the noise."""
+        return self._given(["noise", "honest"])
 
 
 class SharedParameters(RecipeParameters, GridParameters, DataParameters):

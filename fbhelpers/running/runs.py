@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data.table import Table
-from fbhelpers.metrics.scores import score_many
-from fbhelpers.running.grid import Cell
+from fbhelpers.metrics.scores import calibration_curve, score_many
+from fbhelpers.running.grid import Cell, Dealer
 from fbhelpers.training.outcome import Outcome
+from fbhelpers.training.run import Run
 
 
 class Troubles(NamedTuple):
@@ -34,7 +35,7 @@ class Runs:
         keys: A row per run, with those columns alone.
         metrics: The final models on the test rows, as `fb.sweep` returns them.
         validation: The same on the clients' validation rows, which are the ones to choose by.
-        history, privacy, clients: As those of an `fb.Run`.
+        history, calibration, metrics_by_client, privacy, clients: As those of an `fb.Run`.
         diverged: The runs whose weights stopped being finite, and the round in which they did.
     """
 
@@ -78,22 +79,38 @@ class Runs:
     def validation_counts(self) -> np.ndarray:
         return self._by_group([outcome.validation_counts[-1] for outcome in self.outcomes])
 
-    def _scored(self, counts: np.ndarray) -> pd.DataFrame:
+    def _scored(self, counts: np.ndarray, part: int) -> pd.DataFrame:
         """With a column `guarantee` if any cell's ε is void, or is not that of a record."""
-        marked = {"guarantee": self.guarantees} if {"void", "client"} & set(self.guarantees) else {}
-        return score_many(counts, self.table, self.keys.assign(**marked), self.pooled)
+        marked = {"guarantee": self.guarantees} if {"void", "person", "client"} & set(self.guarantees) else {}
+        estimated = np.stack([outcome.estimated[part] for outcome in self.outcomes])
+        return score_many(counts, self.table, self.keys.assign(**marked), self.pooled, estimated)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
-        return self._scored(self.counts)
+        return self._scored(self.counts, 0)
 
     @cached_property
     def validation(self) -> pd.DataFrame:
-        return self._scored(self.validation_counts)
+        return self._scored(self.validation_counts, 1)
 
     @cached_property
     def history(self) -> pd.DataFrame:
         return self._stacked(Outcome.history)
+
+    @cached_property
+    def calibration(self) -> pd.DataFrame:
+        return self._stacked(lambda outcome: calibration_curve(outcome.bands, self.table))
+
+    @cached_property
+    def metrics_by_client(self) -> pd.DataFrame:
+        deal = Dealer(self.table)
+        cells = dict(zip(self.outcomes, self.cells, strict=True))
+
+        def scores(outcome: Outcome) -> pd.DataFrame:
+            cell = cells[outcome]
+            return Run(deal(cell), cell.recipe, cell.epsilon, cell.seed, outcome).metrics_by_client
+
+        return self._stacked(scores)
 
     @cached_property
     def privacy(self) -> pd.DataFrame:

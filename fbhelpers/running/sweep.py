@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,15 +14,25 @@ from fbhelpers.running.grid import THESIS_EPSILONS, Cell, Dealer, check_cells, v
 from fbhelpers.running.runs import Runs
 from fbhelpers.running.stored import run_stored
 from fbhelpers.running.workers import Workers
+from fbhelpers.training.evaluation import final_scores
 from fbhelpers.training.fusion.catalogue import Rule, fusion_label
 from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.run import READS_LOSSES
-from fbhelpers.training.simulation import Training, repeatably
+from fbhelpers.training.simulation import Training, engine_for, repeatably, trust
 
 
 def _train(deal: Dealer, cell: Cell) -> Outcome:
     with repeatably(cell.recipe):
         return Training(deal(cell), cell.recipe, cell.epsilon, cell.delta, cell.seed).run()
+
+
+def _completed(deal: Dealer, cell: Cell, outcome: Outcome) -> Outcome:
+    """What version 0.1 did not store follows from the weights that it did."""
+    if outcome.noise:
+        return outcome
+    federation = deal(cell)
+    scores = final_scores(federation, engine_for(cell.recipe, federation, cell.seed), outcome.weights)
+    return replace(outcome, **trust(federation, cell.recipe, cell.epsilon), **scores)
 
 
 def run_cells(table: Table, cells: list[Cell], workers: Workers, progress: bool = True) -> Runs:
@@ -37,6 +48,8 @@ def run_cells(table: Table, cells: list[Cell], workers: Workers, progress: bool 
         progress=counting,
         check=partial(check_cells, table),
     )
+    deal = Dealer(table)
+    done = [_completed(deal, cell, outcome) for (_, cell), outcome in zip(tasks, done, strict=True)]
     return Runs(table, cells, [done[at] for at in np.argsort(order)])
 
 
@@ -57,7 +70,7 @@ def sweep(
     """Train every combination of scenario, ε and seed, and return each cell's `run.metrics`, in grid order.
 
     A cell's seed decides both its federation and its training. Finished cells are stored in `FBHELPERS_CACHE`, and
-    are never trained twice. If any ε is void, or protects clients, a column `guarantee` says so.
+    are never trained twice. If any ε is void, or protects people or clients, a column `guarantee` says so.
 
     Args:
         table: From `fb.load`.

@@ -1,15 +1,15 @@
 """A client's step: from its own rows, its own state and the server's message, to its reply."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fbhelpers.data.people import People
 from fbhelpers.data.rows import Rows
 from fbhelpers.privacy.plan import Ledger, PrivacyPlan
-from fbhelpers.streams import stream
 from fbhelpers.training.engine import Engine
 from fbhelpers.training.fusion.catalogue import resolve_fusion
 from fbhelpers.training.fusion.interface import Fusion
@@ -26,7 +26,9 @@ class Client:
 
     Attributes:
         held: `rows`, in the form that the engine takes.
+        people: Whose the rows are, under the unit `person`. `rows` are in its order.
         draws: From a round's number to its batches and noise.
+        shares_noise: Whether its own model has only a share of the noise, and so must not steer its next step.
         gain: Multiplies the update that is sent. It is 1 unless the client is faulty.
     """
 
@@ -38,7 +40,18 @@ class Client:
     rule: Fusion
     learning_rate: float
     draws: Callable[[int], "Draws"]
+    people: People | None = None
+    shares_noise: bool = False
     gain: float = 1.0
+
+    @property
+    def shares(self) -> np.ndarray:
+        """What each row adds to a count."""
+        return np.ones(len(self.rows.classes)) if self.people is None else self.people.shares
+
+    def holding(self, weights: np.ndarray | None = None) -> "Client":
+        edges = None if self.people is None else self.people.edges
+        return replace(self, held=self.engine.hold(self.rows, weights, edges))
 
     def start(self) -> "ClientState":
         return ClientState(Ledger(self.plan), self.engine.initial_weights, self.plan.clip)
@@ -57,34 +70,23 @@ class ClientState:
     bound: float
 
 
-def _weighted(
-    plan: PrivacyPlan, rows: Rows, recipe: Recipe, shape: tuple[int, int], rng: np.random.Generator
-) -> tuple[PrivacyPlan, np.ndarray | None]:
-    """The plan with its weights, and each row's weight. `shape` is the number of groups and of classes."""
-    labels = np.zeros(len(rows.classes), np.int64)
-    count = 1
-    if recipe.group_weights:
-        labels = rows.groups
-        count = shape[0]
-    if recipe.class_weights:
-        labels = labels * shape[1] + rows.classes
-        count *= shape[1]
-    plan = plan.weighted(np.bincount(labels, minlength=count), rng)
-    return plan, None if plan.weights is None else np.array(plan.weights)[labels]
-
-
 def make_client(
-    name: Hashable, rows: Rows, plan: PrivacyPlan, recipe: Recipe, engine: Engine, shape: tuple[int, int], seed: int
+    name: Hashable,
+    rows: Rows,
+    plan: PrivacyPlan,
+    recipe: Recipe,
+    engine: Engine,
+    seed: int,
+    people: People | None = None,
 ) -> Client:
-    """`shape` is the number of groups and of classes in the whole study, which a client's own rows need not show."""
     from fbhelpers.training.draws import Draws  # loads Numba
 
-    weights = None
-    if plan.steps and (recipe.class_weights or recipe.group_weights):
-        plan, weights = _weighted(plan, rows, recipe, shape, stream(seed, "class counts", name))
-    held = engine.hold(rows, weights) if plan.steps else None
+    rows = rows if people is None else rows.take(people.order)
     draws = partial(Draws.make, plan, seed, name)
-    return Client(name, rows, held, plan, engine, resolve_fusion(recipe.fusion), recipe.learning_rate, draws)
+    rule = resolve_fusion(recipe.fusion)
+    shares_noise = recipe.noise == "shared" and plan.private
+    client = Client(name, rows, None, plan, engine, rule, recipe.learning_rate, draws, people, shares_noise)
+    return client.holding() if plan.steps else client
 
 
 def client_step(client: Client, state: ClientState, message: Message) -> Reply:
@@ -92,6 +94,7 @@ def client_step(client: Client, state: ClientState, message: Message) -> Reply:
     draws = client.draws(message.round)
     state.ledger.charge(draws.steps)
     with np.errstate(all="ignore"):  # a run that diverges says so itself
-        brief = client.rule.brief(message.model, state.model, client.learning_rate).checked(len(message.model))
+        own = message.model if client.shares_noise else state.model
+        brief = client.rule.brief(message.model, own, client.learning_rate).checked(len(message.model))
         state.model, state.bound = client.engine.train(brief, client.held, client.plan, draws, state.bound)
         return Reply(client.gain * (state.model - message.model), client.plan.rows)

@@ -6,11 +6,12 @@ import numpy as np
 
 from fbhelpers.data.table import Table
 from fbhelpers.streams import stream
+from fbhelpers.training.basis import numbers_at
 from fbhelpers.training.recipe import Recipe
 
 
 def dense_widths(recipe: Recipe, table: Table) -> tuple[int, ...]:
-    return (table.n_features, *recipe.hidden, len(table.classes.names))
+    return (table.n_features + recipe.cuts * len(numbers_at(table.inputs)), *recipe.hidden, len(table.classes.names))
 
 
 def dense_start(widths: tuple[int, ...], seed: int) -> np.ndarray:

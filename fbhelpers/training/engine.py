@@ -8,6 +8,7 @@ import numpy as np
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
 from fbhelpers.privacy.plan import PrivacyPlan
+from fbhelpers.training.basis import Basis
 from fbhelpers.training.fusion.interface import Brief
 from fbhelpers.training.recipe import Recipe
 
@@ -20,8 +21,12 @@ class Engine(Protocol):
 
     initial_weights: np.ndarray
 
-    def hold(self, rows: Rows, weights: np.ndarray | None = None) -> Any:
-        """The rows in the form that the other methods take. A row's weight, at most 1, scales its clipped gradient."""
+    def hold(self, rows: Rows, weights: np.ndarray | None = None, people: np.ndarray | None = None) -> Any:
+        """The rows in the form that the other methods take. A row's weight, at most 1, scales its clipped gradient.
+
+        With `people`, the edges of a `People`, a batch lists people. Each one's weighted gradients are added, and
+        clipped as one to the clip times their largest weight.
+        """
 
     def train(
         self, brief: Brief, held: Any, plan: PrivacyPlan, draws: "Draws", bound: float
@@ -38,15 +43,16 @@ class Engine(Protocol):
         """Indexed [row, class]."""
 
 
-def make_engine(recipe: Recipe, table: Table, seed: int, centre: np.ndarray | None = None) -> Engine:
-    """`centre` is subtracted from every row's inputs."""
+def make_engine(recipe: Recipe, table: Table, seed: int, basis: Basis | None = None) -> Engine:
+    """Every row's inputs pass through `basis`."""
+    basis = basis or Basis()
     if recipe.fused:
         from fbhelpers.training.fused.engine import FusedEngine
 
-        return FusedEngine(recipe, table, seed, centre)
+        return FusedEngine(recipe, table, seed, basis)
     from fbhelpers.training.opacus_engine import OpacusEngine
 
-    return OpacusEngine(recipe, table, seed, centre)
+    return OpacusEngine(recipe, table, seed, basis)
 
 
 def with_built_model(recipe: Recipe, table: Table, seed: int) -> Recipe:

@@ -11,6 +11,8 @@ from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
 from fbhelpers.metrics.confusion import count, headline
+from fbhelpers.metrics.probabilities import bands
+from fbhelpers.metrics.scores import probability_estimates
 from fbhelpers.training.engine import Engine
 from fbhelpers.training.outcome import CLIENT_VIEWS
 from fbhelpers.training.recipe import Recipe
@@ -30,6 +32,24 @@ def history_shape(recipe: Recipe, table: Table, clients: int) -> tuple[int, ...]
             f"keep {size:,} counts; the limit is {MAX_COUNTS:,}. Raise evaluate_every, or use fewer clients or groups."
         )
     return shape
+
+
+def final_scores(federation: Federation, engine: Engine, weights: np.ndarray) -> dict[str, Any]:
+    """`estimated` and `bands`, for an `Outcome` with these weights."""
+    test = federation.rows(TEST)
+    validation = Rows.concatenate(federation.rows(VALIDATION, at) for at in range(len(federation.clients)))
+    logits = [logits_of(engine, weights, rows, federation.table) for rows in (test, validation)]
+    estimated = [
+        probability_estimates(*pair, federation.table) for pair in zip(logits, (test, validation), strict=True)
+    ]
+    return {"estimated": np.stack(estimated), "bands": bands(logits[0], test.classes)}
+
+
+def logits_of(engine: Engine, weights: np.ndarray, rows: Rows, table: Table) -> np.ndarray:
+    """NaN for a model that diverged."""
+    if len(rows.classes) and np.isfinite(weights).all():
+        return engine.logits(weights, engine.hold(rows))
+    return np.full((len(rows.classes), len(table.classes.names)), np.nan)
 
 
 class Evaluator:

@@ -10,6 +10,7 @@ from torch import nn
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
 from fbhelpers.streams import stream
+from fbhelpers.training.basis import Basis
 from fbhelpers.training.dense import dense_start, dense_widths
 from fbhelpers.training.recipe import Recipe
 
@@ -35,17 +36,24 @@ def set_weights(module: nn.Module, weights: np.ndarray) -> None:
             parameter.copy_(piece)
 
 
-class Centre(nn.Module):
-    """Subtracts a fixed vector from every row."""
+class Inputs(nn.Module):
+    """A `Basis`, as a module."""
 
+    kept: torch.Tensor
+    sources: torch.Tensor
+    lows: torch.Tensor
+    slopes: torch.Tensor
     centre: torch.Tensor
 
-    def __init__(self, centre: np.ndarray) -> None:
+    def __init__(self, basis: Basis, inputs: int) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.tensor(centre))
+        for name, values in zip(("kept", "sources", "lows", "slopes"), basis.parts(inputs), strict=True):
+            self.register_buffer(name, torch.tensor(values), persistent=bool(basis.ramps))
+        self.register_buffer("centre", torch.tensor(0.0 if basis.centre is None else basis.centre))
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
-        return rows - self.centre
+        ramps = ((rows[..., self.sources] - self.lows) * self.slopes).clamp(0, 1)
+        return torch.cat([rows[..., self.kept], ramps], dim=-1) - self.centre
 
 
 def _dense(widths: tuple[int, ...], seed: int) -> nn.Module:

@@ -8,11 +8,20 @@ from typing import Any
 from fbhelpers.data.table import Table
 from fbhelpers.errors import one_of, unknown
 from fbhelpers.privacy.accounting import gaussian_budget
+from fbhelpers.training.basis import numbers_at
+from fbhelpers.training.fusion.catalogue import resolve_fusion
 from fbhelpers.training.recipe import SETTINGS, Recipe, fitting_batch_size
+from fbhelpers.training.sharing import honest_clients
 
 NAMES = ("thesis", "tuned")
 TRAINING_SHARE = 0.8 * 0.8  # what the test and validation splits leave
 _LONGEST_STEP = 6.0  # in clipped gradients, with momentum counted in; longer ones oscillate
+# A hidden layer needs so many rows, and noise × √inputs below this. By whether there are more than two classes.
+_HIDDEN_PAYS = {False: (20_000, 0.002), True: (2_000, 0.0075)}
+_MOST_CUTS = 12
+_MOST_RAMPS = 400  # over all numbers
+# A parameter file that gives all of these keeps its meaning, whatever else `tuned` comes to choose.
+_SPELT_OUT = {"learning_rate", "momentum", "average", "centre", "clip", "hidden"}
 # Weights scale most gradients down, and leave the noise as it is. By whether classes, and groups, are weighted.
 _WEAKENED = {(False, False): 1, (True, False): 2, (False, True): 3, (True, True): 4}
 
@@ -31,44 +40,63 @@ class Situation:
         return TRAINING_SHARE * len(self.table)
 
 
-def tuned(situation: Situation, overrides: Mapping[str, Any]) -> Recipe:
-    """Large batches, centred inputs, momentum, and the mean of the later models, with the rest set by the noise.
+def _noise(situation: Situation, given: Recipe) -> float:
+    """The deviation, in clips, of one coordinate of the whole run's mean gradient: DP's, and the draw of the rows'."""
+    drawn = 0.03 / math.sqrt(situation.rows)
+    if situation.epsilon is None:
+        return drawn
+    clients = situation.clients
+    budget = gaussian_budget(situation.epsilon, situation.delta)
+    if given.unit == "client":
+        return math.hypot(drawn, 1 / (budget * clients))
+    units = TRAINING_SHARE * (situation.table.people.max() + 1) if given.unit == "person" else situation.rows
+    honest = honest_clients(given.honest, clients) if given.noise == "shared" else 1
+    weakened = _WEAKENED[given.class_weights, given.group_weights]
+    return math.hypot(drawn, weakened * math.sqrt(clients / honest / given.participation) / (budget * units))
 
-    `noise` is the deviation, in clips, of one coordinate of the whole run's mean gradient: the DP noise, with a little
-    for the draw of the rows. A run that travels a `path` of so many clipped gradients leaves path × noise on each
-    weight, so the path is as long as that allows. The constants were chosen on validation rows.
+
+def tuned(situation: Situation, overrides: Mapping[str, Any]) -> Recipe:
+    """Equal steps in all clients, cut and centred inputs, momentum, averaging and calibration, set by the noise.
+
+    A run that travels a `path` of so many clipped gradients leaves path × noise on each weight, so the path is as long
+    as that allows. The constants were chosen on validation rows.
     """
     given = Recipe(**overrides)
+    if overrides.keys() >= _SPELT_OUT:
+        return Recipe(**{"rounds": 100, "batch_size": None, **overrides})
     table = situation.table
-    rows = situation.rows
 
     def choose(name: str, value: Any) -> Any:
         return getattr(given, name) if name in overrides else value
 
-    noise = 0.03 / math.sqrt(rows)
+    noise = _noise(situation, given)
+    dense = given.model == "dense"
     by_client = situation.epsilon is not None and given.unit == "client"
-    if situation.epsilon is not None and by_client:
-        noise = math.hypot(noise, 1 / (gaussian_budget(situation.epsilon, situation.delta) * situation.clients))
-    elif situation.epsilon is not None:
-        budget = gaussian_budget(situation.epsilon, situation.delta) * math.sqrt(given.participation)
-        weakened = _WEAKENED[given.class_weights, given.group_weights]
-        noise = math.hypot(noise, weakened * math.sqrt(situation.clients) / (budget * rows))
     rounds = choose("rounds", 100)
     clip = choose("clip", round(min(max(1e-3 / noise, 0.3), 3.0), 2))
-    hidden = choose("hidden", (64,) if noise * math.sqrt(table.n_features) < 0.0075 else ())
-    linear = not hidden and given.model == "dense"
+    least_rows, most_noise = _HIDDEN_PAYS[len(table.classes.names) > 2]
+    pays = situation.rows >= least_rows and noise * math.sqrt(table.n_features) < most_noise
+    hidden = choose("hidden", (64,) if pays else ())
+    linear = not hidden and dense
     path = (0.7 if linear else 0.3) / noise
-    rows_each = rows / situation.clients
+    rows_each = situation.rows / situation.clients
     batches = min(round(path / (_LONGEST_STEP * rounds * given.epochs)), 10, int(rows_each / 100))
-    batch_size = choose("batch_size", math.ceil(1.02 * rows_each / batches) if batches > 1 else None)
-    steps = rounds * given.epochs * math.ceil(rows_each / (batch_size or rows_each))
+    batching = {"batch_size": None, "batches": batches if batches > 1 and "batch_size" not in overrides else None}
+    steps = rounds * given.epochs * Recipe(**{**batching, **overrides}).steps_per_epoch(rows_each)
     momentum = choose("momentum", round(max(0.0, min(0.7 if linear else 0.9, 1 - 10 / rounds)), 2))
     rate = min(path / steps, _LONGEST_STEP) * (1 - momentum) / (clip if situation.epsilon else max(clip, 2.0))
-    chosen = {"rounds": rounds, "clip": clip, "hidden": hidden, "batch_size": batch_size, "momentum": momentum}
-    rest = {"learning_rate": float(f"{rate:.2g}"), "average": 0.5 if linear else 0.3, "centre": True}
+    cuts = min(round(noise**-0.5 / 6), _MOST_CUTS, _MOST_RAMPS // max(len(numbers_at(table.inputs)), 1))
+    # Calibration would undo class weights, and would let a faulty client past a robust rule.
+    only_sums = resolve_fusion(given.fusion).needs_only_mean
+    chosen = {
+        **{"rounds": rounds, "clip": clip, "hidden": hidden, "momentum": momentum, **batching},
+        **{"learning_rate": float(f"{rate:.2g}"), "average": 0.5 if linear else 0.3, "centre": True},
+        "cuts": cuts if cuts > 1 and dense and choose("centre", True) else 0,
+        "calibrate": dense and only_sums and not by_client and not given.class_weights,
+    }
     if by_client:  # a client's mean gradient is clipped as a row's would be
-        rest["update_clip"] = float(f"{choose('learning_rate', rate) * clip * steps / rounds:.2g}")
-    return Recipe(**{**chosen, **rest, **overrides})
+        chosen["update_clip"] = float(f"{choose('learning_rate', rate) * clip * steps / rounds:.2g}")
+    return Recipe(**{**chosen, **overrides})
 
 
 def resolve_recipe(recipe: str | Recipe, overrides: Mapping[str, Any], situation: Situation) -> Recipe:
@@ -76,6 +104,10 @@ def resolve_recipe(recipe: str | Recipe, overrides: Mapping[str, Any], situation
         if name not in SETTINGS:
             raise unknown("setting", name, [*SETTINGS, "epsilon", "delta", "seed"])
     given = dict(overrides)
+    if given.get("unit") == "auto":
+        del given["unit"]
+    if situation.table.person and getattr(recipe, "unit", "record") == "record":
+        given.setdefault("unit", "person")
     fit_batches = isinstance(given.get("batch_size"), str) and given["batch_size"] == "auto"
     if fit_batches:
         del given["batch_size"]

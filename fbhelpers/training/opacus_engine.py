@@ -2,6 +2,7 @@
 
 import warnings
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
 from fbhelpers.privacy.plan import PrivacyPlan
+from fbhelpers.training.basis import Basis
 from fbhelpers.training.bound import next_bound
 from fbhelpers.training.draws import Draws
 from fbhelpers.training.fusion.interface import Brief
@@ -21,9 +23,17 @@ from fbhelpers.training.modules import build_module, get_weights, set_weights, s
 from fbhelpers.training.noise import fill_normal, step_length
 from fbhelpers.training.recipe import Recipe
 
-Held = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 _MOST_GRADIENT_NUMBERS = 2**25  # a batch is cut into pieces whose per-row gradients stay below 128 MB
 _PREDICTION_ROWS = 1024
+
+
+class Held(NamedTuple):
+    """`people` is as for `Engine.hold`; without it, each row is a person."""
+
+    features: torch.Tensor
+    classes: torch.Tensor
+    weights: torch.Tensor
+    people: np.ndarray
 
 
 def _device(name: str) -> torch.device:
@@ -38,7 +48,7 @@ def _device(name: str) -> torch.device:
 class OpacusEngine:
     """Opacus clips and sums. The batches, the noise and the divisor come from the plan, not from Opacus's defaults."""
 
-    def __init__(self, recipe: Recipe, table: Table, seed: int, centre: np.ndarray | None) -> None:
+    def __init__(self, recipe: Recipe, table: Table, seed: int, basis: Basis) -> None:
         module = build_module(recipe, table, seed)
         if callable(recipe.model):
             check_module(module, table.n_features, len(table.classes.names))
@@ -48,24 +58,39 @@ class OpacusEngine:
         self._per_row = GradSampleModule(self._module, loss_reduction="sum")
         self._parameters = trainable(self._module)
         self._learning_rate = recipe.learning_rate
-        self._centre = centre
+        self._basis = basis
         self._piece = max(1, min(1024, _MOST_GRADIENT_NUMBERS // len(self.initial_weights)))
 
-    def hold(self, rows: Rows, weights: np.ndarray | None = None) -> Held:
-        inputs = rows.features if self._centre is None else rows.features - self._centre
+    def hold(self, rows: Rows, weights: np.ndarray | None = None, people: np.ndarray | None = None) -> Held:
+        inputs = self._basis(rows.features)
         features, classes, scales = (
             torch.from_numpy(one).to(self._device)
             for one in (inputs, rows.classes, np.float32(np.ones(len(inputs)) if weights is None else weights))
         )
-        return features, classes, scales
+        return Held(features, classes, scales, np.arange(len(inputs) + 1) if people is None else people)
+
+    def _add_person(self, held: Held, person: int, sums: list[torch.Tensor], clip: float, bound: float) -> bool:
+        """Opacus clips rows only, so this takes the plain gradient. Returns whether it was above the bound."""
+        rows = slice(*held.people[person : person + 2])
+        heaviest = held.weights[rows].max()
+        self._per_row.disable_hooks()
+        losses = cross_entropy(self._module(held.features[rows]), held.classes[rows], reduction="none")
+        parts = torch.autograd.grad(losses @ held.weights[rows] / heaviest, self._parameters)
+        self._per_row.enable_hooks()
+        norm = float(torch.cat([part.flatten() for part in parts]).norm()) + 1e-6
+        for summed, part in zip(sums, parts, strict=True):
+            summed += heaviest * clip / max(bound, norm) * part
+        return norm > bound
 
     def _gradient_sum(
-        self, held: Held, batch: torch.Tensor, clipper: DPOptimizer | None, plan: PrivacyPlan, bound: float
+        self, held: Held, members: np.ndarray, clipper: DPOptimizer | None, plan: PrivacyPlan, bound: float
     ) -> tuple[list[torch.Tensor], int]:
         """The weighted sum of the clipped gradients, and, if the plan adapts the bound, how many exceed it."""
-        features, classes, weights = held
+        features, classes, weights, people = held
         sums = [torch.zeros_like(parameter) for parameter in self._parameters]
-        above = 0
+        alone = people[members + 1] - people[members] == 1
+        above = sum(self._add_person(held, person, sums, plan.clip, bound) for person in members[~alone])
+        batch = torch.from_numpy(members[alone]).to(self._device, torch.int64)
         if clipper is not None:
             clipper.max_grad_norm = bound
         for weight in weights[batch].unique().tolist():  # Opacus has no weights, so it sums equal ones at a time
@@ -99,7 +124,6 @@ class OpacusEngine:
             )
         else:
             self._per_row.disable_hooks()
-        members = torch.from_numpy(draws.members).to(self._device, torch.int64)
         count = len(brief.start)
         anchors = split_like(brief.start if brief.anchor is None else brief.anchor, self._parameters)
         state = draws.noise.copy()
@@ -109,7 +133,7 @@ class OpacusEngine:
             warnings.filterwarnings("ignore", "Full backward hook is firing")  # true of any model's first layer
             torch.manual_seed(int(np.random.default_rng(draws.noise).integers(2**63)))  # for dropout
             for start, stop in pairwise(draws.edges):
-                sums, above = self._gradient_sum(held, members[start:stop], clipper, plan, bound)
+                sums, above = self._gradient_sum(held, draws.members[start:stop], clipper, plan, bound)
                 if plan.private:
                     fill_normal(state, normals)
                     for summed, noise in zip(sums, split_like(normals[:count], self._parameters), strict=True):
@@ -128,11 +152,11 @@ class OpacusEngine:
     @torch.no_grad()
     def _logits(self, weights: np.ndarray, held: Held) -> torch.Tensor:
         set_weights(self._module.eval(), weights)
-        return torch.cat([self._module(piece) for piece in held[0].split(_PREDICTION_ROWS)])
+        return torch.cat([self._module(piece) for piece in held.features.split(_PREDICTION_ROWS)])
 
     def predict(self, weights: np.ndarray, held: Held) -> tuple[np.ndarray, float]:
         logits = self._logits(weights, held)
-        return logits.argmax(dim=1).cpu().numpy(), float(cross_entropy(logits, held[1]))
+        return logits.argmax(dim=1).cpu().numpy(), float(cross_entropy(logits, held.classes))
 
     def logits(self, weights: np.ndarray, held: Held) -> np.ndarray:
         return self._logits(weights, held).cpu().numpy()

@@ -1,6 +1,6 @@
 """`Outcome`: what training leaves behind, as plain arrays, and the tables that follow from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from fbhelpers.data.table import Table
 from fbhelpers.metrics import scores
 from fbhelpers.metrics.confusion import headline
 from fbhelpers.privacy.plan import Ledger
+from fbhelpers.training.sharing import against
 
 # Part of the key of every stored result. Raise it with any change that alters the outcome for a given table, recipe
 # and seed: the split, a partition, the encoding, the random streams, the calibration or the training itself.
@@ -41,8 +42,12 @@ class Outcome:
         loss: Mean cross-entropy, indexed [evaluation, view].
         ledgers: `LEDGER_COLUMNS` for each client.
         roles: `ROLE_COLUMNS` for each client.
-        guarantee: The unit that ε protects, "record" or "client"; or "void"; or "none" without DP.
+        guarantee: The unit that ε protects, "record", "person" or "client"; or "void"; or "none" without DP.
         diverged: The round in which the weights stopped being finite, or 0.
+        noise: Who added it: "local", "shared", "server" or "none". Empty in entries that version 0.1 stored.
+        honest: How many clients' noise ε rests on.
+        estimated: The final model's `probability_estimates`, on the test rows and on all validation rows.
+        bands: Its `probabilities.bands` on the test rows.
     """
 
     clients: tuple[Client, ...]
@@ -55,6 +60,10 @@ class Outcome:
     roles: np.ndarray
     guarantee: str
     diverged: int
+    noise: str = ""
+    honest: int = 1
+    estimated: np.ndarray = field(default_factory=lambda: np.empty(0))
+    bands: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def _views(self) -> pd.DataFrame:
         """Round, model, client and part for each pair of evaluation and view."""
@@ -75,7 +84,10 @@ class Outcome:
         confusion = self.confusion.reshape(-1, *self.confusion.shape[2:])
         scored = confusion.sum(axis=(1, 2, 3)) > 0
         scored[0] = True  # keeps the columns of a run that diverged before its first evaluation
-        return scores.score_many(confusion[scored], table, self._views()[scored])
+        estimated = np.full((len(confusion), *self.estimated.shape[1:]), -1.0)
+        estimated[-self.confusion.shape[1]] = self.estimated[0]  # only the final model's probabilities are scored
+        frame = scores.score_many(confusion[scored], table, self._views()[scored], estimated=estimated[scored])
+        return frame[frame["n"] >= 0].reset_index(drop=True)
 
     @property
     def final_counts(self) -> np.ndarray:
@@ -87,9 +99,22 @@ class Outcome:
         """The global model's counts on all clients' validation rows, at each evaluation."""
         return self.confusion[:, _GLOBAL_ON_VALIDATION].sum(axis=1)
 
+    @property
+    def client_counts(self) -> np.ndarray:
+        """The global model's counts on each client's validation rows, after the last round."""
+        return self.confusion[-1, _GLOBAL_ON_VALIDATION]
+
     def client_roles(self) -> pd.DataFrame:
         return pd.DataFrame(self.roles, pd.Index(self.clients, name="client"), list(ROLE_COLUMNS)).astype(ROLE_COLUMNS)
 
+    @property
+    def against(self) -> str:
+        """Whom ε holds against."""
+        if self.guarantee in ("none", "void"):
+            return "nobody"
+        return against(self.noise, self.honest, int(np.count_nonzero(self.roles[:, 0])))
+
     def privacy(self) -> pd.DataFrame:
         frame = pd.DataFrame(self.ledgers, pd.Index(self.clients, name="client"), list(LEDGER_COLUMNS))
-        return frame.astype({"steps": np.int64}).assign(guarantee=self.guarantee)
+        trust = {"noise": self.noise, "honest": self.honest, "against": self.against}
+        return frame.astype({"steps": np.int64}).assign(guarantee=self.guarantee, **trust)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from fbhelpers.data.codes import codes_of
 from fbhelpers.data.encoding import Encoder, OneHot
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.reading.matching import as_known, read_like
@@ -19,14 +20,20 @@ from fbhelpers.data.reading.recoding import for_all_clients
 from fbhelpers.data.table import Table, label_text
 from fbhelpers.errors import InputError, counted
 from fbhelpers.folders import write_whole
+from fbhelpers.training.basis import Basis, Ramp
 from fbhelpers.training.dense import dense_widths
 from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.saved_model import SavedModel
+from fbhelpers.training.simulation import basis_for
 from fbhelpers.training.thresholds import decide
 
 FORMAT = "fbhelpers model"
-FORMAT_VERSION = 2  # has recode. A model without any is still written as format 1
+FORMAT_VERSION = 2  # has recode, ramps or codes. A model without any is still written as format 1
+WHOLE_FILE = "the whole file"
+_ENCODER = "the encoder's exact means, scales, cut points and category names"
+_SPLIT = "the split, which changes for many rows when one is added"
+_SIZES = "the clients' exact sizes"
 _LARGEST_FILE = 2_000_000_000
 Labels = tuple[str | None, ...]
 
@@ -43,12 +50,13 @@ def _group_offsets(table: Table, offsets: np.ndarray) -> dict[Labels, float]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictor:
-    """A run's model, with all that it needs to predict on new rows. Take it from `run.predictor`, or `load` it.
+    """A model with all that it needs to predict on new rows: from `fb.release`, `run.predictor`, or `load`.
 
     Attributes:
         target: The column that it predicts.
         classes: That column's values.
-        privacy: The run's `epsilon`, `delta` and `guarantee`, and `seeded`: whether its noise came from a known seed.
+        privacy: `epsilon`, `delta` and `guarantee`; `seeded`, whether the noise came from a known seed; what ε
+            `covers`, whom it holds `against`, and what lies `outside` it. A release lists what it took as `public`.
     """
 
     target: str
@@ -60,6 +68,8 @@ class Predictor:
     _group: tuple[str, ...]
     _offsets: dict[Labels, float]
     _recode: dict[str, Any] = field(default_factory=dict)
+    _ramps: tuple[Ramp, ...] = ()
+    _groups_by_code: bool = False
 
     def __repr__(self) -> str:
         return f"<Predictor of {self.target} from {counted(len(self._kinds), 'column')}>"
@@ -69,21 +79,32 @@ class Predictor:
         inputs = {part.column.name: str(part.column.kind) for part in self._encoder.parts}
         return inputs | {name: "category" for name in self._group if name not in inputs}
 
+    @property
+    def _saw_all_rows(self) -> bool:
+        """A release knows only what stood out of the noise."""
+        return self.privacy.get("covers") != WHOLE_FILE
+
     def _logits(self, rows: Any, options: dict[str, Any]) -> tuple[pd.DataFrame, np.ndarray]:
         frame, notes = read_like(rows, self._kinds, {"recode": self._recode} | options)
         for part in self._encoder.parts:
             if isinstance(part, OneHot):
                 frame[part.column.name] = values = as_known(frame[part.column.name], _labels(part.levels))
-                if not part.pooled and (new := int((values.notna() & ~values.isin(part.levels)).sum())):
+                if (
+                    self._saw_all_rows
+                    and not part.pooled
+                    and (new := int((values.notna() & ~values.isin(part.levels)).sum()))
+                ):
                     notes = [*notes, f"In {counted(new, 'row')}, {values.name!r} has a value that training never saw."]
-            elif part.column.width == 1 and (absent := int(frame[part.column.name].isna().sum())):
+            elif (
+                self._saw_all_rows and part.column.width == 1 and (absent := int(frame[part.column.name].isna().sum()))
+            ):
                 notes = [
                     *notes,
                     f"In {counted(absent, 'row')}, {part.column.name!r} is missing, as it never was in training.",
                 ]
         for note in notes:
             warnings.warn(note, stacklevel=3)
-        values = self._encoder.transform(frame)
+        values = Basis(self._ramps)(self._encoder.transform(frame))
         for at, (weights, bias) in enumerate(self._layers):
             values = (np.maximum(values, 0) if at else values) @ weights.T + bias
         return frame, values
@@ -98,7 +119,9 @@ class Predictor:
         """
         frame, logits = self._logits(rows, options)
         offsets = np.zeros(len(frame))
-        if self._offsets:
+        if self._groups_by_code:
+            offsets = np.array([self._offsets.get((str(code),), 0.0) for code in codes_of(frame[list(self._group)])])
+        elif self._offsets:
             known = zip(self._group, zip(*self._offsets, strict=True), strict=True)
             groups = zip(*(_labels(as_known(frame[name], labels)) for name, labels in known), strict=True)
             offsets = np.array([self._offsets.get(group, 0.0) for group in groups])
@@ -109,15 +132,21 @@ class Predictor:
         )
 
     def probabilities(self, rows: pd.DataFrame | str | os.PathLike[str], **options: Any) -> pd.DataFrame:
-        """A column per class, before any thresholds. Clipping and weights leave them poorly calibrated."""
+        """A column per class, before any thresholds. They are calibrated in a release, and with `calibrate`."""
         frame, logits = self._logits(rows, options)
         return pd.DataFrame(softmax(logits, axis=1), frame.index, list(self.classes))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one JSON file. It holds the weights, and the encoder's scales and category names."""
+        """Write one JSON file, with the weights and the encoder.
+
+        Warns:
+            UserWarning: for a private model that is not from `fb.release`, since its ε does not cover the file.
+        """
+        newer = {"recode": self._recode, "ramps": self._ramps, "groups_by_code": self._groups_by_code}
+        newer = {name: value for name, value in newer.items() if value}
         saved = {
             "format": FORMAT,
-            "version": FORMAT_VERSION if self._recode else 1,
+            "version": FORMAT_VERSION if newer or not self._saw_all_rows else 1,
             "target": self.target,
             "classes": self.classes,
             "privacy": self.privacy,
@@ -126,9 +155,16 @@ class Predictor:
             "positive": self._positive,
             "group": self._group,
             "offsets": list(self._offsets.items()),
-            **({"recode": self._recode} if self._recode else {}),
+            **newer,
         }
         write_whole(Path(path), json.dumps(saved, default=str, allow_nan=False))
+        if self.privacy.get("epsilon") is not None and self._saw_all_rows:
+            outside = "; ".join(self.privacy.get("outside", [_ENCODER, _SPLIT, _SIZES]))
+            warnings.warn(
+                f"This file can give rows away, since its ε does not cover {outside}. For a model that others will "
+                "see, use fb.release.",
+                stacklevel=2,
+            )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Predictor":
@@ -159,7 +195,42 @@ class Predictor:
         encoder = Encoder(tuple(part.built() for part in model.inputs))
         layers = tuple((np.array(one.weights, np.float32), np.array(one.bias, np.float32)) for one in model.layers)
         about = model.target, model.classes, model.privacy
-        return cls(*about, encoder, layers, model.positive, model.group, dict(model.offsets), model.recode)
+        newer = model.recode, model.ramps, model.groups_by_code
+        return cls(*about, encoder, layers, model.positive, model.group, dict(model.offsets), *newer)
+
+
+def classes_of(table: Table) -> tuple[Any, ...]:
+    return tuple(pd.Series(table.target_values(np.arange(len(table.classes.names)))).tolist())
+
+
+def common_rules(table: Table) -> dict[str, Any]:
+    """The rules of `recode` that new rows need: those for all clients, on the inputs and the groups."""
+    rules = {name: for_all_clients(rule) for name, rule in table.recode.items()}
+    used = {*table.group, *(column.name for column in table.inputs)}
+    return {name: rule for name, rule in rules.items() if rule and name in used}
+
+
+def _privacy(outcome: Outcome, seeded: bool) -> dict[str, Any]:
+    """Whoever knows the seed can remove the noise, so a seeded model's ε is void."""
+    if outcome.guarantee == "none":
+        return {"guarantee": "none", "epsilon": None, "delta": None, "seeded": seeded}
+    epsilon, delta = outcome.privacy()[["epsilon", "delta"]].max().tolist()
+    void = seeded or outcome.guarantee == "void"
+    causes = {
+        "the noise, which its known seed gives away": seeded,
+        "what resampling or the fusion rule read of the rows": outcome.guarantee == "void",
+    }
+    return {
+        "guarantee": "void" if void else outcome.guarantee,
+        "epsilon": epsilon,
+        "delta": delta,
+        "seeded": seeded,
+        "covers": "nothing" if void else "the training steps and the noised counts, given what lies outside",
+        "noise": outcome.noise,
+        "honest": outcome.honest,
+        "against": "nobody" if void else outcome.against,
+        "outside": [*(cause for cause, applies in causes.items() if applies), _ENCODER, _SPLIT, _SIZES],
+    }
 
 
 def make_predictor(federation: Federation, recipe: Recipe, outcome: Outcome, seeded: bool) -> Predictor:
@@ -175,22 +246,20 @@ def make_predictor(federation: Federation, recipe: Recipe, outcome: Outcome, see
     for inputs, outputs in pairwise(dense_widths(recipe, table)):
         weights, bias, rest = np.split(rest, [inputs * outputs, (inputs + 1) * outputs])
         layers.append((weights.reshape(outputs, inputs), bias))
-    if recipe.centre:
-        layers[0] = layers[0][0], layers[0][1] - layers[0][0] @ federation.mean_inputs
+    basis = basis_for(recipe, federation)
+    if basis.centre is not None:
+        layers[0] = layers[0][0], layers[0][1] - layers[0][0] @ basis.centre
     parts = (replace(p, levels=_labels(p.levels)) if isinstance(p, OneHot) else p for p in federation.encoder.parts)
-    epsilon, delta = outcome.privacy()[["epsilon", "delta"]].max().tolist()
-    budget = {} if outcome.guarantee == "none" else {"epsilon": epsilon, "delta": delta}
     offsets = _group_offsets(table, outcome.offsets) if len(outcome.offsets) else {}
-    rules = {name: for_all_clients(rule) for name, rule in table.recode.items()}
-    used = {*table.group, *(column.name for column in table.inputs)}
     return Predictor(
         table.target,
-        tuple(pd.Series(table.target_values(np.arange(len(table.classes.names)))).tolist()),
-        {"guarantee": outcome.guarantee, "epsilon": None, "delta": None, **budget, "seeded": seeded},
+        classes_of(table),
+        _privacy(outcome, seeded),
         Encoder(tuple(parts)),
         tuple(layers),
         table.positive_code,
         table.group if offsets else (),
         offsets,
-        {name: rule for name, rule in rules.items() if rule and name in used},
+        common_rules(table),
+        basis.ramps,
     )

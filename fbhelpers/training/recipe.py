@@ -11,9 +11,13 @@ from fbhelpers.privacy.plan import PrivacyPlan
 from fbhelpers.training.fusion.catalogue import Rule, fusion_label, resolve_fusion
 
 FAULTS = ("flip", "scale", "reverse")
+NOISES = ("local", "shared")
+_WHOLE_OR_NONE = ("batch_size", "batches", "honest")
+_MOST_CUTS = 50
 _CHOICES = {
     "clipping": ("flat", "global-adapt"),
-    "unit": ("record", "client"),
+    "unit": ("record", "person", "client"),
+    "noise": NOISES,
     "weighting": ("size", "uniform"),
     "fault": FAULTS,
     "engine": ("auto", "fused", "opacus"),
@@ -28,14 +32,22 @@ class Recipe:
         rounds: Rounds of local training and fusion.
         epochs: Local epochs per round.
         batch_size: The largest expected size of a Poisson batch. None is all of a client's rows.
+        batches: So many steps to an epoch in every client, however large. It takes the place of `batch_size`.
         learning_rate: The step size of plain SGD.
         momentum: The server's, on the fused update.
         average: The model is the mean of the global models of this last share of the rounds.
         centre: Whether to subtract the training rows' mean from every input.
+        cuts: Into how many pieces to cut each number, at the training rows' quantiles. 0 leaves it whole.
+        calibrate: Whether to refit the slope and intercept of the final logits. Under DP it goes by noised counts.
         model: "dense", "cnn" (for images), a `torch.nn.Module`, or a function from (inputs, classes) to one.
         hidden: The dense network's hidden widths. `()` is logistic regression.
-        unit: What ε protects: one "record", by DP-SGD in each client, or a whole "client", by noise at the server.
-        clip: The bound on the norm of one row's gradient, under record-level DP.
+        unit: What ε protects: one "record" or one "person", by DP-SGD in each client, or a whole "client", by noise
+            at the server. On a table with `person` it is "person", unless `unit` is given as a keyword.
+        noise: "local": each client adds all the noise that its rows need. "shared": each adds a share, and the server
+            sees only a secure sum, after every step.
+        honest: Under shared noise, how many clients are trusted to add their share and keep it secret. By default, all
+            but one.
+        clip: The bound on the norm of one row's gradient, or of one person's.
         clipping: "flat", or "global-adapt", which scales all but the largest gradients alike.
         update_clip: The bound on the norm of one client's update, under client-level DP.
         class_weights: Whether each client weights its classes equally. Under DP it goes by noised counts.
@@ -55,13 +67,18 @@ class Recipe:
     rounds: int = 500
     epochs: int = 1
     batch_size: int | None = 256
+    batches: int | None = None
     learning_rate: float = 0.05
     momentum: float = 0.0
     average: float = 0.0
     centre: bool = False
+    cuts: int = 0
+    calibrate: bool = False
     model: Any = "dense"
     hidden: tuple[int, ...] = (32, 32)
     unit: str = "record"
+    noise: str = "local"
+    honest: int | None = None
     clip: float = 1.0
     clipping: str = "flat"
     update_clip: float = 0.1
@@ -87,7 +104,8 @@ class Recipe:
             "evaluate_every": min(whole("evaluate_every", self.evaluate_every, 1), LIMITS["rounds"]),
             **{n: positive(n, getattr(self, n)) for n in ("learning_rate", "clip", "update_clip", "fault_scale")},
             **{name: one_of(name, getattr(self, name), choices) for name, choices in _CHOICES.items()},
-            "batch_size": None if self.batch_size is None else whole("batch_size", self.batch_size, 1),
+            **{n: whole(n, getattr(self, n), 1) for n in _WHOLE_OR_NONE if getattr(self, n) is not None},
+            "cuts": whole("cuts", self.cuts, 0, _MOST_CUTS),
             "momentum": between("momentum", self.momentum, 0, below=1),
             "average": between("average", self.average, 0, most=1),
             "participation": between("participation", self.participation, 0.001, most=1),
@@ -97,12 +115,16 @@ class Recipe:
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        for name in ("centre", "class_weights", "group_weights", "thresholds"):
+        for name in ("centre", "calibrate", "class_weights", "group_weights", "thresholds"):
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"{name} must be True or False, but is {getattr(self, name)!r}.")
         if not callable(self.model):
             one_of("model", self.model, ("dense", "cnn"))
         resolve_fusion(self.fusion)
+        if self.model != "dense" and (self.cuts or self.calibrate):
+            raise InputError("cuts and calibrate change the layers of model='dense', and cannot serve another model.")
+        if self.honest is not None and self.noise != "shared":
+            raise InputError("honest counts the clients that share the noise. Add noise='shared', or leave it out.")
         if self.engine == "fused" and not self.fused:
             raise InputError("The fused engine trains model='dense' on the CPU only. Use engine='opacus' or 'auto'.")
 
@@ -111,20 +133,45 @@ class Recipe:
         """Whether the fused engine runs this recipe."""
         return self.engine != "opacus" and self.model == "dense" and self.device == "cpu"
 
+    def steps_per_epoch(self, rows: float) -> int:
+        return self.batches or math.ceil(rows / (self.batch_size or rows or 1))
+
     def plan(self, rows: int, epsilon: float | None, delta: float, rounds: int | None = None) -> PrivacyPlan:
         """The plan of a client with these many training rows, which takes part in so many rounds, or in all."""
         return PrivacyPlan.make(
             rows,
-            epsilon=epsilon if self.unit == "record" else None,
+            epsilon=None if self.unit == "client" else epsilon,
             delta=delta,
             rounds=self.rounds if rounds is None else rounds,
-            batch_size=self.batch_size,
-            epochs=self.epochs,
+            batches=self.steps_per_epoch(rows),
+            steps_per_round=self.steps_per_epoch(rows) * self.epochs,
             clip=self.clip,
             weights=self.class_weights or self.group_weights,
             thresholds=self.thresholds,
+            calibration=self.calibrate,
             adaptive=self.clipping == "global-adapt",
         )
+
+    def check_sharing(self) -> None:
+        """Refuse what shared noise would not cover."""
+        rule = f"the fusion rule {fusion_label(self.fusion)!r}"
+        obstacles = {
+            f"{rule}, which reads single clients' updates. The server sees only their sum. Use fedavg, fedprox or "
+            "fedadam": not resolve_fusion(self.fusion).needs_only_mean,
+            "unit='client', whose noise the server adds. Use unit='record'": self.unit == "client",
+            "weighting='uniform', which would weight some clients' rows beyond the clip. Use 'size'": (
+                self.weighting == "uniform"
+            ),
+            "participation below 1: a sum that lacks a share of the noise is never opened. Use 1": (
+                self.participation < 1
+            ),
+            "clients that scale their updates, and with them their rows' weight in the sum. Use fault='flip'": (
+                self.faulty and self.fault != "flip"
+            ),
+        }
+        for obstacle, applies in obstacles.items():
+            if applies:
+                raise InputError(f"Shared noise cannot serve {obstacle}, or noise='local'.")
 
     def server_plan(self, clients: int, epsilon: float | None, delta: float) -> PrivacyPlan | None:
         """The server's plan under client-level DP. Refuses what its noise would not cover."""
@@ -136,10 +183,9 @@ class Recipe:
                 "covers the mean of the clipped updates, and this rule needs more of each client. Use fedavg, fedprox "
                 "or fedadam, or unit='record'."
             )
-        if self.thresholds:
-            raise InputError(
-                "Client-level DP does not cover the counts behind thresholds. Use unit='record' with them."
-            )
+        for name in ("thresholds", "calibrate"):
+            if getattr(self, name):
+                raise InputError(f"Client-level DP does not cover the counts behind {name}. Use unit='record'.")
         return PrivacyPlan(clients, self.participation, 1, self.rounds, self.update_clip, 0.0, delta).calibrated(
             epsilon
         )

@@ -4,14 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fbhelpers.privacy.sums import Summer, plain_sum
 from fbhelpers.training.client import Client, ClientState, client_step
 from fbhelpers.training.messages import Reply
 from fbhelpers.training.server import Server
+from fbhelpers.training.sharing import summed
 
 
-def run_round(server: Server, present: Sequence[tuple[Client, ClientState]]) -> list[Reply]:
-    """Send the server's message to the clients that are present, and their replies to the server."""
+def run_round(server: Server, present: Sequence[tuple[Client, ClientState]], add: Summer = plain_sum) -> list[Reply]:
+    """Send the server's message to the clients that are present, and their replies to the server.
+
+    Under shared noise it gets only their sum, which `add` takes.
+    """
     message = server.message()
     replies = [client_step(client, state, message) for client, state in present]
-    server.step(replies, lambda: np.array([client.loss(message.model) for client, _ in present]))
+    seen = [summed(replies, server.parties, add)] if server.parties else replies
+    server.step(seen, lambda: np.array([client.loss(message.model) for client, _ in present]))
     return replies

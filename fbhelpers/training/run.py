@@ -5,26 +5,41 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from fbhelpers.cards import card
-from fbhelpers.data.federation import TEST, Federation, check_federation
+from fbhelpers.data.federation import TEST, VALIDATION, Federation, check_federation
+from fbhelpers.data.table import Table
+from fbhelpers.errors import counted
 from fbhelpers.metrics import scores
 from fbhelpers.metrics.confusion import headline
+from fbhelpers.metrics.measures import OF_PROBABILITIES
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.streams import resolve_seed
-from fbhelpers.training.engine import with_built_model
+from fbhelpers.training.engine import Engine, with_built_model
+from fbhelpers.training.evaluation import logits_of
 from fbhelpers.training.named_recipes import Situation, resolve_recipe
 from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.predictor import Predictor, make_predictor
 from fbhelpers.training.recipe import Recipe
-from fbhelpers.training.simulation import Training, engine_for
+from fbhelpers.training.simulation import Training, basis_for, engine_for
 from fbhelpers.training.thresholds import decide
 
 if TYPE_CHECKING:
     import torch
 
 READS_LOSSES = "ε is void: the fusion rule reads each client's exact loss on its training rows, which no noise covers."
+
+
+def two_units(table: Table) -> str:
+    """A warning if some people have rows at several of the table's own clients."""
+    if not (count := table.shared_people):
+        return ""
+    return (
+        f"{counted(count, 'person has', 'people have')} rows at more than one client. ε covers a person's rows at one "
+        "client, so such a person counts as two units or more."
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +58,7 @@ class Run:
 
     def __repr__(self) -> str:
         privacy = "no DP" if self.epsilon is None else f"ε ≤ {self.epsilon:g}"
-        privacy += {"void": " (void)", "client": " per client"}.get(self.outcome.guarantee, "")
+        privacy += {"void": " (void)", "person": " per person", "client": " per client"}.get(self.outcome.guarantee, "")
         accuracy = headline(self.outcome.final_counts)["accuracy"]
         result = f"diverged in round {self.outcome.diverged}" if self.outcome.diverged else f"accuracy {accuracy:.3f}"
         return f"<Run {self.federation.table.name}, {self.federation.scenario.label}, {privacy}: {result}>"
@@ -57,18 +72,46 @@ class Run:
         accuracy = scores.select(self.metrics, "overall", "accuracy").iloc[0]
         table = self.federation.table
         notes = [f"95% interval: {accuracy['low']:.3f} to {accuracy['high']:.3f}, on {accuracy['n']:,} test rows."]
+        overall = self.metrics[self.metrics["scope"] == "overall"].set_index("metric")["value"]
+        notes.append(", ".join(f"{one.label} {overall[one.name]:.3f}" for one in OF_PROBABILITIES) + ".")
         tables = {"By class": by_name("class", "recall", "precision", "f1")}
         if table.group:
             rates = by_name("group", "accuracy", "true_positive_rate", "false_positive_rate")
             tables[f"By group, with “{table.positive}” as positive"] = rates
         if self.epsilon is not None:
-            tables["Privacy spent"] = self.privacy.assign(delta=self.privacy["delta"].map("{:g}".format))
+            notes.append(f"ε holds against {self.outcome.against}.")
+            ledgers = self.privacy.drop(columns="against")
+            tables["Privacy spent"] = ledgers.assign(delta=ledgers["delta"].map("{:g}".format))
         return card(repr(self).strip("<>"), *(([], {}) if self.outcome.diverged else (notes, tables)))
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """The final global model on the test rows: scope, name, metric, value, low, high (95%) and n."""
-        return scores.score(self.outcome.final_counts, self.federation.table)
+        return scores.score(self.outcome.final_counts, self.federation.table, self.outcome.estimated[0])
+
+    @cached_property
+    def metrics_by_client(self) -> pd.DataFrame:
+        """The overall scores of `metrics` on each client's own validation rows, after a column `client`."""
+        federation = self.federation
+        table = federation.table
+        engine = self._engine
+        held_out = (federation.rows(VALIDATION, at) for at in range(len(federation.clients)))
+        estimated = [
+            scores.probability_estimates(logits_of(engine, self.outcome.weights, rows, table), rows, table)
+            for rows in held_out
+        ]
+        keys = pd.DataFrame({"client": federation.clients})
+        frame = scores.score_many(self.outcome.client_counts, table, keys, estimated=np.stack(estimated))
+        return frame[frame["scope"] == "overall"].reset_index(drop=True)
+
+    @cached_property
+    def calibration(self) -> pd.DataFrame:
+        """On test rows, by class (`name`) and tenth of its probability: the mean `predicted`, and the share seen."""
+        return scores.calibration_curve(self.outcome.bands, self.federation.table)
+
+    @property
+    def _engine(self) -> Engine:
+        return engine_for(self._built or self.recipe, self.federation, self.seed or 0)
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -77,12 +120,13 @@ class Run:
 
     @cached_property
     def metrics_by_round(self) -> pd.DataFrame:
-        """Everything in `metrics`, for every row of `history`."""
+        """`metrics` for every row of `history`. Only the final model on the test rows has those of probabilities."""
         return self.outcome.metrics_by_round(self.federation.table)
 
     @cached_property
     def privacy(self) -> pd.DataFrame:
-        """Per client: the ε spent, delta, noise_multiplier, sample_rate, steps, count_noise and guarantee."""
+        """Per client: the ε spent, delta, noise_multiplier, sample_rate, steps, count_noise and guarantee; and the
+        noise ("local" or "shared"), how many clients must be honest, and whom ε holds against."""
         return self.outcome.privacy()
 
     @cached_property
@@ -103,9 +147,8 @@ class Run:
         rows = federation.assignment.loc[federation.part == TEST, ["target", "group"]]
         if self.outcome.diverged:
             return rows.assign(predicted=None)
-        engine = engine_for(self._built or self.recipe, federation, self.seed or 0)
         test = federation.rows(TEST)
-        logits = engine.logits(self.outcome.weights, engine.hold(test))
+        logits = logits_of(self._engine, self.outcome.weights, test, federation.table)
         predicted = logits.argmax(axis=1)
         if len(self.outcome.offsets):
             predicted = decide(logits, self.outcome.offsets[test.groups], federation.table.positive_code)
@@ -121,11 +164,12 @@ class Run:
         """The final global model, on the CPU. It takes `federation.encoder.transform(frame)` and returns logits."""
         from torch import nn
 
-        from fbhelpers.training.modules import Centre, build_module, set_weights
+        from fbhelpers.training.modules import Inputs, build_module, set_weights
 
         module = build_module(self._built or self.recipe, self.federation.table, self.seed or 0)
         set_weights(module, self.outcome.weights)
-        return (nn.Sequential(Centre(self.federation.mean_inputs), module) if self.recipe.centre else module).eval()
+        inputs = Inputs(basis_for(self.recipe, self.federation), self.federation.table.n_features)
+        return (nn.Sequential(inputs, module) if self.recipe.centre or self.recipe.cuts else module).eval()
 
 
 def train(
@@ -142,12 +186,12 @@ def train(
     Args:
         federation: From `fb.federate`.
         recipe: "thesis", "tuned" or a `Recipe`.
-        epsilon: What may be spent on each record, or with `unit="client"` on each client, over the whole run.
-            None trains without privacy.
+        epsilon: What may be spent on each record over the whole run: on each person if the table has `person`, and on
+            each client with `unit="client"`. None trains without privacy.
         delta: The δ of (ε, δ)-DP.
         seed: Decides the starting weights, the batches and the noise. Whoever knows it can remove the noise, so use
             None, which draws from the operating system, for a model that others will see.
-        **overrides: Any field of `Recipe`, such as `rounds`, `batch_size` or `engine`. `batch_size="auto"` is the
+        **overrides: Any field of `Recipe`, such as `rounds`, `batch_size` or `noise`. `batch_size="auto"` is the
             recipe's own, but under "thesis" at most a tenth of a client's rows, so that small tables get enough steps.
     """
     check_federation(federation)
@@ -159,6 +203,12 @@ def train(
     outcome = Training(federation, built, epsilon, delta, drawn).run()
     if outcome.guarantee == "void" and not federation.resampling:
         warnings.warn(READS_LOSSES, stacklevel=2)
+    if (
+        outcome.guarantee == "person"
+        and federation.scenario.kind == "natural"
+        and (note := two_units(federation.table))
+    ):
+        warnings.warn(note, stacklevel=2)
     if outcome.diverged:
         warnings.warn(f"Training diverged in round {outcome.diverged}. Lower learning_rate.", stacklevel=2)
     return Run(federation, recipe, epsilon, seed, outcome, built)

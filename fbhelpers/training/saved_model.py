@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError, model_validator
 
+from fbhelpers.data.codes import CODES, Coded
 from fbhelpers.data.encoding import OneHot, Scaler
 from fbhelpers.data.options import Options
 from fbhelpers.data.table import MAX_LEVELS, Column
+from fbhelpers.training.basis import Ramp
 
 _Weight = Annotated[float, Field(strict=True, ge=-3.4e38, le=3.4e38)]  # what 32 bits hold
 
@@ -29,20 +31,24 @@ class _Input(_Saved):
     scale: Annotated[float, Field(gt=0)] = 1.0
     levels: tuple[str | None, ...] = ()
     pooled: StrictBool = False
+    codes: tuple[Annotated[StrictInt, Field(ge=0, lt=CODES)], ...] | None = None
 
     @model_validator(mode="after")
     def _fits_its_column(self) -> Self:
         is_category = self.column.kind == "category"
-        needed = {"levels", "pooled"} if is_category else {"centre", "scale"}
-        fits = len(set(self.levels)) == len(self.levels) <= self.column.width - self.pooled
+        of_category = {"levels", "pooled"} if self.codes is None else {"codes"}
+        needed = of_category if is_category else {"centre", "scale"}
+        known = self.levels if self.codes is None else self.codes
+        fits = len(set(known)) == len(known) <= self.column.width - self.pooled
         if not needed <= self.model_fields_set or not (fits if is_category else self.column.width <= 2):
             raise ValueError(f"the input {self.column.name!r} does not fit its kind and width")
         return self
 
-    def built(self) -> Scaler | OneHot:
+    def built(self) -> Scaler | OneHot | Coded:
         column = Column(**dict(self.column))
-        is_category = column.kind == "category"
-        return OneHot(column, self.levels, self.pooled) if is_category else Scaler(column, self.centre, self.scale)
+        if column.kind != "category":
+            return Scaler(column, self.centre, self.scale)
+        return OneHot(column, self.levels, self.pooled) if self.codes is None else Coded(column, self.codes)
 
 
 class _Layer(_Saved):
@@ -53,23 +59,30 @@ class _Layer(_Saved):
 class SavedModel(_Saved):
     target: str
     classes: Annotated[tuple[StrictBool | StrictInt | str | float, ...], Field(min_length=2)]
-    privacy: dict[str, StrictBool | float | str | None]
+    privacy: dict[str, StrictBool | StrictInt | float | str | list[str] | None]
     inputs: Annotated[list[_Input], Field(min_length=1)]
     layers: Annotated[list[_Layer], Field(min_length=1)]
     positive: Annotated[StrictInt, Field(ge=0)]
     group: tuple[str, ...]
     offsets: list[tuple[tuple[str | None, ...], float]]
     recode: dict[str, Any] = {}
+    ramps: tuple[Ramp, ...] = ()
+    groups_by_code: StrictBool = False
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        widths = [sum(part.column.width for part in self.inputs), *(len(layer.bias) for layer in self.layers)]
+        encoded = sum(part.column.width for part in self.inputs)
+        if not all(0 <= ramp.source < encoded and -1e7 < ramp.low <= ramp.high < 1e7 for ramp in self.ramps):
+            raise ValueError("its ramps do not fit its inputs")
+        inputs = encoded + len(self.ramps) - len({ramp.source for ramp in self.ramps})
+        widths = [inputs, *(len(layer.bias) for layer in self.layers)]
         shapes = [(len(layer.weights), set(map(len, layer.weights))) for layer in self.layers]
         if shapes != [(outputs, {inputs}) for inputs, outputs in pairwise(widths)] or widths[-1] != len(self.classes):
             raise ValueError("its layers do not fit together")
         if self.positive >= len(self.classes) or len(set(self.classes)) < len(self.classes):
             raise ValueError("its classes repeat, or lack the positive one")
-        if any(len(labels) != len(self.group) or not labels for labels, _ in self.offsets):
+        keys = {len(labels) for labels, _ in self.offsets}
+        if keys - {1 if self.groups_by_code else len(self.group)} or (not self.group and (keys or self.groups_by_code)):
             raise ValueError("its thresholds do not fit its groups")
         self.recode = dict(Options.of({"recode": self.recode}).recode)
         return self

@@ -38,6 +38,7 @@ class Server:
         start: The first global model.
         plan: The server's own, under client-level DP.
         loss: From a model to its loss on the server's own rows.
+        parties: Under shared noise, how many clients each sum needs. The server then gets only that sum.
 
     Attributes:
         model: What the clients start from.
@@ -53,7 +54,9 @@ class Server:
         plan: PrivacyPlan | None = None,
         seed: int = 0,
         loss: Callable[[np.ndarray], float] = _no_rows,
+        parties: int = 0,
     ) -> None:
+        self.parties = parties
         self.ledger = Ledger(plan) if plan else None
         self.model = self.released = start
         self.rounds = 0
@@ -79,8 +82,9 @@ class Server:
         """Fuse one round's replies, of which there may be none. `ask_losses` is called only if the rule needs them."""
 
         def client_losses() -> np.ndarray:
-            if self.ledger:
-                raise InputError("Client-level DP does not cover the clients' losses, and this fusion rule reads them.")
+            if self.ledger or self.parties:
+                cover = "Client-level DP" if self.ledger else "Shared noise"
+                raise InputError(f"{cover} does not cover the clients' losses, and this fusion rule reads them.")
             self.read_losses = True
             return ask_losses()
 

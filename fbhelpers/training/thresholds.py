@@ -4,17 +4,13 @@ A row's margin is its logit for the positive class minus its largest other logit
 training rows by group and band of margin. A row is in one count at most, so one Gaussian release covers them all.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from fbhelpers.data.table import Table
+from fbhelpers.data.rows import Rows
 from fbhelpers.metrics.confusion import SMALL
-from fbhelpers.streams import stream
-from fbhelpers.training.client import Client
 
-_FEW_EDGES = np.array([-2.5, -1.0, 0.0, 1.0, 2.5])  # each band adds noise
-_MANY_EDGES = np.linspace(-5, 5, 201)
+FEW_EDGES = np.array([-2.5, -1.0, 0.0, 1.0, 2.5])  # each band adds noise
+MANY_EDGES = np.linspace(-5, 5, 201)
 _CLEAR = 5  # deviations of noise that a group's positives must exceed for its threshold to move
 
 
@@ -43,20 +39,12 @@ def offsets_from(counts: np.ndarray, edges: np.ndarray, deviation: float) -> np.
     return offsets
 
 
-def margin_counts(client: Client, weights: np.ndarray, edges: np.ndarray, table: Table, seed: int) -> np.ndarray:
-    """What a client sends: its noised counts of positive rows, by [group, band]."""
-    positive = client.rows.classes == table.positive_code
-    own_margins = margins(client.engine.logits(weights, client.held), table.positive_code)
-    counts = np.zeros((len(table.groups.names), len(edges) + 1))
-    np.add.at(counts, (client.rows.groups[positive], np.searchsorted(edges, own_margins[positive])), 1)
-    return client.plan.noised(counts, client.plan.thresholds_noise, stream(seed, "threshold counts", client.name))
-
-
-def fit_offsets(weights: np.ndarray, clients: Iterable[Client], table: Table, seed: int) -> np.ndarray:
-    """What to add to the positive class's logit in each group."""
-    trained = [client for client in clients if client.plan.steps]
-    edges = _FEW_EDGES if any(client.plan.private for client in trained) else _MANY_EDGES
-    counts = np.zeros((len(table.groups.names), len(edges) + 1))
-    for client in trained:
-        counts += margin_counts(client, weights, edges, table, seed)
-    return offsets_from(counts, edges, float(np.linalg.norm([client.plan.thresholds_noise for client in trained])))
+def margin_counts(
+    logits: np.ndarray, rows: Rows, shares: np.ndarray, positive: int, groups: int, edges: np.ndarray
+) -> np.ndarray:
+    """The positive rows by [group, band]. Each counts for its share, and not at all if its group is −1."""
+    counted = (rows.classes == positive) & (rows.groups >= 0)
+    counts = np.zeros((groups, len(edges) + 1))
+    bands = np.searchsorted(edges, margins(logits[counted], positive))
+    np.add.at(counts, (rows.groups[counted], bands), shares[counted])
+    return counts

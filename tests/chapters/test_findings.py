@@ -172,7 +172,8 @@ class TestDpSweep:
     @pytest.mark.parametrize(
         ("guarantee", "rows", "said"),
         [
-            ("record", 10, "one training row"),
+            ("record", 10, "one training row of that client, against the server"),
+            ("person", 10, "one person's training rows"),
             ("client", 10, "as a whole"),
             ("void", 10, "void"),
             ("record", 10**6, "smaller delta"),
@@ -180,6 +181,7 @@ class TestDpSweep:
     )
     def test_privacy(self, guarantee, rows, said):
         ledgers = frame("spent steps", (0.99, 5), (0.5, 5), epsilon=1.0, delta=1e-5, guarantee=guarantee)
+        ledgers = ledgers.assign(against="the server")
         text = sweep.privacy(ledgers, frame("rows", (rows,)))
         assert "50.0% to 99.0% of the target" in text
         assert said in text
@@ -544,7 +546,7 @@ class TestRemedies:
 
     @pytest.mark.parametrize("private", [True, False])
     def test_files(self, private):
-        assert ("operating system" in remedies.files(0.8, 100, private)) == private
+        assert ("do not share" in remedies.files(0.8, 100, private)) == private
 
 
 class TestAudit:
@@ -553,7 +555,7 @@ class TestAudit:
         audits = frame("bound copies per_person", (0.1, 1, 1.0), (bound, 2, 2.1), epsilon=1.0, claimed=1.0, trainer="t")
         assert audit.headline(audits, audits).startswith("The audit refutes" if refuted else "No audit refutes")
         assert ("Do not rely" if refuted else "ε = 1 is claimed, and proves only 0.40") in audit.audit(audits)
-        assert "a person's ε is 2.1, not 1" in audit.duplicates(audits)
+        assert "a person with 2 identical rows has 2.1, not 1" in audit.duplicates(audits)
         assert ("from 2 rows on" in audit.duplicates(audits)) == refuted
 
     @pytest.mark.parametrize(
@@ -597,7 +599,8 @@ def runs():
 def test_the_set_up_is_that_of_the_runs(runs):
     assert (
         phrases.study_setting(runs)
-        == "sample, with 3 simulated clients (2 scenarios); a 8-4-2 dense network, 2 rounds, 2 seeds"
+        == "sample, with 3 simulated clients (2 scenarios); a 8-4-2 dense network, 2 rounds, 2 seeds. "
+        "ε protects one row against the server and all other clients together"
     )
     for text in (phrases.training(runs), sampling.set_up(runs), remedies.set_up(runs)):
         assert text.startswith("8 runs: 2 scenarios × 2 privacy settings × 2 seeds.")

@@ -8,6 +8,7 @@ from scipy import stats
 from sklearn.metrics import balanced_accuracy_score, f1_score, recall_score
 
 import fbhelpers as fb
+from fbhelpers.metrics.measures import MEASURES
 
 TABLE = make_table(1500, classes=3)
 SETTINGS = {"rounds": 5, "learning_rate": 0.3}
@@ -65,7 +66,7 @@ def test_every_measure_that_is_listed_can_be_summarised_and_drawn(runs):
     assert set(available.index) < set(fb.available_measures().index)
     for name, row in available.iterrows():
         summary = fb.summarise(runs.metrics, name, by="epsilon")
-        assert summary["value"].between(-1, 1).all()
+        assert summary["value"].between(MEASURES[name].least, MEASURES[name].most).all()
         (ax,) = fb.plots.against_epsilon(summary).axes
         assert ax.get_title("left").lower() == row["label"].lower()
         assert np.isin(summary["value"], np.concatenate([line.get_ydata() for line in ax.lines])).all()

@@ -8,12 +8,13 @@ from scipy.stats import norm
 
 import fbhelpers as fb
 from fbhelpers.privacy.accounting import calibrate, check_delta, check_epsilon, epsilon_spent
-from fbhelpers.privacy.plan import Ledger, PrivacyPlan
+from fbhelpers.privacy.plan import Ledger
 from fbhelpers.running.grid import THESIS_EPSILONS
+from fbhelpers.training.recipe import Recipe
 
 
 def plan(rows, epsilon=1.0, rounds=500):
-    return PrivacyPlan.make(rows, epsilon=epsilon, delta=1e-5, rounds=rounds, batch_size=256, epochs=1, clip=1.0)
+    return Recipe(rounds=rounds).plan(rows, epsilon, 1e-5)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")

@@ -50,13 +50,14 @@ def test_the_counts_are_charged_to_epsilon(target):
 
 def test_weights_come_from_counts_with_the_planned_noise_and_never_exceed_1():
     plan, rng = WEIGHTED.plan(3000, 1.0, 1e-5), np.random.default_rng(0)
-    weights = np.array([plan.weighted(np.array([2400, 600, 0]), rng).weights for _ in range(2000)])
+    noised = (plan.noised(np.array([2400, 600, 0]), plan.weights_noise, rng) for _ in range(2000))
+    weights = np.array([plan.weighted(counts, plan.weights_noise).weights for counts in noised])
     assert weights.max() <= 1
     assert np.median(weights, axis=0) == pytest.approx([0.25, 1, 1], abs=0.01)
     plausible = weights[weights[:, 0] > 0.15, 0]
     assert (plausible * 2400).std() == pytest.approx(plan.count_noise * np.hypot(1, 0.25), rel=0.06)
     with pytest.raises(RuntimeError, match="no budget"):
-        fb.Recipe().plan(3000, 1.0, 1e-5).weighted(np.array([2400, 600]), rng)
+        fb.Recipe().plan(3000, 1.0, 1e-5).noised(np.array([2400, 600]), 0.0, rng)
 
 
 def test_under_dp_they_raise_the_rare_class_s_recall(adult):

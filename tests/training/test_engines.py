@@ -110,7 +110,7 @@ def test_a_real_run_has_the_noise_that_its_ledger_reports():
 
 
 def test_a_round_s_draws_follow_the_plan():
-    plan = PrivacyPlan.make(2945, epsilon=None, delta=1e-5, rounds=200, batch_size=256, epochs=1, clip=1.0)
+    plan = fb.Recipe(rounds=200).plan(2945, None, 1e-5)
     sizes = np.concatenate([np.diff(Draws.make(plan, 0, 0, round_).edges) for round_ in range(200)])
     assert len(sizes) == plan.steps
     assert sizes.mean() == pytest.approx(plan.expected_batch_size, rel=0.005)

@@ -90,7 +90,9 @@ def test_all_remedies_together_are_charged_to_one_epsilon():
 
 def test_thresholds_see_only_counts_with_the_planned_noise(monkeypatch):
     seen, table = [], table_of(make_frame(1500, groups=40))
-    monkeypatch.setattr(thresholds, "offsets_from", lambda counts, *_: seen.append(counts) or np.zeros(len(counts)))
+    monkeypatch.setattr(
+        "fbhelpers.training.counts.offsets_from", lambda counts, *_: seen.append(counts) or np.zeros(len(counts))
+    )
     run = fb.train(with_sizes(table, [300] * 4), epsilon=0.05, thresholds=True, rounds=1)
     assert seen[0].std() == pytest.approx(2 * run.privacy.loc[0, "count_noise"], rel=0.12)
 
@@ -114,10 +116,10 @@ def test_the_tuned_recipe_adapts_to_epsilon_and_size_and_keeps_overrides(adult):
             "tuned", overrides, Situation(replace(adult, frame=adult.frame[:rows]), 10, epsilon, 1e-5)
         )
 
-    assert (tuned(0.1).hidden, tuned(1).hidden, tuned(1, 3000).hidden) == ((), (64,), ())
+    assert (tuned(0.1).hidden, tuned(None).hidden, tuned(None, 3000).hidden) == ((), (64,), ())
     assert tuned(0.1).clip < tuned(0.5).clip < tuned(None).clip
     assert tuned(0.1, learning_rate=0.7, hidden=[5], centre=False) == replace(
-        tuned(0.1, hidden=[5]), learning_rate=0.7, centre=False
+        tuned(0.1, hidden=[5]), learning_rate=0.7, centre=False, cuts=0
     )
 
 

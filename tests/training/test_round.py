@@ -14,6 +14,7 @@ from fbhelpers.audit.canaries import Audit, run_audit
 from fbhelpers.audit.membership import row_losses
 from fbhelpers.data.federation import TEST, TRAIN
 from fbhelpers.training.client import client_step, make_client
+from fbhelpers.training.counts import weighted
 from fbhelpers.training.engine import make_engine
 from fbhelpers.training.server import Server
 
@@ -26,7 +27,8 @@ def site(at):
     """A client with an engine of its own, and nothing of the others."""
     rows = FEDERATION.rows(TRAIN, at)
     plan = RECIPE.plan(len(rows.classes), 2.0, 1e-5)
-    return make_client(at, rows, plan, RECIPE, make_engine(RECIPE, TABLE, 0), TABLE.label_counts, 0)
+    client = make_client(at, rows, plan, RECIPE, make_engine(RECIPE, TABLE, 0), 0)
+    return weighted([client], RECIPE, TABLE.label_counts, 0)[0]
 
 
 def test_steps_that_share_only_messages_give_the_simulator_s_run():

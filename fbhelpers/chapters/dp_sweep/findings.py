@@ -143,16 +143,21 @@ def hypotheses(verdicts: list[Verdict]) -> str:
 
 def privacy(ledgers: pd.DataFrame, clients: pd.DataFrame) -> str:
     """From the private runs' rows of `runs.privacy`, and `runs.clients`."""
-    covers = {"record": "It protects one training row of that client.", "client": "It protects that client as a whole."}
+    units = {"record": "one training row of that client", "person": "one person's training rows at that client"}
+    units["client"] = "that client as a whole"
     guarantee = ledgers["guarantee"].iloc[0]
     trained = ledgers[ledgers["steps"] > 0]
     share = trained["spent"] / trained["epsilon"]
     text = (
         f"Over {counted(len(trained), 'ledger')}, one per client and private run, the ε spent is {share.min():.1%} to "
         f"{share.max():.1%} of the target, at δ = {trained['delta'].max():g}. "
-        + covers.get(guarantee, "But it is void.")
+        + (
+            f"It protects {units[guarantee]}, against {ledgers['against'].iloc[0]}."
+            if guarantee in units
+            else "But it is void."
+        )
     )
-    if guarantee == "record" and trained["delta"].max() * clients["rows"].max() >= 1:
+    if guarantee in ("record", "person") and trained["delta"].max() * clients["rows"].max() >= 1:
         text += " δ is not below 1 / rows for the largest client, which weakens the guarantee: set a smaller delta."
     if idle := len(ledgers) - len(trained):
         text += f" In {counted(idle, 'more case')} a client never trained, and spent nothing."

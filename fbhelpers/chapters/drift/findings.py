@@ -27,10 +27,11 @@ def set_up(table: Table, seeds: int) -> str:
     )
 
 
-def setting(table: Table, seeds: int) -> str:
+def setting(table: Table, seeds: int, private: bool = False) -> str:
+    protects = ". ε protects one row in training against the server and all other clients, but not what detectors read"
     return (
         f"simulated streams of {table.name}, with {CLIENTS} clients and about {ROWS_PER_ROUND} new rows each per "
-        f"round; a dense network, {counted(seeds, 'seed')}"
+        f"round; a dense network, {counted(seeds, 'seed')}{protects if private else ''}"
     )
 
 

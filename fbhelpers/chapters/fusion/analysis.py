@@ -6,7 +6,7 @@ import pandas as pd
 from fbhelpers.chapters.fusion.parameters import BASELINE, CLEAN
 from fbhelpers.data.federation import Federation
 from fbhelpers.metrics.intervals import ratio
-from fbhelpers.metrics.measures import ACCURACY, BALANCED, SMALL_RECALL
+from fbhelpers.metrics.measures import ACCURACY, AUC, BALANCED, SMALL_RECALL
 from fbhelpers.metrics.scores import per_run
 from fbhelpers.metrics.seeds import over_seeds, paired_with
 from fbhelpers.running.runs import Runs
@@ -41,14 +41,15 @@ def with_rule_names(frame: pd.DataFrame, scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def rule_scores(runs: Runs) -> pd.DataFrame:
-    """A row per run and measure: accuracy, balanced accuracy, and the small groups' recall and voice.
+    """A row per run and measure: accuracy, balanced accuracy, AUC, and the small groups' recall and voice.
 
     Their voice is the part of the fused updates that their rows stand for, over their part of all rows. It is 1 for
     FedAvg weighted by size. A run that diverged is scored as a model that always gives the commonest answer.
     """
     classes = runs.table.classes
     diverged = [outcome.diverged > 0 for outcome in runs.outcomes]
-    found = pd.DataFrame({name: per_run(runs.metrics, name)["value"] for name in (ACCURACY, BALANCED, SMALL_RECALL)})
+    measures = (ACCURACY, BALANCED, SMALL_RECALL, AUC)
+    found = pd.DataFrame({name: per_run(runs.metrics, name)["value"] for name in measures})
     found.loc[diverged, [ACCURACY, BALANCED]] = classes.counts.max() / len(runs.table), 1 / len(classes.names)
     about = runs.keys.assign(guarantee=runs.guarantees, diverged=diverged)
     scores = about.join(found.assign(voice=_voices(runs))).melt(list(about), var_name="measure")

@@ -33,15 +33,17 @@ class FusionParameters(SharedParameters):
 
 
 def shortened(training: Mapping[str, Any], factor: int) -> dict[str, Any]:
-    """These keywords with fewer rounds, record-level DP, and no rule or fault.
+    """These keywords with fewer rounds, local noise, which every rule can take, and no rule or fault.
 
     The thesis recipe makes up for the rounds with longer steps, and the tuned one adapts by itself.
     """
     rounds = -(-training.get("rounds", Recipe.rounds) // factor)
-    kept = {name: value for name, value in training.items() if name not in ("fusion", "faulty", "fault")}
+    kept = {
+        name: value for name, value in training.items() if name not in ("fusion", "faulty", "fault", "noise", "honest")
+    }
     if training["recipe"] == "thesis":
         kept.setdefault("learning_rate", round(Recipe.learning_rate * factor, 6))
-    return kept | {"rounds": rounds, "evaluate_every": rounds, "unit": "record"}
+    return kept | {"rounds": rounds, "evaluate_every": rounds, "unit": "auto", "calibrate": False}
 
 
 def fewest_holders(federations: Iterable[Federation]) -> int:

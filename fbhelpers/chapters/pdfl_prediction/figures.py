@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from fbhelpers.diagnostics.examples import TARGETS
+from fbhelpers.metrics.measures import measure
 from fbhelpers.report import axes, style
 from fbhelpers.report.axes import name_clients
 from fbhelpers.report.style import INK, PALETTE, colours
@@ -80,6 +81,16 @@ def predicted_and_measured(predicted: pd.DataFrame, measured: pd.DataFrame) -> F
         axes.intervals(ax, series, list(measured.index)).set_xlabel("Difference in weighted F1")
     figure.supylabel("Client", fontsize=10)
     return style.legend_below(figure)
+
+
+def by_score(measured: pd.DataFrame, score: str) -> Figure:
+    """Each client's benefit and contribution, from `fb.valuate` with this score."""
+    figure, panels = style.panels(["Benefit", "Contribution"], height=style.height_for(len(measured)), sharey=True)
+    for ax, name in zip(panels, TARGETS, strict=True):
+        axes.intervals(ax, {name: estimates(measured, name)}, list(measured.index))
+        ax.set_xlabel(f"Improvement in {measure(score).label}")
+    figure.supylabel("Client", fontsize=10)
+    return figure
 
 
 def shapley(measured: pd.DataFrame) -> Figure:

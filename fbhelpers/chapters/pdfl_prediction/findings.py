@@ -9,9 +9,10 @@ from fbhelpers.diagnostics.examples import TARGETS, Examples
 from fbhelpers.diagnostics.validation import UNSEEN
 from fbhelpers.errors import counted
 from fbhelpers.metrics.confusion import SMALL
-from fbhelpers.report.phrases import joined, sentences, setting, span, widest
+from fbhelpers.report.phrases import joined, protection, sentences, setting, span, widest
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import number
+from fbhelpers.training.sharing import against, honest_clients
 
 _LIKELY = 2 / 3
 _MOST_NAMED = 6  # clients in one sentence; the table has them all
@@ -51,6 +52,18 @@ def set_up(federation: Federation, recipe: str, rounds: int | None, epsilon: flo
     training = f"{recipe}, {counted(rounds, 'round')}" if rounds else recipe
     text = f"{federation.table.name}, with {clients}; {training}, one seed, {setting(epsilon or np.inf)}"
     return text if epsilon is None else f"{text}. The predictions are for no DP, and need not hold here"
+
+
+def protects(
+    federation: Federation, epsilon: float | None, unit: str | None, noise: str = "local", honest: int | None = None
+) -> str:
+    """To follow `set_up`: what the ε of each training protects, and against whom."""
+    if epsilon is None:
+        return ""
+    unit = unit or ("person" if federation.table.person else "record")
+    holders = int((federation.sizes > 0).sum())
+    whom = against("server" if unit == "client" else noise, honest_clients(honest, holders), holders)
+    return f"{protection([(unit, whom)])}, in each training by itself"
 
 
 def is_shown(federation: Federation) -> bool:

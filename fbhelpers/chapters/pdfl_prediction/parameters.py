@@ -10,6 +10,7 @@ from fbhelpers.data.table import Table
 from fbhelpers.diagnostics.cohorts import for_cohorts
 from fbhelpers.diagnostics.examples import MIN_COHORTS
 from fbhelpers.errors import whole
+from fbhelpers.metrics.measures import score_measure
 from fbhelpers.running.checks import check_grid
 from fbhelpers.running.parameters import Epsilon, MaybeText, SharedParameters, Whole
 
@@ -21,6 +22,7 @@ def _zero_or_between(least: int, most: int) -> AfterValidator:
 class PredictionParameters(SharedParameters):
     focus: MaybeText = None
     focus_epsilon: Epsilon = None
+    score: Annotated[MaybeText, AfterValidator(lambda name: name and score_measure(name).name)] = None
     shapley: Annotated[Whole, _zero_or_between(4, LIMITS["orders"])] = 12
     cohorts: Annotated[Whole, _zero_or_between(MIN_COHORTS, LIMITS["cohorts"])] = 0
 

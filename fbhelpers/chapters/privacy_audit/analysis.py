@@ -7,29 +7,31 @@ from typing import Any
 import pandas as pd
 
 from fbhelpers.audit.canaries import AUDIT_VERSION, RECIPE, Audit, AuditResult, run_audit
+from fbhelpers.audit.files import FILE_AUDIT_VERSION, MAKERS, FileAudit, FileAuditResult, run_file_audit
 from fbhelpers.audit.membership import LARGE_ONES, SMALL_ONES, exposure, row_losses
 from fbhelpers.errors import InputError
 from fbhelpers.metrics.seeds import jointly, paired_with
+from fbhelpers.releasing.coordinator import RELEASE_VERSION
 from fbhelpers.running.grid import Dealer
-from fbhelpers.running.keys import training_key
+from fbhelpers.running.keys import Key, training_key
 from fbhelpers.running.runs import Runs
 from fbhelpers.running.stored import run_stored
 from fbhelpers.running.workers import Workers
 
 _MOST_CONTROLS = 4
+_ROWS_OF_A_PERSON = 4
+_FEWEST_TRIALS = 40
+
+
+def _key(audit: Audit) -> Key | None:
+    broken = [] if audit.noise_scale == 1 else [audit.noise_scale]
+    subject = ["audit", AUDIT_VERSION, audit.canaries, audit.copies, audit.seed, *broken]
+    return training_key(subject, audit.recipe, audit.epsilon, audit.delta)
 
 
 def _run(audits: Sequence[Audit], workers: Workers) -> pd.DataFrame:
     """A row for each: epsilon, seed, canaries, copies, and the fields of `AuditResult`."""
-    tasks = [
-        (
-            training_key(
-                ["audit", AUDIT_VERSION, one.canaries, one.copies, one.seed], one.recipe, one.epsilon, one.delta
-            ),
-            one,
-        )
-        for one in audits
-    ]
+    tasks = [(_key(one), one) for one in audits]
     found = run_stored(run_audit, AuditResult, tasks, workers=workers, progress="audits run")
     about = [{name: getattr(one, name) for name in ("epsilon", "seed", "canaries", "copies")} for one in audits]
     return pd.DataFrame([row | asdict(result) for row, result in zip(about, found, strict=True)])
@@ -46,11 +48,33 @@ def audit_trainers(
 ) -> pd.DataFrame:
     """One audit for each ε and trainer. A trainer is some settings of `fb.Recipe`, on top of the audit's own.
 
-    All get the same canaries and noise. `jobs` and `scheduler` are as for `fb.sweep`.
+    All get the same canaries and noise. Under the unit `person` each canary is four rows.
+    `jobs` and `scheduler` are as for `fb.sweep`.
     """
     pairs = [(name, epsilon) for epsilon in epsilons for name in trainers]
-    audits = [Audit(epsilon, delta, replace(RECIPE, **trainers[name]), canaries, seed=seed) for name, epsilon in pairs]
+    recipes = {name: replace(RECIPE, **settings) for name, settings in trainers.items()}
+    copies = {name: _ROWS_OF_A_PERSON if recipe.unit == "person" else 1 for name, recipe in recipes.items()}
+    audits = [Audit(epsilon, delta, recipes[name], canaries, copies[name], seed) for name, epsilon in pairs]
     return _run(audits, Workers(**workers)).assign(trainer=[name for name, _ in pairs])
+
+
+def audit_power(
+    scales: Iterable[float], epsilon: float, repeats: int, *, delta: float, canaries: int, seed: int, **workers: Any
+) -> pd.DataFrame:
+    """For each `scale` of the noise that a broken trainer adds: in how many of its `audits` it is `caught`."""
+    audits = [Audit(epsilon, delta, RECIPE, canaries, 1, seed + at, scale) for scale in scales for at in range(repeats)]
+    found = _run(audits, Workers(**workers)).assign(scale=[audit.noise_scale for audit in audits])
+    by_scale = found.assign(caught=found["bound"] > found["claimed"]).groupby(["epsilon", "scale"], sort=False)
+    return by_scale.agg(audits=("caught", "size"), caught=("caught", "sum"), bound=("bound", "mean")).reset_index()
+
+
+def audit_files(epsilon: float, *, delta: float, canaries: int, seed: int, **workers: Any) -> pd.DataFrame:
+    """The audit from the table to the file for each `maker` of a model, with a trial for every ten canaries."""
+    audits = [FileAudit(maker, epsilon, delta, max(canaries // 10, _FEWEST_TRIALS), seed) for maker in MAKERS]
+    subject = ["file audit", FILE_AUDIT_VERSION, RELEASE_VERSION]
+    tasks = [(training_key([*subject, asdict(one)], RECIPE, epsilon, delta), one) for one in audits]
+    found = run_stored(run_file_audit, FileAuditResult, tasks, workers=Workers(**workers), progress="audits run")
+    return pd.DataFrame([asdict(audit) | asdict(result) for audit, result in zip(audits, found, strict=True)])
 
 
 def audit_duplicates(copies: Iterable[int], epsilon: float, *, delta: float, canaries: int, seed: int) -> pd.DataFrame:

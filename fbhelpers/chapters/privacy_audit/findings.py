@@ -15,12 +15,38 @@ def _refuted(audits: pd.DataFrame) -> pd.DataFrame:
     return audits[audits["bound"] > audits["claimed"]]
 
 
-def headline(audits: pd.DataFrame, copies: pd.DataFrame) -> str:
+def headline(audits: pd.DataFrame, copies: pd.DataFrame, files: pd.DataFrame | None = None) -> str:
+    if files is not None:
+        leaking = files.loc[files["bound"] > files["epsilon"], "maker"]
+        if len(_refuted(audits)) or "fb.release" in set(leaking):
+            return "The audit refutes a claimed ε."
+        return "No audit refutes the ε of training or of fb.release. Share only models from fb.release."
     verdict = "The audit refutes a claimed ε." if len(_refuted(audits)) else "No audit refutes a claimed ε."
     two = copies.iloc[1]
     return (
         f"{verdict} Note that ε is per row: at ε = {two['epsilon']:g}, a person with {two['copies']:.0f} rows has "
         f"{number(two['per_person'], 1)}."
+    )
+
+
+def power(found: pd.DataFrame) -> str:
+    """From `analysis.audit_power`: the largest fault that mostly passes, and the smallest that is mostly caught."""
+    caught = 2 * found["caught"] > found["audits"]
+    rows = [*found[~caught].nsmallest(1, "scale").itertuples(), *found[caught].nlargest(1, "scale").itertuples()]
+    parts = [f"1/{1 / row.scale:g} of the noise is caught in {row.caught} of {row.audits} audits" for row in rows]
+    return f"At ε = {found['epsilon'].iloc[0]:g}, a trainer that adds {'; '.join(parts)}. So small faults can pass."
+
+
+def files(found: pd.DataFrame) -> str:
+    """From `analysis.audit_files`."""
+    parts = [
+        f"{row.right} times from {row.maker}" + (", which refutes its ε" if row.bound > row.epsilon else "")
+        for row in found.itertuples()
+    ]
+    first = found.iloc[0]
+    return (
+        f"At ε = {first['epsilon']:g}, an attacker tells from {first['guesses']} files whether one person was in the "
+        f"table, and is right {', and '.join(parts)}. Guessing gives half."
     )
 
 
@@ -31,7 +57,7 @@ def audit(audits: pd.DataFrame) -> str:
     top = audits.loc[(audits["bound"] / audits["claimed"]).idxmax()]
     return (
         f"On made-up rows, the attack comes closest where ε = {top['epsilon']:g} is claimed, and proves only "
-        f"{number(top['bound'], 2)}. That rules out gross faults in the code, and not small ones."
+        f"{number(top['bound'], 2)}."
     )
 
 
@@ -39,10 +65,11 @@ def duplicates(audits: pd.DataFrame) -> str:
     most = audits.iloc[-1]
     refuted = _refuted(audits)
     return sentences(
-        f"With {most['copies']:.0f} identical rows, a person's ε is {number(most['per_person'], 1)}, not "
+        f"Under an ε per row, a person with {most['copies']:.0f} identical rows has "
+        f"{number(most['per_person'], 1)}, not "
         f"{most['epsilon']:g}.",
         f"The attack sees the excess from {refuted['copies'].iloc[0]} rows on." if len(refuted) else None,
-        "Keep one row per person, and do not oversample.",
+        "Name the column of people with person, and do not oversample.",
     )
 
 

@@ -1,6 +1,7 @@
 """Accuracy against fairness against ε, and the recipe that meets a floor and a cap at the smallest ε."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from fbhelpers.data.options import fold
 from fbhelpers.data.table import Labels, Table
 from fbhelpers.errors import InputError, unknown
 from fbhelpers.metrics.confusion import SMALL
-from fbhelpers.metrics.measures import ACCURACY, CLASS_GAP, GROUP_GAP, MEASURES, Counts, measure
+from fbhelpers.metrics.measures import ACCURACY, CLASS_GAP, GROUP_GAP, MEASURES, OF_PROBABILITIES, Counts, measure
 from fbhelpers.metrics.seeds import over_seeds
 from fbhelpers.running.grid import Cell
 from fbhelpers.running.runs import Runs
@@ -69,25 +70,29 @@ def choose_gap(table: Table, wanted: str | None) -> tuple[str, ComparedGroups | 
     return CLASS_GAP if wanted == CLASSES or compared is None else GROUP_GAP, compared
 
 
-def _values(counts: np.ndarray, positive: int, compared: ComparedGroups | None) -> dict[str, np.ndarray]:
-    """From counts indexed [run, group, true class, predicted class]."""
+def measure_values(
+    counts: np.ndarray, estimated: np.ndarray, positive: int, compared: ComparedGroups | None
+) -> dict[str, np.ndarray]:
+    """From counts indexed [run, group, true class, predicted class], and everyone's estimates of probabilities."""
     everyone = Counts(counts.sum(axis=1, keepdims=True), positive)
     found = {label: measure(label).estimators["overall"](everyone).value for label in (ACCURACY, CLASS_GAP)}
     found[RECALL] = measure(RECALL).estimators["group"](everyone).value[:, 0]
     if compared is not None:
         pooled = Counts(np.einsum("vg,rgtp->rvtp", compared.pools, counts), positive)
         found[GROUP_GAP] = MEASURES["equal_opportunity_gap"].estimators["overall"](pooled).value
-    return {label: found[label] for label in (ACCURACY, RECALL, CLASS_GAP, GROUP_GAP) if label in found}
+    found = {label: found[label] for label in (ACCURACY, RECALL, CLASS_GAP, GROUP_GAP) if label in found}
+    return found | {one.label: estimated[:, at, 0] for at, one in enumerate(OF_PROBABILITIES)}
 
 
 def remedy_scores(runs: Runs, compared: ComparedGroups | None) -> pd.DataFrame:
-    """A row per run, `part` (validation or test) and measure: accuracy, the positive class's recall, and the gaps."""
+    """A row per run, `part` (validation or test) and measure: accuracy, recall, the gaps, AUC and the like."""
     runs = runs.pool_tiny_groups()
     about = runs.keys.assign(guarantee=runs.guarantees)
-    frames = [
-        about.assign(part=part, n=counts.sum(axis=(1, 2, 3)), **_values(counts, runs.table.positive_code, compared))
-        for part, counts in (("validation", runs.validation_counts), ("test", runs.counts))
-    ]
+    frames = []
+    for part, at, counts in (("validation", 1, runs.validation_counts), ("test", 0, runs.counts)):
+        estimated = np.stack([outcome.estimated[at, 0] for outcome in runs.outcomes])
+        values = measure_values(counts, estimated, runs.table.positive_code, compared)
+        frames.append(about.assign(part=part, n=counts.sum(axis=(1, 2, 3)), **values))
     return pd.concat(frames).melt([*about, "part", "n"], var_name="measure")
 
 
@@ -114,7 +119,10 @@ def finds_no_positives(points: pd.DataFrame, gap: str) -> pd.Series:
 
 @dataclass(frozen=True)
 class Choice:
-    """`met` is False if nothing meets the goal; the choice is then what comes nearest."""
+    """`met` is False if nothing meets the goal; the choice is then what comes nearest.
+
+    `further` has the level that each further measure must reach, by its label.
+    """
 
     epsilon: float
     remedy: str
@@ -122,6 +130,15 @@ class Choice:
     cap: float
     gap: str
     met: bool
+    further: Mapping[str, float] = field(default_factory=dict)
+
+    def shortfall(self, points: Any) -> Any:
+        """How far these values, by measure, are from the goal. It is 0 where they meet it."""
+        misses = [self.floor - points[ACCURACY], points[self.gap] - self.cap]
+        misses += [
+            measure(name).merit(level) - measure(name).merit(points[name]) for name, level in self.further.items()
+        ]
+        return sum(np.maximum(np.nan_to_num(miss, nan=1.0), 0) for miss in misses)
 
     def scores(self, tested: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
         """Its accuracy and its gap, from a summary by ε and remedy."""
@@ -129,23 +146,24 @@ class Choice:
         return rows.loc[ACCURACY], rows.loc[self.gap]
 
 
-def choose(frame: pd.DataFrame, gap: str, floor: float | None, cap: float) -> Choice:
+def choose(
+    frame: pd.DataFrame, gap: str, floor: float | None, cap: float, further: Mapping[str, float] | None = None
+) -> Choice:
     """On the validation rows alone: the smallest ε that meets the goal, and there the most accurate recipe that does.
 
     Without a floor, it is 0.02 below the best accuracy of all. A run whose ε is void is never chosen, and a model
-    that finds no positives never meets a cap between groups.
+    that finds no positives never meets a cap between groups. `further` asks for more, as in {"auc": 0.88}.
     """
     points = means(frame[frame["guarantee"] != "void"], "validation").reset_index().dropna(subset=ACCURACY)
     if points.empty:
         raise InputError("No run has a score on validation rows, so no recipe can be chosen. Use fewer clients.")
     floor = round(max(points[ACCURACY].max() - _FLOOR_BELOW_BEST, 0), 3) if floor is None else floor
-    short = (
-        (floor - points[ACCURACY]).clip(lower=0)
-        + (points[gap].fillna(1) - cap).clip(lower=0)
-        + finds_no_positives(points, gap)
+    goal = Choice(
+        np.nan, "", floor, cap, gap, False, {measure(name).label: one for name, one in (further or {}).items()}
     )
+    short = goal.shortfall(points) + finds_no_positives(points, gap)
     best = points.assign(short=short).sort_values(["short", "epsilon", ACCURACY], ascending=[True, True, False]).iloc[0]
-    return Choice(float(best["epsilon"]), str(best["remedy"]), floor, cap, gap, bool(best["short"] == 0))
+    return replace(goal, epsilon=float(best["epsilon"]), remedy=str(best["remedy"]), met=bool(best["short"] == 0))
 
 
 def chosen_cell(runs: Runs, choice: Choice) -> Cell:

@@ -1,15 +1,18 @@
 """The files that the remedies chapter writes."""
 
+import warnings
 from pathlib import Path
 
 from fbhelpers.data.federation import TEST, Federation
+from fbhelpers.data.table import Table
 from fbhelpers.running.grid import Cell
 from fbhelpers.running.parameters import SharedParameters
 from fbhelpers.running.presets import write_parameter_file
 from fbhelpers.training.predictor import Predictor
 from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.run import train
 
-_ALWAYS_SPELT = ("rounds", "batch_size", "learning_rate", "momentum", "average", "centre", "clip", "hidden")
+_ALWAYS_SPELT = ("rounds", "batch_size", "learning_rate", "momentum", "average", "centre", "clip", "hidden", "unit")
 
 
 def write_recipe(parameters: SharedParameters, name: str, cell: Cell, path: Path, about: str) -> None:
@@ -30,6 +33,16 @@ def write_recipe(parameters: SharedParameters, name: str, cell: Cell, path: Path
         "epsilons": [cell.epsilon],
     }
     write_parameter_file(path, parameters.but(recipe=name, **settings, **grid), about, keep_folders=False)
+
+
+def save_run(cell: Cell, table: Table, path: Path) -> tuple[float, int]:
+    """Where there can be no release, save a run of this cell. The chapter's text gives the warning."""
+    federation = cell.federate(table)
+    seed = None if cell.epsilon else cell.seed
+    run = train(federation, cell.recipe, epsilon=cell.epsilon, delta=cell.delta, seed=seed)
+    with warnings.catch_warnings(action="ignore"):
+        run.predictor.save(path)
+    return saved_accuracy(path, federation)
 
 
 def saved_accuracy(path: Path, federation: Federation) -> tuple[float, int]:

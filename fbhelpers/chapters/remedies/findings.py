@@ -1,11 +1,23 @@
 """The sentences of the remedies chapter."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from fbhelpers.chapters.remedies.analysis import RECALL, THESIS, TUNED, Choice, ComparedGroups, finds_no_positives
+from fbhelpers.chapters.remedies.analysis import (
+    RECALL,
+    REMEDIES,
+    THESIS,
+    TUNED,
+    Choice,
+    ComparedGroups,
+    finds_no_positives,
+)
 from fbhelpers.data.table import Table
-from fbhelpers.metrics.measures import ACCURACY, CLASS_GAP, GROUP_GAP
+from fbhelpers.errors import counted
+from fbhelpers.metrics.measures import ACCURACY, AUC, BRIER, CLASS_GAP, GROUP_GAP, SLOPE, measure
 from fbhelpers.report.phrases import (
     grid_size,
     joined,
@@ -42,13 +54,21 @@ def _recipe(remedy: str) -> str:
     return {THESIS: "the thesis recipe", TUNED: "the tuned recipe"}.get(remedy, f"the tuned recipe with {remedy}")
 
 
+def _level(label: str, level: float) -> str:
+    known = measure(label)
+    if known.ideal is not None:
+        return f"{label} within {abs(level - known.ideal):g} of {known.ideal:g}"
+    return f"{label} of {level:g} or {'more' if known.higher_is_better else 'less'}"
+
+
 def goal(choice: Choice, called: dict[str, str]) -> str:
-    return f"accuracy of {choice.floor:g} or more, with a {called[choice.gap]} of {choice.cap:g} or less"
+    levels = joined(_level(*pair) for pair in {ACCURACY: choice.floor, **choice.further}.items())
+    return f"{levels}, with a {called[choice.gap]} of {choice.cap:g} or less"
 
 
 def _meets_goal(choice: Choice, tested: pd.DataFrame) -> bool:
-    score, gap = choice.scores(tested)
-    return bool(score["value"] >= choice.floor and gap["value"] <= choice.cap)
+    rows = tested[(tested["epsilon"] == choice.epsilon) & (tested["remedy"] == choice.remedy)]
+    return bool(choice.shortfall(rows.set_index("measure")["value"]) == 0)
 
 
 def headline(choice: Choice, called: dict[str, str], tested: pd.DataFrame | None = None) -> str:
@@ -122,7 +142,8 @@ def tuned_table(runs: Runs) -> pd.DataFrame:
         {
             "privacy": epsilon_label(epsilon),
             "model": model_name(recipe, runs.table).removeprefix("a "),
-            "batch": recipe.batch_size or "all rows",
+            "pieces to a number": recipe.cuts or 1,
+            "batches": recipe.batches or 1,
             "clip": f"{recipe.clip:g}" if np.isfinite(epsilon) else "–",
             "learning rate": f"{recipe.learning_rate:g}",
             "momentum": f"{recipe.momentum:g}",
@@ -131,9 +152,63 @@ def tuned_table(runs: Runs) -> pd.DataFrame:
     )
 
 
+def sharing(changes: pd.DataFrame, by_noise: pd.DataFrame, runs: Runs) -> str:
+    """From the differences of shared against local noise, at the smallest ε."""
+    whom = next(outcome.against for outcome in runs.outcomes if outcome.noise == "shared")
+    if all(outcome.honest < 2 for outcome in runs.outcomes):
+        return "With under three clients, or honest = 1, each adds all the noise, so sharing it changes nothing."
+    epsilon = changes["epsilon"].min()
+    change = changes[(changes["epsilon"] == epsilon) & (changes["measure"] == AUC)].iloc[0]
+    scores = by_noise[(by_noise["epsilon"] == epsilon) & (by_noise["measure"] == AUC)].set_index("noise")["value"]
+    doubt = "" if change["side"] else ", perhaps by chance"
+    return (
+        f"{sentence_case(setting(epsilon))}, sharing the noise takes AUC from {number(scores['local'])} to "
+        f"{number(scores['shared'])}{doubt}. ε then holds only against {whom}."
+    )
+
+
+def calibration(by_noise: pd.DataFrame, epsilon: float) -> str:
+    rows = by_noise[by_noise["epsilon"] == epsilon].set_index(["measure", "noise"])
+    slopes = joined(f"{interval(row)} for “{name}”" for name, row in rows.loc[SLOPE].iterrows())
+    return (
+        f"{sentence_case(setting(epsilon))} the slope is {slopes}. At 1 the probabilities are right; below, too sure."
+    )
+
+
+def released(choice: Choice, tried: pd.DataFrame, privacy: Mapping[str, Any]) -> str:
+    """From the summary of the trials, and the file's own statement."""
+    rows = tried.set_index("measure")["value"]
+    unit = "person" if privacy["guarantee"] == "person" else "row"
+    verdict = "meets" if choice.shortfall(rows) == 0 else "misses"
+    return (
+        f"model.json has ε = {privacy['epsilon']:g} per {unit} for all that it holds. On test rows such a model "
+        f"has AUC {number(rows[AUC])}, accuracy {number(rows[ACCURACY])} and a gap of {number(rows[choice.gap], 2)}, "
+        f"which {verdict} the goal."
+    )
+
+
+def release_set_up(choice: Choice, tried: pd.DataFrame, privacy: Mapping[str, Any]) -> str:
+    rows = tried.set_index("measure")
+    clients = privacy["clients"]
+    who = "One curator adds the noise."
+    if clients > 1:
+        who = f"The data's own {clients:,} clients share the noise, so ε holds against {privacy['against']}."
+    carried = choice.remedy in REMEDIES and choice.remedy != "Global-Adapt"
+    return sentences(
+        f"It is a logistic regression from all rows{f', with {choice.remedy}' if carried else ''}.",
+        "Global-Adapt is no part of a release." if choice.remedy == "Global-Adapt" else None,
+        who,
+        f"It took as public: {'; '.join(privacy['public'])}.",
+        f"No row is left to test it on, so the scores are those of {counted(int(rows['seeds'].max()), 'trial')}, each "
+        f"without its test rows. Their Brier score is {interval(rows.loc[BRIER])}, and their calibration slope "
+        f"{interval(rows.loc[SLOPE])}.",
+    )
+
+
 def files(accuracy: float, rows: int, private: bool) -> str:
+    """For a model.json that is a saved run."""
     return sentences(
         "recipe.yaml holds the chosen recipe as a parameter file, and model.json a model newly trained with it.",
-        "Its noise comes from the operating system, so it differs from run to run." if private else None,
+        "ε does not cover that file's scales and category names, so do not share it." if private else "It has no DP.",
         f"Read back from its file, that model scores {number(accuracy)} on {rows:,} test rows.",
     )

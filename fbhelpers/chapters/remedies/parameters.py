@@ -2,22 +2,33 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat
 
 from fbhelpers.chapters.remedies.analysis import choose_gap
 from fbhelpers.data.scenarios import main_scenario
 from fbhelpers.data.table import Table
+from fbhelpers.errors import between, one_of
+from fbhelpers.metrics.measures import MEASURES, OF_PROBABILITIES
 from fbhelpers.running.checks import check_grid
+from fbhelpers.running.coercion import to_mapping
 from fbhelpers.running.parameters import MaybeText, Number, Numeric, SharedParameters
+
+
+def _checked(goal: dict[str, float] | None) -> dict[str, float] | None:
+    for name, level in (goal or {}).items():
+        known = MEASURES[one_of("measure of a goal,", name, [one.name for one in OF_PROBABILITIES])]
+        between(name, level, 0, most=known.most)
+    return goal
 
 
 class RemedyParameters(SharedParameters):
     accuracy_floor: Annotated[float | None, Field(ge=0, le=1), Numeric] = None
     gap_cap: Annotated[Number, Field(ge=0, le=1)] = 0.1
     gap: MaybeText = None
+    goal: Annotated[dict[str, FiniteFloat] | None, BeforeValidator(to_mapping), AfterValidator(_checked)] = None
 
 
 def check(parameters: RemedyParameters, table: Table) -> None:
     scenarios = (parameters.scenarios or [main_scenario(table)])[:1]
-    check_grid(parameters, table, scenarios, parameters.epsilons, parameters.any_recipe)
+    check_grid(parameters, table, scenarios, parameters.epsilons, parameters.any_recipe | parameters.trust)
     choose_gap(table, parameters.gap)

@@ -5,6 +5,7 @@ import numpy as np
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
 from fbhelpers.privacy.plan import PrivacyPlan
+from fbhelpers.training.basis import Basis
 from fbhelpers.training.dense import dense_start, dense_widths
 from fbhelpers.training.draws import Draws
 from fbhelpers.training.fused.kernels import Buffers, Held, Step, score_rows, train_steps
@@ -18,11 +19,11 @@ _NONE = np.empty(0, np.float32)
 
 
 class FusedEngine:
-    def __init__(self, recipe: Recipe, table: Table, seed: int, centre: np.ndarray | None) -> None:
+    def __init__(self, recipe: Recipe, table: Table, seed: int, basis: Basis) -> None:
         widths = dense_widths(recipe, table)
         self.initial_weights = dense_start(widths, seed)
         self._learning_rate = recipe.learning_rate
-        self._centre = centre
+        self._basis = basis
         self._classes = widths[-1]
         self._noise_length = step_length(len(self.initial_weights))
         self._layout = layout = Layout.of(widths)
@@ -30,20 +31,23 @@ class FusedEngine:
             weights=aligned_zeros(len(layout.real)),
             anchor=aligned_zeros(len(layout.real)),
             gradient=aligned_zeros(len(layout.real)),
+            personal=aligned_zeros(len(layout.real)),
             flat=aligned_zeros(self._noise_length + LANES),
             inputs_by_row=aligned_zeros(layout.activation_count),
             activations=aligned_zeros(layout.activation_count),
             errors=aligned_zeros(layout.activation_count),
         )
 
-    def hold(self, rows: Rows, weights: np.ndarray | None = None) -> Held:
-        count, width = rows.features.shape
-        features = rows.features.reshape(-1)
-        if width != padded(width) or self._centre is not None:
+    def hold(self, rows: Rows, weights: np.ndarray | None = None, people: np.ndarray | None = None) -> Held:
+        inputs = self._basis(rows.features)
+        count, width = inputs.shape
+        features = inputs.reshape(-1)
+        if width != padded(width) or inputs is not rows.features:
             features = aligned_zeros(count * padded(width))
-            inputs = features.reshape(count, padded(width))[:, :width]
-            np.subtract(rows.features, np.float32(0) if self._centre is None else self._centre, out=inputs)
-        return Held(features, rows.classes, _NONE if weights is None else weights.astype(np.float32))
+            features.reshape(count, padded(width))[:, :width] = inputs
+        edges = np.empty(0, np.int64) if people is None else people
+        singles = count if people is None else int((np.diff(people) == 1).sum())
+        return Held(features, rows.classes, _NONE if weights is None else weights.astype(np.float32), edges, singles)
 
     def train(
         self, brief: Brief, held: Held, plan: PrivacyPlan, draws: Draws, bound: float

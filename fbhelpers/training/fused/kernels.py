@@ -7,7 +7,7 @@ import numpy as np
 from fbhelpers.training.bound import next_bound
 from fbhelpers.training.compiling import compiled, kernel
 from fbhelpers.training.draws import Draws
-from fbhelpers.training.fused.lanes import LANES, fma, load, minus, prefetch, spread, store, where_positive
+from fbhelpers.training.fused.lanes import LANES, fma, load, minus, prefetch, spread, store, total, where_positive
 from fbhelpers.training.fused.layout import BLOCK, OUTPUT_AT, OUTPUTS, STRIDE, Layout
 from fbhelpers.training.fused.passes import add_gradients, backward, clip_factors, forward, softmax
 from fbhelpers.training.noise import fill_normal
@@ -22,6 +22,7 @@ class Buffers(NamedTuple):
     weights: Array
     anchor: Array
     gradient: Array
+    personal: Array
     flat: Array
     inputs_by_row: Array
     activations: Array
@@ -29,11 +30,16 @@ class Buffers(NamedTuple):
 
 
 class Held(NamedTuple):
-    """Rows with padded inputs. `weights` is empty if they have none."""
+    """Rows with padded inputs. `weights` is empty if they have none.
+
+    A batch's member m is row m if it is below `singles`, and else the rows from `people[m]` to `people[m + 1]`.
+    """
 
     features: Array
     classes: Array
     weights: Array
+    people: Array
+    singles: int
 
 
 class Step(NamedTuple):
@@ -54,6 +60,38 @@ def _pack(sources: Array, real: Array, vector: Array, flat: Array, out: Array) -
         flat[at] = vector[at]
     for index in range(len(sources)):
         store(out, index * LANES, where_positive(load(real, index * LANES), load(flat, sources[index])))
+
+
+@kernel
+def _add_person(
+    layers: Array, buffers: Buffers, held: Held, person: int, block: Array, factors: Array, clip: float, bound: float
+) -> bool:
+    """Add one person's gradient, clipped as one. Returns whether it was above the bound."""
+    start = held.people[person]
+    stop = held.people[person + 1]
+    own = buffers.personal
+    heaviest = 0.0 if len(held.weights) else 1.0
+    for row in range(start, stop if len(held.weights) else 0):
+        heaviest = max(heaviest, held.weights[row])
+    for first in range(start, stop, BLOCK):
+        rows = min(BLOCK, stop - first)
+        for row in range(BLOCK):
+            block[row] = first + row
+            factors[row] = row < rows
+        for row in range(rows if len(held.weights) else 0):
+            factors[row] = held.weights[first + row] / heaviest
+        forward(layers, buffers.weights, held.features, block[:rows], buffers.inputs_by_row, buffers.activations)
+        backward(layers, buffers.weights, held.classes, block[:rows], buffers.activations, buffers.errors)
+        add_gradients(layers, rows, buffers.inputs_by_row, buffers.activations, buffers.errors, factors, own)
+    squares = spread(0.0)
+    for at in range(0, len(own), LANES):
+        squares = fma(load(own, at), load(own, at), squares)
+    norm = np.sqrt(total(squares)) + 1e-6
+    factor = spread(heaviest * clip / max(bound, norm))
+    for at in range(0, len(own), LANES):
+        store(buffers.gradient, at, fma(factor, load(own, at), load(buffers.gradient, at)))
+        store(own, at, spread(0.0))
+    return norm > bound
 
 
 @compiled
@@ -81,6 +119,7 @@ def train_steps(
     edges = draws.edges
     factors = np.zeros(BLOCK, np.float32)
     norms = np.zeros(BLOCK, np.float32)
+    own_rows = np.zeros(BLOCK, np.int32)
     state = draws.noise.copy()
     stride = layers[0, STRIDE]
     _pack(sources, real, start, flat, weights)
@@ -88,8 +127,12 @@ def train_steps(
         _pack(sources, real, anchor, flat, buffers.anchor)
     for step in range(len(edges) - 1):
         above = 0
-        for first in range(edges[step], edges[step + 1], BLOCK):
-            block = members[first : min(first + BLOCK, edges[step + 1])]
+        last = edges[step + 1]
+        while last > edges[step] and members[last - 1] >= held.singles:  # a batch is in rising order
+            last -= 1
+            above += _add_person(layers, buffers, held, members[last], own_rows, factors, settings.clip, bound)
+        for first in range(edges[step], last, BLOCK):
+            block = members[first : min(first + BLOCK, last)]
             rows = len(block)
             forward(layers, weights, held.features, block, buffers.inputs_by_row, buffers.activations)
             for row in members[first + rows : first + rows + BLOCK * (stride <= _WORTH_PREFETCHING)]:

@@ -1,0 +1,92 @@
+"""An audit from the table to the file: does a saved model tell whether one odd person was in its table?
+
+Each trial tosses a coin for that person, makes a model, and reads its file. The attacker learns from half of the trials
+what in a file gives them away, and guesses for the other half.
+"""
+
+import json
+import tempfile
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import ExtraTreesClassifier
+
+from fbhelpers.audit.bound import lower_bound
+from fbhelpers.data.codes import codes_of
+from fbhelpers.data.federation import federate
+from fbhelpers.data.table import Column, Table
+from fbhelpers.releasing.release import release
+from fbhelpers.streams import stream
+from fbhelpers.training.predictor import Predictor
+from fbhelpers.training.run import train
+
+FILE_AUDIT_VERSION = 1  # part of the key of stored audits
+ODD = pd.DataFrame({"salary": [9e6], "diagnosis": ["a rare disease"], "ill": ["yes"]})
+_ROWS = 600
+MAKERS: dict[str, Callable[[Table, float, float], Predictor]] = {
+    "fb.release": release,
+    "a saved run": lambda table, epsilon, delta: (
+        train(federate(table, clients=1), "tuned", epsilon=epsilon, delta=delta, seed=None, rounds=10).predictor
+    ),
+}
+
+
+@dataclass(frozen=True)
+class FileAudit:
+    maker: str
+    epsilon: float
+    delta: float = 1e-5
+    trials: int = 200
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class FileAuditResult:
+    guesses: int
+    right: int
+    bound: float
+
+
+def neighbours() -> tuple[Table, Table]:
+    """A made-up table without the odd person, and with."""
+    rng = stream(0, "file audit")
+    salary = rng.normal(40_000, 10_000, _ROWS).round()
+    ill = np.where(rng.logistic(size=_ROWS) > (salary - 40_000) / 5_000, "yes", "no")
+    usual = pd.DataFrame({"salary": salary, "diagnosis": rng.choice(["asthma", "gout"], _ROWS), "ill": ill})
+
+    def table(frame: pd.DataFrame) -> Table:
+        frame = frame.astype({"diagnosis": "category", "ill": "category"})
+        return Table("made up", frame, (Column.of(frame["salary"]), Column.of(frame["diagnosis"])), "ill")
+
+    return table(usual), table(pd.concat([usual, ODD], ignore_index=True))
+
+
+def clues(path: Path) -> list[float]:
+    """What a file says that could depend on the odd person: its encoder, its count, and its prediction for them."""
+    saved = json.loads(path.read_text())
+    salary, diagnosis = saved["inputs"]
+    named = ODD["diagnosis"][0] in diagnosis.get("levels", ()) or codes_of(ODD[["diagnosis"]])[0] in diagnosis.get(
+        "codes", ()
+    )
+    chance = Predictor.load(path).probabilities(ODD)["yes"][0]
+    return [salary["centre"], salary["scale"], named, saved["privacy"].get("noised_count", 0), chance]
+
+
+def run_file_audit(audit: FileAudit) -> FileAuditResult:
+    tables = neighbours()
+    included = stream(audit.seed, "file audit coins").integers(2, size=audit.trials)
+    found = []
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        path = Path(folder) / "model.json"
+        for coin in included:
+            MAKERS[audit.maker](tables[coin], audit.epsilon, audit.delta).save(path)
+            found.append(clues(path))
+    half = audit.trials // 2
+    attacker = ExtraTreesClassifier(min_samples_leaf=3, max_features=None, random_state=0)
+    guesses = attacker.fit(found[:half], included[:half]).predict(found[half:])
+    right = int((guesses == included[half:]).sum())
+    return FileAuditResult(len(guesses), right, lower_bound(len(guesses), len(guesses), right, audit.delta))

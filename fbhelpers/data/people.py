@@ -1,0 +1,32 @@
+"""A client's rows by person, for the unit `person`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+GRAIN = 2.0**-16  # every share is a multiple of this, so that sums of shares are exact
+
+
+class People(NamedTuple):
+    """With the rows taken in `order`, person p has those from `edges[p]` to `edges[p + 1]`.
+
+    Those with one row come first, so that the p-th of them has row p.
+    """
+
+    order: np.ndarray
+    edges: np.ndarray
+
+    @classmethod
+    def of(cls, persons: np.ndarray) -> "People":
+        """From each row's person."""
+        _, own, sizes = np.unique(persons, return_inverse=True, return_counts=True)
+        return cls(np.lexsort((own, sizes[own])), np.append(0, np.sort(sizes).cumsum()))
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.edges)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """What each row, in `order`, adds to a count. A person's rows add up to 1 at most."""
+        return np.repeat(np.floor(1 / self.sizes / GRAIN) * GRAIN, self.sizes)

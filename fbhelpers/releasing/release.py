@@ -1,0 +1,215 @@
+"""`fb.release`: a table's clients as sites in one process, and the model that comes of their sums."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from fbhelpers.data.codes import Coded, coded_labels
+from fbhelpers.data.federation import check_table
+from fbhelpers.data.options import find_column
+from fbhelpers.data.people import People
+from fbhelpers.data.reading.matching import as_known
+from fbhelpers.data.reading.recoding import label_key
+from fbhelpers.data.table import MAX_LEVELS, Table, label_text
+from fbhelpers.errors import DataWarning, InputError, listing, whole
+from fbhelpers.privacy.accounting import check_delta, check_epsilon
+from fbhelpers.privacy.discrete import discrete_gaussian, epsilon_of, rho_for
+from fbhelpers.privacy.sums import Summer, plain_sum
+from fbhelpers.releasing.coordinator import Coordinator, Released
+from fbhelpers.releasing.questions import OwnRows
+from fbhelpers.releasing.site import Sampler, Site, site_step
+from fbhelpers.releasing.study import Field, Study
+from fbhelpers.training.predictor import WHOLE_FILE, Predictor, classes_of, common_rules
+from fbhelpers.training.run import two_units
+from fbhelpers.training.sharing import against, honest_clients
+
+_MOST_MASKED = 50  # clients; the cryptography grows with their square, and in one process changes no result
+_WEAK_SIGNAL = 20  # times the root of the number of columns
+_NOTABLE = 0.01  # of the rows
+
+
+def _levels(table: Table, categories: Mapping[str, Iterable[object]] | None) -> dict[str, tuple[str, ...]]:
+    if not isinstance(categories, Mapping | None):
+        raise InputError('categories must be {column: levels}, such as {"sex": ["F", "M"]}.')
+    kinds = {column.name: column.kind for column in table.inputs}
+    found = {}
+    for given, levels in (categories or {}).items():
+        name = find_column(given, kinds, "categories")
+        if kinds[name] != "category":
+            raise InputError(
+                f"categories names {name!r}, which holds no categories. Load it with types= to make it so."
+            )
+        labels = tuple(map(label_text, levels)) if isinstance(levels, Iterable) and not isinstance(levels, str) else ()
+        if not 0 < len(set(map(label_key, labels))) == len(labels) < MAX_LEVELS:
+            raise InputError(f"categories must list 1 to {MAX_LEVELS - 1} levels of {name!r}, each once.")
+        values = as_known(table.frame[name], labels).dropna()
+        if len(others := values[~values.isin(labels)]):
+            warnings.warn(
+                f"categories leaves out {listing(others.unique(), 4)} of {name!r}.", DataWarning, stacklevel=4
+            )
+        found[name] = labels
+    return found
+
+
+def study_of(
+    table: Table,
+    epsilon: float,
+    delta: float = 1e-5,
+    honest: int | None = None,
+    categories: Mapping[str, Iterable[object]] | None = None,
+    **remedies: bool,
+) -> Study:
+    """The public part of a table, with the arguments of `release` checked."""
+    check_table(table)
+    if check_epsilon(epsilon) is None:
+        raise InputError("A release needs an ε. For a model without DP, save fb.train(...).predictor.")
+    if table.image:
+        raise InputError(f"fb.release fits a logistic regression to a table's columns, and {table.name} holds images.")
+    for name, value in remedies.items():
+        if not isinstance(value, bool):
+            raise InputError(f"{name} must be True or False, but is {value!r}.")
+        if value and name != "class_weights":
+            table.require_groups(name, f"leave {name} out")
+    levels = _levels(table, categories)
+    clients = len(table.owners.names)
+    study = Study(
+        tuple(Field(column.name, column.kind, column.bounds, levels.get(column.name)) for column in table.inputs),
+        table.target,
+        classes_of(table),
+        float(epsilon),
+        check_delta(delta),
+        clients,
+        honest_clients(None if honest is None else whole("honest", honest, 1), clients),
+        person=table.person,
+        recode=common_rules(table),
+        **remedies,  # type: ignore[arg-type]
+    )
+    group = table.group if study.thresholds or study.group_weights else ()
+    return replace(study, group=group, positive=table.positive_code if study.thresholds else 0)
+
+
+def sites_of(
+    table: Table, study: Study, sampler: Sampler = discrete_gaussian, used: np.ndarray | bool = True
+) -> list[Site]:
+    """Each client's own rows, in every part of any split. A trial flags those that are `used`."""
+    sites = []
+    for client in range(study.clients):
+        rows = np.flatnonzero((table.owners.codes == client) & used)
+        people = People.of(table.people[rows] if study.person else rows)
+        rows = rows[people.order]
+        sites.append(Site(study, OwnRows(table.frame.iloc[rows], table.classes.codes[rows], people), sampler))
+    return sites
+
+
+def run_release(study: Study, sites: list[Site], add: Summer = plain_sum) -> Released:
+    """Carry each of the server's requests to every site, and the sum of their replies back."""
+    if len(sites) != study.clients:
+        raise InputError(
+            f"Only {len(sites)} of {study.clients} clients are here, so a sum would have too little noise."
+        )
+    server = Coordinator(study)
+    while server.request:
+        server.step(add([site_step(site, server.request) for site in sites]))
+    return server.result
+
+
+def predictor_of(study: Study, released: Released) -> Predictor:
+    """From the study and the server's result alone."""
+    rho = rho_for(study.epsilon, study.delta)
+    unit = "person" if study.person else "record"
+    where = " at one client" if study.person and study.clients > 1 else ""
+    privacy = {
+        "guarantee": unit,
+        "epsilon": study.epsilon,
+        "delta": study.delta,
+        "seeded": False,
+        "covers": WHOLE_FILE,
+        "neighbours": f"one {unit}'s rows{where}, added or removed" if study.person else "one row, added or removed",
+        "epsilon_replace_one": epsilon_of(4 * rho, study.delta),
+        "rho": rho,
+        "noise": "shared",
+        "clients": study.clients,
+        "honest": study.honest,
+        "against": against("shared", study.honest, study.clients),
+        "noised_count": max(round(released.units), 0),
+        "public": study.public,
+        "outside": [],
+    }
+    design = released.model.design
+    weights = released.model.weights
+    offsets = {(str(code),): float(one) for code, one in zip(design.groups, released.offsets, strict=True) if one}
+    return Predictor(
+        study.target,
+        study.classes,
+        privacy,
+        design.encoder,
+        ((weights[:, :-1], weights[:, -1] - weights[:, :-1] @ design.centre),),
+        study.positive,
+        study.group if offsets else (),
+        offsets,  # type: ignore[arg-type]
+        dict(study.recode),
+        design.basis.ramps,
+        bool(offsets),
+    )
+
+
+def _notes(table: Table, study: Study, released: Released) -> Iterable[str]:
+    """For the user at this machine. They read exact rows, and none of it goes into the file."""
+    if study.person and (note := two_units(table)):
+        yield note
+    if released.signal < _WEAK_SIGNAL * len(study.fields) ** 0.5:
+        yield (
+            f"There are too few rows for ε = {study.epsilon:g}: noise hides most of what the columns say, so this "
+            "model may be little better than a guess. Raise ε, drop columns, or give bounds and categories."
+        )
+    if study.thresholds and not released.offsets.any():
+        yield "No threshold moved: under two groups have enough positive rows to stand out of the noise."
+    for part in released.model.design.encoder.parts:
+        if isinstance(part, Coded):
+            labels, codes = coded_labels(table.frame[[part.column.name]])
+            notable = (labels.counts >= _NOTABLE * len(table)) & np.isin(codes, part.codes)
+            shared = notable & (np.bincount(codes, notable)[codes] > 1)
+            if shared.any():
+                yield (
+                    f"The levels {listing(labels.named(np.flatnonzero(shared)))} of {part.column.name!r} share a code, "
+                    "and so an input. List the column's levels in categories to keep them apart."
+                )
+
+
+def release(
+    table: Table,
+    epsilon: float = 1.0,
+    delta: float = 1e-5,
+    *,
+    honest: int | None = None,
+    categories: Mapping[str, Iterable[object]] | None = None,
+    thresholds: bool = False,
+    class_weights: bool = False,
+    group_weights: bool = False,
+) -> Predictor:
+    """A calibrated logistic regression from all rows, whose whole file is (ε, δ)-differentially private.
+
+    The encoder, the row count, the calibration and any thresholds are inside that ε. Only the columns, their types and
+    the classes are public, with any `bounds` of `fb.load`. The unit is a row, or a person if the table has `person`.
+    The table's own clients share the noise; without any there is one curator. The noise is cryptographic and has no
+    seed, so every call gives another model, and spends ε again.
+
+    Args:
+        table: From `fb.load`.
+        epsilon, delta: The budget for everything.
+        honest: How many clients are trusted to add their share of the noise. By default, all but one.
+        categories: {column: levels} that are public. Other columns' common levels are found under DP, and are known
+            to the model by a code, not by name.
+        thresholds, class_weights, group_weights: As in `fb.Recipe`. With class weights there is no calibration.
+    """
+    remedies = {"thresholds": thresholds, "class_weights": class_weights, "group_weights": group_weights}
+    study = study_of(table, epsilon, delta, honest, categories, **remedies)
+    from fbhelpers.privacy.secure_sum import SecureSum
+
+    add = SecureSum(study.clients, study.clients) if study.clients <= _MOST_MASKED else plain_sum
+    released = run_release(study, sites_of(table, study), add)
+    for note in _notes(table, study, released):
+        warnings.warn(note, DataWarning, stacklevel=2)
+    return predictor_of(study, released)

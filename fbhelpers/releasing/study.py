@@ -1,0 +1,57 @@
+"""What a release takes as public. No row is in it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class Field(NamedTuple):
+    """An input column, with any bounds or list of levels that the user gave."""
+
+    name: str
+    kind: str
+    bounds: tuple[float, float] | None = None
+    levels: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Study:
+    """All that the sites and the server agree on beforehand.
+
+    Attributes:
+        group: The columns that make the groups, if `group_weights` or `thresholds` need them.
+        positive: The class whose threshold moves.
+        person: The column whose values are the units, or None for rows.
+    """
+
+    fields: tuple[Field, ...]
+    target: str
+    classes: tuple[Any, ...]
+    epsilon: float
+    delta: float
+    clients: int = 1
+    honest: int = 1
+    group: tuple[str, ...] = ()
+    positive: int = 0
+    person: str | None = None
+    class_weights: bool = False
+    group_weights: bool = False
+    thresholds: bool = False
+    recode: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def public(self) -> list[str]:
+        """The same in words, for the model's file."""
+        bounded = ", ".join(one.name for one in self.fields if one.bounds)
+        listed = ", ".join(one.name for one in self.fields if one.levels)
+        facts = {
+            "which columns are inputs, their names and types, and how the data was read": True,
+            "the target's name and its classes": True,
+            "the number of clients": True,
+            "which class is positive": self.thresholds,
+            "which columns make the groups": self.group,
+            f"the bounds given for {bounded}": bounded,
+            f"the categories given for {listed}": listed,
+            "the rules of recode": self.recode,
+        }
+        return [fact for fact, applies in facts.items() if applies]

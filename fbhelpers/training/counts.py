@@ -1,0 +1,67 @@
+"""The noised counts that clients send once, and what comes of their sum: weights, calibration, thresholds."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fbhelpers.data.table import Table
+from fbhelpers.streams import stream
+from fbhelpers.training.calibration import band_counts, calibration_from, knots_for
+from fbhelpers.training.client import Client
+from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.thresholds import FEW_EDGES, MANY_EDGES, margin_counts, offsets_from
+
+
+def _deviation(clients: Sequence[Client], noise: str) -> float:
+    """Of the noise on the sum of these clients' counts. `noise` names a field of their plans."""
+    return float(np.sqrt(sum(getattr(one.plan, noise) ** 2 / one.plan.honest for one in clients)))
+
+
+def _summed(
+    clients: Sequence[Client], count: Callable[[Client], np.ndarray], noise: str, purpose: str, seed: int
+) -> np.ndarray:
+    sent = (one.plan.noised(count(one), getattr(one.plan, noise), stream(seed, purpose, one.name)) for one in clients)
+    return np.sum(list(sent), axis=0)
+
+
+def weighted(clients: Sequence[Client], recipe: Recipe, shape: tuple[int, int], seed: int) -> list[Client]:
+    """The clients with weights that even out their pooled counts. `shape` is the number of groups and of classes."""
+    groups = shape[0] if recipe.group_weights else 1
+    classes = shape[1] if recipe.class_weights else 1
+
+    def labels(client: Client) -> np.ndarray:
+        return client.rows.groups % groups * classes + client.rows.classes % classes
+
+    def count(client: Client) -> np.ndarray:
+        return np.bincount(labels(client), client.shares, groups * classes)
+
+    counts = _summed(clients, count, "weights_noise", "class counts", seed)
+    planned = (replace(one, plan=one.plan.weighted(counts, _deviation(clients, "weights_noise"))) for one in clients)
+    return [one.holding(np.array(one.plan.weights)[labels(one)]) for one in planned]
+
+
+def calibrated(weights: np.ndarray, clients: Sequence[Client], widths: tuple[int, ...], seed: int) -> np.ndarray:
+    """The weights of a dense network of these widths, with its logits' slope and intercept refitted."""
+    deviation = _deviation(clients, "calibration_noise")
+    knots = knots_for(sum(client.plan.rows for client in clients), deviation)
+
+    def count(client: Client) -> np.ndarray:
+        return band_counts(client.engine.logits(weights, client.held), client.rows.classes, client.shares, knots)
+
+    counts = _summed(clients, count, "calibration_noise", "calibration counts", seed)
+    return calibration_from(counts, knots, deviation, widths[-1]).applied(weights, *widths[-2:])
+
+
+def fit_offsets(weights: np.ndarray, clients: Sequence[Client], table: Table, seed: int) -> np.ndarray:
+    """What to add to the positive class's logit in each group."""
+    if not clients:
+        return np.zeros(len(table.groups.names))
+    edges = FEW_EDGES if clients[0].plan.private else MANY_EDGES
+
+    def count(client: Client) -> np.ndarray:
+        logits = client.engine.logits(weights, client.held)
+        return margin_counts(logits, client.rows, client.shares, table.positive_code, len(table.groups.names), edges)
+
+    counts = _summed(clients, count, "thresholds_noise", "threshold counts", seed)
+    return offsets_from(counts, edges, _deviation(clients, "thresholds_noise"))
