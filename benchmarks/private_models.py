@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from sklearn.linear_model import LogisticRegression
 
 import fbhelpers as fb
@@ -51,6 +52,7 @@ def pooled(table: fb.Table, seed: int) -> dict[str, float]:
 def released(table: fb.Table, epsilon: float, seed: int) -> dict[str, float]:
     test = fb.federate(table, seed=seed).part == TEST
     start = time.perf_counter()
+    warnings.simplefilter("ignore", UserWarning)
     model = fb.release(replace(table, frame=table.frame[~test]), epsilon)
     seconds = time.perf_counter() - start
     return scored(model.probabilities(table.frame[test]).to_numpy(), table.classes.codes[test]) | {"seconds": seconds}
@@ -75,8 +77,11 @@ def main() -> None:
         print(f"\n{name}, tuned\n", means.pivot_table("value", ["noise", "epsilon"], "measure").round(4))
         print("With more ε, AUC changes by", worst_fall(grid))
         others = {"pooled logistic regression": [pooled(table, seed) for seed in SEEDS]}
-        others |= {f"release, ε = {e:g}": [released(table, e, seed) for seed in SEEDS] for e in (0.1, 0.5, 1)}
-        print(pd.DataFrame({label: pd.DataFrame(rows).mean() for label, rows in others.items()}).T.round(4), flush=True)
+        for epsilon in (0.1, 0.5, 1) if name == "adult-full" else (0.1, 1):
+            tried = Parallel(-1)(delayed(released)(table, epsilon, seed) for seed in SEEDS)
+            others[f"release, ε = {epsilon:g}"] = tried
+        means = pd.DataFrame({label: pd.DataFrame(rows).mean() for label, rows in others.items()})
+        print(means.T.round(4).to_string(), flush=True)
 
 
 if __name__ == "__main__":

@@ -69,7 +69,7 @@ def clues(path: Path) -> list[float]:
     """What a file says that could depend on the odd person: its encoder, its count, and its prediction for them."""
     saved = json.loads(path.read_text())
     salary, diagnosis = saved["inputs"]
-    named = ODD["diagnosis"][0] in diagnosis.get("levels", ()) or codes_of(ODD[["diagnosis"]])[0] in diagnosis.get(
+    named = ODD["diagnosis"][0] in diagnosis.get("levels", ()) or codes_of(ODD["diagnosis"])[0] in diagnosis.get(
         "codes", ()
     )
     chance = Predictor.load(path).probabilities(ODD)["yes"][0]

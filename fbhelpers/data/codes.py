@@ -2,37 +2,36 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 
-from fbhelpers.data.reading.matching import as_known
+from fbhelpers.data.reading.matching import means_missing
 from fbhelpers.data.reading.recoding import label_key
-from fbhelpers.data.table import Column, Labels
+from fbhelpers.data.table import MISSING, Column, label_text
 
 CODES = 1024  # part of the model format
 _FLAGS = {"true": "1", "false": "0"}
 
 
-def _keys(values: pd.Series) -> pd.Series:
-    """Labels as reading new rows would match them. A missing one is empty."""
-    known = as_known(values, ())
-    keys = [_FLAGS.get(key, key) for key in map(label_key, known.cat.categories)]
-    return pd.Series(np.array([*keys, ""], object)[known.cat.codes], dtype="category")
+@lru_cache(maxsize=2**16)
+def _code(labels: tuple[str, ...]) -> int:
+    """Of labels as reading new rows would match them. A missing one is empty."""
+    keys = ("" if label == MISSING or means_missing(label) else label_key(label) for label in labels)
+    text = "\x1f".join(_FLAGS.get(key, key) for key in keys)
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest(), "little") % CODES
 
 
-def coded_labels(columns: pd.DataFrame) -> tuple[Labels, np.ndarray]:
-    """The rows' combinations of values, and for each a code below `CODES` that follows from nothing else."""
-    keys = pd.DataFrame({at: _keys(values) for at, (_, values) in enumerate(columns.items())})
-    labels = Labels.of(keys)
-    examples = keys.iloc[np.unique(labels.codes, return_index=True)[1]].to_numpy()
-    digests = (hashlib.blake2b("\x1f".join(row).encode(errors="replace"), digest_size=8).digest() for row in examples)
-    return labels, np.array([int.from_bytes(digest, "little") % CODES for digest in digests], np.int64)
-
-
-def codes_of(columns: pd.DataFrame) -> np.ndarray:
-    labels, codes = coded_labels(columns)
-    return codes[labels.codes]
+def codes_of(*columns: pd.Series) -> np.ndarray:
+    """For each row, a code below `CODES` that follows from its own values alone."""
+    places, combinations = np.zeros(len(columns[0]), np.int64), [tuple[str, ...]()]
+    for values in columns:
+        own, distinct = pd.factorize(values.array)
+        labels = [MISSING, *map(label_text, distinct)]
+        places, pairs = pd.factorize(places * len(labels) + own + 1)
+        combinations = [(*combinations[pair // len(labels)], labels[pair % len(labels)]) for pair in pairs]
+    return np.array([*map(_code, combinations)], np.int64)[places]
 
 
 @dataclass(frozen=True)
@@ -43,4 +42,4 @@ class Coded:
     codes: tuple[int, ...]
 
     def write(self, values: pd.Series, out: np.ndarray) -> None:
-        out[:, : len(self.codes)] = codes_of(values.to_frame())[:, None] == np.array(self.codes, np.int64)
+        out[:, : len(self.codes)] = codes_of(values)[:, None] == np.array(self.codes, np.int64)

@@ -57,7 +57,7 @@ class OwnRows:
         if self._latest is None or self._latest[0] is not design:
             groups = np.full(len(self.classes), -1)
             if design.groups:
-                groups = pd.Index(design.groups).get_indexer(codes_of(self.frame[list(design.group)]))
+                groups = pd.Index(design.groups).get_indexer(codes_of(*(self.frame[name] for name in design.group)))
             self._latest = design, Rows(design.basis(design.encoder.transform(self.frame)), self.classes, groups)
         return self._latest[1]
 
@@ -91,7 +91,7 @@ class Grid:
             numbers = as_numbers(values)
             return np.where(np.isnan(numbers), len(self) - 1, np.searchsorted(self.edges, numbers))
         if self.levels is None:
-            return codes_of(frame[list(self.columns)])
+            return codes_of(*(frame[name] for name in self.columns))
         known = as_known(values, self.levels)
         places = pd.Index(self.levels).get_indexer(known)
         return np.where(known.isna(), len(self) - 1, np.where(places < 0, len(self.levels), places))

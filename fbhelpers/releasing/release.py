@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
-from fbhelpers.data.codes import Coded, coded_labels
+from fbhelpers.data.codes import Coded, codes_of
 from fbhelpers.data.federation import check_table
 from fbhelpers.data.options import find_column
 from fbhelpers.data.people import People
@@ -25,7 +26,7 @@ from fbhelpers.training.predictor import WHOLE_FILE, Predictor, classes_of, comm
 from fbhelpers.training.run import two_units
 from fbhelpers.training.sharing import against, honest_clients
 
-_MOST_MASKED = 50  # clients; the cryptography grows with their square, and in one process changes no result
+_MOST_MASKED = 20  # clients. In one process, masks and separate draws take long and change nothing
 _WEAK_SIGNAL = 20  # times the root of the number of columns
 _NOTABLE = 0.01  # of the rows
 
@@ -115,6 +116,17 @@ def run_release(study: Study, sites: list[Site], add: Summer = plain_sum) -> Rel
     return server.result
 
 
+def _in_one_process(sites: list[Site]) -> tuple[list[Site], Summer]:
+    """The sites, and how to add their replies. Of many, the first draws the noise of all, and the sum is plain."""
+    from fbhelpers.privacy.secure_sum import SecureSum
+
+    count = len(sites)
+    if count <= _MOST_MASKED:
+        return sites, SecureSum(count, count)
+    first = replace(sites[0], sampler=lambda deviation, size: discrete_gaussian(deviation * count**0.5, size))
+    return [first, *(replace(site, sampler=lambda _, size: np.zeros(size, np.int64)) for site in sites[1:])], plain_sum
+
+
 def predictor_of(study: Study, released: Released) -> Predictor:
     """From the study and the server's result alone."""
     rho = rho_for(study.epsilon, study.delta)
@@ -168,12 +180,12 @@ def _notes(table: Table, study: Study, released: Released) -> Iterable[str]:
         yield "No threshold moved: under two groups have enough positive rows to stand out of the noise."
     for part in released.model.design.encoder.parts:
         if isinstance(part, Coded):
-            labels, codes = coded_labels(table.frame[[part.column.name]])
-            notable = (labels.counts >= _NOTABLE * len(table)) & np.isin(codes, part.codes)
-            shared = notable & (np.bincount(codes, notable)[codes] > 1)
-            if shared.any():
+            shares = table.frame[part.column.name].value_counts(normalize=True, dropna=False)
+            common = pd.Series(shares.index[shares >= _NOTABLE])
+            codes = pd.Series(codes_of(common))
+            if len(twins := common[codes.duplicated(keep=False) & codes.isin(part.codes)]):
                 yield (
-                    f"The levels {listing(labels.named(np.flatnonzero(shared)))} of {part.column.name!r} share a code, "
+                    f"The levels {listing(map(label_text, twins))} of {part.column.name!r} share a code, "
                     "and so an input. List the column's levels in categories to keep them apart."
                 )
 
@@ -206,10 +218,7 @@ def release(
     """
     remedies = {"thresholds": thresholds, "class_weights": class_weights, "group_weights": group_weights}
     study = study_of(table, epsilon, delta, honest, categories, **remedies)
-    from fbhelpers.privacy.secure_sum import SecureSum
-
-    add = SecureSum(study.clients, study.clients) if study.clients <= _MOST_MASKED else plain_sum
-    released = run_release(study, sites_of(table, study), add)
+    released = run_release(study, *_in_one_process(sites_of(table, study)))
     for note in _notes(table, study, released):
         warnings.warn(note, DataWarning, stacklevel=2)
     return predictor_of(study, released)

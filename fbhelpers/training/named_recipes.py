@@ -78,7 +78,7 @@ def tuned(situation: Situation, overrides: Mapping[str, Any]) -> Recipe:
     pays = situation.rows >= least_rows and noise * math.sqrt(table.n_features) < most_noise
     hidden = choose("hidden", (64,) if pays else ())
     linear = not hidden and dense
-    path = (0.7 if linear else 0.3) / noise
+    path = (0.3 if not linear else 0.7 if situation.epsilon else 0.2) / noise  # unclipped, a line overfits sooner
     rows_each = situation.rows / situation.clients
     batches = min(round(path / (_LONGEST_STEP * rounds * given.epochs)), 10, int(rows_each / 100))
     batching = {"batch_size": None, "batches": batches if batches > 1 and "batch_size" not in overrides else None}

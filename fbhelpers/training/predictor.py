@@ -120,7 +120,8 @@ class Predictor:
         frame, logits = self._logits(rows, options)
         offsets = np.zeros(len(frame))
         if self._groups_by_code:
-            offsets = np.array([self._offsets.get((str(code),), 0.0) for code in codes_of(frame[list(self._group)])])
+            codes = codes_of(*(frame[name] for name in self._group))
+            offsets = np.array([self._offsets.get((str(code),), 0.0) for code in codes])
         elif self._offsets:
             known = zip(self._group, zip(*self._offsets, strict=True), strict=True)
             groups = zip(*(_labels(as_known(frame[name], labels)) for name, labels in known), strict=True)

@@ -58,8 +58,8 @@ def test_a_rare_category_s_name_is_in_the_file(trained_on, tmp_path):
     released = [file_of(fb.release(table, 2), tmp_path) for _ in range(6)]
     assert "a rare disease" not in json.dumps(released)
     known = [set(saved["inputs"][1]["codes"]) for saved in released]
-    assert sum(codes_of(ODD[["diagnosis"]])[0] in codes for codes in known) <= 2
-    assert all(codes >= set(codes_of(WITHOUT.frame[["diagnosis"]])) for codes in known)
+    assert sum(codes_of(ODD["diagnosis"])[0] in codes for codes in known) <= 2
+    assert all(codes >= set(codes_of(WITHOUT.frame["diagnosis"])) for codes in known)
 
 
 def test_a_known_seed_gives_the_noise_away():
@@ -97,7 +97,10 @@ def test_one_row_more_changes_which_others_are_trained_on():
     trained = [table.frame.index[fb.federate(table, clients=1).part == TRAIN] for table in tables]
     sign = frame.index.isin(trained[1]).astype(int) - frame.index.isin(trained[0])
     sign = sign * np.where(frame["y"], 1, -1)
-    inputs = frame.drop(columns="y").to_numpy(float) - 0.5
+
+    def score(model):
+        margins = model._encoder.transform(frame) @ np.diff(model._layers[0][0], axis=0)[0]
+        return sign @ (margins - margins.mean())
 
     def release(table):  # with a quicker sampler
         study = study_of(table, 1.0)
@@ -106,7 +109,7 @@ def test_one_row_more_changes_which_others_are_trained_on():
 
     def bound(make, trials):
         coins = np.arange(trials) % 2
-        scores = [sign @ inputs @ np.diff(make(tables[coin])._layers[0][0], axis=0)[0] for coin in coins]
+        scores = [score(make(tables[coin])) for coin in coins]
         return lower_bound(trials, trials, int(((scores > np.median(scores)) == coins).sum()), 1e-5)
 
     assert bound(saved_run, 120) > 1 > bound(release, 60)

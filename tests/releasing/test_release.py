@@ -20,7 +20,7 @@ from fbhelpers.privacy.discrete import discrete_gaussian, epsilon_of, rho_for
 from fbhelpers.privacy.secure_sum import SecureSum
 from fbhelpers.releasing.coordinator import Coordinator
 from fbhelpers.releasing.questions import UNIT, Size
-from fbhelpers.releasing.release import predictor_of, run_release, sites_of, study_of
+from fbhelpers.releasing.release import _in_one_process, predictor_of, run_release, sites_of, study_of
 from fbhelpers.releasing.site import Request, site_step
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -105,19 +105,21 @@ def test_no_person_moves_an_answer_by_more_than_its_sensitivity(asked, seed):
     assert requests[1].question.answer(with_.own).sum() > requests[1].question.answer(without.own).sum()
 
 
-@pytest.mark.parametrize(("honest", "trusted"), [(None, 2), (3, 3)])
-def test_the_honest_sites_summed_noise_has_the_planned_deviation(honest, trusted):
+@pytest.mark.parametrize(("clients", "honest", "added", "variance"), [(3, None, 2, 1), (3, 3, 3, 1), (30, 15, 30, 2)])
+def test_the_honest_sites_summed_noise_has_the_planned_deviation(clients, honest, added, variance):
+    """Of many clients in one process, one draws for all."""
+
     class Nothing:
         sensitivity = 2.0
 
         def answer(self, own):
             return np.zeros(6000)
 
-    table = visits(client="hospital")
-    study = study_of(table, 1.0, honest=honest)
-    total = sum(site_step(site, Request(Nothing(), 0.25)) for site in sites_of(table, study)[:trusted])
+    table = table_of(make_frame().assign(site=np.arange(600) % clients), "site")
+    sites, _ = _in_one_process(sites_of(table, study_of(table, 1.0, honest=honest)))
+    total = sum(site_step(site, Request(Nothing(), 0.25)) for site in sites[:added])
     assert total.dtype == np.int64
-    assert total.std() * UNIT == pytest.approx(2 / math.sqrt(2 * 0.25 * rho_for(1.0, 1e-5)), rel=0.06)
+    assert total.std() * UNIT == pytest.approx(2 * math.sqrt(variance / (2 * 0.25 * rho_for(1.0, 1e-5))), rel=0.06)
 
 
 def test_a_site_refuses_to_overspend_and_no_sum_opens_without_all(asked):
@@ -236,7 +238,7 @@ def test_it_says_what_went_less_well():
     with pytest.warns(UserWarning, match="leaves out 'South' of 'ward'"):
         fb.release(visits(), 50, categories={"ward": ["North"]})
     names = pd.DataFrame({"g": [f"level {at}" for at in range(200)]})
-    codes = pd.Series(codes_of(names))
+    codes = pd.Series(codes_of(names["g"]))
     twins = names["g"][codes == codes[codes.duplicated()].iloc[0]].to_numpy()
     frame = make_frame(groups=0).assign(g=pd.Categorical(np.resize(twins, 600)))
     with pytest.warns(UserWarning, match="of 'g' share a code"):
@@ -245,7 +247,7 @@ def test_it_says_what_went_less_well():
 
 def test_the_codes_are_part_of_the_format():
     labels = pd.DataFrame({"a": ["Female", " female", None, "?", "True", "1.0"]})
-    assert codes_of(labels).tolist() == [517, 517, 740, 740, 246, 246]
+    assert codes_of(labels["a"]).tolist() == [517, 517, 740, 740, 246, 246]
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,10 @@ _TYPES = {"number": "number", "pixel": "number", "boolean": "verbatim", "date": 
 _FLAGS = {"true": 1.0, "1": 1.0, "false": 0.0, "0": 0.0}
 
 
+def means_missing(text: str) -> bool:
+    return text.lower() in (*SURELY_MISSING, *MAYBE_MISSING)
+
+
 def as_known(values: pd.Series, known: Iterable[str | None]) -> pd.Series:
     """The column as categories, each spelt as the known label that it matches. Others stay as they are."""
     labels = [label for label in known if label is not None]
@@ -32,8 +36,7 @@ def as_known(values: pd.Series, known: Iterable[str | None]) -> pd.Series:
 
     def match(value: object) -> str | None:
         text = label_text(value)
-        is_missing = text.lower() in (*SURELY_MISSING, *MAYBE_MISSING)
-        return text if text in exact else by_key.get(label_key(text), None if is_missing else text)
+        return text if text in exact else by_key.get(label_key(text), None if means_missing(text) else text)
 
     codes, distinct = pd.factorize(values)
     return pd.Series(np.array([*map(match, distinct), None], object)[codes], values.index, "category", values.name)
