@@ -123,6 +123,8 @@ class Recipe:
         resolve_fusion(self.fusion)
         if self.model != "dense" and (self.cuts or self.calibrate):
             raise InputError("cuts and calibrate change the layers of model='dense', and cannot serve another model.")
+        if self.calibrate and self.class_weights:
+            raise InputError("calibrate would undo class_weights, which shift the probabilities on purpose. Keep one.")
         if self.honest is not None and self.noise != "shared":
             raise InputError("honest counts the clients that share the noise. Add noise='shared', or leave it out.")
         if self.engine == "fused" and not self.fused:

@@ -33,6 +33,8 @@ def against(noise: str, honest: int, clients: int) -> str:
     """Whom ε holds against, to follow "ε holds against"."""
     if noise == "server":
         return "all but the server, which adds the noise"
+    if clients == 1:
+        return "anyone but the one client that holds the rows"
     if noise == "local" or honest == 1:
         return "the server and all other clients together"
     others = clients - honest

@@ -6,6 +6,7 @@ from scipy import optimize, stats
 
 from fbhelpers.audit.bound import lower_bound
 from fbhelpers.audit.canaries import RECIPE, Audit, run_audit
+from fbhelpers.chapters.privacy_audit.analysis import audit_power
 from fbhelpers.privacy.plan import Ledger, PrivacyPlan
 from fbhelpers.training.fused.engine import FusedEngine
 from fbhelpers.training.opacus_engine import OpacusEngine
@@ -15,6 +16,7 @@ TRAINERS = {
     "opacus": replace(RECIPE, engine="opacus"),
     "hidden layer": replace(RECIPE, hidden=(8,)),
     "remedies": replace(RECIPE, class_weights=True, clipping="global-adapt"),
+    "shared": replace(RECIPE, noise="shared", honest=3),
     "client": replace(RECIPE, unit="client", participation=0.5, rounds=6),
 }
 
@@ -78,6 +80,25 @@ def test_a_server_that_adds_a_tenth_of_the_noise_is_caught(monkeypatch):
     a_tenth_of_the_noise(monkeypatch)
     found = audit("client")
     assert found.claimed <= 1 < found.bound
+
+
+def test_clients_that_share_the_noise_among_more_than_there_are_are_caught(monkeypatch):
+    monkeypatch.setattr("fbhelpers.training.simulation.honest_clients", lambda *_: 200)
+    found = audit("shared")
+    assert found.claimed <= 1 < found.bound
+
+
+def test_the_unit_person_hides_eight_rows_where_the_unit_record_does_not():
+    record, person = (
+        run_audit(Audit(1.0, recipe=replace(RECIPE, unit=unit), canaries=1000, copies=8))
+        for unit in ("record", "person")
+    )
+    assert person.bound < person.claimed <= 1 < record.bound
+
+
+def test_the_audit_s_power_is_measured_on_trainers_with_too_little_noise():
+    found = audit_power([1.0, 0.1], 1.0, 3, delta=1e-5, canaries=500, seed=0, jobs=1)
+    assert found[["audits", "caught"]].to_numpy().tolist() == [[3, 0], [3, 3]]
 
 
 def test_duplicates_have_the_epsilon_of_a_gaussian_with_that_many_times_the_sensitivity():

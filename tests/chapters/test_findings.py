@@ -548,8 +548,47 @@ class TestRemedies:
     def test_files(self, private):
         assert ("do not share" in remedies.files(0.8, 100, private)) == private
 
+    @pytest.mark.parametrize(("auc", "honest", "said"), [(0.91, 3, "meets"), (0.89, 1, "misses")])
+    def test_released(self, auc, honest, said):
+        choice = Choice(1.0, TUNED, 0.8, 0.1, GROUP_GAP, True, {"AUC": 0.9})
+        tried = estimates("measure", (ACCURACY, 0.85), (GROUP_GAP, 0.05), ("AUC", auc))
+        text = remedies.released(choice, tried, {"guarantee": "person", "epsilon": 1.0, "honest": honest, "clients": 4})
+        assert text.startswith("All of model.json is inside ε = 1 per person")
+        assert text.endswith(f"AUC {auc:.3f}, accuracy 0.850 and a gap of 0.05, which {said} the goal.")
+        assert ("3 of 4 clients are honest" in text) == (honest == 3)
+        assert "and AUC of 0.9 or more, with" in remedies.goal(choice, CALLED)
+
+    @pytest.mark.parametrize(
+        ("clients", "said"), [(2, "changes nothing"), (5, "needs a secure sum, and 4 honest clients")]
+    )
+    def test_sharing(self, clients, said):
+        noises = {"noise": {"local": {}, "shared": {"noise": "shared"}}}
+        runs = fb.sweep(
+            TABLE, ["iid"], [0.5, 5], [0, 1], variants=noises, clients=clients, rounds=2, details=True, jobs=1
+        )
+        means = fb.summarise(runs.metrics, "auc", by=["epsilon", "noise"])
+        changes = fb.differences(runs.metrics, "auc", of="noise", against="local", by="epsilon")
+        text = remedies.sharing(changes, means, runs)
+        assert said in text
+        local, shared = means.query("epsilon == 0.5")["value"]
+        assert clients == 2 or f"At ε = 0.5, sharing the noise takes AUC from {local:.3f} to {shared:.3f}" in text
+
 
 class TestAudit:
+    def test_power(self):
+        found = frame("scale caught", (1 / 2, 0), (1 / 3, 3), (1 / 4, 7), (1 / 10, 8), audits=8, epsilon=1.0)
+        assert "1/3 of the noise is caught in 3 of 8 audits; 1/4 of the noise is caught in 7 of 8" in audit.power(found)
+
+    @pytest.mark.parametrize(("bound", "said"), [(0.0, "No audit refutes"), (2.0, "The audit refutes")])
+    def test_files(self, bound, said):
+        found = frame(
+            "maker right bound", ("fb.release", 52, bound), ("a saved run", 99, 3.0), guesses=100, epsilon=1.0
+        )
+        audits = frame("bound", (0.1,), claimed=1.0)
+        assert audit.headline(audits, audits, found).startswith(said)
+        assert "99 for a saved run (refuted)" in audit.files(found)
+        assert ("52 for fb.release (refuted)" in audit.files(found)) == (bound > 1)
+
     @pytest.mark.parametrize(("bound", "refuted"), [(0.4, False), (1.4, True)])
     def test_bounds(self, bound, refuted):
         audits = frame("bound copies per_person", (0.1, 1, 1.0), (bound, 2, 2.1), epsilon=1.0, claimed=1.0, trainer="t")

@@ -82,3 +82,26 @@ def test_a_rule_withstands_a_fault_only_if_it_keeps_its_scores_and_does_not_dive
     damage = robustness.damage(robustness.rule_scores(runs)).set_index("fusion")
     assert damage[["diverged", "withstands"]].to_numpy().tolist() == [[True, False], [False, True]]
     assert damage.loc["fedavg", "value"] < -0.2
+
+
+@pytest.mark.parametrize(
+    ("name", "level", "values", "remedy"),
+    [
+        ("auc", 0.9, (0.85, 0.92), "fairer"),
+        ("brier", 0.12, (0.11, 0.10), "fair"),
+        ("brier", 0.12, (0.13, 0.10), "fairer"),
+        ("calibration_slope", 0.8, (1.3, 1.1), "fairer"),
+    ],
+)
+def test_a_further_goal_counts_in_the_measure_s_own_direction(name, level, values, remedy):
+    scores = SCORES.query("epsilon == 0.5 and remedy in ['fair', 'fairer']")
+    further = scores[scores["measure"] == frontier.ACCURACY].assign(measure=fb.available_measures()["label"][name])
+    further["value"] = further["remedy"].map(dict(zip(["fair", "fairer"], values, strict=True)))
+    choice = frontier.choose(pd.concat([scores, further]), frontier.GROUP_GAP, 0.7, 0.1, {name: level})
+    assert (choice.remedy, choice.met) == (remedy, True)
+
+
+@pytest.mark.parametrize(("goal", "cause"), [({"aucc": 0.9}, "Did you mean 'auc'"), ({"auc": 90}, "at most 1")])
+def test_a_bad_goal_is_refused(goal, cause):
+    with pytest.raises(fb.InputError, match=cause):
+        fb.Parameters.of({"goal": goal})

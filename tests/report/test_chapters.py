@@ -98,7 +98,7 @@ def test_the_chosen_recipe_and_model_can_be_used(tmp_path, adult):
     assert any(np.allclose(values, again["value"], rtol=0, atol=1e-12) for _, values in scores)
     model = fb.Predictor.load(folder / "model.json")
     assert (model.predict(adult.frame) == adult.frame["income"].astype(str)).mean() > 0.76
-    assert model.privacy["seeded"] == (model.privacy["guarantee"] == "none")
+    assert (model.privacy.get("covers") == "the whole file") == np.isfinite(again["epsilon"].iloc[0])
 
 
 @ON_SMOKE

@@ -145,6 +145,24 @@ def test_all_chapters_run_on_real_datasets(tmp_path, run, flags, says, monkeypat
     assert not [page.name for page in (tmp_path / "reports").glob("*.html") if "50K" in visible_text(page)]
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_people_under_shared_noise_with_scores_of_probabilities(tmp_path, run):
+    frame = make_visits(900)
+    frame.assign(patient=frame["hospital"] + (np.arange(900) % 150).astype(str)).to_csv(tmp_path / "v.csv", index=False)
+    given = {"dataset": "v.csv", "target": "readmitted", "group": "sex", "client": "hospital", "person": "patient"}
+    given |= {"noise": "shared", "epsilons": 1, "focus_epsilon": 1, "score": "brier", "goal": "{auc: 0.99}"}
+    given |= {"recipe": "tuned", "scenarios": "natural", "seeds": "0,1", "fusions": "median"}
+    run(*(part for pair in given.items() for part in ("-p", *pair)))
+    pages = {path.name[:2]: visible_text(path) for path in (tmp_path / "reports").glob("0*.html")}
+    shared = "ε protects one person's rows at one client against the server together with any one client"
+    assert [number for number, text in sorted(pages.items()) if shared in text] == ["02", "03", "04", "07", "08"]
+    assert "one client against the server and all other clients" in pages["06"]
+    assert "by your own score" in pages["03"]
+    assert "Nothing that was tried reaches" in pages["07"]
+    assert "All of model.json is inside ε = 1 per person" in pages["07"]
+
+
 def test_inspect_tells_how_the_file_was_read(tmp_path):
     make_visits().to_csv(path := tmp_path / "v.csv", sep=";", decimal=",")
     flags = ["--group", "sex", "--group", "smoker", "--client", "hospital", "-p", "bounds", "{age: [0, 110]}"]

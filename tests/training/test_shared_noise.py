@@ -15,7 +15,7 @@ from fbhelpers.training.server import Server
 from fbhelpers.training.simulation import Training
 
 SHARED = {"epsilon": 1.0, "noise": "shared", "rounds": 4, "hidden": [8]}
-REMEDIES = {"class_weights": True, "group_weights": True, "thresholds": True, "calibrate": True}
+REMEDIES = {"group_weights": True, "thresholds": True, "calibrate": True}
 SIZES = [300, 120, 7, 60, 13]
 
 
@@ -121,7 +121,7 @@ def test_few_clients_and_an_empty_one(sizes, honest):
     ledgers = fb.train(with_sizes(make_table(), sizes), **SHARED, **REMEDIES).privacy
     assert set(ledgers["honest"]) == {honest}
     assert (ledgers["epsilon"] > 0.99).tolist() == [size > 0 for size in sizes]
-    assert ledgers["against"].str.contains("all other clients").all() == (honest == 1)
+    assert ledgers["against"].str.contains("secure sum").all() == (honest > 1)
 
 
 def test_a_coalition_distrusts_as_many_clients_as_the_federation(federation):

@@ -20,7 +20,8 @@ def headline(audits: pd.DataFrame, copies: pd.DataFrame, files: pd.DataFrame | N
         leaking = files.loc[files["bound"] > files["epsilon"], "maker"]
         if len(_refuted(audits)) or "fb.release" in set(leaking):
             return "The audit refutes a claimed ε."
-        return "No audit refutes the ε of training or of fb.release. Share only models from fb.release."
+        leak = "A saved run gives rows away, so share only releases." if len(leaking) else None
+        return sentences("No audit refutes the ε of training or of fb.release.", leak)
     verdict = "The audit refutes a claimed ε." if len(_refuted(audits)) else "No audit refutes a claimed ε."
     two = copies.iloc[1]
     return (
@@ -34,19 +35,18 @@ def power(found: pd.DataFrame) -> str:
     caught = 2 * found["caught"] > found["audits"]
     rows = [*found[~caught].nsmallest(1, "scale").itertuples(), *found[caught].nlargest(1, "scale").itertuples()]
     parts = [f"1/{1 / row.scale:g} of the noise is caught in {row.caught} of {row.audits} audits" for row in rows]
-    return f"At ε = {found['epsilon'].iloc[0]:g}, a trainer that adds {'; '.join(parts)}. So small faults can pass."
+    return f"At ε = {found['epsilon'].iloc[0]:g}, a trainer that adds {'; '.join(parts)}."
 
 
 def files(found: pd.DataFrame) -> str:
     """From `analysis.audit_files`."""
     parts = [
-        f"{row.right} times from {row.maker}" + (", which refutes its ε" if row.bound > row.epsilon else "")
-        for row in found.itertuples()
+        f"{row.right} for {row.maker}" + (" (refuted)" if row.bound > row.epsilon else "") for row in found.itertuples()
     ]
     first = found.iloc[0]
     return (
-        f"At ε = {first['epsilon']:g}, an attacker tells from {first['guesses']} files whether one person was in the "
-        f"table, and is right {', and '.join(parts)}. Guessing gives half."
+        f"Of {first['guesses']} guesses from a file at ε = {first['epsilon']:g} whether one person was in the table, "
+        f"the attacker gets right {joined(parts)}. Chance is half."
     )
 
 

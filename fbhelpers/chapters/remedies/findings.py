@@ -154,8 +154,8 @@ def tuned_table(runs: Runs) -> pd.DataFrame:
 
 def sharing(changes: pd.DataFrame, by_noise: pd.DataFrame, runs: Runs) -> str:
     """From the differences of shared against local noise, at the smallest ε."""
-    whom = next(outcome.against for outcome in runs.outcomes if outcome.noise == "shared")
-    if all(outcome.honest < 2 for outcome in runs.outcomes):
+    shared = next(outcome for outcome in runs.outcomes if outcome.noise == "shared")
+    if shared.honest < 2:
         return "With under three clients, or honest = 1, each adds all the noise, so sharing it changes nothing."
     epsilon = changes["epsilon"].min()
     change = changes[(changes["epsilon"] == epsilon) & (changes["measure"] == AUC)].iloc[0]
@@ -163,16 +163,14 @@ def sharing(changes: pd.DataFrame, by_noise: pd.DataFrame, runs: Runs) -> str:
     doubt = "" if change["side"] else ", perhaps by chance"
     return (
         f"{sentence_case(setting(epsilon))}, sharing the noise takes AUC from {number(scores['local'])} to "
-        f"{number(scores['shared'])}{doubt}. ε then holds only against {whom}."
+        f"{number(scores['shared'])}{doubt}. ε then needs a secure sum, and {shared.honest} honest clients."
     )
 
 
 def calibration(by_noise: pd.DataFrame, epsilon: float) -> str:
     rows = by_noise[by_noise["epsilon"] == epsilon].set_index(["measure", "noise"])
     slopes = joined(f"{interval(row)} for “{name}”" for name, row in rows.loc[SLOPE].iterrows())
-    return (
-        f"{sentence_case(setting(epsilon))} the slope is {slopes}. At 1 the probabilities are right; below, too sure."
-    )
+    return f"{sentence_case(setting(epsilon))} the slope is {slopes}. Below 1 is too sure, and above too timid."
 
 
 def released(choice: Choice, tried: pd.DataFrame, privacy: Mapping[str, Any]) -> str:
@@ -180,10 +178,11 @@ def released(choice: Choice, tried: pd.DataFrame, privacy: Mapping[str, Any]) ->
     rows = tried.set_index("measure")["value"]
     unit = "person" if privacy["guarantee"] == "person" else "row"
     verdict = "meets" if choice.shortfall(rows) == 0 else "misses"
+    trust = f", if {privacy['honest']} of {privacy['clients']} clients are honest" if privacy["honest"] > 1 else ""
     return (
-        f"model.json has ε = {privacy['epsilon']:g} per {unit} for all that it holds. On test rows such a model "
-        f"has AUC {number(rows[AUC])}, accuracy {number(rows[ACCURACY])} and a gap of {number(rows[choice.gap], 2)}, "
-        f"which {verdict} the goal."
+        f"All of model.json is inside ε = {privacy['epsilon']:g} per {unit}{trust}. On test rows such a model has AUC "
+        f"{number(rows[AUC])}, accuracy {number(rows[ACCURACY])} and a gap of {number(rows[choice.gap], 2)}, which "
+        f"{verdict} the goal."
     )
 
 

@@ -22,8 +22,16 @@ def skewed_scenarios(table: Table, skews: Iterable[float]) -> list[str]:
 
 
 def fixed_settings(rounds: int | None) -> dict[str, Any]:
-    """Scoring often enough to see convergence; and ε for rows or people, under a rule that does not void it."""
-    return {"evaluate_every": max(1, (rounds or Recipe.rounds) // _EVALUATIONS), "unit": "auto", "fusion": "fedavg"}
+    """Scoring often enough to see convergence; and ε for rows or people, under a rule that does not void it.
+
+    Calibration is left out, since it would undo class weights.
+    """
+    return {
+        "evaluate_every": max(1, (rounds or Recipe.rounds) // _EVALUATIONS),
+        "unit": "auto",
+        "fusion": "fedavg",
+        "calibrate": False,
+    }
 
 
 def check(parameters: SamplingParameters, table: Table) -> None:
