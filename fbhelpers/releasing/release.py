@@ -5,9 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from fbhelpers.data.codes import Coded, codes_of
 from fbhelpers.data.federation import check_table
 from fbhelpers.data.options import find_column
 from fbhelpers.data.people import People
@@ -19,16 +17,14 @@ from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.privacy.discrete import discrete_gaussian, epsilon_of, rho_for
 from fbhelpers.privacy.sums import Summer, plain_sum
 from fbhelpers.releasing.coordinator import Coordinator, Released
+from fbhelpers.releasing.notes import notes
 from fbhelpers.releasing.questions import OwnRows
 from fbhelpers.releasing.site import Sampler, Site, site_step
 from fbhelpers.releasing.study import Field, Study
 from fbhelpers.training.predictor import WHOLE_FILE, Predictor, classes_of, common_rules
-from fbhelpers.training.run import two_units
 from fbhelpers.training.sharing import against, honest_clients
 
 _MOST_MASKED = 20  # clients. In one process, masks and separate draws take long and change nothing
-_WEAK_SIGNAL = 20  # times the root of the number of columns
-_NOTABLE = 0.01  # of the rows
 
 
 def _levels(table: Table, categories: Mapping[str, Iterable[object]] | None) -> dict[str, tuple[str, ...]]:
@@ -167,29 +163,6 @@ def predictor_of(study: Study, released: Released) -> Predictor:
     )
 
 
-def _notes(table: Table, study: Study, released: Released) -> Iterable[str]:
-    """For the user at this machine. They read exact rows, and none of it goes into the file."""
-    if study.person and (note := two_units(table)):
-        yield note
-    if released.signal < _WEAK_SIGNAL * len(study.fields) ** 0.5:
-        yield (
-            f"There are too few rows for ε = {study.epsilon:g}: noise hides most of what the columns say, so this "
-            "model may be little better than a guess. Raise ε, drop columns, or give bounds and categories."
-        )
-    if study.thresholds and not released.offsets.any():
-        yield "No threshold moved: under two groups have enough positive rows to stand out of the noise."
-    for part in released.model.design.encoder.parts:
-        if isinstance(part, Coded):
-            shares = table.frame[part.column.name].value_counts(normalize=True, dropna=False)
-            common = pd.Series(shares.index[shares >= _NOTABLE])
-            codes = pd.Series(codes_of(common))
-            if len(twins := common[codes.duplicated(keep=False) & codes.isin(part.codes)]):
-                yield (
-                    f"The levels {listing(map(label_text, twins))} of {part.column.name!r} share a code, "
-                    "and so an input. List the column's levels in categories to keep them apart."
-                )
-
-
 def release(
     table: Table,
     epsilon: float = 1.0,
@@ -219,6 +192,6 @@ def release(
     remedies = {"thresholds": thresholds, "class_weights": class_weights, "group_weights": group_weights}
     study = study_of(table, epsilon, delta, honest, categories, **remedies)
     released = run_release(study, *_in_one_process(sites_of(table, study)))
-    for note in _notes(table, study, released):
+    for note in notes(table, study, released):
         warnings.warn(note, DataWarning, stacklevel=2)
     return predictor_of(study, released)

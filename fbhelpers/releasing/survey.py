@@ -60,9 +60,10 @@ class Histogram:
     def has_zeros(self) -> bool:
         return bool((self.counts[1:-2][self._zeros] > _CLEAR_COUNT * self.deviation + 1).any())
 
-    def finer(self) -> Grid:
+    def finer(self, keep_ends: bool) -> Grid:
         """The cells that stand out, each split as far as its count allows, and the gaps between them."""
         edges = [np.array([-_POWERS[0], 0])] if self.has_zeros else []
+        edges += [self.edges[[0, -1]]] if keep_ends else []
         for (low, high), count in zip(pairwise(self.edges), self.inner, strict=True):
             if count > _CLEAR_CELL * self.deviation + 1:
                 edges.append(np.linspace(low, high, 1 + int(np.clip(count / self.deviation, 1, _MOST_SPLITS))))
@@ -167,10 +168,10 @@ def survey(study: Study, units: float) -> Asking[Design]:
     found = yield from _histograms(study, grids, _COARSE_SHARE)
     numbers = [at for at, field in enumerate(study.fields) if field.kind in ("number", "date")]
     asked = numbers
-    for _ in range(2):
+    for again in (False, True):
         if asked:
             share = _FINER_SHARE * len(asked) / len(study.fields)
-            finer = yield from _histograms(study, [found[at].finer() for at in asked], share)
+            finer = yield from _histograms(study, [found[at].finer(keep_ends=again) for at in asked], share)
             for at, histogram in zip(asked, finer, strict=True):
                 found[at] = histogram
         asked = [at for at in numbers if found[at].crowded]

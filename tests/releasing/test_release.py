@@ -19,9 +19,10 @@ from fbhelpers.data.federation import TEST
 from fbhelpers.privacy.discrete import discrete_gaussian, epsilon_of, rho_for
 from fbhelpers.privacy.secure_sum import SecureSum
 from fbhelpers.releasing.coordinator import Coordinator
-from fbhelpers.releasing.questions import UNIT, Size
+from fbhelpers.releasing.questions import UNIT, Grid, Size
 from fbhelpers.releasing.release import _in_one_process, predictor_of, run_release, sites_of, study_of
 from fbhelpers.releasing.site import Request, site_step
+from fbhelpers.releasing.survey import Histogram
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 REMEDIES = {"thresholds": True, "group_weights": True}
@@ -182,6 +183,13 @@ def test_it_finds_a_number_s_scale_without_bounds(low, spread):
     assert roc_auc_score(table.frame["y"], found) > roc_auc_score(table.frame["y"], chance) - 0.02
 
 
+def test_a_closer_look_at_a_crowded_number_keeps_its_other_values():
+    edges = np.linspace(16.0, 64, 13)
+    found = Histogram(Grid(("hours",), edges), np.array([0, *[20] * 5, 900, *[20] * 6, 0, 0]), 10.0)
+    assert found.crowded
+    assert found.finer(keep_ends=True).edges[[0, 1, -2, -1]].tolist() == [16, 36, 40, 64]
+
+
 def test_many_classes_come_near_logistic_regression():
     table = make_table(8000, classes=4)
     inputs = table.frame.filter(like="x")
@@ -233,6 +241,8 @@ def test_an_empty_site_adds_its_share_and_nothing_else():
 def test_it_says_what_went_less_well():
     with pytest.warns(UserWarning, match="too few rows for ε = 0.01"):
         fb.release(visits(), 0.01)
+    with pytest.warns(UserWarning, match="No value of 'x1' stood out"):
+        fb.release(table_of(make_frame().assign(x1=1e20)), 500)
     with pytest.warns(UserWarning, match="No threshold moved"):
         fb.release(visits(60), 0.01, thresholds=True)
     with pytest.warns(UserWarning, match="leaves out 'South' of 'ward'"):

@@ -1,0 +1,59 @@
+"""What went less well in a release, for the user at this machine. Some reads exact rows; none goes in the file."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.data.codes import Coded, codes_of
+from fbhelpers.data.table import Table, label_text
+from fbhelpers.errors import listing
+from fbhelpers.releasing.coordinator import Released
+from fbhelpers.releasing.questions import Design
+from fbhelpers.releasing.study import Study
+from fbhelpers.training.run import two_units
+
+_WEAK_SIGNAL = 20  # times the root of the number of columns
+_COMMON = 0.01  # of the rows
+
+
+def _unused(design: Design) -> list[str]:
+    """The columns that no input depends on."""
+    parts = design.encoder.parts
+    starts = np.cumsum([0, *(part.column.width for part in parts)])
+    ramps = design.basis.ramps
+    flat = {ramp.source for ramp in ramps} - {ramp.source for ramp in ramps if ramp.low < ramp.high}
+    return [
+        part.column.name
+        for part, at in zip(parts, starts, strict=False)
+        if at in flat or (isinstance(part, Coded) and not part.codes)
+    ]
+
+
+def _twins(values: pd.Series, part: Coded) -> list[str]:
+    """The common levels that share an input."""
+    shares = values.value_counts(normalize=True, dropna=False)
+    common = pd.Series(shares.index[shares >= _COMMON])
+    codes = pd.Series(codes_of(common))
+    return [*map(label_text, common[codes.duplicated(keep=False) & codes.isin(part.codes)])]
+
+
+def notes(table: Table, study: Study, released: Released) -> Iterator[str]:
+    design = released.model.design
+    if study.person and (note := two_units(table)):
+        yield note
+    if released.signal < _WEAK_SIGNAL * len(study.fields) ** 0.5:
+        yield (
+            f"There are too few rows for ε = {study.epsilon:g}: noise hides most of what the columns say, so this "
+            "model may be no better than a guess. Raise ε, drop columns, or give bounds and categories."
+        )
+    elif unused := _unused(design):
+        yield f"No value of {listing(unused)} stood out of the noise, so none is used. Give bounds or categories."
+    if study.thresholds and not released.offsets.any():
+        yield "No threshold moved: under two groups have enough positive rows to stand out of the noise."
+    for part in design.encoder.parts:
+        if isinstance(part, Coded) and (twins := _twins(table.frame[part.column.name], part)):
+            yield (
+                f"The levels {listing(twins)} of {part.column.name!r} share a code, and so an input. List the "
+                "column's levels in categories to keep them apart."
+            )
