@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from fbhelpers.data.codes import codes_of
-from fbhelpers.data.encoding import Encoder, OneHot
+from fbhelpers.data.codes import Coded, codes_of
+from fbhelpers.data.encoding import Encoder, OneHot, Scaler
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.reading.matching import as_known, read_like
 from fbhelpers.data.reading.recoding import for_all_clients
@@ -84,25 +84,26 @@ class Predictor:
         """A release knows only what stood out of the noise."""
         return self.privacy.get("covers") != WHOLE_FILE
 
+    def _doubt(self, part: Scaler | OneHot | Coded, values: pd.Series) -> str:
+        """What is unlike the training rows in this column, if anything is."""
+        if isinstance(part, Coded):
+            unknown = part.codes and not np.isin(codes_of(values), part.codes).any()
+            return f"No value of {values.name!r} is one that the model knows. Check the labels." if unknown else ""
+        if isinstance(part, OneHot):
+            rows = 0 if part.pooled else (values.notna() & ~values.isin(part.levels)).sum()
+            oddity = f"has a value that {'training never saw' if self._saw_all_rows else 'categories did not list'}"
+        else:
+            rows = values.isna().sum() if self._saw_all_rows and part.column.width == 1 else 0
+            oddity = "is missing, as it never was in training"
+        return f"In {counted(int(rows), 'row')}, {values.name!r} {oddity}." if rows else ""
+
     def _logits(self, rows: Any, options: dict[str, Any]) -> tuple[pd.DataFrame, np.ndarray]:
         frame, notes = read_like(rows, self._kinds, {"recode": self._recode} | options)
         for part in self._encoder.parts:
             if isinstance(part, OneHot):
-                frame[part.column.name] = values = as_known(frame[part.column.name], _labels(part.levels))
-                if (
-                    self._saw_all_rows
-                    and not part.pooled
-                    and (new := int((values.notna() & ~values.isin(part.levels)).sum()))
-                ):
-                    notes = [*notes, f"In {counted(new, 'row')}, {values.name!r} has a value that training never saw."]
-            elif (
-                self._saw_all_rows and part.column.width == 1 and (absent := int(frame[part.column.name].isna().sum()))
-            ):
-                notes = [
-                    *notes,
-                    f"In {counted(absent, 'row')}, {part.column.name!r} is missing, as it never was in training.",
-                ]
-        for note in notes:
+                frame[part.column.name] = as_known(frame[part.column.name], _labels(part.levels))
+        doubts = (self._doubt(part, frame[part.column.name]) for part in self._encoder.parts)
+        for note in [*notes, *filter(None, doubts)]:
             warnings.warn(note, stacklevel=3)
         values = Basis(self._ramps)(self._encoder.transform(frame))
         for at, (weights, bias) in enumerate(self._layers):

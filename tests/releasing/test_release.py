@@ -160,6 +160,8 @@ def test_the_file_states_its_guarantee_and_predicts_as_before_saving(tmp_path):
     table.frame.assign(sex=table.frame["sex"].str.upper()).to_csv(tmp_path / "new.csv", index=False)
     assert loaded.predict(tmp_path / "new.csv").tolist() == model.predict(table.frame).tolist()
     assert (model.predict(table.frame) == table.frame["readmitted"]).mean() > 0.82
+    with pytest.warns(UserWarning, match="No value of 'sex' is one that the model knows"):
+        loaded.predict(table.frame.assign(sex="F"))
     assert "Female" not in (tmp_path / "model.json").read_text()
 
 

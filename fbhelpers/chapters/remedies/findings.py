@@ -179,6 +179,7 @@ def released(choice: Choice, tried: pd.DataFrame, privacy: Mapping[str, Any]) ->
     unit = "person" if privacy["guarantee"] == "person" else "row"
     verdict = "meets" if choice.shortfall(rows) == 0 else "misses"
     trust = f", if {privacy['honest']} of {privacy['clients']} clients are honest" if privacy["honest"] > 1 else ""
+    trust = ", with one curator" if privacy["clients"] == 1 else trust
     return (
         f"All of model.json is inside ε = {privacy['epsilon']:g} per {unit}{trust}. On test rows such a model has AUC "
         f"{number(rows[AUC])}, accuracy {number(rows[ACCURACY])} and a gap of {number(rows[choice.gap], 2)}, which "
