@@ -21,6 +21,8 @@ from fbhelpers.metrics.probabilities import estimates
 
 SEEDS = range(5)
 EPSILONS = [0.1, 0.2, 0.5, 1, 2, 10, None]
+BUDGETS = [(0.1, 1e-5), (1.0, 1e-5)]  # of a release
+AS_PUBLISHED = [(0.5, 1e-5), (0.1, 5e-8), (0.5, 5e-8)]
 MEASURES = ["auc", "accuracy", "brier", "calibration_slope"]
 
 
@@ -49,11 +51,11 @@ def pooled(table: fb.Table, seed: int) -> dict[str, float]:
     return scored(model.predict_proba(inputs[test]), table.classes.codes[test])
 
 
-def released(table: fb.Table, epsilon: float, seed: int) -> dict[str, float]:
+def released(table: fb.Table, epsilon: float, delta: float, seed: int) -> dict[str, float]:
     test = fb.federate(table, seed=seed).part == TEST
     start = time.perf_counter()
     warnings.simplefilter("ignore", UserWarning)
-    model = fb.release(replace(table, frame=table.frame[~test]), epsilon)
+    model = fb.release(replace(table, frame=table.frame[~test]), epsilon, delta)
     seconds = time.perf_counter() - start
     return scored(model.probabilities(table.frame[test]).to_numpy(), table.classes.codes[test]) | {"seconds": seconds}
 
@@ -77,9 +79,9 @@ def main() -> None:
         print(f"\n{name}, tuned\n", means.pivot_table("value", ["noise", "epsilon"], "measure").round(4))
         print("With more ε, AUC changes by", worst_fall(grid))
         others = {"pooled logistic regression": [pooled(table, seed) for seed in SEEDS]}
-        for epsilon in (0.1, 0.5, 1) if name == "adult-full" else (0.1, 1):
-            tried = Parallel(-1)(delayed(released)(table, epsilon, seed) for seed in SEEDS)
-            others[f"release, ε = {epsilon:g}"] = tried
+        for epsilon, delta in BUDGETS + (AS_PUBLISHED if name == "adult-full" else []):
+            tried = Parallel(-1)(delayed(released)(table, epsilon, delta, seed) for seed in SEEDS)
+            others[f"release, ε = {epsilon:g}, δ = {delta:g}"] = tried
         means = pd.DataFrame({label: pd.DataFrame(rows).mean() for label, rows in others.items()})
         print(means.T.round(4).to_string(), flush=True)
 
