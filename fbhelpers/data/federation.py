@@ -26,12 +26,13 @@ Client = int | str
 
 @dataclass(frozen=True, eq=False)
 class Resampling:
-    """What `fb.resample` did. `record` has a row per client; `encoder` and `withheld` are those from before."""
+    """What `fb.resample` did. `record` has a row per client; the rest is as it was before."""
 
     method: str
     record: pd.DataFrame
     encoder: Encoder
-    withheld: tuple[Client, ...] = ()
+    withheld: tuple[Client, ...]
+    group_hosts: np.ndarray
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,6 +99,11 @@ class Federation:
         counts = self.counts("group")
         groups = self.table.groups
         return pd.DataFrame(groups.pool(counts.to_numpy()), counts.index, pd.Index(groups.pooled.names, name="group"))
+
+    @property
+    def group_hosts(self) -> np.ndarray:
+        """The group that each is reported with. Resampling does not change who is tiny."""
+        return self.table.groups.hosts if self.resampling is None else self.resampling.group_hosts
 
     def _named(self, flags: np.ndarray) -> list[Client]:
         return list(compress(self.clients, flags))

@@ -132,6 +132,10 @@ def resample(federation: Federation, method: str, seed: int | None = 0) -> Feder
         owner=owner,
         part=np.append(federation.part[keep], np.full(len(made), TRAIN)),
         resampling=Resampling(
-            method, pd.DataFrame(record, counts.index, columns), federation.encoder, tuple(federation.withheld)
+            method,
+            pd.DataFrame(record, counts.index, columns),
+            federation.encoder,
+            tuple(federation.withheld),
+            federation.group_hosts,
         ),
     )

@@ -14,11 +14,10 @@ from fbhelpers.metrics.intervals import Estimate, rate, ratio
 from fbhelpers.metrics.measures import MEASURES, OF_PROBABILITIES, Counts, Measure, measure
 
 
-def probability_estimates(logits: np.ndarray, rows: Rows, table: Table) -> np.ndarray:
-    """`probabilities.estimates` for everyone, then for each group, then for each group of a report."""
-    groups = table.groups
-    members = [np.ones(len(logits), bool), *(rows.groups == code for code in range(len(groups.names)))]
-    members += [groups.hosts[rows.groups] == host for host in np.unique(groups.hosts)]
+def probability_estimates(logits: np.ndarray, rows: Rows, hosts: np.ndarray) -> np.ndarray:
+    """`probabilities.estimates` for everyone, then for each group, then for the groups pooled with their `hosts`."""
+    members = [np.ones(len(logits), bool), *(rows.groups == code for code in range(len(hosts)))]
+    members += [hosts[rows.groups] == host for host in np.unique(hosts)]
     return probabilities.estimates(logits, rows.classes, members)
 
 

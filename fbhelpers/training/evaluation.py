@@ -40,7 +40,7 @@ def final_scores(federation: Federation, engine: Engine, weights: np.ndarray) ->
     validation = Rows.concatenate(federation.rows(VALIDATION, at) for at in range(len(federation.clients)))
     logits = [logits_of(engine, weights, rows, federation.table) for rows in (test, validation)]
     estimated = [
-        probability_estimates(*pair, federation.table) for pair in zip(logits, (test, validation), strict=True)
+        probability_estimates(*pair, federation.group_hosts) for pair in zip(logits, (test, validation), strict=True)
     ]
     return {"estimated": np.stack(estimated), "bands": bands(logits[0], test.classes)}
 

@@ -97,7 +97,9 @@ class Run:
         engine = self._engine
         held_out = (federation.rows(VALIDATION, at) for at in range(len(federation.clients)))
         estimated = [
-            scores.probability_estimates(logits_of(engine, self.outcome.weights, rows, table), rows, table)
+            scores.probability_estimates(
+                logits_of(engine, self.outcome.weights, rows, table), rows, federation.group_hosts
+            )
             for rows in held_out
         ]
         keys = pd.DataFrame({"client": federation.clients})

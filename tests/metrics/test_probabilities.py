@@ -1,8 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import make_table, value
+from samples import make_frame, make_table, table_of, value
 from scipy import optimize, special, stats
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
@@ -156,3 +157,16 @@ def test_a_valuation_by_the_brier_score_counts_a_fall_as_a_gain():
     )
     assert found["shapley"].sum() == pytest.approx(untrained - trained, abs=1e-5)
     assert untrained > trained
+
+
+@pytest.mark.parametrize("resample", [None, "under", "smote"])
+def test_tiny_groups_are_pooled_as_in_the_table_whatever_resampling_makes_of_them(resample):
+    frame = make_frame(groups=2)
+    frame["y"] = pd.Categorical(np.where(frame["x0"] > 1.5, "rare", "usual"))
+    frame["g"] = pd.Categorical([*["tiny"] * 4, *["small"] * 8, *frame["g"][12:]])
+    frame.loc[:3, "y"] = "rare"
+    frame.loc[4:11, "y"] = "usual"
+    runs = fb.sweep(table_of(frame), ["iid"], [None], clients=2, rounds=2, resample=resample, details=True, jobs=1)
+    each, pooled = (one.metrics.query("metric == 'brier'").set_index("name") for one in (runs, runs.pool_tiny_groups()))
+    parts = each.loc[["small", "tiny"]]
+    assert pooled["value"]["small + 1 tiny group"] == pytest.approx(np.average(parts["value"], weights=parts["n"]))
