@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fbhelpers.data.table import Table
+from fbhelpers.privacy.sums import plain_sum
 from fbhelpers.streams import stream
 from fbhelpers.training.calibration import band_counts, calibration_from, knots_for
 from fbhelpers.training.client import Client
@@ -22,7 +23,7 @@ def _summed(
     clients: Sequence[Client], count: Callable[[Client], np.ndarray], noise: str, purpose: str, seed: int
 ) -> np.ndarray:
     sent = (one.plan.noised(count(one), getattr(one.plan, noise), stream(seed, purpose, one.name)) for one in clients)
-    return np.sum(list(sent), axis=0)
+    return plain_sum(sent)
 
 
 def weighted(clients: Sequence[Client], recipe: Recipe, shape: tuple[int, int], seed: int) -> list[Client]:
@@ -37,7 +38,8 @@ def weighted(clients: Sequence[Client], recipe: Recipe, shape: tuple[int, int], 
         return np.bincount(labels(client), client.shares, groups * classes)
 
     counts = _summed(clients, count, "weights_noise", "class counts", seed)
-    planned = (replace(one, plan=one.plan.weighted(counts, _deviation(clients, "weights_noise"))) for one in clients)
+    deviation = _deviation(clients, "weights_noise")
+    planned = (replace(one, plan=one.plan.weighted(counts, deviation)) for one in clients)
     return [one.holding(np.array(one.plan.weights)[labels(one)]) for one in planned]
 
 
