@@ -15,6 +15,7 @@ from fbhelpers.chapters.dp_sweep.hypotheses import Verdict
 from fbhelpers.chapters.drift import findings as drift
 from fbhelpers.chapters.fusion import findings as fusion
 from fbhelpers.chapters.pdfl_prediction import findings as pdfl
+from fbhelpers.chapters.pdfl_prediction.findings import protects
 from fbhelpers.chapters.privacy_audit import findings as audit
 from fbhelpers.chapters.remedies import findings as remedies
 from fbhelpers.chapters.remedies.analysis import RECALL, THESIS, TUNED, Choice
@@ -23,6 +24,7 @@ from fbhelpers.data.account import Account
 from fbhelpers.drift.streams import Drift
 from fbhelpers.metrics.measures import ACCURACY, BALANCED, CLASS_GAP, GROUP_GAP, MACRO_F1, SHORTFALL
 from fbhelpers.report import phrases
+from fbhelpers.training.fusion.catalogue import RULES
 
 INF = np.inf
 TABLE = make_table()
@@ -676,3 +678,12 @@ def test_a_guarantee_that_is_not_a_record_s_is_said_with_its_cause(guarantee, re
     )
     assert said in text
     assert bool(text) == bool(said)
+
+
+@pytest.mark.filterwarnings("ignore:ε is void")
+@pytest.mark.parametrize("rule", RULES)
+def test_chapter_3_says_that_epsilon_protects_only_where_the_ledger_does(rule):
+    federation = fb.federate(TABLE, clients=5)
+    void = fb.train(federation, epsilon=1, rounds=1, fusion=rule).outcome.guarantee == "void"
+    text = protects(federation, 1.0, None, rule)
+    assert ("ε is void" in text, "ε protects one row" in text) == (void, not void)

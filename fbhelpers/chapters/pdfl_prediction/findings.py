@@ -12,6 +12,9 @@ from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.report.phrases import joined, protection, sentences, setting, span, widest
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import number
+from fbhelpers.training.fusion.averaging import QFedAvg
+from fbhelpers.training.fusion.catalogue import resolve_fusion
+from fbhelpers.training.run import READS_LOSSES
 from fbhelpers.training.sharing import against, honest_clients
 
 _LIKELY = 2 / 3
@@ -55,11 +58,18 @@ def set_up(federation: Federation, recipe: str, rounds: int | None, epsilon: flo
 
 
 def protects(
-    federation: Federation, epsilon: float | None, unit: str | None, noise: str = "local", honest: int | None = None
+    federation: Federation,
+    epsilon: float | None,
+    unit: str | None,
+    fusion: str | None,
+    noise: str = "local",
+    honest: int | None = None,
 ) -> str:
     """To follow `set_up`: what the ε of each training protects, and against whom."""
     if epsilon is None:
         return ""
+    if isinstance(resolve_fusion(fusion or "fedavg"), QFedAvg):
+        return f". {READS_LOSSES.removesuffix('.')}"
     unit = unit or ("person" if federation.table.person else "record")
     holders = int((federation.sizes > 0).sum())
     whom = against("server" if unit == "client" else noise, honest_clients(honest, holders), holders)
