@@ -13,6 +13,8 @@ from fbhelpers.version import __version__
 
 if TYPE_CHECKING:
     from fbhelpers.chapters.parameters import Parameters
+    from fbhelpers.comparing.compare import compare
+    from fbhelpers.comparing.comparison import Comparison
     from fbhelpers.data.federation import Federation, federate
     from fbhelpers.data.loading import load
     from fbhelpers.data.resampling import resample
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Brief",
     "Chapter",
+    "Comparison",
     "Detection",
     "Detector",
     "Federation",
@@ -60,6 +63,7 @@ __all__ = [
     "__version__",
     "available_measures",
     "cohorts",
+    "compare",
     "diagnose",
     "differences",
     "federate",
@@ -84,6 +88,7 @@ __all__ = [
 _HOMES = {
     "Brief": "training.fusion.interface",
     "Chapter": "report.chapter",
+    "Comparison": "comparing.comparison",
     "Detection": "drift.detectors",
     "Detector": "drift.detectors",
     "Federation": "data.federation",
@@ -99,6 +104,7 @@ _HOMES = {
     "Updates": "training.fusion.interface",
     "available_measures": "metrics.scores",
     "cohorts": "diagnostics.cohort_tables",
+    "compare": "comparing.compare",
     "diagnose": "diagnostics.diagnosis",
     "differences": "metrics.seeds",
     "federate": "data.federation",

@@ -5,6 +5,8 @@ seeds: [0, 1]
 rounds: 8
 learning_rate: 0.2
 evaluate_every: 4
+folds: 3
+repeats: 1
 shapley: 4
 skews: [0.5]
 streams: 1

@@ -11,7 +11,7 @@ from fbhelpers.data.scenarios import main_scenario, usual_scenarios
 from fbhelpers.data.table import Table
 from fbhelpers.running.checks import Epsilons, cells_of, load_table
 from fbhelpers.running.grid import Cell, federations
-from fbhelpers.running.parameters import MaybeWhole
+from fbhelpers.running.parameters import MaybeWhole, Whole
 from fbhelpers.running.runs import Runs
 from fbhelpers.running.sweep import run_cells
 from fbhelpers.running.workers import Workers
@@ -21,6 +21,8 @@ _NoneForAuto = Annotated[MaybeWhole, BeforeValidator(lambda value: None if value
 
 
 class Parameters(parameters.Parameters):
+    recipe: str = "thesis"
+    streams: Whole = 6
     clients: _NoneForAuto = None  # type: ignore[assignment]
     batch_size: _NoneForAuto = None  # type: ignore[assignment]
 

@@ -7,6 +7,7 @@ import pandas as pd
 from fbhelpers.chapters.privacy_audit import analysis, findings
 from fbhelpers.compat.parameters import Parameters
 from fbhelpers.data.table import Table
+from fbhelpers.metrics.measures import possible
 from fbhelpers.metrics.seeds import over_seeds
 from fbhelpers.running.grid import Cell
 
@@ -38,4 +39,4 @@ def membership_cells(parameters: Parameters, table: Table) -> dict[str, list[Cel
 
 
 def membership(exposures: pd.DataFrame) -> str:
-    return findings.membership(over_seeds(exposures, ["model", "epsilon", "name"]))
+    return findings.membership(possible(over_seeds(exposures, ["model", "epsilon", "name"])))

@@ -15,10 +15,10 @@ from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.people import People
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.scenarios import DEFAULT_CLIENTS, Scenario, usual_clients
-from fbhelpers.data.splitting import PARTS, TEST, TRAIN, VALIDATION, hold_out_test, hold_out_validation
+from fbhelpers.data.splitting import FIFTH, PARTS, TEST, TRAIN, VALIDATION, deal_folds, hold_out_test, with_validation
 from fbhelpers.data.suppression import is_tiny, withheld_clients
 from fbhelpers.data.table import Table
-from fbhelpers.errors import InputError, whole
+from fbhelpers.errors import InputError, between, brief, whole
 from fbhelpers.streams import resolve_seed, stream
 
 Client = int | str
@@ -149,7 +149,7 @@ class Federation:
         table = self.table
         features = self.encoder.transform(table.frame.iloc[order])
         if noise := self.scenario.settings(table).get("noise"):
-            for (position, client), part in product(enumerate(self.clients), (TRAIN, VALIDATION)):
+            for (position, client), part in product(enumerate(self.clients), (TRAIN, VALIDATION, TEST)):
                 key = position * len(PARTS) + part
                 block = features[slice(*np.searchsorted(keys, [key, key + 1]))]
                 draws = stream(self.seed, "feature noise", client, part).standard_normal(block.shape, np.float32)
@@ -206,11 +206,33 @@ def check_federation(federation: object) -> None:
         )
 
 
+def _parts(table: Table, seed: int, test_size: float | None, fold: tuple[int, int] | None) -> np.ndarray:
+    """Each person's part, before the clients hold out validation rows."""
+    firsts = table.first_rows
+    ways = {"the table's split": table.split, "test_size": test_size, "fold": fold}
+    if len(given := [name for name, value in ways.items() if value is not None]) > 1:
+        raise InputError(f"Both {given[0]} and {given[1]} say which rows are for testing. Keep one.")
+    if table.split:
+        return table.frame[table.split].cat.codes.to_numpy(np.int64)[firsts]
+    if fold is None:
+        share = FIFTH if test_size is None else between("test_size", test_size, 0.001, below=1)
+        return np.where(hold_out_test(table.cells[firsts], stream(seed, "test split"), share), TEST, TRAIN)
+    if not isinstance(fold, tuple | list) or len(fold) != 2:
+        raise InputError(f"fold must be a pair such as (0, 5), the first of five, but is {brief(fold)}.")
+    count = whole("The number of folds", fold[1], 2, len(firsts))
+    number = whole("The fold's number", fold[0], 0, count - 1)
+    folds = deal_folds(table.owners.codes[firsts], table.cells[firsts], count, stream(seed, "folds"))
+    return np.where(folds == number, TEST, TRAIN)
+
+
 def federate(
     table: Table,
     scenario: str | Scenario | None = None,
     clients: int | Literal["auto"] | None = None,
     seed: int | None = 0,
+    *,
+    test_size: float | None = None,
+    fold: tuple[int, int] | None = None,
     **options: Any,
 ) -> Federation:
     """Hold out the test rows, deal the rest to clients, and let each client keep a fifth for validation.
@@ -225,6 +247,9 @@ def federate(
         clients: How many clients to simulate; 10 by default. "auto" is as many as the table has of its own, or else
             10, moved to the nearest number that the scenario can deal to.
         seed: Decides the split and the deal. The test rows depend on the seed alone, not on the scenario.
+        test_size: The share of every group and class that is held out for testing; a fifth by default.
+        fold: In its place, (k, K) holds out fold k of K, counted from 0. At one seed the K folds test every row once,
+            and each has its share of every class at every one of the table's own clients.
         **options: `by` ("group" or "target") and the scenario's own options.
     """
     check_table(table)
@@ -235,12 +260,8 @@ def federate(
     if clients == "auto":
         clients = usual_clients(table, [scenario])
 
-    firsts = np.unique(table.people, return_index=True)[1]  # a row stands for each person
-    cells = (table.classes.codes * len(table.groups.names) + table.groups.codes)[firsts]
-    if table.split:
-        part = table.frame[table.split].cat.codes.to_numpy(np.int64)[firsts]
-    else:
-        part = np.where(hold_out_test(cells, stream(seed, "test split")), TEST, TRAIN)
+    firsts = table.first_rows  # a row stands for each person
+    part = _parts(table, seed, test_size, fold)
     if not (part == TEST).any() or not (part == TRAIN).any():
         cause = (
             "its split leaves no test or no training row"
@@ -254,10 +275,7 @@ def federate(
     owner[dealt] = scenario.deal(table, firsts[dealt], len(names), stream(seed, "deal"))
 
     if not (part == VALIDATION).any():
-        ends = np.cumsum(np.bincount(owner[dealt], minlength=len(names)))
-        shards = np.split(dealt[np.argsort(owner[dealt], kind="stable")], ends[:-1])
-        for client, own in zip(names, shards, strict=True):
-            part[own[hold_out_validation(cells[own], stream(seed, "validation split", client))]] = VALIDATION
+        part = with_validation(part, owner, table.cells[firsts], names, seed)
     part = part[table.people]
     # A person's rows may lie with several of the data's own clients, and stay there.
     owner = np.where(part == TEST, -1, table.owners.codes) if scenario.kind == "natural" else owner[table.people]

@@ -3,8 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 GRAIN = 2.0**-16  # every share is a multiple of this, so that sums of shares are exact
+
+
+def number_people(names: pd.Series) -> np.ndarray:
+    """Each row's person, numbered in order of appearance. A row without one is a person of its own."""
+    codes = pd.factorize(names)[0]
+    return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
 
 
 class People(NamedTuple):

@@ -125,6 +125,12 @@ def main_scenario(table: Table) -> str:
     return "natural" if table.client else "iid"
 
 
+def subject_of(scenarios: Iterable[str]) -> str:
+    """The one of these that a headline is about: the table's own clients, or else the first."""
+    names = list(scenarios)
+    return "natural" if "natural" in names else names[0]
+
+
 def usual_clients(table: Table, scenarios: Iterable[Scenario]) -> int:
     """The table's own number of clients, or else 10, moved to the nearest number that suits all these scenarios."""
     skewed = [scenario.settings(table) for scenario in scenarios if scenario.takes("n")]

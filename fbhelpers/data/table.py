@@ -12,6 +12,7 @@ import pandas as pd
 from fbhelpers.cards import card
 from fbhelpers.data.account import Account
 from fbhelpers.data.distinct import Distinct
+from fbhelpers.data.people import number_people
 from fbhelpers.data.positive import usual_positive
 from fbhelpers.errors import InputError, counted, listing
 
@@ -201,11 +202,18 @@ class Table:
 
     @cached_property
     def people(self) -> np.ndarray:
-        """Each row's person, numbered in order of appearance. A row without one is a person of its own."""
-        if self.person is None:
-            return np.arange(len(self))
-        codes = pd.factorize(self.frame[self.person])[0]
-        return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
+        """Each row's person. Without `person`, each row is one."""
+        return np.arange(len(self)) if self.person is None else number_people(self.frame[self.person])
+
+    @cached_property
+    def first_rows(self) -> np.ndarray:
+        """Each person's first row."""
+        return np.unique(self.people, return_index=True)[1]
+
+    @property
+    def cells(self) -> np.ndarray:
+        """A number for each row's pair of class and group."""
+        return self.classes.codes * len(self.groups.names) + self.groups.codes
 
     @property
     def shared_people(self) -> int:

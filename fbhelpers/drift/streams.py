@@ -73,9 +73,10 @@ class Simulator:
     pool: Rows
     test: Rows
     tilt: np.ndarray
+    rows: int = ROWS_PER_ROUND  # that a client gets in a round, on average
 
     @classmethod
-    def of(cls, table: Table) -> "Simulator":
+    def of(cls, table: Table, rows: int = ROWS_PER_ROUND) -> "Simulator":
         table = without_dates(table)
         federation = federate(table, "iid", 1)
         rng = stream(0, "drift pool")
@@ -84,7 +85,8 @@ class Simulator:
         test = federation.rows(TEST)
         test = test.take(rng.permutation(len(test.classes))[:_TEST_ROWS])
         column = pool.features[:, np.argmax(pool.features.std(axis=0).round(1))].astype(float)
-        return cls(table, pool, test, ((column - column.mean()) / max(column.std(), 1e-9)).clip(-3, 3))
+        tilt = ((column - column.mean()) / max(column.std(), 1e-9)).clip(-3, 3)
+        return cls(table, pool, test, tilt, whole("rows", rows, 1))
 
     def _odds(self, mix: np.ndarray, kind: str, size: float) -> np.ndarray:
         """The cumulated chance of each row of the pool."""
@@ -118,8 +120,8 @@ class Simulator:
             flipped = size if drift.kind == "concept" else 0.0
             if (key := size - flipped) not in odds:
                 odds[key] = self._odds(mix, drift.kind, key)
-            rows = self.pool.take(np.searchsorted(odds[key], rng.random(rng.poisson(ROWS_PER_ROUND))))
-            yield self._relabelled(rows, flipped, rng) if is_present else None
+            rows = self.pool.take(np.searchsorted(odds[key], rng.random(rng.poisson(self.rows))))
+            yield self._relabelled(rows, flipped, rng) if is_present and len(rows.classes) else None
 
     def test_rows(self, drift: Drift, seed: int) -> Rows:
         """Held-out rows as most clients now see them: relabelled if a concept drift has reached all."""

@@ -55,7 +55,7 @@ class TrainingPanel(Panel):
         self.rounds = w.BoundedIntText(
             100, min=1, max=100_000, description="Rounds", style=LABELS, layout={"width": "11em"}
         )
-        self.recipe = w.Dropdown(options=NAMES[::-1], description="Recipe", **narrow)
+        self.recipe = w.Dropdown(options=NAMES[1::-1], description="Recipe", **narrow)
         self.remedy = w.Dropdown(options=["none", *REMEDIES], description="Remedy", **narrow)
         self.fusion = w.Dropdown(options=list(RULES), description="Fusion", **narrow)
         self.start = self.button("Train", self._start, "primary")

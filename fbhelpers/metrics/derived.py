@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from fbhelpers.data.table import TINY
 from fbhelpers.metrics.confusion import SMALL
 
 ESTIMATE_COLUMNS = ("scope", "name", "metric", "measure", "value", "low", "high", "n")
@@ -20,10 +21,15 @@ def _by_run(rows: pd.DataFrame) -> pd.api.typing.DataFrameGroupBy:
     return rows.groupby(run_columns(rows), sort=False, dropna=False)
 
 
+def enough_of(rows: pd.Series) -> pd.Series:
+    """True for those to compare: with 30 rows or more. If that leaves under two, five will do, with wide intervals."""
+    return rows >= (SMALL if (rows >= SMALL).sum() > 1 else TINY)
+
+
 def steady_groups(metrics: pd.DataFrame) -> list[str]:
     """The groups with enough positive test rows for their recall to mean something."""
     positives = rows_of(metrics, "group", "true_positive_rate").groupby("name", sort=False)["n"].max()
-    return list(positives.index[positives >= SMALL])
+    return list(positives.index[enough_of(positives)])
 
 
 def under_represented(metrics: pd.DataFrame, scope: str = "group") -> list[str]:

@@ -188,7 +188,7 @@ _ALL = (
     _group_gap(
         "group_recall_gap",
         "recall gap between groups",
-        f"The equal opportunity gap over the groups with {confusion.SMALL} or more positive test rows",
+        f"The equal opportunity gap over groups with {confusion.SMALL} positive test rows, or 5 if under two have",
         derive=derived.group_recall_gap,
     ),
     Measure(

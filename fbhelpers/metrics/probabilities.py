@@ -35,33 +35,52 @@ def log_probabilities(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(axis=0))
 
 
-def _share_below(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return (np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")) / (2 * len(ordered))
+def _wins(keys: np.ndarray, rivals: np.ndarray, span: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each key: how many of these sorted rivals in its block lie below it, with ties as half; and how many it has.
+
+    A key is its block × `span` + its rank.
+    """
+    first, stop = np.searchsorted(rivals, [keys // span * span, (keys // span + 1) * span])
+    return (np.searchsorted(rivals, keys, "left") + np.searchsorted(rivals, keys, "right")) / 2 - first, stop - first
 
 
-def auc(logs: np.ndarray, classes: np.ndarray) -> Fit:
-    """The mean, over the classes that have rows, of one class against the rest. The influence is DeLong's."""
-    sizes = np.bincount(classes, minlength=len(logs))
-    if len(present := np.flatnonzero(sizes)) < 2:
-        return UNDEFINED
-    scores = {1: logs[1] - logs[0]} if len(logs) == 2 else {label: logs[label] for label in present}
-    value = 0.0
-    influence = np.zeros(len(classes))
+def auc(logs: np.ndarray, classes: np.ndarray, blocks: np.ndarray | None = None) -> Fit:
+    """The mean, over the classes that have rows, of one class against the rest. The influence is DeLong's.
+
+    With `blocks`, only rows of one block are compared, and a pair counts for one over its block's rows (van Elteren).
+    """
+    count = len(classes)
+    blocks = np.zeros(count, np.int64) if blocks is None else blocks
+    weights = 1 / np.bincount(blocks)[blocks]
+    scores = {1: logs[1] - logs[0]} if len(logs) == 2 else {label: logs[label] for label in np.unique(classes)}
+    fits = []
     for label, score in scores.items():
-        order = np.argsort(score)
+        keys = blocks * count + np.unique(score, return_inverse=True)[1]
+        order = np.argsort(keys)
         members = order[classes[order] == label]
         others = order[classes[order] != label]
-        wins = _share_below(score[others], score[members])
-        value += wins.mean()
-        influence[members] += (wins - wins.mean()) / len(members)
-        influence[others] += (1 - _share_below(score[members], score[others]) - wins.mean()) / len(others)
-    # Nearly perfect ranking of m and n rows has the variance of 4mn / (m + n) trials (Hanley and McNeil, 1982).
-    grain = np.mean(len(classes) / (4 * sizes[present] * (len(classes) - sizes[present]))) / len(scores)
-    return Fit(value / len(scores), influence / len(scores), float(grain))
+        wins, pairs = _wins(keys[members], keys[others], count)
+        losses, other_pairs = _wins(keys[others], keys[members], count)
+        if not (total := weights[members] @ pairs):
+            continue
+        value = weights[members] @ wins / total
+        influence = weights / total
+        influence[members] *= wins - value * pairs
+        influence[others] *= (1 - value) * other_pairs - losses
+        # Nearly perfect ranking of m and n rows has the variance of 4mn / (m + n) trials (Hanley and McNeil, 1982).
+        fits.append(Fit(value, influence, (1 / np.count_nonzero(pairs) + 1 / np.count_nonzero(other_pairs)) / 4))
+    if not fits:
+        return UNDEFINED
+    value, influence, grain = (np.mean(field, axis=0) for field in zip(*fits, strict=True))
+    return Fit(min(value, 1.0), influence, float(grain) / len(fits))
 
 
 def _mean(losses: np.ndarray, large: float) -> Fit:
     return Fit(losses.mean(), (losses - losses.mean()) / len(losses), max(losses.max(), large) / len(losses))
+
+
+def accuracy(logs: np.ndarray, classes: np.ndarray) -> Fit:
+    return _mean((logs.argmax(axis=0) == classes).astype(float), 1.0)
 
 
 def brier(logs: np.ndarray, classes: np.ndarray) -> Fit:
@@ -129,8 +148,12 @@ def student(fit: Fit) -> tuple[float, float]:
 
 
 Fitter = Callable[[np.ndarray, np.ndarray], Fit]
-_INTERVALS = {auc: _as_rate, brier: _as_loss, log_loss: _as_loss, calibration_slope: student}
+_INTERVALS: dict[Fitter, Callable[[Fit], tuple[float, float]]] = {auc: _as_rate, brier: _as_loss, log_loss: _as_loss, calibration_slope: student}
 FITTERS: tuple[Fitter, ...] = tuple(_INTERVALS)
+
+
+def interval_of(fitter: Fitter, fit: Fit) -> tuple[float, float]:
+    return _as_rate(fit) if fitter is accuracy else _INTERVALS[fitter](fit)
 
 
 def estimates(logits: np.ndarray, classes: np.ndarray, members: list[np.ndarray]) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from fbhelpers.data.table import TINY
 from fbhelpers.errors import InputError, one_of, unknown
@@ -14,22 +14,38 @@ from fbhelpers.metrics.measures import MEASURES, possible, possible_changes
 from fbhelpers.metrics.scores import as_list, per_run
 
 Names = str | Iterable[str] | None
+_HELD_OUT_TO_REST = 0.2 / 0.8  # seeds share rows, so more of them help less (Nadeau and Bengio, 2003)
 _ROUNDING = 1e-12  # a difference below this is no difference, however steady it is across seeds
 
 
 def over_seeds(frame: pd.DataFrame, by: list[str], alpha: float = ALPHA) -> pd.DataFrame:
-    """The mean `value` for each combination of `by`, with Student's interval over `seeds` seeds, in first-seen order.
+    """The mean `value` for each combination of `by`, with an interval over `seeds` seeds, in first-seen order.
 
-    Rows that share a seed are not independent, so they are averaged first. One seed gives no interval.
+    Rows that share a seed are not independent, so they are averaged first. One seed gives no interval. It is Student's,
+    unless a column `n` says that the values are scores on so many held-out rows of one table.
     """
     counted = "n" in frame
     per_seed = frame.groupby([*by, "seed"], sort=False)[["value", "n"] if counted else ["value"]].mean()
     grouped = per_seed.groupby(by, sort=False)
     value = grouped["value"].mean()
     seeds = grouped["value"].count()
-    margin = stdtrit(seeds.where(seeds > 1) - 1, 1 - alpha / 2) * grouped["value"].std() / np.sqrt(seeds)
+    spread = stdtrit(seeds.where(seeds > 1) - 1, 1 - alpha / 2) * grouped["value"].std()
+    margin = spread / np.sqrt(seeds)
+    if counted:
+        rows = grouped["n"].max()
+        least = ndtri(1 - alpha / 2) * _row_error(value, rows.where(rows > 0))
+        margin = (spread * np.sqrt(1 / seeds + _HELD_OUT_TO_REST)).clip(lower=least)
     summary = pd.DataFrame({"value": value, "low": value - margin, "high": value + margin, "seeds": seeds})
-    return (summary.assign(n=grouped["n"].max().round().astype(int)) if counted else summary).reset_index()
+    return (summary.assign(n=rows.round().astype(int)) if counted else summary).reset_index()
+
+
+def _row_error(value: pd.Series, rows: pd.Series) -> pd.Series:
+    """The least standard error of a rate on these rows, or of a difference in rates, however well the seeds agree.
+
+    A difference of d takes a share d of rows on which the models disagree. Two more such rows keep it above zero.
+    """
+    share = value.abs().clip(upper=1)
+    return np.sqrt((share * (1 - share) + 2 / rows) / rows)
 
 
 def pooled_curves(curves: pd.DataFrame) -> pd.DataFrame:
@@ -46,7 +62,10 @@ def paired_with(frame: pd.DataFrame, axis: str, reference: object, *also_same: s
     keys = dict.fromkeys(("scenario", "epsilon", "seed", "measure", *also_same))
     same = [name for name in keys if name != axis and name in frame]
     is_reference = frame[axis] == reference
-    paired = frame[~is_reference].merge(frame.loc[is_reference, [*same, "value"]], on=same, suffixes=("", "_0"))
+    references = frame[is_reference].filter([*same, "value", "n"])
+    paired = frame[~is_reference].merge(references, on=same, suffixes=("", "_0"))
+    if "n" in paired:  # where the two are scored on different rows, the fewer limit what is known
+        paired["n"] = np.minimum(paired["n"], paired.pop("n_0"))
     return paired.assign(value=paired["value"] - paired.pop("value_0"))
 
 
@@ -94,7 +113,10 @@ def _with_guarantee(summary: pd.DataFrame, rows: pd.DataFrame, by: list[str]) ->
 
 
 def summarise(grid: pd.DataFrame, measures: Names = None, by: Names = None, scope: str | None = None) -> pd.DataFrame:
-    """Means over seeds, with Student's 95% interval: `measure`, the columns in `by`, value, low, high, seeds and n.
+    """Means over seeds, with a 95% interval: `measure`, the columns in `by`, value, low, high, seeds and n.
+
+    Seeds split the same rows, so Student's interval is widened to hold for new ones, and is never narrower than the
+    `n` rows of one seed allow.
 
     >>> fb.summarise(grid, "accuracy", by=["scenario", "epsilon"])
     >>> fb.summarise(grid, "recall", by="epsilon", scope="class")

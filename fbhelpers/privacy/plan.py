@@ -12,6 +12,7 @@ _WEIGHTS_SHARE = 0.05
 _THRESHOLDS_SHARE = 0.15
 _CALIBRATION_SHARE = 0.1
 _BOUND_SHARE = 0.05
+_TRACE = 1e-9
 _MOST_WEIGHT_RATIO = 10  # the noise, relative to the signal, grows with the ratio between the weights
 
 
@@ -95,6 +96,11 @@ class PrivacyPlan:
         noise = calibrate(epsilon, self.delta, self.sample_rate, self.steps, self.count_noise)
         return replace(self, noise_multiplier=noise)
 
+    def without_noise(self) -> "PrivacyPlan":
+        """With a trace of it, so that all that the noise switches on, such as an adaptive bound, stays on."""
+        noises = ("noise_multiplier", "weights_noise", "thresholds_noise", "calibration_noise")
+        return replace(self, **{name: getattr(self, name) and _TRACE for name in noises})  # type: ignore[arg-type]
+
     def noised(self, counts: np.ndarray, deviation: float, rng: np.random.Generator) -> np.ndarray:
         if self.private and not deviation:
             raise RuntimeError("This plan has no budget for these counts.")
@@ -148,7 +154,7 @@ class PrivacyPlan:
             return 0.0
         return (
             epsilon_spent(self.noise_multiplier, self.sample_rate, steps, self.delta, self.count_noise)
-            if self.private
+            if self.noise_multiplier > _TRACE
             else math.inf
         )
 

@@ -25,6 +25,7 @@ from fbhelpers.report.style import to_png, use_style
 from fbhelpers.running.parameters import SharedParameters
 from fbhelpers.running.progress import interactive
 from fbhelpers.running.runs import Runs
+from fbhelpers.training.named_recipes import recipe_name
 from fbhelpers.training.outcome import ALGORITHM_VERSION
 
 OUT_VARIABLE = "FBHELPERS_CHAPTER_OUT"  # set by `fbhelpers run` to a folder that holds this chapter's KINDS
@@ -60,7 +61,9 @@ def _study(table: Table, training: Mapping[str, Any]) -> dict[str, str]:
     }
     if "recipe" in training:
         own = [f"{name} = {value}" for name, value in training.items() if name not in _NOT_OF_THE_RECIPE]
-        facts["recipe"] = ", ".join([training["recipe"], *(one for one in own if one != "batch_size = auto")])
+        facts["recipe"] = ", ".join(
+            [recipe_name(training["recipe"], table), *(one for one in own if one != "batch_size = auto")]
+        )
     return facts | {name: str(training[name]) for name in ("rounds", "delta") if name in training}
 
 
@@ -165,11 +168,20 @@ class Chapter:
             self.figure(*draw(**{name: next(iter(options)) for name, options in choices.items()}))
 
     def table(
-        self, name: str, frame: pd.DataFrame, caption: str, shown: pd.DataFrame | None = None, folded: bool = False
+        self,
+        name: str,
+        frame: pd.DataFrame,
+        caption: str,
+        shown: pd.DataFrame | None = None,
+        folded: bool = False,
+        whole: bool = False,
     ) -> None:
-        """Show a table, or the more readable `shown` in its place, and export it. A folded one opens on a click."""
+        """Show a table, or the more readable `shown` in its place, and export it.
+
+        A `folded` one opens on a click. A long one is cut short, unless it is wanted `whole`.
+        """
         self.export(name, frame)
-        grid = tables.to_html(frame if shown is None else shown)
+        grid = tables.to_html(frame if shown is None else shown, whole)
         body = f'<div class="scroll" tabindex="0">{grid}</div>'
         if folded:
             display(

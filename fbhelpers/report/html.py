@@ -84,7 +84,8 @@ def _templates() -> Environment:
 def chapter_page(name: str, notebook: NotebookNode) -> str:
     sections = [heading for cell in _markdown(notebook) for heading in re.findall(r"^## (.+)$", cell, re.MULTILINE)]
     template = _templates().get_template("chapter.html")
-    return template.render(entry=Entry.of(name, notebook), cells=notebook.cells, sections=sections)
+    compact = notebook.metadata.get("fbhelpers", {}).get("print") == "compact"
+    return template.render(entry=Entry.of(name, notebook), cells=notebook.cells, sections=sections, compact=compact)
 
 
 def index_page(entries: Iterable[Entry], failures: Mapping[str, str]) -> str:

@@ -13,7 +13,7 @@ from fbhelpers.running.runs import Runs
 from fbhelpers.training.dense import dense_widths
 from fbhelpers.training.fusion.catalogue import fusion_label
 from fbhelpers.training.recipe import Recipe
-from fbhelpers.training.run import READS_LOSSES
+from fbhelpers.training.run import why_void
 
 _STILL_RISING = 0.01
 _SAID_IN_WORDS = (
@@ -104,17 +104,35 @@ def protection(guarantees: Iterable[tuple[str, str]]) -> str:
     return f". ε protects {'; or '.join(kinds)}" if kinds else ""
 
 
+def under(scenario: str) -> str:
+    """Whose clients a result is about."""
+    return "with the data's own clients" if scenario == "natural" else f"with simulated clients ({scenario})"
+
+
+def whose_clients(federation: Federation, stands_in: bool = False, *noun: str) -> str:
+    """To start a setting with. A federation `stands_in` if its client column was chosen for want of a real one."""
+    table = federation.table
+    clients = counted(len(federation.clients), *(noun or ["client"]))
+    if stands_in:
+        return f"{len(table):,} rows of {table.name}, with each {table.client} standing in for one of {clients}"
+    if federation.scenario.kind == "natural":
+        return f"{table.name}, with its own {clients}"
+    return f"{table.name}, with {clients.replace(' ', ' simulated ', 1)} ({federation.scenario.label})"
+
+
 def study_setting(runs: Runs) -> str:
     """Whose data and which model an answer is about."""
     sizes = {cell.scenario.label: len(outcome.clients) for cell, outcome in zip(runs.cells, runs.outcomes, strict=True)}
-    clients = [f"its own {counted(sizes.pop('natural'), 'client')}"] if "natural" in sizes else []
-    if sizes:
+    if "natural" in sizes:
+        clients = f"its own {counted(sizes['natural'], 'client')}"
+        clients += ", except where it says simulated" if len(sizes) > 1 else ""
+    else:
         ways = next(iter(sizes)) if len(sizes) == 1 else f"{len(sizes)} scenarios"
-        clients.append(f"{span(sizes.values())} simulated clients ({ways})")
+        clients = f"{span(sizes.values())} simulated clients ({ways})"
     models = list(dict.fromkeys(model_name(cell.recipe, runs.table) for cell in runs.cells))
     model = joined(models) if len(models) < 3 else "a model to suit each recipe and ε"
     return (
-        f"{runs.table.name}, with {joined(clients)}; {model}, "
+        f"{runs.table.name}, with {clients}; {model}, "
         f"{counted(runs.cells[0].recipe.rounds, 'round')}, {counted(runs.keys['seed'].nunique(), 'seed')}"
         + protection((outcome.guarantee, outcome.against) for outcome in runs.outcomes)
     )
@@ -123,7 +141,8 @@ def study_setting(runs: Runs) -> str:
 def guarantee(runs: Runs) -> str:
     if "void" in runs.guarantees:
         cause = "ε is void: after resampling, one person can move several rows."
-        cause = cause if any(cell.resample for cell in runs.cells) else READS_LOSSES
+        void = runs.cells[runs.guarantees.index("void")]
+        cause = cause if void.resample else why_void(void.recipe)
         return f"{cause} Where a figure names an ε, it is the one that the noise was set for, and is not a guarantee."
     return "Each ε protects a whole client, by noise that a trusted server adds." if "client" in runs.guarantees else ""
 
@@ -187,7 +206,7 @@ def caveats(runs: Runs) -> str:
     """What a reader must know before trusting the scores: runs that diverged, learned nothing, or were cut short."""
     troubles = runs.troubles()
     total = counted(len(runs), "run")
-    notes = []
+    notes = runs.cautions
     if len(runs.diverged):
         where = joined((f"{row.scenario} {setting(row.epsilon)}" for row in runs.diverged.itertuples()), 3)
         notes.append(f"{left_out(runs)} Lower learning_rate for {where}.")

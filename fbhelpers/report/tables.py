@@ -65,10 +65,10 @@ def _flat(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
 
 
-def to_html(frame: pd.DataFrame) -> str:
-    """Every cell is escaped."""
+def to_html(frame: pd.DataFrame, whole: bool = False) -> str:
+    """Every cell is escaped. A long table is cut short, unless it is wanted `whole`."""
     flat = _flat(frame)
-    texts = flat.head(MOST_ROWS).astype(object).map(number)
+    texts = (flat if whole else flat.head(MOST_ROWS)).astype(object).map(number)
     looks = []
     for at, (_, cells) in enumerate(texts.items()):
         if cells.str.len().max() > _LONG_CELL:
@@ -77,7 +77,9 @@ def to_html(frame: pd.DataFrame) -> str:
             looks.append({"selector": f".col{at}", "props": "text-align: right"})
     styler = Styler(texts, uuid=f"{zlib.crc32(repr(looks).encode()):x}", cell_ids=False, escape="html")
     grid = styler.hide().format_index(escape="html", axis=1).set_table_styles(looks).to_html()
-    rest = f"<p>The first {MOST_ROWS} of {len(flat):,} rows. The CSV file has all.</p>" if len(flat) > MOST_ROWS else ""
+    rest = (
+        f"<p>The first {MOST_ROWS} of {len(flat):,} rows. The CSV file has all.</p>" if len(flat) > len(texts) else ""
+    )
     return grid + rest
 
 

@@ -54,7 +54,7 @@ class Cell:
         )
 
 
-def _axis(name: str, values: Any, check: Callable[[Any], T]) -> list[T]:
+def checked_axis(name: str, values: Any, check: Callable[[Any], T]) -> list[T]:
     many = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
     given = list(islice(values, LIMITS["seeds"] + 1)) if many else [values]
     if len(given) > LIMITS["seeds"]:
@@ -72,7 +72,7 @@ def _axis(name: str, values: Any, check: Callable[[Any], T]) -> list[T]:
 
 def _scenarios(given: Any, options: Mapping[str, Any]) -> list[Scenario]:
     """Each option goes to the scenarios that take it."""
-    scenarios = _axis("scenarios", given, lambda one: one if isinstance(one, Scenario) else Scenario.parse(one))
+    scenarios = checked_axis("scenarios", given, lambda one: one if isinstance(one, Scenario) else Scenario.parse(one))
     for name in options:
         if not any(scenario.takes(name) for scenario in scenarios):
             raise InputError(f"None of the scenarios {listing(s.label for s in scenarios)} takes the option {name!r}.")
@@ -108,7 +108,7 @@ def make_cells(
     if fusions is not None:
         if "fusion" in settings:
             raise InputError("Give fusion for one rule, or fusions for several, but not both.")
-        rules = [{"fusion": rule} for rule in _axis("fusions", fusions, lambda rule: rule)]
+        rules = [{"fusion": rule} for rule in checked_axis("fusions", fusions, lambda rule: rule)]
         if len({fusion_label(rule["fusion"]) for rule in rules}) < len(rules):
             raise InputError("Two of your own fusion rules have the same name. Give each its own __name__.")
     if resample is not None:
@@ -119,8 +119,8 @@ def make_cells(
     simulated = DEFAULT_CLIENTS if clients is None else whole("clients", clients, 1)
     cells = []
     delta = check_delta(delta)
-    budgets = _axis("epsilons", epsilons, check_epsilon)
-    seeds = _axis("seeds", seeds, lambda seed: whole("A seed", seed, 0))
+    budgets = checked_axis("epsilons", epsilons, check_epsilon)
+    seeds = checked_axis("seeds", seeds, lambda seed: whole("A seed", seed, 0))
     check_limit("runs", len(parsed) * len(rules) * len(budgets) * len(seeds), "The grid")
     for scenario, rule, epsilon in product(parsed, rules, budgets):
         count = None if scenario.kind == "natural" else simulated

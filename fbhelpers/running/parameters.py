@@ -108,7 +108,7 @@ class GridParameters(_Values):
 class RecipeParameters(_Values):
     """A setting that is None keeps the recipe's value. `Recipe` checks the values."""
 
-    recipe: str = "thesis"
+    recipe: str = "auto"
     rounds: MaybeWhole = 100
     epochs: MaybeWhole = None
     batch_size: WholeOrAuto = "auto"
@@ -122,6 +122,7 @@ class RecipeParameters(_Values):
     unit: MaybeText = None
     noise: MaybeText = None
     honest: MaybeWhole = None
+    add_noise: MaybeFlag = None
     clip: MaybeNumber = None
     clipping: MaybeText = None
     update_clip: MaybeNumber = None

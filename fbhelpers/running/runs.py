@@ -12,6 +12,7 @@ import pandas as pd
 from fbhelpers.data.table import Table
 from fbhelpers.metrics.scores import calibration_curve, score_many
 from fbhelpers.running.grid import Cell, Dealer
+from fbhelpers.training.fusion.catalogue import resolve_fusion
 from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.run import Run
 
@@ -69,6 +70,13 @@ class Runs:
     @property
     def guarantees(self) -> list[str]:
         return [outcome.guarantee for outcome in self.outcomes]
+
+    @property
+    def cautions(self) -> list[str]:
+        """What the fusion rules have to say of federations this small."""
+        holders = (int(np.count_nonzero(outcome.roles[:, 0])) for outcome in self.outcomes)
+        notes = (resolve_fusion(cell.recipe.fusion).caution(n) for cell, n in zip(self.cells, holders, strict=True))
+        return list(dict.fromkeys(filter(None, notes)))
 
     @cached_property
     def counts(self) -> np.ndarray:

@@ -17,7 +17,7 @@ from fbhelpers.running.workers import Workers
 from fbhelpers.training.evaluation import final_scores
 from fbhelpers.training.fusion.catalogue import Rule, fusion_label
 from fbhelpers.training.outcome import Outcome
-from fbhelpers.training.run import READS_LOSSES
+from fbhelpers.training.run import why_void
 from fbhelpers.training.simulation import Training, engine_for, repeatably, trust
 
 
@@ -102,5 +102,8 @@ def sweep(
         warnings.warn(f"These cells diverged, and have no scores. Lower learning_rate.\n{listed}", stacklevel=2)
     if "void" in runs.guarantees:
         resampled = "Resampling makes ε void: one person can move several rows. class_weights=True keeps it."
-        warnings.warn(resampled if any(cell.resample for cell in cells) else READS_LOSSES, stacklevel=2)
+        void = cells[runs.guarantees.index("void")]
+        warnings.warn(resampled if void.resample else why_void(void.recipe), stacklevel=2)
+    for note in runs.cautions:
+        warnings.warn(note, stacklevel=2)
     return runs.metrics

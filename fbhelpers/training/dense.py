@@ -9,9 +9,27 @@ from fbhelpers.streams import stream
 from fbhelpers.training.basis import numbers_at
 from fbhelpers.training.recipe import Recipe
 
+Layers = tuple[tuple[np.ndarray, np.ndarray], ...]
+
 
 def dense_widths(recipe: Recipe, table: Table) -> tuple[int, ...]:
     return (table.n_features + recipe.cuts * len(numbers_at(table.inputs)), *recipe.hidden, len(table.classes.names))
+
+
+def dense_layers(weights: np.ndarray, widths: tuple[int, ...]) -> Layers:
+    """A vector of weights as each layer's matrix, indexed [output, input], and bias."""
+    layers = []
+    for inputs, outputs in pairwise(widths):
+        matrix, bias, weights = np.split(weights, [inputs * outputs, (inputs + 1) * outputs])
+        layers.append((matrix.reshape(outputs, inputs), bias))
+    return tuple(layers)
+
+
+def last_inputs(layers: Layers, values: np.ndarray) -> np.ndarray:
+    """What the last layer takes, when the first takes these values."""
+    for weights, bias in layers[:-1]:
+        values = np.maximum(values @ weights.T + bias, 0)
+    return values
 
 
 def dense_start(widths: tuple[int, ...], seed: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from fbhelpers.training.fusion.catalogue import resolve_fusion
 from fbhelpers.training.recipe import SETTINGS, Recipe, fitting_batch_size
 from fbhelpers.training.sharing import honest_clients
 
-NAMES = ("thesis", "tuned")
+NAMES = ("thesis", "tuned", "auto")
 TRAINING_SHARE = 0.8 * 0.8  # what the test and validation splits leave
 _LONGEST_STEP = 6.0  # in clipped gradients, with momentum counted in; longer ones oscillate
 # A hidden layer needs so many rows, and noise × √inputs below this. By whether there are more than two classes.
@@ -34,10 +34,11 @@ class Situation:
     clients: int
     epsilon: float | None
     delta: float
+    share: float = TRAINING_SHARE  # of the table's rows, that are trained on
 
     @property
     def rows(self) -> float:
-        return TRAINING_SHARE * len(self.table)
+        return self.share * len(self.table)
 
 
 def _noise(situation: Situation, given: Recipe) -> float:
@@ -49,7 +50,7 @@ def _noise(situation: Situation, given: Recipe) -> float:
     budget = gaussian_budget(situation.epsilon, situation.delta)
     if given.unit == "client":
         return math.hypot(drawn, 1 / (budget * clients))
-    units = TRAINING_SHARE * (situation.table.people.max() + 1) if given.unit == "person" else situation.rows
+    units = situation.share * (situation.table.people.max() + 1) if given.unit == "person" else situation.rows
     honest = honest_clients(given.honest, clients) if given.noise == "shared" else 1
     weakened = _WEAKENED[given.class_weights, given.group_weights]
     return math.hypot(drawn, weakened * math.sqrt(clients / honest / given.participation) / (budget * units))
@@ -99,6 +100,13 @@ def tuned(situation: Situation, overrides: Mapping[str, Any]) -> Recipe:
     return Recipe(**{**chosen, **overrides})
 
 
+def recipe_name(recipe: str, table: Table) -> str:
+    """ "auto" is "tuned" for a table with its own clients, and else the thesis's, whose study simulates them."""
+    if one_of("recipe", recipe, NAMES) != "auto":
+        return recipe
+    return "tuned" if table.client else "thesis"
+
+
 def resolve_recipe(recipe: str | Recipe, overrides: Mapping[str, Any], situation: Situation) -> Recipe:
     for name in overrides:
         if name not in SETTINGS:
@@ -113,7 +121,7 @@ def resolve_recipe(recipe: str | Recipe, overrides: Mapping[str, Any], situation
         del given["batch_size"]
     if isinstance(recipe, Recipe):
         settled = replace(recipe, **given)
-    elif one_of("recipe", recipe, NAMES) == "tuned":
+    elif recipe_name(recipe, situation.table) == "tuned":
         return tuned(situation, given)
     else:
         settled = Recipe(**given)

@@ -4,7 +4,6 @@ import json
 import os
 import warnings
 from dataclasses import asdict, dataclass, field, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +14,17 @@ from scipy.special import softmax
 from fbhelpers.data.codes import Coded, codes_of
 from fbhelpers.data.encoding import Encoder, OneHot, Scaler
 from fbhelpers.data.federation import Federation
+from fbhelpers.data.people import number_people
 from fbhelpers.data.reading.matching import as_known, read_like
 from fbhelpers.data.reading.recoding import for_all_clients
 from fbhelpers.data.table import Table, label_text
-from fbhelpers.errors import InputError, counted
+from fbhelpers.errors import InputError, counted, listing
 from fbhelpers.folders import write_whole
 from fbhelpers.training.basis import Basis, Ramp
-from fbhelpers.training.dense import dense_widths
+from fbhelpers.training.dense import Layers, dense_layers, dense_widths, last_inputs
 from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.ridge import Linear, personalised
 from fbhelpers.training.saved_model import SavedModel
 from fbhelpers.training.simulation import basis_for
 from fbhelpers.training.thresholds import decide
@@ -56,14 +57,15 @@ class Predictor:
         target: The column that it predicts.
         classes: That column's values.
         privacy: `epsilon`, `delta` and `guarantee`; `seeded`, whether the noise came from a known seed; what ε
-            `covers`, whom it holds `against`, and what lies `outside` it. A release lists what it took as `public`.
+            `covers`, whom it holds `against`, and what lies `outside` it. A release lists what it took as `public`,
+            and a `personalised` model counts the rows that it was refitted on.
     """
 
     target: str
     classes: tuple[Any, ...]
     privacy: dict[str, Any]
     _encoder: Encoder
-    _layers: tuple[tuple[np.ndarray, np.ndarray], ...]
+    _layers: Layers
     _positive: int
     _group: tuple[str, ...]
     _offsets: dict[Labels, float]
@@ -97,18 +99,21 @@ class Predictor:
             oddity = "is missing, as it never was in training"
         return f"In {counted(int(rows), 'row')}, {values.name!r} {oddity}." if rows else ""
 
-    def _logits(self, rows: Any, options: dict[str, Any]) -> tuple[pd.DataFrame, np.ndarray]:
-        frame, notes = read_like(rows, self._kinds, {"recode": self._recode} | options)
+    def _read(self, rows: Any, options: dict[str, Any], *labels: str) -> tuple[pd.DataFrame, np.ndarray]:
+        """The rows, with any further columns of `labels`, and what the last layer takes for each."""
+        kinds = self._kinds | dict.fromkeys(labels, "category")
+        frame, notes = read_like(rows, kinds, {"recode": self._recode} | options)
         for part in self._encoder.parts:
             if isinstance(part, OneHot):
                 frame[part.column.name] = as_known(frame[part.column.name], _labels(part.levels))
         doubts = (self._doubt(part, frame[part.column.name]) for part in self._encoder.parts)
         for note in [*notes, *filter(None, doubts)]:
             warnings.warn(note, stacklevel=3)
-        values = Basis(self._ramps)(self._encoder.transform(frame))
-        for at, (weights, bias) in enumerate(self._layers):
-            values = (np.maximum(values, 0) if at else values) @ weights.T + bias
-        return frame, values
+        return frame, last_inputs(self._layers, Basis(self._ramps)(self._encoder.transform(frame)))
+
+    @property
+    def _last(self) -> Linear:
+        return Linear(*self._layers[-1])
 
     def predict(self, rows: pd.DataFrame | str | os.PathLike[str], **options: Any) -> pd.Series:
         """Each row's class, with its group's threshold if the run had `thresholds`.
@@ -118,7 +123,7 @@ class Predictor:
             **options: `columns`, `missing`, `dayfirst`, `decimal`, `separator`, `encoding`, `sheet`, as for `fb.load`.
                 `recode` takes the place of the rules that the model keeps, which are those for all clients.
         """
-        frame, logits = self._logits(rows, options)
+        frame, inputs = self._read(rows, options)
         offsets = np.zeros(len(frame))
         if self._groups_by_code:
             codes = codes_of(*(frame[name] for name in self._group))
@@ -129,26 +134,54 @@ class Predictor:
             offsets = np.array([self._offsets.get(group, 0.0) for group in groups])
         return (
             pd.Series(self.classes, name=self.target)
-            .take(decide(logits, offsets, self._positive))
+            .take(decide(self._last(inputs), offsets, self._positive))
             .set_axis(frame.index)
         )
 
     def probabilities(self, rows: pd.DataFrame | str | os.PathLike[str], **options: Any) -> pd.DataFrame:
         """A column per class, before any thresholds. They are calibrated in a release, and with `calibrate`."""
-        frame, logits = self._logits(rows, options)
-        return pd.DataFrame(softmax(logits, axis=1), frame.index, list(self.classes))
+        frame, inputs = self._read(rows, options)
+        return pd.DataFrame(softmax(self._last(inputs), axis=1), frame.index, list(self.classes))
+
+    def personalised(
+        self, rows: pd.DataFrame | str | os.PathLike[str], person: str | None = None, **options: Any
+    ) -> "Predictor":
+        """This model with its last layer refitted on one party's rows, as far as they show that to help.
+
+        The result has no DP for those rows, and no thresholds. It costs no ε as long as it stays with that party.
+
+        Args:
+            rows, **options: As for `predict`, with the target column too. Rows without a target are left out.
+            person: The column that says whose each row is, if some have several.
+        """
+        frame, inputs = self._read(rows, options, self.target, *filter(None, [person]))
+        known = _labels(self.classes)
+        labels = as_known(frame[self.target], known)
+        if others := set(labels.dropna()) - set(known):
+            raise InputError(f"{self.target!r} has {listing(sorted(others))}, but the model knows {listing(known)}.")
+        if not (labelled := labels.notna().to_numpy()).any():
+            raise InputError(f"No row has a value of {self.target!r}, so there is nothing to personalise on.")
+        people = number_people(frame[person]) if person else np.arange(len(frame))
+        classes = pd.Index(known).get_indexer(labels)
+        last = personalised(self._last, inputs[labelled], classes[labelled], people[labelled])
+        layers = (*self._layers[:-1], (last.weights.astype(np.float32), last.bias.astype(np.float32)))
+        privacy = {"guarantee": "none", "epsilon": None, "delta": None, "seeded": self.privacy.get("seeded", False)}
+        privacy["personalised"] = int(labelled.sum())
+        return replace(self, privacy=privacy, _layers=layers, _group=(), _offsets={}, _groups_by_code=False)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one JSON file, with the weights and the encoder.
 
         Warns:
-            UserWarning: for a private model that is not from `fb.release`, since its ε does not cover the file.
+            UserWarning: for a private model that is not from `fb.release`, since its ε does not cover the file; and
+                for a personalised one.
         """
         newer = {"recode": self._recode, "ramps": self._ramps, "groups_by_code": self._groups_by_code}
         newer = {name: value for name, value in newer.items() if value}
+        has_codes = any(isinstance(part, Coded) for part in self._encoder.parts)
         saved = {
             "format": FORMAT,
-            "version": FORMAT_VERSION if newer or not self._saw_all_rows else 1,
+            "version": FORMAT_VERSION if newer or has_codes or not self._saw_all_rows else 1,
             "target": self.target,
             "classes": self.classes,
             "privacy": self.privacy,
@@ -160,6 +193,10 @@ class Predictor:
             **newer,
         }
         write_whole(Path(path), json.dumps(saved, default=str, allow_nan=False))
+        if rows := self.privacy.get("personalised"):
+            warnings.warn(
+                f"This model was refitted on {counted(rows, 'row')} without DP. Keep it with them.", stacklevel=2
+            )
         if self.privacy.get("epsilon") is not None and self._saw_all_rows:
             outside = "; ".join(self.privacy.get("outside", [_ENCODER, _SPLIT, _SIZES]))
             warnings.warn(
@@ -243,11 +280,7 @@ def make_predictor(federation: Federation, recipe: Recipe, outcome: Outcome, see
     if outcome.diverged:
         raise InputError(f"This run diverged in round {outcome.diverged}, and has no model. Lower learning_rate.")
     table = federation.table
-    layers = []
-    rest = outcome.weights
-    for inputs, outputs in pairwise(dense_widths(recipe, table)):
-        weights, bias, rest = np.split(rest, [inputs * outputs, (inputs + 1) * outputs])
-        layers.append((weights.reshape(outputs, inputs), bias))
+    layers = list(dense_layers(outcome.weights, dense_widths(recipe, table)))
     basis = basis_for(recipe, federation)
     if basis.centre is not None:
         layers[0] = layers[0][0], layers[0][1] - layers[0][0] @ basis.centre

@@ -47,6 +47,7 @@ class Recipe:
             sees only a secure sum, after every step.
         honest: Under shared noise, how many clients are trusted to add their share and keep it secret. By default, all
             but one.
+        add_noise: False trains as for ε, clipping and all, but without noise. That voids ε, and shows what noise costs.
         clip: The bound on the norm of one row's gradient, or of one person's.
         clipping: "flat", or "global-adapt", which scales all but the largest gradients alike.
         update_clip: The bound on the norm of one client's update, under client-level DP.
@@ -79,6 +80,7 @@ class Recipe:
     unit: str = "record"
     noise: str = "local"
     honest: int | None = None
+    add_noise: bool = True
     clip: float = 1.0
     clipping: str = "flat"
     update_clip: float = 0.1
@@ -115,7 +117,7 @@ class Recipe:
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        for name in ("centre", "calibrate", "class_weights", "group_weights", "thresholds"):
+        for name in ("centre", "calibrate", "add_noise", "class_weights", "group_weights", "thresholds"):
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"{name} must be True or False, but is {getattr(self, name)!r}.")
         if not callable(self.model):
@@ -140,7 +142,7 @@ class Recipe:
 
     def plan(self, rows: int, epsilon: float | None, delta: float, rounds: int | None = None) -> PrivacyPlan:
         """The plan of a client with these many training rows, which takes part in so many rounds, or in all."""
-        return PrivacyPlan.make(
+        plan = PrivacyPlan.make(
             rows,
             epsilon=None if self.unit == "client" else epsilon,
             delta=delta,
@@ -153,6 +155,7 @@ class Recipe:
             calibration=self.calibrate,
             adaptive=self.clipping == "global-adapt",
         )
+        return plan if self.add_noise else plan.without_noise()
 
     def check_sharing(self) -> None:
         """Refuse what shared noise would not cover."""
@@ -188,9 +191,8 @@ class Recipe:
         for name in ("thresholds", "calibrate"):
             if getattr(self, name):
                 raise InputError(f"Client-level DP does not cover the counts behind {name}. Use unit='record'.")
-        return PrivacyPlan(clients, self.participation, 1, self.rounds, self.update_clip, 0.0, delta).calibrated(
-            epsilon
-        )
+        plan = PrivacyPlan(clients, self.participation, 1, self.rounds, self.update_clip, 0.0, delta)
+        return plan.calibrated(epsilon) if self.add_noise else plan
 
 
 SETTINGS = tuple(field.name for field in fields(Recipe))

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.cards import card
-from fbhelpers.data.federation import TEST, VALIDATION, Federation, check_federation
+from fbhelpers.data.federation import TEST, VALIDATION, Client, Federation, check_federation
 from fbhelpers.data.table import Table
-from fbhelpers.errors import counted
+from fbhelpers.errors import counted, unknown
 from fbhelpers.metrics import scores
 from fbhelpers.metrics.confusion import headline
 from fbhelpers.metrics.measures import OF_PROBABILITIES
@@ -19,6 +19,7 @@ from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.streams import resolve_seed
 from fbhelpers.training.engine import Engine, with_built_model
 from fbhelpers.training.evaluation import logits_of
+from fbhelpers.training.fusion.catalogue import resolve_fusion
 from fbhelpers.training.named_recipes import Situation, resolve_recipe
 from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.predictor import Predictor, make_predictor
@@ -30,6 +31,11 @@ if TYPE_CHECKING:
     import torch
 
 READS_LOSSES = "ε is void: the fusion rule reads each client's exact loss on its training rows, which no noise covers."
+
+
+def why_void(recipe: Recipe) -> str:
+    """For a run of this recipe whose ε is void, on rows that were not resampled."""
+    return READS_LOSSES if recipe.add_noise else "ε is void: with add_noise=False, training clips and adds no noise."
 
 
 def two_units(table: Table) -> str:
@@ -161,6 +167,15 @@ class Run:
         """The final model with its encoder and thresholds, to predict on new rows and to save."""
         return make_predictor(self.federation, self.recipe, self.outcome, self.seed is not None)
 
+    def personalised(self, client: Client) -> Predictor:
+        """`predictor`, refitted on this client's training and validation rows. It has no DP, and must stay there."""
+        federation = self.federation
+        if client not in federation.clients:
+            raise unknown("client", client, map(str, federation.clients))
+        table = federation.table
+        own = table.frame[federation.owner == federation.clients.index(client)]
+        return self.predictor.personalised(own, person=table.person, recode={})  # the table's rows are recoded already
+
     @cached_property
     def model(self) -> "torch.nn.Module":
         """The final global model, on the CPU. It takes `federation.encoder.transform(frame)` and returns logits."""
@@ -187,7 +202,7 @@ def train(
 
     Args:
         federation: From `fb.federate`.
-        recipe: "thesis", "tuned" or a `Recipe`.
+        recipe: "thesis", "tuned" or a `Recipe`. "auto" is "tuned" for a table with its own clients, else "thesis".
         epsilon: What may be spent on each record over the whole run: on each person if the table has `person`, and on
             each client with `unit="client"`. None trains without privacy.
         delta: The δ of (ε, δ)-DP.
@@ -204,12 +219,14 @@ def train(
     built = with_built_model(recipe, federation.table, drawn)
     outcome = Training(federation, built, epsilon, delta, drawn).run()
     if outcome.guarantee == "void" and not federation.resampling:
-        warnings.warn(READS_LOSSES, stacklevel=2)
+        warnings.warn(why_void(recipe), stacklevel=2)
     if (
         outcome.guarantee == "person"
         and federation.scenario.kind == "natural"
         and (note := two_units(federation.table))
     ):
+        warnings.warn(note, stacklevel=2)
+    if note := resolve_fusion(recipe.fusion).caution(int(np.count_nonzero(federation.sizes))):
         warnings.warn(note, stacklevel=2)
     if outcome.diverged:
         warnings.warn(f"Training diverged in round {outcome.diverged}. Lower learning_rate.", stacklevel=2)

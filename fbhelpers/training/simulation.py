@@ -236,10 +236,12 @@ class Training:
     def final(self, coalition: Iterable[int]) -> Progress:
         return deque(self.rounds(coalition), maxlen=1)[0]
 
-    def _guarantee(self, server: Server) -> str:
+    def guarantee(self, server: Server) -> str:
         """A client's whole data is covered under client-level DP, whatever it does to its own rows."""
         if self._epsilon is None:
             return "none"
+        if not self.recipe.add_noise:
+            return "void"
         resampling = self.federation.resampling
         if self.recipe.unit == "client":  # dynamic resampling goes by the other clients' sizes too
             return "void" if resampling and resampling.method == "dynamic" else "client"
@@ -269,7 +271,7 @@ class Training:
             loss=evaluator.loss,
             ledgers=np.array([ledger_row(server.ledger or state.ledger) for state in progress.states]),
             roles=np.column_stack([self.federation.sizes, progress.attended, influence, self._faulty]),
-            guarantee=self._guarantee(server),
+            guarantee=self.guarantee(server),
             diverged=progress.number if server.diverged else 0,
             **trust(self.federation, self.recipe, self._epsilon),
             **final_scores(self.federation, self.engine, progress.weights),

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fbhelpers.data.table import Table
-from fbhelpers.metrics.confusion import SMALL
+from fbhelpers.metrics.derived import enough_of
 from fbhelpers.report import axes, style
 
 _CARD_ROWS = 6
@@ -41,7 +41,7 @@ def imbalance(local: pd.DataFrame) -> Figure:
 def index_card(recall: pd.DataFrame) -> Axes:
     """For the index: the recall of the classes or groups that have most rows."""
     rows = recall.set_index("name").sort_values("n", ascending=False, kind="stable")
-    steady = rows.index[rows["n"] >= SMALL]
+    steady = rows.index[enough_of(rows["n"])]
     names = list(steady if len(steady) > 1 else rows.index)
     title = style.sentence_case(rows["measure"].iloc[0])
     return axes.intervals(style.card(title), {title: rows}, names[:_CARD_ROWS], mark=None)

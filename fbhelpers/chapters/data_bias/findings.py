@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from fbhelpers.data.table import Table
+from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import counted
 from fbhelpers.metrics.confusion import SMALL
-from fbhelpers.report.phrases import joined, room_left, sentences, signed, span
+from fbhelpers.metrics.derived import enough_of
+from fbhelpers.report.phrases import joined, room_left, sentences, signed, span, under
 from fbhelpers.report.style import sentence_case
 
 _EVEN = 1.5  # sizes within this ratio are called about even
@@ -105,7 +106,10 @@ def own_clients(sizes: Iterable[int], counts: pd.DataFrame) -> str:
 
 def effect(accuracy: pd.DataFrame, changes: pd.DataFrame | None) -> str:
     """From accuracy by scenario, and its differences from iid."""
-    text = f"Without DP, accuracy is {span(accuracy['value'])} over {counted(len(accuracy), 'scenario')}."
+    simulated = accuracy[accuracy["scenario"] != "natural"]
+    if simulated.empty:
+        return "No scenario is simulated, so there is no other deal to compare with."
+    text = f"Over {counted(len(simulated), 'simulated scenario')}, accuracy without DP is {span(simulated['value'])}."
     if changes is None or changes["low"].isna().all():
         return f"{text} Telling them apart needs iid, another scenario and two seeds or more."
     clear = changes[changes["side"] != 0]
@@ -123,7 +127,7 @@ def _extremes(recall: pd.DataFrame | None) -> tuple[pd.Series, pd.Series] | None
     """The lowest and the highest of those that rest on enough rows."""
     if recall is None:
         return None
-    rows = recall[recall["n"] >= SMALL].dropna(subset="value").sort_values("value")
+    rows = recall[enough_of(recall["n"])].dropna(subset="value").sort_values("value")
     return (rows.iloc[0], rows.iloc[-1]) if len(rows) > 1 else None
 
 
@@ -137,32 +141,39 @@ def _finds(low: pd.Series, high: pd.Series, of: str) -> str:
 def who_is_hurt(
     class_recall: pd.DataFrame, group_recall: pd.DataFrame | None, group_accuracy: pd.DataFrame | None, positive: str
 ) -> str:
-    """From summaries by class and by group, averaged over scenarios. Without groups, the last two are None."""
-    text = f"Fewer than two classes have {SMALL} test rows, which is too few to compare them."
+    """From summaries by class and by group, in the headline's scenarios. Without groups, the last two are None."""
+    text = f"Fewer than two classes have {TINY} test rows, which is too few to compare them."
     if by_class := _extremes(class_recall):
         text = f"The model finds {_finds(*by_class, 'of “{}”')}."
     if group_accuracy is None:
         return text
     if (by_group := _extremes(group_recall)) is None:
-        return f"{text} Fewer than two groups have {SMALL} positive test rows, which is too few to compare them."
+        return f"{text} Fewer than two groups have {TINY} positive test rows, which is too few to compare them."
     low, high = by_group
     accuracy = group_accuracy.set_index("name")["value"]
     if not low["high"] < high["low"]:
-        advice = "Their intervals overlap, so more rows or seeds are needed to call that a disparity."
+        advice = "Their intervals overlap, so more rows are needed to call that a disparity."
     elif accuracy[low["name"]] > accuracy[high["name"]] + _EVIDENT:
         advice = "Accuracy ranks these two groups the other way round, so judge groups by recall."
     else:
         advice = "Chapter 7 tries remedies for this disparity."
+    fewest = min(by_group, key=lambda row: row["n"])
     among = f"Among groups with {SMALL} or more test rows of “{positive}”"
+    if fewest["n"] < SMALL:
+        among = f"Of “{positive}”, with only {fewest['n']} such test rows in {fewest['name']}"
     return sentences(text, f"{among}, it finds {_finds(low, high, 'in {}')}.", advice)
 
 
 def headline(
     accuracy: pd.DataFrame, class_recall: pd.DataFrame, group_recall: pd.DataFrame | None, positive: str
 ) -> str:
-    text = f"Without DP, accuracy is {span(accuracy['value'])}."
+    """From accuracy by scenario. The recalls are those of the data's own clients, if it has any."""
+    own = accuracy[accuracy["scenario"] == "natural"]
+    whose = under("natural") if len(own) else "with simulated clients"
+    text = sentence_case(f"{whose} and no DP, accuracy is {span((own if len(own) else accuracy)['value'])}.")
     if by_group := _extremes(group_recall):
-        return f"{text} Of “{positive}”, the model finds {_finds(*by_group, 'in {}')}."
+        doubt = "" if by_group[0]["high"] < by_group[1]["low"] else ", perhaps by chance"
+        return f"{text} Of “{positive}”, the model finds {_finds(*by_group, 'in {}')}{doubt}."
     if by_class := _extremes(class_recall):
         return f"{text} The model finds {_finds(*by_class, 'of “{}”')}."
     return text

@@ -1,19 +1,37 @@
-"""How far scores swing across the grid, and how much of that comes from the draw of the test rows."""
+"""Where the cost of privacy comes from, how far scores swing, and how much of that is the draw of the test rows."""
 
 from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
+from fbhelpers.data.scenarios import subject_of
 from fbhelpers.data.table import Table
 from fbhelpers.metrics.composition import shown_groups
 from fbhelpers.metrics.confusion import count
 from fbhelpers.metrics.derived import steady_groups, under_represented
 from fbhelpers.metrics.intervals import margins, ratio
 from fbhelpers.metrics.measures import measure
+from fbhelpers.metrics.scores import per_run
+from fbhelpers.metrics.seeds import jointly, paired_with, summarise
 from fbhelpers.report.phrases import nearest_one
+from fbhelpers.training.named_recipes import recipe_name
 
-__all__ = ["nearest_one", "representative", "sampling_noise", "steady_groups", "swings", "under_represented"]
+__all__ = [
+    "best_by_epsilon",
+    "cost_split",
+    "nearest_one",
+    "recipe_name",
+    "representative",
+    "sampling_noise",
+    "steady_groups",
+    "subject_of",
+    "swings",
+    "under_represented",
+]
+CLIPPING = "clipping"
+NOISE = "noise"
+YOURS = "your recipe"
 _THESIS_SHOWS = (np.inf, 100, 1.2, 0.2)
 
 
@@ -21,6 +39,28 @@ def representative(epsilons: Iterable[float]) -> list[float]:
     """A few of these: the four that the thesis shows, or else an even spread from the least private down."""
     budgets = sorted(set(epsilons))
     return list(_THESIS_SHOWS) if set(_THESIS_SHOWS) <= set(budgets) else budgets[:: -max(1, len(budgets) // 3)]
+
+
+def cost_split(grid: pd.DataFrame, noiseless: pd.DataFrame, measures: list[str]) -> pd.DataFrame:
+    """Each ε's change from no DP in two `part`s that add up to it, paired by seed, with intervals for each by itself.
+
+    Clipping's part is the change in the runs with `add_noise=False`, and noise's is the rest.
+    """
+    full, clipped = (per_run(one.drop(columns="guarantee", errors="ignore"), measures) for one in (grid, noiseless))
+    plain = full[np.isinf(full["epsilon"])]
+    steps = pd.concat([full[np.isfinite(full["epsilon"])].assign(part=NOISE), clipped.assign(part=CLIPPING)])
+    parts = [paired_with(pd.concat([clipped, plain]), "epsilon", np.inf).assign(part=CLIPPING)]
+    paired = pd.concat([*parts, paired_with(steps, "part", CLIPPING)])
+    by = ["measure", "epsilon", "part"]
+    return pd.concat([jointly(rows, by) for _, rows in paired.groupby(by, sort=False)], ignore_index=True)
+
+
+def best_by_epsilon(validation: pd.DataFrame, tested: pd.DataFrame) -> pd.DataFrame:
+    """For each ε, the row of the summary `tested` whose `recipe` is the most accurate on the validation rows."""
+    means = summarise(validation, "accuracy", by=["epsilon", "recipe"]).fillna({"value": 0})
+    means = means[means["guarantee"] != "void"] if "guarantee" in means else means
+    chosen = means.loc[means.groupby("epsilon")["value"].idxmax(), ["epsilon", "recipe"]]
+    return chosen.merge(tested)
 
 
 def sampling_noise(counts: np.ndarray, keys: pd.DataFrame, table: Table) -> pd.DataFrame:

@@ -5,27 +5,29 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
+from fbhelpers.chapters.dp_sweep.analysis import CLIPPING, NOISE, YOURS
 from fbhelpers.chapters.dp_sweep.hypotheses import Verdict
 from fbhelpers.chapters.dp_sweep.thesis import AGREEMENT, AGREEMENT_FROM, ROUNDS
+from fbhelpers.data.table import TINY
 from fbhelpers.errors import counted
 from fbhelpers.metrics.confusion import SMALL
-from fbhelpers.metrics.measures import GROUP_GAP, SHORTFALL
-from fbhelpers.report.phrases import joined, nearest_one, room_left, sentences, setting, signed
+from fbhelpers.metrics.measures import ACCURACY, CLASS_GAP, GROUP_GAP, SHORTFALL
+from fbhelpers.report.phrases import joined, nearest_one, room_left, sentences, setting, signed, under
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import interval, number
 from fbhelpers.running.runs import Runs
 
-_FAR_LOOSER = 5  # times the ε, at which the noise is much smaller
 _MOST_OF_IT = 0.75
 _ONE_SETTING = "The grid has one privacy setting, so there is nothing to compare."
 NO_GROUPS = "There is nothing to show here. That takes the parameter group, and two groups of five rows or more."
 
 
-def headline(accuracy: pd.DataFrame) -> str:
-    """From accuracy by ε."""
+def headline(accuracy: pd.DataFrame, scenario: str | None = None) -> str:
+    """From accuracy by ε in this scenario, or over all."""
     values = accuracy.set_index("epsilon")["value"].sort_index()
     shown = dict.fromkeys([values.index[-1], nearest_one(values.index), values.index[0]])
-    return f"Averaged over scenarios, accuracy is {joined(f'{number(values[one])} {setting(one)}' for one in shown)}."
+    lead = sentence_case(under(scenario)) if scenario else "Averaged over scenarios"
+    return f"{lead}, accuracy is {joined(f'{number(values[one])} {setting(one)}' for one in shown)}."
 
 
 def cost(accuracy: pd.DataFrame, changes: pd.DataFrame, majority: float) -> str:
@@ -37,30 +39,63 @@ def cost(accuracy: pd.DataFrame, changes: pd.DataFrame, majority: float) -> str:
     change = by_epsilon.loc[usual]
     lead = sentence_case(f"{setting(usual)}, accuracy")
     against = f"than {setting(accuracy['epsilon'].max())}"
-    advice = None
     if np.isnan(change["low"]):
         text = f"{lead} differs by {signed(change['value'])}. One seed cannot tell that from chance."
     elif change["side"] == 0:
-        text = f"{lead} is not clearly lower or higher {against}: {interval(change)}. More seeds would narrow that."
+        text = f"{lead} is not clearly lower or higher {against}: {interval(change)}."
     elif change["side"] > 0:
         text = f"{lead} is {number(change['value'])} higher {against}, so this recipe suits the looser setting badly."
     else:
         text = f"{lead} is {number(-change['value'])} lower {against}."
-        loosest = by_epsilon.iloc[-1]
-        if loosest.name >= _FAR_LOOSER * usual and np.isinf(accuracy["epsilon"].max()):
-            advice = f"A larger ε costs less: at ε = {loosest.name:g} the change is {signed(loosest['value'])}."
-            if loosest["value"] <= _MOST_OF_IT * change["value"]:
-                advice = (
-                    f"Most of that remains at ε = {loosest.name:g}, with far less noise, which points to clipping: "
-                    "raise the clip before you raise ε."
-                )
     useless = accuracy.loc[accuracy["value"] <= majority + 0.001, "epsilon"]
     if len(useless):
-        advice = sentences(
-            advice,
-            f"{sentence_case(setting(useless.max()))} it is no better than the commonest answer ({majority:.3f}).",
-        )
-    return sentences(text, advice)
+        text += f" {sentence_case(setting(useless.max()))} it is no better than the commonest answer ({majority:.3f})."
+    return text
+
+
+def _parts(split: pd.DataFrame, epsilon: float, measure: str) -> pd.DataFrame:
+    return split[(split["epsilon"] == epsilon) & (split["measure"] == measure)].set_index("part")
+
+
+def _clipping(tuned: bool) -> str:
+    return "clipping and the recipe's other settings for that ε" if tuned else "clipping"
+
+
+def clip_or_noise(split: pd.DataFrame, tuned: bool) -> str:
+    """From `analysis.cost_split`. A `tuned` recipe changes more than the clip with ε."""
+    usual = nearest_one(split["epsilon"])
+    parts = _parts(split, usual, ACCURACY)
+    clipping, noise = (parts.loc[part] for part in (CLIPPING, NOISE))
+    text = (
+        f"{sentence_case(setting(usual))}, accuracy changes by {signed(clipping['value'])} through {_clipping(tuned)}, "
+        f"and by {signed(noise['value'])} through noise."
+    )
+    if clipping["side"] < 0 and clipping["value"] < _MOST_OF_IT * parts["value"].sum():
+        return f"{text} So a larger ε buys little" + ("." if tuned else ": raise the clip first.")
+    return text if parts["side"].any() else f"{text} Neither is clear."
+
+
+def best(chosen: pd.DataFrame, own: pd.DataFrame) -> str:
+    """From `analysis.best_by_epsilon`, and the accuracy by ε of the user's recipe."""
+    row = chosen.set_index("epsilon").loc[usual := nearest_one(chosen["epsilon"])]
+    lead = f"{sentence_case(setting(usual))}, the validation rows"
+    if row["recipe"] == YOURS:
+        return f"{lead} find none of the other recipes better than yours."
+    yours = number(own.set_index("epsilon")["value"][usual])
+    return f"{lead} pick {row['recipe']}. Its test accuracy is {number(row['value'])}, against {yours}."
+
+
+def clip_in_verdict(verdict: Verdict, split: pd.DataFrame | None, scenario: str, tuned: bool) -> str:
+    """To follow a verdict on H2: how much of the change comes with no noise at all."""
+    if split is None or not verdict.label.startswith("H2") or verdict.comparisons.empty:
+        return ""
+    usual = nearest_one(split["epsilon"])
+    measure = ACCURACY if verdict.label == "H2a" else CLASS_GAP
+    parts = _parts(split, usual, measure)["value"]
+    return (
+        f"It counts {_clipping(tuned)} as privacy. {sentence_case(under(scenario))} {setting(usual)}, the {measure} "
+        f"changes by {signed(parts.sum())}, and by {signed(parts[CLIPPING])} with no noise at all."
+    )
 
 
 def fairness(gaps: pd.DataFrame, changes: pd.DataFrame) -> str:
@@ -87,10 +122,10 @@ def fairness_measures(labels: Collection[str], steady: list[str], small: list[st
     if GROUP_GAP in labels:
         parts.append(
             f"The gap between groups is that in the recall of “{positive}” (equal opportunity), over the groups with "
-            f"{SMALL} or more positive test rows: {joined(steady)}."
+            f"{SMALL} positive test rows, or if under two have, {TINY}: {joined(steady)}."
         )
     elif steady or small:
-        parts.append(f"Fewer than two groups have {SMALL} positive test rows, so no gap between groups is judged.")
+        parts.append(f"Fewer than two groups have {TINY} positive test rows, so no gap between groups is judged.")
     if SHORTFALL in labels:
         parts.append(
             f"The shortfall pools the {counted(len(small), 'group')} with less than an even share of the rows, and is "
@@ -127,17 +162,20 @@ def verdict(verdict: Verdict) -> tuple[str, str]:
     return title, sentences(*parts)
 
 
-def hypotheses(verdicts: list[Verdict]) -> str:
+def hypotheses(verdicts: list[Verdict], simulated: bool = False) -> str:
     """The claims, gathered by their verdicts."""
     parts = []
+    where = " on simulated clients" if simulated else ""
     for outcome in ("supported", "contradicted", "inconclusive"):
         claims = [one for one in verdicts if one.outcome == outcome]
         if len(claims) == len(verdicts):
-            return f"All are {outcome}."
+            return f"All are {outcome}{where}."
         if claims and outcome == "inconclusive":
             parts.append(f"The other {'claim is' if len(claims) == 1 else 'claims are'} inconclusive.")
         elif claims:
-            parts.append(f"{outcome.capitalize()}: {'; '.join(one.claim.lower() for one in claims)}.")
+            parts.append(f"{outcome.capitalize()}{where}: {'; '.join(one.claim.lower() for one in claims)}.")
+    if any(one.label.startswith("H2") and one.outcome == "supported" for one in verdicts):
+        parts.append("“Privacy” includes clipping.")
     return sentences(*parts)
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from fbhelpers.data.table import TINY
 from fbhelpers.drift.detectors import DETECTORS
 from fbhelpers.drift.online import RECIPE, Online, timeline
-from fbhelpers.drift.streams import KINDS, Drift, Simulator
+from fbhelpers.drift.streams import KINDS, ROWS_PER_ROUND, Drift, Simulator
 from fbhelpers.drift.watching import Monitor
 from fbhelpers.metrics.differences import score_of
 from fbhelpers.metrics.intervals import rate
@@ -99,6 +99,7 @@ def run_cases(simulator: Simulator, cases: Sequence[Case], seeds: Iterable[int],
     """
     tasks = [(case, seed) for seed in seeds for case in cases]
     subject = ["drift", DRIFT_VERSION, simulator.table.fingerprint, simulator.table.positive]
+    subject += [] if simulator.rows == ROWS_PER_ROUND else [simulator.rows]
     keyed = [
         (training_key([*subject, asdict(case), seed], RECIPE, case.epsilon, _DELTA), (case, seed))
         for case, seed in tasks

@@ -1,6 +1,7 @@
 """The figures of the drift chapter."""
 
 from itertools import cycle
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -91,6 +92,7 @@ def by_size(rates: pd.DataFrame) -> Figure:
     return legend_below(figure)
 
 
-def index_card(signals: pd.DataFrame) -> Axes:
-    """For the index: each client's loss, as the first one drifts."""
-    return draw_signal(card("Each client's loss as one drifts"), signals, "loss", {0})
+def index_card(signals: pd.DataFrame, marked: set[Any] | None = None) -> Axes:
+    """For the index: each client's loss, with the `marked` ones dark; or in a simulation, the one that drifts."""
+    title = "Each client's loss" + (" as one drifts" if marked is None else "")
+    return draw_signal(card(title), signals, "loss", {0} if marked is None else marked)

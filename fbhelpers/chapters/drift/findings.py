@@ -18,20 +18,29 @@ def _share(value: float) -> str:
     return f"{value:.0%}"
 
 
-def set_up(table: Table, seeds: int) -> str:
+def set_up(table: Table, seeds: int, rows: int = ROWS_PER_ROUND) -> str:
     return (
-        f"Each simulated stream has {CLIENTS} clients that get about {ROWS_PER_ROUND} rows a round, drawn from "
+        f"Each simulated stream has {CLIENTS} clients that get about {counted(rows, 'row')} a round, drawn from "
         f"{table.name}. Some join late, leave early or skip rounds. Streams without drift last {QUIET_ROUNDS} rounds, "
         f"and the others {HORIZON} rounds past the onset. Every case runs on {counted(seeds, 'seed')}. Label shift "
         f"raises the share of “{table.positive}”."
     )
 
 
-def setting(table: Table, seeds: int, private: bool = False) -> str:
+def setting(table: Table, seeds: int, rows: int = ROWS_PER_ROUND, private: bool = False) -> str:
+    if not seeds:
+        return f"{table.name}, with no simulation"
     protects = ". ε protects one row in training against the server and all other clients, but not what detectors read"
     return (
-        f"simulated streams of {table.name}, with {CLIENTS} clients and about {ROWS_PER_ROUND} new rows each per "
+        f"{table.name}; in simulated streams, {CLIENTS} clients each draw about {counted(rows, 'row')} from it per "
         f"round; a dense network, {counted(seeds, 'seed')}{protects if private else ''}"
+    )
+
+
+def nothing_to_watch(table: Table) -> str:
+    return (
+        f"{table.name} has no time column, so there is no drift to look for. Name one with time, or set in_row_order. "
+        "To try the monitor on simulated streams of this size, set streams to 6."
     )
 
 
@@ -61,11 +70,11 @@ def _runs(rows: pd.DataFrame, name: str) -> str:
     return f"{round((rows[name] * rows['runs']).sum())} of {rows['runs'].sum()}"
 
 
-def headline(rates: pd.DataFrame) -> str:
+def headline(rates: pd.DataFrame, rows: int = ROWS_PER_ROUND) -> str:
     default = rates[rates["detector"] == "default"]
     return (
-        f"On simulated streams without DP, the monitor catches {_runs(_sudden(default), 'prompt')} sudden changes in "
-        f"one client within {PROMPT} rounds."
+        f"On simulated streams without DP, in which a client gets {counted(rows, 'row')} a round, the monitor catches "
+        f"{_runs(_sudden(default), 'prompt')} sudden changes in one client within {PROMPT} rounds."
     )
 
 

@@ -51,9 +51,10 @@ def rule_scores(runs: Runs) -> pd.DataFrame:
     measures = (ACCURACY, BALANCED, SMALL_RECALL, AUC)
     found = pd.DataFrame({name: per_run(runs.metrics, name)["value"] for name in measures})
     found.loc[diverged, [ACCURACY, BALANCED]] = classes.counts.max() / len(runs.table), 1 / len(classes.names)
-    about = runs.keys.assign(guarantee=runs.guarantees, diverged=diverged)
+    about = runs.keys.assign(guarantee=runs.guarantees, diverged=diverged, n=runs.counts.sum(axis=(1, 2, 3)).max())
     scores = about.join(found.assign(voice=_voices(runs))).melt(list(about), var_name="measure")
-    return with_rule_names(scores, scores)
+    positives = per_run(runs.metrics, SMALL_RECALL)["n"].max()
+    return with_rule_names(scores.assign(n=scores["n"].mask(scores["measure"] == SMALL_RECALL, positives)), scores)
 
 
 def worst_fault(damage: pd.DataFrame) -> str:

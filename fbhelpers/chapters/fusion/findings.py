@@ -19,10 +19,14 @@ from fbhelpers.report.phrases import (
     setting,
     signed,
     span,
+    under,
 )
+from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import number
 from fbhelpers.running.runs import Runs
+from fbhelpers.training.fusion.catalogue import resolve_fusion
 
+_TIED = 0.01
 _QUIETED = 0.8
 _AMPLIFIED = 1.25
 
@@ -64,6 +68,13 @@ def clean(means: pd.DataFrame, changes: pd.DataFrame) -> str:
     return f"FedAvg scores {span(own['value'])}. {_against_fedavg(changes, 'accuracy')}"
 
 
+def _leaders(accuracy: pd.Series) -> str:
+    """The best rule, and those that are too near it to rank."""
+    ranked = accuracy.sort_values(ascending=False, kind="stable")
+    near = ranked.index[1:][ranked.iloc[1:] >= ranked.iloc[0] - _TIED]
+    return ranked.index[0] + (f" ({joined(near, 2)} within {_TIED:g})" if len(near) else "")
+
+
 def faults(damage: pd.DataFrame, means: pd.DataFrame) -> str:
     """For each scenario, the rule whose lowest accuracy is highest. A rule that is always weak does not win by that."""
     parts = []
@@ -72,7 +83,10 @@ def faults(damage: pd.DataFrame, means: pd.DataFrame) -> str:
         lowest = scores.groupby("rule", sort=False)["value"].min()
         best = lowest.idxmax()
         against = "" if best == BASELINE else f", against FedAvg's {number(lowest[BASELINE])}"
-        parts.append(f"Under {scenario}, {best} has the best worst case: accuracy {number(lowest[best])}{against}.")
+        parts.append(
+            f"{sentence_case(under(scenario))}, the best worst case is an accuracy of {number(lowest[best])}, "
+            f"by {_leaders(lowest)}{against}."
+        )
     return sentences(*parts)
 
 
@@ -88,16 +102,26 @@ def voice(means: pd.DataFrame, scenario: str, table: Table) -> str:
         voice = f"{voices[epsilon, rule]:.1f} times their due weight"
         return f"With {rule} {setting(epsilon)} they get {voice}, and a recall of {recall} (FedAvg: {usual})."
 
-    quieted = voices.index[voices < _QUIETED].unique("fusion")
-    if len(quieted):
-        lead = f"the {named_minorities(table)} lose weight with {joined(quieted, 3)}"
-        return f"Under {scenario}, {lead}. {with_rule(*voices.idxmin())}"
+    whose = sentence_case(under(scenario))
+    quieted = (voices < _QUIETED).groupby("fusion", sort=False).agg(["any", "all"])
+    if quieted["any"].any():
+        always = "" if quieted["any"].equals(quieted["all"]) else "can "
+        lead = f"the {named_minorities(table)} {always}lose weight with {joined(quieted.index[quieted['any']], 3)}"
+        return f"{whose}, {lead}. {with_rule(*voices.idxmin())}"
     loudest = with_rule(*voices.idxmax()) if voices.max() > _AMPLIFIED else None
-    return sentences(f"Under {scenario}, no rule discards the {named_minorities(table)}.", loudest)
+    return sentences(f"{whose}, no rule discards the {named_minorities(table)}.", loudest)
 
 
 def minority_recall(changes: pd.DataFrame) -> str:
     return _against_fedavg(changes, "recall")
+
+
+def without_f(runs: Runs) -> str:
+    """Which robust rules allow for no fault, for want of clients."""
+    holders = (int((outcome.roles[:, 0] > 0).sum()) for outcome in runs.outcomes)
+    pairs = zip(runs.keys["fusion"], holders, strict=True)
+    rules = joined(dict.fromkeys(name for name, count in pairs if resolve_fusion(name).caution(count)))
+    return rules and f"With so few clients, f is 0 for {rules}, so their figures say nothing of robustness."
 
 
 def void(scores: pd.DataFrame) -> str:
@@ -110,7 +134,7 @@ def crowds(means: pd.DataFrame) -> str:
     units = means["protects"].unique()
     scores = means.set_index(["protects", "clients"])["value"]
     counts = dict.fromkeys([means["clients"].min(), means["clients"].max()])
-    found = joined(f"{number(scores[units[-1], count])} with {count:,} clients" for count in counts)
+    found = joined(f"{number(scores[units[-1], count])} with {count:,} simulated clients" for count in counts)
     plain = f"; with {units[0]} it is {span(scores[units[0]])}" if len(units) > 1 else ""
     return f"With {units[-1]} and the tuned recipe, accuracy is {found}{plain}."
 
@@ -122,14 +146,14 @@ def headline(damage: pd.DataFrame) -> str:
     by_rule = damage[(damage["scenario"] == scenario) & (damage["fault"] == fault)].groupby("fusion", sort=False)
     holds = by_rule["withstands"].all()
     lowest = by_rule["accuracy"].min()
-    lead = f"Under {scenario}, when some clients have {fault}, FedAvg"
+    lead = f"{sentence_case(under(scenario))}, when some have {fault}, FedAvg"
     if holds[BASELINE]:
         return f"{lead} holds: it loses at most {TOLERANCE:g} of accuracy."
     fails = f"{lead}'s accuracy falls as low as {number(lowest[BASELINE])}."
     if (best := lowest.idxmax()) == BASELINE:
         return f"{fails} No other rule here does better."
     unharmed = "and loses little" if holds[best] else "but is harmed too"
-    return f"{fails} Against this fault {best} is best, with {number(lowest[best])} or more, {unharmed}."
+    return f"{fails} Best is {_leaders(lowest)}, which keeps {number(lowest[best])} or more, {unharmed}."
 
 
 def damage_table(damage: pd.DataFrame) -> pd.DataFrame:

@@ -13,6 +13,8 @@ from fbhelpers.errors import InputError
 from fbhelpers.running.checks import check_grid
 from fbhelpers.running.parameters import Many, SharedParameters, Whole
 from fbhelpers.training.fusion.catalogue import resolve_fusion
+from fbhelpers.training.fusion.robust import Tolerant
+from fbhelpers.training.named_recipes import recipe_name
 from fbhelpers.training.recipe import Recipe
 
 BASELINE = "fedavg"
@@ -32,7 +34,7 @@ class FusionParameters(SharedParameters):
     ]
 
 
-def shortened(training: Mapping[str, Any], factor: int) -> dict[str, Any]:
+def shortened(training: Mapping[str, Any], factor: int, table: Table | None = None) -> dict[str, Any]:
     """These keywords with fewer rounds, local noise, which every rule can take, and no rule or fault.
 
     The thesis recipe makes up for the rounds with longer steps, and the tuned one adapts by itself.
@@ -41,7 +43,7 @@ def shortened(training: Mapping[str, Any], factor: int) -> dict[str, Any]:
     kept = {
         name: value for name, value in training.items() if name not in ("fusion", "faulty", "fault", "noise", "honest")
     }
-    if training["recipe"] == "thesis":
+    if (training["recipe"] if table is None else recipe_name(training["recipe"], table)) == "thesis":
         kept.setdefault("learning_rate", round(Recipe.learning_rate * factor, 6))
     return kept | {"rounds": rounds, "evaluate_every": rounds, "unit": "auto", "calibrate": False}
 
@@ -51,18 +53,27 @@ def fewest_holders(federations: Iterable[Federation]) -> int:
     return min(int((federation.sizes > 0).sum()) for federation in federations)
 
 
-def usable_rules(names: Iterable[str], clients: int) -> tuple[list[str], list[str]]:
-    """FedAvg and those of these rules that can serve so many clients; and a sentence on each of the others."""
+def usable_rules(names: Iterable[str], clients: int, faulty: int | None = None) -> tuple[list[str], list[str]]:
+    """FedAvg and those of these rules that can serve so many clients; and a sentence on each of the others.
+
+    A robust rule whose default `f` is below the number of `faulty` clients is given that number, as far as it can be.
+    """
     rules = []
     notes = []
     for name in dict.fromkeys([BASELINE, *names]):
         rule = resolve_fusion(name)
         try:
             rule.check(clients)
-            rules.append(name)
         except InputError as error:
             notes.append(f"{name} is left out. {error}")
-    return rules, notes
+            continue
+        f = rule.for_faults(faulty or faulty_of(clients), clients) if isinstance(rule, Tolerant) else None
+        rules.append(f"{name}(f={f})" if f and "(" not in name else name)
+    return list(dict.fromkeys(rules)), notes
+
+
+def faulty_of(clients: int) -> int:
+    return max(1, clients // 5)
 
 
 def crowd_sizes(table: Table, wanted: Iterable[int]) -> list[int]:
@@ -73,7 +84,7 @@ def crowd_sizes(table: Table, wanted: Iterable[int]) -> list[int]:
 def check(parameters: FusionParameters, table: Table) -> None:
     scenarios = parameters.scenarios or [main_scenario(table), "non-iid-100"]
     faults = {"faulty": parameters.faulty or 1, "fault": parameters.fault or "flip"}
-    training = shortened(parameters.training, parameters.shorten) | faults
+    training = shortened(parameters.training, parameters.shorten, table) | faults
     check_grid(parameters, table, scenarios, parameters.with_and_without_dp, training)
     for name in parameters.fusions:
         resolve_fusion(name)

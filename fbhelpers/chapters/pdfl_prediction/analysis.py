@@ -1,23 +1,30 @@
 """What the simulated cohorts show, and our predictors beside the poster's."""
 
+from collections.abc import Sequence
 from importlib.resources import as_file, files
 
 import numpy as np
 import pandas as pd
 
+from fbhelpers.chapters.decision.analysis import by_party
 from fbhelpers.diagnostics.examples import TARGETS, Examples, shipped, shipped_examples
 from fbhelpers.diagnostics.validation import SAME, UNSEEN, Holdout, run_holdout
 from fbhelpers.metrics.seeds import over_seeds
+from fbhelpers.training.named_recipes import recipe_name
 
 __all__ = [
+    "affordable_seeds",
     "beside_poster",
     "by_imbalance",
+    "by_party",
+    "contributions",
     "mean_importance",
     "mean_quality",
     "on_unseen_datasets",
     "quadrants",
     "quality_of",
     "rank_correlations",
+    "recipe_name",
     "shapley_method",
     "shipped",
     "shipped_examples",
@@ -26,6 +33,8 @@ __all__ = [
 _MOST_SHAPLEY_CLIENTS = 20
 POSTER_MEASURES = ("LI", "LDI", "QI", "FI")
 _BINS = 8
+_MOST_TRAININGS = 200
+_NORMAL_95 = 1.96
 
 
 def shapley_method(orders: int, clients: int) -> bool | int | str:
@@ -33,6 +42,24 @@ def shapley_method(orders: int, clients: int) -> bool | int | str:
     if not orders or clients > _MOST_SHAPLEY_CLIENTS:
         return False
     return "exact" if 2**clients <= orders * clients else orders
+
+
+def affordable_seeds(seeds: Sequence[int], clients: int) -> Sequence[int]:
+    """Each seed takes a training for every client, so a large federation gets fewer."""
+    return seeds[: max(_MOST_TRAININGS // clients, 1)]
+
+
+def contributions(measured: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """From `fb.valuate` at several seeds: each client's mean contribution, as an estimate.
+
+    Its variance is that from one seed's test rows, which more seeds may share, and that of the mean over the seeds.
+    """
+    rows = pd.concat(measured)
+    by_client = rows["contribution"].groupby("client", sort=False)
+    of_rows = ((rows["contribution_high"] - rows["contribution_low"]) / 2).groupby("client", sort=False).mean()
+    margin = np.hypot(of_rows, _NORMAL_95 * by_client.sem().fillna(0))
+    value = by_client.mean()
+    return pd.DataFrame({"value": value, "low": (value - margin).clip(-1), "high": (value + margin).clip(upper=1)})
 
 
 def quality_of(cohorts: pd.DataFrame) -> pd.DataFrame:

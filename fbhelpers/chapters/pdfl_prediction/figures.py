@@ -14,6 +14,7 @@ from fbhelpers.report.style import INK, PALETTE, colours
 
 _LINEAR_WITHIN = {"benefit": 0.01, "contribution": 0.001}
 _MOST_POINTS = 3_000
+_CARD_CLIENTS = 14
 
 
 def _signed_log(ax: Axes, axis: str, target: str) -> None:
@@ -83,6 +84,15 @@ def predicted_and_measured(predicted: pd.DataFrame, measured: pd.DataFrame) -> F
     return style.legend_below(figure)
 
 
+def gains_and_gifts(parties: pd.DataFrame, contributions: pd.DataFrame) -> Figure:
+    """Each client's gain from `fb.compare`, beside its contribution. Both are estimates by client."""
+    titles = {"Gain over going alone": parties, "Contribution": contributions}
+    figure, panels = style.panels(list(titles), height=style.height_for(len(parties)), sharey=True)
+    for ax, (title, rows) in zip(panels, titles.items(), strict=True):
+        axes.intervals(ax, {title: rows}, list(parties.index)).set_xlabel("Difference in AUC")
+    return figure
+
+
 def by_score(measured: pd.DataFrame, score: str) -> Figure:
     """Each client's benefit and contribution, from `fb.valuate` with this score."""
     figure, panels = style.panels(["Benefit", "Contribution"], height=style.height_for(len(measured)), sharey=True)
@@ -126,6 +136,9 @@ def prediction_errors(predictions: pd.DataFrame) -> Figure:
     return style.legend_below(figure)
 
 
-def index_card(measured: pd.DataFrame) -> Axes:
-    """For the index: each client's measured benefit."""
-    return draw_by_client(style.card("Each client's benefit in F1"), estimates(measured, "benefit"))
+def index_card(parties: pd.DataFrame) -> Axes:
+    """For the index: the largest clients' gains."""
+    title = "Gain in AUC" + (f" of the {_CARD_CLIENTS} largest clients" if len(parties) > _CARD_CLIENTS else "")
+    card = axes.intervals(style.card(title), {title: parties}, list(parties.index[:_CARD_CLIENTS]))
+    card.tick_params(axis="y", labelsize=6.5)
+    return card

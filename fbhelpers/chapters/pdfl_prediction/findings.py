@@ -3,23 +3,19 @@
 import numpy as np
 import pandas as pd
 
+from fbhelpers.chapters.decision.analysis import JOIN
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.table import TINY
 from fbhelpers.diagnostics.examples import TARGETS, Examples
 from fbhelpers.diagnostics.validation import UNSEEN
 from fbhelpers.errors import counted
 from fbhelpers.metrics.confusion import SMALL
-from fbhelpers.report.phrases import joined, protection, sentences, setting, span, widest
+from fbhelpers.report.phrases import joined, protection, sentences, setting, signed, span, whose_clients
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import number
-from fbhelpers.training.fusion.averaging import QFedAvg
-from fbhelpers.training.fusion.catalogue import resolve_fusion
-from fbhelpers.training.run import READS_LOSSES
-from fbhelpers.training.sharing import against, honest_clients
 
 _LIKELY = 2 / 3
 _MOST_NAMED = 6  # clients in one sentence; the table has them all
-_BY_CHANCE = 20  # one 95% interval in so many excludes zero when there is no effect
 _WEAK = 0.1  # a rank correlation below this is called none
 _PHRASES = {
     "benefit": ("likely gains", "may or may not gain", "likely does better alone"),
@@ -44,36 +40,20 @@ def verdicts(predicted: pd.DataFrame, federation: Federation) -> pd.DataFrame:
     return pd.DataFrame({"training rows": rows, **chances, "verdict": verdict.where(rows > 0, "has no rows")})
 
 
-def set_up(federation: Federation, recipe: str, rounds: int | None, epsilon: float | None, hidden: int = 0) -> str:
+def set_up(federation: Federation, recipe: str, rounds: int | None, stands_in: bool = False) -> str:
     """Whose data and which training the measurements are of."""
-    count = len(federation.clients)
-    clients = f"{counted(count, 'simulated client')} ({federation.scenario.label})"
-    if federation.scenario.kind == "natural":
-        clients = f"its own {counted(count, 'client')}"
-    if hidden:
-        clients += f", {hidden} of them too small to show"
-    training = f"{recipe}, {counted(rounds, 'round')}" if rounds else recipe
-    text = f"{federation.table.name}, with {clients}; {training}, one seed, {setting(epsilon or np.inf)}"
-    return text if epsilon is None else f"{text}. The predictions are for no DP, and need not hold here"
+    hidden = f", {len(federation.tiny)} of them too small to show" if federation.tiny else ""
+    return f"{whose_clients(federation, stands_in)}{hidden}; {recipe}" + (
+        f", {counted(rounds, 'round')}" if rounds else ""
+    )
 
 
-def protects(
-    federation: Federation,
-    epsilon: float | None,
-    unit: str | None,
-    fusion: str | None,
-    noise: str = "local",
-    honest: int | None = None,
-) -> str:
-    """To follow `set_up`: what the ε of each training protects, and against whom."""
-    if epsilon is None:
-        return ""
-    if isinstance(resolve_fusion(fusion or "fedavg"), QFedAvg):
-        return f". {READS_LOSSES.removesuffix('.')}"
-    unit = unit or ("person" if federation.table.person else "record")
-    holders = int((federation.sizes > 0).sum())
-    whom = against("server" if unit == "client" else noise, honest_clients(honest, holders), holders)
-    return f"{protection([(unit, whom)])}, in each training by itself"
+def protects(privacy: pd.Series) -> str:
+    """To follow `set_up`, from a row of `Comparison.privacy`."""
+    if privacy["guarantee"] == "void":
+        return ". ε is void, as chapter 0 explains"
+    text = protection([(privacy["guarantee"], privacy["against"])])
+    return text and f"{text}, in each training by itself"
 
 
 def is_shown(federation: Federation) -> bool:
@@ -90,11 +70,11 @@ def too_few(federation: Federation) -> tuple[str, str]:
 
 def left_out(federation: Federation) -> str:
     tiny = pd.Index(federation.tiny)
-    who = _clients(tiny, len(federation.clients))
+    who = name_clients(tiny, len(federation.clients))
     return f"Left out below for having under {TINY} training rows: {who}." if len(tiny) else ""
 
 
-def _clients(names: pd.Index, everyone: int) -> str:
+def name_clients(names: pd.Index, everyone: int) -> str:
     if len(names) == everyone:
         return f"all {everyone}"
     if len(names) > _MOST_NAMED:
@@ -110,7 +90,7 @@ def outlook(predicted: pd.DataFrame) -> str:
     }
     return sentences(
         *(
-            f"{titles[target][leaning]}: {_clients(names, len(predicted))}."
+            f"{titles[target][leaning]}: {name_clients(names, len(predicted))}."
             for target in TARGETS
             for leaning in (0, 2, 1)
             if len(names := known.index[_leaning(known[f"p_{target}"]) == leaning])
@@ -129,17 +109,17 @@ def unfamiliar(predicted: pd.DataFrame, advice: str = "Go by what is measured.")
     )
 
 
-def agreement(predicted: pd.DataFrame, measured: pd.DataFrame) -> str:
-    parts = []
+def agreement(predicted: pd.DataFrame, measured: pd.DataFrame, epsilon: float | None = None) -> str:
+    parts = [f"In weighted F1, {setting(epsilon or np.inf)} and at one seed:"]
     for target in TARGETS:
         value = measured[target].dropna()
         clear = value[(measured[f"{target}_low"] > 0) | (measured[f"{target}_high"] < 0)]
         inside = value.between(predicted[f"{target}_low"][value.index], predicted[f"{target}_high"][value.index])
-        text = f"Measured {target} is {span(value)}, inside the predicted interval for {inside.sum()} of {len(value)}"
+        text = f"measured {target} is {span(value)}, inside the predicted interval for {inside.sum()} of {len(value)}"
         if len(clear):
             right = ((predicted[f"p_{target}"][clear.index] > 0.5) == (clear > 0)).sum()
-            text += f"; the predicted sign is right for {right} of the {len(clear)} where it is clear"
-        parts.append(f"{text}.")
+            text += f"; the sign is right for {right} of the {len(clear)} clear cases"
+        parts.append(f"{text}." if len(parts) == 1 else f"{sentence_case(text)}.")
     if few := int(measured["benefit_n"].between(1, SMALL - 1).sum()):
         parts.append(f"For {counted(few, 'client')}, benefit rests on under {SMALL} rows.")
     return sentences(*parts)
@@ -223,28 +203,19 @@ def own_cohorts(scores: pd.DataFrame) -> str:
     )
 
 
-def headline(measured: pd.DataFrame, epsilon: float | None = None) -> str:
-    """From `fb.valuate`, and the ε that it was given: ∞ for no DP, and None to leave it unsaid."""
-    lead = "At one seed" if epsilon is None else f"{sentence_case(setting(epsilon))}, at one seed"
-    known = measured.dropna(subset="benefit")
+def gains_and_gifts(parties: pd.DataFrame, contributions: pd.DataFrame, epsilon: float) -> str:
+    """From chapter 0's verdicts, and `analysis.contributions`."""
+    joining = parties[parties["verdict"] == JOIN]
+    gains = f"no client clearly gains by joining ({span(parties['value'], signed)} in AUC)"
+    if len(joining):
+        who = name_clients(joining.index, len(parties))
+        gains = f"joining clearly helps {who} ({span(joining['value'], signed)} in AUC)"
+    known = contributions.dropna(subset="value")
     if known.empty:
-        return "No client's benefit could be measured: that takes validation rows, and training that does not diverge."
-    helped = known[known["benefit_low"] > 0]
-    hurt = known[known["benefit_high"] < 0]
-    if helped.empty and hurt.empty:
-        most = widest(known.rename(columns={"benefit_low": "low", "benefit_high": "high"}))
-        return (
-            f"{lead}, no client clearly gains or loses by joining. The change in their F1 is "
-            f"{span(known['benefit'])}, and could be as large as {most}."
-        )
-    parts = [
-        f"{verb} {_clients(rows.index, len(measured))} ({span(rows['benefit'])} in F1)"
-        for verb, rows in (("helps", helped), ("hurts", hurt))
-        if len(rows)
-    ]
-    others = len(measured) - len(helped) - len(hurt)
-    return sentences(
-        f"{lead}, joining clearly {', and '.join(parts)}.",
-        f"For the other {others} it is unclear." if others else None,
-        f"Chance alone makes one client in {_BY_CHANCE} look clear." if len(known) >= _BY_CHANCE else None,
+        return f"{sentence_case(setting(epsilon))}, {gains}."
+    top = known.loc[known["value"].idxmax()]
+    doubt = "" if top["low"] > 0 else ", perhaps by chance"
+    return (
+        f"{sentence_case(setting(epsilon))}, {gains}. The model owes most to client {top.name} "
+        f"({signed(top['value'])} in AUC{doubt})."
     )

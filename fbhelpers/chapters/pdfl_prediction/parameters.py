@@ -1,10 +1,13 @@
 """The chapter's own parameters."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from fbhelpers.chapters.decision import parameters as decision
+from fbhelpers.chapters.decision.parameters import DecisionParameters
 from fbhelpers.data.limits import LIMITS
+from fbhelpers.data.loading import read
 from fbhelpers.data.scenarios import usual_scenarios
 from fbhelpers.data.table import Table
 from fbhelpers.diagnostics.cohorts import for_cohorts
@@ -12,16 +15,14 @@ from fbhelpers.diagnostics.examples import MIN_COHORTS
 from fbhelpers.errors import whole
 from fbhelpers.metrics.measures import score_measure
 from fbhelpers.running.checks import check_grid
-from fbhelpers.running.parameters import Epsilon, MaybeText, SharedParameters, Whole
+from fbhelpers.running.parameters import MaybeText, Whole
 
 
 def _zero_or_between(least: int, most: int) -> AfterValidator:
     return AfterValidator(lambda count: count and whole("Unless it is 0, it", count, least, most))
 
 
-class PredictionParameters(SharedParameters):
-    focus: MaybeText = None
-    focus_epsilon: Epsilon = None
+class PredictionParameters(DecisionParameters):
     score: Annotated[MaybeText, AfterValidator(lambda name: name and score_measure(name).name)] = None
     shapley: Annotated[Whole, _zero_or_between(4, LIMITS["orders"])] = 12
     cohorts: Annotated[Whole, _zero_or_between(MIN_COHORTS, LIMITS["cohorts"])] = 0
@@ -32,8 +33,15 @@ def focus_scenario(scenarios: list[str]) -> str:
     return next((name for name in ("natural", "non-iid-70") if name in scenarios), scenarios[-1])
 
 
+def stand_in(parameters: PredictionParameters) -> dict[str, Any]:
+    """Chapter 0's, unless the user has named scenarios."""
+    return {} if parameters.scenarios else decision.stand_in(parameters)
+
+
 def check(parameters: PredictionParameters, table: Table) -> None:
-    focus = parameters.focus or focus_scenario(parameters.scenarios or usual_scenarios(table))
-    check_grid(parameters.but(seeds=parameters.seeds[:1]), table, [focus], [parameters.focus_epsilon])
+    own = read(parameters.dataset, reading) if (reading := stand_in(parameters)) else table
+    focus = parameters.focus or focus_scenario(parameters.scenarios or usual_scenarios(own))
+    check_grid(parameters.but(seeds=parameters.seeds[:1]), own, [focus], [parameters.focus_epsilon])
+    decision.check(parameters.but(focus=focus, epsilons=[]), own)
     if parameters.cohorts:
         for_cohorts(table)

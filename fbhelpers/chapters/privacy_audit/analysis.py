@@ -10,6 +10,7 @@ from fbhelpers.audit.canaries import AUDIT_VERSION, RECIPE, Audit, AuditResult, 
 from fbhelpers.audit.files import FILE_AUDIT_VERSION, MAKERS, FileAudit, FileAuditResult, run_file_audit
 from fbhelpers.audit.membership import LARGE_ONES, SMALL_ONES, exposure, row_losses
 from fbhelpers.errors import InputError
+from fbhelpers.metrics.measures import AUC
 from fbhelpers.metrics.seeds import jointly, paired_with
 from fbhelpers.releasing.coordinator import RELEASE_VERSION
 from fbhelpers.running.grid import Dealer
@@ -104,10 +105,11 @@ def exposures(runs: Runs) -> pd.DataFrame:
         for at in alike.index:
             controls = [losses[other] for other in alike.index.drop(at)[:_MOST_CONTROLS]]
             frames[at] = exposure(runs.table, parts[at], losses[at], controls)
-    return keys.join(pd.concat(frames).droplevel(1)).reset_index(drop=True)
+    found = keys.join(pd.concat(frames).droplevel(1)).reset_index(drop=True)
+    return found.assign(measure=AUC, value=found["value"].clip(0, 1))
 
 
 def small_against_large(exposures: pd.DataFrame) -> pd.DataFrame:
     """The small groups' AUC minus the others', by model and ε, paired by seed."""
     pooled = exposures[(exposures["scope"] == "pooled") & exposures["name"].isin([SMALL_ONES, LARGE_ONES])]
-    return jointly(paired_with(pooled, "name", LARGE_ONES, "model"), ["model", "epsilon"])
+    return jointly(paired_with(pooled, "name", LARGE_ONES, "model"), ["measure", "model", "epsilon"])

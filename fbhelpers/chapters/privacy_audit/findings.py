@@ -91,6 +91,17 @@ def membership(means: pd.DataFrame) -> str:
     return f"A row's loss gives away whether it was trained on: the AUC is up to {found}, where chance is 0.5."
 
 
+def own_exposure(means: pd.DataFrame) -> str:
+    """The test on the first model, which is the user's, at its smallest ε."""
+    rows = means[(means["name"] == EVERYONE) & (means["model"] == means["model"].iloc[0])]
+    row = rows.loc[rows["epsilon"].idxmin()]
+    verb = "tells" if row["low"] > _CHANCE else "does not clearly tell"
+    return (
+        f"With the data's own clients {setting(row['epsilon'])}, a row's loss {verb} whether it was trained on "
+        f"(AUC {number(row['value'], 2)})."
+    )
+
+
 def who(differences: pd.DataFrame, small: str) -> str:
     """From `analysis.small_against_large`. `small` is what the small groups are called."""
     if differences["low"].isna().all():

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from fbhelpers.data.scenarios import main_scenario
+from fbhelpers.data.scenarios import main_scenario, subject_of
 from fbhelpers.data.table import Table
 from fbhelpers.privacy.accounting import check_epsilon
 from fbhelpers.running.checks import check_grid
@@ -19,5 +19,5 @@ class AuditParameters(SharedParameters):
 
 
 def check(parameters: AuditParameters, table: Table) -> None:
-    scenarios = (parameters.scenarios or [main_scenario(table)])[:1]
+    scenarios = [subject_of(parameters.scenarios or [main_scenario(table)])]
     check_grid(parameters, table, scenarios, parameters.with_and_without_dp)

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data.options import fold
-from fbhelpers.data.table import Labels, Table
+from fbhelpers.data.splitting import FIFTH
+from fbhelpers.data.table import TINY, Labels, Table
 from fbhelpers.errors import InputError, unknown
 from fbhelpers.metrics.confusion import SMALL
+from fbhelpers.metrics.derived import enough_of
 from fbhelpers.metrics.measures import ACCURACY, CLASS_GAP, GROUP_GAP, MEASURES, OF_PROBABILITIES, Counts, measure
 from fbhelpers.metrics.seeds import over_seeds
 from fbhelpers.running.grid import Cell
@@ -27,7 +29,6 @@ REMEDIES: dict[str, dict[str, Any]] = {
 }
 CLASSES = "classes"
 RECALL = MEASURES["true_positive_rate"].label
-_ENOUGH = 5 * SMALL  # positive rows in the table; a fifth are test rows
 _NEARLY_ALL = 0.9
 _FLOOR_BELOW_BEST = 0.02
 
@@ -38,11 +39,13 @@ class ComparedGroups:
 
     `pools` is indexed [value, reported group], and is 1 where the group has the value. The group that the tiny ones
     are pooled with counts whole, if nearly all its rows have one value, or not at all.
+    `fewest` is about how many positive test rows the value with the fewest has.
     """
 
     column: str
     names: tuple[str, ...]
     pools: np.ndarray
+    fewest: int = SMALL
 
     @classmethod
     def of(cls, table: Table, column: str) -> "ComparedGroups":
@@ -51,8 +54,10 @@ class ComparedGroups:
         rows = np.zeros((len(compared.names), len(groups.names)), int)
         np.add.at(rows, (compared.codes, groups.codes), 1)
         pools = (rows >= _NEARLY_ALL * groups.counts).astype(int)
-        enough = pools @ np.bincount(groups.codes, table.classes.codes == table.positive_code) >= _ENOUGH
-        return cls(column, tuple(np.array(compared.names)[enough].tolist()), pools[enough])
+        tested = FIFTH * pools @ np.bincount(groups.codes, table.classes.codes == table.positive_code)
+        enough = enough_of(pd.Series(tested.round(6))).to_numpy()
+        fewest = round(tested[enough].min()) if enough.any() else 0
+        return cls(column, tuple(np.array(compared.names)[enough].tolist()), pools[enough], fewest)
 
 
 def choose_gap(table: Table, wanted: str | None) -> tuple[str, ComparedGroups | None]:
@@ -64,7 +69,7 @@ def choose_gap(table: Table, wanted: str | None) -> tuple[str, ComparedGroups | 
     compared = next((one for one in candidates if len(one.names) > 1), None)
     if named and compared is None:
         raise InputError(
-            f"gap={wanted!r} needs two values of that column with {_ENOUGH} or more rows of {table.positive!r} each. "
+            f"gap={wanted!r} needs two values of that column with {TINY / FIFTH:.0f} or more rows of {table.positive!r} each. "
             f"Use gap={CLASSES!r}, or merge its values into fewer."
         )
     return CLASS_GAP if wanted == CLASSES or compared is None else GROUP_GAP, compared
@@ -93,7 +98,16 @@ def remedy_scores(runs: Runs, compared: ComparedGroups | None) -> pd.DataFrame:
         estimated = np.stack([outcome.estimated[at, 0] for outcome in runs.outcomes])
         values = measure_values(counts, estimated, runs.table.positive_code, compared)
         frames.append(about.assign(part=part, n=counts.sum(axis=(1, 2, 3)), **values))
-    return pd.concat(frames).melt([*about, "part", "n"], var_name="measure")
+    return with_own_rows(pd.concat(frames).melt([*about, "part", "n"], var_name="measure"), runs.table, compared)
+
+
+def with_own_rows(scores: pd.DataFrame, table: Table, compared: ComparedGroups | None) -> pd.DataFrame:
+    """With `n` cut from all held-out rows to about those that each recall or gap rests on."""
+    shares = table.classes.counts / len(table)
+    rests_on = {RECALL: shares[table.positive_code], CLASS_GAP: shares.min()}
+    if compared is not None:
+        rests_on[GROUP_GAP] = compared.fewest / (FIFTH * len(table))
+    return scores.assign(n=(scores["n"] * scores["measure"].map(rests_on).fillna(1)).round().astype(int))
 
 
 def means(frame: pd.DataFrame, part: str) -> pd.DataFrame:

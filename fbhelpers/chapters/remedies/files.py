@@ -31,6 +31,9 @@ def write_recipe(parameters: SharedParameters, name: str, cell: Cell, path: Path
         "scenarios": [cell.scenario.label],
         "clients": cell.clients or parameters.clients,
         "epsilons": [cell.epsilon],
+        "focus": cell.scenario.label,
+        "focus_epsilon": cell.epsilon,
+        "remedy_epsilon": cell.epsilon,
     }
     write_parameter_file(path, parameters.but(recipe=name, **settings, **grid), about, keep_folders=False)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.chapters.remedies.analysis import (
+    CLASSES,
     RECALL,
     REMEDIES,
     THESIS,
@@ -17,6 +18,7 @@ from fbhelpers.chapters.remedies.analysis import (
 )
 from fbhelpers.data.table import Table
 from fbhelpers.errors import counted
+from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.measures import ACCURACY, AUC, BRIER, CLASS_GAP, GROUP_GAP, SLOPE, measure
 from fbhelpers.report.phrases import (
     grid_size,
@@ -43,6 +45,21 @@ def names(table: Table, compared: ComparedGroups | None) -> dict[str, str]:
         between = joined(compared.names) if len(compared.names) == 2 else f"values of {compared.column}"
         called[GROUP_GAP] = f"recall gap between {between}"
     return called
+
+
+def doubt_about_gap(table: Table, compared: ComparedGroups | None, wanted: str | None) -> str:
+    """If the table has groups, and the goal is not about them or rests on few of their rows."""
+    if not table.group or wanted == CLASSES or (compared and compared.fewest >= SMALL):
+        return ""
+    if compared is None:
+        return (
+            f"Under two groups have enough rows of “{table.positive}” to compare, so the cap is on the gap between "
+            "classes. Meeting it says nothing of fairness between groups."
+        )
+    return (
+        f"One group has only about {compared.fewest} test rows of “{table.positive}”, so whether the gap meets the cap "
+        "is largely chance."
+    )
 
 
 def set_up(runs: Runs) -> str:
@@ -91,9 +108,11 @@ def headline(choice: Choice, called: dict[str, str], tested: pd.DataFrame | None
 
 def check(choice: Choice, tested: pd.DataFrame) -> str:
     score, gap = choice.scores(tested)
+    surely = score["low"] >= choice.floor and gap["high"] <= choice.cap
+    sure = ", but not surely" if _meets_goal(choice, tested) and not surely else ""
     return (
         f"On the test rows, which had no part in choosing the recipe, accuracy is {interval(score)} and the gap "
-        f"{interval(gap)}, which {'meets' if _meets_goal(choice, tested) else 'misses'} the goal."
+        f"{interval(gap)}, which {'meets' if _meets_goal(choice, tested) else 'misses'} the goal{sure}."
     )
 
 

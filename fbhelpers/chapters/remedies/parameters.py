@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat
 
 from fbhelpers.chapters.remedies.analysis import choose_gap
-from fbhelpers.data.scenarios import main_scenario
+from fbhelpers.data.scenarios import main_scenario, subject_of
 from fbhelpers.data.table import Table
 from fbhelpers.errors import between, one_of
 from fbhelpers.metrics.measures import MEASURES, OF_PROBABILITIES
@@ -29,6 +29,6 @@ class RemedyParameters(SharedParameters):
 
 
 def check(parameters: RemedyParameters, table: Table) -> None:
-    scenarios = (parameters.scenarios or [main_scenario(table)])[:1]
+    scenarios = [subject_of(parameters.scenarios or [main_scenario(table)])]
     check_grid(parameters, table, scenarios, parameters.epsilons, parameters.any_recipe | parameters.trust)
     choose_gap(table, parameters.gap)

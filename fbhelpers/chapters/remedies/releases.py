@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fbhelpers.chapters.remedies.analysis import ComparedGroups, measure_values
+from fbhelpers.chapters.remedies.analysis import ComparedGroups, measure_values, with_own_rows
 from fbhelpers.data.federation import TEST, federate
 from fbhelpers.data.table import Table
 from fbhelpers.metrics import probabilities
@@ -69,4 +69,4 @@ def trials(
     counts = table.groups.pool(np.stack([one.confusion for one in done]))
     values = measure_values(counts, np.stack([one.estimated for one in done]), table.positive_code, compared)
     scores = pd.DataFrame({"seed": seeds, "n": counts.sum(axis=(1, 2, 3)), **values})
-    return scores.melt(["seed", "n"], var_name="measure")
+    return with_own_rows(scores.melt(["seed", "n"], var_name="measure"), table, compared)

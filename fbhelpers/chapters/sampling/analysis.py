@@ -22,6 +22,7 @@ __all__ = [
     "method_scores",
     "recommend",
     "steady_groups",
+    "subject",
     "what_clients_did",
 ]
 NOTHING = "none"
@@ -73,7 +74,8 @@ def method_scores(runs: Runs) -> pd.DataFrame:
 
     A run has converged at the first evaluation at which macro F1 on the validation rows is within 0.01 of its last.
     """
-    about = runs.keys.assign(guarantee=runs.guarantees)
+    rows = [outcome.final_counts.sum() for outcome in runs.outcomes]
+    about = runs.keys.assign(guarantee=runs.guarantees, n=rows)
     return about.join(pd.DataFrame(map(_run_scores, runs.outcomes), dtype=float)).melt(list(about), var_name="measure")
 
 
@@ -107,6 +109,12 @@ def recommend(differences: pd.DataFrame) -> pd.DataFrame:
         )
         rows.append({"scenario": scenario, "epsilon": epsilon, "method": method, "candidate": candidate, **changes})
     return pd.DataFrame(rows)
+
+
+def subject(frame: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the data's own clients, which are never averaged with simulated ones; or all if there are none."""
+    own = frame[frame["scenario"] == "natural"]
+    return own if len(own) else frame
 
 
 def best_advice(advice: pd.DataFrame) -> pd.DataFrame:

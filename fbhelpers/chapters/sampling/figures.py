@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fbhelpers.chapters.sampling.analysis import best_advice
+from fbhelpers.chapters.sampling.analysis import best_advice, subject
 from fbhelpers.chapters.sampling.findings import label, marked, short
 from fbhelpers.metrics.measures import MACRO_F1
 from fbhelpers.report import axes, style
@@ -28,6 +28,7 @@ def by_method(summary: pd.DataFrame, panel: str, mark: float | None = None, xlab
 
 def index_card(effects: pd.DataFrame, advice: pd.DataFrame) -> Axes:
     """For the index: what each method does to macro F1, in the setting that the headline is about."""
+    advice = subject(advice)
     best = best_advice(advice)
     row = (best if len(best) else advice).iloc[0]
     chosen = (effects["scenario"] == row["scenario"]) & (effects["epsilon"] == row["epsilon"])

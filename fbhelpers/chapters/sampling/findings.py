@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from fbhelpers.chapters.sampling.analysis import NOTHING, ROUNDS, WEIGHTS, best_advice
+from fbhelpers.chapters.sampling.analysis import NOTHING, ROUNDS, WEIGHTS, best_advice, subject
 from fbhelpers.data.resampling import METHODS
 from fbhelpers.errors import counted
 from fbhelpers.metrics.measures import ACCURACY, BALANCED, MACRO_F1
-from fbhelpers.report.phrases import grid_size, joined, left_out, scored_on, sentences, setting, signed, span
+from fbhelpers.report.phrases import grid_size, joined, left_out, scored_on, sentences, setting, signed, span, under
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import number
 from fbhelpers.running.runs import Runs
@@ -54,7 +54,7 @@ def balance(totals: pd.DataFrame, scenario: str) -> str:
 
 def overall(effects: pd.DataFrame) -> str:
     """What evening out trades, at the least private setting."""
-    rows = effects[effects["epsilon"] == effects["epsilon"].max()]
+    rows = subject(effects[effects["epsilon"] == effects["epsilon"].max()])
     recall, accuracy = (rows.loc[rows["measure"] == name, "value"] for name in (BALANCED, ACCURACY))
     text = (
         f"{sentence_case(setting(rows['epsilon'].iloc[0]))}, on average the methods change the classes' mean recall by "
@@ -71,8 +71,8 @@ def convergence(means: pd.DataFrame, every: int) -> str:
         rounds = rows.set_index("method")["value"]
         if NOTHING in rounds and len(others := rounds.drop(NOTHING)):
             parts.append(
-                f"{sentence_case(setting(epsilon))} training settles after {rounds[NOTHING]:.0f} rounds on average, "
-                f"and after {span(others.round().astype(int))} with the methods."
+                f"{sentence_case(setting(epsilon))} training settles after {counted(round(rounds[NOTHING]), 'round')} "
+                f"on average, and after {span(others.round().astype(int))} with the methods."
             )
     return sentences(*parts, f"The models were scored every {counted(every, 'round')}.")
 
@@ -88,8 +88,8 @@ def advice_table(advice: pd.DataFrame) -> pd.DataFrame:
 
 
 def _gain(rows: pd.DataFrame) -> str:
-    places = (name if name == short(name) else f"skew {short(name)}" for name in rows["scenario"])
-    return f"{span(rows[MACRO_F1], signed)} macro F1 under {joined(places)}"
+    places = [short(name) for name in rows["scenario"] if name != "natural"]
+    return f"{span(rows[MACRO_F1], signed)} macro F1" + (f" under simulated skew {joined(places)}" if places else "")
 
 
 def _use(rows: pd.DataFrame) -> str:
@@ -98,7 +98,7 @@ def _use(rows: pd.DataFrame) -> str:
 
 def recommendation(advice: pd.DataFrame) -> str:
     parts = []
-    for epsilon, rows in advice.groupby("epsilon", sort=False):
+    for epsilon, rows in subject(advice).groupby("epsilon", sort=False):
         proven = rows[rows["method"] != NOTHING]
         if len(proven):
             text = f"use {_use(proven)}" + (f", and otherwise {LEAVE}" if len(proven) < len(rows) else "")
@@ -118,11 +118,14 @@ def guarantee(scores: pd.DataFrame) -> str:
 
 
 def headline(advice: pd.DataFrame) -> str:
+    """About the data's own clients, if it has any."""
+    advice = subject(advice)
+    whose = sentence_case(under("natural")) if "natural" in set(advice["scenario"]) else "With simulated clients"
     if (best := best_advice(advice)).empty:
-        return "Evening out the classes does not pay here: no method gains enough macro F1 on the validation rows."
+        return f"{whose}, evening out the classes does not pay: no method gains enough macro F1 on the validation rows."
     row = best.iloc[0]
-    where = sentence_case(setting(row["epsilon"])) + (", of what keeps ε" if np.isfinite(row["epsilon"]) else "")
+    where = f"{whose} {setting(row['epsilon'])}" + (", of what keeps ε" if np.isfinite(row["epsilon"]) else "")
     if row["method"] != NOTHING:
         return f"{where}, the best proven choice is {_use(best)}."
     verb = "look" if row["candidate"] == WEIGHTS else "looks"
-    return f"{where}, {row['candidate']} {verb} best ({_gain(best)}), but these seeds cannot confirm it."
+    return f"{where}, {row['candidate']} {verb} best, but that is not proven. On test rows: {_gain(best)}."

@@ -96,3 +96,7 @@ class Fusion:
 
     def check(self, clients: int) -> None:
         """Raise `InputError`, before any training, if the rule cannot serve this many clients."""
+
+    def caution(self, clients: int) -> str:
+        """A warning, if with this many clients the rule does less than its name promises."""
+        return ""

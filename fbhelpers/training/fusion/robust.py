@@ -38,7 +38,7 @@ class Median(Fusion):
 
 
 @dataclass(frozen=True)
-class _Tolerant(Fusion):
+class Tolerant(Fusion):
     """`f` is a fifth of the round's clients unless given. In a round with too few, it is the most that they allow."""
 
     _needs: ClassVar[tuple[int, int]]  # the rule needs a × f + b clients
@@ -54,6 +54,17 @@ class _Tolerant(Fusion):
     def _faults(self, clients: int) -> int:
         return max(0, min(clients // 5 if self.f is None else self.f, self._most(clients)))
 
+    def for_faults(self, faulty: int, clients: int) -> int | None:
+        """The `f` to give, if that would withstand more of these faulty clients than the default does."""
+        wanted = min(faulty, self._most(clients))
+        return wanted if self.f is None and wanted > self._faults(clients) else None
+
+    def caution(self, clients: int) -> str:
+        if self.f is not None or self._faults(clients):
+            return ""
+        remedy = "Give f=1." if self._most(clients) > 0 else f"f=1 takes {sum(self._needs)} clients."
+        return f"With {counted(clients, 'client')}, {type(self).__name__} has f = 0, and allows for no fault. {remedy}"
+
     def check(self, clients: int) -> None:
         if (f := self.f or 0) > self._most(clients):
             remedy = f"Use f={self._most(clients)} or less" if self._most(clients) >= 0 else "Use another rule"
@@ -64,7 +75,7 @@ class _Tolerant(Fusion):
 
 
 @dataclass(frozen=True)
-class TrimmedMean(_Tolerant):
+class TrimmedMean(Tolerant):
     """Yin et al., 2018."""
 
     _needs = 2, 1
@@ -74,7 +85,7 @@ class TrimmedMean(_Tolerant):
 
 
 @dataclass(frozen=True)
-class Krum(_Tolerant):
+class Krum(Tolerant):
     """Blanchard et al., 2017: the update with the least summed squared distance to its n − f − 2 nearest."""
 
     _needs = 2, 3
@@ -99,7 +110,7 @@ class MultiKrum(Krum):
 
 
 @dataclass(frozen=True)
-class Zeno(_Tolerant):
+class Zeno(Tolerant):
     """Xie et al., 2019: the server keeps the n − f updates u of highest L(w) − L(w + u) − ρ‖u‖² on its own rows."""
 
     _needs = 1, 1

@@ -1,0 +1,1 @@
+"""What notebooks/00_decision.ipynb needs besides the public interface."""

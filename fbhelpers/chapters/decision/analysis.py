@@ -1,0 +1,90 @@
+"""Verdicts on joining, for each party and for the average one. They go by the personalised model's gain in AUC."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binom
+
+from fbhelpers.comparing.comparison import ARMS, FEDERATED, PERSONALISED, Comparison
+from fbhelpers.data.federation import Client
+from fbhelpers.data.table import TINY
+from fbhelpers.metrics.confusion import SMALL
+from fbhelpers.metrics.intervals import ALPHA
+
+JOIN = "join"
+STAY = "stay alone"
+OPEN = "too few rows to tell"
+WORTHWHILE = 0.01  # of AUC
+MOST_LISTED = 14  # parties with a line each; more go by size
+_SIZES = (0, SMALL, 100, 300, 1000, 3000, np.inf)
+
+
+def shown_parties(comparison: Comparison) -> list[Client]:
+    """Largest first, less those whose scores would show the outcomes of under five people."""
+    rows = comparison.rows.sort_values(ascending=False, kind="stable")
+    hides_others = rows.index.isin(comparison.folds.whole.withheld) & (rows < SMALL)
+    return list(rows.index[(rows >= TINY) & ~hides_others])
+
+
+def typical_parties(comparison: Comparison) -> list[Client]:
+    """Those that the average party is made of. A few rows each would add much noise, and little else."""
+    scored = comparison.scores.query("metric == 'auc' and arm == 'alone'").dropna(subset="value")["client"]
+    shown = pd.Index(shown_parties(comparison)).intersection(scored, sort=False)
+    large = shown[comparison.rows[shown] >= SMALL]
+    return list(large if len(large) > 1 else shown)
+
+
+def verdicts(scores: pd.DataFrame, by: str | None = None) -> pd.DataFrame:
+    """A row for each ε and value of `by`: each arm's AUC, the personalised gain as an estimate, and a `verdict`.
+
+    A party should join if the gain is clear, and may be worthwhile. It should stay alone if a worthwhile gain is ruled
+    out; or if the federated model is clearly worse than its own, and personalising does no more than undo that.
+    """
+    keys = [by, "epsilon"] if by else ["epsilon"]
+    auc = scores[scores["metric"] == "auc"].set_index(keys)
+    arms = {arm: auc[auc["arm"] == arm] for arm in ARMS}
+    gain = arms[PERSONALISED][["n", "gain", "gain_low", "gain_high"]].set_axis(["n", "value", "low", "high"], axis=1)
+    misfit = (arms[FEDERATED]["gain_high"] < 0) & (gain["value"] < WORTHWHILE)
+    verdict = np.select([gain["high"] < WORTHWHILE, gain["low"] > 0, misfit], [STAY, JOIN, STAY], OPEN)
+    return gain.assign(**{arm: rows["value"] for arm, rows in arms.items()}, verdict=verdict).reset_index()
+
+
+def pays_from(judged: pd.DataFrame) -> float:
+    """The smallest ε from which on the verdict is always to join, or NaN. So trying several ε adds no false gains."""
+    downward = judged.sort_values("epsilon", ascending=False).itertuples()
+    return min((row.epsilon for row in takewhile(lambda row: row.verdict == JOIN, downward)), default=np.nan)
+
+
+def at_epsilon(judged: pd.DataFrame, by: str, epsilon: float) -> pd.DataFrame:
+    """From `verdicts`: the rows of one ε, indexed by `by`, with the ε that joining `pays_from`."""
+    smallest = {name: pays_from(rows) for name, rows in judged.groupby(by, sort=False)}
+    return judged[judged["epsilon"] == epsilon].set_index(by).assign(pays_from=pd.Series(smallest, dtype=float))
+
+
+def by_party(comparison: Comparison, epsilon: float) -> pd.DataFrame:
+    """`at_epsilon` for every party, largest first. One that is not shown has its size, and no score."""
+    shown = shown_parties(comparison)
+    judged = at_epsilon(verdicts(comparison.scores, "client"), "client", epsilon).loc[shown]
+    rows = comparison.rows.sort_values(ascending=False, kind="stable")
+    everyone = judged.reindex(rows.index).assign(n=rows, epsilon=epsilon)
+    return everyone.fillna({"verdict": OPEN}).rename_axis("party")
+
+
+def by_size(comparison: Comparison, epsilon: float) -> pd.DataFrame:
+    """`at_epsilon` for the average party of each band of sizes, with the number of `parties` that have an AUC."""
+    parties = by_party(comparison, epsilon).dropna(subset="alone")
+    bands = []
+    for _, own in parties.groupby(pd.cut(parties["n"], _SIZES, right=False), sort=False, observed=True):
+        sizes = " to ".join(dict.fromkeys(f"{size:,}" for size in (own["n"].min(), own["n"].max())))
+        bands.append(verdicts(comparison.mean(own.index, ["auc"])).assign(rows=sizes, parties=len(own)))
+    return at_epsilon(pd.concat(bands), "rows", epsilon)
+
+
+def overall_verdict(average: pd.Series, parties: Sequence[str]) -> str:
+    """The average party's; but to join if more parties should than chance explains, and to stay if all should."""
+    joining = sum(verdict == JOIN for verdict in parties)
+    if binom.sf(joining - 1, len(parties), ALPHA / 2) < ALPHA:
+        return JOIN
+    return STAY if set(parties) == {STAY} else str(average["verdict"])

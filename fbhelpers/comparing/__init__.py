@@ -1,0 +1,1 @@
+"""Alone, federated, personalised and pooled: what joining is worth to each client."""

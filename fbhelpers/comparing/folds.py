@@ -1,0 +1,127 @@
+"""Who holds which row, and which rows each fold holds out."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.data.federation import Federation, federate
+from fbhelpers.data.rows import Rows
+from fbhelpers.data.splitting import TEST, TRAIN, VALIDATION, deal_folds, with_validation
+from fbhelpers.data.table import Table
+from fbhelpers.errors import InputError, whole
+from fbhelpers.streams import stream
+
+MOST_FOLDS = 100
+_ALWAYS_TRAINED = -1
+
+
+def _federation_of(source: object) -> Federation:
+    if isinstance(source, Federation):
+        if source.resampling:
+            raise InputError(
+                "Made-up rows would be scored as held-out ones. Compare the federation before fb.resample."
+            )
+        return source
+    if not isinstance(source, Table):
+        raise InputError(f"Expected a Table or a Federation, but got {type(source).__name__}. Make one with fb.load.")
+    if source.client is None:
+        raise InputError(
+            f"{source.name} has no client column, so there are no parties to compare. Name one with client=, give one "
+            "file per client, or simulate clients with fb.federate and compare those."
+        )
+    return federate(source, "natural")
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    """`whole` has every row that a client holds as a training row. `Folds.of` makes one."""
+
+    whole: Federation
+    count: int
+    repeats: int
+    seed: int
+
+    @classmethod
+    def of(cls, source: object, folds: int, repeats: int, seed: int) -> "Folds":
+        """A table's own clients hold all its rows. Simulated ones do not hold the test rows."""
+        federation = _federation_of(source)
+        table = federation.table
+        natural = federation.scenario.kind == "natural"
+        owner = table.owners.codes if natural else federation.owner
+        whole_federation = replace(federation, owner=owner, part=np.where(owner < 0, TEST, TRAIN))
+        if natural:
+            whole_federation = replace(whole_federation, seed=0)
+        if np.count_nonzero(whole_federation.sizes) < 2:
+            raise InputError(
+                f"All rows of {table.name} are with one client, so there is nobody to federate with. Check that client "
+                "names the right column."
+            )
+        people = int((owner[table.first_rows] >= 0).sum())
+        folds = whole("folds", folds, 2, min(MOST_FOLDS, people))
+        return cls(
+            whole_federation, 1 if natural and table.split else folds, whole("repeats", repeats, 1, MOST_FOLDS), seed
+        )
+
+    @property
+    def table(self) -> Table:
+        return self.whole.table
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """The fold that holds each row out, or −1 for none, indexed [repeat, row]. A table's own split is one fold."""
+        table = self.table
+        if self.count == 1:
+            tested = table.frame[table.split].cat.codes.to_numpy()[table.first_rows] == TEST
+            return np.tile(np.where(tested, 0, _ALWAYS_TRAINED)[table.people], (self.repeats, 1))
+        owners = self.whole.owner[table.first_rows]
+        held = owners >= 0
+        numbers = np.full((self.repeats, len(owners)), _ALWAYS_TRAINED)
+        for repeat, own in enumerate(numbers):
+            rng = stream(self.seed + repeat, "folds")
+            own[held] = deal_folds(owners[held], table.cells[table.first_rows][held], self.count, rng)
+        return numbers[:, table.people]
+
+    def federation(self, repeat: int, fold: int, validation: bool = False) -> Federation:
+        """Its test rows stay with their clients. Without `validation`, all other rows are trained on."""
+        table = self.table
+        part = np.where(self.numbers[repeat] == fold, TEST, self.whole.part)
+        if validation:
+            part, owner, cells = (values[table.first_rows] for values in (part, self.whole.owner, table.cells))
+            part = with_validation(part, owner, cells, self.whole.clients, self.seed + repeat)[table.people]
+        return replace(self.whole, part=part)
+
+
+@dataclass(frozen=True, eq=False)
+class Holding:
+    """One party's rows in one fold. `tested` has the positions in the table of the rows in `test`."""
+
+    rows: Rows
+    people: np.ndarray
+    test: Rows
+    tested: np.ndarray
+
+    @classmethod
+    def pooled(cls, holdings: list["Holding"]) -> "Holding":
+        return cls(
+            Rows.concatenate(one.rows for one in holdings),
+            np.concatenate([one.people for one in holdings]),
+            Rows.concatenate(one.test for one in holdings),
+            np.concatenate([one.tested for one in holdings]),
+        )
+
+
+def holdings_of(federation: Federation) -> list[Holding]:
+    """For a federation from `Folds.federation`."""
+    places = pd.Series(federation.part).groupby([federation.owner, federation.part]).indices
+    nothing = np.empty(0, np.int64)
+    return [
+        Holding(
+            Rows.concatenate(federation.rows(part, at) for part in (TRAIN, VALIDATION)),
+            federation.table.people[np.concatenate([places.get((at, part), nothing) for part in (TRAIN, VALIDATION)])],
+            federation.rows(TEST, at),
+            places.get((at, TEST), nothing),
+        )
+        for at in range(len(federation.clients))
+    ]
