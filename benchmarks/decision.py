@@ -16,9 +16,11 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
 import fbhelpers as fb
 from fbhelpers.data.encoding import Encoder
+from fbhelpers.data.splitting import TEST
 
 FEWEST_ROWS = 25  # 20 training rows in each of five folds
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
@@ -51,18 +53,19 @@ def real_tables() -> dict[str, fb.Table]:
     }
 
 
-def scikit_learn_alone(table: fb.Table, client: str) -> float:
+def scikit_learn_alone(table: fb.Table, client: str, folds: list[np.ndarray]) -> float:
     """The AUC of LogisticRegressionCV on one client's rows, on the folds of `fb.compare`."""
     own = table.owners.codes == table.owners.names.index(client)
     classes = table.classes.codes
     scores = []
-    for seed, fold in np.ndindex(2, 5):
-        tested = (fb.federate(table, fold=(fold, 5), seed=seed).assignment["part"] == "test").to_numpy()
+    for tested in folds:
         learn = np.flatnonzero(own & ~tested)
         test = np.flatnonzero(own & tested)
         if len(set(classes[test])) == 2 and (rarest := np.bincount(classes[learn], minlength=2).min()) > 1:
             encode = Encoder.fit(table.inputs, table.frame, learn).transform
-            search = LogisticRegressionCV(cv=StratifiedKFold(min(rarest, 5)), scoring="neg_log_loss", max_iter=300)
+            search = LogisticRegressionCV(
+                cv=StratifiedKFold(min(rarest, 5)), scoring="neg_log_loss", solver="newton-cholesky"
+            )
             model = make_pipeline(StandardScaler(), search).fit(encode(table.frame.iloc[learn]), classes[learn])
             scores.append(roc_auc_score(classes[test], model.decision_function(encode(table.frame.iloc[test]))))
     return float(np.mean(scores))
@@ -76,7 +79,9 @@ def real() -> None:
             print(f"\n{name}, {noise} noise, {len(large)} clients\n{found.mean(large, ['auc', 'brier']).round(4)}")
             brier = found.scores.query("arm == 'personalised' and metric == 'brier' and client in @large")
             print(f"Personalised has the better Brier score for {(brier['gain'] > 0).sum()}")
-        print(f"scikit-learn alone: AUC {np.mean([scikit_learn_alone(table, client) for client in large]):.4f}")
+        folds = [fb.federate(table, fold=(fold, 5), seed=seed).part == TEST for seed, fold in np.ndindex(2, 5)]
+        with threadpool_limits(1):
+            print(f"scikit-learn alone: {np.mean([scikit_learn_alone(table, one, folds) for one in large]):.4f}")
 
 
 def flamby_heart() -> fb.Table:

@@ -31,7 +31,8 @@ class Comparison:
 
     Attributes:
         scores: As `fb.compare` returns them.
-        by_group: The same for each reported group (`name`) over all clients, by AUC and recall of the positive class.
+        overall: The same for all clients' rows together. AUC still compares only rows of one client.
+        by_group: That for each reported group (`name`), by AUC and recall of the positive class.
         calibration: As `run.calibration` for each ε and arm, over all clients, with a `seed` for each repeat.
         privacy: By ε: the `guarantee`, the `noise`, how many clients must be `honest`, and whom ε holds `against`.
         recipes: By ε, the recipe of the federated model.
@@ -126,6 +127,12 @@ class Comparison:
 
         rows = np.concatenate(members)
         return self._frame(row for metric in metrics for row in self._estimates(rows, metric, fit_of, against))
+
+    @cached_property
+    def overall(self) -> pd.DataFrame:
+        rows = np.arange(len(self._held_out))
+        fit_of = partial(self._fit, rows, strata=self.folds.whole.owner[self._held_out])
+        return self._frame(row for metric in METRICS for row in self._estimates(rows, metric, fit_of))
 
     @cached_property
     def by_group(self) -> pd.DataFrame:

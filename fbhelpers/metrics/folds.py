@@ -9,8 +9,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from fbhelpers.metrics import probabilities
+from fbhelpers.metrics.intervals import ALPHA
 from fbhelpers.metrics.measures import Measure
 from fbhelpers.metrics.probabilities import Fit, log_probabilities
 
@@ -65,7 +67,7 @@ class Sample(NamedTuple):
         values, influence, grains = map(np.array, zip(*fits, strict=True))
         return CrossFit(values, influence, float(grains.max()))
 
-    def _as_one(self, fit: CrossFit) -> Fit:
+    def _as_one(self, measure: Measure, fit: CrossFit) -> Fit:
         def variance_by(units: Iterable[np.ndarray]) -> float:
             return float(np.mean([(np.bincount(*pair) ** 2).sum() for pair in zip(units, fit.influence, strict=True)]))
 
@@ -75,13 +77,19 @@ class Sample(NamedTuple):
         else:
             of_models = fit.values.var(ddof=int(repeats > 1))
         by_person = np.bincount(self.people, fit.influence.mean(axis=0))
-        return Fit(fit.value, np.append(by_person, np.sqrt(max(of_models, 0) / repeats)), fit.grain)
+        influence = np.append(by_person, np.sqrt(max(of_models, 0) / repeats))
+        if measure.fitter is not probabilities.auc:
+            return Fit(fit.value, influence, fit.grain)
+        # An AUC's variance is known only as well as its rarer side tells it, so that sets the degrees of freedom.
+        rarer = len(self.classes) - np.bincount(self.classes).max()
+        wider = stdtrit(rarer, 1 - ALPHA / 2) / stdtrit(len(self.classes), 1 - ALPHA / 2)
+        return Fit(fit.value, wider * influence, wider * fit.grain)
 
     def estimate(self, measure: Measure, fit: CrossFit) -> tuple[float, float, float]:
         """The value and its 95% interval."""
         if np.isnan(fit.value):
             return np.nan, np.nan, np.nan
-        low, high = probabilities.interval_of(measure.fitter or probabilities.accuracy, self._as_one(fit))
+        low, high = probabilities.interval_of(measure.fitter or probabilities.accuracy, self._as_one(measure, fit))
         return fit.value, low, min(high, measure.most)
 
     def change(self, measure: Measure, fit: CrossFit) -> tuple[float, float, float]:
@@ -89,7 +97,7 @@ class Sample(NamedTuple):
         if np.isnan(fit.value):
             return np.nan, np.nan, np.nan
         widest = measure.most - measure.least
-        low, high = np.clip(probabilities.student(self._as_one(fit)), -widest, widest)
+        low, high = np.clip(probabilities.student(self._as_one(measure, fit)), -widest, widest)
         return fit.value, float(low), float(high)
 
 

@@ -148,7 +148,12 @@ def student(fit: Fit) -> tuple[float, float]:
 
 
 Fitter = Callable[[np.ndarray, np.ndarray], Fit]
-_INTERVALS: dict[Fitter, Callable[[Fit], tuple[float, float]]] = {auc: _as_rate, brier: _as_loss, log_loss: _as_loss, calibration_slope: student}
+_INTERVALS: dict[Fitter, Callable[[Fit], tuple[float, float]]] = {
+    auc: _as_rate,
+    brier: _as_loss,
+    log_loss: _as_loss,
+    calibration_slope: student,
+}
 FITTERS: tuple[Fitter, ...] = tuple(_INTERVALS)
 
 

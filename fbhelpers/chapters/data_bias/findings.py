@@ -158,10 +158,11 @@ def who_is_hurt(
     else:
         advice = "Chapter 7 tries remedies for this disparity."
     fewest = min(by_group, key=lambda row: row["n"])
-    among = f"Among groups with {SMALL} or more test rows of “{positive}”"
+    finds = _finds(low, high, "in {}")
     if fewest["n"] < SMALL:
-        among = f"Of “{positive}”, with only {fewest['n']} such test rows in {fewest['name']}"
-    return sentences(text, f"{among}, it finds {_finds(low, high, 'in {}')}.", advice)
+        few = f"{fewest['name']} has only {fewest['n']} such test rows"
+        return sentences(text, f"Of “{positive}”, it finds {finds}, but {few}.", advice)
+    return sentences(text, f"Among groups with {SMALL} or more test rows of “{positive}”, it finds {finds}.", advice)
 
 
 def headline(

@@ -1,4 +1,4 @@
-"""Verdicts on joining, for each party and for the average one. They go by the personalised model's gain in AUC."""
+"""Verdicts on joining, for each party and for the average one. They go by the personalised model's gains."""
 
 from collections.abc import Sequence
 from itertools import takewhile
@@ -32,23 +32,28 @@ def typical_parties(comparison: Comparison) -> list[Client]:
     """Those that the average party is made of. A few rows each would add much noise, and little else."""
     scored = comparison.scores.query("metric == 'auc' and arm == 'alone'").dropna(subset="value")["client"]
     shown = pd.Index(shown_parties(comparison)).intersection(scored, sort=False)
-    large = shown[comparison.rows[shown] >= SMALL]
+    counts = comparison.folds.whole.counts().loc[shown]
+    large = shown[(comparison.rows[shown] >= SMALL) & (counts.sum(axis=1) - counts.max(axis=1) >= TINY)]
     return list(large if len(large) > 1 else shown)
 
 
 def verdicts(scores: pd.DataFrame, by: str | None = None) -> pd.DataFrame:
     """A row for each ε and value of `by`: each arm's AUC, the personalised gain as an estimate, and a `verdict`.
 
-    A party should join if the gain is clear, and may be worthwhile. It should stay alone if a worthwhile gain is ruled
-    out; or if the federated model is clearly worse than its own, and personalising does no more than undo that.
+    The gain is in AUC, and in Brier score in the columns `brier`, `brier_low` and `brier_high`. A party should join if
+    AUC rises and either gain is clear: on few rows the Brier score is much the steadier. It should stay alone if a
+    worthwhile gain in AUC is ruled out; or if the federated model is clearly worse than its own, and personalising does
+    no more than undo that.
     """
     keys = [by, "epsilon"] if by else ["epsilon"]
-    auc = scores[scores["metric"] == "auc"].set_index(keys)
-    arms = {arm: auc[auc["arm"] == arm] for arm in ARMS}
-    gain = arms[PERSONALISED][["n", "gain", "gain_low", "gain_high"]].set_axis(["n", "value", "low", "high"], axis=1)
-    misfit = (arms[FEDERATED]["gain_high"] < 0) & (gain["value"] < WORTHWHILE)
-    verdict = np.select([gain["high"] < WORTHWHILE, gain["low"] > 0, misfit], [STAY, JOIN, STAY], OPEN)
-    return gain.assign(**{arm: rows["value"] for arm, rows in arms.items()}, verdict=verdict).reset_index()
+    found = {name: rows.set_index(keys) for name, rows in scores.groupby(["metric", "arm"], sort=False)}
+    gains = ["gain", "gain_low", "gain_high"]
+    gain = found["auc", PERSONALISED][["n", *gains]].set_axis(["n", "value", "low", "high"], axis=1)
+    gain[["brier", "brier_low", "brier_high"]] = found["brier", PERSONALISED][gains]
+    clear = (gain["value"] > 0) & ((gain["low"] > 0) | (gain["brier_low"] > 0))
+    misfit = (found["auc", FEDERATED]["gain_high"] < 0) & (gain["value"] < WORTHWHILE)
+    verdict = np.select([gain["high"] < WORTHWHILE, clear, misfit], [STAY, JOIN, STAY], OPEN)
+    return gain.assign(**{arm: found["auc", arm]["value"] for arm in ARMS}, verdict=verdict).reset_index()
 
 
 def pays_from(judged: pd.DataFrame) -> float:
@@ -78,13 +83,13 @@ def by_size(comparison: Comparison, epsilon: float) -> pd.DataFrame:
     bands = []
     for _, own in parties.groupby(pd.cut(parties["n"], _SIZES, right=False), sort=False, observed=True):
         sizes = " to ".join(dict.fromkeys(f"{size:,}" for size in (own["n"].min(), own["n"].max())))
-        bands.append(verdicts(comparison.mean(own.index, ["auc"])).assign(rows=sizes, parties=len(own)))
+        bands.append(verdicts(comparison.mean(own.index, ["auc", "brier"])).assign(rows=sizes, parties=len(own)))
     return at_epsilon(pd.concat(bands), "rows", epsilon)
 
 
 def overall_verdict(average: pd.Series, parties: Sequence[str]) -> str:
     """The average party's; but to join if more parties should than chance explains, and to stay if all should."""
     joining = sum(verdict == JOIN for verdict in parties)
-    if binom.sf(joining - 1, len(parties), ALPHA / 2) < ALPHA:
+    if binom.sf(joining - 1, len(parties), ALPHA) < ALPHA:
         return JOIN
     return STAY if set(parties) == {STAY} else str(average["verdict"])

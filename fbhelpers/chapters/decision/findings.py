@@ -1,8 +1,6 @@
 """The sentences and tables of the decision chapter."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +18,7 @@ from fbhelpers.training.run import why_void
 
 _MOST_NAMED = 4  # in a sentence of the answer
 _MOST_IN_A_LIST = 25
-_BY_CHANCE = 40  # one party in so many may seem to gain clearly when none does
+_BY_CHANCE = 20  # one party in so many may seem to gain clearly when none does
 _FALSE_ALARMS = 0.05
 _TRUSTED_SLOPES = (0.8, 1.25)
 NO_AUC = (
@@ -39,14 +37,18 @@ def no_parties(parties: Federation | None) -> tuple[str, str]:
     return "One party", "One party holds all the training rows, so it has nobody to federate with. Check client."
 
 
-def set_up(comparison: Comparison, epsilon: float, stand_in: Mapping[str, Any]) -> str:
+def _of_parties(text: str) -> str:
+    return text.replace("clients", "parties").replace("client", "party")
+
+
+def set_up(comparison: Comparison, epsilon: float, stands_in: bool) -> str:
     folds = comparison.folds
     privacy = comparison.privacy.loc[epsilon]
     scored = "scored on its own test rows" if folds.count == 1 else f"{folds.count}-fold cross-validation"
     return (
-        f"{whose_clients(folds.whole, bool(stand_in), 'party', 'parties')}; "
+        f"{whose_clients(folds.whole, stands_in, 'party', 'parties')}; "
         f"{model_name(comparison.recipes[epsilon], comparison.table)}, {scored}, {counted(folds.repeats, 'repeat')}"
-        + protection([(privacy["guarantee"], privacy["against"])])
+        + _of_parties(protection([(privacy["guarantee"], privacy["against"])]))
     )
 
 
@@ -66,9 +68,10 @@ def headline(verdict: str, average: pd.Series, parties: pd.DataFrame) -> str:
     if np.isnan(average["value"]):
         return f"No answer: training diverged {setting(average['epsilon'])}. Lower learning_rate."
     who = f"{joining or 'none'} of the {len(parties):,} parties clearly {'gain' if joining > 1 else 'gains'}"
+    steadier = ", and clearly improves its Brier score" if average["low"] <= 0 < average["brier_low"] else ""
     return (
         f"{lead}. {sentence_case(setting(average['epsilon']))}, joining changes the average party's AUC by "
-        f"{_gain(average)}, from {number(average[ALONE])} alone. Taken one by one, {who}."
+        f"{_gain(average)}, from {number(average[ALONE])} alone{steadier}. Taken one by one, {who}."
     )
 
 
@@ -83,9 +86,7 @@ def who(parties: pd.DataFrame) -> str:
         f"Join: {_names(joining, _MOST_NAMED)} ({span(joining['value'], signed)})." if len(joining) else None,
         f"Stay alone: {_names(staying, _MOST_NAMED)}." if len(staying) else None,
         f"Too few rows to tell: {_names(undecided, _MOST_NAMED)}." if len(undecided) else None,
-        f"Of those, {(gains > 0).sum():,} lean to a gain and {(gains < 0).sum():,} to a loss."
-        if len(gains) > 1
-        else None,
+        f"The estimate is a gain for {(gains > 0).sum():,} of those." if len(gains) > 1 else None,
     )
 
 
@@ -97,9 +98,8 @@ def smallest_epsilon(average: pd.DataFrame, smallest: float) -> str:
         return f"None is shown to pay. {sentence_case(setting(loosest.name))}, the average gain is {_gain(loosest)}."
     if np.isinf(smallest):
         return "For the average party, joining clearly pays only without DP."
-    lower = "the smallest tried" if smallest == by_epsilon.index[0] else "and at no smaller ε tried"
-    if smallest > by_epsilon.index[0]:
-        lower = f"but not at {by_epsilon.index[by_epsilon.index < smallest][-1]:g}"
+    below = by_epsilon.index[by_epsilon.index < smallest]
+    lower = f"and is not shown to at {below[-1]:g}" if len(below) else "the smallest tried"
     return f"For the average party, joining clearly pays from ε = {smallest:g} up, {lower}."
 
 
@@ -135,10 +135,7 @@ def next_step(verdict: str, average: pd.Series, parties: pd.DataFrame, guarantee
         cause = " Even pooling does worse, so check that all code their columns alike." if differ else ""
         return f"Let each party train its own model.{cause}"
     if verdict == OPEN:
-        return (
-            "Expect no more than the interval allows. Four times the rows would halve its width; until then, decide by "
-            "cost."
-        )
+        return "Count on no gain yet. Four times the rows would halve the intervals; until then, decide by cost."
     make = "Train one model together"
     if guarantee in ("record", "person"):
         make = f"Make the model with fb.release at ε = {average['epsilon']:g}"
@@ -149,9 +146,11 @@ def next_step(verdict: str, average: pd.Series, parties: pd.DataFrame, guarantee
 def table_of(judged: pd.DataFrame) -> pd.DataFrame:
     """For `analysis.by_party` or `analysis.by_size`."""
     size = {"parties": judged["parties"]} if "parties" in judged else {"rows": judged["n"]}
+    brier = judged[["brier", "brier_low", "brier_high"]].set_axis(["value", "low", "high"], axis=1)
     smallest = judged["pays_from"].map("{:g}".format).replace({"nan": "–", "inf": "no DP"})
     return pd.DataFrame(
-        {**size, **judged[list(ARMS)], "gain (95% interval)": [_gain(row) for _, row in judged.iterrows()]}
+        {**size, **judged[list(ARMS)], "gain in AUC": [_gain(row) for _, row in judged.iterrows()]}
+        | {"gain in Brier score": [_gain(row) for _, row in brier.iterrows()]}
         | {"verdict": judged["verdict"], "pays from ε": smallest}
     )
 
@@ -172,21 +171,23 @@ def how_to_read(parties: pd.DataFrame, typical: int) -> str:
     unscored = int(parties[ALONE].isna().sum())
     scored = len(parties) - unscored
     return sentences(
+        "“Join”: AUC rises, and the gain in AUC or in Brier score is clear.",
         f"“Stay alone”: a gain of {WORTHWHILE:g} is ruled out, or the shared model does not fit the party.",
-        f"The average party is the mean of the {typical:,} with {SMALL} rows or more." if typical < scored else None,
+        f"The average is over the {typical:,} parties with {SMALL} rows, {TINY} of them outside the commonest class."
+        if typical < scored
+        else None,
         f"{counted(unscored, 'party has', 'parties have')} no AUC, for too few rows or one class."
         if unscored
         else None,
-        f"Chance alone can tell one party in {_BY_CHANCE} to join." if scored >= _BY_CHANCE / 4 else None,
+        f"Chance alone can tell up to one party in {_BY_CHANCE} to join." if scored >= _BY_CHANCE / 2 else None,
     )
 
 
-def calibration(average: pd.DataFrame, epsilon: float) -> str:
-    """From `Comparison.mean`."""
-    rows = average[average["epsilon"] == epsilon].set_index(["metric", "arm"]).sort_index()
-    brier = rows.loc["brier"]
+def calibration(average: pd.DataFrame, overall: pd.DataFrame, epsilon: float) -> str:
+    """From `Comparison.mean` and `Comparison.overall`."""
+    brier = average[(average["epsilon"] == epsilon) & (average["metric"] == "brier")].set_index("arm")
     scores = joined(f"{number(brier.loc[arm, 'value'])} {arm}" for arm in (ALONE, FEDERATED, PERSONALISED))
-    slope = rows.loc["calibration_slope", PERSONALISED]
+    slope = overall.set_index(["epsilon", "arm", "metric"]).loc[epsilon, PERSONALISED, "calibration_slope"]
     reading = "does not clearly differ from the ideal 1"
     if slope["high"] < 1 or slope["low"] > 1:
         reading = "means risks that are too " + ("extreme" if slope["high"] < 1 else "timid")
@@ -194,7 +195,7 @@ def calibration(average: pd.DataFrame, epsilon: float) -> str:
     bounds = f"{number(slope['value'], 2)} ({number(slope['low'], 2)} to {number(slope['high'], 2)})"
     return sentences(
         f"The average party's Brier score, the mean squared error of its risks, is {scores}. Lower is better.",
-        None if np.isnan(slope["value"]) else f"Personalised, the calibration slope is {bounds}, which {reading}.",
+        None if np.isnan(slope["value"]) else f"Over all rows, personalised has a slope of {bounds}, which {reading}.",
     )
 
 
@@ -217,7 +218,7 @@ def protects(comparison: Comparison, epsilon: float) -> str:
     return sentences(
         f"Training adds noise, so that the shared model barely depends on {unit[privacy['guarantee']]}: at "
         f"ε = {epsilon:g} and δ = {privacy['delta']:g}, {bound}.",
-        f"That holds against {privacy['against'].replace('client', 'party').replace('partys', 'parties')}.",
+        f"That holds against {_of_parties(privacy['against'])}.",
         f"It needs {privacy['honest']:,} parties to add their share of the noise honestly." if shared else None,
         "A person with several rows is protected less." if privacy["guarantee"] == "record" else None,
         "It does not cover a personalised model, which must stay with its party, nor this report.",

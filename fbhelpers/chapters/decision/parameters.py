@@ -1,6 +1,5 @@
 """The chapter's own parameters, and whose decision it is about."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -13,7 +12,7 @@ from fbhelpers.data.named import adult
 from fbhelpers.data.table import Table
 from fbhelpers.running.parameters import Epsilon, MaybeText, SharedParameters, Whole
 
-STAND_IN = {"client": "occupation", "sample": 4000}
+STAND_IN = {"client": "occupation", "sample": 15_000}
 
 
 class DecisionParameters(SharedParameters):
@@ -38,21 +37,21 @@ class DecisionParameters(SharedParameters):
         return self.training | {"recipe": recipe, "folds": self.folds, "repeats": self.repeats, "seed": self.seeds[0]}
 
 
-def stand_in(parameters: DecisionParameters) -> dict[str, Any]:
-    """Adult has no parties. These keywords for `fb.load` make some, unless the user has; for other data, none."""
+def stand_in(parameters: DecisionParameters) -> Table | None:
+    """Adult has no parties. Unless the user makes some, they are the occupations in a sample with all its columns."""
     is_adult = isinstance(parameters.dataset, str) and parameters.dataset in adult.INPUTS
     roles = [parameters.target, parameters.split, *(parameters.group or ()), *(parameters.drop or ())]
     if not is_adult or parameters.client or parameters.focus or STAND_IN["client"] in roles:
-        return {}
-    return STAND_IN | parameters.reading
+        return None
+    return read("adult-full", STAND_IN | parameters.reading)
 
 
-def parties_of(table: Table, parameters: DecisionParameters, reading: Mapping[str, Any]) -> Federation | None:
-    """The scenario `focus`, or else the table's own clients, or those of `reading`. None if there are none."""
-    if focus := parameters.focus:
-        return federate(table, focus, seed=parameters.seeds[0], **parameters.dealing([focus]))
-    own = read(parameters.dataset, dict(reading)) if reading else table
-    return federate(own, "natural", seed=parameters.seeds[0]) if own.client else None
+def parties_of(table: Table, parameters: DecisionParameters) -> Federation | None:
+    """The scenario `focus`, or else the table's own clients. None if there are none."""
+    scenario = parameters.focus or "natural"
+    if scenario == "natural" and not table.client:
+        return None
+    return federate(table, scenario, seed=parameters.seeds[0], **parameters.dealing([scenario]))
 
 
 def can_decide(parties: Federation | None) -> bool:
@@ -60,6 +59,6 @@ def can_decide(parties: Federation | None) -> bool:
 
 
 def check(parameters: DecisionParameters, table: Table) -> None:
-    parties = parties_of(table, parameters, stand_in(parameters))
+    parties = parties_of(stand_in(parameters) or table, parameters)
     if parties and can_decide(parties):
         plan_comparison(parties, parameters.decision_epsilons, **parameters.comparing)

@@ -81,8 +81,9 @@ def best(chosen: pd.DataFrame, own: pd.DataFrame) -> str:
     lead = f"{sentence_case(setting(usual))}, the validation rows"
     if row["recipe"] == YOURS:
         return f"{lead} find none of the other recipes better than yours."
-    yours = number(own.set_index("epsilon")["value"][usual])
-    return f"{lead} pick {row['recipe']}. Its test accuracy is {number(row['value'])}, against {yours}."
+    yours = own.set_index("epsilon")["value"][usual]
+    doubt = "" if row["low"] > yours else ", which may be chance"
+    return f"{lead} pick {row['recipe']}. Its test accuracy is {number(row['value'])}, against {number(yours)}{doubt}."
 
 
 def clip_in_verdict(verdict: Verdict, split: pd.DataFrame | None, scenario: str, tuned: bool) -> str:

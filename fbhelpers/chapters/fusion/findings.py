@@ -121,7 +121,7 @@ def without_f(runs: Runs) -> str:
     holders = (int((outcome.roles[:, 0] > 0).sum()) for outcome in runs.outcomes)
     pairs = zip(runs.keys["fusion"], holders, strict=True)
     rules = joined(dict.fromkeys(name for name, count in pairs if resolve_fusion(name).caution(count)))
-    return rules and f"With so few clients, f is 0 for {rules}, so their figures say nothing of robustness."
+    return rules and f"With so few clients, f is 0 for {rules}, which allows for no fault."
 
 
 def void(scores: pd.DataFrame) -> str:

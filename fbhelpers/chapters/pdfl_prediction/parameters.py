@@ -1,13 +1,12 @@
 """The chapter's own parameters."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator
 
 from fbhelpers.chapters.decision import parameters as decision
 from fbhelpers.chapters.decision.parameters import DecisionParameters
 from fbhelpers.data.limits import LIMITS
-from fbhelpers.data.loading import read
 from fbhelpers.data.scenarios import usual_scenarios
 from fbhelpers.data.table import Table
 from fbhelpers.diagnostics.cohorts import for_cohorts
@@ -33,13 +32,13 @@ def focus_scenario(scenarios: list[str]) -> str:
     return next((name for name in ("natural", "non-iid-70") if name in scenarios), scenarios[-1])
 
 
-def stand_in(parameters: PredictionParameters) -> dict[str, Any]:
+def stand_in(parameters: PredictionParameters) -> Table | None:
     """Chapter 0's, unless the user has named scenarios."""
-    return {} if parameters.scenarios else decision.stand_in(parameters)
+    return None if parameters.scenarios else decision.stand_in(parameters)
 
 
 def check(parameters: PredictionParameters, table: Table) -> None:
-    own = read(parameters.dataset, reading) if (reading := stand_in(parameters)) else table
+    own = stand_in(parameters) or table
     focus = parameters.focus or focus_scenario(parameters.scenarios or usual_scenarios(own))
     check_grid(parameters.but(seeds=parameters.seeds[:1]), own, [focus], [parameters.focus_epsilon])
     decision.check(parameters.but(focus=focus, epsilons=[]), own)

@@ -38,8 +38,8 @@ class ComparedGroups:
     """Whose recall is compared: the values of one group column that have enough positive rows.
 
     `pools` is indexed [value, reported group], and is 1 where the group has the value. The group that the tiny ones
-    are pooled with counts whole, if nearly all its rows have one value, or not at all.
-    `fewest` is about how many positive test rows the value with the fewest has.
+    are pooled with counts whole, if nearly all its rows have one value, or not at all. `fewest` is about how many
+    positive test rows the value with the fewest has.
     """
 
     column: str
