@@ -19,6 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import fbhelpers as fb
+from fbhelpers.chapters.decision.analysis import verdicts
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.splitting import TEST
 
@@ -42,15 +43,15 @@ HEART = [
 ]
 
 
-def real_tables() -> dict[str, fb.Table]:
+def real_table(name: str) -> fb.Table:
     folder = Path(os.environ["FBHELPERS_DATA"])
-    stroke = {"target": "dead_or_dependent", "group": "SEX", "client": "COUNTRY", "drop": ["HOSPNUM"]}
-    oulad = {"target": "final_result", "group": "gender", "client": "region", "person": "id_student"}
-    return {
-        "heart": fb.load("heart"),
-        "stroke": fb.load(folder / "stroke/ist.csv.gz", **stroke),
-        "oulad": fb.load(folder / "oulad/oulad.csv.gz", **oulad),
-    }
+    if name == "stroke":
+        roles = {"target": "dead_or_dependent", "group": "SEX", "client": "COUNTRY"}
+        return fb.load(folder / "stroke/ist.csv.gz", drop=["HOSPNUM"], **roles)
+    if name == "oulad":
+        roles = {"target": "final_result", "group": "gender", "client": "region", "person": "id_student"}
+        return fb.load(folder / "oulad/oulad.csv.gz", **roles)
+    return fb.load(name)
 
 
 def scikit_learn_alone(table: fb.Table, client: str, folds: list[np.ndarray]) -> float:
@@ -72,7 +73,8 @@ def scikit_learn_alone(table: fb.Table, client: str, folds: list[np.ndarray]) ->
 
 
 def real() -> None:
-    for name, table in real_tables().items():
+    for name in ("heart", "stroke", "oulad"):
+        table = real_table(name)
         for noise in ("shared", "local"):
             found = fb.compare(table, [1.0], noise=noise, details=True)
             large = found.rows.index[found.rows >= FEWEST_ROWS]
@@ -123,16 +125,17 @@ def simulated(draws: int = 20) -> None:
     }
     for name, rules in worlds.items():
         rngs = map(np.random.default_rng, range(draws))
-        found = pd.concat(fb.compare(simulated_sites(rules(rng), 30, rng), progress=False) for rng in rngs)
-        found = found.query("metric != 'calibration_slope'").dropna(subset="value").reset_index(drop=True)
+        each = [fb.compare(simulated_sites(rules(rng), 30, rng), progress=False) for rng in rngs]
+        found = pd.concat(each).query("metric != 'calibration_slope'").dropna(subset="value").reset_index(drop=True)
         truth = found.groupby(["metric", "arm"])[["value", "gain"]].transform("mean")
         checks = found.assign(
             covers=truth["value"].between(found["low"], found["high"]),
             covers_gain=truth["gain"].between(found["gain_low"], found["gain_high"]),
             told_it_gains=found["gain_low"] > 0,
         )
+        told = pd.concat(verdicts(one, "client") for one in each)["verdict"].value_counts(normalize=True)
         shown = checks.groupby(["metric", "arm"])[["value", "gain", "covers", "covers_gain", "told_it_gains"]].mean()
-        print(f"\n{name}, 30 sites of 30 rows, {draws} draws\n{shown.round(3)}")
+        print(f"\n{name}, 30 sites of 30 rows, {draws} draws\n{shown.round(3)}\n{told.round(3)}")
 
 
 if __name__ == "__main__":

@@ -8,15 +8,15 @@ import pandas as pd
 from fbhelpers.chapters.decision.analysis import JOIN, OPEN, STAY, WORTHWHILE
 from fbhelpers.comparing.comparison import ALONE, ARMS, FEDERATED, PERSONALISED, POOLED, Comparison
 from fbhelpers.data.federation import Federation
-from fbhelpers.data.table import TINY
+from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import counted
 from fbhelpers.metrics.confusion import SMALL
-from fbhelpers.report.phrases import joined, model_name, protection, sentences, setting, signed, span, whose_clients
+from fbhelpers.report.phrases import joined, model_name, protection, sentences, setting, signed, whose_clients
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import number
 from fbhelpers.training.run import why_void
 
-_MOST_NAMED = 4  # in a sentence of the answer
+_MOST_NAMED = 6  # in a sentence of the answer
 _MOST_IN_A_LIST = 25
 _BY_CHANCE = 20  # one party in so many may seem to gain clearly when none does
 _FALSE_ALARMS = 0.05
@@ -35,6 +35,13 @@ def no_parties(parties: Federation | None) -> tuple[str, str]:
             "parameter client, give one file for each party, or simulate parties with focus, as in “dirichlet”."
         )
     return "One party", "One party holds all the training rows, so it has nobody to federate with. Check client."
+
+
+def data_warnings(table: Table) -> str:
+    count = counted(len(table.account.warnings), "warning")
+    return (
+        f"Reading the data gave {count}, under Details in the report's file. Rows or a party may be missing or misread."
+    )
 
 
 def _of_parties(text: str) -> str:
@@ -83,7 +90,7 @@ def who(parties: pd.DataFrame) -> str:
     joining, staying, undecided = (parties[parties["verdict"] == verdict] for verdict in (JOIN, STAY, OPEN))
     gains = undecided["value"].dropna()
     return sentences(
-        f"Join: {_names(joining, _MOST_NAMED)} ({span(joining['value'], signed)})." if len(joining) else None,
+        f"Join: {_names(joining, _MOST_NAMED)}." if len(joining) else None,
         f"Stay alone: {_names(staying, _MOST_NAMED)}." if len(staying) else None,
         f"Too few rows to tell: {_names(undecided, _MOST_NAMED)}." if len(undecided) else None,
         f"The estimate is a gain for {(gains > 0).sum():,} of those." if len(gains) > 1 else None,
@@ -143,14 +150,19 @@ def next_step(verdict: str, average: pd.Series, parties: pd.DataFrame, guarantee
     return f"{make}, and let each party personalise it.{needed}"
 
 
+def _margin(row: pd.Series) -> str:
+    margin = max(row["high"] - row["value"], row["value"] - row["low"])
+    return "–" if np.isnan(row["value"]) else f"{signed(row['value'])} ±{number(margin)}"
+
+
 def table_of(judged: pd.DataFrame) -> pd.DataFrame:
     """For `analysis.by_party` or `analysis.by_size`."""
     size = {"parties": judged["parties"]} if "parties" in judged else {"rows": judged["n"]}
     brier = judged[["brier", "brier_low", "brier_high"]].set_axis(["value", "low", "high"], axis=1)
     smallest = judged["pays_from"].map("{:g}".format).replace({"nan": "–", "inf": "no DP"})
     return pd.DataFrame(
-        {**size, **judged[list(ARMS)], "gain in AUC": [_gain(row) for _, row in judged.iterrows()]}
-        | {"gain in Brier score": [_gain(row) for _, row in brier.iterrows()]}
+        {**size, **judged[list(ARMS)], "gain in AUC": [_margin(row) for _, row in judged.iterrows()]}
+        | {"gain in Brier": [_margin(row) for _, row in brier.iterrows()]}
         | {"verdict": judged["verdict"], "pays from ε": smallest}
     )
 

@@ -69,8 +69,8 @@ def choose_gap(table: Table, wanted: str | None) -> tuple[str, ComparedGroups | 
     compared = next((one for one in candidates if len(one.names) > 1), None)
     if named and compared is None:
         raise InputError(
-            f"gap={wanted!r} needs two values of that column with {TINY / FIFTH:.0f} or more rows of {table.positive!r} each. "
-            f"Use gap={CLASSES!r}, or merge its values into fewer."
+            f"gap={wanted!r} needs two values of that column with {TINY / FIFTH:.0f} or more rows of "
+            f"{table.positive!r} each. Use gap={CLASSES!r}, or merge its values into fewer."
         )
     return CLASS_GAP if wanted == CLASSES or compared is None else GROUP_GAP, compared
 

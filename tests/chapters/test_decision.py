@@ -1,0 +1,131 @@
+import re
+import runpy
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import sync_playwright
+from released import ROOT
+from report_checks import check_fit_to_share, visible_text
+
+import fbhelpers as fb
+from fbhelpers.chapters.decision import analysis, findings
+from fbhelpers.chapters.decision.analysis import JOIN, OPEN, STAY
+from notebooks import run_here
+
+simulated_sites = runpy.run_path(str(ROOT / "benchmarks/decision.py"))["simulated_sites"]
+
+
+def scores_of(auc, brier=(0, -1, 1), federated=(0, -1, 1), epsilon=1.0):
+    """From gains, each with its interval."""
+    gains = {("auc", "personalised"): auc, ("brier", "personalised"): brier, ("auc", "federated"): federated}
+    gains |= {("auc", "alone"): (0, 0, 0), ("auc", "pooled"): (0, -1, 1)}
+    rows = [(epsilon, *key, 0.7, 100, *gain) for key, gain in gains.items()]
+    return pd.DataFrame(rows, columns=["epsilon", "metric", "arm", "value", "n", "gain", "gain_low", "gain_high"])
+
+
+@pytest.mark.parametrize(
+    ("scores", "verdict"),
+    [
+        (scores_of((0.03, 0.01, 0.05)), JOIN),
+        (scores_of((0.03, -0.01, 0.07)), OPEN),
+        (scores_of((0.03, -0.01, 0.07), brier=(0.02, 0.01, 0.03)), JOIN),
+        (scores_of((-0.01, -0.05, 0.03), brier=(0.02, 0.01, 0.03)), OPEN),
+        (scores_of((0.003, 0.001, 0.005)), STAY),
+        (scores_of((0.0, -0.03, 0.03), federated=(-0.2, -0.3, -0.1)), STAY),
+        (scores_of((np.nan,) * 3, brier=(0.02, 0.01, 0.03)), OPEN),
+    ],
+)
+def test_verdicts(scores, verdict):
+    assert analysis.verdicts(scores)["verdict"].item() == verdict
+
+
+def test_joining_pays_from_an_epsilon_only_if_it_pays_at_every_larger_one():
+    def pays_from(*verdicts):
+        return analysis.pays_from(pd.DataFrame({"epsilon": [0.1, 0.5, 1, np.inf], "verdict": verdicts}))
+
+    assert pays_from(JOIN, OPEN, JOIN, JOIN) == 1
+    assert pays_from(OPEN, OPEN, STAY, JOIN) == np.inf
+    assert np.isnan(pays_from(JOIN, JOIN, JOIN, OPEN))
+
+
+def test_a_few_clear_gains_among_many_parties_are_no_reason_to_federate():
+    average = pd.Series({"verdict": OPEN})
+    assert analysis.overall_verdict(average, [JOIN] * 5 + [OPEN] * 95) == OPEN
+    assert analysis.overall_verdict(average, [JOIN] * 5 + [OPEN] * 15) == JOIN
+
+
+def decide(tmp_path, frame, *flags):
+    frame.to_csv(tmp_path / "sites.csv", index=False)
+    given = ["-p", "dataset", "sites.csv", "-p", "target", "ill", "-p", "epsilons", "0.1,1", "-p", "rounds", 30]
+    result = run_here("0", *given, *flags, cwd=tmp_path)
+    assert result.exit_code == 0, result.stderr
+    check_fit_to_share(tmp_path / "reports")
+    return visible_text(tmp_path / "reports/00_decision.html"), result.kernels["00_decision"].variables
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rules", "rows", "says", "verdict"),
+    [
+        (np.eye(6) * 2.5 - 2.5 / 6, 300, "Do not federate.", STAY),
+        (np.full((14, 25), 0.4), 80, "Federate.", JOIN),
+        (np.full((3, 3), 0.5), 30, "Too few rows to tell.", OPEN),
+    ],
+    ids=["a rule each", "one rule", "few rows"],
+)
+def test_the_report_gives_each_answer_on_two_printed_pages(tmp_path, rules, rows, says, verdict):
+    rng = np.random.default_rng(0)
+    frame = simulated_sites(rules, rows, rng).frame
+    frame = frame.assign(sex=rng.choice(["F", "M"], len(frame)), site="Hospital number " + frame["site"].astype(str))
+    text, variables = decide(tmp_path, frame, "-p", "client", "site", "-p", "group", "sex")
+    assert f"{says} At ε = 1, joining changes the average party's AUC by" in text
+    assert verdict in set(variables["each"]["verdict"]) <= {verdict, OPEN}
+    assert "finds at most 14% of insiders" in text
+    if not shutil.which("chromium"):
+        pytest.skip("printing needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto((tmp_path / "reports/00_decision.html").as_uri())
+        for paper in ("A4", "Letter"):
+            assert len(re.findall(rb"/Type\s*/Page\b", page.pdf(format=paper))) == 2
+
+
+@pytest.mark.slow
+def test_many_parties_go_by_size_and_a_tiny_one_has_no_score(tmp_path):
+    frame = simulated_sites(np.full((20, 3), 0.8), 40, np.random.default_rng(0)).frame
+    frame = frame.assign(site="site " + frame["site"].astype(str))
+    frame.loc[:2, "site"] = "tiny"
+    frame.loc[3:9, "site"] = "small"
+    frame.loc[10, "site"] = "lone"
+    text, variables = decide(tmp_path, frame, "-p", "client", "site")
+    assert "the average party of each size" in text
+    parties = pd.read_csv(tmp_path / "reports/tables/00_decision/parties.csv", index_col="party")
+    assert len(parties) == 23
+    assert parties.loc[["tiny", "lone"], ["alone", "value", "brier"]].isna().all(axis=None)
+    assert not {"tiny", "lone"} & set(
+        pd.read_csv(tmp_path / "reports/tables/00_decision/scores.csv", dtype=str)["client"]
+    )
+    assert variables["listed"]["parties"].sum() == parties["alone"].count()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::fbhelpers.errors.DataWarning")
+@pytest.mark.parametrize(
+    ("sites", "flags", "says"),
+    [
+        (lambda rows: "one", ["-p", "drop", "site"], "does not say who holds each row"),
+        (lambda rows: "one", ["-p", "client", "site"], "nobody to federate with"),
+        (lambda rows: rows["ill"].astype(str) + " ward", ["-p", "client", "site"], findings.NO_AUC),
+        (lambda rows: "one", ["-p", "focus", "iid", "-p", "clients", 3], "with 3 simulated parties (iid)"),
+    ],
+)
+def test_without_parties_to_compare_it_says_so(tmp_path, sites, flags, says):
+    frame = simulated_sites(np.ones((2, 3)), 45, np.random.default_rng(0)).frame
+    assert says in decide(tmp_path, frame.assign(site=sites(frame)), *flags)[0]
+
+
+def test_a_federation_with_nothing_to_learn_tells_few_parties_to_join():
+    found = fb.compare(simulated_sites(np.zeros((60, 4)), 30, np.random.default_rng(1)), rounds=10, jobs=1)
+    assert (analysis.verdicts(found, "client")["verdict"] == JOIN).mean() <= 0.05
