@@ -20,6 +20,7 @@ from fbhelpers.chapters.privacy_audit import findings as audit
 from fbhelpers.chapters.remedies import findings as remedies
 from fbhelpers.chapters.remedies.analysis import RECALL, THESIS, TUNED, Choice
 from fbhelpers.chapters.sampling import findings as sampling
+from fbhelpers.compat import pdfl_prediction as released_pdfl
 from fbhelpers.data.account import Account
 from fbhelpers.drift.streams import Drift
 from fbhelpers.metrics.measures import ACCURACY, BALANCED, CLASS_GAP, GROUP_GAP, MACRO_F1, SHORTFALL
@@ -114,9 +115,17 @@ class TestDataBias:
         assert "90% of “no” and 50% of “yes”" in text
         assert finds in text
         assert advice in text
-        assert finds in bias.headline(by_name(iid=0.8), classes, groups, "yes")
-        assert "90% of “yes” and 50% of “no”" in bias.headline(by_name(iid=0.8), by_name(no=0.5, yes=0.9), None, "yes")
-        assert "too few to compare" in bias.who_is_hurt(classes, groups.assign(n=9), groups, "yes")
+        even = estimates("scenario", ("iid", 0.8))
+        assert finds in bias.headline(even, classes, groups, "yes")
+        assert ("by chance" in bias.headline(even, classes, groups, "yes")) == (advice == "intervals overlap")
+        assert "90% of “yes” and 50% of “no”" in bias.headline(even, by_name(no=0.5, yes=0.9), None, "yes")
+        assert f"{finds}, but women has only 9" in bias.who_is_hurt(classes, groups.assign(n=[99, 9]), groups, "yes")
+        assert "too few to compare" in bias.who_is_hurt(classes, groups.assign(n=[99, 4]), groups, "yes")
+
+    def test_the_data_s_own_clients_are_kept_apart_from_simulated_ones(self):
+        accuracy = estimates("scenario", ("natural", 0.9), ("iid", 0.7), ("normal", 0.6))
+        assert "own clients and no DP, accuracy is 0.900." in bias.headline(accuracy, by_name(), None, "yes")
+        assert "2 simulated scenarios, accuracy without DP is 0.600 to 0.700" in bias.effect(accuracy, None)
 
 
 class TestDpSweep:
@@ -127,8 +136,7 @@ class TestDpSweep:
     @pytest.mark.parametrize(
         ("at_one", "at_ten", "said", "unsaid"),
         [
-            (-0.02, -0.019, "0.020 lower than without DP. Most of that remains at ε = 10", "costs less"),
-            (-0.02, -0.004, "A larger ε costs less", "clip"),
+            (-0.02, -0.019, "0.020 lower than without DP.", "higher"),
             (0.02, 0.02, "0.020 higher than without DP", "lower"),
             (0.001, 0.0, "not clearly lower or higher than without DP: 0.001 (−0.001 to 0.003)", "clip"),
             (-0.2, 0.0, "At ε = 1 it is no better than the commonest answer", "clip"),
@@ -150,9 +158,24 @@ class TestDpSweep:
         assert said in text
         assert ("remedies" in text) == (change == 0.1)
 
+    @pytest.mark.parametrize(
+        ("clipping", "noise", "ends"),
+        [
+            (-0.02, -0.001, "raise the clip first."),
+            (-0.003, -0.02, "−0.020 through noise."),
+            (0, 0, "Neither is clear."),
+        ],
+    )
+    def test_clip_or_noise(self, clipping, noise, ends):
+        split = estimates("part", ("clipping", clipping), ("noise", noise), epsilon=1, measure=ACCURACY)
+        assert sweep.clip_or_noise(split, tuned=False).endswith(ends)
+        assert "raise the clip" not in sweep.clip_or_noise(split, tuned=True)
+        text = sweep.clip_in_verdict(Verdict("H2a", "", "no DP", split), split, "iid", tuned=False)
+        assert f"by {phrases.signed(clipping + noise)}, and by {phrases.signed(clipping)} with no noise" in text
+
     def test_fairness_measures(self):
         text = sweep.fairness_measures({GROUP_GAP, SHORTFALL}, ["a", "b"], ["c"], "yes")
-        assert "positive test rows: a and b" in text
+        assert "5: a and b" in text
         assert "pools the 1 group" in text
         assert "no gap between groups is judged" in sweep.fairness_measures({CLASS_GAP}, ["a"], ["c"], "yes")
 
@@ -168,7 +191,10 @@ class TestDpSweep:
         assert "against the claim is −0.100" in sweep.verdict(verdict("H1a", -0.1))[1]
         assert "at most 0.003" in sweep.verdict(verdict("H1a", 0.0009))[1]
         text = sweep.hypotheses([verdict("H1a", 0.1), verdict("H1b", -0.1), verdict("H2a", 0.001), verdict("H2b", 0.1)])
-        assert text == "Supported: claim h1a; claim h2b. Contradicted: claim h1b. The other claim is inconclusive."
+        assert text == (
+            "Supported: claim h1a; claim h2b. Contradicted: claim h1b. The other claim is inconclusive. “Privacy” "
+            "includes clipping."
+        )
         assert sweep.hypotheses([verdict("H1a", 0.001)] * 4) == "All are inconclusive."
 
     @pytest.mark.parametrize(
@@ -227,24 +253,25 @@ def clients(benefit, margin=0.01, chance=0.5, **same):
 
 
 class TestPrediction:
-    def test_headline(self):
-        assert "helps client a (0.100 in F1), and hurts client b (−0.100 in F1). For the other 1" in pdfl.headline(
-            clients([0.1, -0.1, 0])
+    def test_gains_and_gifts(self):
+        parties = estimates("party verdict", ("a", "join", 0.1), ("b", "stay alone", -0.1)).set_index("party")
+        gifts = estimates("client", ("a", 0.0), ("b", 0.05)).set_index("client")
+        assert pdfl.gains_and_gifts(parties, gifts, 1) == (
+            "At ε = 1, joining clearly helps client a (+0.100 in AUC). The model owes most to client b (+0.050 in AUC)."
         )
-        assert "Without DP, at one seed, joining clearly hurts all 2" in pdfl.headline(clients([-0.1, -0.2]), INF)
-        assert "no client clearly gains or loses" in (text := pdfl.headline(clients([0.005, 0.0]), 1.0))
-        assert "At ε = 1" in text
-        assert "as large as 0.015" in text
+        text = pdfl.gains_and_gifts(parties[1:], gifts[:1], INF)
+        assert text.startswith("Without DP, no client clearly gains")
+        assert text.endswith("perhaps by chance).")
 
-    def test_a_client_that_could_not_be_measured_is_among_the_unclear(self):
-        assert pdfl.headline(clients([0.1, 0.1, np.nan])).endswith(
-            "a and b (0.100 in F1). For the other 1 it is unclear."
+    def test_the_released_notebook_s_headline(self):
+        def headline(measured):
+            return released_pdfl.headline(measured, measured)
+
+        assert "helps client a (0.100 in F1), and hurts client b (−0.100 in F1). For the other 1" in headline(
+            clients([0.1, -0.1, np.nan])
         )
-
-    @pytest.mark.parametrize("count", [4, 36])
-    def test_among_many_clients_a_clear_one_may_be_chance(self, count):
-        measured = clients([0.1, 0.0]).iloc[[0] + [1] * (count - 1)].reset_index(drop=True)
-        assert ("Chance alone makes one client in 20" in pdfl.headline(measured)) == (count == 36)
+        assert "as large as 0.015" in headline(clients([0.005, 0.0]))
+        assert "one client in 20" in headline(clients([0.1, 0.0]).iloc[[0] + [1] * 35].reset_index(drop=True))
 
     def test_outlook_and_verdicts(self):
         predicted = clients([0, 0, 0], chance=[0.9, 0.5, 0.1])
@@ -266,7 +293,7 @@ class TestPrediction:
     @pytest.mark.parametrize(("sign", "count"), [(1, 2), (-1, 0)])
     def test_agreement(self, sign, count):
         text = pdfl.agreement(clients([0.1 * sign] * 2, chance=0.5 + 0.4 * sign), clients([0.1, 0.1]))
-        assert f"interval for {count} of 2; the predicted sign is right for {count} of the 2" in text
+        assert f"interval for {count} of 2; the sign is right for {count} of the 2" in text
 
     @pytest.mark.parametrize(
         ("values", "said"), [([0.1, 0.3], "0.100 for client a to"), ([0.3, 0.1], "0.100 for client b to")]
@@ -305,12 +332,11 @@ class TestPrediction:
         assert "benefit on “size”" in (text := pdfl.importance(estimates("target family", *rows)))
         assert "contribution on “mix”" in text
 
-    def test_the_setting_names_whose_clients_and_which_epsilon(self):
+    def test_the_setting_names_whose_clients(self):
         own = fb.federate(table_of(make_frame().assign(site=pd.Categorical(list("ab") * 300)), "site"))
-        assert "its own 2 clients; r, 5 rounds, one seed, without DP" in pdfl.set_up(own, "r", 5, None)
-        assert "10 simulated clients (iid); r, one seed, at ε = 2. The predictions are for no DP" in pdfl.set_up(
-            fb.federate(TABLE), "r", None, 2
-        )
+        assert pdfl.set_up(own, "r", 5) == "sample, with its own 2 clients; r, 5 rounds"
+        assert "600 rows of sample, with each site standing in" in pdfl.set_up(own, "r", 5, stands_in=True)
+        assert pdfl.set_up(fb.federate(TABLE), "r", None).endswith("10 simulated clients (iid); r")
 
 
 def advice(method, candidate, epsilon=INF):
@@ -322,10 +348,10 @@ class TestSampling:
     @pytest.mark.parametrize(
         ("given", "headline", "recommended"),
         [
-            (advice("smote", "smote"), "best proven choice is smote", "use smote (+0.090 macro F1 under natural)"),
+            (advice("smote", "smote"), "best proven choice is smote", "use smote (+0.090 macro F1)"),
             (
                 advice("none", "class weights"),
-                "class weights look best (+0.090 macro F1",
+                "class weights look best, but that is not proven. On test rows: +0.090 macro F1",
                 "add seeds to test class weights",
             ),
             (advice("none", "none"), "does not pay", "leave the data alone: no method gains"),
@@ -342,8 +368,14 @@ class TestSampling:
     )
     def test_overall(self, sign, said):
         assert said in sampling.overall(
-            estimates("measure", (BALANCED, 0.1 * sign), (ACCURACY, -0.02 * sign), epsilon=INF)
+            estimates("measure", (BALANCED, 0.1 * sign), (ACCURACY, -0.02 * sign), epsilon=INF, scenario="natural")
         )
+
+    def test_a_gain_on_simulated_clients_is_no_advice_for_the_data_s_own(self):
+        both = pd.concat([advice("none", "none"), advice("smote", "smote").assign(scenario="dirichlet(alpha=1, by=x)")])
+        assert "does not pay" in sampling.headline(both)
+        assert "smote" not in sampling.recommendation(both)
+        assert "under simulated skew α = 1" in sampling.recommendation(both[1:])
 
     @pytest.mark.parametrize("lacking", [0, 2])
     def test_balance(self, lacking):
@@ -422,12 +454,12 @@ class TestFusion:
             (
                 -0.5,
                 0.0,
-                "falls as low as 0.300. Against this fault krum is best, with 0.800 or more, and loses little",
-                "krum has the best worst case: accuracy 0.800, against FedAvg's 0.300",
+                "falls as low as 0.300. Best is krum, which keeps 0.800 or more, and loses little",
+                "accuracy of 0.800, by krum, against FedAvg's 0.300",
             ),
-            (0.0, -0.5, "FedAvg holds", "fedavg has the best worst case"),
-            (-0.5, -0.1, "but is harmed too", "krum has the best worst case: accuracy 0.700"),
-            (-0.5, -0.6, "No other rule here does better", "fedavg has the best worst case"),
+            (0.0, -0.5, "FedAvg holds", "by fedavg."),
+            (-0.5, -0.1, "but is harmed too", "accuracy of 0.700, by krum"),
+            (-0.5, -0.6, "No other rule here does better", "by fedavg."),
         ],
     )
     def test_faults(self, fedavg, krum, headline, choice):
@@ -467,8 +499,9 @@ class TestFusion:
 
     def test_a_rule_that_holds_only_because_it_is_always_weak_is_not_the_best(self):
         harm = damage(fedavg=-0.5, krum=0.0, zeno=-0.03)
-        assert "zeno has the best" in fusion.faults(harm, harm.assign(value=[0.3, 0.75, 0.8], measure=ACCURACY))
-        assert "zeno is best" in fusion.headline(harm.assign(accuracy=[0.3, 0.75, 0.8]))
+        assert "by zeno," in fusion.faults(harm, harm.assign(value=[0.3, 0.75, 0.8], measure=ACCURACY))
+        assert "Best is zeno," in fusion.headline(harm.assign(accuracy=[0.3, 0.75, 0.8]))
+        assert "Best is zeno (krum within 0.01)" in fusion.headline(harm.assign(accuracy=[0.3, 0.795, 0.8]))
 
     def test_a_small_clear_loss_does_not_hide_a_large_unclear_one(self):
         text = fusion.minority_recall(damage(zeno=-0.01, krum=-0.3).assign(side=[-1, 0]))
@@ -480,7 +513,10 @@ class TestFusion:
         assert fusion.void(scores).startswith("With q-fedavg, ε is void")
         assert fusion.void(scores[:1]) == ""
         means = estimates("protects clients", ("no DP", 10, 0.9), ("no DP", 99, 0.9), ("ε", 10, 0.6), ("ε", 99, 0.8))
-        assert "0.600 with 10 clients and 0.800 with 99 clients; with no DP it is 0.900" in fusion.crowds(means)
+        assert (
+            "0.600 with 10 simulated clients and 0.800 with 99 simulated clients; with no DP it is 0.900"
+            in fusion.crowds(means)
+        )
 
 
 CALLED = {GROUP_GAP: "gap between the sexes"}
@@ -674,7 +710,9 @@ def test_caveats(settings, said):
 )
 def test_a_guarantee_that_is_not_a_record_s_is_said_with_its_cause(guarantee, resample, said):
     text = phrases.guarantee(
-        SimpleNamespace(guarantees=["none", guarantee], cells=[SimpleNamespace(resample=resample)])
+        SimpleNamespace(
+            guarantees=["none", guarantee], cells=[SimpleNamespace(resample=resample, recipe=fb.Recipe())] * 2
+        )
     )
     assert said in text
     assert bool(text) == bool(said)
@@ -683,7 +721,9 @@ def test_a_guarantee_that_is_not_a_record_s_is_said_with_its_cause(guarantee, re
 @pytest.mark.filterwarnings("ignore:ε is void")
 @pytest.mark.parametrize("rule", RULES)
 def test_chapter_3_says_that_epsilon_protects_only_where_the_ledger_does(rule):
-    federation = fb.federate(TABLE, clients=5)
+    federation = fb.federate(TABLE, clients=6)
     void = fb.train(federation, epsilon=1, rounds=1, fusion=rule).outcome.guarantee == "void"
-    text = protects(federation, 1.0, None, rule)
+    text = protects(
+        fb.compare(federation, folds=2, repeats=1, rounds=1, fusion=rule, details=True, jobs=1).privacy.iloc[0]
+    )
     assert ("ε is void" in text, "ε protects one row" in text) == (void, not void)

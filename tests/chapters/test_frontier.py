@@ -6,7 +6,9 @@ from samples import make_table
 
 import fbhelpers as fb
 from fbhelpers.chapters.fusion import analysis as robustness
+from fbhelpers.chapters.fusion.parameters import usable_rules
 from fbhelpers.chapters.remedies import analysis as frontier
+from fbhelpers.chapters.remedies import findings
 
 POINTS = {  # accuracy, gap and recall on the validation rows
     (0.1, "plain"): (0.78, 0.30, 0.4),
@@ -57,10 +59,16 @@ def test_the_gap_pools_groups_by_one_column_as_fairlearn_does(adult):
     assert frontier.choose_gap(adult, "Race")[1].names == ("Asian-Pac-Islander", "Black", "White")
 
 
-def test_a_gap_that_the_data_cannot_support():
-    assert frontier.choose_gap(make_table(300), None) == (frontier.CLASS_GAP, None)
+def test_a_gap_on_few_rows_is_kept_with_a_warning_and_a_fallback_is_said():
+    gap, compared = frontier.choose_gap(few := make_table(300), None)
+    assert gap == frontier.GROUP_GAP
+    assert f"only about {compared.fewest} test rows" in findings.doubt_about_gap(few, compared, None)
+    fewer = make_table(90)
+    assert frontier.choose_gap(fewer, None) == (frontier.CLASS_GAP, None)
+    assert "says nothing of fairness between groups" in findings.doubt_about_gap(fewer, None, None)
+    assert findings.doubt_about_gap(fewer, None, "classes") == ""
     with pytest.raises(fb.InputError, match="needs two values"):
-        frontier.choose_gap(make_table(300), "g")
+        frontier.choose_gap(fewer, "g")
     with pytest.raises(fb.InputError, match="Unknown gap 'sex'"):
         frontier.choose_gap(make_table(300), "sex")
 
@@ -105,3 +113,15 @@ def test_a_further_goal_counts_in_the_measure_s_own_direction(name, level, value
 def test_a_bad_goal_is_refused(goal, cause):
     with pytest.raises(fb.InputError, match=cause):
         fb.Parameters.of({"goal": goal})
+
+
+def test_with_four_clients_a_robust_rule_gets_the_f_of_the_fault_or_says_that_it_has_none():
+    rules, _ = usable_rules(["zeno", "trimmed-mean", "multi-krum", "median", "zeno(f=0)"], 4)
+    assert rules == ["fedavg", "zeno(f=1)", "trimmed-mean(f=1)", "multi-krum", "median", "zeno(f=0)"]
+    assert usable_rules(["zeno"], 10)[0] == ["fedavg", "zeno"]
+    assert usable_rules(["zeno"], 10, faulty=3)[0] == ["fedavg", "zeno(f=3)"]
+    federation = fb.federate(make_table(), clients=4)
+    with pytest.warns(UserWarning, match="Zeno has f = 0, and allows for no fault. Give f=1"):
+        fb.train(federation, rounds=1, fusion="zeno")
+    with pytest.warns(UserWarning, match="f=1 takes 5 clients"):
+        fb.sweep(federation.table, ["iid"], [None], clients=4, rounds=1, fusion="multi-krum", jobs=1)

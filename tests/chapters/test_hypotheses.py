@@ -3,10 +3,12 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from samples import make_table
 from scipy import stats
 
+import fbhelpers as fb
 from fbhelpers.chapters.dp_sweep import findings as prose
-from fbhelpers.chapters.dp_sweep.analysis import swings
+from fbhelpers.chapters.dp_sweep.analysis import best_by_epsilon, cost_split, swings
 from fbhelpers.chapters.dp_sweep.hypotheses import judge
 from fbhelpers.chapters.dp_sweep.thesis import published
 from fbhelpers.metrics.measures import ACCURACY, CLASS_GAP, GROUP_GAP
@@ -86,3 +88,36 @@ def test_swings_reproduce_the_thesis_s_table_5_9():
     rows = swings(published().assign(seed=0, n=0), "accuracy", "scenario").set_index(["name", "epsilon"])
     assert rows.loc[("all", 0.2), ["range", "deviation"]].tolist() == pytest.approx([0.054265, 0.016242], abs=2e-6)
     assert rows.loc[(">50K", np.inf), ["range", "deviation"]].tolist() == pytest.approx([0.041539, 0.012389], abs=2e-6)
+
+
+@pytest.mark.parametrize("settings", [{}, {"recipe": "tuned", "noise": "shared", "clip": 0.1}])
+def test_a_run_without_noise_is_the_limit_of_a_large_epsilon_and_its_epsilon_is_void(settings):
+    federation = fb.federate(make_table(), clients=3)
+    loose = fb.train(federation, epsilon=500, rounds=5, **{"clip": 0.1} | settings)
+    with pytest.warns(UserWarning, match="adds no noise"):
+        clipped = fb.train(federation, loose.recipe, epsilon=0.1, add_noise=False)
+    plain = fb.train(federation, loose.recipe)
+    distance = np.linalg.norm(clipped.outcome.weights - plain.outcome.weights)
+    assert distance > 0.01
+    assert np.linalg.norm(clipped.outcome.weights - loose.outcome.weights) < 0.2 * distance
+    assert set(zip(clipped.privacy["guarantee"], clipped.privacy["epsilon"], strict=True)) == {("void", np.inf)}
+
+
+def test_the_cost_splits_into_two_parts_that_add_up_to_it():
+    def grid(*values):
+        rows = [(epsilon, seed, value + seed / 10) for epsilon, value in values for seed in (0, 1)]
+        about = {"scenario": "iid", "scope": "overall", "name": "all", "metric": "accuracy", "n": 10**6}
+        return pd.DataFrame(rows, columns=["epsilon", "seed", "value"]).assign(**about)
+
+    split = cost_split(grid((np.inf, 0.8), (1, 0.77), (0.1, 0.6)), grid((1, 0.78), (0.1, 0.75)), ["accuracy"])
+    expected = {("clipping", 1): -0.02, ("clipping", 0.1): -0.05, ("noise", 1): -0.01, ("noise", 0.1): -0.15}
+    assert split.set_index(["part", "epsilon"])["value"].to_dict() == pytest.approx(expected)
+
+
+def test_the_best_recipe_is_picked_on_the_validation_rows():
+    about = {"epsilon": 1.0, "seed": 0, "scope": "overall", "name": "all", "metric": "accuracy", "n": 99}
+    validation, test = (
+        pd.DataFrame({"recipe": ["a", "b"], "value": one}).assign(**about) for one in ([0.9, 0.8], [0.6, 0.7])
+    )
+    best = best_by_epsilon(validation, fb.summarise(test, by=["epsilon", "recipe"]))
+    assert best[["recipe", "value"]].to_numpy().tolist() == [["a", 0.6]]

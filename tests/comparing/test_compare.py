@@ -29,7 +29,7 @@ def pick(scores, arm, metric="auc"):
 
 def test_a_row_for_each_client_epsilon_arm_and_metric_with_gains_against_alone():
     scores = fb.compare(sites(), [None, 0.5], **QUICK)
-    assert list(scores) == ["client", "epsilon", "arm", "metric", "value", "low", "high", "n", "gain", "gain_low", "gain_high"]
+    assert " ".join(scores) == "client epsilon arm metric value low high n gain gain_low gain_high"
     assert len(scores) == len(scores.drop_duplicates(["client", "epsilon", "arm", "metric"])) == 3 * 2 * 4 * 5
     assert scores.groupby("client")["n"].unique().map(list).to_dict() == {"s0": [200], "s1": [100], "s2": [60]}
     assert (scores["low"] < scores["value"]).all()

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from samples import DATA, make_frame, needs
+from samples import DATA, make_frame, make_table, needs
 
 import fbhelpers as fb
 from fbhelpers.chapters.drift import analysis as trials
@@ -145,3 +145,10 @@ def test_elec2_drifts_where_its_victorian_columns_start_to_vary():
     start = (table.frame["vicprice"] != table.frame["vicprice"][0]).idxmax()
     alarms = fb.monitor(table, in_row_order=True)
     assert alarms.loc[alarms["time"].between(start - 5000, start), "round"].tolist() == [start * 60 // len(table) + 1]
+
+
+def test_a_stream_has_the_rows_that_were_asked_for_and_a_client_without_any_is_absent():
+    rounds = list(Simulator.of(make_table(), rows=2).arrivals(Drift("label", 0.5, scope="all"), 50, seed=0))
+    sizes = [len(rows.classes) for arrivals in rounds for rows in arrivals.values()]
+    assert min(sizes) == 1
+    assert sum(sizes) / (50 * 10) == pytest.approx(2, abs=0.2)

@@ -33,20 +33,47 @@ def test_derived_measures_equal_scikit_learn_s(runs):
     assert first["value"].tolist() == pytest.approx(list(expected.values()))
 
 
-def test_a_summary_is_scipy_s_interval_over_seeds(runs):
+def widened(interval, seeds=3):
+    """By Nadeau and Bengio's correction, for a fifth of the rows held out."""
+    return np.mean(interval) + np.array([-1, 1]) * np.ptp(interval) / 2 * np.sqrt(1 + seeds / 4)
+
+
+def test_a_summary_is_scipy_s_interval_over_seeds_widened_for_their_shared_rows(runs):
     values = (
         runs.metrics.query("scope == 'overall' and metric == 'f1' and epsilon == 2").groupby("seed")["value"].mean()
     )
     row = fb.summarise(runs.metrics, "f1", by="epsilon").set_index("epsilon").loc[2]
-    assert (row["low"], row["high"]) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval())
+    plain = stats.ttest_1samp(values, 0).confidence_interval()
+    assert [row["low"], row["high"]] == pytest.approx(widened(plain))
+    independent = fb.summarise(values.reset_index().assign(kind="a"), by="kind").iloc[0]
+    assert [independent["low"], independent["high"]] == pytest.approx(list(plain))
     assert len(fb.summarise(runs.metrics, "f1")) == 4  # nothing but seeds is averaged unless that is asked for
 
 
-def test_differences_are_scipy_s_paired_ones_corrected_for_their_number(runs):
-    found = fb.differences(runs.metrics, "accuracy", of="scenario", against="iid").set_index("epsilon").loc[2]
+def test_differences_are_scipy_s_paired_ones_widened_and_corrected_for_their_number(runs):
+    many_rows = runs.metrics.assign(n=10**6)
+    found = fb.differences(many_rows, "accuracy", of="scenario", against="iid").set_index("epsilon").loc[2]
     values = fb.per_run(runs.metrics, "accuracy").query("epsilon == 2").pivot_table("value", "seed", "scenario")
     expected = stats.ttest_rel(values["quantity"], values["iid"]).confidence_interval(1 - 0.05 / 2)
-    assert (found["low"], found["high"]) == pytest.approx(expected)
+    assert [found["low"], found["high"]] == pytest.approx(widened(expected))
+
+
+def test_tied_seeds_on_few_rows_prove_nothing_and_an_interval_stays_where_its_measure_can_lie():
+    tied = pd.DataFrame({"seed": [0, 1, 0, 1], "deal": list("aabb"), "value": [0.8, 0.8, 0.897, 0.897], "n": 13})
+    change = fb.differences(tied.assign(measure="accuracy"), of="deal", against="a").iloc[0]
+    assert change["side"] == 0
+    assert change["low"] < -0.1
+    apart = fb.summarise(tied.assign(measure="AUC", value=[0.3, 0.7, 0.5, 0.5]), by="deal")
+    assert apart[["low", "high"]].iloc[0].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("seeds", [2, 5, 30])
+def test_intervals_over_splits_of_one_small_table_cover_the_rate_in_new_rows(seeds):
+    rng = np.random.default_rng(0)
+    right = rng.random((400, 65)) < 0.85
+    splits = [(at, seed, rng.choice(rows, 13, False).mean()) for at, rows in enumerate(right) for seed in range(seeds)]
+    found = fb.summarise(pd.DataFrame(splits, columns=["table", "seed", "value"]).assign(n=13), by="table")
+    assert ((found["low"] <= 0.85) & (found["high"] >= 0.85)).mean() >= 0.93
 
 
 def test_a_history_s_columns_are_measures_and_a_loss_is_not_cut_to_1(runs):
@@ -63,7 +90,8 @@ def test_validation_scores_are_on_the_clients_own_rows(runs):
 
 def test_every_measure_that_is_listed_can_be_summarised_and_drawn(runs):
     available = fb.available_measures(runs.metrics)
-    assert set(available.index) < set(fb.available_measures().index)
+    assert set(available.index) <= set(fb.available_measures().index)
+    assert "group_recall_gap" not in fb.available_measures(runs.metrics.query("scope != 'group'")).index
     for name, row in available.iterrows():
         summary = fb.summarise(runs.metrics, name, by="epsilon")
         assert summary["value"].between(MEASURES[name].least, MEASURES[name].most).all()

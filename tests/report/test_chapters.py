@@ -92,6 +92,7 @@ def test_the_chosen_recipe_and_model_can_be_used(tmp_path, adult):
     chosen = fb.Parameters.of(read_parameter_file(str(folder / "recipe.yaml"), WORKBOOK.presets))
     settings = chosen.dealing(chosen.scenarios) | chosen.training
     table = fb.load(chosen.dataset, **chosen.reading)
+    assert (chosen.focus, chosen.focus_epsilon, chosen.remedy_epsilon) == (*chosen.scenarios, *chosen.epsilons * 2)
     again = fb.per_run(fb.sweep(table, chosen.scenarios, chosen.epsilons, chosen.seeds, jobs=1, **settings), "accuracy")
     scores = pd.read_csv(folder / "scores.csv").query("part == 'test' and measure == 'accuracy'")
     scores = scores[scores["epsilon"] == again["epsilon"].iloc[0]].groupby("remedy")["value"]
@@ -105,14 +106,16 @@ def test_the_chosen_recipe_and_model_can_be_used(tmp_path, adult):
 def test_the_answer_comes_first_and_agrees_with_the_tables(smoke):
     metrics = pd.read_csv(smoke / "tables/02_dp_sweep/metrics.csv").query("scope == 'overall' and metric == 'accuracy'")
     assert len(metrics) == 3 * 3 * 2
-    sentence = f"accuracy is {metrics.groupby('epsilon')['value'].mean().iloc[-1]:.3f} without DP"
+    plain = metrics.query("scenario == 'iid'").groupby("epsilon")["value"].mean().iloc[-1]
+    sentence = f"With simulated clients (iid), accuracy is {plain:.3f} without DP"
     report = visible_text(smoke / "02_dp_sweep.html")
     assert report.index(sentence) < report.index("Each client trains with DP-SGD")
     index = visible_text(smoke / "index.html")
     for finding in (
         sentence,
         "The thesis's hypotheses",
-        "Measured benefit is",
+        "measured benefit is",
+        "the average party's AUC",
         "ε is void: one person",
         "The default monitor",
         "With q-fedavg, ε is void",

@@ -10,6 +10,7 @@ from report_checks import check_fit_to_share, visible_text
 from samples import DATA, make_visits, needs
 from typer.testing import CliRunner
 
+import fbhelpers as fb
 from fbhelpers.cli import app
 from fbhelpers.data import loading
 from fbhelpers.report.workbook import Workbook
@@ -157,10 +158,34 @@ def test_people_under_shared_noise_with_scores_of_probabilities(tmp_path, run):
     pages = {path.name[:2]: visible_text(path) for path in (tmp_path / "reports").glob("0*.html")}
     shared = "ε protects one person's rows at one client against the server together with any one client"
     assert [number for number, text in sorted(pages.items()) if shared in text] == ["02", "03", "04", "07", "08"]
+    assert shared.replace("client", "party") in pages["00"]
     assert "one client against the server and all other clients" in pages["06"]
     assert "by your own score" in pages["03"]
     assert "Nothing that was tried reaches" in pages["07"]
     assert "All of model.json is inside ε = 1 per person" in pages["07"]
+
+
+@pytest.mark.slow
+@needs("heart")
+def test_on_heart_every_headline_is_about_its_own_hospitals_with_a_recipe_that_suits_them(tmp_path):
+    flags = ["-p", "dataset", "heart", "-p", "epsilons", "none,1", "-p", "seeds", "0,1", "-p", "rounds", 40]
+    flags += ["-p", "scenarios", "iid,natural", "-p", "fusions", "zeno,multi-krum", "-p", "crowds", 5]
+    result = run_here("1", "2", "5", "6", "7", *flags, cwd=tmp_path)
+    assert result.exit_code == 0, result.stderr
+    index = visible_text(tmp_path / "reports/index.html")
+    own = fb.sweep(fb.load("heart"), ["natural"], [None, 1], [0, 1], recipe="tuned", rounds=40, jobs=1)
+    plain, private = fb.summarise(own, by="epsilon")["value"]
+    for said in (
+        f"With the data's own clients and no DP, accuracy is {plain:.3f}.",
+        f"With the data's own clients, accuracy is {plain:.3f} without DP and {private:.3f} at ε = 1.",
+        "% in female",
+        "no drift to look for",
+        "Best is zeno(f=1)",
+        "f is 0 for multi-krum",
+        "recall gap between female and male",
+    ):
+        assert said in index
+    assert result.kernels["05_drift"].variables["rates"] is None
 
 
 def test_inspect_tells_how_the_file_was_read(tmp_path):

@@ -20,7 +20,7 @@ _MOST_NAMED = 6  # in a sentence of the answer
 _MOST_IN_A_LIST = 25
 _BY_CHANCE = 20  # one party in so many may seem to gain clearly when none does
 _FALSE_ALARMS = 0.05
-_TRUSTED_SLOPES = (0.8, 1.25)
+_TRUSTED_SLOPES = (0.9, 1.1)
 NO_AUC = (
     "Too few rows to tell. An AUC takes a party with five rows or more, and held-out rows of two classes. No party has "
     "that, so merge small ones, or gather more rows."
@@ -93,7 +93,9 @@ def who(parties: pd.DataFrame) -> str:
         f"Join: {_names(joining, _MOST_NAMED)}." if len(joining) else None,
         f"Stay alone: {_names(staying, _MOST_NAMED)}." if len(staying) else None,
         f"Too few rows to tell: {_names(undecided, _MOST_NAMED)}." if len(undecided) else None,
-        f"The estimate is a gain for {(gains > 0).sum():,} of those." if len(gains) > 1 else None,
+        f"Of their {len(gains):,} estimates, {counted(int((gains > 0).sum()), 'points', 'point')} to a gain."
+        if len(gains) > 1
+        else None,
     )
 
 
@@ -107,7 +109,8 @@ def smallest_epsilon(average: pd.DataFrame, smallest: float) -> str:
         return "For the average party, joining clearly pays only without DP."
     below = by_epsilon.index[by_epsilon.index < smallest]
     lower = f"and is not shown to at {below[-1]:g}" if len(below) else "the smallest tried"
-    return f"For the average party, joining clearly pays from ε = {smallest:g} up, {lower}."
+    gain = signed(by_epsilon.loc[smallest, "value"])
+    return f"For the average party, joining pays from ε = {smallest:g} ({gain} AUC), {lower}."
 
 
 def pooling(against_personalised: pd.DataFrame, epsilon: float) -> str:
