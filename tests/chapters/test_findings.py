@@ -162,7 +162,7 @@ class TestDpSweep:
         ("clipping", "noise", "ends"),
         [
             (-0.02, -0.001, "raise the clip first."),
-            (-0.003, -0.02, "−0.020 through noise."),
+            (-0.003, -0.02, "−0.020 from noise."),
             (0, 0, "Neither is clear."),
         ],
     )
@@ -175,7 +175,7 @@ class TestDpSweep:
 
     def test_fairness_measures(self):
         text = sweep.fairness_measures({GROUP_GAP, SHORTFALL}, ["a", "b"], ["c"], "yes")
-        assert "5: a and b" in text
+        assert "positive test rows: a and b" in text
         assert "pools the 1 group" in text
         assert "no gap between groups is judged" in sweep.fairness_measures({CLASS_GAP}, ["a"], ["c"], "yes")
 

@@ -10,7 +10,6 @@ from fbhelpers.chapters.dp_sweep.hypotheses import Verdict
 from fbhelpers.chapters.dp_sweep.thesis import AGREEMENT, AGREEMENT_FROM, ROUNDS
 from fbhelpers.data.table import TINY
 from fbhelpers.errors import counted
-from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.measures import ACCURACY, CLASS_GAP, GROUP_GAP, SHORTFALL
 from fbhelpers.report.phrases import joined, nearest_one, room_left, sentences, setting, signed, under
 from fbhelpers.report.style import sentence_case
@@ -67,8 +66,8 @@ def clip_or_noise(split: pd.DataFrame, tuned: bool) -> str:
     parts = _parts(split, usual, ACCURACY)
     clipping, noise = (parts.loc[part] for part in (CLIPPING, NOISE))
     text = (
-        f"{sentence_case(setting(usual))}, accuracy changes by {signed(clipping['value'])} through {_clipping(tuned)}, "
-        f"and by {signed(noise['value'])} through noise."
+        f"Of the change in accuracy {setting(usual)}, {signed(clipping['value'])} comes from {_clipping(tuned)}, and "
+        f"{signed(noise['value'])} from noise."
     )
     if clipping["side"] < 0 and clipping["value"] < _MOST_OF_IT * parts["value"].sum():
         return f"{text} So a larger ε buys little" + ("." if tuned else ": raise the clip first.")
@@ -123,7 +122,7 @@ def fairness_measures(labels: Collection[str], steady: list[str], small: list[st
     if GROUP_GAP in labels:
         parts.append(
             f"The gap between groups is that in the recall of “{positive}” (equal opportunity), over the groups with "
-            f"{SMALL} positive test rows, or if under two have, {TINY}: {joined(steady)}."
+            f"enough positive test rows: {joined(steady)}."
         )
     elif steady or small:
         parts.append(f"Fewer than two groups have {TINY} positive test rows, so no gap between groups is judged.")

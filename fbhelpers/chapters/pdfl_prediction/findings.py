@@ -15,7 +15,7 @@ from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import number
 
 _LIKELY = 2 / 3
-_MOST_NAMED = 6  # clients in one sentence; the table has them all
+_MOST_NAMED = 4  # clients in one sentence; the table has them all
 _WEAK = 0.1  # a rank correlation below this is called none
 _PHRASES = {
     "benefit": ("likely gains", "may or may not gain", "likely does better alone"),
