@@ -136,9 +136,10 @@ class TestDpSweep:
     @pytest.mark.parametrize(
         ("at_one", "at_ten", "said", "unsaid"),
         [
-            (-0.02, -0.019, "0.020 lower than without DP.", "higher"),
+            (-0.02, -0.019, "0.020 lower than without DP.", "commonest"),
             (0.02, 0.02, "0.020 higher than without DP", "lower"),
             (0.001, 0.0, "not clearly lower or higher than without DP: 0.001 (−0.001 to 0.003)", "clip"),
+            (-0.195, 0.0, "The commonest answer alone scores 0.700.", "no better"),
             (-0.2, 0.0, "At ε = 1 it is no better than the commonest answer", "clip"),
         ],
     )
@@ -176,7 +177,7 @@ class TestDpSweep:
     def test_fairness_measures(self):
         text = sweep.fairness_measures({GROUP_GAP, SHORTFALL}, ["a", "b"], ["c"], "yes")
         assert "positive test rows: a and b" in text
-        assert "pools the 1 group" in text
+        assert "minus that of c, with under an even share" in text
         assert "no gap between groups is judged" in sweep.fairness_measures({CLASS_GAP}, ["a"], ["c"], "yes")
 
     def test_verdicts(self):
@@ -189,7 +190,9 @@ class TestDpSweep:
             == "The largest clear difference for the claim is +0.100 in accuracy (ε = 1)."
         )
         assert "against the claim is −0.100" in sweep.verdict(verdict("H1a", -0.1))[1]
-        assert "at most 0.003" in sweep.verdict(verdict("H1a", 0.0009))[1]
+        assert (
+            "at most 0.003. The largest seen is +0.001 in accuracy (ε = 1)." in sweep.verdict(verdict("H1a", 0.0009))[1]
+        )
         text = sweep.hypotheses([verdict("H1a", 0.1), verdict("H1b", -0.1), verdict("H2a", 0.001), verdict("H2b", 0.1)])
         assert text == (
             "Supported: claim h1a; claim h2b. Contradicted: claim h1b. The other claim is inconclusive. “Privacy” "
@@ -293,7 +296,7 @@ class TestPrediction:
     @pytest.mark.parametrize(("sign", "count"), [(1, 2), (-1, 0)])
     def test_agreement(self, sign, count):
         text = pdfl.agreement(clients([0.1 * sign] * 2, chance=0.5 + 0.4 * sign), clients([0.1, 0.1]))
-        assert f"interval for {count} of 2; the sign is right for {count} of the 2" in text
+        assert f"interval for {count} of 2; the sign is right for {count} of 2 clear" in text
 
     @pytest.mark.parametrize(
         ("values", "said"), [([0.1, 0.3], "0.100 for client a to"), ([0.3, 0.1], "0.100 for client b to")]
@@ -364,11 +367,13 @@ class TestSampling:
         assert sampling.advice_table(given)["recommended"][0].startswith("smote" if "use" in recommended else "leave")
 
     @pytest.mark.parametrize(
-        ("sign", "said"), [(1, "recall by +0.100, and accuracy by −0.020. So use one"), (-1, "None finds more")]
+        ("sign", "said"),
+        [(1, "recall by +0.100, and accuracy by −0.020. So use one if missing “no”"), (-1, "None finds more")],
     )
     def test_overall(self, sign, said):
         assert said in sampling.overall(
-            estimates("measure", (BALANCED, 0.1 * sign), (ACCURACY, -0.02 * sign), epsilon=INF, scenario="natural")
+            estimates("measure", (BALANCED, 0.1 * sign), (ACCURACY, -0.02 * sign), epsilon=INF, scenario="natural"),
+            "no",
         )
 
     def test_a_gain_on_simulated_clients_is_no_advice_for_the_data_s_own(self):

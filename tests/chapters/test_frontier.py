@@ -43,6 +43,17 @@ def test_the_choice_goes_by_validation_rows_and_is_never_void_or_blind(floor, ca
     assert (choice.epsilon, choice.remedy, choice.met) == expected
 
 
+@pytest.mark.parametrize(
+    ("asked", "majority", "floor", "warns"),
+    [(None, 0.7, 0.82, False), (None, 0.83, 0.835, False), (None, 0.85, 0.839, True), (0.7, 0.75, 0.7, True)],
+)
+def test_a_floor_that_a_constant_answer_meets_is_avoided_or_named(asked, majority, floor, warns):
+    choice = frontier.choose(SCORES, frontier.GROUP_GAP, asked, 0.1, majority=majority)
+    assert choice.floor == floor
+    text = findings.headline(choice, {frontier.GROUP_GAP: "gap"})
+    assert (f"commonest answer alone scores {majority:.3f}" in text) == warns
+
+
 def test_the_frontier_holds_what_nothing_beats():
     points = pd.DataFrame({"accuracy": [0.8, 0.7, 0.7, 0.9, np.nan], "gap": [0.2, 0.1, 0.3, 0.4, 0]})
     assert frontier.efficient(points, "gap").tolist() == [True, True, False, True, False]

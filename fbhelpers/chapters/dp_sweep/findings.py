@@ -17,6 +17,7 @@ from fbhelpers.report.tables import interval, number
 from fbhelpers.running.runs import Runs
 
 _MOST_OF_IT = 0.75
+_LITTLE_BETTER = 0.01  # of accuracy
 _ONE_SETTING = "The grid has one privacy setting, so there is nothing to compare."
 NO_GROUPS = "There is nothing to show here. That takes the parameter group, and two groups of five rows or more."
 
@@ -49,6 +50,8 @@ def cost(accuracy: pd.DataFrame, changes: pd.DataFrame, majority: float) -> str:
     useless = accuracy.loc[accuracy["value"] <= majority + 0.001, "epsilon"]
     if len(useless):
         text += f" {sentence_case(setting(useless.max()))} it is no better than the commonest answer ({majority:.3f})."
+    elif accuracy["value"].min() <= majority + _LITTLE_BETTER:
+        text += f" The commonest answer alone scores {majority:.3f}."
     return text
 
 
@@ -127,10 +130,8 @@ def fairness_measures(labels: Collection[str], steady: list[str], small: list[st
     elif steady or small:
         parts.append(f"Fewer than two groups have {TINY} positive test rows, so no gap between groups is judged.")
     if SHORTFALL in labels:
-        parts.append(
-            f"The shortfall pools the {counted(len(small), 'group')} with less than an even share of the rows, and is "
-            "the others' recall minus theirs."
-        )
+        few = joined(small) if len(small) == 1 else f"{len(small)} groups together"
+        parts.append(f"The shortfall is the others' recall minus that of {few}, with under an even share of the rows.")
     return sentences(*parts)
 
 
@@ -151,7 +152,8 @@ def verdict(verdict: Verdict) -> tuple[str, str]:
     if rows["low"].isna().all():
         return title, "A verdict needs two seeds or more."
     if not rows["side"].any():
-        return title, f"Nothing differs clearly from {verdict.against}; {room_left(rows)}."
+        seen = f"The largest seen is {_largest(rows)}."
+        return title, f"Nothing differs clearly from {verdict.against}; {room_left(rows)}. {seen}"
     parts = [
         f"The largest clear difference {way} the claim is {_largest(rows[rows['side'] == side])}."
         for side, way in ((1, "for"), (-1, "against"))

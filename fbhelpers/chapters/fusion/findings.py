@@ -37,7 +37,7 @@ def set_up(runs: Runs) -> str:
     return (
         f"{grid_size(runs)} Each trains {model_name(recipe, runs.table)} for {counted(recipe.rounds, 'round')} at a "
         f"learning rate of {recipe.learning_rate:g}, and is {scored_on(runs)}. "
-        f"Where there is a fault, it is in {faulty.faulty} of the {len(runs.outcomes[-1].clients)} clients, and "
+        f"Where there is a fault, it is in {counted(faulty.faulty, 'client')}, and "
         f"a reversed or scaled update is {faulty.fault_scale:g} times as large as it should be."
     )
 

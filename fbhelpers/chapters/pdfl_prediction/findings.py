@@ -98,7 +98,7 @@ def outlook(predicted: pd.DataFrame) -> str:
     )
 
 
-def unfamiliar(predicted: pd.DataFrame, advice: str = "Go by what is measured.") -> str:
+def unfamiliar(predicted: pd.DataFrame, advice: str = "Go by what is measured, not by what is predicted.") -> str:
     outside = predicted.loc[~predicted["unfamiliar"].isin(["", "no rows"]), "unfamiliar"]
     if outside.empty:
         return ""
@@ -118,7 +118,7 @@ def agreement(predicted: pd.DataFrame, measured: pd.DataFrame, epsilon: float | 
         text = f"measured {target} is {span(value)}, inside the predicted interval for {inside.sum()} of {len(value)}"
         if len(clear):
             right = ((predicted[f"p_{target}"][clear.index] > 0.5) == (clear > 0)).sum()
-            text += f"; the sign is right for {right} of the {len(clear)} clear cases"
+            text += f"; the sign is right for {right} of {counted(len(clear), 'clear case')}"
         parts.append(f"{text}." if len(parts) == 1 else f"{sentence_case(text)}.")
     if few := int(measured["benefit_n"].between(1, SMALL - 1).sum()):
         parts.append(f"For {counted(few, 'client')}, benefit rests on under {SMALL} rows.")

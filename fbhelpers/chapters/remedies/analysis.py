@@ -30,7 +30,7 @@ REMEDIES: dict[str, dict[str, Any]] = {
 CLASSES = "classes"
 RECALL = MEASURES["true_positive_rate"].label
 _NEARLY_ALL = 0.9
-_FLOOR_BELOW_BEST = 0.02
+_FLOOR_BELOW_BEST = (0.001, 0.02)  # at least, and at most
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +135,8 @@ def finds_no_positives(points: pd.DataFrame, gap: str) -> pd.Series:
 class Choice:
     """`met` is False if nothing meets the goal; the choice is then what comes nearest.
 
-    `further` has the level that each further measure must reach, by its label.
+    `further` has the level that each further measure must reach, by its label. `majority` is the accuracy of always
+    giving the commonest answer.
     """
 
     epsilon: float
@@ -145,6 +146,7 @@ class Choice:
     gap: str
     met: bool
     further: Mapping[str, float] = field(default_factory=dict)
+    majority: float = 0.0
 
     def shortfall(self, points: Any) -> Any:
         """How far these values, by measure, are from the goal. It is 0 where they meet it."""
@@ -161,20 +163,27 @@ class Choice:
 
 
 def choose(
-    frame: pd.DataFrame, gap: str, floor: float | None, cap: float, further: Mapping[str, float] | None = None
+    frame: pd.DataFrame,
+    gap: str,
+    floor: float | None,
+    cap: float,
+    further: Mapping[str, float] | None = None,
+    majority: float = 0.0,
 ) -> Choice:
     """On the validation rows alone: the smallest ε that meets the goal, and there the most accurate recipe that does.
 
-    Without a floor, it is 0.02 below the best accuracy of all. A run whose ε is void is never chosen, and a model
-    that finds no positives never meets a cap between groups. `further` asks for more, as in {"auc": 0.88}.
+    Without a floor, it is 0.02 below the best accuracy of all, or half way down to `majority` if that is higher. A run
+    whose ε is void is never chosen, and a model that finds no positives never meets a cap between groups. `further`
+    asks for more, as in {"auc": 0.88}.
     """
     points = means(frame[frame["guarantee"] != "void"], "validation").reset_index().dropna(subset=ACCURACY)
     if points.empty:
         raise InputError("No run has a score on validation rows, so no recipe can be chosen. Use fewer clients.")
-    floor = round(max(points[ACCURACY].max() - _FLOOR_BELOW_BEST, 0), 3) if floor is None else floor
-    goal = Choice(
-        np.nan, "", floor, cap, gap, False, {measure(name).label: one for name, one in (further or {}).items()}
-    )
+    if floor is None:
+        top = points[ACCURACY].max()
+        floor = round(max(top - np.clip((top - majority) / 2, *_FLOOR_BELOW_BEST), 0), 3)
+    levels = {measure(name).label: one for name, one in (further or {}).items()}
+    goal = Choice(np.nan, "", floor, cap, gap, False, levels, majority)
     short = goal.shortfall(points) + finds_no_positives(points, gap)
     best = points.assign(short=short).sort_values(["short", "epsilon", ACCURACY], ascending=[True, True, False]).iloc[0]
     return replace(goal, epsilon=float(best["epsilon"]), remedy=str(best["remedy"]), met=bool(best["short"] == 0))

@@ -103,6 +103,9 @@ def headline(choice: Choice, called: dict[str, str], tested: pd.DataFrame | None
     return sentences(
         f"{start} {goal(choice, called)}, on the validation rows. It takes {_recipe(choice.remedy)}.",
         None if tested is None or _meets_goal(choice, tested) else "On the test rows it misses that goal.",
+        f"The commonest answer alone scores {number(choice.majority)}, so set a goal in AUC as well."
+        if choice.floor <= choice.majority and not choice.further
+        else None,
     )
 
 

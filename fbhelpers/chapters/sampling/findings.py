@@ -52,8 +52,8 @@ def balance(totals: pd.DataFrame, scenario: str) -> str:
     )
 
 
-def overall(effects: pd.DataFrame) -> str:
-    """What evening out trades, at the least private setting."""
+def overall(effects: pd.DataFrame, rarest: str) -> str:
+    """What evening out trades, at the least private setting. The `rarest` class need not be the positive one."""
     rows = subject(effects[effects["epsilon"] == effects["epsilon"].max()])
     recall, accuracy = (rows.loc[rows["measure"] == name, "value"] for name in (BALANCED, ACCURACY))
     text = (
@@ -61,7 +61,7 @@ def overall(effects: pd.DataFrame) -> str:
         f"{span(recall, signed)}, and accuracy by {span(accuracy, signed)}."
     )
     if (recall > 0).all() and (accuracy < 0).all():
-        return f"{text} So use one if missing a rare class costs you more than a false alarm."
+        return f"{text} So use one if missing “{rarest}” costs you more than predicting it wrongly."
     return f"{text} None finds more of the rare classes." if (recall <= 0).all() else text
 
 
