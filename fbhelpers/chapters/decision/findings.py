@@ -188,7 +188,7 @@ def how_to_read(parties: pd.DataFrame, typical: int) -> str:
     return sentences(
         "“Join”: AUC rises, and the gain in AUC or in Brier score is clear.",
         f"“Stay alone”: a gain of {WORTHWHILE:g} is ruled out, or the shared model does not fit the party.",
-        f"The average is over the {typical:,} parties with {SMALL} rows, {TINY} of them outside the commonest class."
+        f"The average is over the {typical:,} parties with at least {SMALL} rows, {TINY} outside their commonest class."
         if typical < scored
         else None,
         f"{counted(unscored, 'party has', 'parties have')} no AUC, for too few rows or one class."
