@@ -21,26 +21,11 @@ from threadpoolctl import threadpool_limits
 import fbhelpers as fb
 from fbhelpers.chapters.decision.analysis import verdicts
 from fbhelpers.data.encoding import Encoder
+from fbhelpers.data.named.formats import HEART
 from fbhelpers.data.splitting import TEST
 
 FEWEST_ROWS = 25  # 20 training rows in each of five folds
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
-HEART = [
-    "age",
-    "sex",
-    "cp",
-    "trestbps",
-    "chol",
-    "fbs",
-    "restecg",
-    "thalach",
-    "exang",
-    "oldpeak",
-    "slope",
-    "ca",
-    "thal",
-    "disease",
-]
 
 
 def real_table(name: str) -> fb.Table:
@@ -91,7 +76,9 @@ def flamby_heart() -> fb.Table:
     parts = []
     for name in HOSPITALS:
         path = Path(os.environ["FBHELPERS_DATA"]) / f"heart/processed.{name}.data"
-        rows = pd.read_csv(path, names=HEART, na_values="?").drop(columns=["slope", "ca", "thal"]).dropna()
+        rows = (
+            pd.read_csv(path, names=[*HEART, "disease"], na_values="?").drop(columns=["slope", "ca", "thal"]).dropna()
+        )
         rows = rows.assign(disease=(rows["disease"] > 0).astype(int), hospital=name)
         strata = rows["disease"] if rows["disease"].value_counts().min() > 2 else None
         learn, test = train_test_split(rows, test_size=0.34, train_size=0.66, random_state=43, stratify=strata)

@@ -52,7 +52,7 @@ def balance(totals: pd.DataFrame, scenario: str) -> str:
     )
 
 
-def overall(effects: pd.DataFrame, rarest: str) -> str:
+def overall(effects: pd.DataFrame, rarest: str | None = None) -> str:
     """What evening out trades, at the least private setting. The `rarest` class need not be the positive one."""
     rows = subject(effects[effects["epsilon"] == effects["epsilon"].max()])
     recall, accuracy = (rows.loc[rows["measure"] == name, "value"] for name in (BALANCED, ACCURACY))
@@ -61,7 +61,8 @@ def overall(effects: pd.DataFrame, rarest: str) -> str:
         f"{span(recall, signed)}, and accuracy by {span(accuracy, signed)}."
     )
     if (recall > 0).all() and (accuracy < 0).all():
-        return f"{text} So use one if missing “{rarest}” costs you more than predicting it wrongly."
+        missed = f"“{rarest}”" if rarest else "a rare class"
+        return f"{text} So use one if missing {missed} costs you more than predicting it wrongly."
     return f"{text} None finds more of the rare classes." if (recall <= 0).all() else text
 
 

@@ -24,7 +24,7 @@ COVTYPE_INPUTS = [
     *(f"wilderness_{number}" for number in range(1, 5)),
     *(f"soil_{number}" for number in range(1, 41)),
 ]
-_HEART = [
+HEART = [
     "age",
     "sex",
     "cp",
@@ -70,7 +70,7 @@ def heart(paths: Sequence[Path]) -> pd.DataFrame:
         pd.read_csv(path, header=None, na_values="?", dtype=float).assign(hospital=path.name.split(".")[1])
         for path in paths
     ]
-    frame = pd.concat(frames, ignore_index=True).set_axis([*_HEART, "disease", "hospital"], axis=1)
+    frame = pd.concat(frames, ignore_index=True).set_axis([*HEART, "disease", "hospital"], axis=1)
     frame[["trestbps", "chol"]] = frame[["trestbps", "chol"]].replace(0, np.nan)
     return frame.assign(
         sex=frame["sex"].map({0: "female", 1: "male"}), disease=np.where(frame["disease"] > 0, "yes", "no")
