@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import fbhelpers as fb
-from fbhelpers.chapters.decision.analysis import verdicts
+from fbhelpers.chapters.decision.analysis import overall_verdict, typical_parties, verdicts
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.named.formats import HEART
 from fbhelpers.data.splitting import TEST
@@ -103,6 +103,11 @@ def simulated_sites(rules: np.ndarray, rows: int, rng: np.random.Generator) -> f
     return fb.load(pd.DataFrame(inputs).add_prefix("x").assign(ill=ill, site=site), target="ill", client="site")
 
 
+def headline_verdict(found: fb.Comparison) -> str:
+    average = verdicts(found.mean(typical_parties(found), ["auc", "brier"])).iloc[0]
+    return overall_verdict(average, verdicts(found.scores, "client").dropna(subset="alone")["verdict"])
+
+
 def simulated(draws: int = 20) -> None:
     """The truth is an arm's mean estimate over all sites and draws, since the sites are alike but for chance."""
     worlds = {
@@ -112,7 +117,8 @@ def simulated(draws: int = 20) -> None:
     }
     for name, rules in worlds.items():
         rngs = map(np.random.default_rng, range(draws))
-        each = [fb.compare(simulated_sites(rules(rng), 30, rng), progress=False) for rng in rngs]
+        compared = [fb.compare(simulated_sites(rules(rng), 30, rng), details=True, progress=False) for rng in rngs]
+        each = [one.scores for one in compared]
         found = pd.concat(each).query("metric != 'calibration_slope'").dropna(subset="value").reset_index(drop=True)
         truth = found.groupby(["metric", "arm"])[["value", "gain"]].transform("mean")
         checks = found.assign(
@@ -123,6 +129,7 @@ def simulated(draws: int = 20) -> None:
         told = pd.concat(verdicts(one, "client") for one in each)["verdict"].value_counts(normalize=True)
         shown = checks.groupby(["metric", "arm"])[["value", "gain", "covers", "covers_gain", "told_it_gains"]].mean()
         print(f"\n{name}, 30 sites of 30 rows, {draws} draws\n{shown.round(3)}\n{told.round(3)}")
+        print(pd.Series(map(headline_verdict, compared), name="headline").value_counts())
 
 
 if __name__ == "__main__":
