@@ -186,8 +186,9 @@ def training(runs: Runs) -> str:
         parts.append(f"Under non-iid, a client's skewed rows come from {' or '.join(takes)}.")
     if np.isfinite(runs.keys["epsilon"]).any():
         clipped = {"record": "row's gradient", "person": "person's gradient", "client": "client's update"}[recipe.unit]
-        clip = recipe.update_clip if recipe.unit == "client" else recipe.clip
-        parts.append(f"Under DP each {clipped} is clipped to {clip:g}, and δ = {first.delta:g}.")
+        private = (cell.recipe for cell in runs.cells if cell.epsilon)
+        clips = span((one.update_clip if one.unit == "client" else one.clip for one in private), "{:g}".format)
+        parts.append(f"Under DP each {clipped} is clipped to a norm of {clips}, and δ = {first.delta:g}.")
     if runs.keys["seed"].nunique() > 1:
         parts.append(
             "Scores are means over seeds, with 95% intervals; a seed redraws the split, the deal and the training."

@@ -560,6 +560,11 @@ class TestRemedies:
         assert f"{said} the goal" in remedies.check(choice, tested)
         assert ("On the test rows it misses" in remedies.headline(choice, CALLED, tested)) == (said == "misses")
 
+    @pytest.mark.parametrize(("recall", "warns"), [(0.09, True), (0.6, False)])
+    def test_a_gap_that_is_small_for_want_of_recall_is_named(self, recall, warns):
+        text = remedies.check(Choice(1.0, TUNED, 0.8, 0.1, GROUP_GAP, True), on_test_rows(tuned=(0.85, 0.02, recall)))
+        assert (f"finds only {recall:.0%} of the positive class" in text) == warns
+
     @pytest.mark.parametrize(
         ("tuned", "said"), [(0.85, "+0.050 at ε = 1. Prefer it"), (0.75, "−0.050 at ε = 1. Keep the thesis")]
     )
@@ -686,7 +691,14 @@ def test_the_set_up_is_that_of_the_runs(runs):
     )
     for text in (phrases.training(runs), sampling.set_up(runs), remedies.set_up(runs)):
         assert text.startswith("8 runs: 2 scenarios × 2 privacy settings × 2 seeds.")
-    assert "each row's gradient is clipped to 1" in phrases.training(runs)
+    assert "each row's gradient is clipped to a norm of 1, " in phrases.training(runs)
+
+
+def test_the_set_up_gives_the_clips_of_the_private_runs():
+    runs = fb.sweep(TABLE, ["iid"], [None, 0.1, 100], recipe="tuned", clients=3, rounds=2, details=True, jobs=1)
+    plain, tight, loose = (cell.recipe.clip for cell in runs.cells)
+    assert tight < min(plain, loose)
+    assert f"a norm of {tight:g} to {loose:g}, " in phrases.training(runs)
 
 
 @pytest.mark.parametrize(

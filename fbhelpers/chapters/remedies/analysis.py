@@ -156,9 +156,13 @@ class Choice:
         ]
         return sum(np.maximum(np.nan_to_num(miss, nan=1.0), 0) for miss in misses)
 
+    def rows_of(self, tested: pd.DataFrame) -> pd.DataFrame:
+        """Its row for each measure, from a summary by ε and remedy."""
+        return tested[(tested["epsilon"] == self.epsilon) & (tested["remedy"] == self.remedy)].set_index("measure")
+
     def scores(self, tested: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
-        """Its accuracy and its gap, from a summary by ε and remedy."""
-        rows = tested[(tested["epsilon"] == self.epsilon) & (tested["remedy"] == self.remedy)].set_index("measure")
+        """Its accuracy and its gap."""
+        rows = self.rows_of(tested)
         return rows.loc[ACCURACY], rows.loc[self.gap]
 
 

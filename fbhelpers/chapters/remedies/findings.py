@@ -36,6 +36,7 @@ from fbhelpers.report.tables import epsilon_label, interval, number
 from fbhelpers.running.runs import Runs
 
 _SLIGHT = 0.002  # of accuracy
+_FEW_FOUND = 0.25  # of the positive class
 
 
 def names(table: Table, compared: ComparedGroups | None) -> dict[str, str]:
@@ -84,8 +85,7 @@ def goal(choice: Choice, called: dict[str, str]) -> str:
 
 
 def _meets_goal(choice: Choice, tested: pd.DataFrame) -> bool:
-    rows = tested[(tested["epsilon"] == choice.epsilon) & (tested["remedy"] == choice.remedy)]
-    return bool(choice.shortfall(rows.set_index("measure")["value"]) == 0)
+    return bool(choice.shortfall(choice.rows_of(tested)["value"]) == 0)
 
 
 def headline(choice: Choice, called: dict[str, str], tested: pd.DataFrame | None = None) -> str:
@@ -113,9 +113,13 @@ def check(choice: Choice, tested: pd.DataFrame) -> str:
     score, gap = choice.scores(tested)
     surely = score["low"] >= choice.floor and gap["high"] <= choice.cap
     sure = ", but not surely" if _meets_goal(choice, tested) and not surely else ""
-    return (
+    recall = choice.rows_of(tested)["value"].get(RECALL, np.nan)
+    return sentences(
         f"On the test rows, which had no part in choosing the recipe, accuracy is {interval(score)} and the gap "
-        f"{interval(gap)}, which {'meets' if _meets_goal(choice, tested) else 'misses'} the goal{sure}."
+        f"{interval(gap)}, which {'meets' if _meets_goal(choice, tested) else 'misses'} the goal{sure}.",
+        f"But the model finds only {recall:.0%} of the positive class, which leaves little room for a gap."
+        if choice.gap == GROUP_GAP and recall < _FEW_FOUND
+        else None,
     )
 
 
