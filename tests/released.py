@@ -2,7 +2,7 @@
 
 import io
 import subprocess
-import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -13,10 +13,11 @@ ROOT = Path(__file__).parent.parent
 
 def checked_out(folder, *paths):
     """These paths as they were released, in the folder."""
+    command = ["git", "archive", "--format=zip", RELEASE, *paths]
     try:
-        archive = subprocess.check_output(["git", "archive", RELEASE, *paths], cwd=ROOT, stderr=subprocess.DEVNULL)
+        archive = subprocess.check_output(command, cwd=ROOT, stderr=subprocess.DEVNULL)
     except (OSError, subprocess.CalledProcessError):
         pytest.skip(f"needs git, and a clone whose history has {RELEASE}")
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
+    with zipfile.ZipFile(io.BytesIO(archive)) as files:
+        files.extractall(folder)
     return folder
