@@ -43,7 +43,9 @@ def _environment(name: str, value: str) -> Iterator[None]:
 def execute(chapter: Path, values: Mapping[str, Any], out: Path) -> NotebookNode:
     """Run the chapter. Its progress and warnings go to standard error, and its tables and figures into `out`."""
     # Papermill warns of every parameter that the parameters cell does not list. Unknown ones have been refused already.
-    logging.getLogger("papermill").setLevel(logging.ERROR)
+    # Failures are raised. Both logs would also report the kernel that Ctrl-C ended, and the tasks that waited for it.
+    for name in ("papermill", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     with _environment(OUT_VARIABLE, str(out.resolve())):
         return papermill.execute_notebook(
             str(chapter).replace("{", "{{").replace("}", "}}"),  # papermill formats the path with the parameters

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
@@ -78,6 +79,38 @@ def test_stopping_the_command_ends_its_kernel_and_workers_and_starts_no_more(num
             assert "Traceback" not in said
             assert "What has finished is stored" in said
             assert not list((tmp_path / "reports").iterdir())
+
+
+SLOW_TO_END = """
+import asyncio, pathlib, sys, nbformat
+from fbhelpers.report.execution import OwnKernel, execute
+async def slowly(kernel, usual=OwnKernel.cleanup_resources):
+    await asyncio.sleep(1.5)  # nbclient looks once a second whether the kernel lives
+    await usual(kernel)
+OwnKernel.cleanup_resources = slowly
+cell = nbformat.v4.new_code_cell("import time; open('begun', 'w').close(); time.sleep(600)")
+nbformat.write(nbformat.v4.new_notebook(cells=[cell]), "waits.ipynb")
+try:
+    execute(pathlib.Path("waits.ipynb"), {}, pathlib.Path())
+except KeyboardInterrupt:
+    sys.exit(130)
+"""
+
+
+@pytest.mark.slow
+def test_a_kernel_that_ctrl_c_ended_is_not_reported_as_dead(tmp_path):
+    with started(sys.executable, "-c", SLOW_TO_END, cwd=tmp_path, stderr=subprocess.PIPE) as run:
+        until((tmp_path / "begun").exists)
+        os.killpg(run.pid, signal.SIGINT)
+        assert (run.stderr.read(), run.wait()) == ("", 130)
+
+
+@pytest.mark.slow
+def test_a_kernel_that_dies_by_itself_is_reported(tmp_path, capsys):
+    cell = nbformat.v4.new_code_cell("import os; os._exit(1)")
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), chapter := tmp_path / "09_dies.ipynb")
+    assert run_chapters({chapter: {}}, tmp_path / "reports") == {"09_dies": "DeadKernelError"}
+    assert "09_dies failed: DeadKernelError: Kernel died" in capsys.readouterr().err
 
 
 @pytest.mark.slow
