@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from platformdirs import user_cache_path
+from platformdirs import user_cache_path, user_data_path
 
 from fbhelpers.errors import InputError
 
@@ -25,6 +25,11 @@ def data_folder() -> Path:
 
 def store_folder() -> Path:
     return _configured("FBHELPERS_CACHE", "results")
+
+
+def home_folder() -> Path:
+    """Where a site or a coordinator keeps its keys and its ledger. Unlike a cache, it must never be cleared."""
+    return Path(os.environ.get("FBHELPERS_HOME") or user_data_path("fbhelpers")).expanduser()
 
 
 @contextmanager
@@ -53,10 +58,13 @@ def workbook_folder() -> Path:
 
 
 def write_whole(path: Path, text: str) -> None:
-    """Write a file so that a failure leaves what was there before."""
+    """Write a file so that a failure, even of the power, leaves what was there before."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_text(text, encoding="utf-8")
+        with partial.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
         with suppress(OSError):

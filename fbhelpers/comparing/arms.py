@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from fbhelpers.comparing.folds import Folds, Holding, holdings_of
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.rows import Rows
-from fbhelpers.data.table import Table
+from fbhelpers.data.table import Column, Table
 from fbhelpers.metrics.probabilities import log_loss, log_probabilities
 from fbhelpers.streams import stream
 from fbhelpers.training.basis import Basis, numbers_at
@@ -57,19 +57,21 @@ def is_linear(recipe: Recipe) -> bool:
     return recipe.model == "dense" and not recipe.hidden
 
 
-def regression_logits(table: Table, rows: Rows, people: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+def regression_logits(
+    columns: tuple[Column, ...], classes: int, rows: Rows, people: np.ndarray, inputs: np.ndarray
+) -> np.ndarray:
     """For these inputs, from ridge regressions on `rows` with the numbers whole and with the numbers cut, averaged."""
-    blank = np.zeros((len(rows.classes), len(table.classes.names)))
+    blank = np.zeros((len(rows.classes), classes))
     if not len(blank):
-        return np.zeros((len(inputs), blank.shape[1]))
-    numbers = list(numbers_at(table.inputs))
-    scales = np.ones(table.n_features)
+        return np.zeros((len(inputs), classes))
+    numbers = list(numbers_at(columns))
+    scales = np.ones(inputs.shape[1])
     spreads = rows.features[:, numbers].std(axis=0, dtype=float)
     scales[numbers] = np.where(spreads > 1e-6, spreads, 1.0)
     views = [(rows.features / scales, inputs / scales)]
     pieces = max(round(len(blank) ** 0.5 / _ROWS_TO_A_PIECE), 1)
     if numbers and (pieces := min(pieces, _MOST_PIECES, _MOST_RAMPS // len(numbers))):
-        basis = Basis.fit(table.inputs, rows.features, pieces)
+        basis = Basis.fit(columns, rows.features, pieces)
         views.append((basis(rows.features), basis(inputs)))
     fits = [averaged(ridge_path(own, blank, rows.classes, people)) for own, _ in views]
     logits = [fit(new) for fit, (_, new) in zip(fits, views, strict=True)]
@@ -112,8 +114,9 @@ class Arms:
     def _best_logits(self, own: Holding, engine: Engine | None, seed: int) -> np.ndarray:
         """From regression; or from the recipe's network, if that does better on a fifth of the party's own people."""
         table = self.folds.table
+        classes = len(table.classes.names)
         if not len(own.tested):
-            return np.empty((0, len(table.classes.names)))
+            return np.empty((0, classes))
         persons = np.unique(own.people)
         if engine is not None and len(persons) >= _FEWEST_FOR_NETWORK:
             aside = np.isin(own.people, stream(seed, "choice of model").permutation(persons)[::5])
@@ -121,12 +124,12 @@ class Arms:
             check = own.rows.take(aside)
             candidates = (
                 self._network_logits(learn, check, engine, seed),
-                regression_logits(table, learn, own.people[~aside], check.features),
+                regression_logits(table.inputs, classes, learn, own.people[~aside], check.features),
             )
             network, regression = (log_loss(log_probabilities(one), check.classes).value for one in candidates)
             if network < regression:
                 return self._network_logits(own.rows, own.test, engine, seed)
-        return regression_logits(table, own.rows, own.people, own.test.features)
+        return regression_logits(table.inputs, classes, own.rows, own.people, own.test.features)
 
     def _network_logits(self, rows: Rows, scored: Rows, engine: Engine, seed: int) -> np.ndarray:
         table = self.folds.table

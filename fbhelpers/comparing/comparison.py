@@ -25,6 +25,17 @@ COLUMNS = ("epsilon", "arm", "metric", "value", "low", "high", "n", "gain", "gai
 Model = tuple[str, float]  # an arm and its ε
 
 
+def estimates(
+    sample: Sample, metric: str, fits: Mapping[str, CrossFit], against: str = ALONE
+) -> Iterator[tuple[Any, ...]]:
+    """For each arm in `fits`, a row of `COLUMNS` without the ε."""
+    measure = MEASURES[metric]
+    for arm, fit in fits.items():
+        gain = sample.change(measure, fit.merit(measure).minus(fits[against].merit(measure)))
+        gain = (gain[0],) * 3 if arm == against else gain
+        yield arm, metric, *sample.estimate(measure, fit), len(sample.classes), *gain
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
     """All that `fb.compare(..., details=True)` found. No DP is ε = ∞.
@@ -80,10 +91,7 @@ class Comparison:
         fits = {model: fit_of(measure, model) for model in self.logits}
         for epsilon in self.recipes:
             own = {arm: fits[arm, epsilon if arm in (FEDERATED, PERSONALISED) else math.inf] for arm in ARMS}
-            for arm, fit in own.items():
-                gain = sample.change(measure, fit.merit(measure).minus(own[against].merit(measure)))
-                gain = (gain[0],) * 3 if arm == against else gain
-                yield epsilon, arm, metric, *sample.estimate(measure, fit), len(rows), *gain
+            yield from ((epsilon, *row) for row in estimates(sample, metric, own, against))
 
     def _frame(self, rows: Iterable[tuple[Any, ...]], *first: str) -> pd.DataFrame:
         """With a column `guarantee` if any ε is void, or is not that of a record."""

@@ -19,7 +19,7 @@ Columns = dict[str, pd.Series]
 _PART_NAMES = {"training": "train", "val": "validation", "valid": "validation", "dev": "validation", "testing": "test"}
 
 
-def _carried(frame: pd.DataFrame, kept: np.ndarray, options: Options, account: Account) -> Columns:
+def carried(frame: pd.DataFrame, kept: np.ndarray, options: Options, account: Account) -> Columns:
     """An export with a row per visit fills some columns in the first row only, and the outcome in a later one."""
     filled = frame.notna()
     elsewhere = frame.columns[filled.any() & ~filled[kept].any()].tolist()
@@ -55,7 +55,7 @@ def complete_rows(frame: Columns, options: Options, origins: Origins, account: A
             if not keep.any():
                 raise InputError(f"The {role} column {name!r} is empty in every row.")
             if role == "target" and lacking.any():
-                frame = frame | _carried(pd.DataFrame(frame, copy=False), keep, options, account)
+                frame = frame | carried(pd.DataFrame(frame, copy=False), keep, options, account)
     if keep.all():
         return frame
     columns = dict(pd.DataFrame(frame, copy=False)[keep].items())
@@ -100,7 +100,7 @@ def _check_labels(frame: pd.DataFrame, columns: list[str], what: str) -> None:
         )
 
 
-def _parts(frame: pd.DataFrame, options: Options) -> pd.Series:
+def named_parts(frame: pd.DataFrame, options: Options) -> pd.Series:
     """The split column as the three parts' own names."""
     name = str(options.split)
     codes, labels = pd.factorize(frame[name], use_na_sentinel=False)
@@ -153,7 +153,7 @@ def checked_roles(columns: Columns, options: Options, account: Account) -> tuple
             "person's rows stay in one part, and ε protects them together."
         )
     if options.split:
-        columns = columns | {options.split: _parts(frame, options)}
+        columns = columns | {options.split: named_parts(frame, options)}
     if options.group and all(frame[name].nunique(dropna=False) == 1 for name in options.group):
         alike = (
             "No row has a value for" if frame[list(options.group)].isna().all(axis=None) else "All rows have the same"

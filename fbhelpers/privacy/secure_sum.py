@@ -34,12 +34,17 @@ def _mask(seed: bytes, length: int) -> np.ndarray:
     )
 
 
-def _pair_masks(number: int, key: X25519PrivateKey, others: Mapping[int, X25519PublicKey], length: int) -> np.ndarray:
-    """Of each pair, the lower number adds the mask and the higher subtracts it, modulo 2⁶⁴."""
+def pair_masks(
+    number: int, key: X25519PrivateKey, others: Mapping[int, X25519PublicKey], length: int, label: bytes = b""
+) -> np.ndarray:
+    """Of each pair, the lower number adds the mask and the higher subtracts it, modulo 2⁶⁴.
+
+    Where every party must answer, these masks are all that a sum needs, and the keys serve one sum for each `label`.
+    """
     total = np.zeros(length, np.uint64)
     for other, public in others.items():
         if other != number:
-            mask = _mask(_agree(key, public, b"pair mask"), length)
+            mask = _mask(_agree(key, public, b"pair mask" + label), length)
             total += mask if number < other else -mask
     return total
 
@@ -69,7 +74,7 @@ class Party:
 
     def masked(self, vector: np.ndarray, mask_keys: Mapping[int, X25519PublicKey], sealed: list[bytes]) -> np.ndarray:
         self._sealed: list[bytes] | None = sealed
-        pairs = _pair_masks(self.number, self._mask_key, mask_keys, len(vector))
+        pairs = pair_masks(self.number, self._mask_key, mask_keys, len(vector))
         return vector.astype(np.uint64) + _mask(self._seed, len(vector)) + pairs
 
     def reveal(self, senders: Collection[int]) -> np.ndarray:
@@ -101,7 +106,7 @@ class Aggregator:
             if number in senders:
                 total -= _mask(secret, len(total))
             else:  # the masks that it would have added cancel those that the senders did
-                total += _pair_masks(number, X25519PrivateKey.from_private_bytes(secret), senders, len(total))
+                total += pair_masks(number, X25519PrivateKey.from_private_bytes(secret), senders, len(total))
         return total.astype(np.int64)
 
 

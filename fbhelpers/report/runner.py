@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -37,16 +37,21 @@ def _record_about(name: str, notebook: NotebookNode) -> None:
     notebook.metadata.setdefault("fbhelpers", {}).update(format=1, about=" · ".join(filter(None, facts)))
 
 
-def _publish(name: str, notebook: NotebookNode, staging: Path, out: Path) -> None:
-    """Replace the chapter's earlier files, once all the new ones are complete."""
-    (staging / f"{name}.html").write_text(chapter_page(name, notebook), encoding="utf-8")
+def _publish(chapter: Path, values: Mapping[str, Any], staging: Path, out: Path, page: str) -> None:
+    """Run the chapter, and replace its earlier files once all the new ones are complete."""
+    name = chapter.stem
+    for kind in KINDS:
+        (staging / name / kind).mkdir(parents=True)
+    notebook = make_shareable(execute(chapter, values, staging / name), values)
+    _record_about(name, notebook)
+    (staging / page).write_text(chapter_page(name, notebook), encoding="utf-8")
     nbformat.write(notebook, staging / f"{name}.ipynb")
     for kind in KINDS:
         (out / kind).mkdir(exist_ok=True)
         if (folder := out / kind / name).exists():
             folder.replace(staging / f"earlier-{kind}-{name}")
         (staging / name / kind).replace(folder)
-    for file in (f"{name}.ipynb", f"{name}.html"):
+    for file in (f"{name}.ipynb", page):
         (staging / file).replace(out / file)
 
 
@@ -107,11 +112,7 @@ def run_chapters(chapters: Mapping[Path, Mapping[str, Any]], out: Path) -> dict[
             start = time.monotonic()
             _say(f"{name}: running")
             try:
-                for kind in KINDS:
-                    (staging / name / kind).mkdir(parents=True)
-                notebook = make_shareable(execute(chapter, values, staging / name), values)
-                _record_about(name, notebook)
-                _publish(name, notebook, staging, out)
+                _publish(chapter, values, staging, out, f"{name}.html")
                 _say(f"{name}: done in {time.monotonic() - start:.0f} s")
             except Exception as error:
                 if _is_full(error):
@@ -121,3 +122,10 @@ def run_chapters(chapters: Mapping[Path, Mapping[str, Any]], out: Path) -> dict[
             (staging / "index.html").write_text(index_page(_published(out), failures), encoding="utf-8")
             (staging / "index.html").replace(out / "index.html")
     return failures
+
+
+def run_report(notebook: Path, out: Path) -> None:
+    """Run a notebook in `out`, whose files it reads, and make it the index there."""
+    out = out.resolve()
+    with writing_to(out), _staging(out) as staging, chdir(out):
+        _publish(notebook, {}, staging, out, "index.html")

@@ -169,13 +169,8 @@ class Predictor:
         privacy["personalised"] = int(labelled.sum())
         return replace(self, privacy=privacy, _layers=layers, _group=(), _offsets={}, _groups_by_code=False)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one JSON file, with the weights and the encoder.
-
-        Warns:
-            UserWarning: for a private model that is not from `fb.release`, since its ε does not cover the file; and
-                for a personalised one.
-        """
+    def to_json(self) -> str:
+        """What `save` writes."""
         newer = {"recode": self._recode, "ramps": self._ramps, "groups_by_code": self._groups_by_code}
         newer = {name: value for name, value in newer.items() if value}
         has_codes = any(isinstance(part, Coded) for part in self._encoder.parts)
@@ -192,7 +187,16 @@ class Predictor:
             "offsets": list(self._offsets.items()),
             **newer,
         }
-        write_whole(Path(path), json.dumps(saved, default=str, allow_nan=False))
+        return json.dumps(saved, default=str, allow_nan=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one JSON file, with the weights and the encoder.
+
+        Warns:
+            UserWarning: for a private model that is not from `fb.release`, since its ε does not cover the file; and
+                for a personalised one.
+        """
+        write_whole(Path(path), self.to_json())
         if rows := self.privacy.get("personalised"):
             warnings.warn(
                 f"This model was refitted on {counted(rows, 'row')} without DP. Keep it with them.", stacklevel=2
@@ -215,7 +219,7 @@ class Predictor:
             if saved["format"] != FORMAT:
                 raise ValueError("it is another kind of file")
             if saved["version"] <= FORMAT_VERSION:
-                return cls._from_saved(saved)
+                return cls.from_saved(saved)
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         except RecursionError:
@@ -229,7 +233,8 @@ class Predictor:
         )
 
     @classmethod
-    def _from_saved(cls, saved: dict[str, Any]) -> "Predictor":
+    def from_saved(cls, saved: dict[str, Any]) -> "Predictor":
+        """From `to_json`, once parsed."""
         model = SavedModel.of(saved)
         encoder = Encoder(tuple(part.built() for part in model.inputs))
         layers = tuple((np.array(one.weights, np.float32), np.array(one.bias, np.float32)) for one in model.layers)

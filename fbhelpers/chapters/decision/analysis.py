@@ -53,7 +53,8 @@ def verdicts(scores: pd.DataFrame, by: str | None = None) -> pd.DataFrame:
     clear = (gain["value"] > 0) & ((gain["low"] > 0) | (gain["brier_low"] > 0))
     misfit = (found["auc", FEDERATED]["gain_high"] < 0) & (gain["value"] < WORTHWHILE)
     verdict = np.select([gain["high"] < WORTHWHILE, clear, misfit], [STAY, JOIN, STAY], OPEN)
-    return gain.assign(**{arm: found["auc", arm]["value"] for arm in ARMS}, verdict=verdict).reset_index()
+    aucs = {arm: found["auc", arm]["value"] for arm in ARMS if ("auc", arm) in found}
+    return gain.assign(**aucs, verdict=verdict).reset_index()
 
 
 def pays_from(judged: pd.DataFrame) -> float:

@@ -38,7 +38,7 @@ def _numbers(text: pd.Series, name: str, purpose: str) -> pd.Series:
     return numbers
 
 
-def _banded(text: pd.Series, name: str, cuts: tuple[float, ...]) -> pd.Series:
+def banded(text: pd.Series, name: str, cuts: tuple[float, ...]) -> pd.Series:
     """A band includes its lower end. A word, such as 90+, stays a category of its own."""
     ends = list(map(label_text, cuts))
     bands = [f"under {ends[0]}", *(f"{low} to under {high}" for low, high in pairwise(ends)), f"{ends[-1]} and over"]
@@ -91,7 +91,7 @@ def recoded(text: pd.Series, name: str, clients: pd.Series | None, options: Opti
     text = cells.spread(cells.text.mask(as_floats(cells.text).isin(options.missing_numbers(name))), text.index)
     account.remark(name, "recoded")
     if not isinstance(rule, Mapping):
-        return _banded(text, name, rule)
+        return banded(text, name, rule)
     known = cells.text.dropna().tolist()
     for client, own in rule.items():
         if not isinstance(own, Mapping):
