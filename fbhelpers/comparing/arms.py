@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from fbhelpers.comparing.folds import Folds, Holding, holdings_of
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.rows import Rows
-from fbhelpers.data.table import Column, Table
+from fbhelpers.data.table import Column
 from fbhelpers.metrics.probabilities import log_loss, log_probabilities
 from fbhelpers.streams import stream
 from fbhelpers.training.basis import Basis, numbers_at

@@ -17,6 +17,10 @@ _WEAK_SIGNAL = 20  # times the root of the number of columns
 _COMMON = 0.01  # of the rows
 
 
+def is_weak(signal: float, columns: int) -> bool:
+    return signal < _WEAK_SIGNAL * columns**0.5
+
+
 def _unused(design: Design) -> list[str]:
     """The columns that no input depends on."""
     parts = design.encoder.parts
@@ -42,7 +46,7 @@ def notes(table: Table, study: Study, released: Released) -> Iterator[str]:
     design = released.model.design
     if study.person and (note := two_units(table)):
         yield note
-    if released.signal < _WEAK_SIGNAL * len(study.fields) ** 0.5:
+    if is_weak(released.signal, len(study.fields)):
         yield (
             f"There are too few rows for ε = {study.epsilon:g}: noise hides most of what the columns say, so this "
             "model may be no better than a guess. Raise ε, drop columns, or give bounds and categories."

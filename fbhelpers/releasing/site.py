@@ -42,10 +42,14 @@ class Site:
     sampler: Sampler = discrete_gaussian
     spent: tuple[float, ...] = ()
 
+    def affords(self, request: Request) -> bool:
+        total = math.fsum([*self.spent, request.share])
+        return request.share > 0 and total <= 1 + 1e-9 and len(self.spent) < MOST_SUMS
+
 
 def site_step(site: Site, request: Request) -> np.ndarray:
     """The site works out the noise itself, and charges its ledger first. One without rows still adds its share."""
-    if not request.share > 0 or math.fsum([*site.spent, request.share]) > 1 + 1e-9 or len(site.spent) == MOST_SUMS:
+    if not site.affords(request):
         raise RuntimeError("This request would overspend the study's budget.")
     site.spent += (request.share,)
     exact = np.rint(request.question.answer(site.own) / UNIT).astype(np.int64)

@@ -1,71 +1,18 @@
 """The `fbhelpers` command. Bad input exits 2 with a message, a chapter that fails 1, and Ctrl-C 130."""
 
-import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperCommand
 
+from fbhelpers.cli import sites
+from fbhelpers.cli.options import Command, File, Jobs, Pairs, Scheduler, file_values, flag_values, stopping_tidily
 from fbhelpers.errors import InputError, counted, listing
 from fbhelpers.folders import make_folder, workbook_folder, writing_to
 from fbhelpers.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-
-class _Command(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Join `-p NAME VALUE` into `-p NAME=VALUE`, since Typer has no repeatable option with two values."""
-        joined = []
-        rest = list(args)
-        while rest:
-            joined.append(rest.pop(0))
-            if joined[-1] in ("-p", "--parameter") and len(rest) > 1 and "=" not in rest[0]:
-                joined.append(f"{rest.pop(0)}={rest.pop(0)}")
-        return super().parse_args(ctx, joined)
-
-    def invoke(self, ctx: Any) -> Any:
-        try:
-            return super().invoke(ctx)
-        except InputError as error:
-            typer.echo(f"Error: {error}", err=True)
-            raise typer.Exit(2) from None
-        except KeyboardInterrupt:
-            typer.echo("Stopped. What has finished is stored, and the same command goes on from there.", err=True)
-            raise typer.Exit(130) from None
-
-
-File = Annotated[
-    str, typer.Option("-f", "--file", metavar="FILE|PRESET", help="A YAML file, or default, thesis or smoke.")
-]
-Jobs = Annotated[int | None, typer.Option(metavar="N", help="Worker processes; one per core by default.")]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster, whose workers see the data.")
-]
-Pairs = Annotated[
-    list[str] | None, typer.Option("-p", "--parameter", metavar="NAME VALUE", help="Set a parameter; repeatable.")
-]
-
-
-def _file_values(file: str) -> dict[str, Any]:
-    from fbhelpers.report.workbook import Workbook
-    from fbhelpers.running.presets import read_parameter_file
-
-    return read_parameter_file(file, Workbook.find().presets)
-
-
-def _flag_values(pairs: list[str] | None) -> dict[str, Any]:
-    """A second -p group or -p drop adds to the first."""
-    given: dict[str, str] = {}
-    for pair in pairs or ():
-        name, has_value, value = pair.partition("=")
-        if not has_value:
-            raise InputError(f"-p {name} needs a value: -p NAME VALUE.")
-        name = name.replace("-", "_")
-        given[name] = f"{given[name]},{value}" if name in given and name in ("group", "drop") else value
-    return given
 
 
 def _show_version(wanted: bool) -> None:
@@ -81,7 +28,7 @@ def main(
     """Data bias, fairness and differential privacy in federated learning."""
 
 
-@app.command(cls=_Command)
+@app.command(cls=Command)
 def run(
     chapters: Annotated[list[str] | None, typer.Argument(metavar="[CHAPTER]...", help="All by default.")] = None,
     file: File = "default",
@@ -95,26 +42,23 @@ def run(
     from fbhelpers.report.workbook import Workbook
 
     notebooks = Workbook.find().chapters(chapters or ())
-    preset = _file_values(file)
-    given = _flag_values(parameter)
+    preset = file_values(file)
+    given = flag_values(parameter)
     given |= {name: value for name, value in (("jobs", jobs), ("scheduler", scheduler)) if value is not None}
     if file != "default":  # a file that the user names overrides an edited notebook, and the default one does not
         given = preset | given
         preset = {}
-    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job scheduler's stop is as tidy as Ctrl-C
-    try:
+    with stopping_tidily():
         plans = plan_chapters(notebooks, preset, given)
         from fbhelpers.report.runner import run_chapters  # slow to import, so only once the input has passed
 
         failures = run_chapters(plans, out)
-    finally:
-        signal.signal(signal.SIGTERM, usual)
     typer.echo(f"Open {out / 'index.html'}")
     if failures:
         raise typer.Exit(2 if set(failures.values()) == {InputError.__name__} else 1)
 
 
-@app.command(cls=_Command)
+@app.command(cls=Command)
 def inspect(
     files: Annotated[
         list[str] | None, typer.Argument(metavar="FILE...", help="A file or name, or a file per client.")
@@ -136,14 +80,14 @@ def inspect(
     dataset = files[0] if files and len(files) == 1 else files
     flags = {"dataset": dataset, "target": target, "group": group, "client": client, "time": time, "drop": drop}
     flags |= {"person": person, "split": split}
-    values = _file_values(file) | _flag_values(parameter) | {name: value for name, value in flags.items() if value}
+    values = file_values(file) | flag_values(parameter) | {name: value for name, value in flags.items() if value}
     if "dataset" not in values:
         raise InputError("Name the data to inspect: fbhelpers inspect FILE --target COL.")
     text = load_table(Parameters.of(values)).summary()
     typer.echo(text.encode(sys.stdout.encoding or "utf-8", "backslashreplace").decode(sys.stdout.encoding or "utf-8"))
 
 
-@app.command(cls=_Command)
+@app.command(cls=Command)
 def cohorts(
     datasets: Annotated[
         list[str] | None, typer.Argument(metavar="[DATASET]...", help="Names or files; by default the poster's six.")
@@ -167,7 +111,7 @@ def cohorts(
     from fbhelpers.running.checks import load_table
     from fbhelpers.running.workers import Workers
 
-    values = _file_values(file) | _flag_values(parameter)
+    values = file_values(file) | flag_values(parameter)
     count = whole("--count", count, MIN_COHORTS)
     sources = datasets or ([values["dataset"]] if "dataset" in values else SHIPPED_DATASETS)
     tables = [for_cohorts(load_table(Parameters.of(values | {"dataset": source}))) for source in sources]
@@ -183,7 +127,7 @@ def cohorts(
     typer.echo(f"{means.mean().round(3).to_string(na_rep='')}\n\nThe tables are in {out}")
 
 
-@app.command(cls=_Command)
+@app.command(cls=Command)
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete every stored result.")] = False) -> None:
     """Show the result store, or clear it. FBHELPERS_CACHE says where it is."""
     from fbhelpers.running.store import Store
@@ -192,7 +136,7 @@ def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete every stor
     typer.echo(f"Deleted {counted(store.clear(), 'result')} from {store.folder}." if clear else store.describe())
 
 
-@app.command(cls=_Command)
+@app.command(cls=Command)
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it does not exist.")]) -> None:
     """Copy the notebooks and parameter files into a folder, to edit. No file there is overwritten."""
     from fbhelpers.report.workbook import Workbook
@@ -205,9 +149,13 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it 
         typer.echo(f"Kept what was there already: {listing(str(path.relative_to(folder)) for path in kept)}.")
 
 
-@app.command(cls=_Command, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+@app.command(cls=Command, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 def lab(context: typer.Context) -> None:
     """Open the workbook in JupyterLab. Other options, such as --port 8899 or --no-browser, go to JupyterLab."""
     from fbhelpers.report.lab import start_lab
 
     start_lab(context.args)
+
+
+for command in (sites.study, sites.keys, sites.site, sites.coordinate, sites.ledger, sites.rehearse):
+    app.command(cls=Command)(command)

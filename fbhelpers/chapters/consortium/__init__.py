@@ -1,0 +1,1 @@
+"""The coordinator's report of a study across real sites."""

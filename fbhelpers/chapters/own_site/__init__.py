@@ -1,0 +1,1 @@
+"""A site's own report of a study across real sites."""

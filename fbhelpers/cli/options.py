@@ -1,0 +1,74 @@
+"""What the commands have in common: their options, and how they end."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from fbhelpers.errors import InputError
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Join `-p NAME VALUE` into `-p NAME=VALUE`, since Typer has no repeatable option with two values."""
+        joined = []
+        rest = list(args)
+        while rest:
+            joined.append(rest.pop(0))
+            if joined[-1] in ("-p", "--parameter") and len(rest) > 1 and "=" not in rest[0]:
+                joined.append(f"{rest.pop(0)}={rest.pop(0)}")
+        return super().parse_args(ctx, joined)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(2) from None
+        except KeyboardInterrupt:
+            typer.echo("Stopped. What has finished is stored, and the same command goes on from there.", err=True)
+            raise typer.Exit(130) from None
+
+
+File = Annotated[
+    str, typer.Option("-f", "--file", metavar="FILE|PRESET", help="A YAML file, or default, thesis or smoke.")
+]
+Jobs = Annotated[int | None, typer.Option(metavar="N", help="Worker processes; one per core by default.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster, whose workers see the data.")
+]
+Pairs = Annotated[
+    list[str] | None, typer.Option("-p", "--parameter", metavar="NAME VALUE", help="Set a parameter; repeatable.")
+]
+
+
+def file_values(file: str) -> dict[str, Any]:
+    from fbhelpers.report.workbook import Workbook
+    from fbhelpers.running.presets import read_parameter_file
+
+    return read_parameter_file(file, Workbook.find().presets)
+
+
+def flag_values(pairs: list[str] | None) -> dict[str, Any]:
+    """A second -p group or -p drop adds to the first."""
+    given: dict[str, str] = {}
+    for pair in pairs or ():
+        name, has_value, value = pair.partition("=")
+        if not has_value:
+            raise InputError(f"-p {name} needs a value: -p NAME VALUE.")
+        name = name.replace("-", "_")
+        given[name] = f"{given[name]},{value}" if name in given and name in ("group", "drop") else value
+    return given
+
+
+@contextmanager
+def stopping_tidily() -> Iterator[None]:
+    """A job scheduler's stop is then as tidy as Ctrl-C."""
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, usual)

@@ -1,0 +1,172 @@
+"""Each party's own key. The private half stays in its folder, and the public half goes into the study file."""
+
+import base64
+import ipaddress
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from urllib.parse import quote
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+
+from fbhelpers.errors import InputError, listing
+from fbhelpers.folders import write_whole, writing_to
+from fbhelpers.sites.study_file import StudyFile
+
+CERTIFICATE = "coordinator.crt"
+KEY = "private.key"
+_VALID = timedelta(days=3650)
+_SIGNATURE = ec.ECDSA(hashes.SHA384())
+_BAD_KEY = (ValueError, TypeError, UnsupportedAlgorithm)
+
+
+def file_name(site: str) -> str:
+    return quote(site, safe="").replace(".", "%2E")
+
+
+def site_folder(home: Path, site: str) -> Path:
+    return home / "sites" / file_name(site)
+
+
+def coordinator_folder(home: Path) -> Path:
+    return home / "coordinator"
+
+
+def _make_key(folder: Path, form: PrivateFormat) -> None:
+    """A key that is there is kept: study files name it."""
+    with writing_to(folder):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if not (folder / KEY).exists():
+            text = ec.generate_private_key(ec.SECP384R1()).private_bytes(Encoding.PEM, form, NoEncryption())
+            with os.fdopen(os.open(folder / KEY, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                file.write(text)
+
+
+def _private_key(folder: Path, command: str) -> ec.EllipticCurvePrivateKey:
+    try:
+        text = (folder / KEY).read_bytes()
+        load = serialization.load_ssh_private_key if b"OPENSSH" in text else serialization.load_pem_private_key
+        key = load(text, None)
+    except FileNotFoundError:
+        raise InputError(f"There is no key in {folder}. Make one with `{command}`, or say where with --home.") from None
+    except (OSError, *_BAD_KEY) as error:
+        raise InputError(f"Cannot read the key in {folder}: {error}") from None
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    return key
+
+
+def _public_text(key: ec.EllipticCurvePublicKey) -> str:
+    return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+
+
+def make_site_key(home: Path, site: str, out: Path) -> Path:
+    """Returns the file of the public half."""
+    _make_key(site_folder(home, site), PrivateFormat.OpenSSH)
+    path = out / f"{file_name(site)}.pub"
+    write_whole(path, _public_text(_private_key(site_folder(home, site), "fbhelpers keys").public_key()) + "\n")
+    return path
+
+
+def _host_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        if not host.isascii() or not host.replace(".", "").replace("-", "").isalnum():
+            raise InputError(f"{host!r} is not a host's name or address. Give it without a port.") from None
+        return x509.DNSName(host)
+
+
+def make_certificate(home: Path, hosts: list[str], out: Path) -> Path:
+    """A TLS certificate that signs itself. A site trusts it, and no other, because the study file has it."""
+    names = [_host_name(host) for host in dict.fromkeys([*hosts, "localhost", "127.0.0.1"])]
+    _make_key(coordinator_folder(home), PrivateFormat.PKCS8)
+    key = _private_key(coordinator_folder(home), "fbhelpers keys")
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "fbhelpers coordinator")])
+    start = datetime.now(UTC) - timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), start, start + _VALID)
+    certificate = builder.add_extension(x509.SubjectAlternativeName(names), False).sign(key, hashes.SHA384())
+    write_whole(out / CERTIFICATE, certificate.public_bytes(Encoding.PEM).decode())
+    return out / CERTIFICATE
+
+
+def with_keys(study: StudyFile, folder: Path) -> StudyFile:
+    """The study with every public half that lies in this folder."""
+    values = study.terms | {"sites": dict(study.sites)}
+    for site in study.sites:
+        if (path := folder / f"{file_name(site)}.pub").is_file():
+            values["sites"][site] = _public_text(_public_key(path.read_bytes(), str(path)))
+    if (path := folder / CERTIFICATE).is_file():
+        try:
+            der = x509.load_pem_x509_certificate(path.read_bytes()).public_bytes(Encoding.DER)
+        except ValueError:
+            raise InputError(f"{path} is not a certificate from `fbhelpers keys`.") from None
+        values["coordinator"] = base64.b64encode(der).decode()
+    return StudyFile.of(values)
+
+
+def keyless(study: StudyFile) -> list[str]:
+    keys = {**study.sites, "the coordinator": study.coordinator}
+    return [party for party, key in keys.items() if not key]
+
+
+def _public_key(text: bytes, source: str) -> ec.EllipticCurvePublicKey:
+    try:
+        if isinstance(key := serialization.load_ssh_public_key(text.strip()), ec.EllipticCurvePublicKey):
+            return key
+    except _BAD_KEY:
+        pass
+    raise InputError(f"{source} is not a public key from `fbhelpers keys`. Ask the site to send it again.")
+
+
+def public_keys(study: StudyFile) -> dict[str, ec.EllipticCurvePublicKey]:
+    if lacking := keyless(study):
+        raise InputError(
+            f"The study has no key for {listing(lacking)}, so they cannot be authenticated. Each makes one with "
+            "`fbhelpers keys`, and `fbhelpers keys --study FILE` adds them."
+        )
+    return {site: _public_key(str(key).encode(), f"The study's key for {site!r}") for site, key in study.sites.items()}
+
+
+def _certificate(study: StudyFile) -> x509.Certificate:
+    try:
+        return x509.load_der_x509_certificate(base64.b64decode(str(study.coordinator)))
+    except ValueError:
+        raise InputError("The study's coordinator is not a certificate from `fbhelpers keys`.") from None
+
+
+def certificate_text(study: StudyFile) -> str:
+    return _certificate(study).public_bytes(Encoding.PEM).decode()
+
+
+def site_key(home: Path, study: StudyFile, site: str) -> ec.EllipticCurvePrivateKey:
+    expected = public_keys(study)[site]
+    key = _private_key(site_folder(home, site), f"fbhelpers keys --name {site}")
+    if key.public_key() != expected:
+        raise InputError(
+            f"The key in {site_folder(home, site)} is not the study's key for {site!r}, so this site cannot be "
+            f"authenticated. Send the file that `fbhelpers keys --name {site}` writes to the coordinator."
+        )
+    return key
+
+
+def check_coordinator(home: Path, study: StudyFile) -> None:
+    public_keys(study)
+    key = _private_key(coordinator_folder(home), "fbhelpers keys --coordinator HOST")
+    if key.public_key() != _certificate(study).public_key():
+        raise InputError(f"The key in {coordinator_folder(home)} is not that of the study's coordinator.")
+
+
+def sign(key: ec.EllipticCurvePrivateKey, statement: str) -> str:
+    return key.sign(statement.encode(), _SIGNATURE).hex()
+
+
+def is_signed(key: ec.EllipticCurvePublicKey, statement: str, signature: str) -> bool:
+    try:
+        key.verify(bytes.fromhex(signature), statement.encode(), _SIGNATURE)
+    except (InvalidSignature, ValueError):
+        return False
+    return True

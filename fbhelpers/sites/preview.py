@@ -1,0 +1,101 @@
+"""`fbhelpers site --check`: how a site's file reads, and what the study would have it send. It sends nothing."""
+
+import secrets
+import textwrap
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.data.table import label_text
+from fbhelpers.errors import counted
+from fbhelpers.releasing.questions import UNIT, OwnRows, Size
+from fbhelpers.releasing.site import MOST_SUMS, Request, Site, site_step
+from fbhelpers.sites.messages import QUESTIONS
+from fbhelpers.sites.own_file import OwnFile
+from fbhelpers.sites.study_file import StudyFile
+from fbhelpers.sites.tallies import TallyQuestion, model_share, model_study, placeholder, tallies_of
+
+
+def _values(values: pd.Series) -> str:
+    if values.isna().all():
+        return ""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        counts = values.value_counts()
+        return ", ".join(f"{label} ({count:,})" for label, count in counts[counts > 0].head(6).items())
+    return f"{label_text(values.min())} to {label_text(values.max())}"
+
+
+def _columns(study: StudyFile, rows: OwnRows) -> str:
+    kinds = {study.target: "target"} | {name: column.type for name, column in study.columns.items()}
+    width = max(map(len, kinds))
+    return "\n".join(
+        f"  {name:{width}}  {kind:8}  {rows.frame[name].isna().sum():>6,} missing  {_values(rows.frame[name])}"
+        for name, kind in kinds.items()
+    )
+
+
+def _messages(study: StudyFile) -> Iterator[str]:
+    yield "A public key for the masks, signed with this site's key."
+    kinds = "; ".join(what[0].lower() + what[1:] for what in QUESTIONS.values() if _is_asked(study, what))
+    yield (
+        f"Up to {MOST_SUMS} sums for the model, from training rows, with {model_share(study):.0%} of the budget: "
+        f"{kinds}. Only their totals over all sites can be read."
+    )
+    for name, tally in tallies_of(study).items():
+        question = TallyQuestion(study, name, placeholder(study))
+        reader = "All parties can read this site's counts" if tally.by_site else "Only the totals can be read"
+        yield (
+            f"{tally.what}: {counted(sum(map(len, question.layout.values())), 'count')} of {tally.rows} rows, with "
+            f"{tally.share:.0%} of the budget. {reader}, each with noise of deviation {question.deviation:.3g}."
+        )
+    yield "A receipt for the results."
+
+
+def _is_asked(study: StudyFile, what: str) -> bool:
+    unasked = {
+        "weights": not (study.class_weights or study.group_weights),
+        "calibration": study.class_weights,
+        "thresholds": not study.thresholds,
+    }
+    return not unasked.get(what.rpartition("for ")[2])
+
+
+def _example(study: StudyFile, name: str, rows: OwnRows) -> str:
+    asked = "classes" in tallies_of(study)
+    tally = TallyQuestion(study, "classes", {})
+    request = tally.request if asked else Request(Size(), 0.01)
+    noised = site_step(Site(tally.trust if asked else model_study(study), rows), request)
+    masked = noised.astype(np.uint64) + np.frombuffer(secrets.token_bytes(8 * len(noised)), np.uint64)
+    stages = {
+        "exact, which stays here": request.question.answer(rows).round(1),
+        "with noise": (noised * UNIT).round(1),
+        "masked, as it leaves": masked,
+    }
+    lines = [f"  {stage:25}{', '.join(map(label_text, values))}" for stage, values in stages.items()]
+    return "\n".join(
+        [f"For example, {name}'s count of {'each class' if asked else 'its rows'}, with new noise:", *lines]
+    )
+
+
+def _items(lines: list[str]) -> str:
+    return "\n".join(textwrap.fill(line, 110, initial_indent="  - ", subsequent_indent="    ") for line in lines)
+
+
+def preview(study: StudyFile, name: str, own: OwnFile) -> str:
+    people = f" of {len(own.rows.people.sizes):,} people" if study.person else ""
+    promise = (
+        f"All of it together has ε = {study.epsilon:g} and δ = {study.delta:g} for one {study.unit}, against "
+        f"{study.against}. Training rows and held-out rows each spend the whole budget, since a row is only one "
+        "of the two. No row, no category's name, no score of this site's own models and no personalised model leaves."
+    )
+    parts = [
+        f"The file fits the study {study.title}. It has {counted(len(own.rows.classes), 'row')}{people}:",
+        _columns(study, own.rows),
+        *(["Take care:", _items(own.warnings)] if own.warnings else []),
+        "The site would send this, and nothing else. Every number is noised, and then masked:",
+        _items(list(_messages(study))),
+        textwrap.fill(promise, 110),
+        _example(study, name, own.rows),
+    ]
+    return "\n\n".join(parts)
