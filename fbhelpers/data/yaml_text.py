@@ -1,5 +1,6 @@
 """YAML that a user typed. A few lines of it can nest without end, or unfold by aliases into millions of values."""
 
+from collections import Counter
 from typing import Any
 
 import yaml
@@ -33,3 +34,15 @@ def parse_yaml(text: str | bytes, loader: type[yaml.BaseLoader | yaml.SafeLoader
         if size > MOST_BYTES:
             raise too_large
     return yaml.load(text, loader)
+
+
+def repeated_key(text: str | bytes) -> str | None:
+    """The first that a mapping has twice, at any depth. YAML would keep the last in silence. Parse the text first."""
+    nodes = [yaml.compose(text, yaml.BaseLoader)]
+    for node in nodes:
+        if isinstance(node, yaml.MappingNode):
+            counts = Counter(str(key.value) for key, _ in node.value)
+            if twice := [name for name, count in counts.items() if count > 1]:
+                return twice[0]
+            nodes += [value for _, value in node.value]
+    return None

@@ -1,7 +1,6 @@
 """Parameter files: the presets, and the user's own."""
 
 import textwrap
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import yaml
 
 from fbhelpers.data.named.catalogue import DATASETS
 from fbhelpers.data.reading.files import expand
-from fbhelpers.data.yaml_text import MOST_BYTES, parse_yaml
+from fbhelpers.data.yaml_text import MOST_BYTES, parse_yaml, repeated_key
 from fbhelpers.errors import InputError, unknown
 from fbhelpers.folders import write_whole
 from fbhelpers.running import coercion
@@ -35,16 +34,14 @@ def read_parameter_file(choice: str, presets: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             raw = file.read(MOST_BYTES + 1)
         values = parse_yaml(raw)
-        node = yaml.compose(raw, yaml.BaseLoader)
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read {choice} as YAML in UTF-8 or UTF-16: {error}") from None
-    if node is None or values is None:
+    if values is None:
         return {}
     if not isinstance(values, dict):
         raise InputError(f"{choice} must hold lines of the form 'name: value', with a space after the colon.")
-    for name, count in Counter(key.value for key, _ in node.value).items():
-        if count > 1:
-            raise InputError(f"{choice} sets {name} twice. Keep one of the lines.")
+    if name := repeated_key(raw):
+        raise InputError(f"{choice} sets {name} twice. Keep one of the lines.")
     if values.get("dataset") and isinstance(sources := coercion.to_sources(values["dataset"]), str | list):
         found = [_beside(path, str(one)) for one in ([sources] if isinstance(sources, str) else sources)]
         values["dataset"] = found[0] if isinstance(sources, str) else found

@@ -29,11 +29,16 @@ class Absent(InputError):
     """What an `Exchange` raises when it gives up."""
 
 
-def _earlier(party: Path, study: StudyFile) -> list[Record]:
-    """What the finished studies of the same columns released for monitoring, the oldest first."""
-    alike = [one for one in Journal.all(party) if RELEASED in one and one.study.layout == study.layout]
-    found = [record for one in alike if "errors" in (record := one[RELEASED])["tallies"]]
-    return [record for record in found if record["reference"] == found[0]["reference"]]
+def _earlier(party: Path, study: StudyFile) -> list[str]:
+    """The folders of the finished studies that this one is compared with, the oldest first."""
+    alike = [
+        one
+        for one in Journal.all(party)
+        if RELEASED in one
+        and one.study.layout == study.layout
+        and "monitoring" in {*study.release} & {*one.study.release}
+    ]
+    return [one.folder.name for one in alike if one[RELEASED]["reference"] == alike[0][RELEASED]["reference"]]
 
 
 class Conductor:
@@ -43,10 +48,10 @@ class Conductor:
         keys.check_coordinator(home, study)
         self.study = study
         self._say = say
-        self._party = keys.coordinator_folder(home)
-        self.journal = Journal.of(self._party, study)
+        party = keys.coordinator_folder(home)
+        self.journal = Journal.of(party, study)
         if 1 not in self.journal:
-            self.journal.write("start", {"study": study.terms, "fbhelpers": VERSION})
+            self.journal.write("start", {"study": study.terms, "fbhelpers": VERSION, "earlier": _earlier(party, study)})
         elif not self.ended and (version := self.journal["start"]["fbhelpers"]) != VERSION:
             raise InputError(f"This study was begun with fbhelpers {version}. Finish it with that, or rename it.")
 
@@ -117,7 +122,7 @@ class Conductor:
         self._tally("classes", {})
         released = self._train()
         model = json.loads(predictor_of(model_study(self.study), released).to_json())
-        earlier = _earlier(self._party, self.study) if "monitoring" in self.study.release else []
+        earlier = [Journal(self.journal.folder.with_name(name))[RELEASED] for name in self.journal["start"]["earlier"]]
         reference = earlier[0]["reference"] if earlier else {"model": model, "cuts": cuts_of(released.model.design)}
         self._tally("scores", {"model": model})
         self._tally("groups", {"model": model})

@@ -17,7 +17,7 @@ from fbhelpers.sites import keys
 from fbhelpers.sites.ledger import check_budget, log_sent
 from fbhelpers.sites.messages import QUESTIONS, VERSION, Message, decode, digest
 from fbhelpers.sites.own_file import OwnFile, subset
-from fbhelpers.sites.records import Journal, Record
+from fbhelpers.sites.records import Journal, Record, now
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.tallies import ALL, HELD_OUT, TRAINING, TallyQuestion, model_study, tallies_of
 
@@ -57,7 +57,7 @@ class Participant:
         check_budget(self.folder, study, budget)
         start = self.journal["start"] if "start" in self.journal else self._new_start()
         if 1 not in self.journal:
-            start = self.journal.write("start", start | {"rows": own.fingerprint})
+            start = self.journal.write("start", start | {"rows": own.fingerprint, "time": now()})
         elif start["rows"] != own.fingerprint:
             raise InputError(
                 f"This site has answered the study {study.title} from other rows. To go on, give the same file and "

@@ -16,7 +16,7 @@ from pydantic import Field as Constraint
 from fbhelpers.data.options import Options, fold
 from fbhelpers.data.reading.recoding import label_key
 from fbhelpers.data.table import MAX_LEVELS
-from fbhelpers.data.yaml_text import parse_yaml
+from fbhelpers.data.yaml_text import parse_yaml, repeated_key
 from fbhelpers.errors import InputError, counted, listing, nearest
 from fbhelpers.folders import write_whole
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
@@ -136,7 +136,7 @@ class StudyFile(_Part):
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
-            values = parse_yaml(path.read_bytes())
+            values = parse_yaml(text := path.read_bytes())
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         except (ValueError, yaml.YAMLError) as error:
@@ -148,6 +148,8 @@ class StudyFile(_Part):
                 f"{path} has study format version {version}, and this fbhelpers reads version {FORMAT_VERSION}. All "
                 "parties need the same version of fbhelpers."
             )
+        if name := repeated_key(text):
+            raise InputError(f"{path} sets {name} twice. Keep one of the lines.")
         return cls.of(values, str(path))
 
     def save(self, path: Path) -> None:

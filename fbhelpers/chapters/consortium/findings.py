@@ -1,5 +1,8 @@
 """The sentences and tables of the coordinator's report."""
 
+from functools import partial
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
 
@@ -16,7 +19,9 @@ PREDICTIONS = (
     "benefit is no better than a guess, so decide by what a site's own report measures."
 )
 NO_DIAGNOSIS = "The noise hides the sites' counts, so there is no imbalance to show and nothing to predict from."
+_DIGITS = {"LI": 1, "LDI": 2, "QI": 2}
 _NAMED = 4
+_HOPELESS = 0.5  # an interval this wide says nothing
 
 
 def units(study: StudyFile) -> str:
@@ -41,7 +46,7 @@ def model(figures: Figures) -> str:
     if "scores" not in study.release:
         return sentences("It is in model.json. The study releases no score of it: each site has its own.", warning)
     scores = figures.scores
-    if scores.loc["accuracy", "high"] - scores.loc["accuracy", "low"] > 0.5:
+    if scores.loc["accuracy", "high"] - scores.loc["accuracy", "low"] > _HOPELESS:
         return sentences("It is in model.json. The noise hides how good it is: each site has its own score.", warning)
     recall = scores.loc[f"recall of {study.positive}"]
     return sentences(
@@ -61,8 +66,10 @@ def groups(by_group: pd.DataFrame, positive: str) -> str:
             f"The model finds {_percent(known.loc[worst])} of “{positive}” in {worst}, and "
             f"{_percent(known.loc[best])} in {best}."
         )
-    widest = by_group["high"].max() - by_group["low"].min()
-    return f"No gap in recall stands out of the noise, which leaves room for one of {100 * widest:.0f} points."
+    widest = max(one.high - other.low for one, other in permutations(by_group.itertuples(), 2))
+    if widest > _HOPELESS:
+        return f"Too few held-out rows of “{positive}” to compare all groups through the noise."
+    return f"No gap in recall is clear. One of up to {100 * widest:.0f} points is not ruled out."
 
 
 def protection(figures: Figures) -> str:
@@ -83,7 +90,7 @@ def imbalance(mix: pd.DataFrame, study: StudyFile) -> str:
     high = clear["low"].idxmax()
     differ = clear.loc[low, "high"] < clear.loc[high, "low"]
     return sentences(
-        f"{clear['units'].idxmax()} holds about {clear['units'].max() / mix['units'].sum():.0%} of the {units(study)}.",
+        f"The largest holds about {clear['units'].max() / mix['units'].sum():.0%} of the {units(study)}.",
         f"“{study.positive}” makes up {_percent(clear.loc[low])} at {low}, and {_percent(clear.loc[high])} at {high}."
         if differ
         else f"No two sites clearly differ in their share of “{study.positive}”.",
@@ -103,7 +110,8 @@ def diagnosis_table(diagnosis: pd.DataFrame) -> pd.DataFrame:
         f"predicted {name}": [_predicted(row, name) for _, row in diagnosis.iterrows()]
         for name in ("benefit", "contribution")
     }
-    return diagnosis[["LI", "LDI", "QI"]].assign(**predicted).rename_axis("site")
+    measures = {name: diagnosis[name].map(partial(number, digits=digits)) for name, digits in _DIGITS.items()}
+    return pd.DataFrame(measures | predicted).rename_axis("site")
 
 
 def unfamiliar(diagnosis: pd.DataFrame) -> str:
@@ -111,7 +119,7 @@ def unfamiliar(diagnosis: pd.DataFrame) -> str:
     if outside.empty:
         return ""
     ways = ", ".join(dict.fromkeys(way for ways in outside for way in ways.split(", ")))
-    who = "every site" if len(outside) == len(diagnosis) > 1 else joined(outside.index)
+    who = "any site" if len(outside) == len(diagnosis) > 1 else joined(outside.index)
     return f"Do not rely on the predictions for {who}: the predictor has seen no federation like this ({ways})."
 
 
@@ -164,11 +172,8 @@ def tests_table(tests: pd.DataFrame) -> pd.DataFrame:
 
 def released_table(figures: Figures) -> pd.DataFrame:
     """A line for each run of like sums."""
-    study = figures.study
     sums = figures.sums.reset_index()
     runs = sums.groupby((sums["content"] != sums["content"].shift()).cumsum())
-    total = f"Only the total over all sites. {study.trusted} sites' noise suffices"
-    own = "Each site's own. Its own noise suffices"
 
     def steps(run: pd.DataFrame) -> str:
         return " to ".join(dict.fromkeys(map(str, run["step"].iloc[[0, -1]])))
@@ -184,11 +189,21 @@ def released_table(figures: Figures) -> pd.DataFrame:
             "numbers": run["numbers"].sum(),
             "budget": f"{run['share'].sum():.1%}",
             "noise": noise(run),
-            "what can be read": own if run["by_site"].iloc[0] else total,
+            "opened": "for each site" if run["by_site"].iloc[0] else "as a total",
         }
         for _, run in runs
     ]
     return pd.DataFrame(lines)
+
+
+def how_protected(study: StudyFile) -> str:
+    shared = f"a share of the noise, such that any {study.trusted} sites' shares suffice"
+    return (
+        f"To a total, each site adds {shared if study.trusted > 1 else 'the whole noise'}. To a figure for each site, "
+        "that site adds the whole noise, so that it needs to trust nobody. The noise is a standard deviation, in units "
+        f"of the most that one {study.unit} can move a number. The budget is the share of ρ, in zero-concentrated DP. "
+        f"A {study.unit} is either trained on or held out, so each kind has all of it."
+    )
 
 
 def outside(study: StudyFile) -> list[str]:

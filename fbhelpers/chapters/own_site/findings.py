@@ -118,7 +118,7 @@ def spent(results: OwnResults) -> str:
     return (
         f"{counted(len(results.sent), 'message')}, with no row in them. They cost ε = {study.epsilon:g} for one "
         f"{study.unit}, against {study.against}. Over {counted(len(ledger), 'study', 'studies')}, this site has spent "
-        f"{ledger['epsilon'].sum():g} of its budget of {results.record['budget']:g}."
+        f"ε = {ledger['epsilon'].sum():g} of its budget of {results.record['budget']:g}."
     )
 
 

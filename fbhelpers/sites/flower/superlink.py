@@ -75,7 +75,7 @@ class _Run:
             for reply in self.grid.pull_messages(list(sent)) if sent else ():
                 site = sent.pop(reply.metadata.reply_to_message_id)
                 if reply.has_error():  # Flower's own, for a site that has gone offline
-                    due[site] = now
+                    due[site] = now + 1
                 elif site in silent:
                     silent.remove(site)
                     yield site, unpacked(reply)

@@ -24,7 +24,8 @@ from fbhelpers.sites.participant import Participant
 
 _RETRY = 1.0  # seconds
 _LAST_REPLY = 30  # seconds for it to leave
-_SENT = b"Sent successfully"  # in the SuperNode's log
+_RECEIVED = b"Received successfully"
+_SENT = b"Sent successfully"
 
 
 def free_port() -> int:
@@ -79,16 +80,19 @@ def _answer(service: Service, token: str, site: Participant) -> None:
 
 
 def _serve(service: Service, site: Participant) -> None:
-    """Until the SuperNode ends, or the site's last reply has left."""
+    """Until the SuperNode ends, or the site's last reply has left. Only its log tells when a message is whole."""
+    answered = 0
     with service.client(RuntimeHttpClient) as runtime:
-        while not (site.ended or site.refusal):
-            if token := service.next_task(runtime, TaskType.CLIENT_APP):
-                sent = service.log.read_bytes().count(_SENT)
-                _answer(service, token, site)
-            else:
-                time.sleep(POLL)
+        while not (site.ended or site.refusal) and service.process.poll() is None:
+            log = service.log.read_bytes()
+            if log.count(_RECEIVED) > answered:
+                _answer(service, service.next_task(runtime, TaskType.CLIENT_APP), site)
+                answered += 1
+            time.sleep(POLL)
     end = time.monotonic() + _LAST_REPLY
-    while service.log.read_bytes().count(_SENT) == sent and service.process.poll() is None and time.monotonic() < end:
+    while service.process.poll() is None and time.monotonic() < end:
+        if service.log.read_bytes().count(_SENT) > log.count(_SENT):
+            break
         time.sleep(POLL)
 
 

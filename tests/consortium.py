@@ -1,0 +1,133 @@
+"""A consortium in one process: real keys, ledgers and masks, with the messages handed over as JSON."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from scipy.stats import chisquare
+
+from fbhelpers.data.loading import read
+from fbhelpers.releasing.release import predictor_of, run_release, sites_of, study_of
+from fbhelpers.sites import keys
+from fbhelpers.sites.conducting import Conductor
+from fbhelpers.sites.drafting import StudyParameters, draft
+from fbhelpers.sites.own_file import read_own_file
+from fbhelpers.sites.participant import Participant
+from fbhelpers.sites.records import Journal
+from fbhelpers.sites.released import Figures
+
+ROLES = {"target": "ill", "group": "sex", "client": "site"}
+PLANTED = {"weight": 313.3717, "ward": "Zzyzx isolation"}
+
+
+def make_patients(sizes=(400, 300, 200), seed=0):
+    rng = np.random.default_rng(seed)
+    rows = sum(sizes)
+    names = ["north", "south", "west"] if len(sizes) == 3 else [f"s{at:03}" for at in range(len(sizes))]
+    frame = pd.DataFrame(
+        {
+            "age": rng.integers(20, 90, rows),
+            "weight": rng.normal(78, 12, rows).round(1),
+            "smoker": rng.integers(0, 2, rows),
+            "sex": rng.choice(["F", "M"], rows),
+            "ward": rng.choice(["heart", "lung", "general"], rows),
+            "site": np.repeat(names, sizes),
+        }
+    )
+    risk = expit((frame["age"] - 60) / 8 + frame["smoker"] + (frame["ward"] == "lung") - 1)
+    return frame.assign(ill=np.where(rng.random(rows) < risk, "yes", "no"))
+
+
+def with_planted_row(frame):
+    frame = frame.copy()
+    frame.loc[0, list(PLANTED)] = list(PLANTED.values())
+    return frame
+
+
+def fixed_noise(deviation, count):
+    return np.random.default_rng(count).normal(0, deviation, count).round().astype(np.int64)
+
+
+def with_keys(study, home):
+    home.mkdir(exist_ok=True)
+    for name in study.sites:
+        keys.make_site_key(home, name, home)
+    keys.make_certificate(home, [], home)
+    return keys.with_keys(study, home)
+
+
+@dataclass
+class Consortium:
+    study: object
+    home: Path
+    files: dict
+    sites: dict = field(default_factory=dict)
+    received: list = field(default_factory=list)
+
+    @classmethod
+    def of(cls, frame, folder, roles=ROLES, **settings):
+        table = read(frame, roles)
+        study = with_keys(draft(table, StudyParameters.of(settings)), folder / "home")
+        files = {name: folder / f"{study.name} {name}.csv" for name in study.sites}
+        for name, rows in frame.groupby(roles["client"], observed=True):
+            rows.drop(columns=roles["client"]).to_csv(files[name], index=False)
+        return cls(study, folder / "home", files)
+
+    def start(self, name, budget=100, study=None):
+        study = study or self.study
+        self.sites[name] = Participant(study, name, read_own_file(self.files[name], study, {}), self.home, budget)
+        return self.sites[name]
+
+    def exchange(self, message, names):
+        for name in names:
+            site = self.sites.get(name) or self.start(name)
+            reply = json.loads(json.dumps(site(json.loads(json.dumps(message)))))
+            self.received.append((name, message, reply))
+            yield name, reply
+
+    def run(self, exchange=None):
+        conductor = Conductor(self.study, self.home, lambda line: None)
+        conductor.conduct(exchange or self.exchange)
+        conductor.deliver(exchange or self.exchange)
+        return Figures(conductor.released)
+
+
+def in_process_model(table, study, home, epsilon):
+    """`fb.release`'s own steps with `fixed_noise`, on the rows that the sites trained on."""
+    used = np.zeros(len(table), bool)
+    for at, name in enumerate(table.owners.names):
+        secret = int(Journal.of(keys.site_folder(home, name), study)["start"]["split_secret"], 16)
+        rows = np.flatnonzero(table.owners.codes == at)
+        used[rows] = np.random.default_rng(secret).random(len(rows)) >= study.held_out
+    levels = {name: column.levels for name, column in study.columns.items() if column.levels}
+    public = study_of(table, epsilon, categories=levels, thresholds=study.thresholds)
+    return predictor_of(public, run_release(public, sites_of(table, public, fixed_noise, used)))
+
+
+def looks_uniform(numbers):
+    """Every byte of the 64, and the top one by itself. A false failure takes a chance of 1e-9."""
+    octets = np.asarray(numbers, "<u8").view(np.uint8)
+    return all(chisquare(np.bincount(some, minlength=256)).pvalue > 5e-10 for some in (octets, octets[7::8]))
+
+
+def check_masked(steps):
+    """From the coordinator's records: each site's numbers, what a reused mask would leave, and a partial sum."""
+    replies = [{site: np.array(numbers, np.uint64) for site, numbers in step["masked"].items()} for step in steps]
+    sites = list(replies[0])
+    for site in sites:
+        own = [reply[site] for reply in replies]
+        assert looks_uniform(np.concatenate(own))
+        alike = [one - other for one, other in zip(own, own[1:], strict=False) if len(one) == len(other)]
+        assert looks_uniform(np.concatenate(alike))
+        assert looks_uniform(np.concatenate([sum(reply[one] for one in sites if one != site) for reply in replies]))
+    assert not looks_uniform(np.concatenate([sum(reply.values()) for reply in replies]))
+
+
+def check_nothing_planted(*places):
+    files = [path for place in places for path in (place.rglob("*") if place.is_dir() else [place]) if path.is_file()]
+    assert len(files) > 20
+    for path in files:
+        assert not [value for value in (b"313.37", b"Zzyzx", b"zzyzx") if value in path.read_bytes()], path

@@ -1,0 +1,225 @@
+"""The study file, and a site's file against it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from consortium import make_patients, with_planted_row
+from typer.testing import CliRunner
+
+import fbhelpers as fb
+from fbhelpers.cli import app
+from fbhelpers.sites.own_file import read_own_file
+from fbhelpers.sites.study_file import StudyFile
+
+ROLES = ["-p", "dataset", "all.csv", "-p", "target", "ill", "-p", "group", "sex"]
+NORTH = with_planted_row(make_patients()).query("site == 'north'").drop(columns="site")
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)))
+
+
+def check(*options):
+    return run("site", "north.csv", "--study", "study.yaml", "--name", "north", "--check", *options)
+
+
+@pytest.fixture(autouse=True)
+def study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FBHELPERS_HOME", str(tmp_path / "home"))
+    with_planted_row(make_patients()).to_csv("all.csv", index=False)
+    NORTH.to_csv("north.csv", index=False)
+    assert run("study", *ROLES, "-p", "client", "site").exit_code == 0
+    return tmp_path / "study.yaml"
+
+
+def test_a_draft_has_the_columns_and_the_common_levels_only(study):
+    drafted = StudyFile.load(study)
+    assert {name: (one.type, one.levels) for name, one in drafted.columns.items()} == {
+        "age": ("number", ()),
+        "weight": ("number", ()),
+        "smoker": ("boolean", ()),
+        "sex": ("category", ("F", "M")),
+        "ward": ("category", ("general", "heart", "lung")),
+    }
+    assert (drafted.classes, drafted.positive, drafted.names) == (("no", "yes"), "yes", ["north", "south", "west"])
+    assert (drafted.epsilon, drafted.trusted) == (1, 2)
+
+
+def test_a_level_that_is_one_person_s_is_not_common(study):
+    frame = make_patients().assign(patient=lambda frame: np.maximum(frame.index, 30))
+    frame.loc[:30, "ward"] = "Zzyzx"
+    frame.to_csv("all.csv", index=False)
+    assert run("study", *ROLES, "-p", "client", "site", "-p", "person", "patient").exit_code == 0
+    assert StudyFile.load(study).columns["ward"].levels == ("general", "heart", "lung")
+
+
+def test_a_draft_from_one_site_s_example_takes_the_sites_and_levels_that_are_given(study, tmp_path):
+    (tmp_path / "p.yaml").write_text(
+        "dataset: north.csv\ntarget: ill\nsites: [a, b, c, d]\nepsilons: [0.5]\nrounds: 3\n"
+        "categories: {ward: [heart, lung, general, eye]}\n"
+    )
+    assert "does not use 'rounds'" in run("study", "-f", "p.yaml").output
+    drafted = StudyFile.load(study)
+    assert (drafted.names, drafted.epsilon, drafted.trusted) == (["a", "b", "c", "d"], 0.5, 3)
+    assert drafted.columns["ward"].levels == ("heart", "lung", "general", "eye")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ([], "has no client column"),
+        (["-p", "sites", "a"], "1 site is too few"),
+        (["-p", "sites", "a,b"], "2 sites are too few.*set honest to 1, so that each adds the whole noise"),
+        (["-p", "sites", "a,b,c", "-p", "honest", "3"], "3 sites are too few. If 3 share the noise, it takes 4"),
+        (["-p", "sites", "a,b,A"], "differ by more than case"),
+        (["-p", "client", "site", "-p", "epsilon", "none"], "needs an ε"),
+        (["-p", "client", "site", "-p", "epsilom", "1"], "Did you mean 'epsilon'"),
+    ],
+)
+def test_a_draft_that_is_refused_leaves_the_file_as_it_was(study, options, cause):
+    before = study.read_text()
+    result = run("study", *ROLES, *options)
+    assert result.exit_code == 2
+    assert pd.Series(result.output).str.contains(cause).all()
+    assert study.read_text() == before
+
+
+def test_two_sites_may_each_add_the_whole_noise(study):
+    assert run("study", *ROLES, "-p", "sites", "a,b", "-p", "honest", "1").exit_code == 0
+    assert StudyFile.load(study).against == "the coordinator and all other sites together"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_the_fingerprint_survives_an_editor(study, encoding):
+    fingerprint = StudyFile.load(study).fingerprint
+    lines = [line for line in study.read_text().splitlines() if not line.startswith(("#", "delta", "honest"))]
+    text = "\r\n".join(lines).replace("'no', 'yes'", "no, yes").replace("epsilon: 1.0", "epsilon: 1")
+    study.write_bytes(text.encode(encoding))
+    assert StudyFile.load(study).fingerprint == fingerprint
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("version: 1", "version: 2", "study format version 2"),
+        ("format: fbhelpers study", "", "is not a study file"),
+        ("epsilon: 1.0", "epsilom: 1", "no such field. Did you mean 'epsilon'"),
+        ("epsilon: 1.0", "epsilon: -1", "must be a positive number"),
+        ("epsilon: 1.0", "epsilon: 1\nepsilon: 5", "sets epsilon twice"),
+        ("  west: null", "  west: null\n  west: null", "sets west twice"),
+        ("{type: number}", "{type: numbr}", "columns.age.type"),
+        ("positive: 'yes'", "positive: ja", "positive must be one of the classes"),
+        ("levels: [F, M]", "levels: [F, f]", "lists a value twice"),
+        ("  west: null\n", "", "2 sites are too few"),
+    ],
+)
+def test_a_study_file_that_cannot_be_used(study, old, new, cause):
+    study.write_text(study.read_text().replace(old, new, 1))
+    with pytest.raises(fb.InputError, match=cause):
+        StudyFile.load(study)
+
+
+def test_keys_go_into_the_study_and_the_private_halves_stay(study, tmp_path):
+    assert run("keys", "--name", "north", "--name", "south").exit_code == 0
+    assert "no key yet for 'west', 'the coordinator'" in run("keys", "--study", study).output
+    assert "no key yet" not in run("keys", "--name", "west", "--coordinator", "hub.test", "--study", study).output
+    agreed = StudyFile.load(study)
+    run("keys", "--name", "north", "--study", study)
+    assert StudyFile.load(study).fingerprint == agreed.fingerprint
+    assert agreed.sites["north"] == (tmp_path / "north.pub").read_text().strip()
+    private = [path for path in tmp_path.rglob("*") if path.is_file() and b"PRIVATE KEY" in path.read_bytes()]
+    assert [(path.is_relative_to(tmp_path / "home"), path.stat().st_mode & 0o77) for path in private] == [(True, 0)] * 4
+
+
+def test_the_check_shows_what_would_leave_and_writes_nothing(tmp_path):
+    before = set(tmp_path.rglob("*"))
+    result = check()
+    text = " ".join(result.output.split())
+    assert result.exit_code == 0
+    assert "It has 400 rows" in text
+    assert "In 1 row, 'ward' has a value that the study does not list" in text
+    assert "Each site's count of each class: 2 counts of all rows, with 10% of the budget" in text
+    assert "exact, which stays here {}, {}".format(*NORTH["ill"].value_counts()[["no", "yes"]]) in text
+    assert "thresholds" not in text
+    assert set(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        (NORTH.rename(columns={"weight": "kg"}), "needs the columns 'weight'"),
+        (NORTH.drop(columns="ill"), "needs the columns 'ill'"),
+        (NORTH.replace({"sex": {"F": "2", "M": "1"}}), "Column 'sex' has '"),
+        (NORTH.replace({"ward": {"lung": "pneumology"}}), "Column 'ward' has 'pneumology'"),
+        (NORTH.replace({"sex": {"F": "w", "M": "h"}}).head(8), "Column 'sex' has '"),
+        (NORTH.replace({"ill": {"yes": "1"}}), "Column 'ill' has '1' where the study has 'no', 'yes'"),
+        (NORTH.assign(smoker=NORTH["smoker"] + 1), "'smoker' should hold 0 and 1"),
+        (NORTH.assign(age="old"), "'age'"),
+        (NORTH.assign(ill=None), "'ill' is empty in every row"),
+    ],
+)
+def test_a_file_that_does_not_fit_is_refused(rows, cause):
+    rows.to_csv("north.csv", index=False)
+    result = check()
+    assert result.exit_code == 2
+    assert cause in result.output
+
+
+def test_a_site_s_own_options_give_the_rows_of_a_clean_file(study, tmp_path):
+    agreed = StudyFile.load(study)
+    clean = read_own_file(tmp_path / "north.csv", agreed, {}).rows
+    own = NORTH.replace({"sex": {"F": 2, "M": 1}, "ill": {"yes": "ja", "no": "nein"}}).assign(
+        weight=NORTH["weight"] * 4
+    )
+    own.rename(columns=str.upper).iloc[:, ::-1].assign(name="Ä").to_csv(
+        "north.csv", index=False, sep=";", decimal=",", encoding="cp1252"
+    )
+    recode = "{sex: {1: M, 2: F}, ill: {ja: yes, nein: no}, weight: {times: 0.25}}"
+    (tmp_path / "own.yaml").write_text(f"recode: {recode}\nencoding: cp1252\ndecimal: ','")
+    assert check().exit_code == 2
+    assert check("-f", "own.yaml").exit_code == 0
+    rules = {"sex": {1: "M", 2: "F"}, "ill": {"ja": "yes", "nein": "no"}, "weight": {"times": 0.25}}
+    read = read_own_file(tmp_path / "north.csv", agreed, {"recode": rules, "decimal": ","}).rows
+    pd.testing.assert_frame_equal(read.frame, clean.frame)
+
+
+def test_the_study_s_rules_apply_at_every_site_and_its_bands_after_a_site_s_own(study, tmp_path):
+    recode = "{weight: [70, 85], ward: {heart: chest, lung: chest}, sex: {west: {F: M}}}"
+    assert run("study", *ROLES, "-p", "client", "site", "-p", "recode", recode).exit_code == 0
+    agreed = StudyFile.load(study)
+    assert set(agreed.recode) == {"weight", "ward"}
+    clean = read_own_file(tmp_path / "north.csv", agreed, {}).rows.frame
+    assert (clean["ward"] == "chest").sum() == NORTH["ward"].isin(["heart", "lung"]).sum()
+    assert (clean["weight"] == "under 70").sum() == (NORTH["weight"] < 70).sum()
+    NORTH.assign(weight=NORTH["weight"] * 4).to_csv("north.csv", index=False)
+    converted = read_own_file(tmp_path / "north.csv", agreed, {"recode": {"weight": {"times": 0.25}}}).rows.frame
+    pd.testing.assert_frame_equal(converted, clean)
+
+
+def test_other_units_are_refused_if_the_study_has_bounds():
+    assert run("study", *ROLES, "-p", "client", "site", "-p", "bounds", "{weight: [30, 140]}").exit_code == 0
+    assert "In 1 row, 'weight' lies outside" in check().output
+    NORTH.assign(weight=NORTH["weight"] * 2.2).to_csv("north.csv", index=False)
+    result = check()
+    assert result.exit_code == 2
+    assert "'weight' lies outside the study's bounds, 30 to 140" in result.output
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--name", "east", "--coordinator", "127.0.0.1:1", "--budget", 1], "Unknown site 'east'"),
+        (["--name", "north", "--coordinator", "127.0.0.1:1"], "--budget EPSILON"),
+        (["--name", "north", "--coordinator", "127.0.0.1:1", "--budget", "nan"], "--budget must be a finite"),
+        (["--name", "north", "--coordinator", "127.0.0.1:1", "--budget", 0.5], "would pass the budget of 0.5"),
+        (["--name", "north", "--coordinator", "127.0.0.1", "--budget", 1], "must be HOST:PORT"),
+        (["--name", "north", "--coordinator", "127.0.0.1:1", "--budget", 1], "has no key for"),
+        (["--name", "north", "--check", "-p", "target", "age"], "Unknown reading option 'target'"),
+    ],
+)
+def test_the_site_command_refuses_before_it_connects(options, cause, tmp_path):
+    result = run("site", "north.csv", "--study", "study.yaml", *options)
+    assert result.exit_code == 2
+    assert cause in result.output
+    assert not (tmp_path / "home").exists()
