@@ -18,12 +18,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def until(condition, seconds=180):
+def until(condition, seconds=180, pause=0.05):
     """The limit only keeps a broken test from hanging."""
     end = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < end, "gave up waiting"
-        time.sleep(0.05)
+        time.sleep(pause)
     return found
 
 

@@ -33,8 +33,13 @@ def visible_text(path):
 
 
 def check_fit_to_share(out):
+    assert len(list(out.glob("*.html"))) > 1
+    check_pages(out)
+
+
+def check_pages(out):
     pages = list(out.glob("*.html"))
-    assert len(pages) > 1
+    assert pages
     for path in pages:
         page = path.read_text()
         assert not re.search(r"<script|<iframe|@import|url\(|https?://", page)
