@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -120,7 +121,7 @@ def check_masked(steps):
     for site in sites:
         own = [reply[site] for reply in replies]
         assert looks_uniform(np.concatenate(own))
-        alike = [one - other for one, other in zip(own, own[1:], strict=False) if len(one) == len(other)]
+        alike = [one - other for one, other in pairwise(own) if len(one) == len(other)]
         assert looks_uniform(np.concatenate(alike))
         assert looks_uniform(np.concatenate([sum(reply[one] for one in sites if one != site) for reply in replies]))
     assert not looks_uniform(np.concatenate([sum(reply.values()) for reply in replies]))

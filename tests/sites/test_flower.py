@@ -108,7 +108,10 @@ class Machine:
 
     def check_addresses(self):
         used = [json.loads(line) for log in self.folder.glob("audit/*") for line in log.read_text().splitlines()]
-        assert {one["host"] for one in used} == {peer.ip for peer in self.peers} == {"127.0.0.1"}
+        hosts = {
+            one["host"] for one in used if (one["event"], one["host"]) != ("socket.bind", "::1")
+        }  # urllib3's probe
+        assert hosts == {peer.ip for peer in self.peers} == {"127.0.0.1"}
         calls = [one for one in used if one["event"] == "socket.connect"]
         assert {one["port"] for one in calls} <= {one["port"] for one in used if one["event"] == "socket.bind"} | {
             address.port for address in self.ports

@@ -8,6 +8,7 @@ authenticates them, and keeps the rest for the process that knows the secret.
 import hmac
 import os
 import sys
+import traceback
 from importlib.metadata import distribution
 from typing import Any
 
@@ -53,7 +54,12 @@ def main() -> None:
 
     uvicorn.Config.__init__ = with_guard  # type: ignore[assignment, method-assign]
     del sys.argv[0]
-    distribution("flwr").entry_points[sys.argv[0]].load()()
+    try:
+        distribution("flwr").entry_points[sys.argv[0]].load()()
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(1)  # a SuperNode that has lost its SuperLink leaves a thread behind, and would never end
 
 
 if __name__ == "__main__":

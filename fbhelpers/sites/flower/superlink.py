@@ -87,7 +87,8 @@ def _check_free(listen: Address) -> None:
         family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
         socket.create_server(listen, family=family).close()
     except OSError as error:
-        raise InputError(f"Cannot listen on {listen}: {error.strerror}. Choose another with --listen.") from None
+        cause = str(error.strerror).partition(" (while")[0]
+        raise InputError(f"Cannot listen on {listen}: {cause}. Choose another with --listen.") from None
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from fbhelpers.sites.flower.service import POLL, Address, Service, packed, runni
 from fbhelpers.sites.participant import Participant
 
 _RETRY = 1.0  # seconds
+_TRIES = 5
 _LAST_REPLY = 30  # seconds for it to leave
 _RECEIVED = b"Received successfully"
 _SENT = b"Sent successfully"
@@ -102,8 +103,10 @@ def take_part(site: Participant, coordinator: Address, say: Callable[[str], None
     arguments = ["--superlink", coordinator, "--root-certificates", certificate, "--max-retries", 0]
     arguments += ["--auth-supernode-private-key", site.folder / keys.KEY]
     use_own_environment(site.folder)
+    fruitless = 0
     while not (site.ended or site.refusal):
         if not _is_admitted(site, coordinator):
+            fruitless = 0
             say(f"Waiting for the coordinator at {coordinator}.")
             while not _is_admitted(site, coordinator):
                 time.sleep(_RETRY)
@@ -111,5 +114,8 @@ def take_part(site: Participant, coordinator: Address, say: Callable[[str], None
         local = Address("127.0.0.1", free_port())
         with running("flower-supernode", arguments, local, site.folder) as service, suppress(httpx.HTTPError):
             _serve(service, site)
+        fruitless = 0 if _SENT in service.log.read_bytes() else fruitless + 1
+        if fruitless == _TRIES:
+            raise InputError(f"Flower's SuperNode has stopped {_TRIES} times in a row; {service.log} may say why.")
     if site.refusal:
         raise site.refusal
