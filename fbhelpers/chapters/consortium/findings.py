@@ -49,9 +49,11 @@ def model(figures: Figures) -> str:
     if scores.loc["accuracy", "high"] - scores.loc["accuracy", "low"] > _HOPELESS:
         return sentences("It is in model.json. The noise hides how good it is: each site has its own score.", warning)
     recall = scores.loc[f"recall of {study.positive}"]
+    beats_guess = scores.loc["accuracy", "low"] > scores.loc["commonest", "high"]
     return sentences(
         f"It is right for {_percent(scores.loc['accuracy'])} of held-out {units(study)}, where always giving the "
         f"commonest class gets {_percent(scores.loc['commonest'])}.",
+        None if beats_guess else "That does not show it to be the better of the two, so go by each site's own AUC.",
         None if np.isnan(recall["value"]) else f"It finds {_percent(recall)} of “{study.positive}”.",
         warning,
     )
@@ -75,9 +77,9 @@ def groups(by_group: pd.DataFrame, positive: str) -> str:
 def protection(figures: Figures) -> str:
     study = figures.study
     return (
-        f"No row left a site. All that did has ε = {study.epsilon:g} and δ = {study.delta:g} for one {study.unit}"
-        f"{' at one site' if study.person else ''}, against {study.against}. The model alone has "
-        f"ε = {figures.model.privacy['epsilon']:g}."
+        f"The sites sent noised sums, and no row. Together the sums have ε = {study.epsilon:g} and "
+        f"δ = {study.delta:g} for one {study.unit}{' at one site' if study.person else ''}, against {study.against}. "
+        f"The model alone has ε = {figures.model.privacy['epsilon']:g}."
     )
 
 
