@@ -65,6 +65,11 @@ def test_a_draft_from_one_site_s_example_takes_the_sites_and_levels_that_are_giv
     assert drafted.columns["ward"].levels == ("heart", "lung", "general", "eye")
 
 
+def test_a_draft_says_which_levels_the_given_ones_leave_out():
+    drafted = run("study", *ROLES, "-p", "sites", "a,b,c", "-p", "categories", "{ward: [heart, lung]}")
+    assert "Take care: categories leaves out" in drafted.output
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

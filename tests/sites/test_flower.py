@@ -108,9 +108,8 @@ class Machine:
 
     def check_addresses(self):
         used = [json.loads(line) for log in self.folder.glob("audit/*") for line in log.read_text().splitlines()]
-        hosts = {
-            one["host"] for one in used if (one["event"], one["host"]) != ("socket.bind", "::1")
-        }  # urllib3's probe
+        ipv6_probe = ("socket.bind", "::1")  # urllib3's, when it is imported
+        hosts = {one["host"] for one in used if (one["event"], one["host"]) != ipv6_probe}
         assert hosts == {peer.ip for peer in self.peers} == {"127.0.0.1"}
         calls = [one for one in used if one["event"] == "socket.connect"]
         assert {one["port"] for one in calls} <= {one["port"] for one in used if one["event"] == "socket.bind"} | {
@@ -150,7 +149,8 @@ def test_heart_as_four_sites_gives_the_model_of_one_process(machine, tmp_path):
     for site in study.sites:
         own = keys.site_folder(out, site)
         assert pd.read_csv(own / "sent.csv")["step"].nunique() == Figures.load(out / "released.json").exchanges <= 35
-        assert "Joining changes this site's AUC by" in visible_text(own / "index.html") or site == "Zurich"
+        scored = "Joining changes this site's AUC by" in visible_text(own / "index.html")
+        assert scored or site == "switzerland"  # by chance, it may hold out none of its 8 healthy patients
         check_pages(own)
     assert "Every released figure" in visible_text(out / "index.html")
     check_pages(out)

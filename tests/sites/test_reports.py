@@ -1,0 +1,90 @@
+"""The coordinator's report and a site's, run by papermill on studies that were held in one process."""
+
+import re
+
+import pytest
+from consortium import ROLES, Consortium, make_patients
+from report_checks import check_pages, visible_text
+
+from fbhelpers.chapters.consortium import findings
+from fbhelpers.folders import workbook_folder
+from fbhelpers.report.runner import run_report
+from fbhelpers.sites.own_results import OwnResults, write_results
+from fbhelpers.sites.records import write_record
+from fbhelpers.sites.released import Figures
+
+
+def rendered(notebook, out):
+    run_report(workbook_folder() / "notebooks" / "sites" / f"{notebook}.ipynb", out)
+    check_pages(out)
+    return visible_text(out / "index.html")
+
+
+def coordinator_report(figures, folder):
+    (out := folder / "report").mkdir()
+    write_record(out / "released.json", figures.record)
+    return rendered("coordinator", out)
+
+
+def site_report(consortium, name, folder):
+    (out := folder / name).mkdir(exist_ok=True)
+    write_results(consortium.sites[name], 10, out)
+    return rendered("site", out)
+
+
+@pytest.mark.slow
+def test_a_later_study_of_people(tmp_path):
+    def visits(seed):
+        return make_patients((4000, 3000, 2000), seed).assign(patient=lambda frame: frame.index // 2)
+
+    roles = ROLES | {"person": "patient"}
+    first = Consortium.of(visits(0), tmp_path, roles, name="spring", epsilon=4)
+    first.run()
+    write_results(first.sites["south"], 10, tmp_path)
+    rows = visits(1)
+    rows.loc[rows["site"] == "south", "weight"] *= 2.2
+    later = Consortium.of(rows, tmp_path, roles, name="autumn", epsilon=2)
+    figures = later.run()
+
+    text = coordinator_report(figures, tmp_path)
+    assert f"It is right for {figures.scores.loc['accuracy', 'value']:.0%} (" in text
+    assert "At south, the share with weight" in text
+    assert "ε = 2 and δ = 1e-05 for one person at one site, against the coordinator" in text
+    assert [content for content in figures.sums["content"] if content not in text] == []
+
+    text = site_report(later, "south", tmp_path)
+    auc = OwnResults.load(tmp_path / "south/results.json").scores.query("metric == 'auc'").set_index("arm")["value"]
+    assert f"from {auc['alone']:.3f} alone to {auc['personalised']:.3f} personalised" in text
+    assert "This site's rows have changed: the share with weight" in text
+    assert "Over 2 studies, this site has spent ε = 6 of its budget of 10" in text
+
+
+@pytest.mark.slow
+def test_a_study_that_releases_only_the_model(tmp_path):
+    consortium = Consortium.of(make_patients(), tmp_path, {"target": "ill", "client": "site"}, release=["model"])
+    text = coordinator_report(consortium.run(), tmp_path)
+    assert "The study releases no score" in text
+    assert "as a total" in text
+    assert "Each site's count" not in text
+    assert "The study released no counts of the other sites" in site_report(consortium, "west", tmp_path)
+
+
+@pytest.mark.slow
+def test_sites_of_one_row_and_of_one_class_under_much_noise(tmp_path):
+    rows = make_patients((200, 40, 1))
+    rows.loc[rows["site"] == "south", "ill"] = "yes"
+    consortium = Consortium.of(rows, tmp_path, epsilon=0.01)
+    text = coordinator_report(consortium.run(), tmp_path)
+    assert "There are too few rows for ε = 0.01, so it may be no better than a guess" in text
+    for name in ("south", "west"):
+        assert re.search("Too few rows to tell.*test it on new rows", site_report(consortium, name, tmp_path))
+
+
+@pytest.mark.parametrize(("cells", "doubted"), [([50, 650, 100, 200], False), ([50, 650, 240, 60], True)])
+def test_a_model_that_may_not_beat_the_commonest_class_is_said_to_be_one(cells, doubted, tmp_path):
+    record = Consortium.of(make_patients(), tmp_path).run().record
+    record["tallies"]["scores"]["counts"] = [cells]
+    text = findings.model(Figures(record))
+    assert f"It is right for {(cells[1] + cells[3]) / 1000:.0%} (" in text
+    assert "commonest class gets 70% (" in text
+    assert ("does not show it to be the better of the two" in text) == doubted
