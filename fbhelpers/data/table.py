@@ -112,6 +112,14 @@ class Labels:
         return np.stack([counts[:, self.hosts == host].sum(axis=1) for host in np.unique(self.hosts)], axis=1)
 
 
+def with_columns(frame: pd.DataFrame, columns: Mapping[str, pd.Series]) -> pd.DataFrame:
+    """`assign`, for the user's names: that fails on a column called "self"."""
+    frame = frame.copy(deep=False)
+    for name, values in columns.items():
+        frame[name] = values
+    return frame
+
+
 def label_text(value: object) -> str:
     """A value as a label: 1.0 is "1", and a missing value is "(missing)"."""
     if pd.isna(value):

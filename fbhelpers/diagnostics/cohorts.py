@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.federation import TEST, TRAIN, Federation
 from fbhelpers.data.scenarios import Scenario
-from fbhelpers.data.table import Column, Table
+from fbhelpers.data.table import Column, Table, with_columns
 from fbhelpers.diagnostics.clustering import nearest
 from fbhelpers.diagnostics.moment_measures import from_moments
 from fbhelpers.errors import InputError
@@ -64,7 +64,9 @@ def for_cohorts(table: Table) -> Table:
     frame = pd.DataFrame(pixels.reshape(len(table), -1), table.frame.index).add_prefix("block")
     # Photographs are centred, to [−1, 1]. Digits are mostly black, which is best left at 0.
     inputs = tuple(Column(name, "pixel", 1) if channels == 1 else Column(name, "number", 1, (0, 255)) for name in frame)
-    return replace(table, frame=frame.assign(**{table.target: table.frame[table.target]}), inputs=inputs, image=None)
+    return replace(
+        table, frame=with_columns(frame, {table.target: table.frame[table.target]}), inputs=inputs, image=None
+    )
 
 
 def _log_uniform(rng: np.random.Generator, ends: tuple[float, float]) -> float:

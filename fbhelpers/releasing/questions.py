@@ -16,7 +16,7 @@ from scipy.special import softmax
 from fbhelpers.data.codes import CODES, codes_of
 from fbhelpers.data.encoding import Encoder, as_numbers
 from fbhelpers.data.people import People
-from fbhelpers.data.reading.matching import as_known
+from fbhelpers.data.reading.matching import as_known, with_known_levels
 from fbhelpers.data.rows import Rows
 from fbhelpers.training.basis import Basis
 from fbhelpers.training.calibration import band_counts
@@ -58,7 +58,8 @@ class OwnRows:
             groups = np.full(len(self.classes), -1)
             if design.groups:
                 groups = pd.Index(design.groups).get_indexer(codes_of(*(self.frame[name] for name in design.group)))
-            self._latest = design, Rows(design.basis(design.encoder.transform(self.frame)), self.classes, groups)
+            inputs = design.encoder.transform(with_known_levels(self.frame, design.encoder))
+            self._latest = design, Rows(design.basis(inputs), self.classes, groups)
         return self._latest[1]
 
 

@@ -17,7 +17,7 @@ from fbhelpers.data.reading.columns import as_text
 from fbhelpers.data.reading.matching import as_known, read_like
 from fbhelpers.data.reading.recoding import banded
 from fbhelpers.data.roles import carried, named_parts
-from fbhelpers.data.table import TINY
+from fbhelpers.data.table import TINY, with_columns
 from fbhelpers.errors import InputError, counted, listing
 from fbhelpers.releasing.questions import OwnRows
 from fbhelpers.sites.study_file import StudyColumn, StudyFile
@@ -91,7 +91,7 @@ def _read(path: Path, study: StudyFile, options: Mapping[str, Any], account: Acc
     cuts = {name: rule for name, rule in study.rules.items() if isinstance(rule, tuple)}
     frame, warnings = read_like(path, kinds, {**options, "recode": study.rules | own}, "The study")
     account.warnings += warnings
-    return frame.assign(**{name: banded(as_text(frame[name]), name, cuts[name]) for name in cuts.keys() & own})
+    return with_columns(frame, {name: banded(as_text(frame[name]), name, cuts[name]) for name in cuts.keys() & own})
 
 
 def _labelled(frame: pd.DataFrame, study: StudyFile, account: Account) -> pd.DataFrame:
@@ -101,10 +101,10 @@ def _labelled(frame: pd.DataFrame, study: StudyFile, account: Account) -> pd.Dat
     known = labels.notna().to_numpy()
     if not known.any():
         raise InputError(f"The target column {study.target!r} is empty in every row.")
-    frame = frame.assign(**{study.target: labels})
+    frame = with_columns(frame, {study.target: labels})
     if not known.all():
         account.warnings.append(f"Left out {counted(int((~known).sum()), 'row')} without a value for the target.")
-        frame = frame.assign(**carried(frame, known, Options(study.target, person=study.person), account))
+        frame = with_columns(frame, carried(frame, known, Options(study.target, person=study.person), account))
     return frame[known]
 
 
@@ -113,7 +113,7 @@ def read_own_file(path: Path, study: StudyFile, options: Mapping[str, Any]) -> O
     account = Account()
     frame = _labelled(_read(path, study, options, account), study, account)
     categories = {name: column for name, column in study.columns.items() if column.type == "category"}
-    frame = frame.assign(**{name: as_known(frame[name], column.levels) for name, column in categories.items()})
+    frame = with_columns(frame, {name: as_known(frame[name], column.levels) for name, column in categories.items()})
     if study.split:
         frame[study.split] = named_parts(frame, Options(study.target, person=study.person, split=study.split))
     persons = number_people(frame[study.person]) if study.person else np.arange(len(frame))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from fbhelpers.data.table import Table
+from fbhelpers.data.table import Table, with_columns
 from fbhelpers.errors import InputError
 from fbhelpers.sites import keys
 from fbhelpers.sites.children import child
@@ -62,7 +62,7 @@ def _write_rows(table: Table, study: StudyFile, site: str, path: Path) -> None:
     columns = [*study.columns, study.target, *filter(None, [study.person, study.split])]
     rows = table.frame.loc[table.owners.codes == table.owners.names.index(site), columns]
     categories = rows.select_dtypes("category")
-    rows = rows.assign(**{name: values.cat.remove_unused_categories() for name, values in categories.items()})
+    rows = with_columns(rows, {name: values.cat.remove_unused_categories() for name, values in categories.items()})
     rows.to_parquet(path, index=False)
 
 

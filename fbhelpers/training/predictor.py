@@ -15,7 +15,7 @@ from fbhelpers.data.codes import Coded, codes_of
 from fbhelpers.data.encoding import Encoder, OneHot, Scaler
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.people import number_people
-from fbhelpers.data.reading.matching import as_known, read_like
+from fbhelpers.data.reading.matching import as_known, read_like, with_known_levels
 from fbhelpers.data.reading.recoding import for_all_clients
 from fbhelpers.data.table import Table, label_text
 from fbhelpers.errors import InputError, counted, listing
@@ -103,9 +103,7 @@ class Predictor:
         """The rows, with any further columns of `labels`, and what the last layer takes for each."""
         kinds = self._kinds | dict.fromkeys(labels, "category")
         frame, notes = read_like(rows, kinds, {"recode": self._recode} | options)
-        for part in self._encoder.parts:
-            if isinstance(part, OneHot):
-                frame[part.column.name] = as_known(frame[part.column.name], _labels(part.levels))
+        frame = with_known_levels(frame, self._encoder)
         doubts = (self._doubt(part, frame[part.column.name]) for part in self._encoder.parts)
         for note in [*notes, *filter(None, doubts)]:
             warnings.warn(note, stacklevel=3)

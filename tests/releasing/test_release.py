@@ -147,6 +147,18 @@ def test_the_masked_sums_give_the_model_that_plain_ones_do_and_release_uses_them
     assert set(sums) == {3}
 
 
+@pytest.mark.parametrize(
+    ("values", "listed"),
+    [([1, 2, 3], [1, 2, 3]), ([1.0, 2.0, np.nan], ["1", "2"]), (["A", "B", "C"], ["a", "b", "c"]), ([1, 2, 3], None)],
+)
+def test_a_level_is_trained_on_however_it_is_written(values, listed):
+    codes = np.arange(3000) % 3
+    frame = pd.DataFrame({"ward": np.array(values)[codes], "ill": (codes == 1) ^ (np.arange(3000) % 10 == 0)})
+    table = fb.load(frame, target="ill", types={"ward": "category"})
+    risk = release(table, 50, categories=listed and {"ward": listed}).probabilities(frame.head(3))[True]
+    assert risk.tolist() == pytest.approx([0.1, 0.9, 0.1], abs=0.03)
+
+
 def test_the_file_states_its_guarantee_and_predicts_as_before_saving(tmp_path):
     table = visits(4000, client="hospital", bounds={"age": (18, 90)})
     model = fb.release(table, 20, categories={"Ward": ["North", "South", "East"]}, thresholds=True)

@@ -206,6 +206,17 @@ def test_a_study_that_releases_only_the_model_gives_it_the_whole_epsilon(tmp_pat
     assert figures.record["tallies"] == {}
 
 
+def test_coded_levels_and_a_column_called_self_give_the_model_of_one_process(tmp_path, monkeypatch):
+    monkeypatch.setattr(participant, "discrete_gaussian", fixed_noise)
+    frame = make_patients().rename(columns={"ward": "self"})
+    frame["self"] = frame["self"].map({"heart": 1.0, "lung": 2.0}).astype("category")
+    consortium = Consortium.of(frame, tmp_path)
+    assert consortium.study.columns["self"].levels == ("1", "2")
+    model = consortium.run().model
+    expected = in_process_model(fb.load(frame, **ROLES), consortium.study, consortium.home, 0.885)
+    pd.testing.assert_frame_equal(model.probabilities(frame), expected.probabilities(frame), atol=1e-6)
+
+
 def test_a_table_s_own_split_says_which_rows_are_held_out(tmp_path):
     frame = make_patients().assign(part=lambda frame: np.where(frame.index % 10 < 3, "Test", "train"))
     consortium = Consortium.of(frame, tmp_path, ROLES | {"split": "part"})

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data.account import Account
+from fbhelpers.data.encoding import Encoder, OneHot
 from fbhelpers.data.options import SURELY_MISSING, Options, find_column, fold
 from fbhelpers.data.reading.assembly import assemble
 from fbhelpers.data.reading.cells import MAYBE_MISSING
 from fbhelpers.data.reading.files import from_frame, read_file
 from fbhelpers.data.reading.pairs import HALVES, split_pairs
 from fbhelpers.data.reading.recoding import label_key
-from fbhelpers.data.table import label_text
+from fbhelpers.data.table import label_text, with_columns
 from fbhelpers.errors import InputError, listing, one_of
 
 READING_OPTIONS = ("columns", "missing", "dayfirst", "decimal", "separator", "encoding", "sheet", "recode")
@@ -40,6 +41,13 @@ def as_known(values: pd.Series, known: Iterable[str | None]) -> pd.Series:
 
     codes, distinct = pd.factorize(values)
     return pd.Series(np.array([*map(match, distinct), None], object)[codes], values.index, "category", values.name)
+
+
+def with_known_levels(frame: pd.DataFrame, encoder: Encoder) -> pd.DataFrame:
+    """For an encoder whose levels are labels, so that the code 1.0 sets the input of "1", and NORTH that of North."""
+    parts = [part for part in encoder.parts if isinstance(part, OneHot)]
+    labels = {part.column.name: [label_text(one) for one in part.levels if one is not None] for part in parts}
+    return with_columns(frame, {name: as_known(frame[name], known) for name, known in labels.items()})
 
 
 def _as_flags(values: pd.Series) -> pd.Series:
