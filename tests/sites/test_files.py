@@ -189,6 +189,17 @@ def test_a_site_s_own_options_give_the_rows_of_a_clean_file(study, tmp_path):
     pd.testing.assert_frame_equal(read.frame, clean.frame)
 
 
+def test_flags_and_codes_may_be_written_with_decimal_commas(study, tmp_path):
+    coded = make_patients().assign(ward=lambda frame: frame["ward"].map({"heart": 1.0, "lung": 2.5}))
+    coded = coded.assign(ill=(coded["ill"] == "yes") * 1.0, smoker=coded["smoker"] * 1.0)
+    coded.to_csv("all.csv", index=False)
+    coded.to_csv("commas.csv", index=False, sep=";", decimal=",")
+    assert run("study", *ROLES, "-p", "client", "site", "-p", "types", "{ward: category}").exit_code == 0
+    clean, commas = (read_own_file(tmp_path / name, StudyFile.load(study), {}) for name in ("all.csv", "commas.csv"))
+    pd.testing.assert_frame_equal(commas.rows.frame, clean.rows.frame)
+    assert set(commas.rows.frame["ward"].dropna()) == {"1", "2.5"}
+
+
 def test_the_study_s_rules_apply_at_every_site_and_its_bands_after_a_site_s_own(study, tmp_path):
     recode = "{weight: [70, 85], ward: {heart: chest, lung: chest}, sex: {west: {F: M}}}"
     assert run("study", *ROLES, "-p", "client", "site", "-p", "recode", recode).exit_code == 0

@@ -1,6 +1,7 @@
 """Reading new rows so that their columns and labels match those that a model was trained on."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from fbhelpers.errors import InputError, listing, one_of
 
 READING_OPTIONS = ("columns", "missing", "dayfirst", "decimal", "separator", "encoding", "sheet", "recode")
 _TYPES = {"number": "number", "pixel": "number", "boolean": "verbatim", "date": "date", "category": "verbatim"}
+_DECIMAL_COMMA = r"^(-?\d+),(\d\d?)$"  # 1,000 could be a thousand
 _FLAGS = {"true": 1.0, "1": 1.0, "false": 0.0, "0": 0.0}
 
 
@@ -37,7 +39,10 @@ def as_known(values: pd.Series, known: Iterable[str | None]) -> pd.Series:
 
     def match(value: object) -> str | None:
         text = label_text(value)
-        return text if text in exact else by_key.get(label_key(text), None if means_missing(text) else text)
+        if text in exact:
+            return text
+        keys = label_key(text), label_key(re.sub(_DECIMAL_COMMA, r"\1.\2", text))
+        return next((by_key[key] for key in keys if key in by_key), None if means_missing(text) else text)
 
     codes, distinct = pd.factorize(values)
     return pd.Series(np.array([*map(match, distinct), None], object)[codes], values.index, "category", values.name)
