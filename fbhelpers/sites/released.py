@@ -81,6 +81,16 @@ class Figures:
         return pd.DataFrame.from_dict(rows, "index", columns=_ESTIMATE).rename_axis("measure")
 
     @property
+    def beats_commonest(self) -> bool:
+        """Clearly, in accuracy. It is McNemar's test, with the noise added to the variance."""
+        _, (counts,) = self._tally("scores")
+        wrong, right = counts.cells.reshape(-1, 2).T
+        commonest = (wrong + right).argmax()
+        won = right.sum() - right[commonest]
+        variance = max(won + wrong[commonest], 0) + len(right) * counts.noise
+        return bool(won - wrong[commonest] > 1.96 * variance**0.5)
+
+    @property
     def recall_by_group(self) -> pd.DataFrame:
         """Of the positive class. Empty if the study has no groups with listed levels."""
         rows = {}

@@ -80,11 +80,14 @@ def test_sites_of_one_row_and_of_one_class_under_much_noise(tmp_path):
         assert re.search("Too few rows to tell.*test it on new rows", site_report(consortium, name, tmp_path))
 
 
-@pytest.mark.parametrize(("cells", "doubted"), [([50, 650, 100, 200], False), ([50, 650, 240, 60], True)])
+@pytest.mark.parametrize(
+    ("cells", "doubted"), [([50, 650, 200, 100], False), ([50, 650, 222, 78], True), ([200, 500, 240, 60], True)]
+)
 def test_a_model_that_may_not_beat_the_commonest_class_is_said_to_be_one(cells, doubted, tmp_path):
+    """78 rows won and 50 lost would be clear without the noise."""
     record = Consortium.of(make_patients(), tmp_path).run().record
     record["tallies"]["scores"]["counts"] = [cells]
     text = findings.model(Figures(record))
     assert f"It is right for {(cells[1] + cells[3]) / 1000:.0%} (" in text
     assert "commonest class gets 70% (" in text
-    assert ("does not show it to be the better of the two" in text) == doubted
+    assert ("not clearly the better of the two" in text) == doubted

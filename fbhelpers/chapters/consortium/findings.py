@@ -49,11 +49,11 @@ def model(figures: Figures) -> str:
     if scores.loc["accuracy", "high"] - scores.loc["accuracy", "low"] > _HOPELESS:
         return sentences("It is in model.json. The noise hides how good it is: each site has its own score.", warning)
     recall = scores.loc[f"recall of {study.positive}"]
-    beats_guess = scores.loc["accuracy", "low"] > scores.loc["commonest", "high"]
+    doubt = "So it is not clearly the better of the two: go by each site's own AUC."
     return sentences(
         f"It is right for {_percent(scores.loc['accuracy'])} of held-out {units(study)}, where always giving the "
         f"commonest class gets {_percent(scores.loc['commonest'])}.",
-        None if beats_guess else "That does not show it to be the better of the two, so go by each site's own AUC.",
+        None if figures.beats_commonest else doubt,
         None if np.isnan(recall["value"]) else f"It finds {_percent(recall)} of “{study.positive}”.",
         warning,
     )
