@@ -187,8 +187,9 @@ class StudyFile(_Part):
 
     @property
     def layout(self) -> list[Any]:
-        """What two studies must have in common for their rows to be compared."""
-        return [self.terms.get(name) for name in ("target", "classes", "columns", "recode", "person")]
+        """What two studies must have in common to be compared. A new draft may list other rare levels."""
+        types = {name: column.type for name, column in self.inputs.items()}
+        return [self.target, self.classes, types, self.recode, self.person]
 
     @property
     def inputs(self) -> dict[str, StudyColumn]:

@@ -62,6 +62,8 @@ class _ShareShift:
         limit = -ndtri(self._level / tests / 2)
         found = []
         self.latest = []
+        if self._histogram not in signals.histograms:  # that study listed other levels
+            return []
         for site, now in zip(signals.clients, signals.histograms[self._histogram], strict=True):
             if past := self._past.setdefault(site, []):
                 before = reduce(Counts.plus, past)

@@ -90,8 +90,19 @@ def test_a_later_study_names_the_site_that_changed(change, kind, words, tmp_path
     assert f"At south, {words}" in findings.changes(tests, figures.series, figures.study)
 
     write_results(later.sites["south"], 4, tmp_path)
-    _, exact = watch(OwnResults.load(tmp_path / "results.json").record["series"])
-    assert own_findings.changes(exact).startswith(f"This site's rows have changed: {words}")
+    series = OwnResults.load(tmp_path / "results.json").record["series"]
+    assert own_findings.changes(watch(series)[1], series).startswith(f"This site's rows have changed: {words}")
+
+
+def test_a_new_level_leaves_out_only_its_own_column(tmp_path):
+    Consortium.of(make_patients(SIZES), tmp_path, name="first", epsilon=2).run()
+    rows = make_patients(SIZES, seed=1)
+    rows.loc[:20, "ward"] = "eye"
+    rows.loc[rows["site"] == "south", "weight"] *= 2.2
+    figures = Consortium.of(rows, tmp_path, name="later", epsilon=2).run()
+    text = findings.changes(watch(figures.series)[1], figures.series, figures.study)
+    assert "At south, the share with weight" in text
+    assert text.endswith("Not compared, since the study files list other levels: ward.")
 
 
 def test_a_study_of_other_columns_starts_a_series_of_its_own(tmp_path):

@@ -137,12 +137,18 @@ def change(test: pd.Series) -> str:
     return f"{what} went from {before:.0%} to {now:.0%}"
 
 
+def uncompared(tests: pd.DataFrame, series: list[dict]) -> str | None:
+    columns = series[-1]["tallies"].get("columns", {"layout": ()})["layout"]
+    left_out = [name for name in columns if name not in set(tests.loc[tests["kind"] == "feature", "signal"])]
+    return f"Not compared, since the study files list other levels: {joined(left_out)}." if left_out else None
+
+
 def changes(tests: pd.DataFrame, series: list[dict], study: StudyFile) -> str:
     if tests.empty:
         return "No site has an earlier study of these columns. A later one, on new rows, is compared with this."
     earlier = counted(len(series) - 1, "earlier study", "earlier studies")
     new = sorted(set(study.sites) - set(tests["site"]))
-    unjudged = f"{joined(new)} had no part in those." if new else None
+    unjudged = sentences(f"{joined(new)} had no part in those." if new else None, uncompared(tests, series))
     if (alarms := tests[tests["alarm"]].drop_duplicates("site")).empty:
         return sentences(
             f"Against {earlier}, no site's change stands out of the noise. A small site can change much unseen, so "

@@ -9,6 +9,7 @@ from fbhelpers.chapters.consortium.findings import (
     diagnosis_table,
     provenance,
     tests_table,
+    uncompared,
     unfamiliar,
     units,
 )
@@ -103,13 +104,14 @@ def standing(results: OwnResults, row: pd.Series) -> str:
     )
 
 
-def changes(tests: pd.DataFrame) -> str:
+def changes(tests: pd.DataFrame, series: list[dict]) -> str:
     if tests.empty:
         return "This site has no earlier study of these columns. A later one, on new rows, is compared with this."
     if (alarms := tests[tests["alarm"]]).empty:
-        return f"Nothing has clearly changed since the earlier studies. At most, {change(tests.iloc[0])}."
+        calm = f"Nothing has clearly changed since the earlier studies. At most, {change(tests.iloc[0])}."
+        return sentences(calm, uncompared(tests, series))
     found = joined([change(test) for _, test in alarms.head(_SHOWN).iterrows()])
-    return f"This site's rows have changed: {found}. Check the export."
+    return sentences(f"This site's rows have changed: {found}. Check the export.", uncompared(tests, series))
 
 
 def spent(results: OwnResults) -> str:
