@@ -108,8 +108,7 @@ def changes(tests: pd.DataFrame, series: list[dict]) -> str:
     if tests.empty:
         return "This site has no earlier study of these columns. A later one, on new rows, is compared with this."
     if (alarms := tests[tests["alarm"]]).empty:
-        calm = f"Nothing has clearly changed since the earlier studies. At most, {change(tests.iloc[0])}."
-        return sentences(calm, uncompared(tests, series))
+        return sentences("Nothing has clearly changed since the earlier studies.", uncompared(tests, series))
     found = joined([change(test) for _, test in alarms.head(_SHOWN).iterrows()])
     return sentences(f"This site's rows have changed: {found}. Check the export.", uncompared(tests, series))
 
