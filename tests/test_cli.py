@@ -42,6 +42,14 @@ def test_bad_input_exits_2_before_any_work(tmp_path, arguments, message):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_key_repeated_inside_a_parameter_is_said_in_a_plain_line(tmp_path):
+    (tmp_path / "d.csv").write_text("x,ward,y\n" + "".join(f"{i % 7},{'abc'[i % 3]},{i % 2}\n" for i in range(200)))
+    (tmp_path / "p.yaml").write_text("dataset: d.csv\ntarget: y\nrecode:\n  ward: {a: b, a: c}\n")
+    result = CliRunner().invoke(app, ["inspect", "-f", "p.yaml"])
+    assert result.exit_code == 0
+    assert result.stderr.splitlines()[0] == "Take care: p.yaml lists a twice in one parameter. The last is used."
+
+
 def write_chapter(folder, name, code):
     start = (
         "from fbhelpers.report.chapter import Chapter\nimport pandas as pd, warnings\nchapter = "

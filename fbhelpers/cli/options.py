@@ -1,6 +1,7 @@
 """What the commands have in common: their options, and how they end."""
 
 import signal
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from fbhelpers.errors import InputError
+from fbhelpers.errors import DataWarning, InputError
 
 
 class Command(TyperCommand):
@@ -49,7 +50,8 @@ def file_values(file: str) -> dict[str, Any]:
     from fbhelpers.report.workbook import Workbook
     from fbhelpers.running.presets import read_parameter_file
 
-    return read_parameter_file(file, Workbook.find().presets)
+    with saying_warnings():
+        return read_parameter_file(file, Workbook.find().presets)
 
 
 def flag_values(pairs: list[str] | None) -> dict[str, Any]:
@@ -62,6 +64,15 @@ def flag_values(pairs: list[str] | None) -> dict[str, Any]:
         name = name.replace("-", "_")
         given[name] = f"{given[name]},{value}" if name in given and name in ("group", "drop") else value
     return given
+
+
+@contextmanager
+def saying_warnings() -> Iterator[None]:
+    """Warnings come as plain lines, without the source line that Python adds."""
+    with warnings.catch_warnings(record=True, action="always", category=DataWarning) as caught:
+        yield
+    for warning in caught:
+        typer.echo(f"Take care: {warning.message}", err=True)
 
 
 @contextmanager

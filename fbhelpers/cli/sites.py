@@ -1,14 +1,13 @@
 """The commands for a study across real sites. Only `site`, `coordinate` and `rehearse` need Flower."""
 
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fbhelpers.cli.options import File, Pairs, file_values, flag_values, stopping_tidily
-from fbhelpers.errors import DataWarning, InputError, listing, one_of, positive
+from fbhelpers.cli.options import File, Pairs, file_values, flag_values, saying_warnings, stopping_tidily
+from fbhelpers.errors import InputError, listing, one_of, positive
 from fbhelpers.folders import home_folder, make_folder, workbook_folder
 
 if TYPE_CHECKING:
@@ -54,11 +53,10 @@ def _drafted(values: dict[str, Any], check: Callable[["Table"], None] | None = N
     table = load_table(parameters)
     if check:
         check(table)
-    with warnings.catch_warnings(record=True, action="always", category=DataWarning) as caught:
-        drafted = draft(table, parameters)
-    for warning in [*table.account.warnings, *(one.message for one in caught)]:
+    for warning in table.account.warnings:
         _say(f"Take care: {warning}")
-    return table, drafted
+    with saying_warnings():
+        return table, draft(table, parameters)
 
 
 def _save(study: "StudyFile", path: Path) -> None:

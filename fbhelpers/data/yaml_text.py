@@ -36,13 +36,13 @@ def parse_yaml(text: str | bytes, loader: type[yaml.BaseLoader | yaml.SafeLoader
     return yaml.load(text, loader)
 
 
-def repeated_key(text: str | bytes) -> str | None:
-    """The first that a mapping has twice, at any depth. YAML would keep the last in silence. Parse the text first."""
+def repeated_key(text: str | bytes, nested: bool = True) -> str | None:
+    """The first that a mapping has twice. YAML would keep the last in silence. Parse the text first."""
     nodes = [yaml.compose(text, yaml.BaseLoader)]
     for node in nodes:
         if isinstance(node, yaml.MappingNode):
             counts = Counter(str(key.value) for key, _ in node.value)
             if twice := [name for name, count in counts.items() if count > 1]:
                 return twice[0]
-            nodes += [value for _, value in node.value]
+            nodes += [value for _, value in node.value if nested]
     return None

@@ -1,6 +1,7 @@
 """Parameter files: the presets, and the user's own."""
 
 import textwrap
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import yaml
 from fbhelpers.data.named.catalogue import DATASETS
 from fbhelpers.data.reading.files import expand
 from fbhelpers.data.yaml_text import MOST_BYTES, parse_yaml, repeated_key
-from fbhelpers.errors import InputError, unknown
+from fbhelpers.errors import DataWarning, InputError, unknown
 from fbhelpers.folders import write_whole
 from fbhelpers.running import coercion
 from fbhelpers.running.parameters import SharedParameters
@@ -40,8 +41,10 @@ def read_parameter_file(choice: str, presets: Path) -> dict[str, Any]:
         return {}
     if not isinstance(values, dict):
         raise InputError(f"{choice} must hold lines of the form 'name: value', with a space after the colon.")
-    if name := repeated_key(raw):
+    if name := repeated_key(raw, nested=False):
         raise InputError(f"{choice} sets {name} twice. Keep one of the lines.")
+    if name := repeated_key(raw):
+        warnings.warn(f"{choice} lists {name} twice in one parameter. The last is used.", DataWarning, stacklevel=2)
     if values.get("dataset") and isinstance(sources := coercion.to_sources(values["dataset"]), str | list):
         found = [_beside(path, str(one)) for one in ([sources] if isinstance(sources, str) else sources)]
         values["dataset"] = found[0] if isinstance(sources, str) else found

@@ -3,6 +3,7 @@ from samples import make_table
 
 import fbhelpers as fb
 from fbhelpers import Parameters
+from fbhelpers.errors import DataWarning
 from fbhelpers.report.workbook import Workbook
 from fbhelpers.running.checks import cells_of
 from fbhelpers.running.presets import read_parameter_file
@@ -91,6 +92,13 @@ def test_bad_files_are_refused(tmp_path, text, message):
     (tmp_path / "p.yaml").write_text(text)
     with pytest.raises(fb.InputError, match=message):
         read_parameter_file(str(tmp_path / "p.yaml"), WORKBOOK.presets)
+
+
+def test_a_key_repeated_inside_a_parameter_is_named_and_the_last_is_used(tmp_path):
+    (tmp_path / "p.yaml").write_text("recode:\n  sex: {M: f, F: f, M: m}\n")
+    with pytest.warns(DataWarning, match="lists M twice"):
+        values = read_parameter_file(str(tmp_path / "p.yaml"), WORKBOOK.presets)
+    assert values == {"recode": {"sex": {"M": "m", "F": "f"}}}
 
 
 def test_the_default_preset_agrees_with_the_defaults():
