@@ -21,7 +21,7 @@ from fbhelpers.training.evaluation import logits_of
 from fbhelpers.training.fusion.catalogue import resolve_fusion
 from fbhelpers.training.fusion.robust import Zeno
 from fbhelpers.training.named_recipes import Situation, resolve_recipe
-from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.recipe import FAIRNESS_REMEDIES, Recipe
 from fbhelpers.training.ridge import Linear, averaged, personalised, ridge_path, shares_of
 from fbhelpers.training.round import run_round
 from fbhelpers.training.server import Server
@@ -32,7 +32,7 @@ _ROWS_TO_A_PIECE = 12  # a number is cut into √rows / this many pieces
 _MOST_PIECES = 12
 _MOST_RAMPS = 200
 _FEWEST_FOR_NETWORK = 100  # people
-_NO_REMEDIES = dict.fromkeys(("class_weights", "group_weights", "thresholds"), False)
+_NO_REMEDIES = dict.fromkeys(FAIRNESS_REMEDIES, False)
 _NO_FEDERATION = {"fusion": "fedavg", "participation": 1.0, "faulty": 0, **_NO_REMEDIES}
 
 

@@ -16,9 +16,9 @@ from fbhelpers.running import coercion
 from fbhelpers.running.parameters import DataParameters, Epsilon, Label, ManyOrNone, MaybeNumber, SharedParameters
 from fbhelpers.sites.own_file import COMMON, foreign_codes
 from fbhelpers.sites.study_file import StudyFile
+from fbhelpers.training.recipe import FAIRNESS_REMEDIES
 
 _COVERED = 0.9  # of a column's values. With fewer in its common levels, none is listed
-_REMEDIES = ("thresholds", "class_weights", "group_weights")
 
 
 class StudyParameters(SharedParameters):
@@ -43,7 +43,7 @@ class StudyParameters(SharedParameters):
 USED = {
     *DataParameters.model_fields,
     *(StudyParameters.model_fields.keys() - SharedParameters.model_fields.keys()),
-    *("epsilons", "remedy_epsilon", "delta", "noise", "honest", *_REMEDIES),
+    *("epsilons", "remedy_epsilon", "delta", "noise", "honest", *FAIRNESS_REMEDIES),
 }
 
 
@@ -92,7 +92,7 @@ def draft(table: Table, parameters: StudyParameters) -> StudyFile:
         raise InputError("A study across sites needs an ε: nothing leaves a site without noise. Set epsilon.")
     if parameters.noise not in (None, "shared", "local"):
         raise InputError(f"noise must be 'shared' or 'local', but is {parameters.noise!r}.")
-    remedies = {name: bool(getattr(parameters, name)) for name in _REMEDIES}
+    remedies = {name: bool(getattr(parameters, name)) for name in FAIRNESS_REMEDIES}
     fields = study_of(table, epsilon, parameters.delta, None, parameters.categories, **remedies).fields
     columns = _columns(table, {field.name: field.levels for field in fields})
     used = {*columns, table.target, table.person, table.split}

@@ -7,6 +7,7 @@ from scipy.special import ndtri
 
 from fbhelpers.metrics.intervals import ALPHA
 
+CRITICAL_Z = float(ndtri(1 - ALPHA / 2))
 _SHARES = np.linspace(0, 1, 2001)
 _RAREST = 0.05  # a rarer cell's count is far from normal, so it is given this share's variance
 
@@ -26,7 +27,7 @@ class Counts(NamedTuple):
         total = self.cells.sum()
         noise = self.noise * (len(inside) * (1 - _SHARES) ** 2 + (len(self.cells) - len(inside)) * _SHARES**2)
         variance = max(total, 0) * _SHARES * (1 - _SHARES) + noise
-        fitting = _SHARES[(inside.sum() - _SHARES * total) ** 2 <= ndtri(1 - ALPHA / 2) ** 2 * variance]
+        fitting = _SHARES[(inside.sum() - _SHARES * total) ** 2 <= CRITICAL_Z**2 * variance]
         if total <= 0:
             return np.nan, 0.0, 1.0
         value = float(np.clip(inside.sum() / total, 0, 1))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fbhelpers.sites.noised import Counts
+from fbhelpers.sites.noised import CRITICAL_Z, Counts
 from fbhelpers.sites.records import Record, read_record
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.watching import histograms_of
@@ -67,7 +67,7 @@ class Figures:
         shares = pd.DataFrame([one.share(positive) for one in counts], self.counts.index, _ESTIMATE)
         deviation = (counts[0].noise * len(self.study.classes)) ** 0.5
         units = self.counts.sum(axis=1)
-        return shares.assign(units=units, margin=round(1.96 * deviation), clear=units > _CLEAR * deviation)
+        return shares.assign(units=units, margin=round(CRITICAL_Z * deviation), clear=units > _CLEAR * deviation)
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -88,7 +88,7 @@ class Figures:
         commonest = (wrong + right).argmax()
         won = right.sum() - right[commonest]
         variance = max(won + wrong[commonest], 0) + len(right) * counts.noise
-        return bool(won - wrong[commonest] > 1.96 * variance**0.5)
+        return bool(won - wrong[commonest] > CRITICAL_Z * variance**0.5)
 
     @property
     def recall_by_group(self) -> pd.DataFrame:

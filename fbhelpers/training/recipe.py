@@ -12,6 +12,7 @@ from fbhelpers.training.fusion.catalogue import Rule, fusion_label, resolve_fusi
 
 FAULTS = ("flip", "scale", "reverse")
 NOISES = ("local", "shared")
+FAIRNESS_REMEDIES = ("thresholds", "class_weights", "group_weights")
 _WHOLE_OR_NONE = ("batch_size", "batches", "honest")
 _MOST_CUTS = 50
 _CHOICES = {
@@ -117,7 +118,7 @@ class Recipe:
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        for name in ("centre", "calibrate", "add_noise", "class_weights", "group_weights", "thresholds"):
+        for name in ("centre", "calibrate", "add_noise", *FAIRNESS_REMEDIES):
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"{name} must be True or False, but is {getattr(self, name)!r}.")
         if not callable(self.model):

@@ -13,6 +13,7 @@ from fbhelpers.report.tables import number
 from fbhelpers.sites.released import Figures
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.watching import FALSE_ALARMS
+from fbhelpers.training.recipe import FAIRNESS_REMEDIES
 
 PREDICTIONS = (
     "The predictions come from class counts alone, and are for weighted F1 without DP. On new data the sign of the "
@@ -226,7 +227,7 @@ def outside(study: StudyFile) -> list[str]:
 
 def provenance(figures: Figures) -> pd.DataFrame:
     study = figures.study
-    remedies = [name for name in ("thresholds", "class_weights", "group_weights") if getattr(study, name)]
+    remedies = [name for name in FAIRNESS_REMEDIES if getattr(study, name)]
     facts = {
         "study": study.name,
         "fingerprint of the study file": study.fingerprint[:16],

@@ -21,12 +21,12 @@ from fbhelpers.running.keys import training_key
 from fbhelpers.running.stored import run_stored
 from fbhelpers.running.workers import Workers
 from fbhelpers.streams import stream
-from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.recipe import FAIRNESS_REMEDIES, Recipe
 
 
 def settings_of(cell: Cell) -> dict[str, Any]:
     """The keywords of `fb.release` that carry this cell's budget and remedies."""
-    remedies = {name: getattr(cell.recipe, name) for name in ("thresholds", "class_weights", "group_weights")}
+    remedies = {name: getattr(cell.recipe, name) for name in FAIRNESS_REMEDIES}
     honest = cell.recipe.honest if cell.scenario.kind == "natural" else None
     return {"epsilon": cell.epsilon, "delta": cell.delta, "honest": honest, **remedies}
 
