@@ -1,5 +1,6 @@
 import nbformat
 import pytest
+import typer
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from report_checks import visible_text
 from typer.testing import CliRunner
@@ -48,6 +49,13 @@ def test_a_key_repeated_inside_a_parameter_is_said_in_a_plain_line(tmp_path):
     result = CliRunner().invoke(app, ["inspect", "-f", "p.yaml"])
     assert result.exit_code == 0
     assert result.stderr.splitlines()[0] == "Take care: p.yaml lists a twice in one parameter. The last is used."
+
+
+@pytest.mark.parametrize("command", typer.main.get_command(app).commands)
+def test_help_has_no_escapes(command):
+    result = CliRunner().invoke(app, [command, "--help"])
+    assert result.output.startswith("Usage:")
+    assert "\\" not in result.output
 
 
 def write_chapter(folder, name, code):

@@ -23,6 +23,10 @@ class Command(TyperCommand):
                 joined.append(f"{rest.pop(0)}={rest.pop(0)}")
         return super().parse_args(ctx, joined)
 
+    def get_help(self, ctx: Any) -> str:
+        """Typer before 0.21.1, which Flower needs, escapes brackets for Rich even in plain help."""
+        return super().get_help(ctx).replace("\\[", "[")
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
