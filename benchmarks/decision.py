@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from real_tables import real_table
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import roc_auc_score
@@ -26,17 +27,6 @@ from fbhelpers.data.splitting import TEST
 
 FEWEST_ROWS = 25  # 20 training rows in each of five folds
 HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
-
-
-def real_table(name: str) -> fb.Table:
-    folder = Path(os.environ["FBHELPERS_DATA"])
-    if name == "stroke":
-        roles = {"target": "dead_or_dependent", "group": "SEX", "client": "COUNTRY"}
-        return fb.load(folder / "stroke/ist.csv.gz", drop=["HOSPNUM"], **roles)
-    if name == "oulad":
-        roles = {"target": "final_result", "group": "gender", "client": "region", "person": "id_student"}
-        return fb.load(folder / "oulad/oulad.csv.gz", **roles)
-    return fb.load(name)
 
 
 def scikit_learn_alone(table: fb.Table, client: str, folds: list[np.ndarray]) -> float:

@@ -1,13 +1,31 @@
-"""The default monitor's false alarms and detections on Adult, over seeds that were not used to set its thresholds."""
+"""The figures in docs/drift.md: `python benchmarks/drift.py [simulated] [shuffled] [ordered]`.
+
+No seed here served to set a threshold. The last two parts read FBHELPERS_DATA.
+"""
+
+import sys
+import warnings
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from real_tables import NAMES, real_table
 
 import fbhelpers as fb
 from fbhelpers.chapters.drift.analysis import USUAL_SIZES, Case, detection_rates, run_cases
 from fbhelpers.drift.streams import KINDS, Drift, Simulator
+from fbhelpers.running.workers import Workers
 
 SEEDS = range(150)
+SHUFFLES = range(60)
+MOST_ROWS = 50_000
+WILD_SHARE = 1 / 2_000
+WILD_SIZE = 1_000  # standard deviations
 
 
-def main() -> None:
+def simulated() -> None:
     simulator = Simulator.of(fb.load("adult"))
     drifts = [Drift(), *(Drift(kind, USUAL_SIZES[kind]) for kind in KINDS)]
     for epsilon in (None, 1.0):
@@ -28,5 +46,47 @@ def main() -> None:
         )
 
 
+def shuffled_table(table: fb.Table, wild: bool, seed: int) -> fb.Table:
+    """Its rows in a random order. Without clients of its own, it gets ten random ones at every second seed."""
+    rng = np.random.default_rng(seed)
+    frame = table.frame.iloc[rng.permutation(len(table))[:MOST_ROWS]].reset_index(drop=True)
+    if not table.client and seed % 2:
+        frame = frame.assign(site=rng.integers(10, size=len(frame)))
+        table = replace(table, client="site")
+    if wild:
+        numbers = [column.name for column in table.inputs if column.kind in ("number", "pixel")]
+        name = next(name for name in rng.permutation(numbers) if frame[name].nunique() > 2)
+        values = frame[name].to_numpy(float, copy=True, na_value=np.nan)
+        mistyped = rng.choice(len(frame), max(round(WILD_SHARE * len(frame)), 3), replace=False)
+        values[mistyped] = np.nanmean(values) + WILD_SIZE * np.nanstd(values)
+        frame = frame.assign(**{name: values})
+    return replace(table, frame=frame, time=None)
+
+
+def false_alarms(table: fb.Table, case: tuple[float | None, bool, int]) -> list[str]:
+    epsilon, wild, seed = case
+    alarms = fb.monitor(shuffled_table(table, wild, seed), 100, in_row_order=True, epsilon=epsilon, seed=seed)
+    return alarms["detector"].tolist()
+
+
+def shuffled() -> None:
+    cases = {case: case for case in product((None, 1.0), (False, True), SHUFFLES)}
+    print(f"Of {len(SHUFFLES)} streams: no DP, no DP and wild, ε = 1, ε = 1 and wild; and the detectors")
+    for name in NAMES:
+        found = dict(Workers().run(partial(false_alarms, real_table(name)), cases))
+        streams = np.reshape([bool(found[case]) for case in cases], (4, -1)).sum(axis=1)
+        detectors = pd.Series([one for alarms in found.values() for one in alarms]).value_counts().to_dict()
+        print(f"| {name} | {' | '.join(map(str, streams))} | {detectors}", flush=True)
+
+
+def ordered() -> None:
+    for name, detectors in product(("elec2", "bank"), ("default", ["classes", "loss"])):
+        alarms = fb.monitor(real_table(name), in_row_order=True, detectors=detectors)
+        print(name, detectors, alarms.groupby("detector")["round"].agg(list).to_dict())
+
+
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore", UserWarning)
+    for part in (simulated, shuffled, ordered):
+        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            part()

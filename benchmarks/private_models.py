@@ -4,15 +4,14 @@ heart, stroke/ist.csv.gz and oulad/oulad.csv.gz are read from FBHELPERS_DATA. A 
 figures move a little from run to run.
 """
 
-import os
 import time
 import warnings
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
+from real_tables import real_table
 from sklearn.linear_model import LogisticRegression
 
 import fbhelpers as fb
@@ -27,15 +26,7 @@ MEASURES = ["auc", "accuracy", "brier", "calibration_slope"]
 
 
 def tables() -> dict[str, fb.Table]:
-    data = Path(os.environ["FBHELPERS_DATA"])
-    stroke = {"target": "dead_or_dependent", "group": "SEX", "client": "COUNTRY", "drop": ["HOSPNUM"]}
-    oulad = {"target": "final_result", "group": "gender", "client": "region", "person": "id_student"}
-    return {
-        "adult-full": fb.load("adult-full"),
-        "heart": fb.load("heart"),
-        "stroke": fb.load(data / "stroke/ist.csv.gz", **stroke),
-        "oulad": fb.load(data / "oulad/oulad.csv.gz", **oulad),
-    }
+    return {name: real_table(name) for name in ("adult-full", "heart", "stroke", "oulad")}
 
 
 def scored(chances: np.ndarray, classes: np.ndarray) -> dict[str, float]:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from fbhelpers.diagnostics.valuation import valuate
     from fbhelpers.drift.detectors import Detection, Detector
     from fbhelpers.drift.monitoring import monitor
+    from fbhelpers.drift.ranking import surprise
     from fbhelpers.drift.signals import Signals
     from fbhelpers.drift.watching import Monitor
     from fbhelpers.metrics.scores import available_measures, per_run
@@ -77,6 +78,7 @@ __all__ = [
     "release",
     "resample",
     "summarise",
+    "surprise",
     "sweep",
     "train",
     "usual_scenarios",
@@ -118,6 +120,7 @@ _HOMES = {
     "release": "releasing.release",
     "resample": "data.resampling",
     "summarise": "metrics.seeds",
+    "surprise": "drift.ranking",
     "sweep": "running.sweep",
     "train": "training.run",
     "usual_scenarios": "data.scenarios",

@@ -9,6 +9,7 @@ folds: 3
 repeats: 1
 shapley: 4
 skews: [0.5]
+most_seeds: 3
 streams: 1
 fusions: [fedavg, q-fedavg, median, krum]
 crowds: [10, 40]

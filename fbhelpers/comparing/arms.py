@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from fbhelpers.comparing.folds import Folds, Holding, holdings_of
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.rows import Rows
-from fbhelpers.data.table import Column
+from fbhelpers.data.table import Column, Table
 from fbhelpers.metrics.probabilities import log_loss, log_probabilities
 from fbhelpers.streams import stream
 from fbhelpers.training.basis import Basis, numbers_at
@@ -25,14 +25,14 @@ from fbhelpers.training.recipe import FAIRNESS_REMEDIES, Recipe
 from fbhelpers.training.ridge import Linear, averaged, personalised, ridge_path, shares_of
 from fbhelpers.training.round import run_round
 from fbhelpers.training.server import Server
-from fbhelpers.training.simulation import Training, basis_for, engine_for, repeatably
+from fbhelpers.training.simulation import Progress, Training, engine_for, repeatably
 
 COMPARISON_VERSION = 1  # part of a stored fold's key; raise it with any change to these models or to the folds
 _ROWS_TO_A_PIECE = 12  # a number is cut into √rows / this many pieces
 _MOST_PIECES = 12
 _MOST_RAMPS = 200
 _FEWEST_FOR_NETWORK = 100  # people
-_NO_REMEDIES = dict.fromkeys(FAIRNESS_REMEDIES, False)
+_NO_REMEDIES = dict.fromkeys((*FAIRNESS_REMEDIES, "undersample"), False)
 _NO_FEDERATION = {"fusion": "fedavg", "participation": 1.0, "faulty": 0, **_NO_REMEDIES}
 
 
@@ -79,6 +79,78 @@ def regression_logits(
 
 
 @dataclass(frozen=True, eq=False)
+class Alone:
+    """The best that a party makes of its own rows. The fields are those of `Arms`."""
+
+    table: Table
+    recipe: str | Recipe
+    overrides: Mapping[str, Any]
+    plain: Recipe
+    delta: float
+
+    def logits(self, federation: Federation, holdings: list[Holding], seed: int) -> list[np.ndarray]:
+        """For each party's test rows."""
+        engine = None if is_linear(self.plain) else engine_for(self.plain, federation, seed)
+        return [self._best_logits(own, engine, seed) for own in holdings]
+
+    def _best_logits(self, own: Holding, engine: Engine | None, seed: int) -> np.ndarray:
+        """From regression; or from the recipe's network, if that does better on a fifth of the party's own people."""
+        table = self.table
+        classes = len(table.classes.names)
+        if not len(own.tested):
+            return np.empty((0, classes))
+        persons = np.unique(own.people)
+        if engine is not None and len(persons) >= _FEWEST_FOR_NETWORK:
+            aside = np.isin(own.people, stream(seed, "choice of model").permutation(persons)[::5])
+            learn = own.rows.take(~aside)
+            check = own.rows.take(aside)
+            candidates = (
+                self._network_logits(learn, check, engine, seed),
+                regression_logits(table.inputs, classes, learn, own.people[~aside], check.features),
+            )
+            network, regression = (log_loss(log_probabilities(one), check.classes).value for one in candidates)
+            if network < regression:
+                return self._network_logits(own.rows, own.test, engine, seed)
+        return regression_logits(table.inputs, classes, own.rows, own.people, own.test.features)
+
+    def _network_logits(self, rows: Rows, scored: Rows, engine: Engine, seed: int) -> np.ndarray:
+        table = self.table
+        same_model = {name: getattr(self.plain, name) for name in ("model", "hidden", "cuts", "centre")}
+        situation = Situation(table, 1, None, self.delta, len(rows.classes) / len(table))
+        recipe = resolve_recipe(self.recipe, {**self.overrides, **same_model, **_NO_FEDERATION}, situation)
+        client = make_client("alone", rows, recipe.plan(len(rows.classes), None, self.delta), recipe, engine, seed)
+        state = client.start()
+        server = Server(recipe, engine.initial_weights, None, seed)
+        while server.rounds < recipe.rounds and not server.diverged:
+            run_round(server, [(client, state)])
+        return logits_of(engine, server.released, scored, table)
+
+
+def refitted_logits(training: Training, progress: Progress, own: Holding) -> np.ndarray:
+    """For a party's test rows: from the federated model, and from that personalised."""
+    table = training.federation.table
+    recipe = training.recipe
+    classes = len(table.classes.names)
+    if recipe.model == "dense":
+        layers = dense_layers(progress.weights, dense_widths(recipe, table))
+        last = Linear(*layers[-1])
+    else:  # of another model, only the logits can be refitted
+        last = Linear(np.eye(classes), np.zeros(classes))
+
+    def inputs(rows: Rows) -> np.ndarray:
+        if recipe.model == "dense":
+            return last_inputs(layers, training.basis(rows.features))
+        return logits_of(training.engine, progress.weights, rows, table)
+
+    new = inputs(own.test)
+    if progress.server.diverged:
+        return np.full((2, len(new), classes), np.nan)
+    refits = len(own.people) and len(new)
+    refitted = personalised(last, inputs(own.rows), own.rows.classes, own.people) if refits else last
+    return np.stack([last(new), refitted(new)])
+
+
+@dataclass(frozen=True, eq=False)
 class Arms:
     """Called with a `Task`. `recipe` and `overrides` are as the user gave them, and `plain` is that without DP."""
 
@@ -107,65 +179,11 @@ class Arms:
         return replace(scored, logits=scored.logits[:, order].astype(np.float32))
 
     def _apart(self, federation: Federation, holdings: list[Holding], seed: int) -> Scored:
-        engine = None if is_linear(self.plain) else engine_for(self.plain, federation, seed)
-        alone = np.concatenate([self._best_logits(one, engine, seed) for one in holdings])
-        return Scored(np.stack([alone, self._best_logits(Holding.pooled(holdings), engine, seed)]))
-
-    def _best_logits(self, own: Holding, engine: Engine | None, seed: int) -> np.ndarray:
-        """From regression; or from the recipe's network, if that does better on a fifth of the party's own people."""
-        table = self.folds.table
-        classes = len(table.classes.names)
-        if not len(own.tested):
-            return np.empty((0, classes))
-        persons = np.unique(own.people)
-        if engine is not None and len(persons) >= _FEWEST_FOR_NETWORK:
-            aside = np.isin(own.people, stream(seed, "choice of model").permutation(persons)[::5])
-            learn = own.rows.take(~aside)
-            check = own.rows.take(aside)
-            candidates = (
-                self._network_logits(learn, check, engine, seed),
-                regression_logits(table.inputs, classes, learn, own.people[~aside], check.features),
-            )
-            network, regression = (log_loss(log_probabilities(one), check.classes).value for one in candidates)
-            if network < regression:
-                return self._network_logits(own.rows, own.test, engine, seed)
-        return regression_logits(table.inputs, classes, own.rows, own.people, own.test.features)
-
-    def _network_logits(self, rows: Rows, scored: Rows, engine: Engine, seed: int) -> np.ndarray:
-        table = self.folds.table
-        same_model = {name: getattr(self.plain, name) for name in ("model", "hidden", "cuts", "centre")}
-        situation = Situation(table, 1, None, self.delta, len(rows.classes) / len(table))
-        recipe = resolve_recipe(self.recipe, {**self.overrides, **same_model, **_NO_FEDERATION}, situation)
-        client = make_client("alone", rows, recipe.plan(len(rows.classes), None, self.delta), recipe, engine, seed)
-        state = client.start()
-        server = Server(recipe, engine.initial_weights, None, seed)
-        while server.rounds < recipe.rounds and not server.diverged:
-            run_round(server, [(client, state)])
-        return logits_of(engine, server.released, scored, table)
+        alone = Alone(self.folds.table, self.recipe, self.overrides, self.plain, self.delta)
+        *each, pooled = alone.logits(federation, [*holdings, Holding.pooled(holdings)], seed)
+        return Scored(np.stack([np.concatenate(each), pooled]))
 
     def _together(self, training: Training, holdings: list[Holding]) -> Scored:
-        table = self.folds.table
-        recipe = training.recipe
         progress = training.final(range(len(holdings)))
-        classes = len(table.classes.names)
-        if recipe.model == "dense":
-            basis = basis_for(recipe, training.federation)
-            layers = dense_layers(progress.weights, dense_widths(recipe, table))
-            last = Linear(*layers[-1])
-        else:  # of another model, only the logits can be refitted
-            last = Linear(np.eye(classes), np.zeros(classes))
-
-        def inputs(rows: Rows) -> np.ndarray:
-            if recipe.model == "dense":
-                return last_inputs(layers, basis(rows.features))
-            return logits_of(training.engine, progress.weights, rows, table)
-
-        def both(own: Holding) -> np.ndarray:
-            new = inputs(own.test)
-            if progress.server.diverged:
-                return np.full((2, len(new), classes), np.nan)
-            refits = len(own.people) and len(new)
-            refitted = personalised(last, inputs(own.rows), own.rows.classes, own.people) if refits else last
-            return np.stack([last(new), refitted(new)])
-
-        return Scored(np.concatenate([both(own) for own in holdings], axis=1), training.guarantee(progress.server))
+        logits = np.concatenate([refitted_logits(training, progress, own) for own in holdings], axis=1)
+        return Scored(logits, training.guarantee(progress.server))

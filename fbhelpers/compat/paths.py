@@ -28,7 +28,7 @@ HOMES = {
     "analysis.pdfl.differences": "metrics.differences",
     "analysis.pdfl.patterns": "chapters.pdfl_prediction.analysis",
     "analysis.robustness": "chapters.fusion.analysis",
-    "analysis.sampling": "compat.sampling chapters.sampling.analysis",
+    "analysis.sampling": "compat.sampling chapters.sampling.analysis chapters.sampling.deciding",
     "analysis.sampling_noise": "chapters.dp_sweep.analysis",
     "analysis.seeds": "metrics.seeds chapters.dp_sweep.analysis",
     "analysis.thesis": "chapters.dp_sweep.thesis",

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from fbhelpers.data.blocks import near_blocks
 from fbhelpers.data.federation import TRAIN, Federation, Resampling, check_federation
 from fbhelpers.data.limits import check_limit
-from fbhelpers.data.synthesis import NEIGHBOURS, Synthesiser
 from fbhelpers.errors import InputError, counted, one_of
 from fbhelpers.streams import resolve_seed, stream
 
@@ -35,9 +35,12 @@ def _outside_tomek_links(features: np.ndarray, classes: np.ndarray) -> np.ndarra
     """A mask of the rows to keep. All are kept if a class would lose its last row."""
     from imblearn.under_sampling import TomekLinks
 
-    sampler = TomekLinks(sampling_strategy="all")
-    sampler.fit_resample(features, classes)
-    keep = np.isin(np.arange(len(classes)), sampler.sample_indices_)
+    keep = np.ones(len(classes), bool)
+    for block in near_blocks(features):
+        if np.ptp(classes[block]):
+            sampler = TomekLinks(sampling_strategy="all")
+            sampler.fit_resample(features[block], classes[block])
+            keep[np.delete(block, sampler.sample_indices_)] = False
     return keep if set(classes[keep]) == set(classes) else np.ones_like(keep)
 
 
@@ -45,6 +48,8 @@ def _one_client(
     federation: Federation, rows: np.ndarray, method: str, rng: np.random.Generator
 ) -> tuple[np.ndarray, pd.DataFrame, str]:
     """The rows that it keeps, those that it adds, and what was special."""
+    from fbhelpers.data.synthesis import NEIGHBOURS, Synthesiser  # loads scikit-learn
+
     table = federation.table
     classes = table.classes.codes
     nothing = table.frame.iloc[:0]
@@ -87,7 +92,7 @@ def resample(federation: Federation, method: str, seed: int | None = 0) -> Feder
     `synthetic`. Its `resampling.record` says what each client did. No client is dropped.
 
     One person now moves several rows, so DP training on the result has the guarantee "void". The recipe's
-    `class_weights` aim at the same thing and keep the guarantee.
+    `class_weights` and `undersample` aim at the same thing and keep the guarantee.
 
     Args:
         federation: From `fb.federate`.

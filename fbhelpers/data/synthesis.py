@@ -1,14 +1,23 @@
 """SMOTE on a table's own columns, so that the new rows are rows that the table could have had."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.preprocessing import OneHotEncoder
 
+from fbhelpers.data.blocks import near_blocks
 from fbhelpers.data.encoding import Encoder, Scaler, as_numbers
 from fbhelpers.data.table import Table
 
 NEIGHBOURS = 5
+
+
+class _Levels(OneHotEncoder):
+    def inverse_transform(self, encoded: Any) -> np.ndarray:
+        """Decoding a sparse matrix would take longer than all the rest of SMOTE."""
+        return super().inverse_transform(encoded.toarray())
 
 
 @dataclass(frozen=True)
@@ -18,12 +27,13 @@ class Synthesiser:
     """
 
     table: Table
+    encoder: Encoder
     scalers: tuple[Scaler, ...]
 
     @classmethod
     def of(cls, table: Table, encoder: Encoder) -> "Synthesiser":
         scalers = (part for part in encoder.parts if isinstance(part, Scaler) and part.column.kind != "boolean")
-        return cls(table, tuple(part for part in scalers if part.column.name not in table.group))
+        return cls(table, encoder, tuple(part for part in scalers if part.column.name not in table.group))
 
     def _copied(self, rows: np.ndarray) -> dict[tuple[str, ...], np.ndarray]:
         """Codes for what is copied, by the columns that each stands for. A missing flag has the key (column, "")."""
@@ -39,6 +49,17 @@ class Synthesiser:
 
     def new_rows(self, rows: np.ndarray, label: int, count: int, rng: np.random.Generator) -> pd.DataFrame:
         """`count` rows of class `label`, from those of it among `rows`, which must hold another class too."""
+        inside = self.table.classes.codes[rows] == label
+        blocks = near_blocks(self.encoder.transform(self.table.frame.iloc[rows[inside]]))
+        counts = np.diff(np.cumsum([0, *map(len, blocks)]) * count // inside.sum())
+        others = rows[~inside][:: len(blocks)]
+        return pd.concat(
+            self._from_block(np.sort(np.append(rows[inside][block], others)), label, int(share), rng)
+            for block, share in zip(blocks, counts, strict=True)
+            if share
+        )
+
+    def _from_block(self, rows: np.ndarray, label: int, count: int, rng: np.random.Generator) -> pd.DataFrame:
         from imblearn.over_sampling import SMOTE, SMOTEN, SMOTENC
 
         classes = self.table.classes.codes
@@ -58,7 +79,10 @@ class Synthesiser:
             "random_state": int(rng.integers(2**31)),
         }
         nominal = list(range(len(numbers), len(numbers) + len(copied)))
-        sampler = SMOTEN(**settings) if not numbers else SMOTENC(nominal, **settings) if copied else SMOTE(**settings)
+        if numbers and copied:
+            sampler = SMOTENC(nominal, categorical_encoder=_Levels(), **settings)
+        else:
+            sampler = (SMOTE if numbers else SMOTEN)(**settings)
         made = sampler.fit_resample(np.column_stack([*numbers, *copied.values()]), classes[rows])[0][len(rows) :]
 
         columns = dict(new.items())

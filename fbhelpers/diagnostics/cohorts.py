@@ -47,14 +47,19 @@ class Cohort:
 
 
 def for_cohorts(table: Table) -> Table:
-    """The table without groups and clients, and with images shrunk to about 200 inputs by averaging blocks."""
+    """The table without groups and clients, and with images shrunk."""
     if len(table) < MIN_TABLE_ROWS:
         raise InputError(
             f"A cohort has {ROWS[0]:,} rows or more, so simulating them takes a table of {MIN_TABLE_ROWS:,}, and "
             f"{table.name} has {len(table):,}. The shipped predictor needs none."
         )
+    return shrunk(replace(table, group=(), client=None))
+
+
+def shrunk(table: Table) -> Table:
+    """With images cut to about 200 inputs by averaging blocks."""
     if table.image is None:
-        return replace(table, group=(), client=None)
+        return table
     channels, height, width = table.image
     block = 2 if channels == 1 else 4
     pixels = table.frame[[column.name for column in table.inputs]].to_numpy()
@@ -69,7 +74,7 @@ def for_cohorts(table: Table) -> Table:
     )
 
 
-def _log_uniform(rng: np.random.Generator, ends: tuple[float, float]) -> float:
+def log_uniform(rng: np.random.Generator, ends: tuple[float, float]) -> float:
     return float(np.exp(rng.uniform(*np.log(ends))))
 
 
@@ -112,8 +117,8 @@ def draw(table: Table, seed: int, number: int) -> tuple[Federation, np.ndarray, 
     rng = stream(seed, "cohort", table.name, number)
     clients = int(rng.integers(CLIENTS[0], CLIENTS[1] + 1))
     rows = int(rng.integers(ROWS[0], min(ROWS[1], len(table) * 4 // 5) + 1))
-    label_alpha = _log_uniform(rng, LABEL_ALPHA)
-    quantity_alpha = _log_uniform(rng, QUANTITY_ALPHA)
+    label_alpha = log_uniform(rng, LABEL_ALPHA)
+    quantity_alpha = log_uniform(rng, QUANTITY_ALPHA)
     clustered = number % 2 == 1
     part = replace(
         table, frame=table.frame.iloc[rng.choice(len(table), min(len(table), rows + _SCORING_ROWS), replace=False)]

@@ -58,6 +58,18 @@ class _Trainer:
             return _Model(self.ready[task.alone].final(task.members).weights)
 
 
+def recipe_alone(recipe: str | Recipe, overrides: dict[str, Any], together: Recipe, situation: Situation) -> Recipe:
+    """By itself a client has the same kind of model as `together`, but no DP, no server, no fault and no round off."""
+    by_itself = {
+        "hidden": together.hidden,
+        "cuts": together.cuts,
+        "fusion": "fedavg",
+        "participation": 1.0,
+        "faulty": 0,
+    }
+    return resolve_recipe(recipe, overrides | by_itself, replace(situation, epsilon=None))
+
+
 def _game(shapley: object, players: int, seed: int) -> Shapley | None:
     if shapley is False or shapley is None:
         return None
@@ -124,15 +136,7 @@ def valuate(
     scoring = score_measure(score)
     situation = Situation(federation.table, len(federation.clients), epsilon, delta)
     together = resolve_recipe(recipe, overrides, situation)
-    # By itself a client has the same kind of model, but no server, no fault and no round off.
-    by_itself = {
-        "hidden": together.hidden,
-        "cuts": together.cuts,
-        "fusion": "fedavg",
-        "participation": 1.0,
-        "faulty": 0,
-    }
-    alone = resolve_recipe(recipe, overrides | by_itself, replace(situation, epsilon=None))
+    alone = recipe_alone(recipe, overrides, together, situation)
     check_training(federation, together, epsilon, delta)
     drawn = resolve_seed(seed)
     together = with_built_model(together, federation.table, drawn)

@@ -11,6 +11,8 @@ from scipy.special import ndtri, stdtr
 
 from fbhelpers.drift.signals import WINDOWS, History, Signals
 
+_USUAL_CLIENTS = 10  # more of them share the same chance of a false alarm
+_SHOWS = 2.5  # standard errors by which a round by itself shows a rise
 _QUORUM = 3  # fewer clients have no meaningful median
 _MEDIAN_SQUARE = 0.455  # of a standard normal
 _MEDIAN_VARIANCE = np.pi / 2  # of a median of normals, relative to their mean's
@@ -73,18 +75,20 @@ class _WindowTest:
     ) -> list[Detection]:
         """`own` [window, client, part] and `common` [window, 1, part] are z-scores; `tests` share the level."""
         strengths = np.nan_to_num(np.concatenate([common, own], axis=1)).max(axis=(0, 2))
-        limit = -ndtri(self.level / tests)
+        limit = -ndtri(self.level / tests / max(len(clients) / _USUAL_CLIENTS, 1))
         return [
             Detection(who, self.kind, float(z)) for who, z in zip((None, *clients), strengths, strict=True) if z > limit
         ]
 
 
 class _Shift(_WindowTest):
-    """Means that move either way.
+    """Means that move, either way unless only a rise counts.
 
     Real rows come in runs and seasons, so their means jump about more than those of independent rows. Where a client's
     steps from round to round clearly show that, a change is judged against those steps. They are kept after an alarm.
     """
+
+    only_rises = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -102,9 +106,10 @@ class _Shift(_WindowTest):
         excess = typical / _MEDIAN_SQUARE / variance
         z = z / np.sqrt(np.where(excess > 1 + 12 / np.sqrt(np.maximum(steps, 1)), excess, 1))
         median, known = _median(z)
-        return self._detections(
-            signals.clients, abs(z), abs(median) * np.sqrt(known / _MEDIAN_VARIANCE), 2 * z.shape[2]
-        )
+        common = median * np.sqrt(known / _MEDIAN_VARIANCE)
+        if self.only_rises:
+            return self._detections(signals.clients, z, common, z.shape[2])
+        return self._detections(signals.clients, abs(z), abs(common), 2 * z.shape[2])
 
 
 class ClassMix(_Shift):
@@ -147,10 +152,28 @@ class FeatureMeans(_Shift):
         return self._judge(signals, signals.means, z, variance)
 
 
+class _Surprise(_Shift):
+    """The new rows' mean `surprise`. That of one row is about exponential, so the cube root of a mean is about normal."""
+
+    kind = "concept"
+    level = 1e-6
+    only_rises = True
+
+    def update(self, signals: Signals) -> list[Detection]:
+        if signals.surprises is None:
+            return []
+        surprises = signals.surprises[:, None]
+        n, now, m, before = self._history.split(self._history.add(signals.clients, signals.rows, surprises))
+        usual = np.maximum(before, 1)
+        z = 3 * (np.cbrt(now / usual) - 1) / np.sqrt(1 / n + 1 / m)
+        return self._judge(signals, surprises, z, usual**2)
+
+
 class _Rise(_WindowTest):
     """A number per client that rises against the others'. The model changes for all, so their median is taken out.
 
-    Its noise is estimated from its own steps from round to round, before the window.
+    Its noise is estimated from its own steps from round to round, before the window. One wild row can lift a
+    round's mean by any amount, so a rise counts only if each of the last two rounds shows it.
     """
 
     kind = "concept"
@@ -185,24 +208,43 @@ class _Rise(_WindowTest):
         n, now, m, before = self._history.split(places)
         variance, freedom = self._row_variance(places)
         change, relative = np.split(now - before, 2, axis=2)
+        latest = (self._history.values[:2, places] - before[1]).max(axis=2, keepdims=True)
+        shown = (latest * np.sqrt(self._history.rows[:2, places, None] / variance[1]) > _SHOWS).all(axis=0)
         error = np.sqrt(variance * (1 / n + 1 / m))
         median, known = _median(relative)
         allowed = self.tolerance * np.maximum(abs(before[..., :1]), 1e-12)
         excess = np.where(known >= _QUORUM, (relative - median) * (change > 0), change - allowed)
-        common = _median(np.maximum((change - allowed) / error, -1e6))[0] * np.sqrt(known / _MEDIAN_VARIANCE)
-        own, common = (-ndtri(np.maximum(stdtr(freedom, -t), 1e-300)) for t in (excess / error, common))
+        each = np.maximum((change - allowed) / error, -1e6) * shown
+        common = _median(each)[0] * np.sqrt(known / _MEDIAN_VARIANCE)
+        own, common = (-ndtri(np.maximum(stdtr(freedom, -t), 1e-300)) for t in (excess / error * shown, common))
         return self._detections(signals.clients, own, common, 1)
 
 
-class Loss(_Rise):
-    """Algorithm-based: the loss on new rows. Its square root is watched, since a higher loss is also a noisier one."""
+class _MeanLoss(_Rise):
+    """Its square root is watched, since a higher loss is also a noisier one."""
 
-    name = "loss"
     level = 6e-9
     tolerance = 0.05
 
     def _signal(self, signals: Signals) -> np.ndarray | None:
         return None if signals.losses is None else np.sqrt(signals.losses)
+
+
+class Loss:
+    """Algorithm-based: the loss on new rows. By rank if the clients report `surprises`, and else by its mean."""
+
+    name = "loss"
+
+    def __init__(self) -> None:
+        self._by_rank = _Surprise()
+        self._by_mean = _MeanLoss()
+
+    def update(self, signals: Signals) -> list[Detection]:
+        return (self._by_mean if signals.surprises is None else self._by_rank).update(signals)
+
+    def forget(self, client: Hashable | None) -> None:
+        self._by_rank.forget(client)
+        self._by_mean.forget(client)
 
 
 class Contribution(_Rise):
@@ -264,4 +306,4 @@ class PageHinkley(_River):
 DETECTORS: dict[str, Callable[[], Detector]] = {
     kind.name: kind for kind in (ClassMix, FeatureMeans, Loss, Contribution, Adwin, PageHinkley)
 }
-DEFAULT = ("classes", "features", "loss", "contribution")
+DEFAULT = ("classes", "features", "loss")

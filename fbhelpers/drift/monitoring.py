@@ -41,10 +41,14 @@ def replay(
     watcher = Monitor(detectors)
     numbers = rounds_by_time(table, rounds, in_row_order)
     inputs = without_dates(table)
+    if one_of("response", response, RESPONSES) == "leave-out" and len(table.owners.names) < 2:
+        warnings.warn(
+            f"{table.name} is one party, so response='leave-out' has nobody to leave out, and the monitor only watches. "
+            "Name the clients with client, or choose 'restart'.",
+            stacklevel=3,
+        )
     online = Online(inputs, recipe, check_epsilon(epsilon), check_delta(delta), resolve_seed(seed))
-    signals = timeline(
-        online.run(table_arrivals(inputs, numbers, rounds), watcher, one_of("response", response, RESPONSES))
-    )
+    signals = timeline(online.run(table_arrivals(inputs, numbers, rounds), watcher, response))
     starts = (table.frame[table.time] if table.time else pd.Series(np.arange(len(table)))).groupby(numbers).min()
     alarms = watcher.alarms.assign(time=lambda frame: starts.reindex(frame["round"]).to_numpy())
     alarms.attrs["undated"] = int((numbers == 0).sum())
@@ -60,11 +64,13 @@ def monitor(table: Table, rounds: int = 60, *, details: bool = False, **settings
     Args:
         table: From `fb.load`, with `time` and, if there are several, `client`.
         rounds: How many rounds to cut. Rows of the same time stay together, so some rounds can be empty.
-        details: Also return the signals: per round and client, rows, LDI, loss, contribution, and the ε `spent` on
-            those rows. The rows without a time are then counted in `alarms.attrs["undated"]`, and give no warning.
-        **settings: `detectors` as for `fb.Monitor`; `response` to an alarm: "none", "leave-out" or "restart";
-            `in_row_order=True` for a table without a time column; and as for `fb.train`: `seed`, `epsilon`, `delta`,
-            `epochs`, `batch_size`, `learning_rate`, `clip`, `model`, `hidden`, `weighting`, `engine` and `device`.
+        details: Also return the signals, per round and client: `rows`; `LI`, `LDI` and `QI` among the round's rows;
+            `own_LDI`, against its own first rounds; `loss`, `surprise`, `contribution`, and the ε `spent` on those
+            rows. The rows without a time are then counted in `alarms.attrs["undated"]`, and give no warning.
+        **settings: `detectors` as for `fb.Monitor`; `response` to an alarm: "none", "restart", or "leave-out", which
+            never drops a round's last clients; `in_row_order=True` for a table without a time column; and as for
+            `fb.train`: `seed`, `epsilon`, `delta`, `epochs`, `batch_size`, `learning_rate`, `clip`, `model`, `hidden`,
+            `weighting`, `engine` and `device`.
             Fusion is FedAvg. ε covers the training, but not the signals that are watched, nor a response to them.
     """
     alarms, signals = replay(table, rounds, **settings)

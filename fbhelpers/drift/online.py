@@ -9,10 +9,12 @@ import pandas as pd
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
 from fbhelpers.diagnostics.imbalance import count_measures
+from fbhelpers.drift.ranking import surprise
 from fbhelpers.drift.signals import Signals
 from fbhelpers.drift.streams import Arrivals
 from fbhelpers.drift.watching import Monitor
 from fbhelpers.errors import InputError
+from fbhelpers.metrics.probabilities import log_probabilities
 from fbhelpers.privacy.plan import Ledger
 from fbhelpers.training.client import Client, make_client
 from fbhelpers.training.engine import make_engine
@@ -27,6 +29,8 @@ SETTINGS = ("epochs", "batch_size", "learning_rate", "clip", "model", "hidden", 
 _CATCH_UP = 15  # rounds that a restarted model trains on the alarm's own rows
 _REFERENCE_ROWS = 400
 _BASELINE_ROUNDS = 5  # of a client, against which the timeline takes its LDI
+_KEPT_ROWS = 1_000  # a client's first so many are those that it ranks new rows among
+_WILD = 8.0  # standard deviations at which an input is capped, so that one mistyped value cannot wreck the model
 _INPUT_LIMIT = 3.0  # a mean of a few hundred values with long tails is far from normal
 
 
@@ -37,6 +41,10 @@ class Step:
     signals: Signals | None
     weights: np.ndarray
     ledgers: dict[Hashable, Ledger]
+
+
+def _capped(rows: Rows) -> Rows:
+    return rows._replace(features=rows.features.clip(-_WILD, _WILD))
 
 
 class Online:
@@ -80,17 +88,32 @@ class Online:
         }
         return server.model, without, {client.name: state.ledger for client, state in present}
 
-    def _signals(self, weights: np.ndarray, arrivals: Arrivals, without: dict[Hashable, np.ndarray]) -> Signals:
+    def _losses(self, weights: np.ndarray, rows: Rows) -> np.ndarray:
+        logs = log_probabilities(self.engine.logits(weights, self.engine.hold(rows)))
+        return -logs[rows.classes, np.arange(len(rows.classes))]
+
+    def _surprise(self, weights: np.ndarray, rows: Rows, losses: np.ndarray, earlier: Rows) -> float:
+        """A row is ranked within its class, so a new mix of classes is no surprise."""
+        old = self._losses(weights, earlier) if len(earlier.classes) else np.empty(0)
+        each = (surprise(losses[rows.classes == one], old[earlier.classes == one]) for one in np.unique(rows.classes))
+        return sum(scores.sum() for scores in each) / len(losses)
+
+    def _signals(
+        self, weights: np.ndarray, arrivals: Arrivals, earlier: Arrivals, without: dict[Hashable, np.ndarray]
+    ) -> Signals:
+        losses = {name: self._losses(weights, rows) for name, rows in arrivals.items()}
+        surprises = [self._surprise(weights, rows, losses[name], earlier[name]) for name, rows in arrivals.items()]
         inputs = [rows.features.clip(-_INPUT_LIMIT, _INPUT_LIMIT) for rows in arrivals.values()]
         means = np.array([np.einsum("ij->j", one) / len(one) for one in inputs], float)
         squares = np.array([np.einsum("ij,ij->j", one, one) / len(one) for one in inputs], float)
         return Signals(
             clients=tuple(arrivals),
             counts=np.array([np.bincount(rows.classes, minlength=self._shape[1]) for rows in arrivals.values()]),
-            losses=np.array([self.engine.predict(weights, self.engine.hold(rows))[1] for rows in arrivals.values()]),
+            losses=np.array([own.mean() for own in losses.values()]),
             means=means,
             variances=np.maximum(squares - means**2, 0),
             contributions=self._contributions(weights, arrivals, without) if without else None,
+            surprises=np.array(surprises),
         )
 
     def _contributions(
@@ -107,18 +130,26 @@ class Online:
     def run(self, stream: Iterable[Arrivals], monitor: Monitor, response: str = "none") -> Iterator[Step]:
         """The monitor sees a round's rows before they are trained on.
 
-        On an alarm, "leave-out" drops the named client for good, and "restart" trains a new model on the round's rows.
+        On an alarm, "restart" trains a new model on the round's rows, and "leave-out" drops the named client for good,
+        unless that would leave nobody in the round.
         """
         weights = self.engine.initial_weights
         left_out: set[Hashable] = set()
+        earlier: Arrivals = {}
         without: dict[Hashable, np.ndarray] = {}
         for number, everyone in enumerate(stream, 1):
-            arrivals = {name: rows for name, rows in everyone.items() if name not in left_out}
-            signals = self._signals(weights, arrivals, without) if arrivals else None
+            arrivals = {name: _capped(rows) for name, rows in everyone.items() if name not in left_out}
+            earlier = {name: rows.take(slice(0)) for name, rows in arrivals.items()} | earlier
+            signals = self._signals(weights, arrivals, earlier, without) if arrivals else None
             alarms = monitor.see(signals)
+            named = {alarm.client for alarm in alarms}
+            for name, rows in arrivals.items():
+                if room := _KEPT_ROWS - len(earlier[name].classes):
+                    earlier[name] = Rows.concatenate([earlier[name], rows.take(slice(room))])
+            earlier = {name: rows for name, rows in earlier.items() if named.isdisjoint({name, None})}
             rounds = 1
-            if alarms and response == "leave-out":
-                left_out |= {alarm.client for alarm in alarms}
+            if response == "leave-out" and arrivals.keys() - named:
+                left_out |= named
                 arrivals = {name: rows for name, rows in arrivals.items() if name not in left_out}
             if alarms and response == "restart":
                 weights = self.engine.initial_weights
@@ -131,23 +162,28 @@ class Online:
 
 
 def timeline(steps: Iterable[Step]) -> pd.DataFrame:
-    """A row per round and client: rows, LDI against its own first rounds, loss, contribution, and the ε `spent`."""
-    records = []
+    """A row per round and client: rows; LI, LDI and QI among the round's rows; `own_LDI`, against its own first rounds;
+    loss, surprise and contribution; and the ε `spent`.
+    """
+    frames = []
     first: dict[Hashable, list[np.ndarray]] = {}
     for number, step in enumerate(steps, 1):
         if (signals := step.signals) is None:
             continue
-        for at, (name, counts) in enumerate(zip(signals.clients, signals.counts, strict=True)):
+        moved = []
+        for name, counts in zip(signals.clients, signals.counts, strict=True):
             first[name] = [*first.get(name, ()), counts][:_BASELINE_ROUNDS]
-            records.append(
-                {
-                    "round": number,
-                    "client": name,
-                    "rows": counts.sum(),
-                    "LDI": count_measures(counts[None], np.sum(first[name], axis=0))["LDI"][0],
-                    "loss": np.nan if signals.losses is None else signals.losses[at],
-                    "contribution": np.nan if signals.contributions is None else signals.contributions[at],
-                    "spent": step.ledgers[name].epsilon if name in step.ledgers else 0.0,
-                }
-            )
-    return pd.DataFrame(records)
+            moved.append(count_measures(counts[None], np.sum(first[name], axis=0))["LDI"][0])
+        columns = {
+            "round": number,
+            "client": signals.clients,
+            "rows": signals.rows,
+            **count_measures(signals.counts, signals.counts.sum(axis=0)),
+            "own_LDI": moved,
+            "loss": signals.losses,
+            "surprise": signals.surprises,
+            "contribution": np.nan if signals.contributions is None else signals.contributions,
+            "spent": [step.ledgers[name].epsilon if name in step.ledgers else 0.0 for name in signals.clients],
+        }
+        frames.append(pd.DataFrame(columns))
+    return pd.concat(frames, ignore_index=True)

@@ -19,6 +19,7 @@ class Signals:
         losses: The global model's mean loss on the new rows, before it trains on them.
         means, variances: Of each input over the new rows, on a scale of about 1.
         contributions: How much higher a loss the round's new model would have without the client's update.
+        surprises: The new rows' mean `fb.surprise`, against the client's earlier rows under the same model.
     """
 
     clients: tuple[Hashable, ...]
@@ -27,6 +28,7 @@ class Signals:
     means: np.ndarray | None = None
     variances: np.ndarray | None = None
     contributions: np.ndarray | None = None
+    surprises: np.ndarray | None = None
 
     @property
     def rows(self) -> np.ndarray:

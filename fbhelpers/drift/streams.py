@@ -9,7 +9,7 @@ import pandas as pd
 from fbhelpers.data.encoding import Encoder, as_numbers
 from fbhelpers.data.federation import TEST, TRAIN, Client, federate
 from fbhelpers.data.rows import Rows
-from fbhelpers.data.table import Table
+from fbhelpers.data.table import Table, with_columns
 from fbhelpers.errors import InputError, finite, one_of, whole
 from fbhelpers.streams import stream
 
@@ -21,6 +21,7 @@ CLIENTS = 10
 ROWS_PER_ROUND = 200
 _POOL_ROWS = 20_000
 _TEST_ROWS = 4_000
+_TRIMMED = 0.005  # of the first round's values, at each end
 _RAMP = 15  # rounds over which an incremental drift grows
 _PERIOD = 10  # rounds after which a recurring one switches
 _LIKENESS = 200  # clients' class mixes are Dirichlet with this concentration: a share of 25% varies by 3 points
@@ -155,9 +156,19 @@ def without_dates(table: Table) -> Table:
     return replace(table, inputs=inputs)
 
 
+def _trimmed(table: Table, rows: np.ndarray) -> pd.DataFrame:
+    """These rows, with each number's outermost values pulled in: one mistyped reading would set its scale."""
+    frame = table.frame.iloc[rows]
+    numbers = frame[[column.name for column in table.inputs if column.kind == "number"]].astype(float)
+    low = numbers.quantile(_TRIMMED, interpolation="higher")
+    high = numbers.quantile(1 - _TRIMMED, interpolation="lower")
+    return with_columns(frame, dict(numbers.clip(low, high, axis=1).items())) if len(numbers.columns) else frame
+
+
 def table_arrivals(table: Table, numbers: np.ndarray, rounds: int) -> Iterator[Arrivals]:
     """The encoder is fitted on the first round alone, so nothing of the future reaches an earlier round."""
-    encoder = Encoder.fit(table.inputs, table.frame, np.flatnonzero(numbers == 1))
+    first = _trimmed(table, np.flatnonzero(numbers == 1))
+    encoder = Encoder.fit(table.inputs, first, np.arange(len(first)))
     everything = Rows(encoder.transform(table.frame), table.classes.codes, table.groups.codes)
     members = pd.Series(numbers).groupby([numbers, table.owners.codes]).indices
     for number in range(1, rounds + 1):

@@ -55,8 +55,8 @@ class Monitor:
     """Watches a federation for drift. Clients may join, skip rounds and leave.
 
     Args:
-        detectors: "default", or any of "classes", "features", "loss", "contribution", "adwin" and "page-hinkley", or
-            your own, as `fb.Detector` describes.
+        detectors: "default", which is "classes", "features" and "loss"; any of those, "contribution", "adwin" and
+            "page-hinkley"; or your own, as `fb.Detector` describes.
     """
 
     def __init__(self, detectors: Detectors = "default") -> None:
@@ -86,6 +86,7 @@ class Monitor:
         means: PerClient = None,
         variances: PerClient = None,
         contributions: PerClient = None,
+        surprises: PerClient = None,
     ) -> list[Alarm]:
         """Take in the next round, and return its alarms, the strongest first. Each argument maps clients to values.
 
@@ -94,6 +95,7 @@ class Monitor:
             losses: The global model's mean loss on those rows, before it trains on them.
             means, variances: Of each input over those rows. Inputs should be standardised, or 0 and 1.
             contributions: How much higher a loss the round's new model would have without the client's update.
+            surprises: The new rows' mean `fb.surprise`. With it, "loss" is quicker and no wild row can set it off.
         """
         if (means is None) != (variances is None):
             raise InputError("means and variances go together. Give both or neither.")
@@ -107,6 +109,7 @@ class Monitor:
             "means": (means, 2, -np.inf),
             "variances": (variances, 2, 0),
             "contributions": (contributions, 1, -np.inf),
+            "surprises": (surprises, 1, 0),
         }
         signals = {
             name: _stacked(name, given, clients, axes, least)

@@ -3,9 +3,10 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betaincinv, ndtri
 
 ALPHA = 0.05
+CRITICAL_Z = float(ndtri(1 - ALPHA / 2))
 
 
 class Estimate(NamedTuple):

@@ -22,7 +22,8 @@ def over_seeds(frame: pd.DataFrame, by: list[str], alpha: float = ALPHA) -> pd.D
     """The mean `value` for each combination of `by`, with an interval over `seeds` seeds, in first-seen order.
 
     Rows that share a seed are not independent, so they are averaged first. One seed gives no interval. It is Student's,
-    unless a column `n` says that the values are scores on so many held-out rows of one table.
+    unless a column `n` says that the values are scores on so many held-out rows of one table. It is then widened by a
+    rule of thumb, or by the `row_variance` that all seeds share, where such a column gives it.
     """
     counted = "n" in frame
     per_seed = frame.groupby([*by, "seed"], sort=False)[["value", "n"] if counted else ["value"]].mean()
@@ -35,6 +36,9 @@ def over_seeds(frame: pd.DataFrame, by: list[str], alpha: float = ALPHA) -> pd.D
         rows = grouped["n"].max()
         least = ndtri(1 - alpha / 2) * _row_error(value, rows.where(rows > 0))
         margin = (spread * np.sqrt(1 / seeds + _HELD_OUT_TO_REST)).clip(lower=least)
+    if "row_variance" in frame:
+        of_rows = ndtri(1 - alpha / 2) * np.sqrt(frame.groupby(by, sort=False)["row_variance"].mean())
+        margin = np.hypot(spread / np.sqrt(seeds), of_rows).fillna(margin)
     summary = pd.DataFrame({"value": value, "low": value - margin, "high": value + margin, "seeds": seeds})
     return (summary.assign(n=rows.round().astype(int)) if counted else summary).reset_index()
 
@@ -69,12 +73,12 @@ def paired_with(frame: pd.DataFrame, axis: str, reference: object, *also_same: s
     return paired.assign(value=paired["value"] - paired.pop("value_0"))
 
 
-def jointly(paired: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+def jointly(paired: pd.DataFrame, by: list[str], alpha: float = ALPHA) -> pd.DataFrame:
     """Mean differences, with intervals that hold for all of them together (Bonferroni).
 
     `side` is 1 where the interval lies wholly above zero, −1 where below, and 0 where it includes zero.
     """
-    rows = over_seeds(paired, by, ALPHA / max(len(paired[by].drop_duplicates()), 1))
+    rows = over_seeds(paired, by, alpha / max(len(paired[by].drop_duplicates()), 1))
     if "measure" in rows:
         rows = possible_changes(rows)
     return rows.assign(side=(rows["low"] > _ROUNDING).astype(int) - (rows["high"] < -_ROUNDING))

@@ -16,7 +16,7 @@ _LEFT_OUT_OF_RELEASED_KEYS = {
     **{"update_clip": 0.1, "class_weights": False, "group_weights": False, "thresholds": False, "weighting": "size"},
     **{"participation": 1.0, "faulty": 0, "fault": "reverse", "fault_scale": 10.0, "device": "cpu"},
     **{"evaluate_every": 25, "batches": None, "cuts": 0, "calibrate": False, "noise": "local", "honest": None},
-    "add_noise": True,
+    **{"add_noise": True, "undersample": False},
 }
 
 

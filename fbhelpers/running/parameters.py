@@ -128,6 +128,7 @@ class RecipeParameters(_Values):
     update_clip: MaybeNumber = None
     class_weights: MaybeFlag = None
     group_weights: MaybeFlag = None
+    undersample: MaybeFlag = None
     thresholds: MaybeFlag = None
     model: MaybeText = None
     hidden: Annotated[list[Whole] | None, ManyOrNone] = None

@@ -31,7 +31,7 @@ def _completed(deal: Dealer, cell: Cell, outcome: Outcome) -> Outcome:
     if outcome.noise:
         return outcome
     federation = deal(cell)
-    scores = final_scores(federation, engine_for(cell.recipe, federation, cell.seed), outcome.weights)
+    scores = final_scores(federation, engine_for(cell.recipe, federation, cell.seed), outcome.weights, outcome.offsets)
     return replace(outcome, **trust(federation, cell.recipe, cell.epsilon), **scores)
 
 
@@ -101,7 +101,7 @@ def sweep(
         listed = runs.diverged.to_string(index=False)
         warnings.warn(f"These cells diverged, and have no scores. Lower learning_rate.\n{listed}", stacklevel=2)
     if "void" in runs.guarantees:
-        resampled = "Resampling makes ε void: one person can move several rows. class_weights=True keeps it."
+        resampled = "Resampling makes ε void: one person can move several rows. undersample=True keeps it."
         void = cells[runs.guarantees.index("void")]
         warnings.warn(resampled if void.resample else why_void(void.recipe), stacklevel=2)
     for note in runs.cautions:

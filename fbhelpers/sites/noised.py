@@ -3,11 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
-from fbhelpers.metrics.intervals import ALPHA
+from fbhelpers.metrics.intervals import CRITICAL_Z
 
-CRITICAL_Z = float(ndtri(1 - ALPHA / 2))
 _SHARES = np.linspace(0, 1, 2001)
 _RAREST = 0.05  # a rarer cell's count is far from normal, so it is given this share's variance
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fbhelpers.sites.noised import CRITICAL_Z, Counts
+from fbhelpers.metrics.intervals import CRITICAL_Z
+from fbhelpers.sites.noised import Counts
 from fbhelpers.sites.records import Record, read_record
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.watching import histograms_of

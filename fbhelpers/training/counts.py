@@ -29,7 +29,7 @@ def _summed(
 def weighted(clients: Sequence[Client], recipe: Recipe, shape: tuple[int, int], seed: int) -> list[Client]:
     """The clients with weights that even out their pooled counts. `shape` is the number of groups and of classes."""
     groups = shape[0] if recipe.group_weights else 1
-    classes = shape[1] if recipe.class_weights else 1
+    classes = shape[1] if recipe.evens_classes else 1
 
     def labels(client: Client) -> np.ndarray:
         return client.rows.groups % groups * classes + client.rows.classes % classes
@@ -37,10 +37,17 @@ def weighted(clients: Sequence[Client], recipe: Recipe, shape: tuple[int, int], 
     def count(client: Client) -> np.ndarray:
         return np.bincount(labels(client), client.shares, groups * classes)
 
+    def row_weights(client: Client) -> np.ndarray:
+        """A row that is not kept gets the weight 0, so no batch, step or divisor depends on how many were."""
+        weights = np.array(client.plan.weights)[labels(client)]
+        if not recipe.undersample:
+            return weights
+        return (stream(seed, "undersampling", client.name).random(len(weights)) < weights).astype(float)
+
     counts = _summed(clients, count, "weights_noise", "class counts", seed)
     deviation = _deviation(clients, "weights_noise")
     planned = (replace(one, plan=one.plan.weighted(counts, deviation)) for one in clients)
-    return [one.holding(np.array(one.plan.weights)[labels(one)]) for one in planned]
+    return [one.holding(row_weights(one)) for one in planned]
 
 
 def calibrated(weights: np.ndarray, clients: Sequence[Client], widths: tuple[int, ...], seed: int) -> np.ndarray:

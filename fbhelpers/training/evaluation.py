@@ -19,6 +19,7 @@ from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.thresholds import decide
 
 MAX_COUNTS = 250_000_000  # 1 GB
+TENTHS = 10
 
 
 def history_shape(recipe: Recipe, table: Table, clients: int) -> tuple[int, ...]:
@@ -34,15 +35,29 @@ def history_shape(recipe: Recipe, table: Table, clients: int) -> tuple[int, ...]
     return shape
 
 
-def final_scores(federation: Federation, engine: Engine, weights: np.ndarray) -> dict[str, Any]:
-    """`estimated` and `bands`, for an `Outcome` with these weights."""
+def answers_of(logits: np.ndarray, rows: Rows, offsets: np.ndarray, table: Table) -> np.ndarray:
+    return decide(logits, offsets[rows.groups], table.positive_code) if len(offsets) else logits.argmax(axis=1)
+
+
+def by_tenth(actual: np.ndarray, answers: np.ndarray, classes: int) -> np.ndarray:
+    """Counts by [tenth, true class, predicted class]. Every tenth row is in the same one."""
+    return count(np.arange(len(actual)) % TENTHS, actual, answers, TENTHS, classes)
+
+
+def final_scores(federation: Federation, engine: Engine, weights: np.ndarray, offsets: np.ndarray) -> dict[str, Any]:
+    """`estimated`, `bands` and `tenths`, for an `Outcome` with these weights and offsets."""
+    table = federation.table
     test = federation.rows(TEST)
     validation = Rows.concatenate(federation.rows(VALIDATION, at) for at in range(len(federation.clients)))
-    logits = [logits_of(engine, weights, rows, federation.table) for rows in (test, validation)]
+    logits = [logits_of(engine, weights, rows, table) for rows in (test, validation)]
     estimated = [
         probability_estimates(*pair, federation.group_hosts) for pair in zip(logits, (test, validation), strict=True)
     ]
-    return {"estimated": np.stack(estimated), "bands": bands(logits[0], test.classes)}
+    tenths = [
+        by_tenth(rows.classes, answers_of(own, rows, offsets, table), own.shape[1]) * np.isfinite(weights).all()
+        for own, rows in zip(logits, (test, validation), strict=True)
+    ]
+    return {"estimated": np.stack(estimated), "bands": bands(logits[0], test.classes), "tenths": np.stack(tenths)}
 
 
 def logits_of(engine: Engine, weights: np.ndarray, rows: Rows, table: Table) -> np.ndarray:

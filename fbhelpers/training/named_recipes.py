@@ -52,7 +52,7 @@ def _noise(situation: Situation, given: Recipe) -> float:
         return math.hypot(drawn, 1 / (budget * clients))
     units = situation.share * (situation.table.people.max() + 1) if given.unit == "person" else situation.rows
     honest = honest_clients(given.honest, clients) if given.noise == "shared" else 1
-    weakened = _WEAKENED[given.class_weights, given.group_weights]
+    weakened = _WEAKENED[given.evens_classes, given.group_weights]
     return math.hypot(drawn, weakened * math.sqrt(clients / honest / given.participation) / (budget * units))
 
 
@@ -93,7 +93,7 @@ def tuned(situation: Situation, overrides: Mapping[str, Any]) -> Recipe:
         **{"rounds": rounds, "clip": clip, "hidden": hidden, "momentum": momentum, **batching},
         **{"learning_rate": float(f"{rate:.2g}"), "average": 0.5 if linear else 0.3, "centre": True},
         "cuts": cuts if cuts > 1 and dense and choose("centre", True) else 0,
-        "calibrate": dense and only_sums and not by_client and not given.class_weights,
+        "calibrate": dense and only_sums and not by_client and not given.evens_classes,
     }
     if by_client:  # a client's mean gradient is clipped as a row's would be
         chosen["update_clip"] = float(f"{choose('learning_rate', rate) * clip * steps / rounds:.2g}")

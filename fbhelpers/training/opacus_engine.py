@@ -72,7 +72,8 @@ class OpacusEngine:
     def _add_person(self, held: Held, person: int, sums: list[torch.Tensor], clip: float, bound: float) -> bool:
         """Opacus clips rows only, so this takes the plain gradient. Returns whether it was above the bound."""
         rows = slice(*held.people[person : person + 2])
-        heaviest = held.weights[rows].max()
+        if not (heaviest := held.weights[rows].max()):
+            return False
         self._per_row.disable_hooks()
         losses = cross_entropy(self._module(held.features[rows]), held.classes[rows], reduction="none")
         parts = torch.autograd.grad(losses @ held.weights[rows] / heaviest, self._parameters)

@@ -48,6 +48,7 @@ class Outcome:
         honest: How many clients' noise ε rests on.
         estimated: The final model's `probability_estimates`, on the test rows and on all validation rows.
         bands: Its `probabilities.bands` on the test rows.
+        tenths: Its counts `by_tenth`, on the test rows and on all validation rows. They pair two runs on the same rows.
     """
 
     clients: tuple[Client, ...]
@@ -64,6 +65,7 @@ class Outcome:
     honest: int = 1
     estimated: np.ndarray = field(default_factory=lambda: np.empty(0))
     bands: np.ndarray = field(default_factory=lambda: np.empty(0))
+    tenths: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def _views(self) -> pd.DataFrame:
         """Round, model, client and part for each pair of evaluation and view."""

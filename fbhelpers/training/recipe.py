@@ -54,6 +54,8 @@ class Recipe:
         update_clip: The bound on the norm of one client's update, under client-level DP.
         class_weights: Whether each client weights its classes equally. Under DP it goes by noised counts.
         group_weights: The same for groups. With both, it is every class within every group.
+        undersample: Whether each client evens out its classes by keeping each row independently, with its class's
+            weight as the chance. Unlike `fb.resample`, this keeps ε. With `group_weights` it evens out groups so too.
         thresholds: Whether to move each group's threshold, so that all have the same recall of the positive class.
         fusion: How the server combines the clients' updates: a name such as "krum(f=2)", a `Fusion`, or a function.
         weighting: "size" weights a client by its training rows; "uniform" weights all alike.
@@ -87,6 +89,7 @@ class Recipe:
     update_clip: float = 0.1
     class_weights: bool = False
     group_weights: bool = False
+    undersample: bool = False
     thresholds: bool = False
     fusion: Rule = "fedavg"
     weighting: str = "size"
@@ -118,7 +121,7 @@ class Recipe:
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        for name in ("centre", "calibrate", "add_noise", *FAIRNESS_REMEDIES):
+        for name in ("centre", "calibrate", "add_noise", "undersample", *FAIRNESS_REMEDIES):
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"{name} must be True or False, but is {getattr(self, name)!r}.")
         if not callable(self.model):
@@ -126,8 +129,9 @@ class Recipe:
         resolve_fusion(self.fusion)
         if self.model != "dense" and (self.cuts or self.calibrate):
             raise InputError("cuts and calibrate change the layers of model='dense', and cannot serve another model.")
-        if self.calibrate and self.class_weights:
-            raise InputError("calibrate would undo class_weights, which shift the probabilities on purpose. Keep one.")
+        if self.calibrate and self.evens_classes:
+            undone = "class_weights" if self.class_weights else "undersample"
+            raise InputError(f"calibrate would undo {undone}, and the shift in the probabilities is its aim. Keep one.")
         if self.honest is not None and self.noise != "shared":
             raise InputError("honest counts the clients that share the noise. Add noise='shared', or leave it out.")
         if self.engine == "fused" and not self.fused:
@@ -137,6 +141,10 @@ class Recipe:
     def fused(self) -> bool:
         """Whether the fused engine runs this recipe."""
         return self.engine != "opacus" and self.model == "dense" and self.device == "cpu"
+
+    @property
+    def evens_classes(self) -> bool:
+        return self.class_weights or self.undersample
 
     def steps_per_epoch(self, rows: float) -> int:
         return self.batches or math.ceil(rows / (self.batch_size or rows or 1))
@@ -151,7 +159,7 @@ class Recipe:
             batches=self.steps_per_epoch(rows),
             steps_per_round=self.steps_per_epoch(rows) * self.epochs,
             clip=self.clip,
-            weights=self.class_weights or self.group_weights,
+            weights=self.evens_classes or self.group_weights,
             thresholds=self.thresholds,
             calibration=self.calibrate,
             adaptive=self.clipping == "global-adapt",

@@ -144,7 +144,8 @@ class Training:
         check_training(federation, recipe, epsilon, delta)
         self.federation = federation
         self.recipe = recipe
-        self.engine = engine_for(recipe, federation, seed)
+        self.basis = basis_for(recipe, federation)
+        self.engine = make_engine(recipe, federation.table, seed, self.basis)
         self._epsilon = epsilon
         self._seed = seed
         self._server_plan = recipe.server_plan(len(federation.clients), epsilon, delta)
@@ -183,7 +184,7 @@ class Training:
         return replace(client, gain={"scale": recipe.fault_scale, "reverse": -recipe.fault_scale}.get(fault, 1.0))
 
     def _weighted(self, clients: list[Client]) -> list[Client]:
-        if not self.recipe.class_weights and not self.recipe.group_weights:
+        if not self.recipe.evens_classes and not self.recipe.group_weights:
             return clients
         return weighted(clients, self.recipe, self.federation.table.label_counts, self._seed)
 
@@ -274,5 +275,5 @@ class Training:
             guarantee=self.guarantee(server),
             diverged=progress.number if server.diverged else 0,
             **trust(self.federation, self.recipe, self._epsilon),
-            **final_scores(self.federation, self.engine, progress.weights),
+            **final_scores(self.federation, self.engine, progress.weights, offsets),
         )

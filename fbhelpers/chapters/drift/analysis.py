@@ -20,7 +20,7 @@ from fbhelpers.running.keys import training_key
 from fbhelpers.running.stored import run_stored
 from fbhelpers.running.workers import Workers
 
-DRIFT_VERSION = 1  # part of a stored trial's key; raise it with any change to the results of fbhelpers.drift
+DRIFT_VERSION = 2  # part of a stored trial's key; raise it with any change to the results of fbhelpers.drift
 WATCHERS = ("default", *DETECTORS)
 USUAL_SIZES = {"label": 0.5, "feature": 0.5, "concept": 0.15}
 QUIET_ROUNDS = 100  # of a stream without drift

@@ -3,6 +3,7 @@
 from itertools import cycle
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -18,9 +19,11 @@ SIZE_MEANS = {
     "concept": "Share of labels flipped",
 }
 _TITLES = {
-    "LDI": "Imbalance: LDI against the client's own first rounds",
+    "LI": "LI: its largest class over its smallest. A gap is a round in which it lacks one",
+    "LDI": "LDI: how far its mix of classes is from everyone's",
+    "QI": "QI: its share of the round's rows",
     "loss": "Loss on new rows, before training on them",
-    "contribution": "Contribution: loss without the client's last update, minus loss with it",
+    "surprise": "Surprise: how high those losses rank among its earlier rows'. 1 is usual",
 }
 
 
@@ -55,12 +58,19 @@ def draw_signal(ax: Axes, signals: pd.DataFrame, name: str, marked: set[object])
 def timeline(signals: pd.DataFrame, alarms: pd.DataFrame, marked: set[object], onset: int | None = None) -> Figure:
     """Who takes part and the alarms, over each signal. The `marked` clients are drawn dark.
 
-    A signal is drawn only where it rests on five rows or more.
+    A signal is drawn only where it rests on five rows or more. One party by itself has no QI, and its LDI is taken
+    against its own first rounds.
     """
-    enough = signals.assign(**{name: signals[name].where(signals["rows"] >= TINY) for name in _TITLES})
-    shown = {name: title for name, title in _TITLES.items() if enough[name].notna().any()}
+    titles = dict(_TITLES)
+    if signals["client"].nunique() == 1:
+        signals = signals.assign(LDI=signals["own_LDI"], QI=np.nan)
+        titles["LDI"] = "LDI: how far its mix of classes is from that of its first rounds"
+    enough = signals.assign(
+        **{name: signals[name].where((signals["rows"] >= TINY) & np.isfinite(signals[name])) for name in titles}
+    )
+    shown = {name: title for name, title in titles.items() if enough[name].notna().any()}
     figure, (top, *below) = panels(
-        ["Who takes part, and the alarms", *shown.values()], columns=1, height=2.1, sharex=True
+        ["Who takes part, and the alarms", *shown.values()], columns=1, height=1.7, sharex=True
     )
     draw_participation(top, signals, alarms).set_ylabel("Client")
     for ax, name in zip(below, shown, strict=True):

@@ -9,6 +9,7 @@ import pandas as pd
 from fbhelpers.chapters.decision.analysis import by_party
 from fbhelpers.diagnostics.examples import TARGETS, Examples, shipped, shipped_examples
 from fbhelpers.diagnostics.validation import SAME, UNSEEN, Holdout, run_holdout
+from fbhelpers.metrics.intervals import CRITICAL_Z
 from fbhelpers.metrics.seeds import over_seeds
 from fbhelpers.training.named_recipes import recipe_name
 
@@ -34,7 +35,6 @@ _MOST_SHAPLEY_CLIENTS = 20
 POSTER_MEASURES = ("LI", "LDI", "QI", "FI")
 _BINS = 8
 _MOST_TRAININGS = 200
-_NORMAL_95 = 1.96
 
 
 def shapley_method(orders: int, clients: int) -> bool | int | str:
@@ -57,7 +57,7 @@ def contributions(measured: Sequence[pd.DataFrame]) -> pd.DataFrame:
     rows = pd.concat(measured)
     by_client = rows["contribution"].groupby("client", sort=False)
     of_rows = ((rows["contribution_high"] - rows["contribution_low"]) / 2).groupby("client", sort=False).mean()
-    margin = np.hypot(of_rows, _NORMAL_95 * by_client.sem().fillna(0))
+    margin = np.hypot(of_rows, CRITICAL_Z * by_client.sem().fillna(0))
     value = by_client.mean()
     return pd.DataFrame({"value": value, "low": (value - margin).clip(-1), "high": (value + margin).clip(upper=1)})
 

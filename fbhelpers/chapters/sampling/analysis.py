@@ -1,18 +1,16 @@
-"""What resampling and class weights do, paired by seed, and which of them to recommend."""
+"""What each method does to the clients' rows and to the probabilities, and all that the notebook calls."""
 
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
+from fbhelpers.chapters.sampling.deciding import effects, planned_looks, recommend, with_more_seeds
+from fbhelpers.chapters.sampling.scoring import NOTHING, method_scores, with_threshold
 from fbhelpers.data.federation import Federation
-from fbhelpers.data.resampling import METHODS
 from fbhelpers.diagnostics.imbalance import count_measures
 from fbhelpers.metrics.derived import steady_groups
-from fbhelpers.metrics.measures import ACCURACY, BALANCED, MACRO_F1, measure, scorer
-from fbhelpers.metrics.seeds import jointly, paired_with
-from fbhelpers.running.runs import Runs
-from fbhelpers.training.outcome import Outcome
+from fbhelpers.metrics.measures import MACRO_F1
 
 __all__ = [
     "best_advice",
@@ -20,17 +18,15 @@ __all__ = [
     "imbalance_by_method",
     "imbalance_totals",
     "method_scores",
+    "planned_looks",
+    "predicted_to_observed",
     "recommend",
     "steady_groups",
     "subject",
     "what_clients_did",
+    "with_more_seeds",
+    "with_threshold",
 ]
-NOTHING = "none"
-WEIGHTS = "class weights"
-ROUNDS = "rounds to converge"
-_CHOOSING = "macro F1 on validation rows"
-WORTHWHILE = 0.005  # a smaller gain in macro F1 is not worth changing the data for
-_SETTLED = 0.01
 
 
 def _shown_imbalance(federation: Federation) -> pd.DataFrame:
@@ -61,54 +57,13 @@ def what_clients_did(federations: Mapping[str, Federation]) -> pd.DataFrame:
     return pd.concat(record.assign(method=method) for method, record in records.items())
 
 
-def _run_scores(outcome: Outcome) -> dict[str, float]:
-    test = outcome.final_counts.sum(axis=0)
-    curve = scorer("macro_f1")(outcome.validation_counts.sum(axis=1))
-    settled = outcome.rounds[np.argmax(curve >= curve[-1] - _SETTLED)] if np.isfinite(curve[-1]) else np.nan
-    tested = {label: float(scorer(measure(label).name)(test)) for label in (MACRO_F1, ACCURACY, BALANCED)}
-    return tested | {ROUNDS: settled, _CHOOSING: curve[-1]}
-
-
-def method_scores(runs: Runs) -> pd.DataFrame:
-    """A row per run and measure: three test scores, macro F1 on the validation rows, and the rounds to converge.
-
-    A run has converged at the first evaluation at which macro F1 on the validation rows is within 0.01 of its last.
-    """
-    rows = [outcome.final_counts.sum() for outcome in runs.outcomes]
-    about = runs.keys.assign(guarantee=runs.guarantees, n=rows)
-    return about.join(pd.DataFrame(map(_run_scores, runs.outcomes), dtype=float)).melt(list(about), var_name="measure")
-
-
-def effects(scores: pd.DataFrame) -> pd.DataFrame:
-    """Each method's difference from doing nothing, with intervals that hold jointly over the methods.
-
-    `scores` has method, scenario, epsilon, seed, measure and value. The method is the result's `comparison`.
-    """
-    paired = paired_with(scores, "method", NOTHING).rename(columns={"method": "comparison"})
-    same = ["scenario", "epsilon", "measure"]
-    return pd.concat(
-        [jointly(rows, [*same, "comparison"]) for _, rows in paired.groupby(same, sort=False)], ignore_index=True
+def predicted_to_observed(curves: pd.DataFrame, name: str) -> pd.Series:
+    """From `runs.calibration`, by ε and method: a class's mean probability over its share of the test rows."""
+    rows = curves[curves["name"] == name]
+    sums = (
+        rows[["predicted", "value"]].mul(rows["n"], axis=0).groupby([rows["epsilon"], rows["method"]], sort=False).sum()
     )
-
-
-def recommend(differences: pd.DataFrame) -> pd.DataFrame:
-    """Per scenario and ε: the `method` with the largest clear gain on the validation rows, or none.
-
-    Without a clear gain, `candidate` is the method with the largest mean gain, if that would be worthwhile. The other
-    columns are the candidate's effects on the test rows. Under DP no resampling can be either, since that
-    voids the guarantee.
-    """
-    rows = []
-    for (scenario, epsilon), each in differences.groupby(["scenario", "epsilon"], sort=False):
-        allowed = each[(each["measure"] == _CHOOSING) & (np.isinf(epsilon) | ~each["comparison"].isin(METHODS))]
-        best = allowed[allowed["value"] >= WORTHWHILE].sort_values(["side", "value"]).tail(1)
-        candidate = best["comparison"].item() if len(best) else NOTHING
-        method = candidate if (best["side"] > 0).any() else NOTHING
-        changes = (
-            each[each["comparison"] == candidate].set_index("measure")["value"].reindex([MACRO_F1, BALANCED, ACCURACY])
-        )
-        rows.append({"scenario": scenario, "epsilon": epsilon, "method": method, "candidate": candidate, **changes})
-    return pd.DataFrame(rows)
+    return sums["predicted"] / sums["value"]
 
 
 def subject(frame: pd.DataFrame) -> pd.DataFrame:

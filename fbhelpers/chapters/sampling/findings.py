@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from fbhelpers.chapters.sampling.analysis import NOTHING, ROUNDS, WEIGHTS, best_advice, subject
+from fbhelpers.chapters.sampling.analysis import best_advice, subject
+from fbhelpers.chapters.sampling.deciding import WORTHWHILE
+from fbhelpers.chapters.sampling.scoring import NOTHING, ROUNDS, THRESHOLD
 from fbhelpers.data.resampling import METHODS
 from fbhelpers.errors import counted
-from fbhelpers.metrics.measures import ACCURACY, BALANCED, MACRO_F1
+from fbhelpers.metrics.measures import ACCURACY, AUC, BALANCED, BRIER, MACRO_F1
 from fbhelpers.report.phrases import grid_size, joined, left_out, scored_on, sentences, setting, signed, span, under
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import number
@@ -78,14 +80,18 @@ def convergence(means: pd.DataFrame, every: int) -> str:
     return sentences(*parts, f"The models were scored every {counted(every, 'round')}.")
 
 
+def _advised(row: pd.Series) -> str:
+    if row["method"] != NOTHING:
+        return str(row["method"])
+    if row["candidate"] != NOTHING:
+        return f"open: {row['candidate']} is ahead"
+    return "open: none is ahead" if row["open"] else LEAVE
+
+
 def advice_table(advice: pd.DataFrame) -> pd.DataFrame:
-    unproven = (advice["method"] == NOTHING) & (advice["candidate"] != NOTHING)
-    advised = (
-        advice["method"].replace(NOTHING, LEAVE).mask(unproven, f"{LEAVE} (unproven: " + advice["candidate"] + ")")
-    )
     names = {"federation": advice["scenario"].map(short), "privacy": advice["epsilon"].map(setting)}
     changes = {name: advice[name].map(signed) for name in (MACRO_F1, BALANCED, ACCURACY)}
-    return pd.DataFrame({**names, "recommended": advised, **changes})
+    return pd.DataFrame({**names, "advice": advice.apply(_advised, axis=1), "seeds": advice["seeds"], **changes})
 
 
 def _gain(rows: pd.DataFrame) -> str:
@@ -97,25 +103,60 @@ def _use(rows: pd.DataFrame) -> str:
     return joined(f"{method} ({_gain(own)})" for method, own in rows.groupby("method", sort=False))
 
 
+def _without_proof(rows: pd.DataFrame) -> str:
+    """For settings at one ε in which no method is proven."""
+    if not rows["open"].any():
+        keeping = "that keeps ε " if np.isfinite(rows["epsilon"].iloc[0]) else ""
+        return f"{LEAVE}: no method {keeping}gains {WORTHWHILE} of macro F1"
+    text = f"the answer is open after {counted(rows['seeds'].max(), 'seed')}"
+    if len(best := best_advice(rows)):
+        return f"{text}, with {best['candidate'].item()} ahead ({_gain(best)})"
+    return f"{text}, and no method is ahead of leaving the data alone"
+
+
 def recommendation(advice: pd.DataFrame) -> str:
     parts = []
     for epsilon, rows in subject(advice).groupby("epsilon", sort=False):
-        proven = rows[rows["method"] != NOTHING]
-        if len(proven):
-            text = f"use {_use(proven)}" + (f", and otherwise {LEAVE}" if len(proven) < len(rows) else "")
-        elif len(best := best_advice(rows)):
-            text = f"{LEAVE}, or add seeds to test {best['candidate'].item()}"
-        else:
-            text = f"{LEAVE}: no method {'that keeps ε ' if np.isfinite(epsilon) else ''}gains enough macro F1"
-        parts.append(f"{sentence_case(setting(epsilon))}, {text}.")
+        proven = rows["method"] != NOTHING
+        texts = [f"use {_use(rows[proven])}"] if proven.any() else []
+        texts += [] if proven.all() else [_without_proof(rows[~proven])]
+        parts.append(f"{sentence_case(setting(epsilon))}, {'; otherwise '.join(texts)}.")
     return sentences(*parts)
+
+
+def beside_threshold(effects: pd.DataFrame) -> str:
+    """Moving the threshold, beside the method that gains the most test macro F1 in each setting, void or not."""
+    parts = []
+    for epsilon, rows in subject(effects[effects["measure"] == MACRO_F1]).groupby("epsilon", sort=False):
+        moved = rows["comparison"] == THRESHOLD
+        best = rows[~moved].groupby("scenario")["value"].max()
+        parts.append(
+            f"{sentence_case(setting(epsilon))}, moving the threshold changes macro F1 by "
+            f"{span(rows.loc[moved, 'value'], signed)}, and the best of the other methods by {span(best, signed)}."
+        )
+    return sentences(*parts)
+
+
+def probabilities(effects: pd.DataFrame, ratios: pd.Series, name: str) -> str:
+    """At the least private setting. `ratios` are from `analysis.predicted_to_observed`, for the class `name`."""
+    epsilon = effects["epsilon"].max()
+    rows = subject(effects[(effects["epsilon"] == epsilon) & (effects["comparison"] != THRESHOLD)])
+    auc, brier = (rows.loc[rows["measure"] == label, "value"] for label in (AUC, BRIER))
+    if epsilon not in ratios.index or NOTHING not in (own := ratios[epsilon].dropna()):
+        return "No probabilities could be scored."
+    return (
+        f"{sentence_case(setting(epsilon))}, the methods that retrain change AUC by {span(auc, signed)}, and the Brier "
+        f"score, where lower is better, by {span(brier, signed)}. Their mean probability of “{name}” is "
+        f"{span(own.drop([NOTHING, THRESHOLD], errors='ignore').round(2))} times its true share, against "
+        f"{number(own[NOTHING], 2)} untouched. Moving the threshold changes no probability."
+    )
 
 
 def guarantee(scores: pd.DataFrame) -> str:
     void = joined(scores.loc[scores["guarantee"] == "void", "method"].unique())
     if not void:
         return "Every method here keeps ε."
-    return f"With {void}, ε is void: one person can move several rows. Under DP, use class weights or nothing."
+    return f"With {void}, ε is void: one person can move several rows. Under DP, use one of the others."
 
 
 def headline(advice: pd.DataFrame) -> str:
@@ -123,10 +164,11 @@ def headline(advice: pd.DataFrame) -> str:
     advice = subject(advice)
     whose = sentence_case(under("natural")) if "natural" in set(advice["scenario"]) else "With simulated clients"
     if (best := best_advice(advice)).empty:
+        if advice["open"].any():
+            return f"{whose}, no way of evening out the classes shows a gain in macro F1, though a small one may exist."
         return f"{whose}, evening out the classes does not pay: no method gains enough macro F1 on the validation rows."
     row = best.iloc[0]
     where = f"{whose} {setting(row['epsilon'])}" + (", of what keeps ε" if np.isfinite(row["epsilon"]) else "")
     if row["method"] != NOTHING:
         return f"{where}, the best proven choice is {_use(best)}."
-    verb = "look" if row["candidate"] == WEIGHTS else "looks"
-    return f"{where}, {row['candidate']} {verb} best, but that is not proven. On test rows: {_gain(best)}."
+    return f"{where}, the likeliest choice is {row['candidate']}, but that is not proven. On test rows: {_gain(best)}."

@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 from typing import Annotated, Any
 
+from pydantic import Field
+
+from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.table import Table
 from fbhelpers.running.checks import check_grid
-from fbhelpers.running.parameters import Many, SharedParameters
+from fbhelpers.running.parameters import Many, SharedParameters, Whole
 from fbhelpers.training.recipe import Recipe
 
 _EVALUATIONS = 20
@@ -13,6 +16,7 @@ _EVALUATIONS = 20
 
 class SamplingParameters(SharedParameters):
     skews: Annotated[list[float], Many] = [10.0, 0.3]
+    most_seeds: Annotated[Whole, Field(ge=0, le=LIMITS["seeds"])] = 40
 
 
 def skewed_scenarios(table: Table, skews: Iterable[float]) -> list[str]:

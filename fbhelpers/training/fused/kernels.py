@@ -73,6 +73,8 @@ def _add_person(
     heaviest = 0.0 if len(held.weights) else 1.0
     for row in range(start, stop if len(held.weights) else 0):
         heaviest = max(heaviest, held.weights[row])
+    if heaviest == 0:
+        return False
     for first in range(start, stop, BLOCK):
         rows = min(BLOCK, stop - first)
         for row in range(BLOCK):

@@ -1,0 +1,97 @@
+"""Which method to recommend, and adding seeds for as long as that is open."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.chapters.sampling.scoring import CHOOSING, NOTHING, THRESHOLD, method_scores, with_threshold
+from fbhelpers.data.resampling import METHODS
+from fbhelpers.metrics.intervals import ALPHA
+from fbhelpers.metrics.measures import ACCURACY, BALANCED, MACRO_F1
+from fbhelpers.metrics.seeds import jointly, paired_with
+from fbhelpers.running.runs import Runs
+from fbhelpers.running.sweep import run_cells
+from fbhelpers.running.workers import Workers
+
+WORTHWHILE = 0.005  # a smaller gain in macro F1 is not worth changing the data for
+_SETTING = ["scenario", "epsilon"]
+
+
+def planned_looks(seeds: int, most: int) -> list[int]:
+    """The numbers of seeds at which the methods are judged: those given, doubled until there are `most`."""
+    return [seeds] if seeds < 2 or seeds >= most else [seeds, *planned_looks(min(2 * seeds, most), most)]
+
+
+def _allowed(frame: pd.DataFrame) -> pd.Series:
+    return np.isinf(frame["epsilon"]) | ~frame["comparison"].isin(METHODS)
+
+
+def effects(scores: pd.DataFrame, looks: Sequence[int] = ()) -> pd.DataFrame:
+    """Each method's difference from doing nothing, with intervals that hold jointly over the methods.
+
+    `scores` are from `method_scores`, and the method is the result's `comparison`. On the validation rows, only the
+    methods that can be recommended are compared. There the intervals also hold over all `looks`, which share the 5% in
+    proportion to their seeds.
+    """
+    paired = paired_with(scores, "method", NOTHING)
+    paired = paired.rename(columns={"method": "comparison", "paired_variance": "row_variance"})
+    same = [*_SETTING, "measure"]
+    frames = []
+    for (*_, name), rows in paired[_allowed(paired) | (paired["measure"] != CHOOSING)].groupby(same, sort=False):
+        for _, own in rows.groupby("comparison", sort=False):
+            share = len(own) / sum(looks) if looks and name == CHOOSING else 1
+            frames.append(jointly(own, [*same, "comparison"], ALPHA * share / rows["comparison"].nunique()))
+    return pd.concat(frames, ignore_index=True)
+
+
+def _standing(differences: pd.DataFrame) -> pd.DataFrame:
+    """The rows to choose by. A method is `open` while it is neither `proven`, nor ruled out, nor behind a proven one."""
+    rows = differences[differences["measure"] == CHOOSING]
+    proven = (rows["side"] > 0) & (rows["value"] >= WORTHWHILE)
+    best = rows["value"].where(proven).groupby([rows[name] for name in _SETTING]).transform("max").fillna(-np.inf)
+    return rows.assign(proven=proven, open=~proven & ~(rows["high"] < WORTHWHILE) & (rows["value"] > best))
+
+
+def with_more_seeds(runs: Runs, looks: Sequence[int], **workers: Any) -> pd.DataFrame:
+    """The runs' `method_scores`, and at each further look those of new seeds for the methods that are still open."""
+    scores = method_scores(runs)
+    first = runs.keys.drop_duplicates([*_SETTING, "method"])
+    start = runs.keys["seed"].max() + 1 - looks[0]
+    for before, after in zip(looks, looks[1:], strict=False):
+        still = _standing(effects(scores, looks)).query("open").rename(columns={"comparison": "method"})
+        if still.empty:
+            break
+        wanted = pd.concat([still, still.assign(method=NOTHING)])[[*_SETTING, "method"]].drop_duplicates()
+        trained = first.reset_index().merge(wanted[wanted["method"] != THRESHOLD])
+        seeds = range(start + before, start + after)
+        cells = [replace(runs.cells[at], seed=seed) for at in trained["index"] for seed in seeds]
+        more = run_cells(runs.table, cells, Workers(**workers))
+        more = with_threshold(more.labelled(method=trained["method"].repeat(len(seeds)).tolist()))
+        scores = pd.concat([scores, method_scores(more).merge(wanted)], ignore_index=True)
+    return scores
+
+
+def recommend(differences: pd.DataFrame) -> pd.DataFrame:
+    """Per scenario and ε: the `method` with the largest proven gain on the validation rows, or none.
+
+    Without one, `candidate` is the open method with the largest mean gain, if that would be worthwhile. `open` says
+    whether any method is, and `seeds` is the most that one had. The other columns are the candidate's effects on the
+    test rows. Under DP no resampling is considered, since that voids the guarantee.
+    """
+    rows = []
+    for (scenario, epsilon), each in differences.groupby(_SETTING, sort=False):
+        standing = _standing(each)
+        best = standing[standing["value"] >= WORTHWHILE].sort_values(["proven", "value"]).tail(1)
+        candidate = best["comparison"].item() if len(best) else NOTHING
+        changes = each[each["comparison"] == candidate].set_index("measure")["value"]
+        rows.append(
+            {
+                **{"scenario": scenario, "epsilon": epsilon, "method": candidate if best["proven"].any() else NOTHING},
+                **{"candidate": candidate, "open": standing["open"].any(), "seeds": standing["seeds"].max()},
+                **changes.reindex([MACRO_F1, BALANCED, ACCURACY]),
+            }
+        )
+    return pd.DataFrame(rows)

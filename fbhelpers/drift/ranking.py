@@ -1,0 +1,23 @@
+"""`fb.surprise`: a row's loss, as its rank among those of earlier rows."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import digamma
+
+from fbhelpers.errors import InputError
+
+
+def surprise(losses: ArrayLike, earlier: ArrayLike) -> np.ndarray:
+    """How high each of these losses ranks among the `earlier` ones, which the same model has on earlier rows.
+
+    It is Savage's score, the expected −log of the share of rows with a higher loss. While nothing changes its mean is 1
+    and its spread at most 1, however good the model and however wild a row. `fb.Monitor` takes each client's mean.
+    """
+    new = np.asarray(losses, float)
+    old = np.sort(np.asarray(earlier, float), axis=None)
+    if np.isnan(new).any() or np.isnan(old).any():
+        raise InputError("A loss is NaN, and has no rank. Has the training diverged?")
+    # A loss that ties with others gets the mean of their places' scores, from the sum of the scores above each place.
+    above, through = (len(old) + extra - np.searchsorted(old, new, side) for extra, side in ((0, "right"), (1, "left")))
+    top, bottom = (place * (1 + digamma(len(old) + 2) - digamma(place + 1)) for place in (above, through))
+    return (bottom - top) / (through - above)
