@@ -1,6 +1,8 @@
 """What `fb.valuate` and `fb.compare` measure, for a wide cohort's clients and on far more rows than they hold."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -13,7 +15,11 @@ from fbhelpers.diagnostics.valuation import recipe_alone
 from fbhelpers.diagnostics.wide_dealing import WideCohort, draw
 from fbhelpers.metrics.differences import merit_of
 from fbhelpers.metrics.measures import MEASURES
+from fbhelpers.running.keys import training_key
+from fbhelpers.running.stored import run_stored
+from fbhelpers.running.workers import Workers
 from fbhelpers.streams import stream
+from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.simulation import Training
 
 WIDE_VERSION = 1  # part of a stored cohort's key; raise it with any change to the dealing or to these values
@@ -87,3 +93,10 @@ def simulate(table: Table, seed: int, number: int) -> Values:
     with threadpool_limits(1):
         seeds = stream(seed, "wide cohort training", table.name, number).integers(2**62, size=SEEDS).tolist()
         return Values(measure(draw(table, seed, number), seeds))
+
+
+def stored_values(table: Table, seed: int, numbers: Iterable[int], workers: Workers, progress: bool) -> list[Values]:
+    subject = ["wide cohort", WIDE_VERSION, table.name, table.fingerprint, seed]
+    tasks = [(training_key([*subject, number], Recipe(), None, 0.0), number) for number in numbers]
+    counted = "cohorts trained" if progress else None
+    return run_stored(partial(simulate, table, seed), Values, tasks, workers=workers, progress=counted)
