@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fbhelpers.diagnostics.cohort_tables import cohorts
     from fbhelpers.diagnostics.diagnosis import diagnose
     from fbhelpers.diagnostics.imbalance import imbalance
+    from fbhelpers.diagnostics.own_measures import learning_curves
     from fbhelpers.diagnostics.valuation import valuate
     from fbhelpers.drift.detectors import Detection, Detector
     from fbhelpers.drift.monitoring import monitor
@@ -70,6 +71,7 @@ __all__ = [
     "federate",
     "federations",
     "imbalance",
+    "learning_curves",
     "load",
     "main_scenario",
     "monitor",
@@ -124,6 +126,7 @@ _HOMES = {
     "sweep": "running.sweep",
     "train": "training.run",
     "usual_scenarios": "data.scenarios",
+    "learning_curves": "diagnostics.own_measures",
     "valuate": "diagnostics.valuation",
     "wide": "report.tables",
 }

@@ -93,6 +93,7 @@ def cohorts(
         list[str] | None, typer.Argument(metavar="[DATASET]...", help="Names or files; by default the poster's six.")
     ] = None,
     count: Annotated[int, typer.Option(metavar="N", help="Cohorts for each dataset.")] = 150,
+    wide: Annotated[bool, typer.Option("--wide", help="Of every size and under ε too, and not the poster's.")] = False,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides the cohorts.")] = 0,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the tables go.")] = Path("cohorts"),
     file: File = "default",
@@ -105,7 +106,7 @@ def cohorts(
 
     from fbhelpers.chapters.parameters import Parameters
     from fbhelpers.diagnostics import cohort_tables as simulation
-    from fbhelpers.diagnostics.cohorts import SHIPPED_DATASETS, for_cohorts
+    from fbhelpers.diagnostics.cohorts import SHIPPED_DATASETS
     from fbhelpers.diagnostics.examples import MIN_COHORTS
     from fbhelpers.errors import whole
     from fbhelpers.running.checks import load_table
@@ -114,16 +115,17 @@ def cohorts(
     values = file_values(file) | flag_values(parameter)
     count = whole("--count", count, MIN_COHORTS)
     sources = datasets or ([values["dataset"]] if "dataset" in values else SHIPPED_DATASETS)
-    tables = [for_cohorts(load_table(Parameters.of(values | {"dataset": source}))) for source in sources]
+    tables = [load_table(Parameters.of(values | {"dataset": source})) for source in sources]
+    for table in tables:
+        simulation.prepared(table, wide)
     workers = Workers(jobs, scheduler)
     workers.check()
     make_folder(out)
-    frame = pd.concat(simulation.cohorts(table, count, seed=seed, **vars(workers)) for table in tables)
+    frame = pd.concat(simulation.cohorts(table, count, wide=wide, seed=seed, **vars(workers)) for table in tables)
     with writing_to(out):
         evaluation = simulation.write_cohorts(frame, out, workers)
-    means = evaluation.groupby(["protocol", "target", "measures"], sort=False)[
-        ["accuracy", "majority", "auc", "coverage"]
-    ]
+    by = list(evaluation.filter(["protocol", "target", "privacy", "measures"]))
+    means = evaluation.groupby(by, sort=False)[["accuracy", "majority", "auc", "coverage"]]
     typer.echo(f"{means.mean().round(3).to_string(na_rep='')}\n\nThe tables are in {out}")
 
 

@@ -47,4 +47,5 @@ def imbalance(correlations: pd.DataFrame) -> str:
 
 
 def quality(evaluation: pd.DataFrame) -> str:
-    return findings.quality(analysis.mean_quality(evaluation))
+    """Of the predictor that `predict_clients` uses, which has not learned from the cohorts of this evaluation."""
+    return findings.quality(analysis.wide_summary(analysis.shipped("wide_evaluation.csv")))

@@ -1,4 +1,4 @@
-"""Cutting many rows into blocks of near ones, so that a search for neighbours grows with the rows and not their square."""
+"""Cutting many rows into blocks of near ones, so that a search for neighbours grows only as the rows do."""
 
 import numpy as np
 

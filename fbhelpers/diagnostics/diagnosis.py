@@ -9,14 +9,19 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data.federation import TRAIN, Federation
-from fbhelpers.diagnostics.count_measures import from_counts
-from fbhelpers.diagnostics.examples import Examples, shipped_examples
+from fbhelpers.diagnostics.examples import Examples, shared_measures, shipped_examples
 from fbhelpers.diagnostics.imbalance import checked_counts
 from fbhelpers.diagnostics.moment_measures import from_moments
+from fbhelpers.diagnostics.own_measures import checked_curves, learning_curves
 from fbhelpers.diagnostics.predictor import BenefitModel, thread_pools
-from fbhelpers.errors import DataWarning, InputError, listing
+from fbhelpers.diagnostics.setting import DELTA, NOISES, Setting
+from fbhelpers.diagnostics.stand_ins import from_stand_ins
+from fbhelpers.errors import DataWarning, InputError, listing, one_of
+from fbhelpers.privacy.accounting import check_delta, check_epsilon
+from fbhelpers.training.named_recipes import NAMES, recipe_name
 
 Cohorts: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
+NO_ROWS = "no rows"
 # The measures whose range is checked: what is said of a client below the range, and of one above it.
 _RANGES = {
     "rows": ("fewer rows", "more rows"),
@@ -27,13 +32,14 @@ _RANGES = {
     "classes": ("fewer classes", "more classes"),
     "pooled_top_share": (None, "a more dominant class"),
     "pooled_rows": ("a smaller federation", "a larger federation"),
+    "noise_level": (None, "more noise"),
 }
 _CONTRIBUTION = ["p_contribution", "contribution", "contribution_low", "contribution_high"]
 
 
 @cache
 def _shipped_predictor(choice: str) -> BenefitModel:
-    return BenefitModel.fit(shipped_examples(), choice)
+    return BenefitModel.fit(shipped_examples(wide=True), choice)
 
 
 def _unfamiliar(measures: pd.DataFrame, seen: pd.DataFrame) -> list[str]:
@@ -41,7 +47,7 @@ def _unfamiliar(measures: pd.DataFrame, seen: pd.DataFrame) -> list[str]:
     measures, seen = (frame.assign(pooled_rows=frame["rows"] - np.log(frame["QI"])) for frame in (measures, seen))
     flags: dict[str, pd.Series] = {}
     for name, (below, above) in _RANGES.items():
-        if name in measures:
+        if name in measures and name in seen:
             flags |= {below: measures[name] < seen[name].min() - 1e-9} if below else {}
             flags[above] = measures[name] > seen[name].max() + 1e-9
     return [
@@ -50,50 +56,110 @@ def _unfamiliar(measures: pd.DataFrame, seen: pd.DataFrame) -> list[str]:
     ]
 
 
-def predict_clients(source: Federation | pd.DataFrame, cohorts: Cohorts = None) -> pd.DataFrame:
+def _settings(
+    source: object, epsilon: object, delta: object, noise: str | None, recipe: str
+) -> tuple[Setting, Setting]:
+    """As `fb.valuate` would train, and as `fb.compare` would."""
+    if isinstance(source, Federation):
+        recipe = recipe_name(recipe, source.table)
+    recipe = one_of("recipe", recipe, NAMES).replace("auto", "tuned")
+    valued = Setting(recipe, check_epsilon(epsilon), one_of("noise", noise or "local", NOISES), check_delta(delta))
+    shared = "shared" if valued.epsilon and not noise else valued.noise
+    return valued, valued._replace(recipe="tuned", noise=shared)
+
+
+def predict_clients(
+    source: Federation | pd.DataFrame,
+    cohorts: Cohorts = None,
+    *,
+    epsilon: float | None = None,
+    delta: float = DELTA,
+    noise: str | None = None,
+    recipe: str = "auto",
+    curves: pd.DataFrame | None = None,
+) -> pd.DataFrame:
     """`diagnose` without the warning, for callers that show the column `unfamiliar` themselves."""
     counts = source.counts() if isinstance(source, Federation) else checked_counts(source)
+    valued, compared = _settings(source, epsilon, delta, noise, recipe)
     holders = np.flatnonzero(counts.any(axis=1)).tolist()
     if len(holders) < 2:
         raise InputError("Only one client has rows, so there is no federation to gain from or give to. That takes two.")
     if counts.any(axis=0).sum() < 2:
         raise InputError("All rows are of one class, so there is nothing to learn. Check the counts.")
-    measures = pd.DataFrame(from_counts(counts.to_numpy()[holders]))
-    choice = "counts"
-    if isinstance(source, Federation):
-        shards = [source.rows(TRAIN, at) for at in holders]
-        with thread_pools().limit(limits=1):
-            measures = measures.join(from_moments(shards, counts.shape[1]))
-            choice = "all"
-    examples = shipped_examples() if cohorts is None else Examples.of(cohorts)
+    examples = shipped_examples(wide=True) if cohorts is None else Examples.of(cohorts)
+    if not examples.wide and (valued.epsilon or curves is not None):
+        raise InputError("These cohorts are the poster's, which know no ε and no curves. Use fb.cohorts(wide=True).")
+    shards = [source.rows(TRAIN, at) for at in holders] if isinstance(source, Federation) else None
+    if curves is None and isinstance(source, Federation):
+        curves = learning_curves(source)
+    curves = None if curves is None else checked_curves(curves, counts.index[holders])
+    choice = "all" if shards else "counts" if curves is None else "curves"
     predictor = _shipped_predictor(choice) if cohorts is None else BenefitModel.fit(examples, choice)
-    frame = predictor.predict(measures).assign(unfamiliar=_unfamiliar(measures, examples.measures))
+    with thread_pools().limit(limits=1):
+        moments = from_moments(shards, counts.shape[1]) if shards else None
+
+    @cache
+    def predicted(setting: Setting) -> pd.DataFrame:
+        measures = pd.DataFrame(shared_measures(counts.to_numpy()[holders], setting, curves))
+        if shards:
+            with thread_pools().limit(limits=1):
+                measures = measures.join(
+                    [moments, from_stand_ins(shards, counts.shape[1], setting, range(len(shards)))]
+                )
+        return predictor.predict(measures).assign(unfamiliar=_unfamiliar(measures, examples.measures))
+
+    frame = predicted(valued)
+    if examples.wide:  # the gain's columns come last, since programs may count on the others' places
+        gains = predicted(compared).filter(like="gain")
+        frame = frame.drop(columns=gains.columns).join(gains)
     frame = frame.set_axis(holders).reindex(range(len(counts))).set_axis(counts.index)
-    return frame.fillna({"unfamiliar": "no rows"} | dict.fromkeys(_CONTRIBUTION, 0.0))
+    return frame.fillna({"unfamiliar": NO_ROWS} | dict.fromkeys(_CONTRIBUTION, 0.0))
 
 
-def diagnose(source: Federation | pd.DataFrame, *, cohorts: Cohorts = None) -> pd.DataFrame:
-    """Predict what `fb.valuate` would measure in weighted F1 without DP, and train nothing.
+def in_range(predicted: pd.DataFrame) -> pd.DataFrame:
+    """What a report may show: no number for a client that is unfamiliar."""
+    return predicted.drop(columns="unfamiliar").mask(predicted["unfamiliar"] != "")
 
-    For `benefit` and `contribution` the result has the value, `p_` the chance that it is above 0, and `_low` and
-    `_high`, a 90% interval. `unfamiliar` says how a client lies outside all those that the predictor learned from, and
-    is empty if it does not. A client without rows contributes 0, and its benefit is undefined.
+
+def diagnose(
+    source: Federation | pd.DataFrame,
+    *,
+    epsilon: float | None = None,
+    delta: float = DELTA,
+    noise: str | None = None,
+    recipe: str = "auto",
+    curves: pd.DataFrame | None = None,
+    cohorts: Cohorts = None,
+) -> pd.DataFrame:
+    """Predict what each client would gain and give, and train nothing.
+
+    - `gain` is what `fb.compare` would measure: the AUC of the personalised model minus that of the client's own best.
+    - `benefit` and `contribution` are what `fb.valuate` would measure, in weighted F1.
+
+    Each has its median, `p_` the chance that it is above 0, and `_low` and `_high`, a 90% interval. The chance is above
+    ½ exactly if the median is above 0. `unfamiliar` says how a client lies outside all those that the predictor learned
+    from, and is empty if it does not. A client without rows contributes 0, and one with a single class has no gain.
 
     Args:
         source: A federation, or class counts with a row per client and a column per class. A federation also gives
-            measures of the clients' features, which make the predictions better.
-        cohorts: What to learn from: the result of `fb.cohorts` or its CSV file. By default, the shipped cohorts of six
-            datasets; the first call takes some seconds to learn from them.
+            measures of the clients' features, which make the predictions far better.
+        epsilon, delta: The budget for a row, as for `fb.train`.
+        noise: "local" or "shared". By default, as those functions have it: shared for the gain, and else local.
+        recipe: "tuned" or "thesis", for benefit and contribution. "auto" is "thesis" for a table without clients of
+            its own. The gain is always the tuned recipe's.
+        curves: To go with counts: what each site got from `fb.learning_curves`, with a row per client.
+        cohorts: What to learn from: the result of `fb.cohorts` or its CSV file. By default, the shipped wide cohorts of
+            eleven datasets; the first call takes some seconds to learn from them. The poster's cohorts give no gain.
 
     Warns:
         UserWarning: if any client is unfamiliar.
     """
-    frame = predict_clients(source, cohorts)
+    frame = predict_clients(source, cohorts, epsilon=epsilon, delta=delta, noise=noise, recipe=recipe, curves=curves)
     if len(outside := frame.loc[frame["unfamiliar"] != "", "unfamiliar"]):
         ways = ", ".join(dict.fromkeys(way for ways in outside for way in ways.split(", ")))
         warnings.warn(
-            f"Clients {listing(outside.index)} lie outside the cohorts that the predictor has seen ({ways}), so their "
-            "predictions and intervals may be off. fb.valuate measures instead.",
+            f"Clients {listing(outside.index)} lie outside the cohorts that the predictor has seen ({ways}), so do not "
+            "go by their predictions. fb.compare and fb.valuate measure instead.",
             DataWarning,
             stacklevel=2,
         )

@@ -15,18 +15,26 @@ from fbhelpers.data.reading.assembly import assemble
 from fbhelpers.data.reading.files import read_file
 from fbhelpers.diagnostics.count_measures import from_counts
 from fbhelpers.diagnostics.moment_measures import MOMENTS
+from fbhelpers.diagnostics.own_measures import CURVE, from_curves
+from fbhelpers.diagnostics.setting import NOISES, RECIPES, Setting
+from fbhelpers.diagnostics.stand_ins import STAND_INS
 from fbhelpers.errors import InputError, listing
 
-FORMAT_VERSION = 1
+POSTER_FORMAT = 1
+FORMAT_VERSION = 2  # of wide cohorts
 TARGETS = ("benefit", "contribution")
+WIDE_TARGETS = ("gain", *TARGETS)
+APART = [f"{target}_apart" for target in WIDE_TARGETS]
 MIN_COHORTS = 10
-_NEEDED = ("format", "dataset", "cohort", "counts", *MOMENTS, *TARGETS)
-_TYPES = {"dataset": "category", "cohort": "category", "counts": "verbatim"}
+_POSTER_COLUMNS = ("format", "dataset", "cohort", "counts", *MOMENTS, *TARGETS)
+_SETTING = ("kind", "recipe", "noise", "epsilon")
+_WIDE_COLUMNS = (*_POSTER_COLUMNS, *_SETTING, *CURVE, *STAND_INS, "gain", *APART)
+_TYPES = {**dict.fromkeys(("dataset", "cohort", "kind", "recipe", "noise"), "category"), "counts": "verbatim"}
 
 
 @cache
 def shipped(name: str) -> pd.DataFrame:
-    """One of the tables that `fbhelpers cohorts` wrote for the six named datasets."""
+    """One of the tables that `fbhelpers cohorts` wrote."""
     with as_file(files("fbhelpers.diagnostics") / "shipped" / name) as path:
         return pd.read_csv(path)
 
@@ -37,7 +45,7 @@ def _read(path: Path) -> pd.DataFrame:
     options = Options(target="cohort")
     try:
         sheet = read_file(path, options, account)
-        names = {fold(name): name for name in _NEEDED}
+        names = {fold(name): name for name in _WIDE_COLUMNS}
         columns = [(names[fold(name)], values) for name, values in sheet.columns if fold(name) in names]
         if "cohort" not in dict(columns):
             return pd.DataFrame(columns=list(dict(columns)))
@@ -46,6 +54,10 @@ def _read(path: Path) -> pd.DataFrame:
     except InputError as error:
         raise InputError(f"Cannot read the cohorts in {path}: {error}") from None
     return pd.DataFrame(typed).astype({name: "str" for name in types if name in _TYPES})
+
+
+def _is_wide(cohorts: pd.DataFrame) -> bool:
+    return "format" in cohorts and bool((cohorts["format"] == FORMAT_VERSION).any())
 
 
 def _checked(cohorts: object) -> pd.DataFrame:
@@ -57,19 +69,59 @@ def _checked(cohorts: object) -> pd.DataFrame:
         raise InputError(
             f"These cohorts are not in format {FORMAT_VERSION}, the newest that this version reads. Upgrade fbhelpers."
         )
-    if absent := [name for name in _NEEDED if name not in cohorts]:
+    if "format" in cohorts and cohorts["format"].nunique() > 1:
+        raise InputError("The table mixes wide cohorts with the poster's, which have other measures. Keep one kind.")
+    needed = _WIDE_COLUMNS if _is_wide(cohorts) else _POSTER_COLUMNS
+    if absent := [name for name in needed if name not in cohorts]:
         raise InputError(f"The table of cohorts lacks {listing(absent)}. Make it with fb.cohorts or fbhelpers cohorts.")
-    numbers = cohorts[[*MOMENTS, *TARGETS]].apply(pd.to_numeric, errors="coerce").to_numpy(float)
-    if (bad := ~np.isfinite(numbers).all(axis=1) | cohorts[list(_NEEDED)].isna().any(axis=1).to_numpy()).any():
+    given = cohorts[list(needed)].reset_index(drop=True)
+    numbers = given.drop(columns=list(_TYPES), errors="ignore").apply(pd.to_numeric, errors="coerce").astype(float)
+    table = given.assign(**numbers.where(np.isfinite(numbers)))
+    missing = table.isna()
+    if _is_wide(cohorts):  # only some clients are measured, and a gain takes two classes
+        table = table.assign(**{name: table[name].str.lower() for name in ("kind", "recipe", "noise")})
+        missing.loc[table["contribution"].isna(), [*MOMENTS, *STAND_INS]] = False
+        missing[["epsilon", *WIDE_TARGETS, *APART]] = False
+        missing |= table.isna() & given.notna()
+        missing["recipe"] = ~table["recipe"].isin(RECIPES) | ~table["noise"].isin(NOISES) | (table["epsilon"] <= 0)
+    if (bad := missing.any(axis=1)).any():
         raise InputError(
             f"Row {bad.argmax() + 1} of the cohorts has a missing value, or text for a number. Make the table again."
         )
-    return cohorts.reset_index(drop=True)
+    return table
+
+
+def shared_measures(counts: np.ndarray, setting: Setting | None, curves: pd.DataFrame | None) -> dict[str, np.ndarray]:
+    """The measures that follow from what each site can say of itself, for two or more that all have rows."""
+    sizes = counts.sum(axis=1)
+    return (
+        from_counts(counts)
+        | (setting.measures(sizes) if setting else {})
+        | ({} if curves is None else from_curves(curves, sizes))
+    )
+
+
+def _of_cohort(rows: pd.DataFrame, wide: bool) -> pd.DataFrame:
+    try:
+        counts = np.array([str(text).split() for text in rows["counts"]], np.int64)
+    except ValueError:
+        counts = np.empty((0, 0), int)
+    if len(counts) < 2 or counts.min() < 0 or not counts.any(axis=1).all():
+        raise InputError(f"The counts of the cohort at row {rows.index[0] + 1} are damaged. Make the table again.")
+    setting = None
+    if wide:
+        recipe, epsilon, noise = rows[["recipe", "epsilon", "noise"]].iloc[0]
+        setting = Setting(recipe, None if np.isnan(epsilon) else epsilon, noise)
+    measures = shared_measures(counts, setting, rows if wide else None)
+    return pd.DataFrame(np.column_stack(list(measures.values())), rows.index, list(measures))
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """A row per simulated client. `about` has its dataset, its cohort's number in the whole table, and the targets."""
+    """A row per measured client. `about` has its dataset, its cohort's number in the whole table, and the targets.
+
+    Of wide cohorts, it also has the setting, and half the difference between each target's two seeds.
+    """
 
     about: pd.DataFrame
     measures: pd.DataFrame
@@ -77,34 +129,41 @@ class Examples:
     @classmethod
     def of(cls, cohorts: object) -> "Examples":
         table = _checked(cohorts)
-        number = table.groupby(["dataset", "cohort"], sort=False).ngroup()
-        if number.nunique() < MIN_COHORTS:
-            raise InputError(f"Learning from cohorts takes {MIN_COHORTS} or more, and these are {number.nunique()}.")
-        counts = table["counts"].astype(str).str.split().to_numpy()
-        blocks = []
-        members = list(table.groupby(number).indices.values())
-        for rows in members:
-            try:
-                blocks.append(from_counts(np.array(list(counts[rows]), np.int64)))
-            except ValueError:
-                raise InputError(
-                    f"The counts of the cohort at row {rows[0] + 1} are damaged. Make the table again."
-                ) from None
-        columns = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
-        measures = pd.DataFrame(columns, np.concatenate(members)).sort_index().join(table[MOMENTS].astype(float))
-        return cls(table[["dataset", *TARGETS]].assign(cohort=number), measures)
+        wide = _is_wide(table)
+        table["cohort"] = table.groupby(["dataset", "cohort"], sort=False).ngroup()
+        measured = table["contribution"].notna()
+        if (count := table.loc[measured, "cohort"].nunique()) < MIN_COHORTS:
+            raise InputError(f"Learning from cohorts takes {MIN_COHORTS} or more, and these are {count}.")
+        measures = pd.concat(_of_cohort(rows, wide) for _, rows in table.groupby("cohort")).sort_index()
+        about = ["dataset", "cohort", *((*_SETTING, *WIDE_TARGETS, *APART) if wide else TARGETS)]
+        return cls(table[about], measures.join(table.filter([*MOMENTS, *STAND_INS])))[measured]
 
     def __getitem__(self, rows: np.ndarray | pd.Series) -> "Examples":
         return Examples(self.about[rows], self.measures[rows])
 
+    @property
+    def wide(self) -> bool:
+        return "gain" in self.about
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return WIDE_TARGETS if self.wide else TARGETS
+
     def columns(self, choice: str) -> list[str]:
-        """The names in a set of measures: "poster", "poster + FI", "counts" or "all"."""
+        """The names in a set of measures: "poster", "poster + FI", "counts", "curves" or "all"."""
         poster = ["LI", "LDI", "QI"]
         everything = list(self.measures)
-        counts = [name for name in everything if name not in MOMENTS]
-        return {"poster": poster, "poster + FI": [*poster, "FI"], "counts": counts, "all": everything}[choice]
+        curves = [name for name in everything if name not in (*MOMENTS, *STAND_INS)]
+        counts = [name for name in curves if not name.startswith(("own_", "sites_"))]
+        return {
+            "poster": poster,
+            "poster + FI": [*poster, "FI"],
+            "counts": counts,
+            "curves": curves,
+            "all": everything,
+        }[choice]
 
 
 @cache
-def shipped_examples() -> Examples:
-    return Examples.of(shipped("cohorts.csv.gz"))
+def shipped_examples(wide: bool = False) -> Examples:
+    return Examples.of(shipped("wide_cohorts.csv.gz" if wide else "cohorts.csv.gz"))

@@ -7,9 +7,9 @@ import pandas as pd
 
 from fbhelpers.data.rows import Rows
 from fbhelpers.diagnostics.clustering import means_of, nearest, own_cluster_counts, totals_by
+from fbhelpers.diagnostics.least_squares import with_intercept
 from fbhelpers.metrics.intervals import ratio, weighted_value
 from fbhelpers.privacy.sums import plain_sum
-from fbhelpers.streams import stream
 
 MOMENTS = [
     *("FI", "feature_shift", "pooled_feature_shift", "centroid_accuracy", "pooled_centroid_accuracy"),
@@ -17,7 +17,6 @@ MOMENTS = [
     *("probe_loss", "probe_loss_per_weight", "probe_f1", "probe_f1_per_weight"),
 ]
 _PULL = 1.5  # FedAvg weights a client by its rows, and a larger one also takes more steps
-_MOST_INPUTS = 400
 _PROBE_ROWS = 8_000
 _RIDGE = 3e-3
 _SHARPNESS = 20
@@ -39,25 +38,12 @@ def _from_class_means(shards: Sequence[Rows], classes: int, sizes: np.ndarray) -
     return [shift, np.average(shift, weights=sizes), accuracy, np.average(accuracy, weights=sizes)]
 
 
-def _normalised(shards: Sequence[Rows]) -> np.ndarray:
-    """All rows, centred, with a mean squared length of 1, and a last column of ones. Wide rows are projected first."""
-    features = np.concatenate([rows.features for rows in shards])
-    if features.shape[1] > _MOST_INPUTS:
-        features = features @ stream(0, "projection").standard_normal(
-            (features.shape[1], _MOST_INPUTS // 2), np.float32
-        )
-    out = np.ones((len(features), features.shape[1] + 1))
-    out[:, :-1] = features - features.mean(axis=0, dtype=np.float64)
-    out[:, :-1] /= max(np.linalg.norm(out[:, :-1]) / np.sqrt(len(out)), 1e-12)
-    return out
-
-
 def _from_leaving_out(shards: Sequence[Rows], classes: int, sizes: np.ndarray) -> list[np.ndarray | float]:
     """What leaving a client out does to two stand-ins for the model: the class means, and a least-squares probe.
 
     Both follow in closed form from the clients' sums of xy and xx, weighted as FedAvg would weight them.
     """
-    inputs = _normalised(shards)
+    inputs = with_intercept(shards)
     targets = np.eye(classes)[np.concatenate([rows.classes for rows in shards])]
     own_inputs, own_targets = (np.split(values, np.cumsum(sizes)[:-1]) for values in (inputs, targets))
     share = sizes / sizes.sum()

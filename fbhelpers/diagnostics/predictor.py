@@ -1,4 +1,4 @@
-"""Classifiers and regressors for benefit and contribution, with 90% intervals."""
+"""A distribution for each client's value, from which its size, its chance of being above 0 and an interval follow."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from threadpoolctl import ThreadpoolController
 
-from fbhelpers.diagnostics.examples import TARGETS, Examples
+from fbhelpers.diagnostics.examples import Examples
+from fbhelpers.metrics.confusion import SMALL
 
 COVERAGE = 0.9
-# Both targets have long tails, so they are learned as asinh(value / unit): linear below the unit, logarithmic above.
-_UNITS = {"benefit": 0.05, "contribution": 0.003}
+# The targets have long tails, so they are learned as asinh(value / unit): linear below the unit, logarithmic above.
+_UNITS = {"gain": 0.003, "benefit": 0.01, "contribution": 0.0005}
 _FOLDS = 3
 _TREES: dict[str, Any] = {
     "max_iter": 120,
@@ -27,6 +27,8 @@ _TREES: dict[str, Any] = {
     "early_stopping": False,
     "random_state": 0,
 }
+_COARSE = {"loss": "gamma", "max_iter": 50, "max_leaf_nodes": 6, "min_samples_leaf": 100, "learning_rate": 0.1}
+_LEVELS = np.linspace(0.005, 0.995, 199)
 
 
 @cache
@@ -37,7 +39,7 @@ def thread_pools() -> ThreadpoolController:
 
 @dataclass(frozen=True)
 class _Spread:
-    """The expected size of the regressor's error, and the multiples of it between which errors fall."""
+    """The expected size of the regressor's error, and the errors' quantiles as multiples of it. Their median is 0."""
 
     size: HistGradientBoostingRegressor
     multiples: np.ndarray
@@ -48,60 +50,55 @@ class _Spread:
         apart = about["dataset" if about["dataset"].nunique() >= _FOLDS else "cohort"]
         regressor = HistGradientBoostingRegressor(**_TREES)
         errors = values - cross_val_predict(regressor, inputs, values, groups=apart, cv=GroupKFold(_FOLDS))
-        coarse = _TREES | {
-            "loss": "gamma",
-            "max_iter": 50,
-            "max_leaf_nodes": 6,
-            "min_samples_leaf": 100,
-            "learning_rate": 0.1,
-        }
-        size = HistGradientBoostingRegressor(**coarse)
+        size = HistGradientBoostingRegressor(**_TREES | _COARSE)
         sizes = abs(errors) + 1e-6
         # The sizes, too, are predicted for rows that their model has not seen. Its own fit would flatter them.
         multiples = errors / cross_val_predict(size, inputs, sizes, groups=apart, cv=GroupKFold(_FOLDS))
-        return cls(size.fit(inputs, sizes), np.quantile(multiples, [(1 - COVERAGE) / 2, (1 + COVERAGE) / 2]))
+        return cls(size.fit(inputs, sizes), np.quantile(multiples, _LEVELS) - np.median(multiples))
 
-    def offsets(self, inputs: np.ndarray) -> np.ndarray:
-        low, high = self.multiples
-        return np.outer([min(low, 0), max(high, 0)], self.size.predict(inputs))
+    def around(self, centre: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The chance of a value above 0, and the interval's two ends."""
+        size = self.size.predict(inputs)
+        ends = np.interp([(1 - COVERAGE) / 2, (1 + COVERAGE) / 2], _LEVELS, self.multiples)
+        return 1 - np.interp(-centre / size, self.multiples, _LEVELS), centre + np.outer(ends, size)
 
 
 @dataclass(frozen=True)
 class BenefitModel:
     columns: list[str]
-    models: dict[str, tuple[Any, HistGradientBoostingRegressor, _Spread | None]]
+    models: dict[str, tuple[HistGradientBoostingRegressor, _Spread | None]]
 
     @classmethod
     def fit(cls, examples: Examples, choice: str, intervals: bool = True) -> "BenefitModel":
+        """Without `intervals` it is quicker, and the chances are only in the right order and on the right side of ½."""
         columns = examples.columns(choice)
         models = {}
-        inputs = examples.measures[columns].to_numpy()
         with thread_pools().limit(limits=1):
-            for target in TARGETS:
-                values = np.arcsinh(examples.about[target].to_numpy() / _UNITS[target])
-                one_sided = len(set(values > 0)) == 1
-                classifier = DummyClassifier() if one_sided else HistGradientBoostingClassifier(**_TREES)
+            for target in examples.targets:
+                known = examples[examples.about[target].notna()]
+                inputs = known.measures[columns].to_numpy()
+                values = np.arcsinh(known.about[target].to_numpy() / _UNITS[target])
                 models[target] = (
-                    classifier.fit(inputs, values > 0),
                     HistGradientBoostingRegressor(**_TREES).fit(inputs, values),
-                    _Spread.fit(inputs, values, examples.about) if intervals else None,
+                    _Spread.fit(inputs, values, known.about) if intervals else None,
                 )
         return cls(columns, models)
 
     def predict(self, measures: pd.DataFrame) -> pd.DataFrame:
-        """For each target: `p_` the chance that it is above 0, its value, and `_low` and `_high` if fitted."""
+        """For each target: `p_` the chance that it is above 0, its median, and `_low` and `_high` if fitted."""
         inputs = measures[self.columns].to_numpy()
         out = {}
         with thread_pools().limit(limits=1):
-            for target, (classifier, regressor, spread) in self.models.items():
-                out[f"p_{target}"] = classifier.predict_proba(inputs) @ classifier.classes_
+            for target, (regressor, spread) in self.models.items():
                 centre = regressor.predict(inputs)
-                low, high = centre + (spread.offsets(inputs) if spread else np.full((2, 1), np.nan))
+                unspread = (1 + np.tanh(centre)) / 2, np.full((2, len(centre)), np.nan)
+                out[f"p_{target}"], (low, high) = spread.around(centre, inputs) if spread else unspread
                 for name, values in ((target, centre), (f"{target}_low", low), (f"{target}_high", high)):
                     out[name] = (_UNITS[target] * np.sinh(values)).clip(-1, 1)
         frame = pd.DataFrame(out, measures.index)
-        # Alone, a client with one class is always right on its own rows, so it cannot gain.
+        # With one class a client has no AUC. And alone it is always right, unless its few rows missed the others.
         one_class = measures["top_share"] == 1
-        gains = ["p_benefit", "benefit", "benefit_low", "benefit_high"]
-        frame.loc[one_class, gains] = frame.loc[one_class, gains].clip(upper=0)
+        frame.loc[one_class, frame.columns.str.contains("gain")] = np.nan
+        surely = one_class & (measures["rows"] >= np.log(SMALL)), frame.columns.str.contains("benefit")
+        frame.loc[surely] = frame.loc[surely].clip(upper=0)
         return frame

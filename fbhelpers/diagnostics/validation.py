@@ -7,13 +7,15 @@ import pandas as pd
 from scipy.special import stdtrit
 from sklearn.metrics import r2_score, roc_auc_score
 
-from fbhelpers.diagnostics.examples import TARGETS, Examples
+from fbhelpers.diagnostics.examples import Examples
 from fbhelpers.diagnostics.predictor import BenefitModel
 from fbhelpers.metrics.intervals import ALPHA
 
 SAME = "same dataset"
 UNSEEN = "unseen dataset"
 CHOICES = ("poster", "poster + FI", "counts", "all")
+WIDE_CHOICES = ("counts", "curves", "all")
+EITHER = "with or without DP"
 _FOLDS = 5
 # Measures that tell much the same are shuffled together; alone, each would hide behind the others.
 FAMILIES = {
@@ -23,6 +25,12 @@ FAMILIES = {
     "own features": "FI|feature_shift|centroid_accuracy",
     "pull on stand-in models": "mean_.*|probe_.*",
     "the federation as a whole": "clients|classes|(mild_|strong_)?pooled_.*",
+}
+WIDE_FAMILIES = FAMILIES | {
+    "pull on stand-in models": "mean_.*|probe_.*|gift_.*",
+    "learning curves": "own_.*|sites_.*",
+    "gain of stand-in models": "joined_.*|refitted_.*",
+    "recipe and noise": "thesis|noise_.*",
 }
 
 
@@ -35,40 +43,66 @@ class Holdout(NamedTuple):
 def holdouts(examples: Examples) -> list[Holdout]:
     datasets = examples.about["dataset"].unique()
     protocols = (SAME, UNSEEN) if len(datasets) > 1 else (SAME,)
-    return [Holdout(protocol, dataset, choice) for protocol in protocols for dataset in datasets for choice in CHOICES]
+    protocols, choices = (protocols[-1:], WIDE_CHOICES) if examples.wide else (protocols, CHOICES)
+    return [Holdout(protocol, dataset, choice) for protocol in protocols for dataset in datasets for choice in choices]
 
 
 def _auc(truth: pd.Series, chances: pd.Series) -> float:
     return float(roc_auc_score(truth, chances)) if truth.nunique() > 1 else np.nan
 
 
+def _scores(about: pd.DataFrame, predicted: pd.DataFrame, target: str) -> dict[str, float]:
+    """Accuracy's 95% interval treats cohorts as the independent units, which clients are not."""
+    measured = about[target]
+    chances, low, high = (predicted[name] for name in (f"p_{target}", f"{target}_low", f"{target}_high"))
+    right = (chances > 0.5) == (measured > 0)
+    excess = (right - right.mean()).groupby(about["cohort"]).sum()
+    margin = stdtrit(len(excess) - 1, 1 - ALPHA / 2) * np.sqrt(excess.var() * len(excess)) / len(right)
+    return {
+        "cohorts": len(excess),
+        "clients": len(right),
+        "accuracy": right.mean(),
+        "low": right.mean() - margin,
+        "high": right.mean() + margin,
+        "majority": (measured > 0).value_counts(normalize=True).max(),
+        "balanced_accuracy": right.groupby(measured > 0).mean().mean(),
+        "auc": _auc(measured > 0, chances),
+        "r2": r2_score(measured, predicted[target]),
+        "rank_correlation": measured.corr(predicted[target], "spearman"),
+        "coverage": measured.between(low, high).mean() if low.notna().all() else np.nan,
+    }
+
+
+def _across_seeds(about: pd.DataFrame, predicted: pd.DataFrame, target: str) -> dict[str, float]:
+    """How well one seed's sign is told by the other seed's value, and by the prediction; and where the seeds agree."""
+    first, second = (about[target] + sign * about[f"{target}_apart"] for sign in (1, -1))
+    chances = predicted[f"p_{target}"]
+    agree = (first > 0) == (second > 0)
+    return {
+        "seeds_agree": agree.mean(),
+        "auc_of_other_seed": (_auc(first > 0, second) + _auc(second > 0, first)) / 2,
+        "auc_for_one_seed": (_auc(first > 0, chances) + _auc(second > 0, chances)) / 2,
+        "auc_where_seeds_agree": _auc(first[agree] > 0, chances[agree]),
+    }
+
+
+def _judged(about: pd.DataFrame, predicted: pd.DataFrame) -> dict[str, pd.Series]:
+    """For each target, which clients have both a measured and a predicted value."""
+    return {name: about[name].notna() & predicted[name].notna() for name in predicted if f"p_{name}" in predicted}
+
+
 def quality(about: pd.DataFrame, predicted: pd.DataFrame) -> pd.DataFrame:
-    """A row per target. Accuracy's 95% interval treats cohorts as the independent units, which clients are not."""
+    """A row per target and, for wide cohorts, per `privacy`."""
     rows = []
-    for target in TARGETS:
-        measured = about[target]
-        chances = predicted[f"p_{target}"]
-        low = predicted[f"{target}_low"]
-        high = predicted[f"{target}_high"]
-        right = (chances > 0.5) == (measured > 0)
-        excess = (right - right.mean()).groupby(about["cohort"]).sum()
-        margin = stdtrit(len(excess) - 1, 1 - ALPHA / 2) * np.sqrt(excess.var() * len(excess)) / len(right)
-        rows.append(
-            {
-                "target": target,
-                "cohorts": len(excess),
-                "clients": len(right),
-                "accuracy": right.mean(),
-                "low": right.mean() - margin,
-                "high": right.mean() + margin,
-                "majority": (measured > 0).value_counts(normalize=True).max(),
-                "balanced_accuracy": right.groupby(measured > 0).mean().mean(),
-                "auc": _auc(measured > 0, chances),
-                "r2": r2_score(measured, predicted[target]),
-                "rank_correlation": measured.corr(predicted[target], "spearman"),
-                "coverage": measured.between(low, high).mean() if low.notna().all() else np.nan,
-            }
-        )
+    for target, known in _judged(about, predicted).items():
+        if "epsilon" not in about:
+            rows.append({"target": target} | _scores(about, predicted, target))
+            continue
+        parts = {EITHER: known, "no DP": known & about["epsilon"].isna(), "DP": known & about["epsilon"].notna()}
+        for privacy, some in parts.items():
+            if some.sum() > 1:
+                given = about[some], predicted[some], target
+                rows.append({"target": target, "privacy": privacy} | _scores(*given) | _across_seeds(*given))
     return pd.DataFrame(rows)
 
 
@@ -78,13 +112,15 @@ def _importance(predictor: BenefitModel, held_out: Examples) -> pd.DataFrame:
     rng = np.random.default_rng(0)
     rows = []
     intact = predictor.predict(measures)
-    for family, pattern in FAMILIES.items():
+    for family, pattern in (WIDE_FAMILIES if held_out.wide else FAMILIES).items():
         shuffled = measures.copy()
         names = measures.columns[measures.columns.str.fullmatch(pattern)]
         shuffled[names] = rng.permutation(measures[names].to_numpy())
-        broken = predictor.predict(shuffled)
-        for target in TARGETS:
-            before, after = (_auc(held_out.about[target] > 0, one[f"p_{target}"]) for one in (intact, broken))
+        broken = predictor.predict(shuffled).fillna(0)
+        for target, known in _judged(held_out.about, intact).items():
+            before, after = (
+                _auc(held_out.about[target][known] > 0, one[f"p_{target}"][known]) for one in (intact, broken)
+            )
             rows.append((target, family, before - after))
     return pd.DataFrame(rows, columns=["target", "family", "auc_lost"])
 
@@ -92,11 +128,11 @@ def _importance(predictor: BenefitModel, held_out: Examples) -> pd.DataFrame:
 def run_holdout(examples: Examples, holdout: Holdout) -> dict[str, pd.DataFrame]:
     """`evaluation` always; for all measures on an unseen dataset, also `importance` and the `predictions`."""
     inside = examples.about["dataset"] == holdout.dataset
-    intervals = holdout.measures in ("counts", "all")
+    intervals = holdout.measures in WIDE_CHOICES
     own = examples[inside]
     extras = {}
     if holdout.protocol == SAME:
-        fold = own.about["cohort"] // 2 % _FOLDS  # in pairs, since every second cohort is clustered
+        fold = own.about["cohort"] // 2 % _FOLDS  # in pairs, since every second one of the poster's is clustered
         parts = [
             BenefitModel.fit(own[fold != at], holdout.measures, intervals).predict(own[fold == at].measures)
             for at in fold.unique()
@@ -106,7 +142,8 @@ def run_holdout(examples: Examples, holdout: Holdout) -> dict[str, pd.DataFrame]
         predictor = BenefitModel.fit(examples[~inside], holdout.measures, intervals)
         predicted = predictor.predict(own.measures)
         if holdout.measures == "all":
-            both = predicted[list(TARGETS)].add_prefix("predicted_").join(own.about[list(TARGETS)])
+            targets = list(examples.targets)
+            both = predicted[targets].add_prefix("predicted_").join(own.about.filter([*targets, "epsilon"]))
             extras = {"importance": _importance(predictor, own), "predictions": both}
     tables = {name: frame.assign(dataset=holdout.dataset) for name, frame in extras.items()}
     scores = quality(own.about, predicted)

@@ -1,6 +1,7 @@
 """`fb.valuate`: measure what each client gains and gives, by training coalitions of the federation."""
 
 import warnings
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import pandas as pd
 from fbhelpers.data.federation import TEST, VALIDATION, Federation, check_federation
 from fbhelpers.data.rows import Rows
 from fbhelpers.diagnostics.shapley import DEFAULT_ORDERS, EXACT_UP_TO, Coalition, Shapley
-from fbhelpers.errors import InputError
+from fbhelpers.errors import InputError, listing
 from fbhelpers.metrics.differences import gain, merit_of
 from fbhelpers.metrics.measures import score_measure
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
@@ -80,6 +81,13 @@ def _game(shapley: object, players: int, seed: int) -> Shapley | None:
     return Shapley.sampled(players, DEFAULT_ORDERS if shapley is True else shapley, seed)  # type: ignore[arg-type]
 
 
+def _positions(federation: Federation, only: Iterable[Hashable] | None) -> list[int]:
+    chosen = list(federation.clients if only is None else [only] if isinstance(only, str | int) else only)
+    if not chosen or not set(chosen) <= set(federation.clients):
+        raise InputError(f"only must name some of the clients, {listing(federation.clients)}, but is {chosen!r}.")
+    return [at for at, name in enumerate(federation.clients) if name in chosen]
+
+
 def _train(
     trainer: _Trainer, tasks: list[Task], stored: bool, workers: Workers, progress: bool
 ) -> dict[Task, np.ndarray]:
@@ -107,6 +115,7 @@ def valuate(
     seed: int | None = 0,
     score: str = "f1",
     shapley: bool | int | str = False,
+    only: Iterable[Hashable] | None = None,
     jobs: int | None = None,
     scheduler: Any = None,
     progress: bool = True,
@@ -128,6 +137,7 @@ def valuate(
             "log_loss" or "calibration_slope". Above zero is always better: a lower loss, or a slope nearer 1.
         shapley: Adds `shapley` and its standard error `shapley_error`. True is exact for up to 8 clients and samples
             40 orders for more; "exact" and a number of orders choose. The values add up to `.attrs["total"]`.
+        only: The clients to measure, each of which takes two trainings. By default, all.
         jobs, scheduler, progress: As for `fb.sweep`. Trained coalitions are stored like its cells.
     """
     check_federation(federation)
@@ -142,13 +152,14 @@ def valuate(
     together = with_built_model(together, federation.table, drawn)
     trainer = _Trainer(federation, together, replace(alone, model=together.model), epsilon, delta, drawn)
     engine = engine_for(together, federation, drawn)
-    positions = range(len(federation.clients))
-    game = _game(shapley, len(positions), drawn)
+    positions = _positions(federation, only)
+    game = _game(shapley, len(federation.clients), drawn)
 
-    everyone = Task(frozenset(positions))
-    without = [Task(everyone.members - {at}) for at in positions]
-    by_themselves = [Task(frozenset({at}), alone=True) for at in positions]
-    tasks = dict.fromkeys([everyone, *without, *map(Task, game.coalitions if game else ()), *by_themselves])
+    everyone = Task(frozenset(range(len(federation.clients))))
+    without = {at: Task(everyone.members - {at}) for at in positions}
+    by_themselves = {at: Task(frozenset({at}), alone=True) for at in positions}
+    coalitions = map(Task, game.coalitions if game else ())
+    tasks = dict.fromkeys([everyone, *without.values(), *coalitions, *by_themselves.values()])
     models = _train(trainer, list(tasks), seed is not None, Workers(jobs, scheduler), progress)
     if failed := {task for task, weights in models.items() if not np.isfinite(weights).all()}:
         warnings.warn(
@@ -170,7 +181,7 @@ def valuate(
         | difference("contribution", test, without[at], at)
         for at in positions
     ]
-    frame = pd.DataFrame(rows, pd.Index(federation.clients, name="client"))
+    frame = pd.DataFrame(rows, pd.Index(federation.clients, name="client")[positions])
     if game is not None:
         held = engine.hold(test)
 
@@ -179,6 +190,6 @@ def valuate(
                 return np.nan
             return merit_of(scoring, engine.logits(models[Task(members)], held), test.classes)
 
-        frame["shapley"], frame["shapley_error"] = game.values(utility)
+        frame["shapley"], frame["shapley_error"] = np.array(game.values(utility))[:, positions]
         frame.attrs["total"] = utility(everyone.members) - utility(frozenset())
     return frame

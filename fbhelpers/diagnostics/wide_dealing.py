@@ -164,6 +164,7 @@ def draw(table: Table, seed: int, number: int) -> WideCohort:
         if cohort := _attempt(table, seed, rng):
             return cohort
     raise InputError(
-        f"The clients of {table.name} are too few or too small for wide cohorts: those take two, with {ROWS[0]} training "
-        f"rows between them and {_FEWEST_SCORING_ROWS} to spare in one. Load it without client to simulate them."
+        f"The clients of {table.name} are too few or too small for wide cohorts: those take two, with {ROWS[0]} "
+        f"training rows between them and {_FEWEST_SCORING_ROWS} to spare in one. Load it without client to simulate "
+        "them."
     )

@@ -11,6 +11,7 @@ from fbhelpers.comparing.arms import Alone, refitted_logits
 from fbhelpers.comparing.folds import Holding
 from fbhelpers.data.federation import TEST, TRAIN
 from fbhelpers.data.table import Table
+from fbhelpers.diagnostics.examples import WIDE_TARGETS
 from fbhelpers.diagnostics.valuation import recipe_alone
 from fbhelpers.diagnostics.wide_dealing import WideCohort, draw
 from fbhelpers.metrics.differences import merit_of
@@ -23,7 +24,6 @@ from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.simulation import Training
 
 WIDE_VERSION = 1  # part of a stored cohort's key; raise it with any change to the dealing or to these values
-WIDE_TARGETS = ("gain", "benefit", "contribution")
 SEEDS = 2
 
 

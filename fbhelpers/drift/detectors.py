@@ -153,10 +153,10 @@ class FeatureMeans(_Shift):
 
 
 class _Surprise(_Shift):
-    """The new rows' mean `surprise`. That of one row is about exponential, so the cube root of a mean is about normal."""
+    """The new rows' mean `surprise`. One row's is about exponential, so a mean's cube root is about normal."""
 
     kind = "concept"
-    level = 1e-6
+    level = 2e-6
     only_rises = True
 
     def update(self, signals: Signals) -> list[Detection]:
@@ -216,7 +216,9 @@ class _Rise(_WindowTest):
         excess = np.where(known >= _QUORUM, (relative - median) * (change > 0), change - allowed)
         each = np.maximum((change - allowed) / error, -1e6) * shown
         common = _median(each)[0] * np.sqrt(known / _MEDIAN_VARIANCE)
-        own, common = (-ndtri(np.maximum(stdtr(freedom, -t), 1e-300)) for t in (excess / error * shown, common))
+        own, common = (
+            -ndtri(np.maximum(stdtr(freedom, -t), 1e-300)) for t in (np.where(shown, excess / error, 0), common)
+        )
         return self._detections(signals.clients, own, common, 1)
 
 

@@ -43,8 +43,8 @@ def replay(
     inputs = without_dates(table)
     if one_of("response", response, RESPONSES) == "leave-out" and len(table.owners.names) < 2:
         warnings.warn(
-            f"{table.name} is one party, so response='leave-out' has nobody to leave out, and the monitor only watches. "
-            "Name the clients with client, or choose 'restart'.",
+            f"{table.name} is one party, so response='leave-out' has nobody to leave out, and the monitor only "
+            "watches. Name the clients with client, or choose 'restart'.",
             stacklevel=3,
         )
     online = Online(inputs, recipe, check_epsilon(epsilon), check_delta(delta), resolve_seed(seed))

@@ -92,17 +92,14 @@ class Online:
         logs = log_probabilities(self.engine.logits(weights, self.engine.hold(rows)))
         return -logs[rows.classes, np.arange(len(rows.classes))]
 
-    def _surprise(self, weights: np.ndarray, rows: Rows, losses: np.ndarray, earlier: Rows) -> float:
-        """A row is ranked within its class, so a new mix of classes is no surprise."""
-        old = self._losses(weights, earlier) if len(earlier.classes) else np.empty(0)
-        each = (surprise(losses[rows.classes == one], old[earlier.classes == one]) for one in np.unique(rows.classes))
-        return sum(scores.sum() for scores in each) / len(losses)
+    def _surprise(self, weights: np.ndarray, losses: np.ndarray, earlier: Rows) -> float:
+        return surprise(losses, self._losses(weights, earlier) if len(earlier.classes) else ()).mean()
 
     def _signals(
         self, weights: np.ndarray, arrivals: Arrivals, earlier: Arrivals, without: dict[Hashable, np.ndarray]
     ) -> Signals:
         losses = {name: self._losses(weights, rows) for name, rows in arrivals.items()}
-        surprises = [self._surprise(weights, rows, losses[name], earlier[name]) for name, rows in arrivals.items()]
+        surprises = [self._surprise(weights, losses[name], earlier[name]) for name in arrivals]
         inputs = [rows.features.clip(-_INPUT_LIMIT, _INPUT_LIMIT) for rows in arrivals.values()]
         means = np.array([np.einsum("ij->j", one) / len(one) for one in inputs], float)
         squares = np.array([np.einsum("ij,ij->j", one, one) / len(one) for one in inputs], float)

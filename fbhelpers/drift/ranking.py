@@ -18,6 +18,7 @@ def surprise(losses: ArrayLike, earlier: ArrayLike) -> np.ndarray:
     if np.isnan(new).any() or np.isnan(old).any():
         raise InputError("A loss is NaN, and has no rank. Has the training diverged?")
     # A loss that ties with others gets the mean of their places' scores, from the sum of the scores above each place.
-    above, through = (len(old) + extra - np.searchsorted(old, new, side) for extra, side in ((0, "right"), (1, "left")))
+    above = len(old) - np.searchsorted(old, new, "right")
+    through = len(old) + 1 - np.searchsorted(old, new, "left")
     top, bottom = (place * (1 + digamma(len(old) + 2) - digamma(place + 1)) for place in (above, through))
     return (bottom - top) / (through - above)

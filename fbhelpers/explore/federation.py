@@ -11,7 +11,7 @@ from fbhelpers.chapters.pdfl_prediction import figures, findings
 from fbhelpers.data.federation import Federation, federate
 from fbhelpers.data.partitions import client_multiple, nearest_client_count, usual_n
 from fbhelpers.data.scenarios import labels_of
-from fbhelpers.diagnostics.diagnosis import predict_clients
+from fbhelpers.diagnostics.diagnosis import in_range, predict_clients
 from fbhelpers.diagnostics.imbalance import imbalance
 from fbhelpers.explore.data import DataPanel
 from fbhelpers.report import axes, style
@@ -27,6 +27,7 @@ _OVERALL = {
     "QI": "the largest client over the smallest",
     "FI": "the share of rows in their own client's cluster",
 }
+_SHOWN = ("gain", "contribution")
 _MEANINGS = (
     "In the table, LI: a client's largest class over its smallest. LDI: how far its mix of classes is from everyone's, "
     "from 0 to 1. QI: its share of the rows. FI: how far its features set it apart, up to 1. † It is unlike the "
@@ -123,13 +124,13 @@ class FederationPanel(Panel):
         predicted = predict_clients(federation) if (federation.sizes > 0).sum() > 1 else None
         with DRAWING:
             figure, (left, right) = style.panels(
-                ["Who holds what", "Predicted benefit in F1, with 90% intervals"], height=3.6
+                ["Who holds what", "Predicted gain in AUC, with 90% intervals"], height=3.6
             )
             axes.holdings(
                 left, federation.counts(by), (style.group_colours if by == "group" else style.class_colours)(table)
             )
             if predicted is not None:
-                figures.draw_by_client(right, figures.estimates(predicted, "benefit"))
+                figures.draw_by_client(right, figures.estimates(in_range(predicted), "gain"))
             left.set_ylabel("Training rows")
             self.picture.show(style.legend_below(figure))
         overall = ", ".join(
@@ -139,9 +140,12 @@ class FederationPanel(Panel):
         moved = f" It cannot be dealt to {self.clients.value}." if was_moved else ""
         outlook = []
         if predicted is not None:
-            outlook = [findings.outlook(predicted), findings.unfamiliar(predicted, "Chapter 3 measures instead.")]
+            outlook = [
+                findings.unfamiliar(predicted, "Chapter 3 measures instead."),
+                findings.outlook(predicted, _SHOWN),
+            ]
         self._about.say(
             f"{federation.scenario.label}, with {count} clients.{moved} Overall: {overall}.", *outlook, _MEANINGS
         )
-        verdicts = pd.DataFrame() if predicted is None else findings.verdicts(predicted, federation)
+        verdicts = pd.DataFrame() if predicted is None else findings.verdicts(predicted, federation, _SHOWN)
         self._measures.table(measures.join(verdicts))

@@ -2,9 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from samples import make_frame, make_visits, table_of, with_sizes
+from sklearn.neighbors import NearestNeighbors
 
 import fbhelpers as fb
-from fbhelpers.data.federation import TEST, VALIDATION
+from fbhelpers.data import blocks
+from fbhelpers.data.federation import TEST, TRAIN, VALIDATION
 from fbhelpers.data.resampling import METHODS
 
 VISITS = make_visits(900).assign(readmitted=np.where(np.random.default_rng(3).random(900) < 0.2, "yes", "no"))
@@ -101,3 +103,28 @@ def test_bad_requests_are_refused():
         fb.resample(FEDERATION, "smot")
     with pytest.raises(fb.InputError, match="already resampled"):
         fb.resample(fb.resample(FEDERATION, "under"), "smote")
+
+
+def test_blocks_hold_each_row_once_and_most_rows_with_their_nearest_neighbour():
+    features = np.random.default_rng(0).normal(size=(9000, 4)) * [3, 2, 1, 1]
+    found = blocks.near_blocks(features)
+    assert max(map(len, found)) <= blocks.BLOCK_ROWS
+    assert np.array_equal(np.sort(np.concatenate(found)), range(9000))
+    block = np.repeat(range(len(found)), list(map(len, found)))[np.argsort(np.concatenate(found))]
+    nearest = NearestNeighbors(n_neighbors=1).fit(features).kneighbors()[1][:, 0]
+    assert (block == block[nearest]).mean() > 0.9
+
+
+@pytest.mark.parametrize("method", ["smote", "smote-tomek"])
+def test_in_blocks_smote_makes_the_same_numbers_and_kind_of_rows(method, monkeypatch):
+    def trained_on():
+        federation = fb.resample(fb.federate(table, clients=1), method)
+        return federation.table.frame[federation.part == TRAIN].groupby("y")["x0"].agg(["size", "mean", "std"])
+
+    frame = make_frame(6000)
+    table = table_of(frame[(frame["y"] == "c0") | (frame.index % 3 == 0)].reset_index(drop=True))
+    whole = trained_on()
+    monkeypatch.setattr(blocks, "BLOCK_ROWS", 200)
+    cut = trained_on()
+    assert not cut.equals(whole)
+    np.testing.assert_allclose(cut, whole, rtol=0.02, atol=0.05)

@@ -13,6 +13,7 @@ from fbhelpers.cli import app
 from fbhelpers.data.federation import TRAIN
 from fbhelpers.diagnostics import cohorts, diagnosis, moment_measures, predictor
 from fbhelpers.diagnostics.examples import TARGETS, Examples, shipped
+from fbhelpers.diagnostics.least_squares import with_intercept
 
 SHIPPED = shipped("cohorts.csv.gz")
 
@@ -64,7 +65,7 @@ def test_the_shipped_cohorts_are_what_the_code_makes_today(adult):
 def test_the_probe_is_a_weighted_ridge_fit_with_and_without_the_client():
     federation = fb.federate(make_table(1500, classes=3), "dirichlet", 4, by="target")
     shards = [federation.rows(TRAIN, at) for at in range(4)]
-    inputs, targets = moment_measures._normalised(shards), np.eye(3)[np.concatenate([rows.classes for rows in shards])]
+    inputs, targets = with_intercept(shards), np.eye(3)[np.concatenate([rows.classes for rows in shards])]
     owner = np.repeat(range(4), sizes := np.array([len(rows.classes) for rows in shards]))
 
     def loss(weights):

@@ -126,3 +126,11 @@ def test_the_interval_of_a_difference_covers(rows):
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(fb.InputError, match=message):
         fb.valuate(FEDERATION, **settings)
+
+
+def test_only_some_clients_take_only_their_trainings_and_get_the_same_values(store_folder):
+    some = fb.valuate(FEDERATION, only=[3, 1], **QUICK)
+    assert len(list(store_folder.iterdir())) == 1 + 2 * 2
+    assert some.equals(fb.valuate(FEDERATION, **QUICK).loc[[1, 3]])
+    with pytest.raises(fb.InputError, match="only must name some of the clients"):
+        fb.valuate(FEDERATION, only=[9], **QUICK)

@@ -7,7 +7,7 @@ import fbhelpers as fb
 from fbhelpers.chapters.drift import analysis as trials
 from fbhelpers.chapters.drift.analysis import run_cases
 from fbhelpers.drift.monitoring import replay
-from fbhelpers.drift.streams import Drift, Simulator
+from fbhelpers.drift.streams import Drift, Simulator, rounds_by_time
 from fbhelpers.training.fused.engine import FusedEngine
 
 
@@ -152,3 +152,30 @@ def test_a_stream_has_the_rows_that_were_asked_for_and_a_client_without_any_is_a
     sizes = [len(rows.classes) for arrivals in rounds for rows in arrivals.values()]
     assert min(sizes) == 1
     assert sum(sizes) / (50 * 10) == pytest.approx(2, abs=0.2)
+
+
+@pytest.mark.parametrize("epsilon", [None, 1.0])
+@pytest.mark.parametrize("client", [None, "site"])
+def test_a_few_wild_values_raise_no_alarm(client, epsilon):
+    frame = make_frame(12_000, groups=0).assign(site=np.resize(list("abcde"), 12_000))
+    frame.loc[[20, 3000, 3400, 7000, 7005, 11_000], "x0"] = 5000
+    table = fb.load(frame, target="y", client=client)
+    assert fb.monitor(table, 30, in_row_order=True, epsilon=epsilon).empty
+
+
+def test_leave_out_without_clients_says_so_and_goes_on_watching():
+    table = fb.load(timed().drop(columns="site"), target="y", time="when")
+    with pytest.warns(UserWarning, match="nobody to leave out"):
+        alarms, signals = fb.monitor(table, 30, response="leave-out", details=True)
+    assert len(alarms)
+    assert alarms.equals(fb.monitor(table, 30))
+    assert signals["round"].max() == 30
+
+
+def test_the_timeline_has_each_round_s_imbalance_as_fb_imbalance_gives_it():
+    table = fb.load(timed(), target="y", client="site", time="when")
+    last = fb.monitor(table, 30, details=True)[1].query("round == 30").set_index("client")
+    rows = table.frame[rounds_by_time(table, 30, False) == 30]
+    expected = fb.imbalance(pd.crosstab(rows["site"], rows["y"]))
+    np.testing.assert_allclose(last[["LI", "LDI", "QI"]], expected.loc[last.index, ["LI", "LDI", "QI"]])
+    assert last["own_LDI"].idxmax() == "north"

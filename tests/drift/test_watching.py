@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fbhelpers as fb
 from fbhelpers.drift.detectors import DETECTORS
@@ -44,7 +46,8 @@ class TestEveryDetector:
 @pytest.mark.parametrize(("detector", "kind"), [("classes", "label"), ("features", "feature"), ("loss", "concept")])
 def test_a_change_in_everyone_is_one_alarm_without_a_client(detector, kind):
     alarms = feed(detector, NAMES)
-    assert alarms[["round", "kind"]].to_numpy().tolist() == [[31, kind]]
+    confirmed = detector == "loss"  # a mean loss must be high twice
+    assert alarms[["round", "kind"]].to_numpy().tolist() == [[31 + confirmed, kind]]
     assert alarms["client"].isna().all()
 
 
@@ -97,3 +100,29 @@ def test_a_bad_round_is_refused_and_not_counted(signals, message):
     with pytest.raises(fb.InputError, match=message):
         monitor.update(**{"counts": {"a": [1, 2]}} | signals)
     assert monitor.round == 1
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=30))
+def test_among_exchangeable_losses_the_mean_surprise_is_1_ties_or_not(losses):
+    each = [fb.surprise([loss], np.delete(losses, at))[0] for at, loss in enumerate(losses)]
+    assert np.mean(each) == pytest.approx(1)
+
+
+def test_surprise_is_savage_s_score_and_no_loss_can_exceed_the_top_one():
+    assert fb.surprise([0, 1.5, 1e30], [1, 2]) == pytest.approx([1 / 3, 1 / 3 + 1 / 2, 1 / 3 + 1 / 2 + 1])
+    with pytest.raises(fb.InputError, match="no rank"):
+        fb.surprise([np.nan], [1])
+
+
+def test_with_surprises_the_loss_detector_names_who_changed_and_ignores_a_wild_mean():
+    monitor, rng = fb.Monitor("loss"), np.random.default_rng(0)
+    earlier = rng.exponential(size=1000)
+    for number in range(1, 41):
+        losses = {name: rng.exponential(2 if name == "site C" and number > 30 else 1, 200) for name in NAMES}
+        losses["site A"][0] *= 1e6 if number in (15, 16) else 1
+        monitor.update(
+            dict.fromkeys(NAMES, (100, 100)),
+            {name: own.mean() for name, own in losses.items()},
+            surprises={name: fb.surprise(own, earlier).mean() for name, own in losses.items()},
+        )
+    assert monitor.alarms[["round", "client"]].to_numpy().tolist() == [[31, "site C"]]

@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 
 import fbhelpers as fb
 from fbhelpers.data.federation import TRAIN
+from fbhelpers.training.simulation import Training
 
 FRAME = make_frame(3000, classes=3, groups=0, numbers=3)
 TABLE = table_of(FRAME[(FRAME["y"] == "c0") | (FRAME.index % 4 == 0)].reset_index(drop=True))
@@ -23,11 +24,12 @@ def test_without_dp_they_are_scikit_learn_s_balanced_weights():
     )
 
 
+@pytest.mark.parametrize("undersample", [False, True])
 @pytest.mark.parametrize("epsilon", [None, 2.0])
-def test_the_engines_agree(epsilon):
+def test_the_engines_agree(epsilon, undersample):
     federation = with_sizes(TABLE, [800, 200, 2, 0])
     fused, opacus = (
-        fb.train(federation, WEIGHTED, epsilon=epsilon, rounds=1, engine=name).outcome.weights
+        fb.train(federation, WEIGHTED, epsilon=epsilon, rounds=1, engine=name, undersample=undersample).outcome.weights
         for name in ("fused", "opacus")
     )
     np.testing.assert_allclose(fused, opacus, atol=1e-5)
@@ -64,3 +66,26 @@ def test_under_dp_they_raise_the_rare_class_s_recall(adult):
     runs = (fb.train(fb.federate(adult), epsilon=1.0, rounds=60, class_weights=on) for on in (False, True))
     plain, weighted = (value(run.metrics, "class", "recall", ">50K") for run in runs)
     assert weighted > plain + 0.2
+
+
+def kept_rows(table, **settings):
+    training = Training(with_sizes(table, [900]), fb.Recipe(undersample=True, **settings), None, 1e-5, 0)
+    return np.asarray(training.clients[0].held.weights), training.clients[0].rows.classes
+
+
+def test_undersampling_keeps_about_as_many_rows_of_each_class_as_the_rarest_has():
+    kept, classes = kept_rows(TABLE)
+    assert set(kept) == {0, 1}
+    assert np.bincount(classes, kept) == pytest.approx(np.bincount(classes).min(), rel=0.2)
+
+
+def test_under_dp_undersampling_has_the_ledger_of_class_weights_and_the_others_lots_do_not_depend_on_a_row():
+    federation = with_sizes(TABLE, [900])
+    lots, weights = (
+        fb.train(federation, epsilon=1.0, rounds=5, **{name: True}) for name in ("undersample", "class_weights")
+    )
+    assert lots.privacy.equals(weights.privacy)
+    assert not np.array_equal(lots.outcome.weights, weights.outcome.weights)
+    frame = TABLE.frame.copy()
+    frame.loc[0, "x0"] = 9.0
+    assert np.array_equal(kept_rows(TABLE)[0], kept_rows(table_of(frame))[0])

@@ -50,7 +50,14 @@ def test_a_person_s_gradients_are_added_and_clipped_as_one(engine, class_weights
     assert -update * client.plan.divisor == pytest.approx(expected.numpy(), abs=2e-3)
 
 
-@pytest.mark.parametrize("settings", [{"clipping": "global-adapt"}, {"noise": "shared", "thresholds": True}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"clipping": "global-adapt"},
+        {"noise": "shared", "thresholds": True},
+        {"undersample": True, "group_weights": True},
+    ],
+)
 def test_the_engines_agree_on_batches_of_people(settings):
     federation = fb.federate(people_table(), clients=3)
     fused, opacus = (

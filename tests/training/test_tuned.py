@@ -70,6 +70,8 @@ def test_tuned_calibrates_only_where_that_is_covered_and_undoes_nothing():
         assert fb.train(federation, "tuned", epsilon=1, rounds=1, **settings).recipe.calibrate == (not settings)
     with pytest.raises(fb.InputError, match="would undo class_weights"):
         fb.train(federation, calibrate=True, class_weights=True)
+    with pytest.raises(fb.InputError, match="would undo undersample"):
+        fb.train(federation, calibrate=True, undersample=True)
     with pytest.raises(fb.InputError, match="counts behind calibrate"):
         fb.train(federation, epsilon=1, unit="client", calibrate=True)
 

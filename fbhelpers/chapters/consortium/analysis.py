@@ -2,16 +2,18 @@
 
 import pandas as pd
 
-from fbhelpers.diagnostics.diagnosis import predict_clients
+from fbhelpers.diagnostics.diagnosis import in_range, predict_clients
 from fbhelpers.diagnostics.imbalance import imbalance
 from fbhelpers.sites.released import Figures
+from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.watching import watch
 
 __all__ = ["Figures", "diagnosis", "watch"]
 
 
-def diagnosis(counts: pd.DataFrame) -> pd.DataFrame | None:
+def diagnosis(counts: pd.DataFrame, study: StudyFile) -> pd.DataFrame | None:
     """`fb.imbalance` beside `fb.diagnose`; None if the noise has left under two sites or two classes."""
     if counts.any(axis=1).sum() < 2 or counts.any(axis=0).sum() < 2:
         return None
-    return imbalance(counts, secure=False).drop(columns="FI").join(predict_clients(counts))
+    predicted = predict_clients(counts, epsilon=study.epsilon, delta=study.delta, noise="shared")
+    return imbalance(counts, secure=False).drop(columns="FI").join([in_range(predicted), predicted["unfamiliar"]])

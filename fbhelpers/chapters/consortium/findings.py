@@ -111,7 +111,7 @@ def diagnosis_table(diagnosis: pd.DataFrame) -> pd.DataFrame:
     """From `analysis.diagnosis`."""
     predicted = {
         f"predicted {name}": [_predicted(row, name) for _, row in diagnosis.iterrows()]
-        for name in ("benefit", "contribution")
+        for name in ("gain", "contribution")
     }
     measures = {name: diagnosis[name].map(partial(number, digits=digits)) for name, digits in _DIGITS.items()}
     return pd.DataFrame(measures | predicted).rename_axis("site")
@@ -123,7 +123,7 @@ def unfamiliar(diagnosis: pd.DataFrame) -> str:
         return ""
     ways = ", ".join(dict.fromkeys(way for ways in outside for way in ways.split(", ")))
     who = "any site" if len(outside) == len(diagnosis) > 1 else joined(outside.index)
-    return f"Do not rely on the predictions for {who}: the predictor has seen no federation like this ({ways})."
+    return f"Nothing is predicted for {who}: the predictor has seen no federation like this ({ways})."
 
 
 def change(test: pd.Series) -> str:

@@ -16,5 +16,6 @@ def verdict(scores: pd.DataFrame) -> pd.Series | None:
 
 def standing(results: OwnResults) -> pd.DataFrame | None:
     """The site's own row of `diagnosis`, if the study released what that takes."""
-    found = diagnosis(results.counts) if "diagnostics" in results.released.study.release else None
+    study = results.released.study
+    found = diagnosis(results.counts, study) if "diagnostics" in study.release else None
     return None if found is None else found.loc[[results.record["site"]]]

@@ -1,16 +1,18 @@
 """What the simulated cohorts show, and our predictors beside the poster's."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from importlib.resources import as_file, files
 
 import numpy as np
 import pandas as pd
 
 from fbhelpers.chapters.decision.analysis import by_party
+from fbhelpers.data.federation import Federation
 from fbhelpers.diagnostics.examples import TARGETS, Examples, shipped, shipped_examples
-from fbhelpers.diagnostics.validation import SAME, UNSEEN, Holdout, run_holdout
+from fbhelpers.diagnostics.validation import EITHER, SAME, UNSEEN, Holdout, run_holdout
 from fbhelpers.metrics.intervals import CRITICAL_Z
 from fbhelpers.metrics.seeds import over_seeds
+from fbhelpers.streams import stream
 from fbhelpers.training.named_recipes import recipe_name
 
 __all__ = [
@@ -20,7 +22,7 @@ __all__ = [
     "by_party",
     "contributions",
     "mean_importance",
-    "mean_quality",
+    "measured_clients",
     "on_unseen_datasets",
     "quadrants",
     "quality_of",
@@ -30,11 +32,14 @@ __all__ = [
     "shipped",
     "shipped_examples",
     "strongest_correlations",
+    "wide_summary",
+    "with_gain_of",
 ]
 _MOST_SHAPLEY_CLIENTS = 20
 POSTER_MEASURES = ("LI", "LDI", "QI", "FI")
 _BINS = 8
 _MOST_TRAININGS = 200
+_MOST_MEASURED = 40
 
 
 def shapley_method(orders: int, clients: int) -> bool | int | str:
@@ -47,6 +52,18 @@ def shapley_method(orders: int, clients: int) -> bool | int | str:
 def affordable_seeds(seeds: Sequence[int], clients: int) -> Sequence[int]:
     """Each seed takes a training for every client, so a large federation gets fewer."""
     return seeds[: max(_MOST_TRAININGS // clients, 1)]
+
+
+def measured_clients(federation: Federation, seed: int) -> list[Hashable]:
+    """Those that a report may show or, since each takes trainings of its own, a random 40 of them."""
+    shown = [name for name in federation.clients if name not in federation.tiny]
+    return [shown[at] for at in np.sort(stream(seed, "measured clients").permutation(len(shown))[:_MOST_MEASURED])]
+
+
+def with_gain_of(predicted: pd.DataFrame, other: pd.DataFrame) -> pd.DataFrame:
+    """Two results of `fb.diagnose` in one, with the gain of the other. A client is unfamiliar if it is so in either."""
+    unfamiliar = other["unfamiliar"].where(other["unfamiliar"] != "", predicted["unfamiliar"])
+    return predicted.assign(**other.filter(like="gain"), unfamiliar=unfamiliar)
 
 
 def contributions(measured: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -62,20 +79,32 @@ def contributions(measured: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return pd.DataFrame({"value": value, "low": (value - margin).clip(-1), "high": (value + margin).clip(upper=1)})
 
 
+def _overall(evaluation: pd.DataFrame) -> pd.DataFrame:
+    return evaluation[evaluation["privacy"] == EITHER]
+
+
 def quality_of(cohorts: pd.DataFrame) -> pd.DataFrame:
-    """How well the result of `fb.cohorts` can be predicted, cross-validated by cohort. A row per target."""
-    return run_holdout(Examples.of(cohorts), Holdout(SAME, cohorts["dataset"].iloc[0], "all"))["evaluation"]
-
-
-def mean_quality(evaluation: pd.DataFrame) -> pd.DataFrame:
-    """Over the datasets, by protocol, measures and target."""
-    return evaluation.groupby(["protocol", "measures", "target"]).mean(numeric_only=True)
+    """How well the result of `fb.cohorts(wide=True)` can be predicted, cross-validated by cohort. A row per target."""
+    return _overall(run_holdout(Examples.of(cohorts), Holdout(SAME, cohorts["dataset"].iloc[0], "all"))["evaluation"])
 
 
 def on_unseen_datasets(evaluation: pd.DataFrame) -> pd.DataFrame:
-    """The predictor with all measures, on each dataset when that was left out."""
-    rows = evaluation[(evaluation["protocol"] == UNSEEN) & (evaluation["measures"] == "all")]
-    return rows.sort_values("target", kind="stable")
+    """The predictor with all measures, on the wide cohorts of each dataset when that was left out."""
+    rows = _overall(evaluation[(evaluation["protocol"] == UNSEEN) & (evaluation["measures"] == "all")])
+    columns = {
+        f"{target}: {label}": rows[rows["target"] == target].set_index("dataset")[name]
+        for target in rows["target"].unique()
+        for name, label in (("auc", "AUC"), ("coverage", "coverage"))
+    }
+    return pd.DataFrame(columns)
+
+
+def wide_summary(evaluation: pd.DataFrame) -> pd.DataFrame:
+    """By measures and target: means over the datasets, the AUC without and with DP, and the worst coverage."""
+    by = ["measures", "target"]
+    overall = _overall(evaluation).groupby(by, sort=False)
+    aucs = evaluation.pivot_table("auc", by, "privacy")[["no DP", "DP"]].add_prefix("auc, ")
+    return overall.mean(numeric_only=True).join(aucs).assign(worst_coverage=overall["coverage"].min())
 
 
 def _poster_measures(examples: Examples) -> pd.DataFrame:

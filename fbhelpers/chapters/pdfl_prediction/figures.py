@@ -6,13 +6,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from fbhelpers.diagnostics.examples import TARGETS
+from fbhelpers.diagnostics.diagnosis import in_range
+from fbhelpers.diagnostics.examples import TARGETS, WIDE_TARGETS
 from fbhelpers.metrics.measures import measure
 from fbhelpers.report import axes, style
 from fbhelpers.report.axes import name_clients
 from fbhelpers.report.style import INK, PALETTE, colours
 
-_LINEAR_WITHIN = {"benefit": 0.01, "contribution": 0.001}
+_LINEAR_WITHIN = {"gain": 0.01, "benefit": 0.01, "contribution": 0.001}
 _MOST_POINTS = 3_000
 _CARD_CLIENTS = 14
 
@@ -39,11 +40,11 @@ def draw_trend(ax: Axes, rows: pd.DataFrame) -> Axes:
     return ax
 
 
-def draw_cloud(ax: Axes, frame: pd.DataFrame, x: str, y: str) -> Axes:
-    """A dot per simulated client, coloured by dataset. Columns are named by a target, or by predicted_ and a target."""
+def draw_cloud(ax: Axes, frame: pd.DataFrame, x: str, y: str, by: str = "dataset") -> Axes:
+    """A dot per simulated client, coloured `by` a column. `x` and `y` are targets, perhaps after "predicted_"."""
     shown = frame.sample(min(len(frame), _MOST_POINTS), random_state=0)
-    palette = colours(frame["dataset"].unique())
-    ax.scatter(shown[x], shown[y], s=7, c=shown["dataset"].map(palette), alpha=0.5, linewidths=0)
+    palette = colours(frame[by].unique())
+    ax.scatter(shown[x], shown[y], s=7, c=shown[by].map(palette), alpha=0.5, linewidths=0)
     for name, colour in palette.items():
         ax.plot([], [], "o", color=colour, label=name)
     for axis, column in (("x", x), ("y", y)):
@@ -78,9 +79,17 @@ def predicted_and_measured(predicted: pd.DataFrame, measured: pd.DataFrame) -> F
     height = 1.3 * style.height_for(len(measured))
     figure, panels = style.panels(["Benefit", "Contribution"], height=height, sharey=True)
     for ax, name in zip(panels, TARGETS, strict=True):
-        series = {"predicted, 90%": estimates(predicted, name), "measured, 95%": estimates(measured, name)}
+        series = {"predicted, 90%": estimates(in_range(predicted), name), "measured, 95%": estimates(measured, name)}
         axes.intervals(ax, series, list(measured.index)).set_xlabel("Difference in weighted F1")
     figure.supylabel("Client", fontsize=10)
+    return style.legend_below(figure)
+
+
+def predicted_gains(predicted: pd.DataFrame, parties: pd.DataFrame) -> Figure:
+    """Each client's gain, from `fb.diagnose` and from `fb.compare`."""
+    figure, (ax,) = style.panels(["Gain over going alone"], height=1.3 * style.height_for(len(parties)))
+    series = {"predicted, 90%": estimates(in_range(predicted), "gain"), "measured, 95%": parties}
+    axes.intervals(ax, series, list(parties.index)).set_xlabel("Difference in AUC")
     return style.legend_below(figure)
 
 
@@ -130,9 +139,12 @@ def giving_and_gaining(clients: pd.DataFrame) -> Figure:
 
 def prediction_errors(predictions: pd.DataFrame) -> Figure:
     """The simulated clients' measured values against the predicted ones."""
-    figure, panels = style.panels(["Benefit", "Contribution"], height=4.2)
-    for ax, name in zip(panels, TARGETS, strict=True):
-        draw_cloud(ax, predictions, f"predicted_{name}", name)
+    figure, panels = style.panels([name.capitalize() for name in WIDE_TARGETS], height=3.6)
+    predictions = predictions.assign(privacy=np.where(predictions["epsilon"].isna(), "no DP", "DP")).sort_values(
+        "privacy"
+    )
+    for ax, name in zip(panels, WIDE_TARGETS, strict=True):
+        draw_cloud(ax, predictions.dropna(subset=name), f"predicted_{name}", name, "privacy")
     return style.legend_below(figure)
 
 

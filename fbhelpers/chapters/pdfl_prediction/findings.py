@@ -1,13 +1,15 @@
 """The sentences of the chapter on predicting benefit and contribution."""
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 import pandas as pd
 
 from fbhelpers.chapters.decision.analysis import JOIN
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.table import TINY
+from fbhelpers.diagnostics.diagnosis import NO_ROWS, in_range
 from fbhelpers.diagnostics.examples import TARGETS, Examples
-from fbhelpers.diagnostics.validation import UNSEEN
 from fbhelpers.errors import counted
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.report.phrases import joined, protection, sentences, setting, signed, span, whose_clients
@@ -18,8 +20,14 @@ _LIKELY = 2 / 3
 _MOST_NAMED = 4  # clients in one sentence; the table has them all
 _WEAK = 0.1  # a rank correlation below this is called none
 _PHRASES = {
-    "benefit": ("likely gains", "may or may not gain", "likely does better alone"),
+    "gain": ("likely gains", "may or may not gain", "likely does better alone"),
+    "benefit": ("likely benefits", "may or may not benefit", "likely does not benefit"),
     "contribution": ("likely helps the model", "may or may not help the model", "likely does not help the model"),
+}
+_TITLES = {
+    "gain": ("Likely to gain", "Gain uncertain", "Likely to do better alone"),
+    "benefit": ("Likely to benefit", "Benefit uncertain", "Likely not to benefit"),
+    "contribution": ("Likely to help the model", "Contribution uncertain", "Likely not to help it"),
 }
 
 
@@ -28,15 +36,21 @@ def _leaning(chances: pd.Series) -> np.ndarray:
     return np.select([chances >= _LIKELY, chances <= 1 - _LIKELY], [0, 2], 1)
 
 
-def verdicts(predicted: pd.DataFrame, federation: Federation) -> pd.DataFrame:
-    """A plain verdict per client. † marks one that is unlike the cohorts."""
-    words = [np.array(_PHRASES[target])[_leaning(predicted[f"p_{target}"])] for target in TARGETS]
-    verdict = pd.Series([f"{gain}; {gift}" for gain, gift in zip(*words, strict=True)], predicted.index)
-    verdict += np.where(predicted["unfamiliar"] == "", "", " †")
+def verdicts(predicted: pd.DataFrame, federation: Federation, targets: Sequence[str] = TARGETS) -> pd.DataFrame:
+    """Each client's chances, and a plain verdict on the first and the last target. One out of range gets neither."""
+    known = in_range(predicted)
+    gain, gift = (
+        np.where(
+            known[f"p_{name}"].isna(),
+            "has one class, so no AUC",
+            np.array(_PHRASES[name])[_leaning(known[f"p_{name}"])],
+        )
+        for name in (targets[0], targets[-1])
+    )
+    verdict = pd.Series([f"{one}; {other}" for one, other in zip(gain, gift, strict=True)], predicted.index)
+    verdict = verdict.where(predicted["unfamiliar"] == "", "none: out of range †")
     rows = federation.counts().sum(axis=1)[predicted.index]
-    chances = {
-        f"chance of {target}": predicted[f"p_{target}"].map("{:.0%}".format, na_action="ignore") for target in TARGETS
-    }
+    chances = {f"chance of {name}": known[f"p_{name}"].map("{:.0%}".format, na_action="ignore") for name in targets}
     return pd.DataFrame({"training rows": rows, **chances, "verdict": verdict.where(rows > 0, "has no rows")})
 
 
@@ -82,47 +96,68 @@ def name_clients(names: pd.Index, everyone: int) -> str:
     return f"{'client' if len(names) == 1 else 'clients'} {joined(names)}"
 
 
-def outlook(predicted: pd.DataFrame) -> str:
-    known = predicted[predicted["unfamiliar"] != "no rows"]
-    titles = {
-        "benefit": ("Likely to gain", "Benefit uncertain", "Likely to do better alone"),
-        "contribution": ("Likely to help the model", "Contribution uncertain", "Likely not to help it"),
-    }
-    return sentences(
-        *(
-            f"{titles[target][leaning]}: {name_clients(names, len(predicted))}."
-            for target in TARGETS
-            for leaning in (0, 2, 1)
-            if len(names := known.index[_leaning(known[f"p_{target}"]) == leaning])
-        )
+def sampled(measured: Sequence[Hashable], federation: Federation) -> str:
+    """Says so, if `analysis.measured_clients` took a sample."""
+    shown = len(federation.clients) - len(federation.tiny)
+    if len(measured) == shown:
+        return ""
+    return (
+        f"Measuring a contribution takes a training without the client. So that is done for {len(measured)} of the "
+        f"{shown:,} clients, drawn at random, and the figures show those."
     )
 
 
-def unfamiliar(predicted: pd.DataFrame, advice: str = "Go by what is measured, not by what is predicted.") -> str:
-    outside = predicted.loc[~predicted["unfamiliar"].isin(["", "no rows"]), "unfamiliar"]
+def outlook(predicted: pd.DataFrame, targets: Sequence[str] = TARGETS) -> str:
+    """For the clients in range."""
+    known = in_range(predicted)
+    parts = [
+        f"{_TITLES[target][leaning]}: {name_clients(names, len(predicted))}."
+        for target in targets
+        for leaning in (0, 2, 1)
+        if len(names := (chances := known[f"p_{target}"].dropna()).index[_leaning(chances) == leaning])
+    ]
+    return sentences(*parts) or "Nothing is predicted, since no client lies in the predictor's range."
+
+
+def unfamiliar(predicted: pd.DataFrame, advice: str = "Go by what is measured.") -> str:
+    outside = predicted.loc[~predicted["unfamiliar"].isin(["", NO_ROWS]), "unfamiliar"]
     if outside.empty:
         return ""
     ways = joined(dict.fromkeys(way for ways in outside for way in ways.split(", ")), 10)
-    return (
-        f"{len(outside)} of the {len(predicted)} clients are unlike those that the predictor learned from ({ways}). "
-        f"{advice}"
-    )
+    who = name_clients(outside.index, len(predicted))
+    return f"The predictor has seen nothing like {who} ({ways}), and gives no verdict there. {advice}"
+
+
+def _checked(predicted: pd.DataFrame, target: str, measured: pd.Series, clear: pd.Series) -> str:
+    """`clear` says for which clients the measured sign is beyond doubt."""
+    both = in_range(predicted).assign(value=measured, clear=clear).dropna(subset=[target, "value"])
+    text = f"measured {target} is {span(measured.dropna())}"
+    if len(both):
+        inside = both["value"].between(both[f"{target}_low"], both[f"{target}_high"])
+        text += f", inside the predicted interval for {inside.sum()} of {len(both)}"
+    if len(cases := both[both["clear"].astype(bool)]):
+        right = ((cases[target] > 0) == (cases["value"] > 0)).sum()
+        text += f"; the sign is right for {right} of {counted(len(cases), 'clear case')}"
+    return f"{text}."
+
+
+def gain_agreement(predicted: pd.DataFrame, parties: pd.DataFrame, epsilon: float | None) -> str:
+    """`parties` are chapter 0's verdicts."""
+    clear = (parties["low"] > 0) | (parties["high"] < 0)
+    return f"In AUC and {setting(epsilon or np.inf)}, {_checked(predicted, 'gain', parties['value'], clear)}"
 
 
 def agreement(predicted: pd.DataFrame, measured: pd.DataFrame, epsilon: float | None = None) -> str:
-    parts = [f"In weighted F1, {setting(epsilon or np.inf)} and at one seed:"]
-    for target in TARGETS:
-        value = measured[target].dropna()
-        clear = value[(measured[f"{target}_low"] > 0) | (measured[f"{target}_high"] < 0)]
-        inside = value.between(predicted[f"{target}_low"][value.index], predicted[f"{target}_high"][value.index])
-        text = f"measured {target} is {span(value)}, inside the predicted interval for {inside.sum()} of {len(value)}"
-        if len(clear):
-            right = ((predicted[f"p_{target}"][clear.index] > 0.5) == (clear > 0)).sum()
-            text += f"; the sign is right for {right} of {counted(len(clear), 'clear case')}"
-        parts.append(f"{text}." if len(parts) == 1 else f"{sentence_case(text)}.")
-    if few := int(measured["benefit_n"].between(1, SMALL - 1).sum()):
-        parts.append(f"For {counted(few, 'client')}, benefit rests on under {SMALL} rows.")
-    return sentences(*parts)
+    benefit, contribution = (
+        _checked(predicted, name, measured[name], (measured[f"{name}_low"] > 0) | (measured[f"{name}_high"] < 0))
+        for name in TARGETS
+    )
+    few = int(measured["benefit_n"].between(1, SMALL - 1).sum())
+    return sentences(
+        f"In weighted F1, {setting(epsilon or np.inf)} and at one seed, {benefit}",
+        sentence_case(contribution),
+        f"For {counted(few, 'client')}, benefit rests on under {SMALL} rows." if few else None,
+    )
 
 
 def shapley(measured: pd.DataFrame) -> str:
@@ -147,8 +182,8 @@ def shapley(measured: pd.DataFrame) -> str:
 def cohorts(examples: Examples) -> str:
     about = examples.about
     return (
-        f"The shipped predictor learned from {about['cohort'].nunique():,} simulated federations, with {len(about):,} "
-        f"clients in all, made from {joined(about['dataset'].unique())}."
+        f"There are {about['cohort'].nunique():,} of these federations, with {len(about):,} measured clients in all, "
+        f"made from {joined(about['dataset'].unique(), 20)}."
     )
 
 
@@ -177,29 +212,44 @@ def trade_off(shares: pd.DataFrame) -> str:
     )
 
 
-def quality(means: pd.DataFrame) -> str:
-    """From `analysis.mean_quality`."""
-    gain, gift = (means.loc[UNSEEN, "all", target] for target in TARGETS)
-    useful = min(one["accuracy"] - one["majority"] for one in (gain, gift)) > 0
+def quality(summary: pd.DataFrame) -> str:
+    """From `analysis.wide_summary`."""
+    rows = summary.loc["all"]
+    right, guessed = (joined(rows[name].map("{:.0%}".format)) for name in ("accuracy", "majority"))
     return (
-        f"On simulated federations of unseen datasets, without DP, it tells who gains for {gain['accuracy']:.0%} of "
-        f"clients and who helps for {gift['accuracy']:.0%}; guessing gets {gain['majority']:.0%} and "
-        f"{gift['majority']:.0%}. {'Use it as a first look.' if useful else 'Do not rely on it.'}"
+        f"On datasets that it has not seen, it gets the sign of {joined(rows.index)} right for {right} of clients; "
+        f"guessing gets {guessed}. Its 90% intervals hold {rows['coverage'].mean():.0%} of the values, and "
+        f"{rows['worst_coverage'].min():.0%} at worst. Use it as a first look."
+    )
+
+
+def summary_table(summary: pd.DataFrame) -> pd.DataFrame:
+    names = {"auc, no DP": "AUC, no DP", "auc, DP": "AUC, DP", "accuracy": "accuracy", "majority": "by guessing"}
+    names |= {"coverage": "mean coverage", "worst_coverage": "worst coverage"}
+    return summary[list(names)].rename(columns=names).reset_index()
+
+
+def ceiling(summary: pd.DataFrame) -> str:
+    rows = summary.loc["all"]
+    other, ours = (joined(rows[name].map("{:.2f}".format)) for name in ("auc_of_other_seed", "auc_for_one_seed"))
+    return (
+        f"The measured values are noisy themselves. Training again with another seed tells the sign of "
+        f"{joined(rows.index)} with an AUC of {other}. For the same signs, the predictor has {ours}."
     )
 
 
 def importance(means: pd.DataFrame) -> str:
-    tops = [means[means["target"] == target].nlargest(1, "value").iloc[0] for target in TARGETS]
-    parts = [f"{top['target']} on “{top['family']}” (AUC falls by {number(top['value'])} without it)" for top in tops]
-    return f"The predictions lean most on this: {parts[0]}, and {parts[1]}."
+    tops = means.loc[means.groupby("target", sort=False)["value"].idxmax()].itertuples()
+    parts = [f"{top.target} on “{top.family}” (AUC falls by {number(top.value)} without it)" for top in tops]
+    return f"The predictions lean most on this: {joined(parts)}."
 
 
 def own_cohorts(scores: pd.DataFrame) -> str:
-    gain, gift = (row for _, row in scores.iterrows())
+    right, guessed = (joined(scores[name].map("{:.0%}".format)) for name in ("accuracy", "majority"))
     return (
-        f"The predictions here come from {gain['cohorts']} federations simulated from this data. Cross-validated, they "
-        f"tell who gains for {gain['accuracy']:.0%} of clients and who helps for {gift['accuracy']:.0%}; guessing gets "
-        f"{gain['majority']:.0%} and {gift['majority']:.0%}."
+        f"The predictions here come from {scores['cohorts'].max()} federations simulated from this data. "
+        f"Cross-validated, they get the sign of {joined(scores['target'])} right for {right} of clients; "
+        f"guessing gets {guessed}."
     )
 
 
@@ -215,7 +265,10 @@ def gains_and_gifts(parties: pd.DataFrame, contributions: pd.DataFrame, epsilon:
         return f"{sentence_case(setting(epsilon))}, {gains}."
     top = known.loc[known["value"].idxmax()]
     doubt = "" if top["low"] > 0 else ", perhaps by chance"
+    owes = (
+        "The model owes" if len(contributions) == len(parties) else f"Of {len(contributions)} sampled, the model owes"
+    )
     return (
-        f"{sentence_case(setting(epsilon))}, {gains}. The model owes most to client {top.name} "
+        f"{sentence_case(setting(epsilon))}, {gains}. {owes} most to client {top.name} "
         f"({signed(top['value'])} in AUC{doubt})."
     )

@@ -9,8 +9,8 @@ from fbhelpers.chapters.decision.parameters import DecisionParameters
 from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.scenarios import usual_scenarios
 from fbhelpers.data.table import Table
-from fbhelpers.diagnostics.cohorts import for_cohorts
 from fbhelpers.diagnostics.examples import MIN_COHORTS
+from fbhelpers.diagnostics.wide_dealing import for_wide_cohorts
 from fbhelpers.errors import whole
 from fbhelpers.metrics.measures import score_measure
 from fbhelpers.running.checks import check_grid
@@ -43,4 +43,4 @@ def check(parameters: PredictionParameters, table: Table) -> None:
     check_grid(parameters.but(seeds=parameters.seeds[:1]), own, [focus], [parameters.focus_epsilon])
     decision.check(parameters.but(focus=focus, epsilons=[]), own)
     if parameters.cohorts:
-        for_cohorts(table)
+        for_wide_cohorts(table)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ def effects(scores: pd.DataFrame, looks: Sequence[int] = ()) -> pd.DataFrame:
 
 
 def _standing(differences: pd.DataFrame) -> pd.DataFrame:
-    """The rows to choose by. A method is `open` while it is neither `proven`, nor ruled out, nor behind a proven one."""
+    """The rows to choose by. A method is `open` unless it is `proven`, ruled out, or behind a proven one."""
     rows = differences[differences["measure"] == CHOOSING]
     proven = (rows["side"] > 0) & (rows["value"] >= WORTHWHILE)
     best = rows["value"].where(proven).groupby([rows[name] for name in _SETTING]).transform("max").fillna(-np.inf)
@@ -60,7 +61,7 @@ def with_more_seeds(runs: Runs, looks: Sequence[int], **workers: Any) -> pd.Data
     scores = method_scores(runs)
     first = runs.keys.drop_duplicates([*_SETTING, "method"])
     start = runs.keys["seed"].max() + 1 - looks[0]
-    for before, after in zip(looks, looks[1:], strict=False):
+    for before, after in pairwise(looks):
         still = _standing(effects(scores, looks)).query("open").rename(columns={"comparison": "method"})
         if still.empty:
             break

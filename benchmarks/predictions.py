@@ -1,0 +1,57 @@
+"""The shipped wide cohorts, and their test on whole real federations: `python benchmarks/predictions.py [ship] [real]`.
+
+Both parts read FBHELPERS_DATA. `ship` rewrites the wide_ tables in fbhelpers/diagnostics/shipped.
+"""
+
+import sys
+import warnings
+from pathlib import Path
+
+import pandas as pd
+from real_tables import NAMES, real_table
+
+import fbhelpers as fb
+from fbhelpers.chapters.decision.analysis import by_party
+from fbhelpers.chapters.pdfl_prediction.analysis import on_unseen_datasets, wide_summary
+from fbhelpers.diagnostics.cohort_tables import write_cohorts
+from fbhelpers.diagnostics.examples import shipped
+from fbhelpers.running.workers import Workers
+
+COHORTS = 64
+SHIPPED = Path(fb.__file__).parent / "diagnostics" / "shipped"
+WITH_SITES = ("heart", "postures", "stroke", "oulad")
+
+
+def ship() -> None:
+    cohorts = pd.concat(fb.cohorts(real_table(name), COHORTS, wide=True) for name in NAMES)
+    evaluation = write_cohorts(cohorts, SHIPPED, Workers())
+    print(wide_summary(evaluation).round(3).to_string(), on_unseen_datasets(evaluation).round(3).to_string(), sep="\n")
+
+
+def real() -> None:
+    """Each table's own sites, all of them, as predicted from the other datasets' cohorts and as `fb.compare` measures."""
+    cohorts = shipped("wide_cohorts.csv.gz")
+    print("| Sites | ε | In range | Inside the interval | Clear cases | Sign right | Rank correlation |")
+    for name in WITH_SITES:
+        federation = fb.federate(table := real_table(name), "natural")
+        comparison = fb.compare(federation, [None, 1.0], details=True, progress=False)
+        for epsilon in (None, 1.0):
+            predicted = fb.diagnose(federation, epsilon=epsilon, cohorts=cohorts[cohorts["dataset"] != table.name])
+            both = by_party(comparison, epsilon or float("inf")).join(predicted).dropna(subset=["value", "gain"])
+            known = both[both["unfamiliar"] == ""]
+            clear = known[(known["low"] > 0) | (known["high"] < 0)]
+            cells = [
+                f"{len(known)} of {len(both)}",
+                known["value"].between(known["gain_low"], known["gain_high"]).sum(),
+                len(clear),
+                ((clear["gain"] > 0) == (clear["value"] > 0)).sum(),
+                f"{known['gain'].corr(known['value'], 'spearman'):.2f}",
+            ]
+            print(f"| {name} | {epsilon or 'none'} | {' | '.join(map(str, cells))} |", flush=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", UserWarning)
+    for part in (ship, real):
+        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            part()

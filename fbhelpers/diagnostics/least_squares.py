@@ -1,0 +1,59 @@
+"""Ridge regression on the classes' indicators, whose fit and left-out predictions have a closed form."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.stats import rankdata
+
+from fbhelpers.data.rows import Rows
+from fbhelpers.metrics.intervals import weighted_value
+from fbhelpers.streams import stream
+
+SCORES = ("auc", "f1", "explained")
+_MOST_INPUTS = 400
+_PENALTIES = np.geomspace(300, 0.003, 11)  # for rows of length 1
+
+
+def normalised(features: np.ndarray) -> np.ndarray:
+    """Centred, with a mean squared length of 1. Wide rows are projected first."""
+    if features.shape[1] > _MOST_INPUTS:
+        features = features @ stream(0, "projection").standard_normal(
+            (features.shape[1], _MOST_INPUTS // 2), np.float32
+        )
+    centred = features - features.mean(axis=0, dtype=np.float64)
+    return centred / max(np.linalg.norm(centred) / np.sqrt(len(centred)), 1e-12)
+
+
+def with_intercept(shards: Sequence[Rows]) -> np.ndarray:
+    """Everyone's rows, normalised together, and a last column of ones."""
+    return np.pad(normalised(np.concatenate([rows.features for rows in shards])), ((0, 0), (0, 1)), constant_values=1)
+
+
+def left_out(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each row's targets as the other rows predict them, given the means, under the best ridge."""
+    inputs = inputs - inputs.mean(axis=0)
+    centred = targets - targets.mean(axis=0)
+    if len(inputs) < inputs.shape[1]:
+        spreads, directions = np.linalg.eigh(inputs @ inputs.T)
+        scores = directions * np.sqrt(spreads.clip(0))
+    else:
+        spreads, directions = np.linalg.eigh(inputs.T @ inputs)
+        scores = inputs @ directions
+    shrinking = 1 / (spreads.clip(0) + _PENALTIES[:, None])
+    fitted = scores @ (shrinking[:, :, None] * (scores.T @ centred))
+    leverage = shrinking @ (scores**2).T + 1 / len(inputs)
+    errors = (centred - fitted) / np.maximum(1 - leverage, 1e-9)[:, :, None]
+    best = errors[(errors**2).sum(axis=(1, 2)).argmin()]
+    return targets - best * (1 - 1 / len(inputs))
+
+
+def merits(predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """`SCORES`: AUC over the classes that there are, weighted F1, and the share of variance explained."""
+    counts = targets.sum(axis=0)
+    pairs = counts * (len(targets) - counts)
+    f1 = weighted_value(targets.T @ np.eye(len(counts))[predicted.argmax(axis=1)], "f1")
+    if not pairs.any():
+        return np.array([0.5, f1, 0.0])
+    wins = (rankdata(predicted, axis=0) * targets).sum(axis=0) - counts * (counts + 1) / 2
+    explained = 1 - ((predicted - targets) ** 2).sum() * len(targets) / pairs.sum()
+    return np.array([(wins[pairs > 0] / pairs[pairs > 0]).mean(), f1, max(explained, -3)])
