@@ -29,7 +29,7 @@ def ship() -> None:
 
 
 def real() -> None:
-    """Each table's own sites, all of them, as predicted from the other datasets' cohorts and as `fb.compare` measures."""
+    """Each table's own sites, as predicted from the other datasets' cohorts and as `fb.compare` measures."""
     cohorts = shipped("wide_cohorts.csv.gz")
     print("| Sites | ε | In range | Inside the interval | Clear cases | Sign right | Rank correlation |")
     for name in WITH_SITES:

@@ -7,6 +7,7 @@ import numpy as np
 
 WINDOWS = np.array([1, 2, 3, 5, 8])  # the last so many rounds are each compared with the rounds before them
 MIN_BASELINE = 3  # rounds in which a client must have reported before it can be judged
+MIN_ROWS = 8  # in a window, and before it: the mean of fewer is far from normal, and one odd row can set it
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,13 @@ class History:
     def split(self, places: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """For each window and client: the rows and mean values in the window, and those before it.
 
-        Where the baseline is too short, its rows are NaN.
+        Where either is too short, the baseline's rows are NaN.
         """
         rows = self.rows[:, places, None]
         counts, sums, rounds = (part.cumsum(axis=0) for part in (rows, rows * self.values[:, places], rows > 0))
         recent = counts[WINDOWS - 1]
-        earlier = np.where(rounds[-1] - rounds[WINDOWS - 1] >= MIN_BASELINE, counts[-1] - recent, np.nan)
+        enough = (rounds[-1] - rounds[WINDOWS - 1] >= MIN_BASELINE) & (
+            np.minimum(recent, counts[-1] - recent) >= MIN_ROWS
+        )
+        earlier = np.where(enough, counts[-1] - recent, np.nan)
         return recent, sums[WINDOWS - 1] / recent, earlier, (sums[-1] - sums[WINDOWS - 1]) / earlier

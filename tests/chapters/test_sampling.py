@@ -11,7 +11,8 @@ from sklearn.metrics import balanced_accuracy_score, f1_score, roc_auc_score
 import fbhelpers as fb
 from fbhelpers.chapters.sampling import analysis, deciding, findings
 from fbhelpers.chapters.sampling.scoring import CHOOSING, ROUNDS, THRESHOLD
-from fbhelpers.data.federation import TEST
+from fbhelpers.data.federation import TEST, VALIDATION
+from fbhelpers.data.rows import Rows
 from fbhelpers.metrics.measures import BALANCED, MACRO_F1
 
 FRAME = make_frame(9000, groups=0, numbers=2)
@@ -90,12 +91,20 @@ def test_scores_equal_scikit_learn_s():
     assert 2 < found[ROUNDS] < 40
 
 
-def test_the_moved_threshold_comes_near_the_best_one_and_leaves_auc_alone():
+def test_the_threshold_is_the_best_on_the_validation_rows_and_leaves_auc_alone():
     runs = analysis.with_threshold(fb.sweep(RARE, ["iid"], [None], variants={"method": {"none": {}}}, **QUICK))
     found = analysis.method_scores(runs).set_index(["method", "measure"])["value"]
-    run = fb.train(fb.federate(RARE, clients=2), hidden=(), rounds=10, learning_rate=0.3)
-    features, rare, _ = fb.federate(RARE, clients=2).rows(TEST)
-    chance = run.model(torch.tensor(features)).softmax(1)[:, 1].detach().numpy()
-    best = max(f1_score(rare, chance > cut, average="macro") for cut in np.linspace(0.02, 0.6, 60))
-    assert found["none", MACRO_F1] + 0.02 < found[THRESHOLD, MACRO_F1] == pytest.approx(best, abs=0.02)
-    assert found[THRESHOLD, "AUC"] == found["none", "AUC"] == pytest.approx(roc_auc_score(rare, chance))
+    federation = fb.federate(RARE, clients=2)
+    model = fb.train(federation, hidden=(), rounds=10, learning_rate=0.3).model
+    validation, test = Rows.concatenate(federation.rows(VALIDATION, at) for at in (0, 1)), federation.rows(TEST)
+
+    def odds(rows):
+        return model(torch.tensor(rows.features)).diff()[:, 0].exp().detach().numpy()
+
+    def f1(rows, cut):
+        return f1_score(rows.classes, odds(rows) > cut, average="macro")
+
+    common, rare = np.bincount(validation.classes) + 1
+    cut = max((rare / common) ** np.linspace(0, 2, 21), key=lambda cut: f1(validation, cut))
+    assert found["none", MACRO_F1] + 0.02 < found[THRESHOLD, MACRO_F1] == pytest.approx(f1(test, cut))
+    assert found[THRESHOLD, "AUC"] == found["none", "AUC"] == pytest.approx(roc_auc_score(test.classes, odds(test)))

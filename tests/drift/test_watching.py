@@ -126,3 +126,11 @@ def test_with_surprises_the_loss_detector_names_who_changed_and_ignores_a_wild_m
             surprises={name: fb.surprise(own, earlier).mean() for name, own in losses.items()},
         )
     assert monitor.alarms[["round", "client"]].to_numpy().tolist() == [[31, "site C"]]
+
+
+def test_one_odd_row_of_a_tiny_client_is_no_drift_and_a_run_of_them_is():
+    monitor = fb.Monitor("features")
+    for number in range(1, 61):
+        odd = number == 30 or number > 50
+        monitor.update({"a": [1, 0]}, means={"a": [3.0 * odd]}, variances={"a": [0.0]})
+    assert monitor.alarms["round"].between(52, 58).tolist() == [True]
