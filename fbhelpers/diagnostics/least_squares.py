@@ -29,22 +29,23 @@ def with_intercept(shards: Sequence[Rows]) -> np.ndarray:
     return np.pad(normalised(np.concatenate([rows.features for rows in shards])), ((0, 0), (0, 1)), constant_values=1)
 
 
-def left_out(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each row's targets as the other rows predict them, given the means, under the best ridge."""
-    inputs = inputs - inputs.mean(axis=0)
+def left_out(inputs: np.ndarray, targets: np.ndarray, new: np.ndarray | None = None) -> np.ndarray:
+    """Each row's targets as the others predict them, given the means, under the best ridge; then `new` rows'."""
+    centre = inputs.mean(axis=0)
+    inputs = inputs - centre
     centred = targets - targets.mean(axis=0)
     if len(inputs) < inputs.shape[1]:
-        spreads, directions = np.linalg.eigh(inputs @ inputs.T)
-        scores = directions * np.sqrt(spreads.clip(0))
+        directions = np.linalg.svd(inputs, full_matrices=False)[2].T
     else:
-        spreads, directions = np.linalg.eigh(inputs.T @ inputs)
-        scores = inputs @ directions
-    shrinking = 1 / (spreads.clip(0) + _PENALTIES[:, None])
-    fitted = scores @ (shrinking[:, :, None] * (scores.T @ centred))
+        directions = np.linalg.eigh(inputs.T @ inputs)[1]
+    scores = inputs @ directions
+    shrinking = 1 / ((scores**2).sum(axis=0) + _PENALTIES[:, None])
+    slopes = shrinking[:, :, None] * (scores.T @ centred)
     leverage = shrinking @ (scores**2).T + 1 / len(inputs)
-    errors = (centred - fitted) / np.maximum(1 - leverage, 1e-9)[:, :, None]
-    best = errors[(errors**2).sum(axis=(1, 2)).argmin()]
-    return targets - best * (1 - 1 / len(inputs))
+    errors = (centred - scores @ slopes) / np.maximum(1 - leverage, 1e-9)[:, :, None]
+    best = (errors**2).sum(axis=(1, 2)).argmin()
+    own = targets - errors[best] * (1 - 1 / len(inputs))
+    return own if new is None else np.vstack([own, targets.mean(axis=0) + (new - centre) @ (directions @ slopes[best])])
 
 
 def merits(predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -15,10 +15,10 @@ from fbhelpers.metrics.confusion import SMALL
 
 COVERAGE = 0.9
 # The targets have long tails, so they are learned as asinh(value / unit): linear below the unit, logarithmic above.
-_UNITS = {"gain": 0.003, "benefit": 0.01, "contribution": 0.0005}
+_UNITS = {"gain": 0.003, "benefit": 0.003, "contribution": 0.0005}
 _FOLDS = 3
 _TREES: dict[str, Any] = {
-    "max_iter": 120,
+    "max_iter": 150,
     "learning_rate": 0.05,
     "max_leaf_nodes": 15,
     "min_samples_leaf": 30,

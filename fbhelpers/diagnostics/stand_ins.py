@@ -13,7 +13,11 @@ from fbhelpers.metrics.intervals import weighted_value
 from fbhelpers.streams import stream
 
 STAND_INS = [
-    *(f"{model}_{score}" for model in ("joined", "refitted", "pooled") for score in SCORES),
+    *(
+        f"{model}_{score}"
+        for model in ("joined", "refitted", "joined_elsewhere", "refitted_elsewhere", "pooled")
+        for score in SCORES
+    ),
     *("pooled_noise_cost", "gift_loss", "gift_f1", "gift_loss_per_weight", "gift_f1_per_weight"),
 ]
 _DRAWS = 4
@@ -81,6 +85,34 @@ class _Federated:
         return np.array([-self._loss(xx, xy, noise), self._f1(xx, xy, noise, scored)])
 
 
+def _like(own: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Positions among the `others`, drawn evenly to the mix of classes of these rows. Both are indicators."""
+    odds = (others @ (own.sum(axis=0) / np.maximum(others.sum(axis=0), 1)) + 1e-9).cumsum()
+    return np.searchsorted(odds, (np.arange(_OWN_ROWS) + 0.5) / _OWN_ROWS * odds[-1])
+
+
+def _gains(model: _Federated, tuned: _Federated, own: np.ndarray, elsewhere: np.ndarray) -> np.ndarray:
+    """Over going alone, of the federated model and of the tuned one refitted; on the `own` rows, and on others."""
+    inputs, new = (model.inputs[rows, :-1] for rows in (own, elsewhere))
+    rows = np.append(own, elsewhere)
+    targets = model.targets[rows]
+    mine = slice(len(own))
+    alone = left_out(inputs, targets[mine], new)
+    refitted = [one + left_out(inputs, (targets - one)[mine], new) for one in tuned.predicted(rows)[:2]]
+    arms = model.predicted(rows), refitted
+    return np.ravel(
+        [
+            _mean_merits([one[part] for one in draws], targets[part]) - merits(alone[part], targets[part])
+            for part in (mine, slice(len(own), None))
+            for draws in arms
+        ]
+    )
+
+
+def _mean_merits(draws: Iterable[np.ndarray], targets: np.ndarray) -> np.ndarray:
+    return np.mean([merits(one, targets) for one in draws], axis=0)
+
+
 def from_stand_ins(shards: Sequence[Rows], classes: int, setting: Setting, wanted: Sequence[int]) -> pd.DataFrame:
     """`STAND_INS` for the `wanted` among two clients or more that all have rows. docs/pdfl.md defines them."""
     sizes = np.array([len(rows.classes) for rows in shards])
@@ -89,22 +121,16 @@ def from_stand_ins(shards: Sequence[Rows], classes: int, setting: Setting, wante
     targets = np.eye(classes)[np.concatenate([rows.classes for rows in shards])]
     model = _Federated(inputs, targets, sizes, setting)
     tuned = model if setting.recipe == "tuned" else _Federated(inputs, targets, sizes, setting._replace(recipe="tuned"))
-    rng = stream(0, "stand-in rows")
-    some = rng.permutation(len(inputs))[:_POOLED_ROWS]
-
-    def mean_merits(draws: Iterable[np.ndarray], rows: np.ndarray) -> np.ndarray:
-        return np.mean([merits(one, targets[rows]) for one in draws], axis=0)
-
+    order = stream(0, "stand-in rows").permutation(len(inputs))
+    owner = np.repeat(range(len(sizes)), sizes)[order]
+    some = order[:_POOLED_ROWS]
     everyone = model.worth(some)
-    pooled = mean_merits(model.predicted(some), some)
-    noise_cost = mean_merits(model.predicted(some, noised=False)[:1], some)[0] - pooled[0]
+    pooled = _mean_merits(model.predicted(some), targets[some])
+    noise_cost = merits(model.predicted(some, noised=False)[0], targets[some])[0] - pooled[0]
     values = []
     for at in wanted:
-        rows = starts[at] + stream(0, "stand-in rows").permutation(sizes[at])[:_OWN_ROWS]
-        own = inputs[rows, :-1]
-        alone = merits(left_out(own, targets[rows]), targets[rows])
-        joined = mean_merits(model.predicted(rows), rows)
-        refitted = mean_merits((one + left_out(own, targets[rows] - one) for one in tuned.predicted(rows)[:2]), rows)
+        own, others = order[owner == at][:_OWN_ROWS], order[owner != at][:_POOLED_ROWS]
+        gains = _gains(model, tuned, own, others[_like(targets[own], targets[others])])
         gift = everyone - model.worth(some, at, slice(*starts[at : at + 2]))
-        values.append([*joined - alone, *refitted - alone, *pooled, noise_cost, *gift, *gift / model.pull[at]])
+        values.append([*gains, *pooled, noise_cost, *gift, *gift / model.pull[at]])
     return pd.DataFrame(values, wanted, STAND_INS)

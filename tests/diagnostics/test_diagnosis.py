@@ -3,12 +3,15 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from samples import make_table, with_sizes
+from samples import make_table, needs, with_sizes
 from sklearn import metrics
 
 import fbhelpers as fb
+from fbhelpers.chapters.pdfl_prediction import analysis, findings
 from fbhelpers.diagnostics import validation
-from fbhelpers.diagnostics.examples import TARGETS, shipped, shipped_examples
+from fbhelpers.diagnostics.diagnosis import _shipped_predictor, predict_clients
+from fbhelpers.diagnostics.examples import TARGETS, WIDE_TARGETS, shipped, shipped_examples
+from fbhelpers.diagnostics.own_measures import CURVE
 from fbhelpers.diagnostics.predictor import BenefitModel
 from fbhelpers.training.simulation import Training
 
@@ -16,15 +19,14 @@ COUNTS = pd.DataFrame(
     [[900, 700], [15, 20], [800, 10], [400, 0], [300, 200], [500, 150]], list("abcdef"), ["no", "yes"]
 )
 FEW = shipped("cohorts.csv.gz").query("dataset == 'adult' and cohort < 12")
+WIDE = shipped("wide_cohorts.csv.gz").query("dataset == 'bank' and cohort < 14")
 
 
 def test_counts_alone_give_sensible_predictions_with_intervals(recwarn):
     frame = fb.diagnose(COUNTS)
     assert not recwarn
     assert list(frame.index) == list("abcdef")
-    for target in TARGETS:
-        assert frame[f"p_{target}"].between(0, 1).all()
-        assert frame[target].between(frame[f"{target}_low"], frame[f"{target}_high"]).all()
+    assert frame["gain"].isna().tolist() == [name == "d" for name in "abcdef"]
     assert frame["p_benefit"]["b"] > frame["p_benefit"]["c"] + 0.2  # small and mixed, against nearly one class
     assert frame["p_contribution"]["a"] > 0.5 > frame["p_contribution"]["c"]
     assert (frame["p_benefit"]["d"], frame["benefit_high"]["d"] <= 0) == (0, True)
@@ -52,8 +54,10 @@ def test_it_trains_nothing_and_foresees_what_valuate_measures(monkeypatch):
 def test_unfamiliar_clients_are_named():
     with pytest.warns(UserWarning, match=r"Clients 'b' lie outside.*fewer rows"):
         assert fb.diagnose(COUNTS.replace({15: 2, 20: 1}))["unfamiliar"].astype(bool).sum() == 1
-    with pytest.warns(UserWarning, match="fewer clients"):
-        fb.diagnose(COUNTS[:3])
+    with pytest.warns(UserWarning, match="more clients"):
+        fb.diagnose(pd.concat([COUNTS] * 20, ignore_index=True))
+    with pytest.warns(UserWarning, match="more noise"):
+        fb.diagnose(COUNTS, epsilon=0.001)
 
 
 def test_an_empty_client_gives_nothing_and_one_client_is_refused():
@@ -69,11 +73,16 @@ def test_an_empty_client_gives_nothing_and_one_client_is_refused():
 @pytest.mark.parametrize(
     ("cohorts", "message"),
     [
-        (FEW.assign(format=2), "Upgrade fbhelpers"),
+        (FEW.assign(format=3), "Upgrade fbhelpers"),
         (FEW.drop(columns="FI"), "lacks 'FI'"),
         (FEW.assign(benefit=np.nan), "Row 1 of the cohorts"),
         (FEW.assign(counts="1 x"), "damaged"),
         (FEW.query("cohort < 3"), "10 or more"),
+        (pd.concat([FEW, WIDE]), "mixes wide cohorts"),
+        (WIDE.drop(columns="gain"), "lacks 'gain'"),
+        (WIDE.assign(own_auc=np.nan), "Row 1 of the cohorts"),
+        (WIDE.assign(epsilon="one"), "Row 1 of the cohorts"),
+        (WIDE.assign(recipe="mine"), "Row 1 of the cohorts"),
         ("nowhere.csv", "Cannot read"),
     ],
 )
@@ -125,5 +134,74 @@ def test_the_scores_of_a_predictor_equal_scikit_learn_s():
 
 
 def test_every_measure_is_in_one_family():
-    for name in shipped_examples().measures:
-        assert sum(bool(re.fullmatch(pattern, name)) for pattern in validation.FAMILIES.values()) == 1, name
+    for wide, families in ((False, validation.FAMILIES), (True, validation.WIDE_FAMILIES)):
+        for name in shipped_examples(wide).measures:
+            assert sum(bool(re.fullmatch(pattern, name)) for pattern in families.values()) == 1, name
+
+
+def test_the_chance_the_size_and_the_interval_agree():
+    predicted = _shipped_predictor("counts").predict(shipped_examples(wide=True).measures)
+    for target in WIDE_TARGETS:
+        chance, size, low, high = predicted.filter(like=target).dropna().to_numpy().T
+        assert np.array_equal(chance > 0.5, size > 0)
+        assert np.array_equal(chance > 0.95, low > 0)
+        assert ((low <= size) & (size <= high)).all()
+
+
+def test_more_noise_lowers_what_is_predicted_and_shared_noise_less_so():
+    none, shared, local = (
+        fb.diagnose(COUNTS, **settings)[["gain", "benefit"]].mean()
+        for settings in ({}, {"epsilon": 0.3, "noise": "shared"}, {"epsilon": 0.3, "noise": "local"})
+    )
+    assert ((none > shared) & (shared > local)).all()
+    assert fb.diagnose(COUNTS, epsilon=0.3)[["gain", "benefit"]].mean().tolist() == [shared["gain"], local["benefit"]]
+
+
+def test_sites_curves_go_with_counts_by_name():
+    federation = with_sizes(make_table(2000), [500, 60, 300])
+    counts, curves = federation.counts(), fb.learning_curves(federation)
+    found = fb.diagnose(counts, curves=curves)
+    assert found.equals(fb.diagnose(counts, curves=curves[::-1].reset_index()))
+    assert not found.equals(fb.diagnose(counts))
+    assert fb.learning_curves(make_table()).index.tolist() == ["sample"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"epsilon": -1}, "epsilon"),
+        ({"noise": "central"}, "'shared'"),
+        ({"recipe": "tunde"}, "Did you mean 'tuned'"),
+        ({"epsilon": 1, "cohorts": FEW}, "know no ε"),
+        ({"curves": COUNTS}, "own_auc"),
+        ({"curves": WIDE[CURVE][:5].set_axis(list("abcde"))}, "lacks 'f'"),
+        ({"curves": 100 * WIDE[CURVE][:6].set_axis(list("abcdef"))}, "above 1"),
+    ],
+)
+def test_bad_settings_are_refused(settings, message):
+    with pytest.raises(fb.InputError, match=message):
+        fb.diagnose(COUNTS, **settings)
+
+
+@pytest.mark.parametrize("name", ["adult", pytest.param("heart", marks=needs("heart"))])
+def test_the_default_run_and_heart_lie_in_range(name):
+    federation = fb.federate(fb.load(name), "natural" if name == "heart" else "non-iid-70")
+    assert not any(fb.diagnose(federation, epsilon=epsilon)["unfamiliar"].any() for epsilon in (None, 1.0))
+
+
+def test_a_client_out_of_range_gets_no_verdict():
+    federation = with_sizes(make_table(2000), [500, 2, 300])
+    predicted = predict_clients(federation)
+    shown = findings.verdicts(predicted, federation, WIDE_TARGETS)
+    assert shown.loc[1, "verdict"].startswith("none")
+    assert shown.filter(like="chance").notna().all(axis=1).tolist() == [True, False, True]
+    assert "1" not in findings.outlook(predicted)
+    assert "client 1 (" in findings.unfamiliar(predicted)
+
+
+def test_of_1000_clients_a_chapter_measures_40_and_says_so():
+    federation = with_sizes(make_table(7000), [6] * 990 + [2] * 10)
+    chosen = analysis.measured_clients(federation, 0)
+    assert len(set(chosen) - set(federation.tiny)) == 40
+    assert "40 of the 990 clients" in findings.sampled(chosen, federation)
+    assert len(analysis.affordable_seeds(range(5), 1000)) == 1

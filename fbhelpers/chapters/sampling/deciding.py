@@ -44,7 +44,8 @@ def effects(scores: pd.DataFrame, looks: Sequence[int] = ()) -> pd.DataFrame:
     for (*_, name), rows in paired[_allowed(paired) | (paired["measure"] != CHOOSING)].groupby(same, sort=False):
         for _, own in rows.groupby("comparison", sort=False):
             share = len(own) / sum(looks) if looks and name == CHOOSING else 1
-            frames.append(jointly(own, [*same, "comparison"], ALPHA * share / rows["comparison"].nunique()))
+            found = jointly(own, [*same, "comparison"], ALPHA * share / rows["comparison"].nunique())
+            frames.append(found.assign(seed_error=own["value"].sem()))
     return pd.concat(frames, ignore_index=True)
 
 
@@ -57,12 +58,17 @@ def _standing(differences: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_more_seeds(runs: Runs, looks: Sequence[int], **workers: Any) -> pd.DataFrame:
-    """The runs' `method_scores`, and at each further look those of new seeds for the methods that are still open."""
+    """The runs' `method_scores`, and at each further look those of new seeds for the methods that are still open.
+
+    One that is a standard error short of a worthwhile gain gets no more. Giving up can only lower the error rate.
+    """
     scores = method_scores(runs)
     first = runs.keys.drop_duplicates([*_SETTING, "method"])
     start = runs.keys["seed"].max() + 1 - looks[0]
     for before, after in pairwise(looks):
-        still = _standing(effects(scores, looks)).query("open").rename(columns={"comparison": "method"})
+        standing = _standing(effects(scores, looks)).rename(columns={"comparison": "method"})
+        hopeful = (standing["seeds"] == before) & (standing["value"] + standing["seed_error"] >= WORTHWHILE)
+        still = standing[standing["open"] & hopeful]
         if still.empty:
             break
         wanted = pd.concat([still, still.assign(method=NOTHING)])[[*_SETTING, "method"]].drop_duplicates()

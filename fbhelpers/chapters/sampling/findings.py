@@ -1,5 +1,7 @@
 """The sentences of the sampling chapter."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -22,6 +24,10 @@ def short(scenario: str) -> str:
     return f"α = {scenario.split('=')[1].split(',')[0]}" if scenario.startswith("dirichlet") else scenario
 
 
+def dealt(scenario: str) -> str:
+    return under(scenario) if scenario == "natural" else f"under {short(scenario)}"
+
+
 def label(method: str, epsilon: float) -> str:
     """A method's name, with the mark that it needs under DP."""
     return f"{method} (ε void)" if np.isfinite(epsilon) and method in METHODS else method
@@ -40,12 +46,12 @@ def set_up(runs: Runs) -> str:
 def balance(totals: pd.DataFrame, scenario: str) -> str:
     """From `analysis.imbalance_totals`."""
     if not totals["rows"].any():
-        return f"Under {short(scenario)}, all clients are withheld."
+        return f"{sentence_case(dealt(scenario))}, all clients are withheld."
     sizes = (totals["rows"] / totals["rows"][NOTHING]).drop(NOTHING)
     after = dict.fromkeys(number(value, 1) for value in totals["LI"].drop(NOTHING))
     lacking = totals["clients that lack a class"][NOTHING]
     return sentences(
-        f"Under {short(scenario)}, the median client's LI goes from {number(totals['LI'][NOTHING], 1)} to "
+        f"{sentence_case(dealt(scenario))}, the median client's LI goes from {number(totals['LI'][NOTHING], 1)} to "
         f"{joined(after)}. The federation ends with {sizes.min():.0%} ({sizes.idxmin()}) to {sizes.max():.0%} "
         f"({sizes.idxmax()}) of its training rows.",
         f"No method can make a class that a client lacks, which is so for {counted(lacking, 'client')}."
@@ -85,7 +91,7 @@ def _advised(row: pd.Series) -> str:
         return str(row["method"])
     if row["candidate"] != NOTHING:
         return f"open: {row['candidate']} is ahead"
-    return "open: none is ahead" if row["open"] else LEAVE
+    return f"{LEAVE}, though a small gain is possible" if row["open"] else LEAVE
 
 
 def advice_table(advice: pd.DataFrame) -> pd.DataFrame:
@@ -108,10 +114,9 @@ def _without_proof(rows: pd.DataFrame) -> str:
     if not rows["open"].any():
         keeping = "that keeps ε " if np.isfinite(rows["epsilon"].iloc[0]) else ""
         return f"{LEAVE}: no method {keeping}gains {WORTHWHILE} of macro F1"
-    text = f"the answer is open after {counted(rows['seeds'].max(), 'seed')}"
     if len(best := best_advice(rows)):
-        return f"{text}, with {best['candidate'].item()} ahead ({_gain(best)})"
-    return f"{text}, and no method is ahead of leaving the data alone"
+        return f"the answer is open, with {best['candidate'].item()} ahead ({_gain(best)})"
+    return f"{LEAVE}: no method is ahead, though a small gain is not ruled out"
 
 
 def recommendation(advice: pd.DataFrame) -> str:
@@ -121,7 +126,8 @@ def recommendation(advice: pd.DataFrame) -> str:
         texts = [f"use {_use(rows[proven])}"] if proven.any() else []
         texts += [] if proven.all() else [_without_proof(rows[~proven])]
         parts.append(f"{sentence_case(setting(epsilon))}, {'; otherwise '.join(texts)}.")
-    return sentences(*parts)
+    seeds = subject(advice)["seeds"]
+    return sentences(*parts, f"This rests on {span(seeds, str)} {'seed' if seeds.max() == 1 else 'seeds'}.")
 
 
 def beside_threshold(effects: pd.DataFrame) -> str:
@@ -147,7 +153,7 @@ def probabilities(effects: pd.DataFrame, ratios: pd.Series, name: str) -> str:
     return (
         f"{sentence_case(setting(epsilon))}, the methods that retrain change AUC by {span(auc, signed)}, and the Brier "
         f"score, where lower is better, by {span(brier, signed)}. Their mean probability of “{name}” is "
-        f"{span(own.drop([NOTHING, THRESHOLD], errors='ignore').round(2))} times its true share, against "
+        f"{span(own.drop([NOTHING, THRESHOLD], errors='ignore'), partial(number, digits=2))} times its true share, against "
         f"{number(own[NOTHING], 2)} untouched. Moving the threshold changes no probability."
     )
 
