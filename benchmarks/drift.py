@@ -19,7 +19,7 @@ from fbhelpers.drift.streams import KINDS, Drift, Simulator
 from fbhelpers.running.workers import Workers
 
 SEEDS = range(150)
-SHUFFLES = range(40)
+SHUFFLES = range(60)
 MOST_ROWS = 50_000
 WILD_SHARE = 1 / 2_000
 WILD_SIZE = 1_000  # standard deviations

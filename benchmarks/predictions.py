@@ -23,7 +23,7 @@ WITH_SITES = ("heart", "postures", "stroke", "oulad")
 
 
 def ship() -> None:
-    cohorts = pd.concat(fb.cohorts(real_table(name), COHORTS, wide=True) for name in NAMES)
+    cohorts = pd.concat(fb.cohorts(real_table(name), COHORTS, wide=True).assign(dataset=name) for name in NAMES)
     evaluation = write_cohorts(cohorts, SHIPPED, Workers())
     print(wide_summary(evaluation).round(3).to_string(), on_unseen_datasets(evaluation).round(3).to_string(), sep="\n")
 
@@ -33,10 +33,10 @@ def real() -> None:
     cohorts = shipped("wide_cohorts.csv.gz")
     print("| Sites | ε | In range | Inside the interval | Clear cases | Sign right | Rank correlation |")
     for name in WITH_SITES:
-        federation = fb.federate(table := real_table(name), "natural")
+        federation = fb.federate(real_table(name), "natural")
         comparison = fb.compare(federation, [None, 1.0], details=True, progress=False)
         for epsilon in (None, 1.0):
-            predicted = fb.diagnose(federation, epsilon=epsilon, cohorts=cohorts[cohorts["dataset"] != table.name])
+            predicted = fb.diagnose(federation, epsilon=epsilon, cohorts=cohorts[cohorts["dataset"] != name])
             both = by_party(comparison, epsilon or float("inf")).join(predicted).dropna(subset=["value", "gain"])
             known = both[both["unfamiliar"] == ""]
             clear = known[(known["low"] > 0) | (known["high"] < 0)]

@@ -56,7 +56,7 @@ def _median(values: np.ndarray, least: int = _QUORUM) -> tuple[np.ndarray, np.nd
 class _WindowTest:
     """Tests each window against the rounds before it. `level` is the nominal chance of a false finding in one test.
 
-    The levels, and the settings of river's detectors, were chosen on Adult streams of seeds 1,000,000 to 1,000,069.
+    The levels, and the settings of river's detectors, were chosen on Adult streams of seeds 1,000,000 to 1,000,079.
     """
 
     name: str

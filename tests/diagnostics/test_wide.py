@@ -37,7 +37,7 @@ def test_the_shipped_cohorts_span_what_users_bring():
     assert (each.size().min(), each.size().max()) == (2, 100)
     assert (each.sum().min(), each.sum().max()) == pytest.approx((300, 100_000), rel=0.01)
     assert (each.max() / each.min()).max() > 1000
-    assert set(rows.query("kind == 'real'")["dataset"]) == {"heart", "postures", "ist", "oulad"}
+    assert set(rows.query("kind == 'real'")["dataset"]) == {"heart", "postures", "stroke", "oulad"}
     assert (rows["epsilon"].min(), rows["epsilon"].max()) == (0.1, 10)
     assert len(rows.groupby([rows["epsilon"].isna(), "recipe", "noise"])) == 6
 

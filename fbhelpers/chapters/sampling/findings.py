@@ -150,10 +150,11 @@ def probabilities(effects: pd.DataFrame, ratios: pd.Series, name: str) -> str:
     auc, brier = (rows.loc[rows["measure"] == label, "value"] for label in (AUC, BRIER))
     if epsilon not in ratios.index or NOTHING not in (own := ratios[epsilon].dropna()):
         return "No probabilities could be scored."
+    treated = span(own.drop([NOTHING, THRESHOLD], errors="ignore"), partial(number, digits=2))
     return (
         f"{sentence_case(setting(epsilon))}, the methods that retrain change AUC by {span(auc, signed)}, and the Brier "
         f"score, where lower is better, by {span(brier, signed)}. Their mean probability of “{name}” is "
-        f"{span(own.drop([NOTHING, THRESHOLD], errors='ignore'), partial(number, digits=2))} times its true share, against "
+        f"{treated} times its true share, against "
         f"{number(own[NOTHING], 2)} untouched. Moving the threshold changes no probability."
     )
 
