@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from threadpoolctl import ThreadpoolController
@@ -13,7 +14,6 @@ from threadpoolctl import ThreadpoolController
 from fbhelpers.diagnostics.examples import Examples
 from fbhelpers.metrics.confusion import SMALL
 
-COVERAGE = 0.9
 # The targets have long tails, so they are learned as asinh(value / unit): linear below the unit, logarithmic above.
 _UNITS = {"gain": 0.003, "benefit": 0.003, "contribution": 0.0005}
 _FOLDS = 3
@@ -27,8 +27,11 @@ _TREES: dict[str, Any] = {
     "early_stopping": False,
     "random_state": 0,
 }
-_COARSE = {"loss": "gamma", "max_iter": 50, "max_leaf_nodes": 6, "min_samples_leaf": 100, "learning_rate": 0.1}
-_LEVELS = np.linspace(0.005, 0.995, 199)
+_COARSE = {"max_iter": 60, "max_leaf_nodes": 10, "learning_rate": 0.1}
+_LEVELS = (np.arange(199) + 0.5) / 199
+_ENDS = [9, 99, 189]  # the levels of the median, and of a 90% interval around it
+_KNOTS = np.linspace(0, 1, 41)
+_NEIGHBOURS = 60  # the least deviation of the kernel, in examples
 
 
 @cache
@@ -38,63 +41,66 @@ def thread_pools() -> ThreadpoolController:
 
 
 @dataclass(frozen=True)
-class _Spread:
-    """The expected size of the regressor's error, and the errors' quantiles as multiples of it. Their median is 0."""
+class _Distribution:
+    """Two regressors say which way a value leans, and how large it is. The rest is how values fell, as multiples of
+    that size, among examples that leant as far: `multiples` is indexed [knot of `leanings`, level].
+    """
 
+    leaning: HistGradientBoostingRegressor
     size: HistGradientBoostingRegressor
+    leanings: np.ndarray
     multiples: np.ndarray
 
     @classmethod
-    def fit(cls, inputs: np.ndarray, values: np.ndarray, about: pd.DataFrame) -> "_Spread":
-        """From errors on datasets that the regressor had not seen or, with too few of those, on such cohorts."""
+    def fit(cls, inputs: np.ndarray, values: np.ndarray, unit: float, about: pd.DataFrame) -> "_Distribution":
+        """Each example is judged by regressors that have not seen its dataset or, with too few of those, its cohort."""
         apart = about["dataset" if about["dataset"].nunique() >= _FOLDS else "cohort"]
-        regressor = HistGradientBoostingRegressor(**_TREES)
-        errors = values - cross_val_predict(regressor, inputs, values, groups=apart, cv=GroupKFold(_FOLDS))
-        size = HistGradientBoostingRegressor(**_TREES | _COARSE)
-        sizes = abs(errors) + 1e-6
-        # The sizes, too, are predicted for rows that their model has not seen. Its own fit would flatter them.
-        multiples = errors / cross_val_predict(size, inputs, sizes, groups=apart, cv=GroupKFold(_FOLDS))
-        return cls(size.fit(inputs, sizes), np.quantile(multiples, _LEVELS) - np.median(multiples))
+        tasks = [
+            (HistGradientBoostingRegressor(**_TREES), np.arcsinh(values / unit)),
+            (HistGradientBoostingRegressor(**_TREES | _COARSE), np.log(abs(values) + unit)),
+        ]
+        leanings, sizes = (cross_val_predict(one, inputs, y, groups=apart, cv=GroupKFold(_FOLDS)) for one, y in tasks)
+        places = rankdata(leanings) / len(values)
+        kernels = np.exp(-(((places - _KNOTS[:, None]) / max(_NEIGHBOURS / len(values), 0.03)) ** 2) / 2)
+        multiples = [
+            np.quantile(values / np.exp(sizes), _LEVELS, method="inverted_cdf", weights=one) for one in kernels
+        ]
+        leaning, size = (one.fit(inputs, y) for one, y in tasks)
+        # Sorting makes every quantile rise with the leaning.
+        return cls(leaning, size, np.quantile(leanings, _KNOTS), np.sort(multiples, axis=0))
 
-    def around(self, centre: np.ndarray, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The chance of a value above 0, and the interval's two ends."""
-        size = self.size.predict(inputs)
-        ends = np.interp([(1 - COVERAGE) / 2, (1 + COVERAGE) / 2], _LEVELS, self.multiples)
-        return 1 - np.interp(-centre / size, self.multiples, _LEVELS), centre + np.outer(ends, size)
+    def quantiles(self, inputs: np.ndarray) -> np.ndarray:
+        """Indexed [level, client]."""
+        leanings = self.leaning.predict(inputs)
+        multiples = [np.interp(leanings, self.leanings, level) for level in self.multiples.T]
+        return (np.exp(self.size.predict(inputs)) * multiples).clip(-1, 1)
 
 
 @dataclass(frozen=True)
 class BenefitModel:
     columns: list[str]
-    models: dict[str, tuple[HistGradientBoostingRegressor, _Spread | None]]
+    models: dict[str, _Distribution]
 
     @classmethod
-    def fit(cls, examples: Examples, choice: str, intervals: bool = True) -> "BenefitModel":
-        """Without `intervals` it is quicker, and the chances are only in the right order and on the right side of ½."""
+    def fit(cls, examples: Examples, choice: str) -> "BenefitModel":
         columns = examples.columns(choice)
         models = {}
         with thread_pools().limit(limits=1):
             for target in examples.targets:
                 known = examples[examples.about[target].notna()]
-                inputs = known.measures[columns].to_numpy()
-                values = np.arcsinh(known.about[target].to_numpy() / _UNITS[target])
-                models[target] = (
-                    HistGradientBoostingRegressor(**_TREES).fit(inputs, values),
-                    _Spread.fit(inputs, values, known.about) if intervals else None,
-                )
+                inputs, values = known.measures[columns].to_numpy(), known.about[target].to_numpy()
+                models[target] = _Distribution.fit(inputs, values, _UNITS[target], known.about)
         return cls(columns, models)
 
     def predict(self, measures: pd.DataFrame) -> pd.DataFrame:
-        """For each target: `p_` the chance that it is above 0, its median, and `_low` and `_high` if fitted."""
-        inputs = measures[self.columns].to_numpy()
+        """For each target: `p_` the chance that it is above 0, its median, and `_low` and `_high`."""
         out = {}
         with thread_pools().limit(limits=1):
-            for target, (regressor, spread) in self.models.items():
-                centre = regressor.predict(inputs)
-                unspread = (1 + np.tanh(centre)) / 2, np.full((2, len(centre)), np.nan)
-                out[f"p_{target}"], (low, high) = spread.around(centre, inputs) if spread else unspread
-                for name, values in ((target, centre), (f"{target}_low", low), (f"{target}_high", high)):
-                    out[name] = (_UNITS[target] * np.sinh(values)).clip(-1, 1)
+            for target, model in self.models.items():
+                quantiles = model.quantiles(measures[self.columns].to_numpy())
+                low, median, high = quantiles[_ENDS]
+                chance = (quantiles > 0).mean(axis=0)
+                out |= {f"p_{target}": chance, target: median, f"{target}_low": low, f"{target}_high": high}
         frame = pd.DataFrame(out, measures.index)
         # With one class a client has no AUC. And alone it is always right, unless its few rows missed the others.
         one_class = measures["top_share"] == 1

@@ -69,7 +69,7 @@ def _scores(about: pd.DataFrame, predicted: pd.DataFrame, target: str) -> dict[s
         "auc": _auc(measured > 0, chances),
         "r2": r2_score(measured, predicted[target]),
         "rank_correlation": measured.corr(predicted[target], "spearman"),
-        "coverage": measured.between(low, high).mean() if low.notna().all() else np.nan,
+        "coverage": measured.between(low, high).mean(),
     }
 
 
@@ -128,18 +128,17 @@ def _importance(predictor: BenefitModel, held_out: Examples) -> pd.DataFrame:
 def run_holdout(examples: Examples, holdout: Holdout) -> dict[str, pd.DataFrame]:
     """`evaluation` always; for all measures on an unseen dataset, also `importance` and the `predictions`."""
     inside = examples.about["dataset"] == holdout.dataset
-    intervals = holdout.measures in WIDE_CHOICES
     own = examples[inside]
     extras = {}
     if holdout.protocol == SAME:
         fold = own.about["cohort"] // 2 % _FOLDS  # in pairs, since every second one of the poster's is clustered
         parts = [
-            BenefitModel.fit(own[fold != at], holdout.measures, intervals).predict(own[fold == at].measures)
+            BenefitModel.fit(own[fold != at], holdout.measures).predict(own[fold == at].measures)
             for at in fold.unique()
         ]
         predicted = pd.concat(parts).sort_index()
     else:
-        predictor = BenefitModel.fit(examples[~inside], holdout.measures, intervals)
+        predictor = BenefitModel.fit(examples[~inside], holdout.measures)
         predicted = predictor.predict(own.measures)
         if holdout.measures == "all":
             targets = list(examples.targets)

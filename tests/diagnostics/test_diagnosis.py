@@ -123,9 +123,7 @@ def test_no_cohort_is_predicted_by_a_model_that_learned_from_it(monkeypatch, pro
 def test_the_scores_of_a_predictor_equal_scikit_learn_s():
     examples = shipped_examples()
     held_out = examples[examples.about["dataset"] == "adult"]
-    predicted = BenefitModel.fit(examples[examples.about["dataset"] == "mnist"], "poster", False).predict(
-        held_out.measures
-    )
+    predicted = BenefitModel.fit(examples[examples.about["dataset"] == "mnist"], "poster").predict(held_out.measures)
     row = validation.quality(held_out.about, predicted).iloc[1]
     pair = held_out.about["contribution"] > 0, predicted["p_contribution"] > 0.5
     assert [row["accuracy"], row["balanced_accuracy"]] == pytest.approx(

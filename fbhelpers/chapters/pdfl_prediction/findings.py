@@ -216,10 +216,11 @@ def quality(summary: pd.DataFrame) -> str:
     """From `analysis.wide_summary`."""
     rows = summary.loc["all"]
     right, guessed = (joined(rows[name].map("{:.0%}".format)) for name in ("accuracy", "majority"))
+    advice = "Use it as a first look." if (rows["accuracy"] > rows["majority"]).all() else "Do not rely on it."
     return (
         f"On datasets that it has not seen, it gets the sign of {joined(rows.index)} right for {right} of clients; "
         f"guessing gets {guessed}. Its 90% intervals hold {rows['coverage'].mean():.0%} of the values, and "
-        f"{rows['worst_coverage'].min():.0%} at worst. Use it as a first look."
+        f"{rows['worst_coverage'].min():.0%} at worst. {advice}"
     )
 
 
