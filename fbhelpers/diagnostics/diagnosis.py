@@ -142,7 +142,7 @@ def diagnose(
 
     Args:
         source: A federation, or class counts with a row per client and a column per class. A federation also gives
-            measures of the clients' features, which make the predictions far better.
+            measures of the clients' features, which make the predictions better.
         epsilon, delta: The budget for a row, as for `fb.train`.
         noise: "local" or "shared". By default, as those functions have it: shared for the gain, and else local.
         recipe: "tuned" or "thesis", for benefit and contribution. "auto" is "thesis" for a table without clients of

@@ -16,8 +16,9 @@ from fbhelpers.sites.watching import FALSE_ALARMS
 from fbhelpers.training.recipe import FAIRNESS_REMEDIES
 
 PREDICTIONS = (
-    "The predictions come from class counts alone, and are for weighted F1 without DP. On new data the sign of the "
-    "benefit is no better than a guess, so decide by what a site's own report measures."
+    "The predictions come from class counts alone, for this study's ε: the gain in AUC over a site's own model, and "
+    "its contribution to everyone's weighted F1. On new data their sign is right little more often than a guess, so "
+    "decide by what a site's own report measures."
 )
 NO_DIAGNOSIS = "The noise hides the sites' counts, so there is no imbalance to show and nothing to predict from."
 _DIGITS = {"LI": 1, "LDI": 2, "QI": 2}
