@@ -17,13 +17,15 @@ from fbhelpers.diagnostics.cohort_tables import write_cohorts
 from fbhelpers.diagnostics.examples import shipped
 from fbhelpers.running.workers import Workers
 
-COHORTS = 64
+COHORTS = dict.fromkeys(NAMES, 64) | {"covtype": 128}  # it alone has the rows for the largest federations
 SHIPPED = Path(fb.__file__).parent / "diagnostics" / "shipped"
 WITH_SITES = ("heart", "postures", "stroke", "oulad")
 
 
 def ship() -> None:
-    cohorts = pd.concat(fb.cohorts(real_table(name), COHORTS, wide=True).assign(dataset=name) for name in NAMES)
+    cohorts = pd.concat(
+        fb.cohorts(real_table(name), count, wide=True).assign(dataset=name) for name, count in COHORTS.items()
+    )
     evaluation = write_cohorts(cohorts, SHIPPED, Workers())
     print(wide_summary(evaluation).round(3).to_string(), on_unseen_datasets(evaluation).round(3).to_string(), sep="\n")
 

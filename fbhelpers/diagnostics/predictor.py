@@ -1,6 +1,6 @@
 """A distribution for each client's value, from which its size, its chance of being above 0 and an interval follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -29,7 +29,9 @@ _TREES: dict[str, Any] = {
 }
 _COARSE = {"max_iter": 60, "max_leaf_nodes": 10, "learning_rate": 0.1}
 _LEVELS = (np.arange(199) + 0.5) / 199
-_ENDS = [9, 99, 189]  # the levels of the median, and of a 90% interval around it
+_MEDIAN = 99  # its place among the levels
+_REACHES = range(90, 100)  # how many levels an interval may span on each side; the first gives 90%
+_LEAST_COVERAGE = 0.85  # on each dataset that is learned from
 _KNOTS = np.linspace(0, 1, 41)
 _NEIGHBOURS = 60  # the least deviation of the kernel, in examples
 
@@ -43,13 +45,15 @@ def thread_pools() -> ThreadpoolController:
 @dataclass(frozen=True)
 class _Distribution:
     """Two regressors say which way a value leans, and how large it is. The rest is how values fell, as multiples of
-    that size, among examples that leant as far: `multiples` is indexed [knot of `leanings`, level].
+    that size, among examples that leant as far: `multiples` is indexed [knot of `leanings`, level]. A whole
+    dataset can be off, so an interval has the least `reach` at which it holds on each of them.
     """
 
     leaning: HistGradientBoostingRegressor
     size: HistGradientBoostingRegressor
     leanings: np.ndarray
     multiples: np.ndarray
+    reach: int = _REACHES[0]
 
     @classmethod
     def fit(cls, inputs: np.ndarray, values: np.ndarray, unit: float, about: pd.DataFrame) -> "_Distribution":
@@ -67,13 +71,21 @@ class _Distribution:
         ]
         leaning, size = (one.fit(inputs, y) for one, y in tasks)
         # Sorting makes every quantile rise with the leaning.
-        return cls(leaning, size, np.quantile(leanings, _KNOTS), np.sort(multiples, axis=0))
+        fitted = cls(leaning, size, np.quantile(leanings, _KNOTS), np.sort(multiples, axis=0))
+        held_out = fitted._quantiles(leanings, sizes)
+        for reach in _REACHES:
+            inside = (held_out[_MEDIAN - reach] <= values) & (values <= held_out[_MEDIAN + reach])
+            if pd.Series(inside, about.index).groupby(about["dataset"]).mean().min() >= _LEAST_COVERAGE:
+                break
+        return replace(fitted, reach=reach)
+
+    def _quantiles(self, leanings: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        multiples = [np.interp(leanings, self.leanings, level) for level in self.multiples.T]
+        return (np.exp(sizes) * multiples).clip(-1, 1)
 
     def quantiles(self, inputs: np.ndarray) -> np.ndarray:
         """Indexed [level, client]."""
-        leanings = self.leaning.predict(inputs)
-        multiples = [np.interp(leanings, self.leanings, level) for level in self.multiples.T]
-        return (np.exp(self.size.predict(inputs)) * multiples).clip(-1, 1)
+        return self._quantiles(self.leaning.predict(inputs), self.size.predict(inputs))
 
 
 @dataclass(frozen=True)
@@ -98,7 +110,7 @@ class BenefitModel:
         with thread_pools().limit(limits=1):
             for target, model in self.models.items():
                 quantiles = model.quantiles(measures[self.columns].to_numpy())
-                low, median, high = quantiles[_ENDS]
+                low, median, high = quantiles[[_MEDIAN - model.reach, _MEDIAN, _MEDIAN + model.reach]]
                 chance = (quantiles > 0).mean(axis=0)
                 out |= {f"p_{target}": chance, target: median, f"{target}_low": low, f"{target}_high": high}
         frame = pd.DataFrame(out, measures.index)

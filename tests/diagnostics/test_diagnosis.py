@@ -10,7 +10,7 @@ import fbhelpers as fb
 from fbhelpers.chapters.pdfl_prediction import analysis, findings
 from fbhelpers.diagnostics import validation
 from fbhelpers.diagnostics.diagnosis import _shipped_predictor, predict_clients
-from fbhelpers.diagnostics.examples import TARGETS, WIDE_TARGETS, shipped, shipped_examples
+from fbhelpers.diagnostics.examples import TARGETS, WIDE_TARGETS, Examples, shipped, shipped_examples
 from fbhelpers.diagnostics.own_measures import CURVE
 from fbhelpers.diagnostics.predictor import BenefitModel
 from fbhelpers.training.simulation import Training
@@ -142,8 +142,23 @@ def test_the_chance_the_size_and_the_interval_agree():
     for target in WIDE_TARGETS:
         chance, size, low, high = predicted.filter(like=target).dropna().to_numpy().T
         assert np.array_equal(chance > 0.5, size > 0)
-        assert np.array_equal(chance > 0.95, low > 0)
+        assert chance[low > 0].min() > 0.95
         assert ((low <= size) & (size <= high)).all()
+
+
+def test_intervals_widen_until_they_hold_on_a_dataset_that_is_off():
+    def coverage(spreads):
+        rng = np.random.default_rng(0)
+        dataset = np.arange(6000) % len(spreads)
+        measures = pd.DataFrame(rng.normal(size=(6000, 3)), columns=["LI", "LDI", "QI"]).assign(top_share=0.5, rows=5)
+        values = 0.01 * (measures["QI"] + np.array(spreads)[dataset] * rng.normal(size=6000))
+        about = pd.DataFrame({"dataset": dataset, "cohort": 0, "benefit": values, "contribution": values})
+        examples = Examples(about, measures)
+        predicted = BenefitModel.fit(examples[about.index < 3000], "poster").predict(measures[3000:])
+        return values[3000:].between(predicted["benefit_low"], predicted["benefit_high"]).groupby(dataset[3000:]).mean()
+
+    assert coverage([1] * 6).mean() == pytest.approx(0.9, abs=0.025)
+    assert coverage([1] * 5 + [2])[5] > 0.8  # an interval for the average dataset would hold 66% of it
 
 
 def test_more_noise_lowers_what_is_predicted_and_shared_noise_less_so():
