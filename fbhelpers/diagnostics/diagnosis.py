@@ -28,6 +28,7 @@ _RANGES = {
     "QI": ("a smaller share of the rows", "a larger share of the rows"),
     "LDI": (None, "a more unusual mix of classes"),
     "feature_shift": (None, "more unusual features"),
+    "joined_auc": ("labels more at odds with the others'", None),
     "clients": ("fewer clients", "more clients"),
     "classes": ("fewer classes", "more classes"),
     "pooled_top_share": (None, "a more dominant class"),
@@ -49,7 +50,7 @@ def _unfamiliar(measures: pd.DataFrame, seen: pd.DataFrame) -> list[str]:
     for name, (below, above) in _RANGES.items():
         if name in measures and name in seen:
             flags |= {below: measures[name] < seen[name].min() - 1e-9} if below else {}
-            flags[above] = measures[name] > seen[name].max() + 1e-9
+            flags |= {above: measures[name] > seen[name].max() + 1e-9} if above else {}
     return [
         ", ".join(words for words, flag in zip(flags, row, strict=True) if flag)
         for row in zip(*flags.values(), strict=True)

@@ -106,7 +106,7 @@ class BenefitModel:
 
     def predict(self, measures: pd.DataFrame) -> pd.DataFrame:
         """For each target: `p_` the chance that it is above 0, its median, and `_low` and `_high`."""
-        out = {}
+        out: dict[str, np.ndarray] = {}
         with thread_pools().limit(limits=1):
             for target, model in self.models.items():
                 quantiles = model.quantiles(measures[self.columns].to_numpy())

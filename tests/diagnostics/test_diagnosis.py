@@ -27,8 +27,8 @@ def test_counts_alone_give_sensible_predictions_with_intervals(recwarn):
     assert not recwarn
     assert list(frame.index) == list("abcdef")
     assert frame["gain"].isna().tolist() == [name == "d" for name in "abcdef"]
-    assert frame["p_benefit"]["b"] > frame["p_benefit"]["c"] + 0.2  # small and mixed, against nearly one class
-    assert frame["p_contribution"]["a"] > 0.5 > frame["p_contribution"]["c"]
+    assert all(frame[name]["b"] > frame[name]["a"] + 0.1 for name in ("p_gain", "p_benefit"))  # smallest and largest
+    assert frame["p_contribution"]["a"] > frame["p_contribution"]["c"] + 0.2  # mixed, against nearly one class
     assert (frame["p_benefit"]["d"], frame["benefit_high"]["d"] <= 0) == (0, True)
 
 
@@ -142,7 +142,7 @@ def test_the_chance_the_size_and_the_interval_agree():
     for target in WIDE_TARGETS:
         chance, size, low, high = predicted.filter(like=target).dropna().to_numpy().T
         assert np.array_equal(chance > 0.5, size > 0)
-        assert chance[low > 0].min() > 0.95
+        assert (chance[low > 0] > 0.95).all() and (chance[high < 0] < 0.05).all()
         assert ((low <= size) & (size <= high)).all()
 
 

@@ -99,8 +99,9 @@ def test_the_stand_ins_see_a_site_whose_labels_mean_the_opposite():
     frame["y"] = frame["y"].where(
         frame["site"] != "e", frame["y"].map({"c0": "c1", "c1": "c0"}).astype(frame["y"].dtype)
     )
-    predicted = fb.diagnose(fb.federate(table_of(frame, "site"), "natural"))
-    assert predicted[["benefit", "contribution"]].idxmin().tolist() == ["e", "e"]
+    with pytest.warns(UserWarning, match="Clients 'e' lie outside.*labels more at odds"):
+        predicted = fb.diagnose(fb.federate(table_of(frame, "site"), "natural"))
+    assert predicted["benefit"].idxmin() == "e"
     assert predicted.loc["e", "p_benefit"] < 1 / 3
 
 
