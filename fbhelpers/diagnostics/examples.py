@@ -83,11 +83,14 @@ def _checked(cohorts: object) -> pd.DataFrame:
         missing.loc[table["contribution"].isna(), [*MOMENTS, *STAND_INS]] = False
         missing[["epsilon", *WIDE_TARGETS, *APART]] = False
         missing |= table.isna() & given.notna()
-        missing["recipe"] = ~table["recipe"].isin(RECIPES) | ~table["noise"].isin(NOISES) | (table["epsilon"] <= 0)
+        missing["recipe"] = ~table["recipe"].isin(RECIPES)
+        missing["noise"] = ~table["noise"].isin(NOISES)
+        missing["epsilon"] |= table["epsilon"] <= 0
     if (bad := missing.any(axis=1)).any():
-        raise InputError(
-            f"Row {bad.argmax() + 1} of the cohorts has a missing value, or text for a number. Make the table again."
-        )
+        row = bad.idxmax()
+        name = missing.loc[row].idxmax()
+        found = "no value" if pd.isna(value := given.loc[row, name]) else f"the wrong value “{value}”"
+        raise InputError(f"Row {row + 1} of the cohorts has {found} for {name}. Make the table again.")
     return table
 
 

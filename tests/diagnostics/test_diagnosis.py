@@ -75,14 +75,14 @@ def test_an_empty_client_gives_nothing_and_one_client_is_refused():
     [
         (FEW.assign(format=3), "Upgrade fbhelpers"),
         (FEW.drop(columns="FI"), "lacks 'FI'"),
-        (FEW.assign(benefit=np.nan), "Row 1 of the cohorts"),
+        (FEW.assign(benefit=np.nan), "Row 1 of the cohorts has no value for benefit"),
         (FEW.assign(counts="1 x"), "damaged"),
         (FEW.query("cohort < 3"), "10 or more"),
         (pd.concat([FEW, WIDE]), "mixes wide cohorts"),
         (WIDE.drop(columns="gain"), "lacks 'gain'"),
-        (WIDE.assign(own_auc=np.nan), "Row 1 of the cohorts"),
-        (WIDE.assign(epsilon="one"), "Row 1 of the cohorts"),
-        (WIDE.assign(recipe="mine"), "Row 1 of the cohorts"),
+        (WIDE.assign(own_auc=np.nan), "no value for own_auc"),
+        (WIDE.assign(epsilon="one"), "“one” for epsilon"),
+        (WIDE.assign(recipe="mine"), "“mine” for recipe"),
         ("nowhere.csv", "Cannot read"),
     ],
 )
