@@ -136,9 +136,10 @@ def beside_threshold(effects: pd.DataFrame) -> str:
     for epsilon, rows in subject(effects[effects["measure"] == MACRO_F1]).groupby("epsilon", sort=False):
         moved = rows["comparison"] == THRESHOLD
         best = rows[~moved].groupby("scenario")["value"].max()
+        others = "the other methods, even those that void ε," if np.isfinite(epsilon) else "the other methods"
         parts.append(
             f"{sentence_case(setting(epsilon))}, moving the threshold changes macro F1 by "
-            f"{span(rows.loc[moved, 'value'], signed)}, and the best of the other methods by {span(best, signed)}."
+            f"{span(rows.loc[moved, 'value'], signed)}, and the best of {others} by {span(best, signed)}."
         )
     return sentences(*parts)
 
