@@ -279,19 +279,19 @@ class TestPrediction:
     def test_outlook_and_verdicts(self):
         predicted = clients([0, 0, 0], chance=[0.9, 0.5, 0.1])
         assert (
-            "Likely to gain: client a. Likely to do better alone: client c. Benefit uncertain: client b"
+            "Likely to benefit: client a. Likely not to benefit: client c. Benefit uncertain: client b"
             in pdfl.outlook(predicted)
         )
         crowd = predicted.iloc[[0] * 7 + [2]].reset_index(drop=True)
-        assert "Likely to gain: 7 clients. Likely to do better alone: client 7." in pdfl.outlook(crowd)
+        assert "Likely to benefit: 7 clients. Likely not to benefit: client 7." in pdfl.outlook(crowd)
         assert "Likely not to help it: all 2" in pdfl.outlook(clients([0, 0], chance=0.1))
         verdicts = pdfl.verdicts(predicted.set_axis([0, 1, 2]), fb.federate(TABLE, clients=3))["verdict"]
-        assert verdicts[0] == "likely gains; likely helps the model"
-        assert verdicts[2] == "likely does better alone; likely does not help the model"
+        assert verdicts[0] == "likely benefits; likely helps the model"
+        assert verdicts[2] == "likely does not benefit; likely does not help the model"
 
     def test_unfamiliar(self):
         assert pdfl.unfamiliar(clients([0, 0])) == ""
-        assert "1 of the 2 clients are unlike" in pdfl.unfamiliar(clients([0, 0], unfamiliar=["", "more rows"]))
+        assert "nothing like client b (more rows)" in pdfl.unfamiliar(clients([0, 0], unfamiliar=["", "more rows"]))
 
     @pytest.mark.parametrize(("sign", "count"), [(1, 2), (-1, 0)])
     def test_agreement(self, sign, count):
@@ -320,10 +320,11 @@ class TestPrediction:
     @pytest.mark.parametrize(("accuracy", "advice"), [(0.8, "first look"), (0.5, "Do not rely")])
     def test_quality(self, accuracy, advice):
         rows = frame("target majority", ("benefit", 0.6), ("contribution", 0.7), accuracy=accuracy, cohorts=10)
-        means = rows.assign(protocol="unseen dataset", measures="all").set_index(["protocol", "measures", "target"])
+        means = rows.assign(measures="all", coverage=0.9, worst_coverage=[0.8, 0.7]).set_index(["measures", "target"])
         assert advice in pdfl.quality(means)
+        assert "hold 90% of the values, and 70% at worst" in pdfl.quality(means)
         for text in (pdfl.quality(means), pdfl.own_cohorts(rows)):
-            assert f"helps for {accuracy:.0%}; guessing gets 60% and 70%" in text
+            assert f"and {accuracy:.0%} of clients; guessing gets 60% and 70%" in text
 
     def test_importance(self):
         rows = [
@@ -343,7 +344,7 @@ class TestPrediction:
 
 
 def advice(method, candidate, epsilon=INF):
-    changes = {MACRO_F1: 0.09, BALANCED: 0.1, ACCURACY: -0.02}
+    changes = {MACRO_F1: 0.09, BALANCED: 0.1, ACCURACY: -0.02, "seeds": 5, "open": method != candidate}
     return frame("method candidate", (method, candidate), scenario="natural", epsilon=epsilon, **changes)
 
 
@@ -354,8 +355,8 @@ class TestSampling:
             (advice("smote", "smote"), "best proven choice is smote", "use smote (+0.090 macro F1)"),
             (
                 advice("none", "class weights"),
-                "class weights look best, but that is not proven. On test rows: +0.090 macro F1",
-                "add seeds to test class weights",
+                "is class weights, but that is not proven. On test rows: +0.090 macro F1",
+                "the answer is open, with class weights ahead",
             ),
             (advice("none", "none"), "does not pay", "leave the data alone: no method gains"),
             (advice("none", "none", 1.0), "does not pay", "no method that keeps ε gains"),
@@ -364,7 +365,7 @@ class TestSampling:
     def test_advice(self, given, headline, recommended):
         assert headline in sampling.headline(given)
         assert recommended in sampling.recommendation(given)
-        assert sampling.advice_table(given)["recommended"][0].startswith("smote" if "use" in recommended else "leave")
+        assert sampling.advice_table(given)["advice"][0].startswith("leave") == (headline == "does not pay")
 
     @pytest.mark.parametrize(
         ("sign", "said"),

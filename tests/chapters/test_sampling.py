@@ -46,7 +46,9 @@ def test_a_slight_gain_or_one_on_test_rows_alone_recommends_nothing():
 
 
 def test_a_large_gain_that_is_not_proven_is_called_open_and_not_advice_to_leave_the_data_alone():
-    found = advice({"class weights": 0.09}, test_gain=0.09, noise=0.1, epsilons=[np.inf])
+    scores = made_up({"class weights": 0.09}, test_gain=0.09, epsilons=[np.inf])
+    scores["value"] += (scores["method"] != "none") * 0.1 * (scores["seed"] - 2)
+    found = analysis.recommend(analysis.effects(scores))
     assert (found["method"].item(), found["open"].item()) == ("none", True)
     assert findings.LEAVE not in findings.recommendation(found) + findings.headline(found)
 

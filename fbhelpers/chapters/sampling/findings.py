@@ -91,7 +91,7 @@ def _advised(row: pd.Series) -> str:
         return str(row["method"])
     if row["candidate"] != NOTHING:
         return f"open: {row['candidate']} is ahead"
-    return f"{LEAVE}, though a small gain is possible" if row["open"] else LEAVE
+    return f"{LEAVE}, though a gain is possible" if row["open"] else LEAVE
 
 
 def advice_table(advice: pd.DataFrame) -> pd.DataFrame:
@@ -116,7 +116,7 @@ def _without_proof(rows: pd.DataFrame) -> str:
         return f"{LEAVE}: no method {keeping}gains {WORTHWHILE} of macro F1"
     if len(best := best_advice(rows)):
         return f"the answer is open, with {best['candidate'].item()} ahead ({_gain(best)})"
-    return f"{LEAVE}: no method is ahead, though a small gain is not ruled out"
+    return f"{LEAVE}: no method is ahead, though a gain is not ruled out"
 
 
 def recommendation(advice: pd.DataFrame) -> str:
@@ -173,7 +173,7 @@ def headline(advice: pd.DataFrame) -> str:
     whose = sentence_case(under("natural")) if "natural" in set(advice["scenario"]) else "With simulated clients"
     if (best := best_advice(advice)).empty:
         if advice["open"].any():
-            return f"{whose}, no way of evening out the classes shows a gain in macro F1, though a small one may exist."
+            return f"{whose}, no way of evening out the classes shows a gain in macro F1, though one may exist."
         return f"{whose}, evening out the classes does not pay: no method gains enough macro F1 on the validation rows."
     row = best.iloc[0]
     where = f"{whose} {setting(row['epsilon'])}" + (", of what keeps ε" if np.isfinite(row["epsilon"]) else "")
