@@ -10,13 +10,14 @@ from samples import make_table
 from stored_work import WORK
 
 import fbhelpers as fb
+from fbhelpers.chapters.drift import analysis as drift
 from fbhelpers.diagnostics.examples import Examples
 from fbhelpers.running.store import Store
 from fbhelpers.running.workers import Workers
 from fbhelpers.training.outcome import Outcome
 
 
-@pytest.mark.parametrize("kind", WORK)
+@pytest.mark.parametrize("kind", [kind for kind in WORK if kind != "a stream"])
 def test_the_release_s_entries_are_found_and_equal_what_is_computed_today(kind, store_folder, monkeypatch):
     """If they differ because training has changed, raise ALGORITHM_VERSION."""
     fresh = WORK[kind]()
@@ -27,6 +28,16 @@ def test_the_release_s_entries_are_found_and_equal_what_is_computed_today(kind, 
     # Another processor rounds differently, which can change the answer for a row or two.
     pd.testing.assert_frame_equal(WORK[kind](), fresh, atol=0.01, rtol=0.02)
     assert entries(store_folder) == before
+
+
+def test_the_release_s_stream_opens_but_today_s_detectors_run_anew(store_folder, monkeypatch):
+    shutil.copytree(ROOT / "tests/formats/store-1-release", store_folder, dirs_exist_ok=True)
+    before = len(entries(store_folder))
+    WORK["a stream"]()
+    assert len(entries(store_folder)) == before + 1
+    monkeypatch.setattr(drift, "DRIFT_VERSION", 1)
+    monkeypatch.setattr(Workers, "run", None)
+    assert WORK["a stream"]().query("detector == 'default'")["detected"].all()
 
 
 def test_the_entry_in_git_history_has_today_s_weights(tmp_path, store_folder):

@@ -136,10 +136,10 @@ def beside_threshold(effects: pd.DataFrame) -> str:
     for epsilon, rows in subject(effects[effects["measure"] == MACRO_F1]).groupby("epsilon", sort=False):
         moved = rows["comparison"] == THRESHOLD
         best = rows[~moved].groupby("scenario")["value"].max()
-        others = "the other methods, even those that void ε," if np.isfinite(epsilon) else "the other methods"
+        others = "other method, void or not," if np.isfinite(epsilon) else "other method"
         parts.append(
-            f"{sentence_case(setting(epsilon))}, moving the threshold changes macro F1 by "
-            f"{span(rows.loc[moved, 'value'], signed)}, and the best of {others} by {span(best, signed)}."
+            f"{sentence_case(setting(epsilon))}, it changes macro F1 by "
+            f"{span(rows.loc[moved, 'value'], signed)}, and the best {others} by {span(best, signed)}."
         )
     return sentences(*parts)
 
@@ -156,7 +156,7 @@ def probabilities(effects: pd.DataFrame, ratios: pd.Series, name: str) -> str:
         f"{sentence_case(setting(epsilon))}, the methods that retrain change AUC by {span(auc, signed)}, and the Brier "
         f"score, where lower is better, by {span(brier, signed)}. Their mean probability of “{name}” is "
         f"{treated} times its true share, against "
-        f"{number(own[NOTHING], 2)} untouched. Moving the threshold changes no probability."
+        f"{number(own[NOTHING], 2)} untouched."
     )
 
 
