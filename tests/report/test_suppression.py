@@ -96,11 +96,12 @@ def test_a_withheld_client_has_no_bar_and_stays_withheld_after_resampling():
 
 
 def test_a_signal_of_under_five_rows_is_not_drawn():
-    signals = pd.DataFrame({"round": [1, 2, 3], "client": "a", "rows": [9, 1, 9], "LDI": 0.3, "loss": 0.7})
+    signals = pd.DataFrame({"round": [1, 2, 3], "client": "a", "rows": [9, 1, 9], "own_LDI": 0.3, "loss": 0.7})
+    signals = signals.assign(LI=np.inf, surprise=np.nan)
     alarms = fb.Monitor().alarms
-    _, first, _ = figures.timeline(signals.assign(contribution=np.nan), alarms, set()).axes
+    _, first, _ = figures.timeline(signals, alarms, set()).axes
     assert np.isnan(first.lines[0].get_ydata()).tolist() == [False, True, False]
-    assert len(figures.timeline(signals.assign(rows=2, contribution=0.1), alarms, set()).axes) == 1
+    assert len(figures.timeline(signals.assign(rows=2, surprise=0.1), alarms, set()).axes) == 1
 
 
 def report(tmp_path, monkeypatch, frame, **changes):
