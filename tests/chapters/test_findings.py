@@ -365,7 +365,8 @@ class TestSampling:
     def test_advice(self, given, headline, recommended):
         assert headline in sampling.headline(given)
         assert recommended in sampling.recommendation(given)
-        assert sampling.advice_table(given)["advice"][0].startswith("leave") == (headline == "does not pay")
+        shown = {"smote": "smote", "class weights": "open: class weights is ahead", "none": "leave the data alone"}
+        assert sampling.advice_table(given)["advice"][0] == shown[given["candidate"][0]]
 
     @pytest.mark.parametrize(
         ("sign", "said"),
