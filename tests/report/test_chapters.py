@@ -22,6 +22,7 @@ pytestmark = pytest.mark.slow
 WORKBOOK = Workbook(ROOT)
 NAMES = [path.stem for path in WORKBOOK.chapters()]
 ON_SMOKE = pytest.mark.xdist_group("smoke")
+SMOKE = ("-f", "smoke", "-p", "sample", 3000, "-p", "clients", 5)
 SMALL = ("-p", "sample", 2000, "-p", "scenarios", "iid")
 
 
@@ -29,7 +30,7 @@ def run_smoke(book, store):
     """Every chapter on a sample of Adult; and into whole/, chapter 2 on all of it, to compare with the thesis."""
     with pytest.MonkeyPatch.context() as patch:
         short_streams(patch)
-        result = run_here("-f", "smoke", "-p", "sample", 3000, "-p", "clients", 5, cwd=book, store=store)
+        result = run_here(*SMOKE, cwd=book, store=store)
     grid = ["-p", "scenarios", "iid", "-p", "epsilons", "none,10", "-p", "seeds", 0]
     assert run_here("2", "-f", "smoke", *grid, "--out", "whole", cwd=book, store=store).exit_code == 0
     assert result.exit_code == 0, result.stderr
@@ -80,12 +81,21 @@ def test_the_release_s_workbook_runs_the_same_study_and_gets_the_same_numbers(sm
     old = {path.relative_to(book / "reports") for path in book.glob("reports/tables/*/*")}
     assert len(old) > 55
     assert [path for path in old if not (smoke / path).exists()] == []
-    for path in (path for path in old if path.name in ("metrics.csv", "scores.csv", "summary.csv", "effects.csv")):
+    results = {path for path in old if path.name in ("metrics.csv", "scores.csv", "summary.csv", "effects.csv")}
+    sampling = {path for path in results if path.parent.name == "04_sampling"}
+    for path in results - sampling:
         then, now = (np.sort(pd.read_csv(folder / path)["value"]) for folder in (book / "reports", smoke))
-        if path.parent.name != "04_sampling":
-            np.testing.assert_allclose(then, now, atol=1e-12, err_msg=str(path))
-        elif path.name != "effects.csv":  # today's chapter adds methods, and seeds, which move the mean effects
-            assert np.isin(then[~np.isnan(then)].round(10), now.round(10)).all(), path
+        np.testing.assert_allclose(then, now, atol=1e-12, err_msg=str(path))
+
+    # Today's chapter 4 has more methods and measures. Held to the release's seeds, it has each of the release's rows.
+    (today := tmp_path / "today").mkdir()
+    assert run_here("4", *SMOKE, "-p", "most_seeds", 2, cwd=today, store=store).exit_code == 0
+    assert len(sampling) == 3
+    for path in sampling:
+        then, now = (pd.read_csv(folder / "reports" / path) for folder in (book, today))
+        keys = [name for name in then.columns[: then.columns.get_loc("value")] if name != "n"]
+        both = then.merge(now, "left", keys, validate="1:1")
+        np.testing.assert_allclose(both["value_x"], both["value_y"], atol=1e-12, err_msg=str(path))
 
 
 def test_the_chosen_recipe_and_model_can_be_used(tmp_path, adult):
