@@ -30,10 +30,12 @@ from fbhelpers.training.outcome import ALGORITHM_VERSION
 
 OUT_VARIABLE = "FBHELPERS_CHAPTER_OUT"  # set by `fbhelpers run` to a folder that holds this chapter's KINDS
 KINDS = ("tables", "figures")
-_KEY = (
-    "ε is the budget of differential privacy (DP): the smaller, the more private. Recall is the share of a class's "
-    "rows that the model finds. A difference is clear if its 95% interval excludes zero."
-)
+_KEY = {  # under the answer, for the words that it uses
+    "ε|DP": "ε is the budget of differential privacy (DP): the smaller, the more private.",
+    "AUC": "AUC is how well a model ranks the rows: 0.5 by chance, 1 at best.",
+    "[Rr]ecall": "Recall is the share of a class's rows that the model finds.",
+    "[Cc]lear": "A difference is clear if its 95% interval excludes zero.",
+}
 _NOT_OF_THE_RECIPE = ("recipe", "rounds", "delta", "evaluate_every", "engine", "device")
 _LIBRARIES = ("fbhelpers", "numpy", "pandas", "numba", "dp-accounting", "torch", "opacus")
 
@@ -120,11 +122,9 @@ class Chapter:
             about = f'<p class="about">Setting: {escape(self._setting)}.</p>' if self._setting else ""
             items = "".join(f"<li>{_sentence(*finding)}</li>" for finding in self._findings.items())
             metadata = {"findings": list(self._findings.items()), "headline": self._headline, "setting": self._setting}
-            self._answer.update(
-                _html(f'{about}{lead}<ul>{items}</ul><p class="about">{_KEY}</p>', "answer"),
-                raw=True,
-                metadata=metadata,
-            )
+            body = f"{about}{lead}<ul>{items}</ul>"
+            key = " ".join(text for word, text in _KEY.items() if re.search(word, body))
+            self._answer.update(_html(f'{body}<p class="about">{key}</p>', "answer"), raw=True, metadata=metadata)
 
     def say(self, text: str) -> None:
         """Show a paragraph."""

@@ -315,7 +315,13 @@ class TestPrediction:
         assert f"benefit {way} QI" in pdfl.imbalance(
             frame("target measure mean min max", ("benefit", "QI", tie, tie, tie))
         )
-        assert f"tend to gain {gain}" in pdfl.trade_off(pd.DataFrame({"rank correlation": [tie], "gain and give": 0.2}))
+        assert f"tend to benefit {gain}" in pdfl.trade_off(
+            pd.DataFrame({"rank correlation": [tie], "gain and give": 0.2})
+        )
+
+    @pytest.mark.parametrize(("name", "seen"), [("heart", True), ("adult", True), ("visits.csv", False)])
+    def test_a_check_on_data_that_the_predictor_learned_from_says_so(self, name, seen):
+        assert ("flatters" in pdfl.already_seen(replace(TABLE, name=name))) == seen
 
     @pytest.mark.parametrize(("accuracy", "advice"), [(0.8, "first look"), (0.5, "Do not rely")])
     def test_quality(self, accuracy, advice):
@@ -377,6 +383,18 @@ class TestSampling:
             estimates("measure", (BALANCED, 0.1 * sign), (ACCURACY, -0.02 * sign), epsilon=INF, scenario="natural"),
             "no",
         )
+
+    @pytest.mark.parametrize(("margin", "doubt"), [(0.002, ""), (0.2, " (none clearly)")])
+    def test_changes_that_may_be_chance_say_so(self, margin, doubt):
+        rows = [(MACRO_F1, "moved threshold", 0.03), (MACRO_F1, "smote", 0.02), (MACRO_F1, "under", -0.5)]
+        rows += [("AUC", "smote", -0.01), ("Brier score", "smote", 0.04)]
+        rows += [(BALANCED, "smote", 0.05), (ACCURACY, "smote", 0.06)]
+        effects = estimates("measure comparison", *rows, margin=margin, epsilon=INF, scenario="natural")
+        assert f"by +0.030, and the best other method by +0.020{doubt}." in sampling.beside_threshold(effects)
+        assert f"by +0.050, and accuracy by +0.060{doubt}." in sampling.overall(effects)
+        text = sampling.probabilities(effects, pd.Series({(INF, "none"): 1.0, (INF, "smote"): 1.5}), "no")
+        assert "AUC by −0.010" in text
+        assert f"by +0.040{doubt}. Their mean probability of “no” is 1.50 times its true share, against 1.00" in text
 
     def test_a_gain_on_simulated_clients_is_no_advice_for_the_data_s_own(self):
         both = pd.concat([advice("none", "none"), advice("smote", "smote").assign(scenario="dirichlet(alpha=1, by=x)")])

@@ -132,7 +132,7 @@ def trends(binned: pd.DataFrame, target: str) -> Figure:
 
 def giving_and_gaining(clients: pd.DataFrame) -> Figure:
     """The simulated clients' benefit against their contribution."""
-    figure, (ax,) = style.panels(["Giving against gaining"], height=4.2)
+    figure, (ax,) = style.panels(["Benefit against contribution"], height=4.2)
     draw_cloud(ax, clients, "contribution", "benefit")
     return style.legend_below(figure)
 

@@ -7,9 +7,9 @@ import pandas as pd
 
 from fbhelpers.chapters.decision.analysis import JOIN
 from fbhelpers.data.federation import Federation
-from fbhelpers.data.table import TINY
+from fbhelpers.data.table import TINY, Table
 from fbhelpers.diagnostics.diagnosis import NO_ROWS, in_range
-from fbhelpers.diagnostics.examples import TARGETS, Examples
+from fbhelpers.diagnostics.examples import TARGETS, Examples, shipped
 from fbhelpers.errors import counted
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.report.phrases import joined, protection, sentences, setting, signed, span, whose_clients
@@ -147,6 +147,13 @@ def gain_agreement(predicted: pd.DataFrame, parties: pd.DataFrame, epsilon: floa
     return f"In AUC and {setting(epsilon or np.inf)}, {_checked(predicted, 'gain', parties['value'], clear)}"
 
 
+def already_seen(table: Table) -> str:
+    """Says so, if the shipped predictor learned from a dataset of this name."""
+    learned = {name.removesuffix("-full") for name in shipped("wide_evaluation.csv")["dataset"]}
+    seen = table.name.removesuffix("-full") in learned
+    return "The predictor learned from this data, which flatters it." if seen else ""
+
+
 def agreement(predicted: pd.DataFrame, measured: pd.DataFrame, epsilon: float | None = None) -> str:
     benefit, contribution = (
         _checked(predicted, name, measured[name], (measured[f"{name}_low"] > 0) | (measured[f"{name}_high"] < 0))
@@ -200,11 +207,11 @@ def imbalance(strongest: pd.DataFrame) -> str:
 
 def trade_off(shares: pd.DataFrame) -> str:
     ties = shares["rank correlation"]
-    relation = "Giving and gaining are not tied in the same way in every dataset"
+    relation = "Contribution and benefit are not tied in the same way in every dataset"
     if ties.max() < -_WEAK:
-        relation = "Clients that give more tend to gain less"
+        relation = "Clients that contribute more tend to benefit less"
     elif ties.min() > _WEAK:
-        relation = "Clients that give more tend to gain more"
+        relation = "Clients that contribute more tend to benefit more"
     both = shares["gain and give"]
     return (
         f"{relation} (rank correlation {span(ties)}). By dataset, {both.min():.0%} to {both.max():.0%} of the "
@@ -241,7 +248,7 @@ def ceiling(summary: pd.DataFrame) -> str:
 
 def importance(means: pd.DataFrame) -> str:
     tops = means.loc[means.groupby("target", sort=False)["value"].idxmax()].itertuples()
-    parts = [f"{top.target} on “{top.family}” (AUC falls by {number(top.value)} without it)" for top in tops]
+    parts = [f"{top.target} on “{top.family}” (shuffled, AUC falls by {number(top.value)})" for top in tops]
     return f"The predictions lean most on this: {joined(parts)}."
 
 

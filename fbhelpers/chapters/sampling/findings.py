@@ -60,13 +60,18 @@ def balance(totals: pd.DataFrame, scenario: str) -> str:
     )
 
 
+def _if_unclear(changes: pd.DataFrame) -> str:
+    return "" if changes["side"].any() else " (none clearly)"
+
+
 def overall(effects: pd.DataFrame, rarest: str | None = None) -> str:
     """What evening out trades, at the least private setting. The `rarest` class need not be the positive one."""
     rows = subject(effects[effects["epsilon"] == effects["epsilon"].max()])
     recall, accuracy = (rows.loc[rows["measure"] == name, "value"] for name in (BALANCED, ACCURACY))
     text = (
         f"{sentence_case(setting(rows['epsilon'].iloc[0]))}, on average the methods change the classes' mean recall by "
-        f"{span(recall, signed)}, and accuracy by {span(accuracy, signed)}."
+        f"{span(recall, signed)}, and accuracy by {span(accuracy, signed)}"
+        f"{_if_unclear(rows[rows['measure'].isin([BALANCED, ACCURACY])])}."
     )
     if (recall > 0).all() and (accuracy < 0).all():
         missed = f"“{rarest}”" if rarest else "a rare class"
@@ -139,7 +144,8 @@ def beside_threshold(effects: pd.DataFrame) -> str:
         others = "other method, void or not," if np.isfinite(epsilon) else "other method"
         parts.append(
             f"{sentence_case(setting(epsilon))}, it changes macro F1 by "
-            f"{span(rows.loc[moved, 'value'], signed)}, and the best {others} by {span(best, signed)}."
+            f"{span(rows.loc[moved, 'value'], signed)}, and the best {others} by {span(best, signed)}"
+            f"{_if_unclear(rows[moved | rows['value'].isin(best)])}."
         )
     return sentences(*parts)
 
@@ -154,8 +160,8 @@ def probabilities(effects: pd.DataFrame, ratios: pd.Series, name: str) -> str:
     treated = span(own.drop([NOTHING, THRESHOLD], errors="ignore"), partial(number, digits=2))
     return (
         f"{sentence_case(setting(epsilon))}, the methods that retrain change AUC by {span(auc, signed)}, and the Brier "
-        f"score, where lower is better, by {span(brier, signed)}. Their mean probability of “{name}” is "
-        f"{treated} times its true share, against "
+        f"score, where lower is better, by {span(brier, signed)}{_if_unclear(rows[rows['measure'].isin([AUC, BRIER])])}"
+        f". Their mean probability of “{name}” is {treated} times its true share, against "
         f"{number(own[NOTHING], 2)} untouched."
     )
 
