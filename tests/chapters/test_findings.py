@@ -298,6 +298,13 @@ class TestPrediction:
         text = pdfl.agreement(clients([0.1 * sign] * 2, chance=0.5 + 0.4 * sign), clients([0.1, 0.1]))
         assert f"interval for {count} of 2; the sign is right for {count} of 2 clear" in text
 
+    def test_a_gain_is_clear_in_the_check_if_it_is_in_the_verdict(self):
+        predicted = clients([0.02, -0.02, 0.02], margin=0.03)
+        predicted = predicted.rename(columns=lambda name: name.replace("benefit", "gain"))
+        parties = estimates("verdict", ("join", 0.02), ("join", 0.02), ("too few rows to tell", 0.02), margin=0.05)
+        text = pdfl.gain_agreement(predicted, parties.set_axis(predicted.index), 1.0)
+        assert "interval for 2 of 3; the sign is right for 1 of 2 clear cases" in text
+
     @pytest.mark.parametrize(
         ("values", "said"), [([0.1, 0.3], "0.100 for client a to"), ([0.3, 0.1], "0.100 for client b to")]
     )

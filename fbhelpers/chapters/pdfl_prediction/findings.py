@@ -143,7 +143,7 @@ def _checked(predicted: pd.DataFrame, target: str, measured: pd.Series, clear: p
 
 def gain_agreement(predicted: pd.DataFrame, parties: pd.DataFrame, epsilon: float | None) -> str:
     """`parties` are chapter 0's verdicts."""
-    clear = (parties["low"] > 0) | (parties["high"] < 0)
+    clear = (parties["verdict"] == JOIN) | (parties["low"] > 0) | (parties["high"] < 0)
     return f"In AUC and {setting(epsilon or np.inf)}, {_checked(predicted, 'gain', parties['value'], clear)}"
 
 
