@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+import pandas as pd
 import pytest
 from consortium import ROLES, Consortium, make_patients
 from report_checks import check_pages, visible_text
@@ -91,3 +93,10 @@ def test_a_model_that_may_not_beat_the_commonest_class_is_said_to_be_one(cells, 
     assert f"It is right for {(cells[1] + cells[3]) / 1000:.0%} (" in text
     assert "commonest class gets 70% (" in text
     assert ("not clearly the better of the two" in text) == doubted
+
+
+def test_the_table_says_why_a_site_has_a_contribution_but_no_gain():
+    diagnosis = pd.DataFrame({"gain": [0.02, np.nan, np.nan], "contribution": [0.01, 0.01, np.nan]})
+    ends = {f"{name}_{end}": at for name in diagnosis for end, at in (("low", -0.1), ("high", 0.1))}
+    shown = findings.diagnosis_table(diagnosis.assign(LI=1.0, LDI=0.0, QI=0.3, **ends))
+    assert shown["predicted gain"].tolist() == ["+0.020 (−0.100 to 0.100)", "needs two classes", "–"]

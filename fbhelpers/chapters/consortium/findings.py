@@ -104,7 +104,7 @@ def imbalance(mix: pd.DataFrame, study: StudyFile) -> str:
 
 def _predicted(row: pd.Series, name: str) -> str:
     if np.isnan(row[name]):
-        return "–"
+        return "–" if np.isnan(row["contribution"]) else "needs two classes"
     return f"{signed(row[name])} ({number(row[f'{name}_low'])} to {number(row[f'{name}_high'])})"
 
 

@@ -42,7 +42,7 @@ def verdicts(predicted: pd.DataFrame, federation: Federation, targets: Sequence[
     gain, gift = (
         np.where(
             known[f"p_{name}"].isna(),
-            "has one class, so no AUC",
+            "gain not predicted, as it trains on one class",
             np.array(_PHRASES[name])[_leaning(known[f"p_{name}"])],
         )
         for name in (targets[0], targets[-1])
