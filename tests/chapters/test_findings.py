@@ -381,6 +381,12 @@ class TestSampling:
         shown = {"smote": "smote", "class weights": "open: class weights is ahead", "none": "leave the data alone"}
         assert sampling.advice_table(given)["advice"][0] == shown[given["candidate"][0]]
 
+    def test_an_open_answer_without_a_candidate_names_the_gain_that_is_lacking(self):
+        assert sampling.recommendation(advice("none", "none", 1.0).assign(open=True, seeds=40)) == (
+            "At ε = 1, leave the data alone: no method that keeps ε seems to gain 0.005, though one may. "
+            "Each method had at most 40 seeds."
+        )
+
     @pytest.mark.parametrize(
         ("sign", "said"),
         [(1, "recall by +0.100, and accuracy by −0.020. So use one if missing “no”"), (-1, "None finds more")],
@@ -397,7 +403,7 @@ class TestSampling:
         rows += [("AUC", "smote", -0.01), ("Brier score", "smote", 0.04)]
         rows += [(BALANCED, "smote", 0.05), (ACCURACY, "smote", 0.06)]
         effects = estimates("measure comparison", *rows, margin=margin, epsilon=INF, scenario="natural")
-        assert f"by +0.030, and the best other method by +0.020{doubt}." in sampling.beside_threshold(effects)
+        assert f"by +0.030, against +0.020 for the best other method{doubt}." in sampling.beside_threshold(effects)
         assert f"by +0.050, and accuracy by +0.060{doubt}." in sampling.overall(effects)
         text = sampling.probabilities(effects, pd.Series({(INF, "none"): 1.0, (INF, "smote"): 1.5}), "no")
         assert "AUC by −0.010" in text

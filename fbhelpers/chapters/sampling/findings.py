@@ -116,12 +116,12 @@ def _use(rows: pd.DataFrame) -> str:
 
 def _without_proof(rows: pd.DataFrame) -> str:
     """For settings at one ε in which no method is proven."""
+    keeping = "that keeps ε " if np.isfinite(rows["epsilon"].iloc[0]) else ""
     if not rows["open"].any():
-        keeping = "that keeps ε " if np.isfinite(rows["epsilon"].iloc[0]) else ""
         return f"{LEAVE}: no method {keeping}gains {WORTHWHILE} of macro F1"
     if len(best := best_advice(rows)):
         return f"the answer is open, with {best['candidate'].item()} ahead ({_gain(best)})"
-    return f"{LEAVE}: no method is ahead, though a gain is not ruled out"
+    return f"{LEAVE}: no method {keeping}seems to gain {WORTHWHILE}, though one may"
 
 
 def recommendation(advice: pd.DataFrame) -> str:
@@ -131,8 +131,7 @@ def recommendation(advice: pd.DataFrame) -> str:
         texts = [f"use {_use(rows[proven])}"] if proven.any() else []
         texts += [] if proven.all() else [_without_proof(rows[~proven])]
         parts.append(f"{sentence_case(setting(epsilon))}, {'; otherwise '.join(texts)}.")
-    seeds = subject(advice)["seeds"]
-    return sentences(*parts, f"This rests on {span(seeds, str)} {'seed' if seeds.max() == 1 else 'seeds'}.")
+    return sentences(*parts, f"Each method had at most {counted(subject(advice)['seeds'].max(), 'seed')}.")
 
 
 def beside_threshold(effects: pd.DataFrame) -> str:
@@ -141,10 +140,10 @@ def beside_threshold(effects: pd.DataFrame) -> str:
     for epsilon, rows in subject(effects[effects["measure"] == MACRO_F1]).groupby("epsilon", sort=False):
         moved = rows["comparison"] == THRESHOLD
         best = rows[~moved].groupby("scenario")["value"].max()
-        others = "other method, void or not," if np.isfinite(epsilon) else "other method"
+        others = "other method, void or not" if np.isfinite(epsilon) else "other method"
         parts.append(
             f"{sentence_case(setting(epsilon))}, it changes macro F1 by "
-            f"{span(rows.loc[moved, 'value'], signed)}, and the best {others} by {span(best, signed)}"
+            f"{span(rows.loc[moved, 'value'], signed)}, against {span(best, signed)} for the best {others}"
             f"{_if_unclear(rows[moved | rows['value'].isin(best)])}."
         )
     return sentences(*parts)
