@@ -20,6 +20,8 @@ from fbhelpers.running.workers import Workers
 
 SEEDS = range(150)
 SHUFFLES = range(60)
+FURTHER_SHUFFLES = range(2_000, 2_400)
+GOAL = 0.05  # the share of streams with a false alarm
 MOST_ROWS = 50_000
 WILD_SHARE = 1 / 2_000
 WILD_SIZE = 1_000  # standard deviations
@@ -70,13 +72,19 @@ def false_alarms(table: fb.Table, case: tuple[float | None, bool, int]) -> list[
 
 
 def shuffled() -> None:
-    cases = {case: case for case in product((None, 1.0), (False, True), SHUFFLES)}
+    settings = list(product((None, 1.0), (False, True)))
+    cases = {(*setting, seed): (*setting, seed) for setting in settings for seed in SHUFFLES}
     print(f"Of {len(SHUFFLES)} streams: no DP, no DP and wild, ε = 1, ε = 1 and wild; and the detectors")
     for name in NAMES:
-        found = dict(Workers().run(partial(false_alarms, real_table(name)), cases))
+        watch = partial(false_alarms, real_table(name))
+        found = dict(Workers().run(watch, cases))
         streams = np.reshape([bool(found[case]) for case in cases], (4, -1)).sum(axis=1)
         detectors = pd.Series([one for alarms in found.values() for one in alarms]).value_counts().to_dict()
         print(f"| {name} | {' | '.join(map(str, streams))} | {detectors}", flush=True)
+        if streams.max() > GOAL * len(SHUFFLES):
+            worst = settings[streams.argmax()]
+            further = dict(Workers().run(watch, {seed: (*worst, seed) for seed in FURTHER_SHUFFLES}))
+            print(f"{name}, ε and wild {worst}: {sum(map(bool, further.values()))} of {len(further)} further streams")
 
 
 def ordered() -> None:
