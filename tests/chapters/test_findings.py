@@ -384,7 +384,7 @@ class TestSampling:
     def test_an_open_answer_without_a_candidate_names_the_gain_that_is_lacking(self):
         assert sampling.recommendation(advice("none", "none", 1.0).assign(open=True, seeds=40)) == (
             "At ε = 1, leave the data alone: no method that keeps ε seems to gain 0.005, though one may. "
-            "Each method had at most 40 seeds."
+            "Methods had up to 40 seeds."
         )
 
     @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ def recommendation(advice: pd.DataFrame) -> str:
         texts = [f"use {_use(rows[proven])}"] if proven.any() else []
         texts += [] if proven.all() else [_without_proof(rows[~proven])]
         parts.append(f"{sentence_case(setting(epsilon))}, {'; otherwise '.join(texts)}.")
-    return sentences(*parts, f"Each method had at most {counted(subject(advice)['seeds'].max(), 'seed')}.")
+    return sentences(*parts, f"Methods had up to {counted(subject(advice)['seeds'].max(), 'seed')}.")
 
 
 def beside_threshold(effects: pd.DataFrame) -> str:
@@ -158,8 +158,8 @@ def probabilities(effects: pd.DataFrame, ratios: pd.Series, name: str) -> str:
         return "No probabilities could be scored."
     treated = span(own.drop([NOTHING, THRESHOLD], errors="ignore"), partial(number, digits=2))
     return (
-        f"{sentence_case(setting(epsilon))}, the methods that retrain change AUC by {span(auc, signed)}, and the Brier "
-        f"score, where lower is better, by {span(brier, signed)}{_if_unclear(rows[rows['measure'].isin([AUC, BRIER])])}"
+        f"{sentence_case(setting(epsilon))}, methods that retrain change AUC by {span(auc, signed)}, and the Brier "
+        f"score (lower is better) by {span(brier, signed)}{_if_unclear(rows[rows['measure'].isin([AUC, BRIER])])}"
         f". Their mean probability of “{name}” is {treated} times its true share, against "
         f"{number(own[NOTHING], 2)} untouched."
     )
@@ -169,7 +169,7 @@ def guarantee(scores: pd.DataFrame) -> str:
     void = joined(scores.loc[scores["guarantee"] == "void", "method"].unique())
     if not void:
         return "Every method here keeps ε."
-    return f"With {void}, ε is void: one person can move several rows. Under DP, use one of the others."
+    return f"With {void}, ε is void: one person can move several rows. Under DP, avoid them."
 
 
 def headline(advice: pd.DataFrame) -> str:
