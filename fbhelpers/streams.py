@@ -21,8 +21,12 @@ def _digest(size: int, seed: int, purpose: str, client: object, round_: int) -> 
     return hashlib.blake2b(repr((seed, purpose, str(client), round_)).encode(), digest_size=size).digest()
 
 
+def stream_seed(seed: int, purpose: str, client: object = "", round_: int = 0) -> np.ndarray:
+    return np.frombuffer(_digest(16, seed, purpose, client, round_), np.uint32)
+
+
 def stream(seed: int, purpose: str, client: object = "", round_: int = 0) -> np.random.Generator:
-    return np.random.Generator(np.random.SFC64(np.frombuffer(_digest(16, seed, purpose, client, round_), np.uint32)))
+    return np.random.Generator(np.random.SFC64(stream_seed(seed, purpose, client, round_)))
 
 
 def stream_words(seed: int, purpose: str, client: object, round_: int) -> np.ndarray:

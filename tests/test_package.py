@@ -72,7 +72,7 @@ def test_compiled_code_is_cached_when_the_package_s_folder_takes_none(tmp_path):
         (folder / "__pycache__").touch()
     probe = """
 import numpy as np
-from fbhelpers.training.noise import random_bits
+from fbhelpers.training.bits import random_bits
 random_bits(np.ones(4, np.uint64), np.ones(4, np.uint64))
 print(len(random_bits.stats.cache_hits))
 """

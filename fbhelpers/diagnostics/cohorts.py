@@ -17,7 +17,7 @@ from fbhelpers.metrics.confusion import count
 from fbhelpers.metrics.intervals import ratio, weighted_value
 from fbhelpers.streams import stream
 from fbhelpers.training.recipe import Recipe, fitting_batch_size
-from fbhelpers.training.simulation import Training, new_drawer
+from fbhelpers.training.simulation import Training
 
 COHORT_VERSION = 1  # part of a stored cohort's key; raise it with any change to this file's results
 SHIPPED_DATASETS = ("adult", "covtype", "diabetes", "postures", "mnist", "cifar10")
@@ -150,7 +150,7 @@ def measure(federation: Federation, cluster: np.ndarray, seed: int) -> tuple[np.
     clients = len(federation.clients)
     shape = (int(cluster.max()) + 1, len(federation.table.classes.names))
     recipe = replace(RECIPE, batch_size=fitting_batch_size(RECIPE, (federation.part == TRAIN).sum() / clients))
-    training = Training(federation, recipe, None, 0.0, seed, new_drawer())
+    training = Training(federation, recipe, None, 0.0, seed)
     test = federation.rows(TEST)
     test_cluster = cluster[federation.part == TEST]
     held = training.engine.hold(test)

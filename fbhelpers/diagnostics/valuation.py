@@ -22,7 +22,7 @@ from fbhelpers.streams import resolve_seed, stream
 from fbhelpers.training.engine import with_built_model
 from fbhelpers.training.named_recipes import Situation, resolve_recipe
 from fbhelpers.training.recipe import Recipe
-from fbhelpers.training.simulation import Training, check_training, engine_for, new_drawer, repeatably
+from fbhelpers.training.simulation import Training, check_training, engine_for, repeatably
 
 _WORTH_WORKERS = 10**9  # inputs × rows × rounds of the fused engine, below which starting workers takes longer
 
@@ -55,7 +55,7 @@ class _Trainer:
     def __call__(self, task: Task) -> _Model:
         with repeatably(self.together):
             if task.alone not in self.ready:
-                self.ready[task.alone] = Training(self.federation, *self.setting(task), self.seed, new_drawer())
+                self.ready[task.alone] = Training(self.federation, *self.setting(task), self.seed)
             return _Model(self.ready[task.alone].final(task.members).weights)
 
 

@@ -21,7 +21,7 @@ from fbhelpers.running.stored import run_stored
 from fbhelpers.running.workers import Workers
 from fbhelpers.streams import stream
 from fbhelpers.training.recipe import Recipe
-from fbhelpers.training.simulation import Training, new_drawer
+from fbhelpers.training.simulation import Training
 
 WIDE_VERSION = 1  # part of a stored cohort's key; raise it with any change to the dealing or to these values
 SEEDS = 2
@@ -66,7 +66,7 @@ def measure(cohort: WideCohort, seeds: list[int]) -> np.ndarray:
     own_best = dict(zip(holdings, alone.logits(federation, list(holdings.values()), seeds[0]), strict=True))
     values = np.empty((len(seeds), len(holdings), len(WIDE_TARGETS)))
     for turn, seed in enumerate(seeds):
-        training = Training(federation, recipe, setting.epsilon, setting.delta, seed, new_drawer())
+        training = Training(federation, recipe, setting.epsilon, setting.delta, seed)
         apart = Training(federation, by_itself, None, setting.delta, seed)
         held = training.engine.hold(test)
         progress = training.final(everyone)

@@ -36,13 +36,14 @@ def log_probabilities(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(axis=0))
 
 
-def _wins(keys: np.ndarray, rivals: np.ndarray, span: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each key: how many of these sorted rivals in its block lie below it, with ties as half; and how many it has.
+def _wins(rows: np.ndarray, rivals: np.ndarray, ranks: np.ndarray, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of these rows: how many rivals in its block rank below it, with ties as half; and how many it has.
 
-    A key is its block × `span` + its rank.
+    Rivals are flagged. A later block has higher ranks.
     """
-    first, stop = np.searchsorted(rivals, [keys // span * span, (keys // span + 1) * span])
-    return (np.searchsorted(rivals, keys, "left") + np.searchsorted(rivals, keys, "right")) / 2 - first, stop - first
+    tied = np.bincount(ranks, rivals)
+    held = np.bincount(blocks, rivals)
+    return (tied.cumsum() - tied / 2)[ranks[rows]] - (held.cumsum() - held)[blocks[rows]], held[blocks[rows]]
 
 
 def auc(logs: np.ndarray, classes: np.ndarray, blocks: np.ndarray | None = None) -> Fit:
@@ -56,12 +57,13 @@ def auc(logs: np.ndarray, classes: np.ndarray, blocks: np.ndarray | None = None)
     scores = {1: logs[1] - logs[0]} if len(logs) == 2 else {label: logs[label] for label in np.unique(classes)}
     fits = []
     for label, score in scores.items():
-        keys = blocks * count + np.unique(score, return_inverse=True)[1]
-        order = np.argsort(keys)
-        members = order[classes[order] == label]
-        others = order[classes[order] != label]
-        wins, pairs = _wins(keys[members], keys[others], count)
-        losses, other_pairs = _wins(keys[others], keys[members], count)
+        ranks = np.unique(score, return_inverse=True)[1]
+        if blocks.any():
+            ranks = np.unique(blocks * count + ranks, return_inverse=True)[1]
+        members = np.flatnonzero(inside := classes == label)
+        others = np.flatnonzero(~inside)
+        wins, pairs = _wins(members, ~inside, ranks, blocks)
+        losses, other_pairs = _wins(others, inside, ranks, blocks)
         if not (total := weights[members] @ pairs):
             continue
         value = weights[members] @ wins / total

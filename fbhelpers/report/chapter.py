@@ -147,7 +147,7 @@ class Chapter:
         key = lettering.key_text(figure)
         if self.out is not None:
             name = "_".join([f"{self._figures:02}", *re.findall(r"[a-z0-9]+", caption.lower().replace("'", ""))[:5]])
-            figure.set_layout_engine("none")  # drawing the picture has settled the layout
+            figure.set_layout_engine(None)  # drawing the picture has settled the layout
             pdf = io.BytesIO()  # on a full disk, matplotlib's own writer would fail with another error
             figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
             (self.out / "figures" / f"{name}.pdf").write_bytes(pdf.getvalue())

@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import chdir, closing, contextmanager, suppress
 from datetime import date
@@ -30,7 +30,7 @@ _FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def _say(line: str) -> None:
-    print(line, end=line and "\n", file=sys.stderr, flush=True)
+    print(line, file=sys.stderr, flush=True)
 
 
 def _record_about(name: str, notebook: NotebookNode) -> None:
@@ -39,13 +39,12 @@ def _record_about(name: str, notebook: NotebookNode) -> None:
     notebook.metadata.setdefault("fbhelpers", {}).update(format=1, about=" · ".join(filter(None, facts)))
 
 
-def _publish(
-    name: str, run: Callable[[], NotebookNode], values: Mapping[str, Any], staging: Path, out: Path, page: str
-) -> None:
-    """Run the chapter, and replace its earlier files once all the new ones are complete."""
+def _publish(chapter: Path, values: Mapping[str, Any], staging: Path, out: Path, page: str, **kernel: Any) -> None:
+    """Run the chapter, and replace its earlier files once all the new ones are complete. `kernel` is for `execute`."""
+    name = chapter.stem
     for kind in KINDS:
         (staging / name / kind).mkdir(parents=True)
-    notebook = make_shareable(run(), values)
+    notebook = make_shareable(execute(chapter, values, staging / name, **kernel), values)
     _record_about(name, notebook)
     (staging / page).write_text(chapter_page(name, notebook), encoding="utf-8")
     nbformat.write(notebook, staging / f"{name}.ipynb")
@@ -86,6 +85,19 @@ def _report_failure(name: str, error: Exception) -> str:
     return str(error.ename)
 
 
+def _report_end(name: str, ended: Future[None], seconds: float, staging: Path) -> dict[str, str]:
+    """Returns the kind of error by the chapter's name, if it failed. A full disk ends the whole run."""
+    try:
+        ended.result()
+    except Exception as error:
+        if _is_full(error):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
+        shutil.rmtree(staging / name, ignore_errors=True)
+        return {name: _report_failure(name, error)}
+    _say(f"{name}: done in {seconds:.0f} s")
+    return {}
+
+
 @contextmanager
 def _staging(out: Path) -> Iterator[Path]:
     """A folder for unfinished work. A run holds a lock in its own, so one without is what a killed run has left."""
@@ -110,32 +122,22 @@ def run_chapters(
     Returns the kind of error of each chapter that failed.
     """
     make_folder(out)
-    failures = {}
+    failures: dict[str, str] = {}
     schedule = Schedule({chapter: (needs or {}).get(chapter, Needs()) for chapter in chapters})
     kernels = Kernels()
     running: dict[Future[None], Path] = {}
-    _say(schedule.outlook())
+    if outlook := schedule.outlook():
+        _say(outlook)
     with writing_to(out), _staging(out) as staging, ThreadPoolExecutor() as threads, closing(kernels):
         while (starting := schedule.start()) or running:
             kernels.busy.value = len(running) + len(starting)
             for chapter in starting:
-                name = chapter.stem
-                _say(f"{name}: running; {schedule.position(chapter)}")
-                values = chapters[chapter]
-                run = partial(execute, chapter, values, staging / name, kernels, schedule.needs[chapter].tables)
-                running[threads.submit(_publish, name, run, values, staging, out, f"{name}.html")] = chapter
+                _say(f"{chapter.stem}: running; {schedule.position(chapter)}")
+                publish = partial(_publish, chapter, chapters[chapter], staging, out, f"{chapter.stem}.html")
+                running[threads.submit(publish, kernels=kernels, tables=schedule.needs[chapter].tables)] = chapter
             for ended in wait(running, return_when=FIRST_COMPLETED).done:
                 chapter = running.pop(ended)
-                name = chapter.stem
-                seconds = schedule.finish(chapter)
-                try:
-                    ended.result()
-                    _say(f"{name}: done in {seconds:.0f} s")
-                except Exception as error:
-                    if _is_full(error):
-                        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
-                    shutil.rmtree(staging / name, ignore_errors=True)
-                    failures[name] = _report_failure(name, error)
+                failures |= _report_end(chapter.stem, ended, schedule.finish(chapter), staging)
             (staging / "index.html").write_text(index_page(_published(out), failures), encoding="utf-8")
             (staging / "index.html").replace(out / "index.html")
     return failures
@@ -145,4 +147,4 @@ def run_report(notebook: Path, out: Path) -> None:
     """Run a notebook in `out`, whose files it reads, and make it the index there."""
     out = out.resolve()
     with writing_to(out), _staging(out) as staging, chdir(out):
-        _publish(notebook.stem, partial(execute, notebook, {}, staging / notebook.stem), {}, staging, out, "index.html")
+        _publish(notebook, {}, staging, out, "index.html")

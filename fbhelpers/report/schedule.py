@@ -27,9 +27,7 @@ class Needs:
 
 
 class Schedule:
-    """The first chapter goes first, and then the longest. The user's own may read what earlier ones wrote, so with any
-    of those, all go in order and one at a time.
-    """
+    """Chapters start in order. The user's own may read what earlier ones wrote, so with any, one runs at a time."""
 
     def __init__(self, needs: Mapping[Path, Needs]) -> None:
         self.needs = needs
@@ -37,8 +35,6 @@ class Schedule:
         known = all(one.seconds for one in needs.values())
         self._width = min(self._cores, _SIDE_BY_SIDE) if known else 1
         self._order = list(needs)
-        if self._width > 1:
-            self._order[1:] = sorted(self._order[1:], key=lambda chapter: -needs[chapter].seconds)
         self._started: dict[Path, float] = {}
         self._took: dict[Path, float] = {}
 

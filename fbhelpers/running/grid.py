@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice, product
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from fbhelpers.data import resampling
 from fbhelpers.data.federation import Federation, check_table, federate
@@ -20,10 +20,7 @@ from fbhelpers.training.engine import make_engine
 from fbhelpers.training.fusion.catalogue import distinct_labels
 from fbhelpers.training.named_recipes import TRAINING_SHARE, Situation, resolve_recipe
 from fbhelpers.training.recipe import NOISES, SETTINGS, Recipe
-from fbhelpers.training.simulation import Training, check_training, new_drawer
-
-if TYPE_CHECKING:
-    from fbhelpers.training.draws import Drawer
+from fbhelpers.training.simulation import Training, check_training
 
 THESIS_EPSILONS = (None, 0.1, 0.2, 0.5, 0.8, 1.0, 1.2, 1.5, 2.0, 10.0, 100.0)
 _OWN_KEYWORDS = (
@@ -163,19 +160,14 @@ class Dealer:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._latest: dict[str, Federation] = {}
-        self._drawer: Drawer | None = None
 
     def __call__(self, cell: Cell) -> Federation:
         if (division := cell.division(self._table)) not in self._latest:
             self._latest = {division: cell.federate(self._table)}
-            self._drawer = None
         return self._latest[division]
 
     def training(self, cell: Cell) -> Training:
-        """Cells of one federation also share their batches."""
-        federation = self(cell)
-        self._drawer = self._drawer or new_drawer()
-        return Training(federation, cell.recipe, cell.epsilon, cell.delta, cell.seed, self._drawer)
+        return Training(self(cell), cell.recipe, cell.epsilon, cell.delta, cell.seed)
 
 
 def check_cells(table: Table, cells: list[Cell]) -> None:

@@ -1,48 +1,50 @@
 """The randomness of local training. Both engines take theirs from here, so one seed gives both the same run."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from fbhelpers.privacy.plan import PrivacyPlan
-from fbhelpers.streams import stream, stream_words
-from fbhelpers.training.compiling import kernel
-
-_MOST_KEPT = 100_000_000  # bytes
-_BYTES_BESIDE = 800  # that Python takes for one client and round
+from fbhelpers.streams import stream_seed, stream_words
+from fbhelpers.training.bits import exponential, seeded
+from fbhelpers.training.compiling import compiled
 
 
-def poisson_batches(rng: np.random.Generator, rows: int, rate: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
+def poisson_batches(seed: np.ndarray, rows: int, rate: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Put each row in each step's batch independently with chance `rate`. Batch s is `members[edges[s]:edges[s+1]]`.
 
     Walks the steps × rows grid in geometric gaps, so the cost follows the rows drawn, not the size of the grid.
     """
+    mean_gap = -1 / math.log1p(-rate) if rate < 1 else 0.0
     expected = rows * rate * steps
-    gaps = rng.standard_exponential(int(expected + 3 * expected**0.5) + steps)
+    members = np.empty(int(expected + 3 * expected**0.5) + 1, np.int32)
     edges = np.zeros(steps + 1, np.int64)
-    while not _walk(gaps, -1 / np.log1p(-rate), rows, members := np.empty(len(gaps), np.int32), edges):
-        gaps = np.append(gaps, rng.standard_exponential(len(gaps)))
-    return members[: edges[-1]], edges
+    while (filled := _walk(seed, mean_gap, rows, members, edges)) < 0:
+        members = np.empty(2 * len(members), np.int32)
+    return members[:filled], edges
 
 
-@kernel
-def _walk(gaps: np.ndarray, mean_gap: float, rows: int, members: np.ndarray, edges: np.ndarray) -> bool:
-    """False if the gaps run out."""
-    step = 0
-    row = -1
+@compiled
+def _walk(seed: np.ndarray, mean_gap: float, rows: int, members: np.ndarray, edges: np.ndarray) -> int:
+    """How many members there are, or −1 if they do not fit."""
+    state = seeded(seed, np.empty(10, np.uint32))
     filled = 0
-    for gap in gaps:
-        row += 1 + int(gap * mean_gap)
-        if row < rows:
-            members[filled] = row
+    gap = 0.0
+    for step in range(1, len(edges)):
+        row = -1
+        while True:
+            if mean_gap:
+                gap, state = exponential(state)
+            row += 1 + int(gap * mean_gap)
+            if row >= rows:
+                break
+            if filled == len(members):
+                return -1
+            members[np.uintp(filled)] = row
             filled += 1
-        else:
-            step += 1
-            row = -1
-            edges[step] = filled
-            if step == len(edges) - 1:
-                return True
-    return False
+        edges[step] = filled
+    return filled
 
 
 class Draws(NamedTuple):
@@ -54,32 +56,10 @@ class Draws(NamedTuple):
 
     @classmethod
     def make(cls, plan: PrivacyPlan, seed: int, client: object, round_: int) -> "Draws":
-        rows = plan.rows
-        steps = plan.steps_per_round
-        if plan.sample_rate == 1:
-            members = np.tile(np.arange(rows, dtype=np.int32), steps)
-            edges = np.arange(steps + 1) * rows
-        else:
-            members, edges = poisson_batches(stream(seed, "batches", client, round_), rows, plan.sample_rate, steps)
+        of_batches = stream_seed(seed, "batches", client, round_)
+        members, edges = poisson_batches(of_batches, plan.rows, plan.sample_rate, plan.steps_per_round)
         return cls(members, edges, stream_words(seed, "noise", client, round_))
 
     @property
     def steps(self) -> int:
         return len(self.edges) - 1
-
-
-class Drawer:
-    """`Draws.make` for runs that share their draws, as those of one federation do. It keeps the first that it makes."""
-
-    def __init__(self) -> None:
-        self._kept: dict[tuple[object, ...], Draws] = {}
-        self._room = _MOST_KEPT
-
-    def __call__(self, plan: PrivacyPlan, seed: int, client: object, round_: int) -> Draws:
-        key = plan.rows, plan.sample_rate, plan.steps_per_round, seed, client, round_
-        if (draws := self._kept.get(key)) is None:
-            draws = Draws.make(plan, seed, client, round_)
-            if self._room > 0:
-                self._kept[key] = draws
-                self._room -= draws.members.nbytes + _BYTES_BESIDE
-        return draws

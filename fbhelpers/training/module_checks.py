@@ -87,6 +87,11 @@ def _probe(inputs: int) -> torch.Tensor:
     return torch.randn(_PROBE_ROWS, inputs, generator=torch.Generator().manual_seed(0))
 
 
+def row_norms(gradients: list[torch.Tensor]) -> torch.Tensor:
+    """Of each row's whole gradient, from each parameter's per-row gradients."""
+    return torch.stack([one.reshape(len(one), -1).norm(dim=1) for one in gradients]).norm(dim=0)
+
+
 def ghost_clipping_pays(module: nn.Module, inputs: int) -> bool:
     """Whether most weights are in linear layers, and ghost clipping finds the norms of the per-row gradients.
 
@@ -104,8 +109,8 @@ def ghost_clipping_pays(module: nn.Module, inputs: int) -> bool:
                 _outputs(wrapped, _probe(inputs)).square().sum().backward()
         except NotImplementedError:
             return False
-    gradients = torch.cat([vars(one)["grad_sample"].reshape(_PROBE_ROWS, -1) for one in trainable(per_row)], dim=1)
-    return torch.allclose(ghost.get_norm_sample(), gradients.norm(dim=1), rtol=1e-3)
+    norms = row_norms([vars(one)["grad_sample"] for one in trainable(per_row)])
+    return torch.allclose(ghost.get_norm_sample(), norms, rtol=1e-3)
 
 
 def check_module(module: nn.Module, inputs: int, classes: int) -> None:

@@ -9,7 +9,8 @@ import math
 
 import numpy as np
 
-from fbhelpers.training.compiling import compiled, contracted_kernel, kernel
+from fbhelpers.training.bits import random_bits
+from fbhelpers.training.compiling import compiled, contracted_kernel
 
 _FAR_BITS = 16
 _FAR = 2 ** (32 - _FAR_BITS)  # a radius is far out, beyond 4.7, if its bits are below this
@@ -17,25 +18,6 @@ _PAIRS = 512  # made at a time
 f32 = np.float32
 i32 = np.int32
 u64 = np.uint64
-
-
-@kernel
-def random_bits(state: np.ndarray, out: np.ndarray) -> None:
-    """Fill `out` with the next outputs of SFC64, and advance its state of four words."""
-    a = state[0]
-    b = state[1]
-    c = state[2]
-    counter = state[3]
-    for at in range(len(out)):
-        out[at] = word = a + b + counter
-        a = b ^ (b >> u64(11))
-        b = c + (c << u64(3))
-        c = ((c << u64(24)) | (c >> u64(40))) + word
-        counter += u64(1)
-    state[0] = a
-    state[1] = b
-    state[2] = c
-    state[3] = counter
 
 
 @contracted_kernel

@@ -19,7 +19,7 @@ from fbhelpers.training.basis import Basis
 from fbhelpers.training.bound import next_bound
 from fbhelpers.training.draws import Draws
 from fbhelpers.training.fusion.interface import Brief
-from fbhelpers.training.module_checks import check_module, ghost_clipping_pays
+from fbhelpers.training.module_checks import check_module, ghost_clipping_pays, row_norms
 from fbhelpers.training.modules import build_module, get_weights, linear_weights, set_weights, split_like, trainable
 from fbhelpers.training.noise import fill_normal, step_length
 from fbhelpers.training.recipe import Recipe
@@ -104,7 +104,7 @@ class OpacusEngine:
             norms = self._per_row.get_norm_sample() + 1e-6
             return torch.autograd.grad(losses @ (weights * clip / norms.clamp(min=bound)), self._parameters), norms
         each = [vars(parameter)["grad_sample"] for parameter in self._parameters]
-        norms = torch.stack([one.reshape(len(one), -1).norm(dim=1) for one in each]).norm(dim=0) + 1e-6
+        norms = row_norms(each) + 1e-6
         factors = weights * clip / norms.clamp(min=bound)
         return [torch.tensordot(factors, one, 1) for one in each], norms
 

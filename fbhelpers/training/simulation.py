@@ -5,9 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import compress, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -31,9 +30,6 @@ from fbhelpers.training.round import run_round
 from fbhelpers.training.server import Server
 from fbhelpers.training.server_rows import ServerRows
 from fbhelpers.training.sharing import honest_clients
-
-if TYPE_CHECKING:
-    from fbhelpers.training.draws import Drawer
 
 _WORKING_COPIES = 10  # of the model, in the engine and the server
 
@@ -96,12 +92,6 @@ def check_training(federation: Federation, recipe: Recipe, epsilon: float | None
             federation.table.require_groups(name, f"leave {name} out")
 
 
-def new_drawer() -> "Drawer":
-    from fbhelpers.training.draws import Drawer  # loads Numba
-
-    return Drawer()
-
-
 def basis_for(recipe: Recipe, federation: Federation) -> Basis:
     if not recipe.cuts and not recipe.centre:
         return Basis()
@@ -150,18 +140,10 @@ class Progress:
 class Training:
     """A federation made ready to train, with all its clients or with any coalition of them.
 
-    A client's batches and noise are the same in every coalition. A `drawer` saves drawing them again.
+    A client's batches and noise are the same in every coalition.
     """
 
-    def __init__(
-        self,
-        federation: Federation,
-        recipe: Recipe,
-        epsilon: float | None,
-        delta: float,
-        seed: int,
-        drawer: "Drawer | None" = None,
-    ) -> None:
+    def __init__(self, federation: Federation, recipe: Recipe, epsilon: float | None, delta: float, seed: int) -> None:
         check_training(federation, recipe, epsilon, delta)
         self.federation = federation
         self.recipe = recipe
@@ -181,8 +163,6 @@ class Training:
             self.recipe = replace(recipe, batches=recipe.steps_per_epoch(federation.sizes.sum() / self._holders))
             self._sums = self.recipe.steps_per_epoch(0) * recipe.epochs
         self.clients = [self._client(at, delta) for at in range(len(federation.clients))]
-        if drawer is not None:
-            self.clients = [replace(one, draws=partial(drawer, one.plan, seed, one.name)) for one in self.clients]
 
     def _client(self, at: int, delta: float) -> Client:
         """A client knows beforehand in which rounds it takes part, and plans its budget for those.

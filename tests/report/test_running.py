@@ -30,14 +30,14 @@ def schedule_of(*seconds, jobs=2):
     return Schedule({at: Needs(seconds=one, jobs=jobs) for at, one in enumerate(seconds)})
 
 
-def test_the_first_chapter_starts_beside_the_longest_and_the_estimate_follows_their_pace(clock):
+def test_two_chapters_start_together_and_the_estimate_follows_their_pace(clock):
     schedule = schedule_of(100, 20, 600, 240)
     assert schedule.outlook().startswith("This should take about 8 min")
-    assert (schedule.start(), schedule.start()) == ([0, 2], [])
+    assert (schedule.start(), schedule.start()) == ([0, 1], [])
     clock.now = 50
-    assert (schedule.finish(0), schedule.start()) == (50, [3])
-    assert schedule.seconds_left() == (250 + 120 + 10) / 2
-    assert schedule.position(3) == "3 of 4, about 3 min left in all"
+    assert (schedule.finish(0), schedule.start()) == (50, [2])
+    assert schedule.seconds_left() == (0 + 300 + 120) / 2
+    assert schedule.position(2) == "3 of 4, about 4 min left in all"
 
 
 @pytest.mark.parametrize("schedule", [schedule_of(10, 20, 30, jobs=1), schedule_of(10, 0, 30)])

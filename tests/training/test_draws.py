@@ -5,12 +5,12 @@ import pytest
 from scipy import stats
 
 import fbhelpers as fb
-from fbhelpers.streams import stream
+from fbhelpers.streams import stream, stream_seed
 from fbhelpers.training.draws import Draws, poisson_batches
 
 
 def membership(rows, rate, steps):
-    members, edges = poisson_batches(stream(0, "test"), rows, rate, steps)
+    members, edges = poisson_batches(stream_seed(0, "test"), rows, rate, steps)
     grid = np.zeros((steps, rows), int)
     for step, (start, stop) in enumerate(pairwise(edges)):
         np.add.at(grid[step], members[start:stop], 1)
@@ -38,11 +38,27 @@ def test_rate_one_takes_every_row():
     assert (draws.members.tolist(), draws.edges.tolist()) == ([0, 1, 2, 0, 1, 2], [0, 3, 6])
 
 
-def test_a_round_that_needs_more_gaps_than_usual_gets_them():
-    class Dense:
-        standard_exponential = staticmethod(np.zeros)
+def by_numpy(seed, rows, rate, steps):
+    gaps = iter(stream(seed, "test").standard_exponential(int(2 * rows * rate * steps) + steps + 50))
+    for _ in range(steps):
+        row, batch = -1, []
+        while (row := row + 1 + int(next(gaps) / -np.log1p(-rate))) < rows:
+            batch.append(row)
+        yield batch
 
-    assert poisson_batches(Dense, 500, 0.01, 2)[0].tolist() == [*range(500)] * 2
+
+@pytest.mark.parametrize(
+    ("seeds", "rows", "rate", "steps"),
+    [(1, 2_000_000_000, 1e-5, 10), (50, 300, 0.1, 10), (5000, 20, 0.01, 1)],
+    ids=["long gaps, which show many digits", "usual", "some outgrow their first room of two"],
+)
+def test_batches_are_those_of_numpy_s_generator(seeds, rows, rate, steps):
+    largest = 0
+    for seed in range(seeds):
+        members, edges = poisson_batches(stream_seed(seed, "test"), rows, rate, steps)
+        assert [members[a:b].tolist() for a, b in pairwise(edges)] == list(by_numpy(seed, rows, rate, steps))
+        largest = max(largest, len(members))
+    assert largest > 2
 
 
 def test_streams_differ_in_every_part_of_their_name():

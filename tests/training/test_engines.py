@@ -12,7 +12,7 @@ import fbhelpers as fb
 from fbhelpers.data.federation import TRAIN
 from fbhelpers.privacy.plan import PrivacyPlan
 from fbhelpers.training.client import Client
-from fbhelpers.training.draws import Drawer, Draws
+from fbhelpers.training.draws import Draws
 from fbhelpers.training.engine import make_engine
 from fbhelpers.training.fused import sparse
 from fbhelpers.training.fusion.interface import Brief
@@ -83,15 +83,6 @@ def test_the_short_turn_of_a_plain_rule_gives_what_the_whole_turn_does(monkeypat
     short = fb.train(federation, epsilon=1.0, rounds=3).outcome.weights
     monkeypatch.setattr(Client, "trains_plainly", False)
     assert np.array_equal(short, fb.train(federation, epsilon=1.0, rounds=3).outcome.weights)
-
-
-def test_kept_draws_are_those_of_each_plan_and_stop_at_their_limit(monkeypatch):
-    monkeypatch.setattr("fbhelpers.training.draws._MOST_KEPT", 1)
-    drawer = Drawer()
-    plans = [fb.Recipe(batch_size=size).plan(100, None, 1e-5) for size in (10, 20)]
-    for plan in plans * 2:
-        assert np.array_equal(drawer(plan, 0, "a", 1).members, Draws.make(plan, 0, "a", 1).members)
-    assert [drawer(plan, 0, "a", 1) is drawer(plan, 0, "a", 1) for plan in plans] == [True, False]
 
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")

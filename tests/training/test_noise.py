@@ -3,7 +3,8 @@ import pytest
 from scipy import stats
 
 from fbhelpers.streams import stream_words
-from fbhelpers.training.noise import _far_radius, box_muller, fill_normal, random_bits
+from fbhelpers.training.bits import random_bits
+from fbhelpers.training.noise import _far_radius, box_muller, fill_normal
 
 
 def normals(count, *name):
