@@ -14,7 +14,7 @@ class Rows(NamedTuple):
     groups: np.ndarray
 
     def take(self, which: np.ndarray | slice) -> "Rows":
-        return Rows(*(values[which] for values in self))
+        return Rows(self.features[which], self.classes[which], self.groups[which])
 
     @classmethod
     def concatenate(cls, parts: Iterable["Rows"]) -> "Rows":

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import nbformat
 import pytest
-from samples import make_visits
+from samples import make_table, make_visits
 
 import fbhelpers as fb
 from fbhelpers.chapters.durations import expected_seconds
@@ -65,6 +65,16 @@ def test_the_estimate_grows_with_the_table_and_the_study(adult):
     assert 4 < seconds(rounds=500) / seconds() < 5
     assert seconds(seeds=[0], epsilons=[1]) < seconds() / 8
     assert expected_seconds("my_own", fb.Parameters(), adult) == 0
+
+
+def test_the_estimate_counts_the_hidden_layer_that_a_big_table_gets():
+    def per_row(chapter, rows):
+        table = make_table(rows)
+        with_seeds = (expected_seconds(chapter, fb.Parameters.of({"seeds": [*range(n)]}), table) for n in (10, 5))
+        return (next(with_seeds) - next(with_seeds)) / rows
+
+    assert per_row("remedies", 200_000) > 2 * per_row("data_bias", 200_000) * 125 / 25
+    assert per_row("remedies", 20_000) == pytest.approx(per_row("data_bias", 20_000) * 125 / 25, rel=0.3)
 
 
 @pytest.mark.slow
