@@ -21,12 +21,11 @@ def main() -> None:
     # A new federation each time, so that encoding its rows is counted.
     fresh = iter([fb.federate(table, "iid") for _ in range(9)])
     later = statistics.median(timeit.repeat(lambda: fb.diagnose(next(fresh)), number=1, repeat=9))
-    with tempfile.TemporaryDirectory() as os.environ["FBHELPERS_CACHE"]:
-        measuring = timeit.timeit(lambda: fb.valuate(federation, progress=False), number=1)
+    measuring = timeit.timeit(lambda: fb.valuate(federation, progress=False), number=1)
     one_sum = timeit.timeit(lambda: SecureSum(100)(counts, dropped=range(30)), number=1)
     measures = timeit.timeit(lambda: fb.imbalance(fb.federate(table, clients=100)), number=1)
     rows = {
-        "`fb.diagnose`, first call": f"{first:.1f} s",
+        "`fb.diagnose`, first call, with an empty store": f"{first:.1f} s",
         "`fb.diagnose`, later calls": f"{later:.3f} s",
         "`fb.valuate`, on all cores": f"{measuring:.1f} s",
         "`fb.valuate` ÷ `fb.diagnose`": f"{measuring / later:.0f}",
@@ -37,4 +36,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as os.environ["FBHELPERS_CACHE"]:
+        main()

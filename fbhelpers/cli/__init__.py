@@ -58,6 +58,8 @@ def run(
         preset = {}
     with stopping_tidily():
         plans, needs = plan_chapters(notebooks, preset, given)
+        # jsonschema does without it, and notebooks have no field that it checks. Importing it takes seconds.
+        sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
         from fbhelpers.report.runner import run_chapters  # slow to import, so only once the input has passed
 
         failures = run_chapters(plans, out, needs)

@@ -18,6 +18,7 @@ from fbhelpers.diagnostics.setting import DELTA, NOISES, Setting
 from fbhelpers.diagnostics.stand_ins import from_stand_ins
 from fbhelpers.errors import DataWarning, InputError, listing, one_of
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
+from fbhelpers.running.store import Store
 from fbhelpers.training.named_recipes import NAMES, recipe_name
 
 Cohorts: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
@@ -40,7 +41,7 @@ _CONTRIBUTION = ["p_contribution", "contribution", "contribution_low", "contribu
 
 @cache
 def _shipped_predictor(choice: str) -> BenefitModel:
-    return BenefitModel.fit(shipped_examples(wide=True), choice)
+    return BenefitModel.fit(shipped_examples(wide=True), choice, Store())
 
 
 def _unfamiliar(measures: pd.DataFrame, seen: pd.DataFrame) -> list[str]:

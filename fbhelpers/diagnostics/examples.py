@@ -104,7 +104,7 @@ def shared_measures(counts: np.ndarray, setting: Setting | None, curves: pd.Data
     )
 
 
-def _of_cohort(rows: pd.DataFrame, wide: bool) -> pd.DataFrame:
+def _of_cohort(rows: pd.DataFrame, wide: bool) -> dict[str, np.ndarray]:
     try:
         counts = np.array([str(text).split() for text in rows["counts"]], np.int64)
     except ValueError:
@@ -113,10 +113,9 @@ def _of_cohort(rows: pd.DataFrame, wide: bool) -> pd.DataFrame:
         raise InputError(f"The counts of the cohort at row {rows.index[0] + 1} are damaged. Make the table again.")
     setting = None
     if wide:
-        recipe, epsilon, noise = rows[["recipe", "epsilon", "noise"]].iloc[0]
+        recipe, epsilon, noise = (rows[name].iloc[0] for name in ("recipe", "epsilon", "noise"))
         setting = Setting(recipe, None if np.isnan(epsilon) else epsilon, noise)
-    measures = shared_measures(counts, setting, rows if wide else None)
-    return pd.DataFrame(np.column_stack(list(measures.values())), rows.index, list(measures))
+    return shared_measures(counts, setting, rows if wide else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +136,9 @@ class Examples:
         measured = table["contribution"].notna()
         if (count := table.loc[measured, "cohort"].nunique()) < MIN_COHORTS:
             raise InputError(f"Learning from cohorts takes {MIN_COHORTS} or more, and these are {count}.")
-        measures = pd.concat(_of_cohort(rows, wide) for _, rows in table.groupby("cohort")).sort_index()
+        each = [_of_cohort(rows, wide) for _, rows in table.groupby("cohort")]
+        columns = {name: np.concatenate([one[name] for one in each]) for name in each[0]}
+        measures = pd.DataFrame(columns, table["cohort"].sort_values(kind="stable").index, dtype=float).sort_index()
         about = ["dataset", "cohort", *((*_SETTING, *WIDE_TARGETS, *APART) if wide else TARGETS)]
         return cls(table[about], measures.join(table.filter([*MOMENTS, *STAND_INS])))[measured]
 

@@ -1,18 +1,23 @@
 """A distribution for each client's value, from which its size, its chance of being above 0 and an interval follow."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
+import joblib
 import numpy as np
 import pandas as pd
+import sklearn
 from scipy.stats import rankdata
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from threadpoolctl import ThreadpoolController
 
 from fbhelpers.diagnostics.examples import Examples
+from fbhelpers.errors import InputError
 from fbhelpers.metrics.confusion import SMALL
+from fbhelpers.running.store import Store
 
 # The targets have long tails, so they are learned as asinh(value / unit): linear below the unit, logarithmic above.
 _UNITS = {"gain": 0.003, "benefit": 0.003, "contribution": 0.0005}
@@ -42,6 +47,29 @@ def thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@dataclass(frozen=True, eq=False)
+class _HeldOut:
+    """What each of some regressors says of each example, after learning from the other groups' examples."""
+
+    predictions: np.ndarray
+
+    @classmethod
+    def of(
+        cls, tasks: list[tuple[Any, np.ndarray]], inputs: np.ndarray, groups: np.ndarray, store: Store | None
+    ) -> "_HeldOut":
+        """This is most of a fit, so a `store` keeps it, if it can be written to."""
+        key = joblib.hash((sklearn.__version__, _FOLDS, tasks, inputs, groups)) if store else ""
+        if store and (found := store.get(key, cls)):
+            return found
+        made = cls(
+            np.array([cross_val_predict(one, inputs, y, groups=groups, cv=GroupKFold(_FOLDS)) for one, y in tasks])
+        )
+        if store:
+            with suppress(InputError):
+                store.put(key, made)
+        return made
+
+
 @dataclass(frozen=True)
 class _Distribution:
     """Two regressors say which way a value leans, and how large it is. The rest is how values fell, as multiples of
@@ -56,14 +84,16 @@ class _Distribution:
     reach: int = _REACHES[0]
 
     @classmethod
-    def fit(cls, inputs: np.ndarray, values: np.ndarray, unit: float, about: pd.DataFrame) -> "_Distribution":
+    def fit(
+        cls, inputs: np.ndarray, values: np.ndarray, unit: float, about: pd.DataFrame, store: Store | None
+    ) -> "_Distribution":
         """Each example is judged by regressors that have not seen its dataset or, with too few of those, its cohort."""
         apart = about["dataset" if about["dataset"].nunique() >= _FOLDS else "cohort"]
         tasks = [
             (HistGradientBoostingRegressor(**_TREES), np.arcsinh(values / unit)),
             (HistGradientBoostingRegressor(**_TREES | _COARSE), np.log(abs(values) + unit)),
         ]
-        leanings, sizes = (cross_val_predict(one, inputs, y, groups=apart, cv=GroupKFold(_FOLDS)) for one, y in tasks)
+        leanings, sizes = _HeldOut.of(tasks, inputs, apart.to_numpy(), store).predictions
         places = rankdata(leanings) / len(values)
         kernels = np.exp(-(((places - _KNOTS[:, None]) / max(_NEIGHBOURS / len(values), 0.03)) ** 2) / 2)
         multiples = [
@@ -94,14 +124,14 @@ class BenefitModel:
     models: dict[str, _Distribution]
 
     @classmethod
-    def fit(cls, examples: Examples, choice: str) -> "BenefitModel":
+    def fit(cls, examples: Examples, choice: str, store: Store | None = None) -> "BenefitModel":
         columns = examples.columns(choice)
         models = {}
         with thread_pools().limit(limits=1):
             for target in examples.targets:
                 known = examples[examples.about[target].notna()]
                 inputs, values = known.measures[columns].to_numpy(), known.about[target].to_numpy()
-                models[target] = _Distribution.fit(inputs, values, _UNITS[target], known.about)
+                models[target] = _Distribution.fit(inputs, values, _UNITS[target], known.about, store)
         return cls(columns, models)
 
     def predict(self, measures: pd.DataFrame) -> pd.DataFrame:

@@ -36,6 +36,7 @@ _LOOK: dict[Any, Any] = {
         "grid.color": "#EBEBEB",
         "axes.edgecolor": PALE,
         "axes.prop_cycle": plt.cycler(color=PALETTE),
+        "axes.formatter.useoffset": False,
         "pdf.fonttype": 42,
     },
     **{"axes.titlelocation": "left", "axes.titleweight": "bold", "axes.titlesize": 10.5, "axes.labelsize": 10},
@@ -45,12 +46,13 @@ _LOOK: dict[Any, Any] = {
 styled = cast(ContextDecorator, plt.rc_context(_LOOK))
 
 
-class _WithoutShaping(subset.Options):
-    """A figure's glyphs are placed already. Embedding the tables that place them would take half its time."""
+class _WithoutShaping(subset.Subsetter):
+    """A figure's glyphs are placed already. Reading the tables that place them would take half its time."""
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self.drop_tables += ["GPOS", "GSUB", "GDEF", "MATH", "kern"]
+    def subset(self, font: Any) -> None:
+        for table in {"GPOS", "GSUB", "GDEF", "MATH", "kern"}.intersection(font.keys()):
+            del font[table]
+        super().subset(font)
 
 
 class _Figure(Figure):
@@ -62,7 +64,7 @@ class _Figure(Figure):
 
     def savefig(self, *file: Any, **options: Any) -> None:
         # Publishers refuse the Type 3 fonts that are the default.
-        with plt.rc_context({"pdf.fonttype": 42}), patch.object(subset, "Options", _WithoutShaping):
+        with plt.rc_context({"pdf.fonttype": 42}), patch.object(subset, "Subsetter", _WithoutShaping):
             super().savefig(*file, **options)
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
@@ -110,7 +112,8 @@ def panels(titles: Sequence[str], columns: int = 3, height: float = 3.4, **share
     figure = _Figure((WIDTH, rows * height), layout="constrained")
     axes = list(figure.subplots(rows, columns, squeeze=False, **share).flat)
     for ax, title in zip(axes, titles, strict=False):
-        ax.set_title("\n".join(textwrap.fill(verbatim(line), 96 // columns) for line in title.splitlines()))
+        # Without y, each drawing would measure all tick labels, to keep the title clear of them.
+        ax.set_title("\n".join(textwrap.fill(verbatim(line), 96 // columns) for line in title.splitlines()), y=1)
     for ax in axes[len(titles) :]:
         ax.remove()
     return figure, axes[: len(titles)]

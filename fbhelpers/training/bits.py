@@ -33,7 +33,7 @@ def random_bits(state: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def _hashed(word: int, key: int, factor: int) -> tuple[u32, u32]:
+def _hashed(word: u32, key: u32, factor: int) -> tuple[u32, u32]:
     """The word's hash, and the next key."""
     after = u32(key * factor)
     word = u32((word ^ key) * after)

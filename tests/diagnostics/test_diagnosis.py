@@ -13,6 +13,7 @@ from fbhelpers.diagnostics.diagnosis import _shipped_predictor, predict_clients
 from fbhelpers.diagnostics.examples import TARGETS, WIDE_TARGETS, Examples, shipped, shipped_examples
 from fbhelpers.diagnostics.own_measures import CURVE
 from fbhelpers.diagnostics.predictor import BenefitModel
+from fbhelpers.running.store import Store
 from fbhelpers.training.simulation import Training
 
 COUNTS = pd.DataFrame(
@@ -20,6 +21,22 @@ COUNTS = pd.DataFrame(
 )
 FEW = shipped("cohorts.csv.gz").query("dataset == 'adult' and cohort < 12")
 WIDE = shipped("wide_cohorts.csv.gz").query("dataset == 'bank' and cohort < 14")
+
+
+def test_a_store_spares_the_cross_validation_and_changes_no_prediction(store_folder, tmp_path, monkeypatch):
+    def predicted(cohorts, store=None):
+        examples = Examples.of(cohorts)
+        return BenefitModel.fit(examples, "poster", store).predict(examples.measures)
+
+    other = FEW.assign(benefit=-FEW["benefit"])
+    (tmp_path / "file").touch()
+    expected = predicted(FEW)
+    assert not store_folder.exists()
+    assert predicted(FEW, Store(tmp_path / "file")).equals(expected)
+    assert predicted(FEW, Store()).equals(expected)
+    assert predicted(other, Store()).equals(predicted(other))
+    monkeypatch.setattr("fbhelpers.diagnostics.predictor.cross_val_predict", None)
+    assert predicted(FEW, Store()).equals(expected)
 
 
 def test_counts_alone_give_sensible_predictions_with_intervals(recwarn):
