@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from platformdirs import user_cache_path, user_data_path
 
@@ -12,6 +13,8 @@ from fbhelpers.errors import InputError
 
 OUT_VARIABLE = "FBHELPERS_CHAPTER_OUT"  # set by `fbhelpers run` to a folder that holds this chapter's KINDS
 KINDS = ("tables", "figures")
+PRIVATE_FOLDER = 0o700
+PRIVATE_FILE = 0o600
 _PROBE_BYTES = 1 << 16
 _PACKAGE = Path(__file__).parent
 
@@ -53,18 +56,41 @@ def make_folder(out: Path) -> None:
             probe.write(bytes(_PROBE_BYTES))
 
 
+def make_private_folder(path: Path) -> None:
+    """Make a folder that only its owner can enter, or close an existing one to everyone else.
+
+    Missing parents are made with the usual permissions.
+    """
+    with writing_to(path):
+        path.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+        path.chmod(PRIVATE_FOLDER)
+    make_folder(path)
+
+
+def create_private_file(path: Path) -> BinaryIO:
+    """Open a new file for writing. Only its owner can read it, from the moment that it exists."""
+    file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, PRIVATE_FILE))  # noqa: SIM115
+    with suppress(OSError):  # some file systems have no permissions
+        path.chmod(PRIVATE_FILE)  # gives back what an unusual umask took from the owner
+    return file
+
+
 def workbook_folder() -> Path:
     """The folder that holds notebooks/ and parameters/: inside an installed wheel, or else the checkout."""
     packaged = _PACKAGE / "workbook"
     return packaged if packaged.is_dir() else _PACKAGE.parent
 
 
-def write_whole(path: Path, text: str) -> None:
-    """Write a file so that a failure, even of the power, leaves what was there before."""
+def write_whole(path: Path, text: str, private: bool = False) -> None:
+    """Write a file so that a failure, even of the power, leaves what was there before.
+
+    A private file can be read by its owner alone, even if it replaces one that others could read.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        with partial.open("w", encoding="utf-8") as file:
-            file.write(text)
+        partial.unlink(missing_ok=True)  # left by a killed process that had the same ID
+        with create_private_file(partial) if private else partial.open("xb") as file:
+            file.write(text.encode())
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
