@@ -22,10 +22,11 @@ def ledger(site: Path) -> pd.DataFrame:
     """A study is charged in full with its first sum, also if it never ends."""
     rows = []
     for journal in Journal.all(site):
-        if steps := journal.steps:
+        steps = journal.steps
+        if steps or "asked-1" in journal:
             study = journal.study
             ended = "released" in journal
-            about = journal.folder.name, study.name, steps[0]["time"][:10], len(steps), "yes" if ended else "no"
+            about = journal.folder.name, study.name, journal["start"]["time"][:10], len(steps), "yes" if ended else "no"
             rows.append((*about, study.unit, study.epsilon, study.delta))
     return pd.DataFrame(rows, columns=["fingerprint", "study", "begun", "sums", "ended", "unit", "epsilon", "delta"])
 

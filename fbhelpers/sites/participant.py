@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from fbhelpers.errors import InputError, listing, one_of
 from fbhelpers.privacy.discrete import discrete_gaussian
 from fbhelpers.privacy.secure_sum import pair_masks
-from fbhelpers.releasing.questions import OwnRows
+from fbhelpers.releasing.questions import Design, Histograms, Moments, OwnRows
 from fbhelpers.releasing.site import Request, Site, site_step
 from fbhelpers.sites import keys
 from fbhelpers.sites.ledger import check_budget, log_sent
@@ -22,6 +22,8 @@ from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.tallies import ALL, HELD_OUT, TRAINING, TallyQuestion, model_study, tallies_of
 
 HELLO, RELEASED = "hello", "released"
+_LEAST_SHARE = 1e-6
+_LEAST_BOUND = 0.5
 
 
 class Refusal(InputError):
@@ -37,6 +39,26 @@ def held_out_people(study: StudyFile, rows: OwnRows, secret: int) -> np.ndarray:
 
 def _statement(study: StudyFile, site: str, mask_key: str) -> str:
     return f"fbhelpers mask key {mask_key} in study {study.fingerprint} of site {site}"
+
+
+def _check_request(study: StudyFile, request: Request) -> None:
+    """Refuse a request whose answer would have less noise than it is charged for, or would tell people apart."""
+    question = request.question
+    if request.share < _LEAST_SHARE:
+        raise Refusal("A request's share of the budget is too small for its noise to be drawn.")
+    if isinstance(question, Moments) and not question.bound >= _LEAST_BOUND:
+        raise Refusal("A request's clipping bound is too small.")
+    if not _columns_read(question) <= set(study.columns):
+        raise Refusal("A request names a column that the study does not release.")
+
+
+def _columns_read(question: object) -> set[str]:
+    if isinstance(question, Histograms):
+        return {name for grid in question.grids for name in grid.columns}
+    if isinstance(question, Design):
+        return {*question.group, *(part.column.name for part in question.encoder.parts)}
+    parts = [getattr(question, name) for name in ("design", "model", "labels") if hasattr(question, name)]
+    return {name for part in parts for name in _columns_read(part)}
 
 
 class Participant:
@@ -56,7 +78,7 @@ class Participant:
         self.refusal: Exception | None = None
         check_budget(self.folder, study, budget)
         start = self.journal["start"] if "start" in self.journal else self._new_start()
-        if 1 not in self.journal:
+        if 1 not in self.journal and "asked-1" not in self.journal:
             start = self.journal.write("start", start | {"rows": own.fingerprint, "time": now()})
         elif start["rows"] != own.fingerprint:
             raise InputError(
@@ -137,11 +159,19 @@ class Participant:
         """The masks follow from the whole message, so they cancel only if all sites were asked the same."""
         first = {} if self._steps else {"mask_keys": self._verified(message["greetings"])}
         request = digest(message)
+        self._commit_to(message["step"], request)
         record, noised = self._for_tally(message) if "tally" in message else self._for_model(message)
         texts = (first or self._steps[0])["mask_keys"]
         others = {at: X25519PublicKey.from_public_bytes(bytes.fromhex(text)) for at, text in enumerate(texts)}
         masks = pair_masks(self.study.names.index(self.name), self._mask_key, others, len(noised), request.encode())
         return record | first | {"request": request, "masked": (noised.astype(np.uint64) + masks).tolist()}
+
+    def _commit_to(self, step: int, request: str) -> None:
+        """Record the request before computing, so that no other can take its place after a failure."""
+        name = f"asked-{step}"
+        if name in self.journal and self.journal[name]["request"] != request:
+            raise Refusal(f"Step {step} has been charged, and is now asked with another question.")
+        self.journal.write(name, {"request": request})
 
     def _for_model(self, message: Message) -> tuple[Record, np.ndarray]:
         request = Request(decode(message["question"]), message["share"])
@@ -150,6 +180,7 @@ class Participant:
         record = {"content": QUESTIONS[type(request.question)], "share": request.share}
         if not site.affords(request):
             raise Refusal(f"A request would overspend the model's budget, of which {math.fsum(spent):.0%} is spent.")
+        _check_request(self.study, request)
         return record, site_step(site, request)
 
     def _for_tally(self, message: Message) -> tuple[Record, np.ndarray]:

@@ -6,7 +6,7 @@ import pytest
 from consortium import Consortium, looks_uniform, make_patients
 
 import fbhelpers as fb
-from fbhelpers.releasing.questions import Size
+from fbhelpers.releasing.questions import Grid, Histograms, Size
 from fbhelpers.sites import conducting, keys, participant
 from fbhelpers.sites.ledger import ledger
 from fbhelpers.sites.messages import encode
@@ -122,6 +122,8 @@ def test_a_mask_key_that_its_site_did_not_sign(consortium):
         ({"step": 5}, "ledger has 2 steps"),
         ({"share": 0.995}, "overspend"),
         ({"share": -1}, "overspend"),
+        ({"share": 1e-60}, "too small for its noise"),
+        ({"question": encode(Histograms((Grid(("ill",)),)))}, "does not release"),
         ({"tally": "classes", "about": {}}, "second request"),
         ({"tally": "rows", "about": {}}, "does not release 'rows'"),
         ({"question": {"Popen": {}}}, "It has failed"),
@@ -170,3 +172,20 @@ def test_a_damaged_ledger_is_not_taken_for_an_empty_one(consortium):
 def test_one_ledger_serves_one_process(tmp_path):
     with sole_use(tmp_path), pytest.raises(fb.InputError, match="Another fbhelpers"), sole_use(tmp_path):
         pass
+
+
+def test_a_clipping_bound_of_zero(consortium):
+    step = 3
+    while "Moments" not in (message := run_until(consortium, step))["question"]:
+        step += 1
+    message["question"]["Moments"]["bound"] = 0
+    assert "bound is too small" in consortium.sites["north"](message)["refusal"]
+
+
+def test_a_question_that_fails_is_charged_and_no_other_takes_its_place(consortium, monkeypatch):
+    message = run_until(consortium, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(participant, "site_step", None)
+        assert "It has failed" in consortium.sites["north"](message)["refusal"]
+    assert ledger(consortium.sites["north"].folder)["epsilon"].tolist() == [1]
+    assert "has been charged" in consortium.start("north")(message | {"about": {"other": 1}})["refusal"]
