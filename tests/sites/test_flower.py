@@ -1,4 +1,4 @@
-"""Studies on Flower's own SuperLink and SuperNodes, through the commands, on 127.0.0.1."""
+"""Studies over Flower, through the commands, on 127.0.0.1."""
 
 import json
 import os
@@ -57,7 +57,8 @@ class Machine:
         self.proxy.setblocking(False)
         proxies = dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY"), f"http://127.0.0.1:{self.proxy.getsockname()[1]}")
         self.environment = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
-        self.environment |= proxies | {"PYTHONPATH": str(TESTS / "sites/hooks"), "TEST_AUDIT": str(folder / "audit")}
+        paths = filter(None, [str(TESTS / "sites/hooks"), os.environ.get("PYTHONPATH")])
+        self.environment |= proxies | {"PYTHONPATH": os.pathsep.join(paths), "TEST_AUDIT": str(folder / "audit")}
         self.environment |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 
     def start(self, *arguments, **environment):
@@ -115,7 +116,9 @@ class Machine:
         assert {one["port"] for one in calls} <= {one["port"] for one in used if one["event"] == "socket.bind"} | {
             address.port for address in self.ports
         }
-        assert len({one["port"] for one in calls if "flower-supernode" in one["command"]}) == 1
+        by_sites = [one for one in used if "site" in one["command"] and one["port"]]  # Port 0 is the report's kernel.
+        assert len({one["port"] for one in by_sites}) == 1
+        assert "socket.bind" not in {one["event"] for one in by_sites}
         with pytest.raises(BlockingIOError):
             self.proxy.accept()
 
@@ -129,9 +132,7 @@ def machine(tmp_path):
 @needs("heart")
 def test_heart_as_four_sites_gives_the_model_of_one_process(machine, tmp_path):
     rehearsal = machine.start("rehearse", "-p", "dataset", "heart", "--out", "out", TEST_FIXED_NOISE="1")
-    machine.until(
-        lambda: (tmp_path / "out/coordinator").is_dir() and len(machine.living("flower-super")) == 5, rehearsal
-    )
+    machine.until(lambda: "Step 1:" in rehearsal.said() and len(machine.living()) == 5, rehearsal)
     table = fb.load("heart")
     lines = [one.cmdline() for one in machine.living("fbhelpers.cli.rehearsed")]
     given = {line[line.index("--study") + 2]: len(pd.read_parquet(line[line.index("site") + 1])) for line in lines}
@@ -170,16 +171,16 @@ def test_a_study_outlives_the_death_of_a_site_and_of_the_coordinator(machine, tm
 
     machine.until(lambda: 9 in journals["north"], coordinator, *sites.values())
     coordinator.kill()
-    machine.until(lambda: not machine.living("flower-superlink"))
+    machine.status(coordinator)
     coordinator = machine.coordinate(consortium)
 
     machine.until(lambda: 14 in journals["west"], coordinator, *sites.values())
     sites["west"].kill()
     coordinator.send_signal(signal.SIGINT)
     assert machine.status(coordinator) == 130
-    impatient = machine.coordinate(consortium, "--wait", 45)
+    impatient = machine.coordinate(consortium, "--wait", 15)
     assert machine.status(impatient) == 2
-    assert "No reply from 'west' in 45 s" in impatient.said()
+    assert "No reply from 'west' in 15 s" in impatient.said()
 
     sites["west"] = machine.site(consortium, "west")
     for process in (machine.coordinate(consortium), *sites.values()):
@@ -205,14 +206,14 @@ def check_closed(machine, study):
     address = f"127.0.0.1:{machine.port}"
     certificate = keys.certificate_text(study)
     with httpx.Client(verify=ssl.create_default_context(cadata=certificate), trust_env=False) as client:
-        for path in ("v1/control/start-run", "v1/control/register-node", "v1/runtime/acquire-task", "fbhelpers/open"):
+        for path in ("v1/control/start-run", "v1/control/register-node", "v1/runtime/acquire-task"):
             assert client.post(f"https://{address}/{path}").status_code == 403
         with pytest.raises(httpx.TransportError):
             client.post(f"http://{address}/v1/fleet/activate-node")
     unsigned = ActivateNodeRequest(public_key=public_key_to_bytes(keys.public_keys(study)["north"]))
     with (
         FleetHttpClient.from_server_address(address, False, certificate.encode(), []) as client,
-        pytest.raises(httpx.HTTPStatusError, match="401"),
+        pytest.raises(httpx.HTTPStatusError, match="403"),
     ):
         client.ActivateNode(unsigned)
 
@@ -253,7 +254,7 @@ def rehearsing(machine, folder):
     steps = len(list(folder.glob("out/coordinator/studies/*/step-*")))
     rehearsal = machine.start("rehearse", *roles, "--out", "out", TMPDIR=str(scratch))
     machine.until(lambda: f"Step {steps + 2}:" in rehearsal.said(), rehearsal)
-    assert len(machine.living("flower-super")) == 4
+    assert len(machine.living()) == 4  # The coordinator and each site have one process.
     return rehearsal
 
 

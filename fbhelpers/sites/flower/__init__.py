@@ -1,20 +1,35 @@
-"""Carrying a study's messages on Flower's deployment runtime.
+"""Carry a study's messages over Flower's Fleet API.
 
-Flower's SuperLink and SuperNodes run as they are, in its `process` isolation, where the app is run by a process of the
-operator's own. That process is fbhelpers. So no code travels, and none that a coordinator might send is ever run.
+The coordinator serves Flower's SuperLink from its own process, and each site calls it from its own. Neither starts
+another program. A message is JSON, and no code that a coordinator might send is ever fetched or run.
 """
 
 import os
-from importlib.util import find_spec
+from importlib import metadata
 
 from fbhelpers.errors import InputError
 
-# Flower reads these when it is imported, here and in the processes that are started from here.
-os.environ.update(
-    FLWR_TELEMETRY_ENABLED="0",
-    FLWR_TRACING_ENABLED="0",
-    FLWR_DISABLE_UPDATE_CHECK="1",
-    FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION="1",
-)
-if find_spec("flwr") is None:
-    raise InputError("This takes Flower, which is the extra `sites`. In the checkout: pip install '.[sites]'")
+FLOWER_VERSION = "1.42.0"
+_INSTALL = "In the checkout, run: pip install '.[sites]'"
+
+
+def _check_version() -> None:
+    """Refuse any other release of Flower, since `fleet.py` depends on the internals of this one."""
+    try:
+        installed = metadata.version("flwr")
+    except metadata.PackageNotFoundError:
+        raise InputError(f"This takes Flower, which is the extra `sites`. {_INSTALL}") from None
+    if installed != FLOWER_VERSION:
+        raise InputError(f"This takes Flower {FLOWER_VERSION} exactly, but {installed} is installed. {_INSTALL}")
+
+
+def _replace_settings() -> None:
+    """Drop the user's settings for Flower, which could turn on a database or tracing, and turn its telemetry off."""
+    for name in list(os.environ):
+        if name.startswith("FLWR_"):
+            del os.environ[name]
+    os.environ.update(FLWR_TELEMETRY_ENABLED="0", FLWR_DISABLE_UPDATE_CHECK="1")
+
+
+_check_version()
+_replace_settings()

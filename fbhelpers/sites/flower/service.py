@@ -1,35 +1,17 @@
-"""What the SuperLink and a SuperNode have in common: starting one, calling it, and the form of a message."""
+"""What the coordinator and the sites have in common: the coordinator's address, and a message as bytes."""
 
 import json
-import os
-import secrets
-import ssl
-import subprocess
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from contextlib import suppress
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
-import httpx
-from flwr.app import ConfigRecord, RecordDict
-from flwr.app import Message as FlowerMessage
-from flwr.proto.runtime_pb2 import AcquireTaskRequest, SendTaskHeartbeatRequest
-from flwr.supercore.heartbeat import HeartbeatSender
-from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
-from flwr.supercore.protobuf.client import ProtobufCall, ProtobufClient, ProtobufRequestContext
-from flwr.supercore.runtime import RuntimeHttpClient
-
 from fbhelpers.errors import InputError
-from fbhelpers.sites.children import child
-from fbhelpers.sites.flower import guarded
 from fbhelpers.sites.messages import Message
 
-POLL = 0.2  # seconds
-_START = 300  # seconds; a rehearsal starts dozens at once
-Client = TypeVar("Client", bound=ProtobufClient)
+# A 64-bit integer takes up to 22 bytes of JSON, so this holds three million. The second moments have 80,200 at most.
+MAX_MESSAGE_BYTES = 64 * 2**20
+MAX_ENVELOPE_BYTES = 4096  # for Flower's fields around a message, and for a call that carries no message
+MAX_BODY_BYTES = MAX_MESSAGE_BYTES + MAX_ENVELOPE_BYTES
 
 
 class Address(NamedTuple):
@@ -48,86 +30,29 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def use_own_environment(folder: Path) -> None:
-    """No proxy, and none of the user's own settings for Flower."""
-    os.environ.update(NO_PROXY="*", no_proxy="*", FLWR_HOME=str(folder / "flower"), FLWR_LOG_LEVEL="INFO")
+def _strict_json(message: Message) -> bytes:
+    """Raise ValueError for a number that is not finite, or for text that is not Unicode."""
+    return json.dumps(message, allow_nan=False, ensure_ascii=False).encode()
 
 
-def packed(message: Message) -> RecordDict:
-    return RecordDict({"fbhelpers": ConfigRecord({"json": json.dumps(message)})})
+def to_bytes(message: Message) -> bytes:
+    """Encode a message, unless it is too large for the other party to read."""
+    content = _strict_json(message)
+    if len(content) > MAX_MESSAGE_BYTES:
+        raise InputError(
+            f"A message of this study takes {len(content):,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}. "
+            "Agree a study with fewer columns or levels."
+        )
+    return content
 
 
-def unpacked(message: FlowerMessage) -> Any:
-    return json.loads(str(message.content.config_records["fbhelpers"]["json"]))
-
-
-@dataclass(frozen=True)
-class Service:
-    """A running SuperLink or SuperNode, as its own parent calls it."""
-
-    process: subprocess.Popen[bytes]
-    log: Path
-    url: str
-    verify: ssl.SSLContext
-    secret: str
-
-    def intercept(self, context: ProtobufRequestContext, call_next: ProtobufCall) -> httpx.Response:
-        context.request.headers[guarded.SECRET_HEADER] = self.secret
-        return call_next(context)
-
-    def client(self, kind: type[Client], *interceptors: Any) -> Client:
-        return kind(self.url, interceptors=[self, *interceptors], verify=self.verify)
-
-    def call(self, path: str) -> bool:
-        with suppress(httpx.TransportError):
-            return httpx.post(
-                self.url + path, headers={guarded.SECRET_HEADER: self.secret}, verify=self.verify
-            ).is_success
-        return False
-
-    def next_task(self, client: RuntimeHttpClient, kind: str) -> str:
-        """Its token, or nothing if there is none."""
-        return str(client.AcquireTask(AcquireTaskRequest(supported_task_types=[kind])).token)
-
-    @contextmanager
-    def task(self, token: str) -> Iterator[RuntimeHttpClient]:
-        """A client for the task, which is kept alive meanwhile."""
-        with self.client(RuntimeHttpClient, RuntimeTokenHttpInterceptor(token)) as client:
-
-            def beat() -> bool:
-                with suppress(httpx.HTTPError):
-                    client.SendTaskHeartbeat(SendTaskHeartbeatRequest())
-                return True
-
-            heart = HeartbeatSender(beat)
-            heart.start()
-            try:
-                yield client
-            finally:
-                heart.stop()
-
-
-@contextmanager
-def running(
-    command: str, arguments: Sequence[object], listen: Address, folder: Path, certificate: str | None = None
-) -> Iterator[Service]:
-    """From when it answers, or has ended. With a `certificate` it speaks TLS. Its output goes into `folder`."""
-    secret = secrets.token_hex(32)
-    verify = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    verify.check_hostname = False  # the certificate names the host as the sites know it
-    if certificate:
-        verify.load_verify_locations(cadata=certificate)
-    own = listen._replace(host={"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen.host, listen.host))
-    line = [command, "--isolation", "process", "--host", listen.host, "--port", listen.port, *arguments]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("FLWR_INTERNAL")}
-    environment[guarded.SECRET_VARIABLE] = secret
-    log = folder / f"{command}.log"
-    with log.open("wb") as output, child(guarded.__name__, line, output, environment) as process:
-        service = Service(process, log, f"{'https' if certificate else 'http'}://{own}", verify, secret)
-        end = time.monotonic() + _START
-        while process.poll() is None and not service.call(guarded.READY) and time.monotonic() < end:
-            time.sleep(POLL)
-        try:
-            yield service
-        finally:
-            process.kill()  # it holds nothing that must be kept
+def from_bytes(content: bytes) -> Message | None:
+    """Decode a message. Return None for anything but a JSON object that `to_bytes` could encode."""
+    try:
+        message = json.loads(content.decode())
+        _strict_json(message)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(message, dict):
+        return None
+    return message

@@ -1,32 +1,29 @@
-"""A site's end: a SuperNode, started again whenever it loses the coordinator, whose messages the site answers."""
+"""A site's end: it calls the coordinator's Fleet API from its own process, in place of Flower's SuperNode."""
 
 import socket
+import ssl
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from http import HTTPStatus
 
 import httpx
-from flwr.app import Message as FlowerMessage
-from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, SubStatus
-from flwr.proto.fleet_pb2 import ActivateNodeRequest, DeactivateNodeRequest
-from flwr.supercore.constant import TaskType
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
-from flwr.supercore.runtime import RuntimeHttpClient
-from flwr.supernode.fleet_http_client import FleetHttpClient
-from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
-from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
+from cryptography.hazmat.primitives.asymmetric import ec
+from google.protobuf.message import DecodeError
 
 from fbhelpers.errors import InputError
 from fbhelpers.folders import write_whole
 from fbhelpers.sites import keys
-from fbhelpers.sites.flower.service import POLL, Address, Service, packed, running, unpacked, use_own_environment
+from fbhelpers.sites.flower.fleet import FleetClient, call_headers
+from fbhelpers.sites.flower.service import MAX_BODY_BYTES, Address, from_bytes, to_bytes
 from fbhelpers.sites.participant import Participant
 
+TICK = 1.0  # seconds; a reply leaves a whole number of these after its message came
+_SHORTEST_PAUSE = 0.05  # seconds between two pulls
+_LONGEST_PAUSE = 1.0
 _RETRY = 1.0  # seconds
-_TRIES = 5
-_LAST_REPLY = 30  # seconds for it to leave
-_RECEIVED = b"Received successfully"
-_SENT = b"Sent successfully"
+_TIMEOUT = httpx.Timeout(30.0)
 
 
 def free_port() -> int:
@@ -34,88 +31,140 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _is_admitted(site: Participant, coordinator: Address) -> bool:
-    """False while the coordinator cannot be reached. A SuperNode would retry in silence, whatever was wrong.
+class _Disconnected(Exception):
+    """The coordinator cannot be reached, or has restarted. The site connects again."""
 
-    A SuperNode that was killed still counts as online for a minute, so it is signed off first.
-    """
-    trusted = keys.certificate_text(site.study).encode()
-    signer = NodeAuthHttpInterceptor(site.key, site.key.public_key())
-    last = site.folder / "node-id"
-    request = ActivateNodeRequest(
-        public_key=public_key_to_bytes(site.key.public_key()), heartbeat_interval=HEARTBEAT_DEFAULT_INTERVAL
-    )
-    with FleetHttpClient.from_server_address(str(coordinator), False, trusted, [signer]) as client:
+
+class _Rejected(InputError):
+    """The coordinator has answered a call with a status other than success."""
+
+    def __init__(self, coordinator: Address, status: int) -> None:
+        super().__init__(
+            f"The coordinator at {coordinator} has answered with HTTP status {status}. Check that it runs the same "
+            "version of fbhelpers."
+        )
+        self.status = status
+
+
+@dataclass(frozen=True)
+class _Connection:
+    """Signed calls to the coordinator. A bare transport follows no redirect, keeps no cookie and looks for no proxy."""
+
+    coordinator: Address
+    key: ec.EllipticCurvePrivateKey
+    transport: httpx.HTTPTransport
+
+    def post(self, path: str, body: bytes) -> bytes:
+        url = f"https://{self.coordinator}{path}"
+        extensions = {"timeout": _TIMEOUT.as_dict()}
+        request = httpx.Request("POST", url, headers=call_headers(self.key), content=body, extensions=extensions)
         try:
-            with suppress(httpx.HTTPStatusError, OSError, ValueError):
-                client.DeactivateNode(DeactivateNodeRequest(node_id=int(last.read_text())))
-            node = client.ActivateNode(request).node_id
-            write_whole(last, str(node))
-            client.DeactivateNode(DeactivateNodeRequest(node_id=node))
-        except httpx.HTTPStatusError as error:
-            if error.response.status_code == httpx.codes.UNAUTHORIZED:
-                raise InputError(
-                    "The coordinator refuses this site's signature. Check both machines' clocks."
-                ) from None
-            if error.response.status_code == httpx.codes.SERVICE_UNAVAILABLE:
-                return False
-            raise InputError(
-                f"The coordinator does not admit {site.name!r}: its study file lacks this site's key, or the key is in "
-                "use on another machine. Nothing was sent. Compare the two study files' fingerprints."
-            ) from None
+            with closing(self.transport.handle_request(request)) as response:
+                self._check_status(response.status_code)
+                return self._read_body(response)
         except httpx.TransportError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise InputError(
-                    f"What answers at {coordinator} is not the study's coordinator, or has no certificate for that "
-                    f"name. Nothing was sent. TLS says: {error}"
+                    f"What answers at {self.coordinator} is not the study's coordinator, or has no certificate for "
+                    f"that name. Nothing was sent. TLS says: {error}"
                 ) from None
-            return False
-    return True
+            raise _Disconnected from error
+
+    def _check_status(self, status: int) -> None:
+        if httpx.codes.is_redirect(status):
+            raise InputError(
+                f"The coordinator at {self.coordinator} has answered with a redirect. A site follows none: it talks "
+                "only to the address that it was given."
+            )
+        if status in (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT):
+            raise _Disconnected
+        if status != HTTPStatus.OK:
+            raise _Rejected(self.coordinator, status)
+
+    def _read_body(self, response: httpx.Response) -> bytes:
+        """Read the raw bytes, since a small compressed body could expand without limit."""
+        body = bytearray()
+        for chunk in response.iter_raw():
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                raise InputError(
+                    f"The coordinator at {self.coordinator} has sent more than {MAX_BODY_BYTES:,} bytes at once, which "
+                    "no study needs. The site has stopped reading."
+                )
+        return bytes(body)
 
 
-def _answer(service: Service, token: str, site: Participant) -> None:
-    with service.task(token) as client:
-        message, context, _, _ = pull_task_input(client)
-        push_message(client, FlowerMessage(packed(site(unpacked(message))), reply_to=message), context)
-        push_task_output(client, context, SubStatus.COMPLETED, "")
+def _connect(client: FleetClient, site: Participant) -> int:
+    """Return the site's node. It counts as online for a minute after its last call, so it is deactivated first."""
+    last_node = site.folder / "node-id"
+    with suppress(_Rejected, FileNotFoundError, ValueError):
+        client.deactivate(int(last_node.read_text()))
+    try:
+        node = client.activate(site.key.public_key())
+    except _Rejected as rejection:
+        if rejection.status == HTTPStatus.UNAUTHORIZED:
+            raise InputError("The coordinator refuses this site's signature. Check both machines' clocks.") from None
+        raise InputError(
+            f"The coordinator does not admit {site.name!r}: its study file lacks this site's key, or the key is in "
+            "use on another machine. Nothing was sent. Compare the two study files' fingerprints."
+        ) from None
+    write_whole(last_node, str(node))
+    return node
 
 
-def _serve(service: Service, site: Participant) -> None:
-    """Until the SuperNode ends, or the site's last reply has left. Only its log tells when a message is whole."""
-    answered = 0
-    with service.client(RuntimeHttpClient) as runtime:
-        while not (site.ended or site.refusal) and service.process.poll() is None:
-            log = service.log.read_bytes()
-            if log.count(_RECEIVED) > answered:
-                _answer(service, service.next_task(runtime, TaskType.CLIENT_APP), site)
-                answered += 1
-            time.sleep(POLL)
-    end = time.monotonic() + _LAST_REPLY
-    while service.process.poll() is None and time.monotonic() < end:
-        if service.log.read_bytes().count(_SENT) > log.count(_SENT):
-            break
-        time.sleep(POLL)
+def _reply_on_tick(site: Participant, content: bytes) -> bytes:
+    """Return the site's reply at the next tick. How long it took to compute depends on the rows."""
+    message = from_bytes(content)
+    received = time.monotonic()
+    reply = to_bytes(site(message))  # type: ignore[arg-type]
+    time.sleep(TICK - (time.monotonic() - received) % TICK)
+    return reply
+
+
+def _is_done(site: Participant) -> bool:
+    return bool(site.ended or site.refusal)
+
+
+def _answer_messages(client: FleetClient, node: int, site: Participant) -> None:
+    """Pull less often the longer no message comes."""
+    pause = _SHORTEST_PAUSE
+    try:
+        while not _is_done(site):
+            time.sleep(pause)
+            delivery = client.pull(node)
+            if delivery is None:
+                pause = min(1.25 * pause, _LONGEST_PAUSE)
+            else:
+                client.push(node, delivery.metadata, _reply_on_tick(site, delivery.content))
+                pause = _SHORTEST_PAUSE
+    except _Rejected as rejection:
+        if rejection.status == HTTPStatus.UNAUTHORIZED:  # A coordinator that has restarted has new nodes.
+            raise _Disconnected from rejection
+        raise
 
 
 def take_part(site: Participant, coordinator: Address, say: Callable[[str], None]) -> None:
-    """Answer until the study ends, waiting for the coordinator as long as it takes."""
-    write_whole(certificate := site.folder / keys.CERTIFICATE, keys.certificate_text(site.study))
-    arguments = ["--superlink", coordinator, "--root-certificates", certificate, "--max-retries", 0]
-    arguments += ["--auth-supernode-private-key", site.folder / keys.KEY]
-    use_own_environment(site.folder)
-    fruitless = 0
-    while not (site.ended or site.refusal):
-        if not _is_admitted(site, coordinator):
-            fruitless = 0
-            say(f"Waiting for the coordinator at {coordinator}.")
-            while not _is_admitted(site, coordinator):
+    """Answer until the study ends, waiting for the coordinator as long as it takes.
+
+    The site is given None in place of a message that is not a JSON object.
+    """
+    trusted = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trusted.load_verify_locations(cadata=keys.certificate_text(site.study))
+    waiting = False
+    with httpx.HTTPTransport(verify=trusted) as transport:
+        client = FleetClient(_Connection(coordinator, site.key, transport).post)
+        while not _is_done(site):
+            try:
+                node = _connect(client, site)
+                say(f"Connected to {coordinator}.")
+                waiting = False
+                _answer_messages(client, node, site)
+            except _Disconnected:
+                if not (waiting or _is_done(site)):
+                    say(f"Waiting for the coordinator at {coordinator}.")
+                    waiting = True
                 time.sleep(_RETRY)
-        say(f"Connected to {coordinator}.")
-        local = Address("127.0.0.1", free_port())
-        with running("flower-supernode", arguments, local, site.folder) as service, suppress(httpx.HTTPError):
-            _serve(service, site)
-        fruitless = 0 if _SENT in service.log.read_bytes() else fruitless + 1
-        if fruitless == _TRIES:
-            raise InputError(f"Flower's SuperNode has stopped {_TRIES} times in a row; {service.log} may say why.")
+            except DecodeError:
+                raise InputError(f"What the coordinator at {coordinator} has sent is not Flower's protocol.") from None
     if site.refusal:
         raise site.refusal
