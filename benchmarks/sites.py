@@ -122,11 +122,10 @@ def timing(heart: fb.Table) -> None:
     start = time.perf_counter()
     in_process(heart)
     plain = time.perf_counter() - start
-    with tempfile.TemporaryDirectory() as out:
+    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryDirectory() as home:
         start = time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "fbhelpers", "rehearse", "-p", "dataset", "heart", "--out", out], check=True
-        )
+        rehearse = [sys.executable, "-m", "fbhelpers", "rehearse", "-p", "dataset", "heart"]
+        subprocess.run([*rehearse, "--out", out, "--home", home], check=True)
         seconds = time.perf_counter() - start
         exchanges = Figures.load(Path(out, "released.json")).exchanges
     print(f"heart: {exchanges} exchanges and five reports in {seconds:.0f} s, {seconds / plain:.0f} times one process")

@@ -26,6 +26,13 @@ def store_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def home_folder(tmp_path, monkeypatch):
+    """No test reads or writes the user's own keys and ledgers."""
+    monkeypatch.setenv("FBHELPERS_HOME", str(tmp_path / "user-home"))
+    return tmp_path / "user-home"
+
+
+@pytest.fixture(autouse=True)
 def data_folder(monkeypatch):
     monkeypatch.setenv("FBHELPERS_DATA", str(DATA))
 

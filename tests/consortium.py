@@ -1,24 +1,27 @@
 """A consortium in one process: real keys, ledgers and masks, with the messages handed over as JSON."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from scipy.special import expit
 from scipy.stats import chisquare
 
 from fbhelpers.data.loading import read
 from fbhelpers.releasing.release import predictor_of, run_release, sites_of, study_of
 from fbhelpers.sites import keys
+from fbhelpers.sites.budget import Budget, set_budget, stored_budget
 from fbhelpers.sites.conducting import Conductor
 from fbhelpers.sites.drafting import StudyParameters, draft
 from fbhelpers.sites.own_file import read_own_file
 from fbhelpers.sites.participant import Participant
 from fbhelpers.sites.records import Journal
 from fbhelpers.sites.released import Figures
+from fbhelpers.sites.study_file import StudyFile
 
 ROLES = {"target": "ill", "group": "sex", "client": "site"}
 PLANTED = {"weight": 313.3717, "ward": "Zzyzx isolation"}
@@ -48,8 +51,12 @@ def with_planted_row(frame):
     return frame
 
 
-def fixed_noise(deviation, count):
-    return np.random.default_rng(count).normal(0, deviation, count).round().astype(np.int64)
+def fixed_noise(exact, deviation):
+    return exact + np.random.default_rng(len(exact)).normal(0, deviation, len(exact)).round().astype(np.int64)
+
+
+def changed(study, **fields):
+    return StudyFile.of(study.terms | fields)
 
 
 def with_keys(study, home):
@@ -69,15 +76,20 @@ class Consortium:
     received: list = field(default_factory=list)
 
     @classmethod
-    def of(cls, frame, folder, roles=ROLES, **settings):
+    def of(cls, frame, folder, roles=ROLES, budget=100, **settings):
+        """The sites share a home. Each that has no budget yet gets `budget`, unless that is None."""
         table = read(frame, roles)
         study = with_keys(draft(table, StudyParameters.of(settings)), folder / "home")
+        for name in study.sites:
+            site = keys.site_folder(folder / "home", name)
+            if budget and not stored_budget(site):
+                set_budget(site, Budget(budget))
         files = {name: folder / f"{study.name} {name}.csv" for name in study.sites}
         for name, rows in frame.groupby(roles["client"], observed=True):
             rows.drop(columns=roles["client"]).to_csv(files[name], index=False)
         return cls(study, folder / "home", files)
 
-    def start(self, name, budget=100, study=None):
+    def start(self, name, budget=None, study=None):
         study = study or self.study
         self.sites[name] = Participant(study, name, read_own_file(self.files[name], study, {}), self.home, budget)
         return self.sites[name]
@@ -95,16 +107,28 @@ class Consortium:
         conductor.deliver(exchange or self.exchange)
         return Figures(conductor.released)
 
+    def run_until(self, step):
+        """Returns the message of that step, which no site has seen."""
 
-def in_process_model(table, study, home, epsilon):
-    """`fb.release`'s own steps with `fixed_noise`, on the rows that the sites trained on."""
+        def stopping(message, names):
+            if message["step"] == step:
+                raise KeyboardInterrupt(message)
+            return self.exchange(message, names)
+
+        with pytest.raises(KeyboardInterrupt) as stop:
+            self.run(stopping)
+        return stop.value.args[0]
+
+
+def in_process_model(table, study, home):
+    """`fb.release`'s own steps with `fixed_noise` and 80% of ρ, on the rows that the sites trained on."""
     used = np.zeros(len(table), bool)
     for at, name in enumerate(table.owners.names):
         secret = int(Journal.of(keys.site_folder(home, name), study)["start"]["split_secret"], 16)
         rows = np.flatnonzero(table.owners.codes == at)
         used[rows] = np.random.default_rng(secret).random(len(rows)) >= study.held_out
     levels = {name: column.levels for name, column in study.columns.items() if column.levels}
-    public = study_of(table, epsilon, categories=levels, thresholds=study.thresholds)
+    public = replace(study_of(table, study.epsilon, categories=levels, thresholds=study.thresholds), budget_share=0.8)
     return predictor_of(public, run_release(public, sites_of(table, public, fixed_noise, used)))
 
 
@@ -125,6 +149,12 @@ def check_masked(steps):
         assert looks_uniform(np.concatenate(alike))
         assert looks_uniform(np.concatenate([sum(reply[one] for one in sites if one != site) for reply in replies]))
     assert not looks_uniform(np.concatenate([sum(reply.values()) for reply in replies]))
+
+
+def readable_by_others(*folders):
+    paths = [path for folder in folders for path in (folder, *folder.rglob("*"))]
+    assert len(paths) > len(folders)
+    return [path for path in paths if path.stat().st_mode & 0o077]
 
 
 def check_nothing_planted(*places):

@@ -1,8 +1,26 @@
-"""The `fbhelpers` command as a rehearsal starts it for each site."""
+"""One site of a rehearsal. Its rows arrive on standard input, so that they are never written to a file."""
 
-from fbhelpers.cli import app
+import pickle
+import sys
+
+import typer
+
+from fbhelpers.cli.options import Command
+from fbhelpers.cli.sites import run_site
 from fbhelpers.sites.children import end_with_parent
+from fbhelpers.sites.own_file import read_own_file
+from fbhelpers.sites.rehearsal import SiteJob
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command(cls=Command)
+def main() -> None:
+    job: SiteJob = pickle.load(sys.stdin.buffer)
+    end_with_parent()
+    own = read_own_file(job.rows, job.study, job.reading)
+    run_site(job.study, job.name, own, job.coordinator, job.budget, job.home, job.out)
+
 
 if __name__ == "__main__":
-    end_with_parent()
     app()

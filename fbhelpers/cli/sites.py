@@ -1,6 +1,8 @@
 """The commands for a study across real sites. Only `site`, `coordinate` and `rehearse` need Flower."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,11 +10,12 @@ import typer
 
 from fbhelpers.cli.options import File, Pairs, file_values, flag_values, saying_warnings, stopping_tidily
 from fbhelpers.errors import InputError, listing, one_of, positive
-from fbhelpers.folders import home_folder, make_folder, workbook_folder
+from fbhelpers.folders import PRIVATE_FILE, home_folder, make_folder, make_private_folder, workbook_folder
 
 if TYPE_CHECKING:
     from fbhelpers.data.table import Table
     from fbhelpers.sites.conducting import Conductor
+    from fbhelpers.sites.own_file import OwnFile
     from fbhelpers.sites.study_file import StudyFile
 
 Home = Annotated[
@@ -21,7 +24,10 @@ Home = Annotated[
 ]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Where the report and the model go.")]
 Name = Annotated[str, typer.Option("--name", metavar="NAME", help="This site, as the study file names it.")]
-Budget = Annotated[float | None, typer.Option(metavar="EPSILON", help="The most that a site spends, over all studies.")]
+Budget = Annotated[
+    float | None,
+    typer.Option(metavar="EPSILON", help="The most that a site spends over all studies. The first one is stored."),
+]
 Wait = Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for a site's reply.")]
 _WAIT = 600.0
 
@@ -133,44 +139,68 @@ def site(
     home: Home = None,
 ) -> None:
     """Take part in a study with one file, and write this site's own report."""
-    from filelock import FileLock
-
-    from fbhelpers.sites.keys import site_folder, site_key
-    from fbhelpers.sites.ledger import check_budget
+    from fbhelpers.sites.budget import check_budget, stored_budget
+    from fbhelpers.sites.keys import site_folder
     from fbhelpers.sites.own_file import read_own_file
-    from fbhelpers.sites.participant import Participant
     from fbhelpers.sites.preview import preview
-    from fbhelpers.sites.records import sole_use
     from fbhelpers.sites.study_file import StudyFile
 
     agreed = StudyFile.load(study)
     folder = site_folder(_home(home), one_of("site", name, agreed.sites))
     if budget is not None:
-        check_budget(folder, agreed, positive("--budget", budget))
+        positive("--budget", budget)
+    if not check or budget is not None or stored_budget(folder):
+        check_budget(folder, agreed, budget)
     own = read_own_file(data, agreed, _reading_options(file, parameter))
     if check:
         typer.echo(preview(agreed, name, own))
-        return
-    if coordinator is None or budget is None:
-        raise InputError("To take part, give --coordinator HOST:PORT and --budget EPSILON. --check needs neither.")
+    elif coordinator is None:
+        raise InputError("To take part, give --coordinator HOST:PORT. To check the file offline, give --check.")
+    else:
+        run_site(agreed, name, own, coordinator, budget, _home(home), out)
+
+
+def run_site(
+    study: "StudyFile", name: str, own: "OwnFile", coordinator: str, budget: float | None, home: Path, out: Path
+) -> None:
+    """Answer a study to its end, and write the site's own report."""
+    from filelock import FileLock
+
     from fbhelpers.sites.flower.service import Address
     from fbhelpers.sites.flower.supernode import take_part
+    from fbhelpers.sites.keys import secure_home, site_folder, site_key
+    from fbhelpers.sites.participant import Participant
+    from fbhelpers.sites.records import sole_use
 
     address = Address.of(coordinator, "--coordinator")
-    site_key(_home(home), agreed, name)
-    make_folder(out)
-    with stopping_tidily(), sole_use(folder):
-        participant = Participant(agreed, name, own, _home(home), budget)
+    site_key(home, study, name)
+    secure_home(home)
+    make_private_folder(out)
+    folder = site_folder(home, name)
+    with stopping_tidily(), _writing_privately(), sole_use(folder):
+        participant = Participant(study, name, own, home, budget)
         for warning in own.warnings:
             _say(f"Take care: {warning}")
-        _say(f"{name} takes part in {agreed.title} with {len(own.rows.classes):,} rows, at ε = {agreed.epsilon:g}.")
+        _say(f"{name} takes part in {study.title} with {len(own.rows.classes):,} rows, at ε = {study.epsilon:g}.")
         take_part(participant, address, _say)
-        with FileLock(folder.parent / ".reporting.lock"):  # sites on one machine take turns, for the sake of memory
+        for failure in participant.failures:
+            _say(f"Take care: {failure}")
+        with FileLock(folder.parent / ".reporting.lock", mode=PRIVATE_FILE):  # sites take turns, to save memory
             from fbhelpers.sites.own_results import write_results
 
-            write_results(participant, budget, out)
+            write_results(participant, out)
             _report("site", out)
     typer.echo(f"Open {out / 'index.html'}. It and personalised.json have no DP: keep them with the rows.")
+
+
+@contextmanager
+def _writing_privately() -> Iterator[None]:
+    """Make every new file its owner's alone, also those that a report's kernel writes."""
+    usual = os.umask(0o077)
+    try:
+        yield
+    finally:
+        os.umask(usual)
 
 
 def _coordinate(
@@ -187,7 +217,7 @@ def _coordinate(
         with superlink(conductor.study, home, address, wait, _say, meanwhile) as exchange:
             conductor.conduct(exchange)
             conductor.deliver(exchange)
-    Figures(write_record(out / "released.json", conductor.released)).model.save(out / "model.json")
+    Figures(write_record(out / "released.json", conductor.released, private=False)).model.save(out / "model.json")
     _report("coordinator", out)
     if conductor.waiting:
         _say(f"No receipt for the results from {listing(conductor.waiting)}. If they lack them, run this again.")
@@ -204,31 +234,63 @@ def coordinate(
 ) -> None:
     """Run a study, and write the model and a report of all that was released."""
     from fbhelpers.sites.conducting import Conductor
-    from fbhelpers.sites.keys import coordinator_folder
+    from fbhelpers.sites.keys import coordinator_folder, secure_home
     from fbhelpers.sites.records import sole_use
     from fbhelpers.sites.study_file import StudyFile
 
     agreed = StudyFile.load(study)
     make_folder(out)
+    secure_home(_home(home))
     with stopping_tidily(), sole_use(coordinator_folder(_home(home))):
         conductor = Conductor(agreed, _home(home), _say)
         _coordinate(conductor, _home(home), listen, positive("--wait", wait), out, lambda: None)
     typer.echo(f"Open {out / 'index.html'}. The model is {out / 'model.json'}")
 
 
-def ledger(name: Name, home: Home = None) -> None:
-    """Show what a site has spent, over all its studies."""
-    from fbhelpers.sites import ledger
-    from fbhelpers.sites.keys import site_folder
+def ledger(
+    name: Name,
+    set_budget: Annotated[
+        float | None, typer.Option(metavar="EPSILON", help="Set or change the budget for all studies. This is logged.")
+    ] = None,
+    delta: Annotated[
+        float | None, typer.Option("--delta", metavar="DELTA", help="The δ of that budget; at first 1e-5.")
+    ] = None,
+    renamed_from: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Take over the ledger that this site had under another name.")
+    ] = None,
+    home: Home = None,
+) -> None:
+    """Show what a site has spent over all its studies, check its log, or change its budget."""
+    from fbhelpers.sites import budget, log
+    from fbhelpers.sites.keys import secure_home, site_folder
+    from fbhelpers.sites.ledger import summary
+    from fbhelpers.sites.records import sole_use
 
-    if not (folder := site_folder(_home(home), name)).is_dir():
-        raise InputError(f"There is no site {name!r} in {_home(home)}. Check the name, or say where with --home.")
-    if (studies := ledger.ledger(folder)).empty:
-        typer.echo(f"{name} has spent nothing.")
-        return
-    typer.echo(studies.to_string(index=False))
-    typer.echo(f"\nIn all, ε = {studies['epsilon'].sum():g} and δ = {studies['delta'].sum():g}.")
-    typer.echo(f"{folder / ledger.LOG} lists every message, and {folder / 'studies'} has their numbers.")
+    for one in filter(None, [name, renamed_from]):
+        if not site_folder(_home(home), one).is_dir():
+            raise InputError(
+                f"There is no site {one!r} in {_home(home)}. Check the name, say where with --home, or make the "
+                "site's key with `fbhelpers keys`."
+            )
+    if delta is not None and set_budget is None:
+        raise InputError("--delta goes with --set-budget EPSILON.")
+    if renamed_from == name:
+        raise InputError("--name and --renamed-from give the same name.")
+    secure_home(_home(home))
+    folder = site_folder(_home(home), name)
+    if renamed_from:
+        with sole_use(folder), sole_use(site_folder(_home(home), renamed_from)):
+            budget.carry_over(site_folder(_home(home), renamed_from), folder)
+    if set_budget is not None:
+        with sole_use(folder):
+            budget.set_budget(folder, budget.Budget(set_budget, budget.own_delta(folder) if delta is None else delta))
+    stored = budget.stored_budget(folder)
+    typer.echo(summary(folder, budget.own_delta(folder)))
+    typer.echo(f"Its budget is {stored} (ρ = {stored.rho:.4g})." if stored else "It has no budget yet.")
+    if end := log.verified_end(folder):
+        typer.echo(
+            f"{folder / log.LOG} lists every message and what it answered. Its hash chain is whole, up to {end}."
+        )
 
 
 def rehearse(
@@ -237,13 +299,18 @@ def rehearse(
     parameter: Pairs = None,
     budget: Budget = None,
     wait: Wait = _WAIT,
-    home: Annotated[Path | None, typer.Option(metavar="DIR", help="For keys and ledgers; else --out.")] = None,
+    home: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="For keys, ledgers and the sites' own reports; else a folder in the user's home."
+        ),
+    ] = None,
 ) -> None:
     """Run a whole study on 127.0.0.1, with a process for each client of a table. Other rows make a later study."""
     from fbhelpers.sites import rehearsal
     from fbhelpers.sites.conducting import Conductor
     from fbhelpers.sites.flower.supernode import free_port
-    from fbhelpers.sites.keys import coordinator_folder
+    from fbhelpers.sites.keys import coordinator_folder, secure_home
     from fbhelpers.sites.records import sole_use
 
     values = file_values(file) | flag_values(parameter)
@@ -252,15 +319,17 @@ def rehearse(
     table, drafted = _drafted(values, rehearsal.check_table)
     budget = None if budget is None else positive("--budget", budget)
     wait = positive("--wait", wait)
+    kept = rehearsal.home_for(out, home)
     make_folder(out)
-    kept = _home(home or out)
+    secure_home(kept)
     listen = f"127.0.0.1:{free_port()}"
     with stopping_tidily(), sole_use(coordinator_folder(kept)):
         agreed = rehearsal.agreed_study(table, drafted, "name" in values, kept)
         agreed.save(out / "study.yaml")
-        with rehearsal.running_sites(table, out / "study.yaml", listen, budget, kept, out) as sites:
+        with rehearsal.running_sites(table, agreed, listen, budget, kept) as sites:
             _coordinate(
                 Conductor(agreed, kept, _say), kept, listen, wait, out, lambda: rehearsal.check_sites(sites, kept)
             )
             rehearsal.wait_for_sites(sites, kept, _say)
-    typer.echo(f"Open {out / 'index.html'}. Each site's own report, which has no DP, is under {out / 'sites'}")
+    typer.echo(f"Open {out / 'index.html'}. That folder may be shared.")
+    typer.echo(f"Each site's own report, which has no DP, is under {rehearsal.reports_folder(kept)}")

@@ -12,13 +12,16 @@ import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 
 
-def discrete_gaussian(deviation: float, count: int) -> np.ndarray:
-    """From OpenDP's exact sampler, on a cryptographic generator that takes no seed."""
+def add_discrete_gaussian(values: np.ndarray, deviation: float) -> np.ndarray:
+    """Add noise to integers with OpenDP's exact sampler, whose cryptographic generator takes no seed.
+
+    OpenDP does the adding, since its guarantee then holds even where a sum saturates 64 bits.
+    """
     from opendp import domains, measurements, metrics, mod
 
     mod.enable_features("contrib")
     space = domains.vector_domain(domains.atom_domain(T="i64")), metrics.l2_distance(T="i64")
-    return np.array(measurements.make_gaussian(*space, deviation)(np.zeros(count, np.int64)), np.int64)
+    return np.array(measurements.make_gaussian(*space, deviation)(values), np.int64)
 
 
 def epsilon_of(rho: float, delta: float) -> float:
@@ -34,4 +37,4 @@ def epsilon_of(rho: float, delta: float) -> float:
 @lru_cache(maxsize=2**10)
 def rho_for(epsilon: float, delta: float) -> float:
     """The ρ that spends a hair less than this ε."""
-    return math.exp(brentq(lambda log_rho: epsilon_of(math.exp(log_rho), delta) - epsilon * (1 - 1e-6), -40, 7))
+    return math.exp(brentq(lambda log_rho: epsilon_of(math.exp(log_rho), delta) - epsilon * (1 - 1e-6), -40, 20))

@@ -1,4 +1,8 @@
-"""The server's steps in a release. It sees the study and the noised sums, and nothing else."""
+"""The server's steps in a release. It sees the study and the noised sums, and nothing else.
+
+Across sites, every party runs these steps itself. So each question must be a rounded function of the totals, and must
+keep its sensitivity whatever the totals are.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,6 +13,7 @@ from scipy.linalg import block_diag, helmert
 
 from fbhelpers.privacy.plan import even_weights
 from fbhelpers.releasing.questions import Bands, Design, Gradient, Labels, Margins, Model, Moments, Size
+from fbhelpers.releasing.rounding import rounded
 from fbhelpers.releasing.site import Asking, Request, ask
 from fbhelpers.releasing.study import Study
 from fbhelpers.releasing.survey import survey
@@ -18,7 +23,7 @@ from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.server import Server
 from fbhelpers.training.thresholds import FEW_EDGES, offsets_from
 
-RELEASE_VERSION = 1  # part of the key of stored trials and audits. Raise it with any change to the steps
+RELEASE_VERSION = 2  # part of the key of stored trials and audits. Raise it with any change to the steps
 STEPS = 17
 # Shares of ρ. The steps get what these leave.
 _SIZE_SHARE = 0.01
@@ -65,9 +70,13 @@ def _weigh(study: Study, design: Design) -> Asking[_Weighting]:
 
 
 def _whiten(study: Study, design: Design, units: float) -> Asking[np.ndarray]:
-    """A matrix that gives the inputs about unit variance in every direction, with a ridge that covers the noise."""
+    """Find a matrix that gives the inputs about unit variance in every direction, with a ridge that covers the noise.
+
+    It is the symmetric inverse square root, which does not depend on the eigenvectors' signs or order.
+    """
     width = len(design.centre)
-    squared_norm = max(float(design.centre @ (1 - design.centre)), 0.25)  # as if all inputs were flags
+    variance_as_flags = math.fsum(design.centre.astype(float) * (1 - design.centre))
+    squared_norm = max(variance_as_flags, 0.25)
     if width > _MOST_WHITENED:
         return np.eye(width) / math.sqrt(max(squared_norm / 10, 0.25))
     upper, deviation = yield from ask(study, Moments(design, math.sqrt(squared_norm)), _MOMENTS_SHARE)
@@ -75,7 +84,7 @@ def _whiten(study: Study, design: Design, units: float) -> Asking[np.ndarray]:
     moments[np.triu_indices(width)] = upper * squared_norm / units
     variances, axes = np.linalg.eigh(moments, "U")
     spectral = 2 * math.sqrt(width) * deviation * squared_norm / units
-    return axes / np.sqrt(np.maximum(variances, 0) + _RIDGE * spectral + _LEAST_RIDGE)
+    return axes / np.sqrt(np.maximum(variances, 0) + _RIDGE * spectral + _LEAST_RIDGE) @ axes.T
 
 
 def _descend(
@@ -88,16 +97,16 @@ def _descend(
     strength = signal * weighting.mean / math.sqrt(width) / _USUAL_SIGNAL
     clip = math.sqrt(width + 1) * min(_CLIP * strength**0.25, 1.0)
     rate = _RATE * min(strength**0.1, 1.5)
-    whitening = block_diag(whitening, 1)
+    scaling = rounded(block_diag(whitening, 1) / clip)
     recipe = Recipe(rounds=STEPS, momentum=_MOMENTUM, average=_AVERAGE)
     server = Server(recipe, np.zeros(classes * (width + 1), np.float32), parties=study.clients)
     for _ in range(STEPS):
-        model = Model(design, server.message().model.reshape(classes, -1))
-        question = Gradient(model, whitening / clip, weighting.labels, weighting.weights)
+        model = Model.of(design, server.message().model.reshape(classes, -1))
+        question = Gradient(model, scaling, weighting.labels, weighting.weights)
         total, _ = yield from ask(study, question, share / STEPS)
         gradient = helmert(classes).T @ total.reshape(classes - 1, -1) * clip / (units * weighting.mean)
-        server.step([Reply((-rate * gradient @ whitening.T).ravel(), round(units))], np.empty(0).copy)
-    return Model(design, server.released.reshape(classes, -1))
+        server.step([Reply((-rate * clip * gradient @ scaling.T).ravel(), round(units))], np.empty(0).copy)
+    return Model.of(design, server.released.reshape(classes, -1))
 
 
 def _calibrate(study: Study, model: Model, signal: float) -> Asking[Model]:
@@ -105,7 +114,7 @@ def _calibrate(study: Study, model: Model, signal: float) -> Asking[Model]:
     knots = knots_for(signal, _CALIBRATION_SHARE**-0.5)
     counts, deviation = yield from ask(study, Bands(model, knots), _CALIBRATION_SHARE)
     fitted = calibration_from(counts.reshape(2, -1), knots, deviation, classes, _USUAL_SLOPE)
-    return Model(model.design, fitted.applied(model.weights.ravel(), width - 1, classes).reshape(classes, -1))
+    return Model.of(model.design, fitted.applied(model.weights.ravel(), width - 1, classes).reshape(classes, -1))
 
 
 def _steps(study: Study, left: Callable[[], float]) -> Asking[Released]:
@@ -124,7 +133,7 @@ def _steps(study: Study, left: Callable[[], float]) -> Asking[Released]:
     offsets = np.zeros(len(design.groups))
     if moves:
         counts, deviation = yield from ask(study, Margins(model, study.positive), _THRESHOLDS_SHARE)
-        offsets = offsets_from(counts.reshape(len(offsets), -1), FEW_EDGES, deviation)
+        offsets = rounded(offsets_from(counts.reshape(len(offsets), -1), FEW_EDGES, deviation))
     return Released(model, offsets, size, signal)
 
 

@@ -18,6 +18,7 @@ from fbhelpers.data.encoding import Encoder, as_numbers
 from fbhelpers.data.people import People
 from fbhelpers.data.reading.matching import as_known, with_known_levels
 from fbhelpers.data.rows import Rows
+from fbhelpers.releasing.rounding import rounded
 from fbhelpers.training.basis import Basis
 from fbhelpers.training.calibration import band_counts
 from fbhelpers.training.thresholds import FEW_EDGES, margin_counts
@@ -53,19 +54,23 @@ class OwnRows:
     _latest: tuple[Design, Rows] | None = None
 
     def encoded(self, design: Design) -> Rows:
-        """A row of no known group has the group −1."""
+        """Encode the rows as rounded inputs from −1 to 1. A row of no known group has the group −1."""
         if self._latest is None or self._latest[0] is not design:
             groups = np.full(len(self.classes), -1)
             if design.groups:
                 groups = pd.Index(design.groups).get_indexer(codes_of(*(self.frame[name] for name in design.group)))
             inputs = design.encoder.transform(with_known_levels(self.frame, design.encoder))
-            self._latest = design, Rows(design.basis(inputs), self.classes, groups)
+            self._latest = design, Rows(rounded(design.basis(inputs), 1), self.classes, groups)
         return self._latest[1]
 
 
 class Question(Protocol):
     @property
     def sensitivity(self) -> float: ...
+
+    @property
+    def size(self) -> int:
+        """The length of an answer, which does not depend on the rows."""
 
     def answer(self, own: OwnRows) -> np.ndarray: ...
 
@@ -103,6 +108,7 @@ class Size:
     """The number of units."""
 
     sensitivity = 1.0
+    size = 1
 
     def answer(self, own: OwnRows) -> np.ndarray:
         return np.array([float(len(own.people.sizes))])
@@ -115,6 +121,10 @@ class Histograms:
     @property
     def sensitivity(self) -> float:
         return len(self.grids) ** 0.5
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.grids))
 
     def answer(self, own: OwnRows) -> np.ndarray:
         shares = own.people.shares
@@ -129,12 +139,16 @@ class Labels:
     shape: tuple[int, int]
     sensitivity = 1.0
 
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
     def cells(self, own: OwnRows) -> np.ndarray:
         groups, classes = self.shape
         return own.encoded(self.design).groups % groups * classes + own.classes % classes
 
     def answer(self, own: OwnRows) -> np.ndarray:
-        return np.bincount(self.cells(own), own.people.shares, self.shape[0] * self.shape[1])
+        return np.bincount(self.cells(own), own.people.shares, self.size)
 
 
 @dataclass(frozen=True)
@@ -144,6 +158,11 @@ class Moments:
     design: Design
     bound: float
     sensitivity = 1.0
+
+    @property
+    def size(self) -> int:
+        width = len(self.design.centre)
+        return width * (width + 1) // 2
 
     def answer(self, own: OwnRows) -> np.ndarray:
         inputs = own.encoded(self.design).features.astype(float)
@@ -159,8 +178,13 @@ class Model:
     design: Design
     weights: np.ndarray
 
+    @classmethod
+    def of(cls, design: Design, weights: np.ndarray) -> "Model":
+        """Make a model from any weights. They are rounded, so that its logits are exact."""
+        return cls(design, rounded(weights.astype(float)))
+
     def logits(self, features: np.ndarray) -> np.ndarray:
-        return features @ self.weights[:, :-1].T.astype(float) + self.weights[:, -1]
+        return features @ self.weights[:, :-1].T + self.weights[:, -1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,6 +201,10 @@ class Gradient:
     weights: np.ndarray
     sensitivity = 1.0
 
+    @property
+    def size(self) -> int:
+        return (len(self.model.weights) - 1) * len(self.scaling)
+
     def _chunks(self, people: People) -> Iterator[np.ndarray]:
         """The edges of some whole people at a time."""
         rows = max(_CHUNK // self.model.weights.size, 1)
@@ -188,8 +216,8 @@ class Gradient:
         features = own.encoded(self.model.design).features
         row_weights = self.weights.clip(1e-6, 1)[self.labels.cells(own)]
         errors = softmax(self.model.logits(features), axis=1) - np.eye(classes)[own.classes]
-        errors = errors @ helmert(classes).T * row_weights[:, None]
-        total = np.zeros((classes - 1) * len(self.scaling))
+        errors = np.einsum("rc,kc->rk", errors, helmert(classes)) * row_weights[:, None]  # BLAS rounds by row count
+        total = np.zeros(self.size)
         for edges in self._chunks(own.people):
             rows = slice(edges[0], edges[-1])
             inputs = features[rows] @ self.scaling[:-1] + self.scaling[-1]
@@ -211,6 +239,10 @@ class Bands:
     knots: np.ndarray
     sensitivity = 1.0
 
+    @property
+    def size(self) -> int:
+        return 2 * len(self.knots)
+
     def answer(self, own: OwnRows) -> np.ndarray:
         logits = self.model.logits(own.encoded(self.model.design).features)
         return band_counts(logits, own.classes, own.people.shares, self.knots).ravel()
@@ -223,6 +255,10 @@ class Margins:
     model: Model
     positive: int
     sensitivity = 1.0
+
+    @property
+    def size(self) -> int:
+        return len(self.model.design.groups) * (len(FEW_EDGES) + 1)
 
     def answer(self, own: OwnRows) -> np.ndarray:
         design = self.model.design

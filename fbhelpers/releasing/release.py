@@ -14,12 +14,13 @@ from fbhelpers.data.reading.matching import as_known
 from fbhelpers.data.reading.recoding import label_key
 from fbhelpers.data.table import MAX_LEVELS, Table, label_text
 from fbhelpers.errors import DataWarning, InputError, listing, whole
-from fbhelpers.privacy.accounting import check_delta, check_epsilon
-from fbhelpers.privacy.discrete import discrete_gaussian, epsilon_of, rho_for
+from fbhelpers.privacy.accounting import MIN_EPSILON, check_delta, check_epsilon
+from fbhelpers.privacy.discrete import add_discrete_gaussian, epsilon_of
 from fbhelpers.privacy.sums import Summer, plain_sum
 from fbhelpers.releasing.coordinator import Coordinator, Released
 from fbhelpers.releasing.notes import notes
 from fbhelpers.releasing.questions import OwnRows
+from fbhelpers.releasing.rounding import rounded_up
 from fbhelpers.releasing.site import Sampler, Site, site_step
 from fbhelpers.releasing.study import Field, Study
 from fbhelpers.training.predictor import WHOLE_FILE, Predictor, classes_of, common_rules
@@ -91,7 +92,7 @@ def study_of(
 
 
 def sites_of(
-    table: Table, study: Study, sampler: Sampler = discrete_gaussian, used: np.ndarray | bool = True
+    table: Table, study: Study, sampler: Sampler = add_discrete_gaussian, used: np.ndarray | bool = True
 ) -> list[Site]:
     """Each client's own rows, in every part of any split. A trial flags those that are `used`."""
     sites = []
@@ -122,24 +123,26 @@ def _in_one_process(sites: list[Site]) -> tuple[list[Site], Summer]:
     count = len(sites)
     if count <= _MOST_MASKED:
         return sites, SecureSum(count, count)
-    first = replace(sites[0], sampler=lambda deviation, size: discrete_gaussian(deviation * count**0.5, size))
-    return [first, *(replace(site, sampler=lambda _, size: np.zeros(size, np.int64)) for site in sites[1:])], plain_sum
+    first = replace(sites[0], sampler=lambda exact, deviation: add_discrete_gaussian(exact, deviation * count**0.5))
+    return [first, *(replace(site, sampler=lambda exact, _: exact) for site in sites[1:])], plain_sum
 
 
 def predictor_of(study: Study, released: Released) -> Predictor:
     """From the study and the server's result alone."""
-    rho = rho_for(study.epsilon, study.delta)
+    epsilon = study.epsilon
+    if study.budget_share < 1:
+        epsilon = max(rounded_up(epsilon_of(study.rho, study.delta), 3), MIN_EPSILON)
     unit = "person" if study.person else "record"
     where = " at one client" if study.person and study.clients > 1 else ""
     privacy = {
         "guarantee": unit,
-        "epsilon": study.epsilon,
+        "epsilon": epsilon,
         "delta": study.delta,
         "seeded": False,
         "covers": WHOLE_FILE,
         "neighbours": f"one {unit}'s rows{where}, added or removed" if study.person else "one row, added or removed",
-        "epsilon_replace_one": epsilon_of(4 * rho, study.delta),
-        "rho": rho,
+        "epsilon_replace_one": rounded_up(epsilon_of(4 * study.rho, study.delta)),
+        "rho": rounded_up(study.rho),
         "noise": "shared",
         "clients": study.clients,
         "honest": study.honest,
@@ -150,13 +153,14 @@ def predictor_of(study: Study, released: Released) -> Predictor:
     }
     design = released.model.design
     weights = released.model.weights
+    bias = weights[:, -1] - weights[:, :-1] @ design.centre
     offsets = {(str(code),): float(one) for code, one in zip(design.groups, released.offsets, strict=True) if one}
     return Predictor(
         study.target,
         study.classes,
         privacy,
         design.encoder,
-        ((weights[:, :-1], weights[:, -1] - weights[:, :-1] @ design.centre),),
+        ((weights[:, :-1].astype(np.float32), bias.astype(np.float32)),),
         study.positive,
         study.group if offsets else (),
         offsets,  # type: ignore[arg-type]

@@ -7,13 +7,19 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from fbhelpers.privacy.discrete import discrete_gaussian, rho_for
+from fbhelpers.privacy.discrete import add_discrete_gaussian
 from fbhelpers.releasing.questions import UNIT, OwnRows, Question
+from fbhelpers.releasing.rounding import rounded_up
 from fbhelpers.releasing.study import Study
 
 MOST_SUMS = 25
-Sampler = Callable[[float, int], np.ndarray]
+Sampler = Callable[[np.ndarray, float], np.ndarray]  # adds noise of this deviation to these integers
 Result = TypeVar("Result")
+
+
+def simulated_noise(rng: np.random.Generator) -> Sampler:
+    """Make a fast, repeatable sampler, for trial models that are scored and thrown away."""
+    return lambda exact, deviation: exact + rng.normal(0, deviation, len(exact)).astype(np.int64)
 
 
 class Request(NamedTuple):
@@ -24,9 +30,7 @@ class Request(NamedTuple):
 
     def deviation(self, study: Study) -> float:
         """Of the noise that one site adds. That of `study.honest` sites together pays for the answer."""
-        return self.question.sensitivity / math.sqrt(
-            2 * self.share * rho_for(study.epsilon, study.delta) * study.honest
-        )
+        return rounded_up(self.question.sensitivity / math.sqrt(2 * self.share * study.rho * study.honest))
 
 
 # The server's side: it yields requests, and is sent the sum of all sites' replies to each.
@@ -39,7 +43,7 @@ class Site:
 
     study: Study
     own: OwnRows
-    sampler: Sampler = discrete_gaussian
+    sampler: Sampler = add_discrete_gaussian
     spent: tuple[float, ...] = ()
 
     def affords(self, request: Request) -> bool:
@@ -52,8 +56,10 @@ def site_step(site: Site, request: Request) -> np.ndarray:
     if not site.affords(request):
         raise RuntimeError("This request would overspend the study's budget.")
     site.spent += (request.share,)
-    exact = np.rint(request.question.answer(site.own) / UNIT).astype(np.int64)
-    return exact + site.sampler(request.deviation(site.study) / UNIT, len(exact))
+    with np.errstate(all="ignore"):  # a warning could be raised as an error, and would depend on the rows
+        answer = request.question.answer(site.own)
+    exact = np.rint(np.asarray_chkfinite(answer) / UNIT).astype(np.int64)
+    return site.sampler(exact, request.deviation(site.study) / UNIT)
 
 
 def ask(study: Study, question: Question, share: float) -> Asking[tuple[np.ndarray, float]]:

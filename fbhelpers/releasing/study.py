@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from fbhelpers.privacy.discrete import rho_for
+
 
 class Field(NamedTuple):
     """An input column, with any bounds or list of levels that the user gave."""
@@ -22,6 +24,7 @@ class Study:
         group: The columns that make the groups, if `group_weights` or `thresholds` need them.
         positive: The class whose threshold moves.
         person: The column whose values are the units, or None for rows.
+        budget_share: The part of the budget, in ρ, that the model may spend. A study across sites releases more.
     """
 
     fields: tuple[Field, ...]
@@ -38,6 +41,11 @@ class Study:
     group_weights: bool = False
     thresholds: bool = False
     recode: Mapping[str, Any] = field(default_factory=dict)
+    budget_share: float = 1.0
+
+    @property
+    def rho(self) -> float:
+        return self.budget_share * rho_for(self.epsilon, self.delta)
 
     @property
     def public(self) -> list[str]:

@@ -11,6 +11,7 @@ from fbhelpers.data.codes import Coded
 from fbhelpers.data.encoding import Encoder, OneHot, Scaler
 from fbhelpers.data.table import MAX_LEVELS, Column
 from fbhelpers.releasing.questions import Design, Grid, Histograms
+from fbhelpers.releasing.rounding import rounded
 from fbhelpers.releasing.site import Asking, ask
 from fbhelpers.releasing.study import Field, Study
 from fbhelpers.training.basis import Basis, Ramp
@@ -39,7 +40,7 @@ class Histogram:
 
     def clear(self, deviations: float) -> np.ndarray:
         """The cells that stand out of the noise, the largest first. A lone row is never one, however little noise."""
-        order = np.argsort(-self.counts)
+        order = np.argsort(-self.counts, kind="stable")
         return order[self.counts[order] > deviations * self.deviation + 1]
 
     @property
@@ -87,7 +88,9 @@ class Histogram:
             np.clip(_PIECES * (_SKEWED if mostly_zero else 1) * np.sqrt(below[-1] / self.deviation), 1, _MOST_PIECES)
         )
         levels = below[0] + np.linspace(_TAIL, 1 - _TAIL, pieces + 1) * (below[-1] - below[0])
-        points = np.interp(levels, below, self.edges)
+        places = np.interp(levels, below, np.arange(len(below)))
+        cells = np.minimum(places.astype(int), len(below) - 2)
+        points = self.edges[cells] + rounded(places - cells) * np.diff(self.edges)[cells]
         firsts = np.unique(np.searchsorted(self.edges, points), return_index=True)[1]
         return np.union1d(points[firsts if len(firsts) > 1 else [0, -1]], [0] if self.has_zeros else [])
 
@@ -158,7 +161,7 @@ def _design(inputs: list[_Input], study: Study, groups: tuple[int, ...], units: 
         totals += one.totals[1:] if one.points else one.totals
         at += one.part.column.width
     totals += [total for one in inputs for total in one.ramp_totals]
-    centre = (np.array(totals) / units).clip(0, 1).astype(np.float32)
+    centre = rounded((np.array(totals) / units).clip(0, 1)).astype(np.float32)
     return Design(Encoder(tuple(one.part for one in inputs)), Basis(tuple(ramps), centre), study.group, groups)
 
 

@@ -1,44 +1,34 @@
-"""The coordinator's side of a study: it asks, adds the masked replies, and keeps every step so that it can go on."""
+"""The coordinator's side of a study: it adds the masked replies, sends the totals back, and records every step."""
 
-import json
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from pydantic import BaseModel, ValidationError
 
 from fbhelpers.errors import InputError
-from fbhelpers.privacy.discrete import rho_for
-from fbhelpers.releasing.coordinator import Coordinator, Released
-from fbhelpers.releasing.questions import UNIT
-from fbhelpers.releasing.release import predictor_of
 from fbhelpers.sites import keys
-from fbhelpers.sites.messages import QUESTIONS, VERSION, Message, encode
-from fbhelpers.sites.participant import HELLO, RELEASED
+from fbhelpers.sites.messages import HELLO, RELEASED, VERSION, Answer, Greeting, Message
+from fbhelpers.sites.procedure import Procedure
 from fbhelpers.sites.records import Journal, Record
+from fbhelpers.sites.series import comparable, earlier_studies, shared_reference
 from fbhelpers.sites.study_file import StudyFile
-from fbhelpers.sites.tallies import TRAINING, About, TallyQuestion, cuts_of, model_study, tallies_of
+from fbhelpers.sites.tallies import About
 
 # Sends one message to these sites, and yields each one's name and reply as they come. It may send more than once.
-Exchange = Callable[[Message, Collection[str]], Iterator[tuple[str, Message]]]
+Exchange = Callable[[Message, Collection[str]], Iterator[tuple[str, Any]]]
+_Reply = TypeVar("_Reply", bound=BaseModel)
+_LONGEST_REFUSAL = 500  # characters
 
 
 class Absent(InputError):
     """What an `Exchange` raises when it gives up."""
 
 
-def _earlier(party: Path, study: StudyFile) -> list[str]:
-    """The folders of the finished studies that this one is compared with, the oldest first."""
-    alike = [
-        one
-        for one in Journal.all(party)
-        if RELEASED in one
-        and one.study.layout == study.layout
-        and "monitoring" in {*study.release} & {*one.study.release}
-    ]
-    return [one.folder.name for one in alike if one[RELEASED]["reference"] == alike[0][RELEASED]["reference"]]
+def _malformed(site: str) -> InputError:
+    return InputError(f"Site {site!r} has sent a reply that the protocol does not have. Nothing was opened.")
 
 
 class Conductor:
@@ -48,12 +38,11 @@ class Conductor:
         keys.check_coordinator(home, study)
         self.study = study
         self._say = say
-        party = keys.coordinator_folder(home)
-        self.journal = Journal.of(party, study)
+        self._folder = keys.coordinator_folder(home)
+        self.journal = Journal.of(self._folder, study)
         if 1 not in self.journal:
-            self.journal.write("start", {"study": study.terms, "fbhelpers": VERSION, "earlier": _earlier(party, study)})
-        elif not self.ended and (version := self.journal["start"]["fbhelpers"]) != VERSION:
-            raise InputError(f"This study was begun with fbhelpers {version}. Finish it with that, or rename it.")
+            self.journal.write("start", {"study": study.terms, "fbhelpers": VERSION})
+        self.journal.check_version()
 
     @property
     def ended(self) -> bool:
@@ -65,81 +54,82 @@ class Conductor:
 
     @property
     def waiting(self) -> list[str]:
+        if self.journal["start"]["fbhelpers"] != VERSION:  # the sites could not derive that version's results
+            return []
         served = self.journal["receipts"]["sites"] if "receipts" in self.journal else ()
         return [site for site in self.study.names if site not in served]
 
     def _message(self, step: str | int, **content: Any) -> Message:
         return {"fbhelpers": VERSION, "study": self.study.fingerprint, "step": step, **content}
 
-    def _ask(self, message: Message, sites: Collection[str]) -> Iterator[tuple[str, Message]]:
+    def _ask(self, message: Message, sites: Collection[str]) -> Iterator[tuple[str, Any]]:
         for site, reply in self._exchange(message, sites):
-            if "refusal" in reply:
-                raise InputError(f"Site {site!r} has refused. {reply['refusal']}")
+            if isinstance(reply, dict) and "refusal" in reply:
+                reason = "".join(filter(str.isprintable, str(reply["refusal"])[:_LONGEST_REFUSAL]))
+                raise InputError(f"Site {site!r} has refused. {reason}")
             yield site, reply
 
-    def _sum(self, row: Record, **content: Any) -> np.ndarray:
-        """A question that has been sent is sent again as it was, since the sites take no other for that step."""
-        step = len(self._sums) + 1
-        first = {"greetings": self._greetings} if step == 1 else {}
-        if step not in self.journal:
-            self.journal.write(step, {"message": self._message(step, **content, **first)})
-        record = self.journal[step]
-        if "masked" not in record:
-            self._say(f"Step {step}: {row['content']}")
-            replies = {site: reply["masked"] for site, reply in self._ask(record["message"], self.study.names)}
-            record = self.journal.write(step, record | {"masked": replies})
-        total = np.array(list(record["masked"].values()), np.uint64).sum(axis=0).astype(np.int64)
-        self._sums.append({"step": step, **row, "numbers": len(total)})
-        return total
+    def _ask_all(self, message: Message, kind: type[_Reply]) -> dict[str, _Reply]:
+        replies = {}
+        for site, reply in self._ask(message, self.study.names):
+            try:
+                replies[site] = kind.model_validate(reply)
+            except ValidationError:
+                raise _malformed(site) from None
+        return replies
 
-    def _tally(self, name: str, about: About) -> None:
-        if tally := tallies_of(self.study).get(name):
-            question = TallyQuestion(self.study, name, about)
-            row = {"content": tally.what, "rows": tally.rows, "share": tally.share, "by_site": tally.by_site}
-            total = self._sum(row | {"deviation": question.deviation}, tally=name, about=about)
-            counts = (total * UNIT).reshape(len(self.study.sites) if tally.by_site else 1, -1).tolist()
-            self._tallies[name] = {"layout": question.layout, "deviation": question.deviation, "counts": counts}
+    def _greetings(self) -> dict[str, Greeting]:
+        """Once the first sum has been asked for, the sites take no other greetings than it had."""
+        if 1 in self.journal:
+            stored = self.journal[1]["message"]["greetings"]
+            return {site: Greeting.model_validate(greeting) for site, greeting in stored.items()}
+        earlier = list(earlier_studies(self._folder, self.study))
+        return self._ask_all(self._message(HELLO, terms=self.study.terms, earlier=earlier), Greeting)
 
-    def _train(self) -> Released:
-        study = model_study(self.study)
-        part = rho_for(study.epsilon, study.delta) / rho_for(self.study.epsilon, self.study.delta)
-        with threadpool_limits(1):  # so that going over the stored sums again gives the same questions
-            server = Coordinator(study)
-            while request := server.request:
-                row = {"content": QUESTIONS[type(request.question)], "rows": TRAINING, "share": part * request.share}
-                row |= {"by_site": False, "deviation": request.deviation(study) * study.clients**0.5}
-                server.step(self._sum(row, question=encode(request.question), share=request.share))
-        return server.result
+    def _total(self, message: Message, procedure: Procedure) -> list[int]:
+        assert procedure.sum
+        step = message["step"]
+        if step not in self.journal or "masked" not in self.journal[step]:
+            self._say(f"Step {step}: {procedure.sum.content}")
+            self.journal.write(step, {"message": message})
+            masked = {site: answer.masked for site, answer in self._ask_all(message, Answer).items()}
+            for site, numbers in masked.items():
+                if len(numbers) != procedure.size:
+                    raise _malformed(site)
+            self.journal.write(step, {"message": message, "masked": masked})
+        replies = np.array(list(self.journal[step]["masked"].values()), np.uint64)
+        return replies.sum(axis=0).astype(np.int64).tolist()
+
+    def _history(self, reference: About) -> list[Record]:
+        history = []
+        for journal in earlier_studies(self._folder, self.study).values():
+            tallies = comparable(journal[RELEASED]["tallies"], journal, reference)
+            history.append({"name": journal.study.name, "sites": journal.study.names, "tallies": tallies})
+        return history
 
     def conduct(self, exchange: Exchange) -> None:
         """Take the study to its end, from wherever it is."""
         self._exchange = exchange
         if self.ended:
             return
-        self._sums: list[Record] = []
-        self._tallies: dict[str, Record] = {}
-        self._greetings = dict(self._ask(self._message(HELLO, terms=self.study.terms), self.study.names))
-        self._tally("classes", {})
-        released = self._train()
-        model = json.loads(predictor_of(model_study(self.study), released).to_json())
-        earlier = [Journal(self.journal.folder.with_name(name))[RELEASED] for name in self.journal["start"]["earlier"]]
-        reference = earlier[0]["reference"] if earlier else {"model": model, "cuts": cuts_of(released.model.design)}
-        self._tally("scores", {"model": model})
-        self._tally("groups", {"model": model})
-        self._tally("errors", {"model": reference["model"]})
-        self._tally("columns", {"cuts": reference["cuts"]})
-        history = [
-            {"name": one["study"]["name"], "sites": sorted(one["study"]["sites"]), "tallies": one["tallies"]}
-            for one in earlier
-        ]
-        figures = {"model": model, "signal": released.signal, "sums": self._sums, "tallies": self._tallies}
-        context = {"study": self.study.terms, "fbhelpers": VERSION, "reference": reference, "earlier": history}
-        self.journal.write(RELEASED, context | figures)
+        greetings = self._greetings()
+        procedure = Procedure(self.study, greetings, shared_reference(self._folder, self.study, greetings))
+        news: Message = {"greetings": {site: greeting.model_dump() for site, greeting in greetings.items()}}
+        step = 1
+        while procedure.sum:
+            total = self._total(self._message(step, transcript=procedure.transcript, **news), procedure)
+            procedure.advance(total)
+            news = {"total": total}
+            step += 1
+        self.journal.write(
+            "last-message", {"message": self._message(RELEASED, transcript=procedure.transcript, **news)}
+        )
+        self.journal.write(RELEASED, procedure.released | {"earlier": self._history(procedure.released["reference"])})
 
     def deliver(self, exchange: Exchange) -> None:
-        """Send the results to the sites that lack them. One that stays away no longer holds the study up."""
+        """Send the last total to the sites that lack it. One that stays away no longer holds the study up."""
         self._exchange = exchange
         with suppress(Absent):
-            for site, _ in self._ask(self._message(RELEASED, released=self.released), self.waiting):
+            for site, _ in self._ask(self.journal["last-message"]["message"], self.waiting):
                 served = {*self.study.names} - {*self.waiting}
                 self.journal.write("receipts", {"sites": sorted({*served, site})})

@@ -2,10 +2,10 @@
 
 import base64
 import ipaddress
-import os
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from fbhelpers.errors import InputError, listing
-from fbhelpers.folders import write_whole, writing_to
+from fbhelpers.folders import create_private_file, make_private_folder, write_whole, writing_to
 from fbhelpers.sites.study_file import StudyFile
 
 CERTIFICATE = "coordinator.crt"
@@ -32,17 +32,33 @@ def site_folder(home: Path, site: str) -> Path:
     return home / "sites" / file_name(site)
 
 
+def site_name(folder: Path) -> str:
+    return unquote(folder.name)
+
+
 def coordinator_folder(home: Path) -> Path:
     return home / "coordinator"
 
 
-def _make_key(folder: Path, form: PrivateFormat) -> None:
+def secure_home(home: Path) -> None:
+    """Make the home, and close it and every party's files in it to all but their owner."""
+    make_private_folder(home)
+    with writing_to(home):
+        for top in (home / "sites", coordinator_folder(home)):
+            for path in [top, *top.rglob("*")]:
+                with suppress(FileNotFoundError):  # another site on this machine may be replacing a file
+                    if not path.is_symlink():
+                        path.chmod(path.stat().st_mode & 0o700)
+
+
+def _make_key(home: Path, folder: Path, form: PrivateFormat) -> None:
     """A key that is there is kept: study files name it."""
+    for level in (home, folder.parent, folder):
+        make_private_folder(level)
     with writing_to(folder):
-        folder.mkdir(0o700, parents=True, exist_ok=True)
         if not (folder / KEY).exists():
             text = ec.generate_private_key(ec.SECP384R1()).private_bytes(Encoding.PEM, form, NoEncryption())
-            with os.fdopen(os.open(folder / KEY, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            with create_private_file(folder / KEY) as file:
                 file.write(text)
 
 
@@ -65,7 +81,7 @@ def _public_text(key: ec.EllipticCurvePublicKey) -> str:
 
 def make_site_key(home: Path, site: str, out: Path) -> Path:
     """Returns the file of the public half."""
-    _make_key(site_folder(home, site), PrivateFormat.OpenSSH)
+    _make_key(home, site_folder(home, site), PrivateFormat.OpenSSH)
     path = out / f"{file_name(site)}.pub"
     write_whole(path, _public_text(_private_key(site_folder(home, site), "fbhelpers keys").public_key()) + "\n")
     return path
@@ -83,7 +99,7 @@ def _host_name(host: str) -> x509.GeneralName:
 def make_certificate(home: Path, hosts: list[str], out: Path) -> Path:
     """A TLS certificate that signs itself. A site trusts it, and no other, because the study file has it."""
     names = [_host_name(host) for host in dict.fromkeys([*hosts, "localhost", "127.0.0.1"])]
-    _make_key(coordinator_folder(home), PrivateFormat.PKCS8)
+    _make_key(home, coordinator_folder(home), PrivateFormat.PKCS8)
     key = _private_key(coordinator_folder(home), "fbhelpers keys")
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "fbhelpers coordinator")])
     start = datetime.now(UTC) - timedelta(days=1)

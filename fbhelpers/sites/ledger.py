@@ -1,55 +1,53 @@
-"""A site's ledger of all its studies, and its log of every message."""
+"""A site's ledger: the studies that it has answered, and what they cost together."""
 
-import csv
 import math
-import os
 from pathlib import Path
-from urllib.parse import unquote
 
 import pandas as pd
 
-from fbhelpers.errors import InputError
-from fbhelpers.folders import writing_to
-from fbhelpers.sites.messages import Message, digest
-from fbhelpers.sites.records import Journal, now
-from fbhelpers.sites.study_file import StudyFile
+from fbhelpers.privacy.discrete import epsilon_of, rho_for
+from fbhelpers.releasing.rounding import rounded_up
+from fbhelpers.sites.keys import site_name
+from fbhelpers.sites.messages import RELEASED
+from fbhelpers.sites.records import Journal
 
-LOG = "sent.csv"
-_LOG_COLUMNS = ("time", "study", "step", "content", "numbers", "sha256")
+_COLUMNS = ["fingerprint", "study", "begun", "sums", "ended", "unit", "epsilon", "delta"]
 
 
 def ledger(site: Path) -> pd.DataFrame:
-    """A study is charged in full with its first sum, also if it never ends."""
+    """List a site's studies. Each is charged in full with its first sum, also if it never ends."""
     rows = []
     for journal in Journal.all(site):
-        steps = journal.steps
-        if steps or "asked-1" in journal:
+        if 1 in journal:
             study = journal.study
-            ended = "released" in journal
-            about = journal.folder.name, study.name, journal["start"]["time"][:10], len(steps), "yes" if ended else "no"
+            ended = "yes" if RELEASED in journal else "no"
+            about = study.short_fingerprint, study.name, journal[1]["time"][:10], journal.step_count, ended
             rows.append((*about, study.unit, study.epsilon, study.delta))
-    return pd.DataFrame(rows, columns=["fingerprint", "study", "begun", "sums", "ended", "unit", "epsilon", "delta"])
+    return pd.DataFrame(rows, columns=_COLUMNS)
 
 
-def spent_before(site: Path, study: StudyFile) -> float:
-    """On other studies. The ε are added up, as if all studies had the same people."""
+def total_rho(studies: pd.DataFrame) -> float:
+    """Add up the ρ of a ledger's studies, as if all had the same people."""
+    return math.fsum(map(rho_for, studies["epsilon"], studies["delta"]))
+
+
+def shown_epsilon(rho: float, delta: float) -> float:
+    """Convert ρ to ε, rounded up to three digits."""
+    return rounded_up(epsilon_of(rho, delta), 3) if rho else 0.0
+
+
+def total_in_words(studies: pd.DataFrame, delta: float) -> str:
+    """Say what a ledger's studies cost together, and whom that protects."""
+    units = set(studies["unit"])
+    unit = f"one {units.pop()}" if len(units) == 1 else "a person with one row"
+    return f"ε = {shown_epsilon(total_rho(studies), delta):g} at δ = {delta:g} for {unit}"
+
+
+def summary(site: Path, delta: float) -> str:
+    """Write out a site's ledger for the terminal."""
     studies = ledger(site)
-    return math.fsum(studies.loc[studies["fingerprint"] != Journal.of(site, study).folder.name, "epsilon"])
-
-
-def check_budget(site: Path, study: StudyFile, budget: float) -> None:
-    if (spent := spent_before(site, study)) + study.epsilon > budget * (1 + 1e-9):
-        before = f", and other studies have spent {spent:g}" if spent else ""
-        raise InputError(
-            f"The study takes ε = {study.epsilon:g}{before}. That would pass the budget of {budget:g} at "
-            f"{unquote(site.name)!r}, so nothing was sent."
-        )
-
-
-def log_sent(site: Path, study: StudyFile, step: object, content: str, reply: Message) -> None:
-    """Before the message leaves. A sum's numbers are in the record of its step."""
-    with writing_to(site), (site / LOG).open("a", encoding="utf-8", newline="") as file:
-        line = now(), study.fingerprint[:16], step, content, len(reply.get("masked", ())), digest(reply)
-        csv.writer(file).writerows([line] if file.tell() else [_LOG_COLUMNS, line])
-        file.flush()
-        os.fsync(file.fileno())
+    if studies.empty:
+        return f"{site_name(site)} has spent nothing."
+    table = studies.assign(rho=list(map(rho_for, studies["epsilon"], studies["delta"]))).to_string(index=False)
+    spent = f"{total_in_words(studies, delta)} (ρ = {total_rho(studies):.4g})"
+    return f"{table}\n\nIn all, {site_name(site)} has spent {spent}."

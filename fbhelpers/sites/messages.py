@@ -1,57 +1,61 @@
-"""The release's questions as JSON. A message holds numbers and names, and never code."""
+"""The messages of a study. The coordinator sends the sites' public keys and then totals, and never a question."""
 
-import dataclasses
 import hashlib
 import json
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
 
-from fbhelpers.data.codes import Coded
-from fbhelpers.data.encoding import Encoder, OneHot, Scaler
-from fbhelpers.data.table import Column
-from fbhelpers.releasing import questions
 from fbhelpers.releasing.coordinator import RELEASE_VERSION
-from fbhelpers.training.basis import Basis, Ramp
 from fbhelpers.version import __version__
 
-_PROTOCOL = 1  # raise it with any change to the messages or the tallies
+_PROTOCOL = 2  # raise it with any change to the messages or the tallies
 VERSION = f"{__version__} (protocol {_PROTOCOL}.{RELEASE_VERSION})"
-QUESTIONS = {
-    questions.Size: "The number of training units",
-    questions.Histograms: "Histograms of the columns",
-    questions.Labels: "Counts by class and group, for weights",
-    questions.Moments: "Second moments of the inputs",
-    questions.Gradient: "Clipped gradients",
-    questions.Bands: "Counts by band of score, for calibration",
-    questions.Margins: "Counts by group and margin, for thresholds",
-}
-_PARTS = (questions.Design, questions.Grid, questions.Model, Basis, Ramp, Encoder, Coded, OneHot, Scaler, Column)
-_KINDS = {kind.__name__: kind for kind in (*QUESTIONS, *_PARTS)}
-_ARRAYS = {"float32": np.float32, "float64": np.float64}
+HELLO, RELEASED = "hello", "released"
 Message = dict[str, Any]
 
 
-def encode(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return {"float32" if value.dtype == np.float32 else "float64": value.tolist()}
-    if type(value) in _KINDS.values():
-        names = value._fields if isinstance(value, Ramp) else [field.name for field in dataclasses.fields(value)]
-        return {type(value).__name__: {name: encode(getattr(value, name)) for name in names}}
-    if isinstance(value, tuple):
-        return list(map(encode, value))
-    return value.item() if isinstance(value, np.generic) else value
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
 
 
-def decode(value: Any) -> Any:
-    if isinstance(value, dict):
-        ((kind, content),) = value.items()
-        if kind in _ARRAYS:
-            return np.array(content, _ARRAYS[kind])
-        return _KINDS[kind](**{name: decode(part) for name, part in content.items()})
-    return tuple(map(decode, value)) if isinstance(value, list) else value
+class Greeting(_Strict):
+    """A site's reply to HELLO: its signed key for the masks, and which of the `earlier` studies it has finished."""
+
+    mask_key: str
+    signature: str
+    earlier: list[str]
 
 
-def digest(message: Any) -> str:
-    """Refuses a number that is not finite."""
-    return hashlib.sha256(json.dumps(message, sort_keys=True, allow_nan=False).encode()).hexdigest()
+class Instruction(_Strict):
+    """A message from the coordinator.
+
+    Attributes:
+        fbhelpers, study: The coordinator's version, and the fingerprint of its study file.
+        step: HELLO, the number of the next sum, or RELEASED after the last sum.
+        terms: With HELLO, the coordinator's study file, so that a site can say where its own differs.
+        earlier: With HELLO, the finished studies that this one could be compared with.
+        greetings: With the first sum, every site's greeting.
+        total: With each later step, the total of the sum before it.
+        transcript: The coordinator's hash of the study so far, which must equal the site's own.
+    """
+
+    fbhelpers: str
+    study: str
+    step: int | Literal["hello", "released"]
+    terms: dict[str, Any] = {}
+    earlier: list[str] = []
+    greetings: dict[str, Greeting] = {}
+    total: Annotated[list[Annotated[int, Field(ge=-(2**63), lt=2**63)]], Field(fail_fast=True)] = []
+    transcript: str = ""
+
+
+class Answer(_Strict):
+    """A site's part of a sum, noised and masked."""
+
+    masked: Annotated[list[Annotated[int, Field(ge=0, lt=2**64)]], Field(fail_fast=True)]
+
+
+def digest(value: Any) -> str:
+    """Hash a value of JSON. A number that is not finite is refused."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, allow_nan=False).encode()).hexdigest()

@@ -83,13 +83,13 @@ def _objections(values: pd.Series, column: StudyColumn, people: np.ndarray) -> I
             yield outside > values.count() / 2, text
 
 
-def _read(path: Path, study: StudyFile, options: Mapping[str, Any], account: Account) -> pd.DataFrame:
+def _read(source: Path | pd.DataFrame, study: StudyFile, options: Mapping[str, Any], account: Account) -> pd.DataFrame:
     """The site's rule for a column takes the place of the study's. The study's cut points apply after either."""
     kinds = {name: str(column.type) for name, column in study.columns.items()}
     kinds |= dict.fromkeys(filter(None, [study.target, study.person, study.split]), "category")
     own = {find_column(name, kinds, "recode"): rule for name, rule in options.get("recode", {}).items()}
     cuts = {name: rule for name, rule in study.rules.items() if isinstance(rule, tuple)}
-    frame, warnings = read_like(path, kinds, {**options, "recode": study.rules | own}, "The study")
+    frame, warnings = read_like(source, kinds, {**options, "recode": study.rules | own}, "The study")
     account.warnings += warnings
     return with_columns(frame, {name: banded(as_text(frame[name]), name, cuts[name]) for name in cuts.keys() & own})
 
@@ -108,10 +108,10 @@ def _labelled(frame: pd.DataFrame, study: StudyFile, account: Account) -> pd.Dat
     return frame[known]
 
 
-def read_own_file(path: Path, study: StudyFile, options: Mapping[str, Any]) -> OwnFile:
+def read_own_file(source: Path | pd.DataFrame, study: StudyFile, options: Mapping[str, Any]) -> OwnFile:
     """`options` are those of `Predictor.predict`."""
     account = Account()
-    frame = _labelled(_read(path, study, options, account), study, account)
+    frame = _labelled(_read(source, study, options, account), study, account)
     categories = {name: column for name, column in study.columns.items() if column.type == "category"}
     frame = with_columns(frame, {name: as_known(frame[name], column.levels) for name, column in categories.items()})
     if study.split:
@@ -119,7 +119,8 @@ def read_own_file(path: Path, study: StudyFile, options: Mapping[str, Any]) -> O
     persons = number_people(frame[study.person]) if study.person else np.arange(len(frame))
     found = [one for name, column in study.columns.items() for one in _objections(frame[name], column, persons)]
     if barring := [text for bars, text in found if bars]:
-        raise InputError("\n".join([f"{path.name} does not fit the study.", *barring]))
+        name = source.name if isinstance(source, Path) else "The site's table"
+        raise InputError("\n".join([f"{name} does not fit the study.", *barring]))
     people = People.of(persons)
     frame = frame.iloc[people.order].reset_index(drop=True)
     rows = OwnRows(frame, pd.Index(study.classes).get_indexer(frame[study.target]), people)

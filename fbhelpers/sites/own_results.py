@@ -14,14 +14,19 @@ from fbhelpers.comparing.comparison import ALONE, COLUMNS, FEDERATED, METRICS, P
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Column, Labels
+from fbhelpers.folders import make_private_folder, write_whole
 from fbhelpers.metrics.folds import Sample
 from fbhelpers.metrics.measures import MEASURES
 from fbhelpers.releasing.questions import OwnRows
-from fbhelpers.sites.ledger import LOG, ledger
+from fbhelpers.sites import log
+from fbhelpers.sites.budget import DEFAULT_DELTA, Budget, stored_budget
+from fbhelpers.sites.ledger import ledger
+from fbhelpers.sites.messages import RELEASED
 from fbhelpers.sites.own_file import persons_of
-from fbhelpers.sites.participant import RELEASED, Participant
-from fbhelpers.sites.records import Journal, Record, read_record, write_record
+from fbhelpers.sites.participant import Participant
+from fbhelpers.sites.records import Record, read_record, write_record
 from fbhelpers.sites.released import Figures
+from fbhelpers.sites.series import comparable, earlier_studies
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.tallies import HELD_OUT, TRAINING, TallyQuestion, tallies_of
 from fbhelpers.sites.watching import KINDS
@@ -79,31 +84,39 @@ def _series(site: Participant, reference: Record) -> list[Record]:
         question = TallyQuestion(site.study, name, reference)
         counts = [question.answer(site.own.rows).tolist()]
         tallies[name] = {"layout": question.layout, "deviation": 0.0, "counts": counts}
-    site.journal.write(_OWN, {"name": site.study.name, "sites": [site.name], "tallies": tallies})
-    journals = Journal.all(site.folder)
-    so_far = journals[: journals.index(site.journal) + 1]
-    return [one[_OWN] for one in so_far if _OWN in one and one[RELEASED]["reference"] == reference]
+    latest = site.journal.write(_OWN, {"name": site.study.name, "sites": [site.name], "tallies": tallies})
+    series = []
+    for journal in earlier_studies(site.folder, site.study).values():
+        if _OWN in journal and journal["start"]["time"] < site.journal["start"]["time"]:
+            earlier = comparable(journal[_OWN]["tallies"], journal, reference)
+            series.append({"name": journal.study.name, "sites": [site.name], "tallies": earlier})
+    return [*series, latest]
 
 
-def write_results(site: Participant, budget: float, out: Path) -> None:
+def write_results(site: Participant, out: Path) -> None:
     """results.json for the site's report, the study's model.json, and personalised.json from all the site's rows."""
-    released = site.journal[RELEASED]
+    make_private_folder(out)
+    released = site.journal[RELEASED] | {"study": site.study.terms}  # a record of format 1 has the coordinator's
     model = Figures(released).model
     rows = site.own.rows
     with warnings.catch_warnings(action="ignore"):
-        model.save(out / "model.json")
+        write_whole(out / "model.json", model.to_json(), private=True)
         model.personalised(rows.frame, site.study.person, recode={}).save(out / "personalised.json")
         comparison = _comparison(site, model)
-    sent = pd.read_csv(site.folder / LOG, dtype=str, keep_default_na=False)
+    sent = pd.DataFrame(log.read(site.folder))
+    budget = stored_budget(site.folder)
+    assert budget
     facts = {
         "site": site.name,
         "rows": {part: len(own.classes) for part, own in site.parts.items()},
         "counts": np.bincount(rows.classes, rows.people.shares, len(site.study.classes)).round().tolist(),
         "warnings": site.own.warnings,
+        "failures": site.failures,
         "series": _series(site, released["reference"]),
-        "budget": budget,
+        "budget": budget.epsilon,
+        "budget_delta": budget.delta,
         "ledger": ledger(site.folder).to_dict("list"),
-        "sent": sent[sent["study"] == site.journal.folder.name].drop(columns="study").to_dict("list"),
+        "sent": sent[sent["study"].str.startswith(site.journal.folder.name)].drop(columns="study").to_dict("list"),
     }
     write_record(out / "results.json", facts | comparison | {RELEASED: released})
 
@@ -116,7 +129,8 @@ class OwnResults:
 
     @classmethod
     def load(cls, path: str | Path) -> "OwnResults":
-        return cls(read_record(Path(path)))
+        added_in_format_2 = {"failures": [], "budget_delta": DEFAULT_DELTA}
+        return cls(added_in_format_2 | read_record(Path(path)))
 
     @cached_property
     def released(self) -> Figures:
@@ -142,6 +156,10 @@ class OwnResults:
         counts = self.released.counts
         counts.loc[self.record["site"]] = np.array(self.record["counts"], int)
         return counts
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.record["budget"], self.record["budget_delta"])
 
     @property
     def ledger(self) -> pd.DataFrame:

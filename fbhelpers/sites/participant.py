@@ -1,37 +1,38 @@
-"""A site's side of a study: from the coordinator's message to the reply, with its ledger in between."""
+"""A site's side of a study. It takes only totals from the coordinator, and derives each question itself."""
 
-import math
 import secrets
-from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from pydantic import ValidationError
 
-from fbhelpers.errors import InputError, listing, one_of
-from fbhelpers.privacy.discrete import discrete_gaussian
+from fbhelpers.errors import InputError, brief, listing, one_of
+from fbhelpers.privacy.discrete import add_discrete_gaussian
 from fbhelpers.privacy.secure_sum import pair_masks
-from fbhelpers.releasing.questions import Design, Histograms, Moments, OwnRows
-from fbhelpers.releasing.site import Request, Site, site_step
-from fbhelpers.sites import keys
-from fbhelpers.sites.ledger import check_budget, log_sent
-from fbhelpers.sites.messages import QUESTIONS, VERSION, Message, decode, digest
+from fbhelpers.releasing.questions import UNIT, OwnRows
+from fbhelpers.releasing.site import Site, site_step
+from fbhelpers.sites import keys, log
+from fbhelpers.sites.budget import admit
+from fbhelpers.sites.describing import as_json, in_words
+from fbhelpers.sites.messages import HELLO, RELEASED, VERSION, Greeting, Instruction, Message, digest
 from fbhelpers.sites.own_file import OwnFile, subset
+from fbhelpers.sites.procedure import Procedure, Sum
 from fbhelpers.sites.records import Journal, Record, now
+from fbhelpers.sites.series import earlier_studies, shared_reference
 from fbhelpers.sites.study_file import StudyFile
-from fbhelpers.sites.tallies import ALL, HELD_OUT, TRAINING, TallyQuestion, model_study, tallies_of
+from fbhelpers.sites.tallies import ALL, HELD_OUT, TRAINING
 
-HELLO, RELEASED = "hello", "released"
-_LEAST_SHARE = 1e-6
-_LEAST_BOUND = 0.5
+_LOGGED = ("content", "asked", "rows", "share", "noise")  # of a step's record
 
 
 class Refusal(InputError):
-    """Its text goes to the coordinator, so it says nothing of the rows."""
+    """Why a site does not answer a message. The coordinator is told, so it must not depend on the rows."""
 
 
 def held_out_people(study: StudyFile, rows: OwnRows, secret: int) -> np.ndarray:
-    """A coin for each, since a split of fixed sizes would let one person's presence move others."""
+    """Hold out each person independently, since a split of fixed sizes would let one person's presence move others."""
     if study.split:
         return (rows.frame[study.split] == "test").to_numpy()[rows.people.edges[:-1]]
     return np.random.default_rng(secret).random(len(rows.people.sizes)) < study.held_out
@@ -41,34 +42,25 @@ def _statement(study: StudyFile, site: str, mask_key: str) -> str:
     return f"fbhelpers mask key {mask_key} in study {study.fingerprint} of site {site}"
 
 
-def _check_request(study: StudyFile, request: Request) -> None:
-    """Refuse a request whose answer would have less noise than it is charged for, or would tell people apart."""
-    question = request.question
-    if request.share < _LEAST_SHARE:
-        raise Refusal("A request's share of the budget is too small for its noise to be drawn.")
-    if isinstance(question, Moments) and not question.bound >= _LEAST_BOUND:
-        raise Refusal("A request's clipping bound is too small.")
-    if not _columns_read(question) <= set(study.columns):
-        raise Refusal("A request names a column that the study does not release.")
-
-
-def _columns_read(question: object) -> set[str]:
-    if isinstance(question, Histograms):
-        return {name for grid in question.grids for name in grid.columns}
-    if isinstance(question, Design):
-        return {*question.group, *(part.column.name for part in question.encoder.parts)}
-    parts = [getattr(question, name) for name in ("design", "model", "labels") if hasattr(question, name)]
-    return {name for part in parts for name in _columns_read(part)}
+def _erase_mask_keys(site: Path) -> None:
+    """Erase the mask keys of finished studies. With one, a recorded reply could be unmasked later."""
+    for journal in Journal.all(site):
+        start = journal["start"]
+        if RELEASED in journal and "mask_key" in start:
+            del start["mask_key"]
+            journal.write("start", start)
 
 
 class Participant:
-    """Making one checks all that can be checked offline. Its state is on disk, so a new one goes on where the last was.
+    """A site in one study. Its state is on disk, so a new participant goes on where the last one stopped.
+
+    Making one checks all that can be checked offline. `budget` is the command's --budget, if it was given.
 
     Attributes:
         refusal: Why it has stopped answering, if it has.
     """
 
-    def __init__(self, study: StudyFile, name: str, own: OwnFile, home: Path, budget: float) -> None:
+    def __init__(self, study: StudyFile, name: str, own: OwnFile, home: Path, budget: float | None = None) -> None:
         self.study = study
         self.name = one_of("site", name, study.sites)
         self.own = own
@@ -76,122 +68,193 @@ class Participant:
         self.folder = keys.site_folder(home, name)
         self.journal = Journal.of(self.folder, study)
         self.refusal: Exception | None = None
-        check_budget(self.folder, study, budget)
-        start = self.journal["start"] if "start" in self.journal else self._new_start()
-        if 1 not in self.journal and "asked-1" not in self.journal:
-            start = self.journal.write("start", start | {"rows": own.fingerprint, "time": now()})
-        elif start["rows"] != own.fingerprint:
-            raise InputError(
-                f"This site has answered the study {study.title} from other rows. To go on, give the same file and "
-                "options as then. For new rows, all parties need a study file with a new name."
-            )
-        self._mask_key = X25519PrivateKey.from_private_bytes(bytes.fromhex(start["mask_key"]))
-        self._steps = self.journal.steps
-        held_out = held_out_people(study, own.rows, int(start["split_secret"], 16))
+        admit(self.folder, study, budget)
+        _erase_mask_keys(self.folder)
+        held_out = held_out_people(study, own.rows, int(self._start()["split_secret"], 16))
         self.parts = {ALL: own.rows, HELD_OUT: subset(own.rows, held_out), TRAINING: subset(own.rows, ~held_out)}
-
-    def _new_start(self) -> Record:
-        return {"study": self.study.terms, "mask_key": secrets.token_hex(32), "split_secret": secrets.token_hex(32)}
+        self._steps = self.journal.steps
+        if not self.ended:
+            self._resume()
 
     @property
     def ended(self) -> bool:
         return RELEASED in self.journal
 
-    def __call__(self, message: Message) -> Message:
-        """Whatever fails, the coordinator learns no more than a `Refusal` says."""
+    @property
+    def failures(self) -> list[str]:
+        """Say which sums the site could not compute, and why. This is for the site's own people."""
+        return [
+            f"Step {number} could not be computed here, so this site sent noise alone. The cause: {step['failure']}"
+            for number, step in enumerate(self._steps, 1)
+            if "failure" in step
+        ]
+
+    def _start(self) -> Record:
+        if "start" in self.journal:
+            start = self.journal["start"]
+        else:
+            start = {"mask_key": secrets.token_hex(32), "split_secret": secrets.token_hex(32)}
+        if 1 not in self.journal:
+            about = {"study": self.study.terms, "fbhelpers": VERSION, "rows": self.own.fingerprint, "time": now()}
+            return self.journal.write("start", start | about)
+        if start["rows"] != self.own.fingerprint:
+            raise InputError(
+                f"This site has answered the study {self.study.title} from other rows. To go on, give the same file "
+                "and options as then. For new rows, all parties need a study file with a new name."
+            )
+        self.journal.check_version()
+        return start
+
+    def _resume(self) -> None:
+        for number, step in enumerate(self._steps, 1):
+            self._derive(Instruction.model_validate(step["message"]), first=number == 1)
+
+    def __call__(self, message: Any) -> Message:
+        """Reply to any message at all. The reply is logged before it is returned."""
         try:
             if self.refusal:
                 raise self.refusal
-            content, reply = self._answer(message)
+            entry, reply = self._reply(self._checked(message))
         except Exception as error:
             self.refusal = error
-            content = str(error) if isinstance(error, Refusal) else "It has failed. Its own terminal says why."
-            reply = {"refusal": content}
-            content = f"Refusal: {content}"
-        log_sent(self.folder, self.study, "" if self.refusal else message["step"], content, reply)
+            reason = str(error) if isinstance(error, Refusal) else "It has failed. Its own terminal says why."
+            entry = {"content": f"Refusal: {reason}"}
+            reply = {"refusal": reason}
+        sent = {"study": self.study.short_fingerprint, "numbers": len(reply.get("masked", ())), "sha256": digest(reply)}
+        log.append(self.folder, entry | sent)
         return reply
 
-    def _answer(self, message: Message) -> tuple[str, Message]:
-        """What the log calls the reply, and the reply."""
-        if message["fbhelpers"] != VERSION:
-            raise Refusal(f"The site has fbhelpers {VERSION}, and the coordinator version {message['fbhelpers']}.")
-        if message["study"] != self.study.fingerprint:
-            theirs = message.get("terms", {})
+    def _checked(self, message: Any) -> Instruction:
+        if isinstance(message, dict) and message.get("fbhelpers", VERSION) != VERSION:
+            version = brief(message["fbhelpers"])
+            raise Refusal(f"The site has fbhelpers {VERSION}, and the coordinator version {version}.")
+        try:
+            instruction = Instruction.model_validate(message)
+        except ValidationError:
+            raise Refusal("The message is not one that the protocol has.") from None
+        if instruction.study != self.study.fingerprint:
             ours = self.study.terms
+            theirs = instruction.terms
+            if not theirs:
+                raise Refusal("The coordinator's study file differs from the site's.")
             fields = [field for field in ours | theirs if ours.get(field) != theirs.get(field)] or ["columns"]
             raise Refusal(f"The coordinator's study file differs from the site's in {listing(fields)}.")
-        step = message["step"]
-        if step == HELLO:
-            return "A signed public key, for the masks", self._greeting
-        if step == RELEASED:
-            if not self.ended:
-                self.journal.write(RELEASED, message[RELEASED])
-            return "A receipt for the results", {"received": True}
-        if not isinstance(step, int) or not 0 < step <= len(self._steps) + 1:
-            raise Refusal(f"Step {step} was asked for, and the site's ledger has {len(self._steps)} steps.")
-        if step <= len(self._steps):
-            record = self._steps[step - 1]
-            if record["request"] != digest(message):
-                raise Refusal(f"Step {step} has been answered, and is now asked with another question.")
-            return f"{record['content']} (the stored reply, again)", {"masked": record["masked"]}
+        return instruction
+
+    def _reply(self, instruction: Instruction) -> tuple[Record, Message]:
+        """Return the log's entry, and the reply."""
+        if instruction.step == RELEASED:
+            self._finish(instruction)
+            return {"step": RELEASED, "content": "A receipt for the results"}, {"received": True}
         if self.ended:
             raise Refusal("The study has ended.")
-        self._steps.append(self.journal.write(step, self._new_step(message)))
-        return self._steps[-1]["content"], {"masked": self._steps[-1]["masked"]}
+        if instruction.step == HELLO:
+            return {"step": HELLO, "content": "A signed public key, for the masks"}, self._greeting(instruction.earlier)
+        return self._answer(int(instruction.step), instruction)
 
-    @cached_property
-    def _greeting(self) -> Message:
-        public = self._mask_key.public_key().public_bytes_raw().hex()
-        return {"mask_key": public, "signature": keys.sign(self.key, _statement(self.study, self.name, public))}
+    @property
+    def _mask_key(self) -> X25519PrivateKey:
+        return X25519PrivateKey.from_private_bytes(bytes.fromhex(self.journal["start"]["mask_key"]))
 
-    def _verified(self, greetings: Message) -> list[str]:
-        """Each site's mask key. A coordinator that put in its own could remove the masks."""
-        known = keys.public_keys(self.study)
-        for site in self.study.names:
-            statement = _statement(self.study, site, greetings[site]["mask_key"])
-            if not keys.is_signed(known[site], statement, greetings[site]["signature"]):
+    @property
+    def _public_mask_key(self) -> str:
+        return self._mask_key.public_key().public_bytes_raw().hex()
+
+    def _greeting(self, offered: list[str]) -> Message:
+        return Greeting(
+            mask_key=self._public_mask_key,
+            signature=keys.sign(self.key, _statement(self.study, self.name, self._public_mask_key)),
+            earlier=[name for name in earlier_studies(self.folder, self.study) if name in offered],
+        ).model_dump()
+
+    def _verify(self, greetings: dict[str, Greeting]) -> None:
+        """Check each site's mask key. A coordinator that put in its own could remove the masks."""
+        for site, key in keys.public_keys(self.study).items():
+            given = greetings.get(site)
+            if not (given and keys.is_signed(key, _statement(self.study, site, given.mask_key), given.signature)):
                 raise Refusal(f"The mask key that was given for {site!r} is not signed by that site.")
-        if greetings[self.name]["mask_key"] != self._greeting["mask_key"]:
+        if greetings[self.name].mask_key != self._public_mask_key:
             raise Refusal("The study was begun with a ledger that the site no longer has. It needs a new name.")
-        return [greetings[site]["mask_key"] for site in self.study.names]
 
-    def _new_step(self, message: Message) -> Record:
-        """The masks follow from the whole message, so they cancel only if all sites were asked the same."""
-        first = {} if self._steps else {"mask_keys": self._verified(message["greetings"])}
-        request = digest(message)
-        self._commit_to(message["step"], request)
-        record, noised = self._for_tally(message) if "tally" in message else self._for_model(message)
-        texts = (first or self._steps[0])["mask_keys"]
-        others = {at: X25519PublicKey.from_public_bytes(bytes.fromhex(text)) for at, text in enumerate(texts)}
-        masks = pair_masks(self.study.names.index(self.name), self._mask_key, others, len(noised), request.encode())
-        return record | first | {"request": request, "masked": (noised.astype(np.uint64) + masks).tolist()}
+    def _derive(self, instruction: Instruction, first: bool) -> None:
+        """Take the procedure one step on, and check that the coordinator has come to the same place."""
+        if first:
+            greetings = instruction.greetings
+            self._verify(greetings)
+            self._mask_keys = [greetings[site].mask_key for site in self.study.names]
+            self._procedure = Procedure(self.study, greetings, shared_reference(self.folder, self.study, greetings))
+        elif self._procedure.sum is None or len(instruction.total) != self._procedure.size:
+            raise Refusal(f"The total that came with step {instruction.step} does not fit the sum before it.")
+        else:
+            self._procedure.advance(instruction.total)
+        if self._procedure.transcript != instruction.transcript:
+            raise Refusal(
+                f"At step {instruction.step}, the site derives another question than the coordinator, and has not "
+                "answered it. Either a message was changed, or the two machines round differently. In that case, the "
+                "same command goes on from here once both run on the same kind of processor and library versions."
+            )
 
-    def _commit_to(self, step: int, request: str) -> None:
-        """Record the request before computing, so that no other can take its place after a failure."""
-        name = f"asked-{step}"
-        if name in self.journal and self.journal[name]["request"] != request:
-            raise Refusal(f"Step {step} has been charged, and is now asked with another question.")
-        self.journal.write(name, {"request": request})
+    def _answer(self, number: int, instruction: Instruction) -> tuple[Record, Message]:
+        answered = sum("masked" in step for step in self._steps)
+        if not 0 < number <= answered + 1:
+            raise Refusal(f"Step {brief(number)} was asked for, and the site's ledger has {answered} steps.")
+        if number > len(self._steps):
+            self._charge(number, instruction)
+        step = self._steps[number - 1]
+        if step["message"]["transcript"] != instruction.transcript:
+            raise Refusal(f"Step {number} has been charged, and is now asked after other totals.")
+        entry: Record = {name: step[name] for name in _LOGGED} | {"step": number, "transcript": instruction.transcript}
+        if number <= answered:
+            entry["content"] += " (the stored reply, again)"
+        else:
+            step = self._steps[-1] = self.journal.write(number, step | self._compute())
+        return entry, {"masked": step["masked"]}
 
-    def _for_model(self, message: Message) -> tuple[Record, np.ndarray]:
-        request = Request(decode(message["question"]), message["share"])
-        spent = tuple(step["share"] for step in self._steps if "tally" not in step)
-        site = Site(model_study(self.study), self.parts[TRAINING], discrete_gaussian, spent)
-        record = {"content": QUESTIONS[type(request.question)], "share": request.share}
-        if not site.affords(request):
-            raise Refusal(f"A request would overspend the model's budget, of which {math.fsum(spent):.0%} is spent.")
-        _check_request(self.study, request)
-        return record, site_step(site, request)
+    def _charge(self, number: int, instruction: Instruction) -> None:
+        """Record a step before any row is read for it. After that, no other question can take its place."""
+        self._derive(instruction, first=number == 1)
+        current = self._procedure.sum
+        if current is None:
+            raise Refusal(f"Step {number} was asked for, and the study has only {number - 1} sums.")
+        step = {
+            "message": instruction.model_dump(exclude_defaults=True),
+            "content": current.content,
+            "asked": in_words(current.request.question, self.study),
+            "question": as_json(current.request.question),
+            "rows": current.rows,
+            "share": current.share,
+            "noise": current.site_deviation,
+        }
+        self._steps.append(self.journal.write(number, step))
 
-    def _for_tally(self, message: Message) -> tuple[Record, np.ndarray]:
-        name = message["tally"]
-        if name not in tallies_of(self.study):
-            raise Refusal(f"The study file does not release {name!r}.")
-        if any(step.get("tally") == name for step in self._steps):
-            raise Refusal(f"A second request for {name!r} would overspend the study's budget.")
-        tally = tallies_of(self.study)[name]
-        question = TallyQuestion(self.study, name, message["about"])
-        noised = site_step(Site(question.trust, self.parts[tally.rows], discrete_gaussian), question.request)
-        if tally.by_site:
+    def _noised(self, current: Sum) -> tuple[np.ndarray, Record]:
+        """Answer with noise alone if computing fails, since a refusal would tell the coordinator about the rows."""
+        try:
+            site = Site(current.trust, self.parts[current.rows], add_discrete_gaussian)
+            return site_step(site, current.request), {}
+        except Exception as error:
+            zeros = np.zeros(current.request.question.size, np.int64)
+            return add_discrete_gaussian(zeros, current.site_deviation / UNIT), {"failure": repr(error)}
+
+    def _compute(self) -> Record:
+        """The masks follow from the transcript, so they cancel only among sites that were told the same totals."""
+        current = self._procedure.sum
+        assert current
+        noised, failure = self._noised(current)
+        if current.by_site:
             noised = np.outer(np.array(self.study.names) == self.name, noised).ravel()
-        return {"content": tally.what, "tally": name, "share": tally.share}, noised
+        others = {at: X25519PublicKey.from_public_bytes(bytes.fromhex(key)) for at, key in enumerate(self._mask_keys)}
+        place = self.study.names.index(self.name)
+        masks = pair_masks(place, self._mask_key, others, len(noised), self._procedure.transcript.encode())
+        return failure | {"masked": (noised.astype(np.uint64) + masks).tolist()}
+
+    def _finish(self, instruction: Instruction) -> None:
+        """Derive the results from the last total. Their ε and trust model are those of the site's own study file."""
+        if self.ended:
+            return
+        if self._steps:
+            self._derive(instruction, first=False)
+        if not self._steps or self._procedure.sum:
+            raise Refusal("The results were announced before the last sum.")
+        self.journal.write(RELEASED, self._procedure.released | {"earlier": []})
+        _erase_mask_keys(self.folder)

@@ -11,7 +11,7 @@ from fbhelpers.data.table import label_text
 from fbhelpers.errors import counted
 from fbhelpers.releasing.questions import UNIT, OwnRows, Size
 from fbhelpers.releasing.site import MOST_SUMS, Request, Site, site_step
-from fbhelpers.sites.messages import QUESTIONS
+from fbhelpers.sites.describing import QUESTIONS
 from fbhelpers.sites.own_file import OwnFile
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.tallies import TallyQuestion, model_share, model_study, placeholder, tallies_of
@@ -36,7 +36,7 @@ def _columns(study: StudyFile, rows: OwnRows) -> str:
 
 
 def _messages(study: StudyFile) -> Iterator[str]:
-    yield "A public key for the masks, signed with this site's key."
+    yield "A public key for the masks, signed with this site's key, and which earlier studies the site has finished."
     kinds = "; ".join(what[0].lower() + what[1:] for what in QUESTIONS.values() if _is_asked(study, what))
     yield (
         f"Up to {MOST_SUMS} sums for the model, from training rows, with {model_share(study):.0%} of the budget: "
@@ -46,7 +46,7 @@ def _messages(study: StudyFile) -> Iterator[str]:
         question = TallyQuestion(study, name, placeholder(study))
         reader = "All parties can read this site's counts" if tally.by_site else "Only the totals can be read"
         yield (
-            f"{tally.what}: {counted(sum(map(len, question.layout.values())), 'count')} of {tally.rows} rows, with "
+            f"{tally.what}: {counted(question.size, 'count')} of {tally.rows} rows, with "
             f"{tally.share:.0%} of the budget. {reader}, each with noise of deviation {question.deviation:.3g}."
         )
     yield "A receipt for the results."

@@ -11,11 +11,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from fbhelpers.errors import InputError
-from fbhelpers.folders import make_folder, write_whole
+from fbhelpers.folders import PRIVATE_FILE, make_private_folder, write_whole
+from fbhelpers.sites.messages import RELEASED, VERSION
 from fbhelpers.sites.study_file import StudyFile
 
 FORMAT = "fbhelpers study record"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+STUDIES = "studies"
 Record = dict[str, Any]
 
 
@@ -23,10 +25,10 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
-def write_record(path: Path, record: Record) -> Record:
-    """Returns it as it will be read."""
+def write_record(path: Path, record: Record, private: bool = True) -> Record:
+    """Write a record, and return it as it will be read."""
     text = json.dumps({"format": FORMAT, "version": FORMAT_VERSION, "time": now()} | record, allow_nan=False)
-    write_whole(path, text)
+    write_whole(path, text, private)
     return json.loads(text)
 
 
@@ -50,12 +52,15 @@ class Journal:
 
     @classmethod
     def of(cls, party: Path, study: StudyFile) -> "Journal":
-        return cls(party / "studies" / study.fingerprint[:16])
+        journal = cls(party / STUDIES / study.fingerprint[:16])
+        if "start" in journal and journal.study.fingerprint != study.fingerprint:
+            raise InputError(f"{journal.folder} holds another study, whose fingerprint begins alike. Rename this one.")
+        return journal
 
     @classmethod
     def all(cls, party: Path) -> list["Journal"]:
         """The oldest first."""
-        journals = [cls(path.parent) for path in party.glob("studies/*/start.json")]
+        journals = [cls(path.parent) for path in party.glob(f"{STUDIES}/*/start.json")]
         return sorted(journals, key=lambda journal: journal["start"]["time"])
 
     def _path(self, name: str | int) -> Path:
@@ -68,12 +73,26 @@ class Journal:
         return read_record(self._path(name))
 
     def write(self, name: str | int, record: Record) -> Record:
-        make_folder(self.folder)
+        if not self.folder.is_dir():
+            make_private_folder(self.folder.parent)
+            make_private_folder(self.folder)
         return write_record(self._path(name), record)
+
+    def check_version(self) -> None:
+        """Refuse to go on with a study that another version began, since its questions would differ."""
+        if RELEASED not in self and self["start"].get("fbhelpers") != VERSION:
+            raise InputError(
+                f"The study {self.study.title} was begun with another version of fbhelpers. Give it a new name to "
+                "start again. What it has spent still counts."
+            )
 
     @property
     def study(self) -> StudyFile:
         return StudyFile.of(self["start"]["study"])
+
+    @property
+    def step_count(self) -> int:
+        return len(list(self.folder.glob("step-*.json")))
 
     @property
     def steps(self) -> list[Record]:
@@ -82,9 +101,9 @@ class Journal:
 
 @contextmanager
 def sole_use(party: Path) -> Iterator[None]:
-    """Two processes with one ledger could each spend what is left of it."""
-    make_folder(party)
-    lock = FileLock(party / "lock", timeout=2)
+    """Lock a party's folder, since two processes with one ledger could each spend what is left of it."""
+    make_private_folder(party)
+    lock = FileLock(party / "lock", timeout=2, mode=PRIVATE_FILE)
     try:
         lock.acquire()
     except Timeout:

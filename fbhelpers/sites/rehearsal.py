@@ -1,25 +1,29 @@
-"""`fbhelpers rehearse`: a table's clients as real sites on this machine. Each process is given only its own file."""
+"""`fbhelpers rehearse`: a table's clients as real sites on this machine. Each process is given only its own rows."""
 
 import hashlib
 import json
-import math
 import os
+import pickle
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 from fbhelpers.data.table import Table, with_columns
 from fbhelpers.errors import InputError
+from fbhelpers.folders import create_private_file, home_folder, make_private_folder
 from fbhelpers.sites import keys
+from fbhelpers.sites.budget import Budget, check_budget, rho_with, set_budget, stored_budget
 from fbhelpers.sites.children import child
-from fbhelpers.sites.ledger import check_budget, spent_before
-from fbhelpers.sites.records import read_record, write_record
+from fbhelpers.sites.ledger import shown_epsilon
+from fbhelpers.sites.records import read_record, sole_use, write_record
 from fbhelpers.sites.study_file import StudyFile
 
-MOST_SITES = 40  # each takes two processes, and about 350 MB
+MOST_SITES = 40  # each takes a process of its own
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -31,14 +35,14 @@ def check_table(table: Table) -> None:
         )
     if (sites := len(table.owners.names)) > MOST_SITES:
         raise InputError(
-            f"{table.name} has {sites:,} clients, and a rehearsal starts two processes for each of at most "
+            f"{table.name} has {sites:,} clients, and a rehearsal starts a process for each of at most "
             f"{MOST_SITES}. Merge clients with recode, or simulate them with fb.compare and fb.release."
         )
 
 
 def _with_keys(study: StudyFile, home: Path) -> StudyFile:
     public = home / "public-keys"
-    public.mkdir(exist_ok=True)
+    make_private_folder(public)
     for site in study.sites:
         keys.make_site_key(home, site, public)
     keys.make_certificate(home, [], public)
@@ -58,39 +62,89 @@ def agreed_study(table: Table, drafted: StudyFile, named: bool, home: Path) -> S
     return StudyFile.of(studies[key])
 
 
-def _write_rows(table: Table, study: StudyFile, site: str, path: Path) -> None:
+def home_for(out: Path, given: Path | None) -> Path:
+    """Choose where the keys, ledgers and sites' own reports go. `out` gets only what may be shared."""
+    out = out.resolve()
+    label = hashlib.sha256(os.fsencode(out)).hexdigest()[:12]
+    home = (given or home_folder() / "rehearsals" / label).expanduser().resolve()
+    if home.is_relative_to(out):
+        raise InputError(f"{home} holds keys and reports without DP, so it cannot lie in --out. Give another --home.")
+    if any(out.glob(f"sites/*/{keys.KEY}")) or any(out.glob("sites/*/results.json")):
+        raise InputError(
+            f"{out} holds keys or sites' own reports, which must not be shared. Rename it. To go on with its ledgers, "
+            "give the renamed folder as --home."
+        )
+    return home
+
+
+def reports_folder(home: Path) -> Path:
+    return home / "site-reports"
+
+
+class SiteJob(NamedTuple):
+    """All that a site's process is given."""
+
+    study: StudyFile
+    name: str
+    rows: pd.DataFrame
+    reading: dict[str, Any]
+    coordinator: str
+    budget: float | None
+    home: Path
+    out: Path
+
+
+def _rows_of(table: Table, study: StudyFile, site: str) -> pd.DataFrame:
     columns = [*study.columns, study.target, *filter(None, [study.person, study.split])]
-    rows = table.frame.loc[table.owners.codes == table.owners.names.index(site), columns]
+    rows = table.frame.loc[table.owners.codes == table.owners.names.index(site), columns].reset_index(drop=True)
     categories = rows.select_dtypes("category")
-    rows = with_columns(rows, {name: values.cat.remove_unused_categories() for name, values in categories.items()})
-    rows.to_parquet(path, index=False)
+    return with_columns(rows, {name: values.cat.remove_unused_categories() for name, values in categories.items()})
+
+
+def _fund(site: Path, study: StudyFile, budget: float | None) -> None:
+    """Give a rehearsed site this budget, or else just enough. A budget that a real site has set is kept."""
+    with sole_use(site):
+        stored = stored_budget(site)
+        if stored is None or stored.rehearsal:
+            enough = max(shown_epsilon(rho_with(site, study), study.delta), study.epsilon)
+            set_budget(site, Budget(budget or enough, study.delta, rehearsal=True))
+        check_budget(site, study, budget)
 
 
 @contextmanager
 def running_sites(
-    table: Table, study_path: Path, coordinator: str, budget: float | None, home: Path, out: Path
+    table: Table, study: StudyFile, coordinator: str, budget: float | None, home: Path
 ) -> Iterator[dict[str, subprocess.Popen[bytes]]]:
-    """Without a `budget`, each has just enough. The table's rows have been recoded, so no site does that again."""
-    study = StudyFile.load(study_path)
-    for site in study.sites:
-        check_budget(keys.site_folder(home, site), study, budget or math.inf)
-    recoded: dict[str, object] = {name: {} for name, rule in study.recode.items() if isinstance(rule, Mapping)}
+    """Start a process for each site. The table's rows have been recoded, so no site does that again."""
+    for site in study.names:
+        _fund(keys.site_folder(home, site), study, budget)
+    reading: dict[str, Any] = {"recode": {name: {} for name, rule in study.recode.items() if isinstance(rule, Mapping)}}
+    make_private_folder(reports_folder(home))
     with ExitStack() as stack:
-        files = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fbhelpers-")))
         processes = {}
         for site in study.names:
-            _write_rows(table, study, site, file := files / f"{keys.file_name(site)}.parquet")
-            enough = spent_before(keys.site_folder(home, site), study) + study.epsilon
-            line = ["site", file, "--study", study_path, f"--name={site}", "--coordinator", coordinator]
-            line += ["--budget", budget or enough, "--home", home]
-            line += ["--out", keys.site_folder(out, site), "-p", f"recode={json.dumps(recoded)}"]
-            log = stack.enter_context((keys.site_folder(home, site) / "terminal.log").open("wb"))
-            processes[site] = stack.enter_context(child("fbhelpers.cli.rehearsed", line, log, os.environ | _ONE_THREAD))
+            terminal = keys.site_folder(home, site) / "terminal.log"
+            terminal.unlink(missing_ok=True)
+            output = stack.enter_context(create_private_file(terminal))
+            processes[site] = stack.enter_context(
+                child("fbhelpers.cli.rehearsed", [], output, os.environ | _ONE_THREAD)
+            )
         try:
+            for site, process in processes.items():
+                out = reports_folder(home) / keys.file_name(site)
+                rows = _rows_of(table, study, site)
+                _send(SiteJob(study, site, rows, reading, coordinator, budget, home, out), process)
             yield processes
         finally:
             for process in processes.values():  # all at once, which is quicker than in turn
                 process.terminate()
+
+
+def _send(job: SiteJob, process: subprocess.Popen[bytes]) -> None:
+    assert process.stdin
+    with suppress(BrokenPipeError):  # the site has stopped, and `check_sites` will say why
+        pickle.dump(job, process.stdin)
+        process.stdin.flush()
 
 
 def check_sites(processes: Mapping[str, subprocess.Popen[bytes]], home: Path) -> None:

@@ -1,4 +1,4 @@
-"""`Figures`: all that a study released, as tables. The coordinator and every site hold the same."""
+"""`Figures`: all that a study released, as tables. Every party derives the same from the totals."""
 
 from dataclasses import dataclass
 from functools import cached_property

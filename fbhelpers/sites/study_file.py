@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import textwrap
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -20,7 +19,7 @@ from fbhelpers.data.yaml_text import parse_yaml, repeated_key
 from fbhelpers.errors import InputError, counted, listing, nearest
 from fbhelpers.folders import write_whole
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
-from fbhelpers.privacy.discrete import epsilon_of, rho_for
+from fbhelpers.privacy.discrete import rho_for
 from fbhelpers.privacy.secure_sum import MAX_PARTIES
 from fbhelpers.releasing.study import Field, Study
 from fbhelpers.running.parameters import Label, Many, Numeric
@@ -182,8 +181,17 @@ class StudyFile(_Part):
         return hashlib.sha256(json.dumps([self.terms, list(self.columns)], sort_keys=True).encode()).hexdigest()
 
     @property
+    def short_fingerprint(self) -> str:
+        """The 160 bits that people compare. Making two study files that share them would take 2⁸⁰ tries."""
+        return self.fingerprint[:40]
+
+    @property
     def title(self) -> str:
-        return f"“{self.name}” (fingerprint {self.fingerprint[:16]})"
+        return f"“{self.name}” (fingerprint {self.short_fingerprint})"
+
+    @property
+    def rho(self) -> float:
+        return rho_for(self.epsilon, self.delta)
 
     @property
     def layout(self) -> list[Any]:
@@ -220,16 +228,11 @@ class StudyFile(_Part):
 
     def for_release(self, share: float = 1.0) -> Study:
         """What `fb.release` takes as public, with this share of the study's ρ."""
-        epsilon = self.epsilon
-        if share < 1:
-            exact = epsilon_of(share * rho_for(self.epsilon, self.delta), self.delta)
-            digits = 2 - math.floor(math.log10(exact))
-            epsilon = math.floor(exact * 10**digits) / 10**digits
         return Study(
             tuple(Field(name, one.type, one.bounds, one.levels or None) for name, one in self.inputs.items()),
             self.target,
             _as_values(self.classes),
-            epsilon,
+            self.epsilon,
             self.delta,
             len(self.sites),
             self.trusted,
@@ -240,6 +243,7 @@ class StudyFile(_Part):
             self.group_weights,
             self.thresholds,
             {name: rule for name, rule in self.rules.items() if name in self.columns},
+            share,
         )
 
 

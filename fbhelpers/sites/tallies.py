@@ -5,7 +5,6 @@ out, by a secret coin of its own. So the model and the tallies of held-out rows 
 """
 
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
@@ -14,25 +13,32 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fbhelpers.data.encoding import Scaler
+from fbhelpers.data.encoding import Encoder, Scaler
 from fbhelpers.data.table import MAX_LEVELS, label_text
-from fbhelpers.releasing.questions import Design, Grid, OwnRows
+from fbhelpers.releasing.questions import Design, Grid, Model, OwnRows
 from fbhelpers.releasing.site import Request
 from fbhelpers.releasing.study import Study
 from fbhelpers.sites.study_file import StudyFile
-from fbhelpers.training.predictor import Predictor
+from fbhelpers.training.basis import Basis
+from fbhelpers.training.saved_model import SavedModel
+from fbhelpers.training.thresholds import decide
 
 ALL, HELD_OUT, TRAINING = "all", "held-out", "training"
 Layout = dict[str, list[str]]  # each histogram's cells, by name
-About = Mapping[str, Any]  # what a request says besides the tally's name: a `model` as saved, and `cuts`
+About = Mapping[str, Any]  # what a tally needs of this study or an earlier one: a `model` as saved, and `cuts`
 Cells = Callable[[StudyFile, OwnRows, About], list[np.ndarray]]  # each row's cell in each histogram, or −1
 
 
 def _is_right(study: StudyFile, rows: OwnRows, about: About) -> np.ndarray:
-    model = Predictor.from_saved(about["model"])
-    with warnings.catch_warnings(action="ignore"):
-        predicted = model.predict(rows.frame, recode={})
-    return pd.Index(model.classes).get_indexer(predicted) == rows.classes
+    """Classify each row by itself. `Predictor.predict` would read the rows anew, and let one row affect another."""
+    saved = SavedModel.of(about["model"])
+    (layer,) = saved.layers
+    encoder = Encoder(tuple(part.built() for part in saved.inputs))
+    groups = tuple(int(str(code)) for (code,), _ in saved.offsets)
+    model = Model.of(Design(encoder, Basis(saved.ramps), saved.group, groups), np.c_[layer.weights, layer.bias])
+    offsets = np.array([*(offset for _, offset in saved.offsets), 0.0])  # the last is for rows of no known group
+    encoded = rows.encoded(model.design)
+    return decide(model.logits(encoded.features), offsets[encoded.groups], saved.positive) == rows.classes
 
 
 def _group_levels(study: StudyFile) -> list[tuple[str, ...]]:
@@ -126,7 +132,7 @@ TALLIES = {
         _groups_cells,
     ),
     "errors": Tally(
-        "Each site's count of the first study's model's errors",
+        "Each site's count of the reference model's errors",
         ("monitoring",),
         ALL,
         0.1,
@@ -185,10 +191,14 @@ class TallyQuestion:
     def sensitivity(self) -> float:
         return len(self.layout) ** 0.5
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.layout.values()))
+
     def answer(self, own: OwnRows) -> np.ndarray:
-        sizes = [len(cells) for cells in self.layout.values()]
         if not len(own.classes):
-            return np.zeros(sum(sizes))
+            return np.zeros(self.size)
+        sizes = [len(cells) for cells in self.layout.values()]
         histograms = zip(TALLIES[self.name].cells(self.study, own, self.about), sizes, strict=True)
         return np.concatenate([np.bincount(cells + 1, own.people.shares, size + 1)[1:] for cells, size in histograms])
 

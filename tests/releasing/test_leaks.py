@@ -16,6 +16,7 @@ from fbhelpers.audit.files import ODD, FileAudit, neighbours, run_file_audit
 from fbhelpers.data.codes import codes_of
 from fbhelpers.data.federation import TRAIN
 from fbhelpers.releasing.release import predictor_of, run_release, sites_of, study_of
+from fbhelpers.releasing.site import simulated_noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 WITHOUT, WITH = neighbours()
@@ -104,7 +105,7 @@ def test_one_row_more_changes_which_others_are_trained_on():
 
     def release(table):  # with a quicker sampler
         study = study_of(table, 1.0)
-        sites = sites_of(table, study, lambda deviation, size: rng.normal(0, deviation, size).astype(np.int64))
+        sites = sites_of(table, study, simulated_noise(rng))
         return predictor_of(study, run_release(study, sites))
 
     def bound(make, trials):
@@ -119,7 +120,7 @@ def test_one_row_more_changes_which_others_are_trained_on():
 def test_the_audit_refutes_a_saved_run_and_a_release_without_noise_but_not_a_release(monkeypatch):
     def noiseless(table, epsilon, delta):
         study = study_of(table, epsilon, delta)
-        return predictor_of(study, run_release(study, sites_of(table, study, lambda _, size: np.zeros(size, np.int64))))
+        return predictor_of(study, run_release(study, sites_of(table, study, lambda exact, _: exact)))
 
     monkeypatch.setitem(files.MAKERS, "no noise", noiseless)
     bounds = {maker: run_file_audit(FileAudit(maker, 1.0, trials=60)).bound for maker in files.MAKERS}

@@ -16,12 +16,12 @@ from sklearn.metrics import roc_auc_score
 import fbhelpers as fb
 from fbhelpers.data.codes import codes_of
 from fbhelpers.data.federation import TEST
-from fbhelpers.privacy.discrete import discrete_gaussian, epsilon_of, rho_for
+from fbhelpers.privacy.discrete import add_discrete_gaussian, epsilon_of, rho_for
 from fbhelpers.privacy.secure_sum import SecureSum
 from fbhelpers.releasing.coordinator import Coordinator
 from fbhelpers.releasing.questions import UNIT, Grid, Size
 from fbhelpers.releasing.release import _in_one_process, predictor_of, run_release, sites_of, study_of
-from fbhelpers.releasing.site import Request, site_step
+from fbhelpers.releasing.site import Request, simulated_noise, site_step
 from fbhelpers.releasing.survey import Histogram
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -29,8 +29,7 @@ REMEDIES = {"thresholds": True, "group_weights": True}
 
 
 def seeded(seed=0):
-    rng = np.random.default_rng(seed)
-    return lambda deviation, size: rng.normal(0, deviation, size).astype(np.int64)
+    return simulated_noise(np.random.default_rng(seed))
 
 
 def release(table, epsilon=5.0, seed=0, used=True, **options):
@@ -80,7 +79,7 @@ def test_there_are_at_most_25_sums_and_a_second_accountant_confirms_their_epsilo
 def test_the_conversion_is_opendp_s(epsilon, delta):
     from opendp import combinators, domains, measurements, metrics
 
-    discrete_gaussian(1.0, 1)
+    add_discrete_gaussian(np.zeros(1, np.int64), 1.0)
     rho = rho_for(epsilon, delta)
     noise = measurements.make_gaussian(
         domains.atom_domain(T="i64"), metrics.absolute_distance(T="i64"), (2 * rho) ** -0.5

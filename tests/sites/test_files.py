@@ -1,5 +1,7 @@
 """The study file, and a site's file against it."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,6 +46,12 @@ def test_a_draft_has_the_columns_and_the_common_levels_only(study):
     }
     assert (drafted.classes, drafted.positive, drafted.names) == (("no", "yes"), "yes", ["north", "south", "west"])
     assert (drafted.epsilon, drafted.trusted) == (1, 2)
+
+
+def test_the_fingerprint_that_people_compare_has_160_bits(study):
+    shown = re.search(r"fingerprint (\w+)", check().output)[1]
+    assert len(shown) == 40
+    assert StudyFile.load(study).fingerprint.startswith(shown)
 
 
 def test_a_level_that_is_one_person_s_is_not_common(study):
@@ -228,7 +236,7 @@ def test_other_units_are_refused_if_the_study_has_bounds():
         (["--name", "east", "--coordinator", "127.0.0.1:1", "--budget", 1], "Unknown site 'east'"),
         (["--name", "north", "--coordinator", "127.0.0.1:1"], "--budget EPSILON"),
         (["--name", "north", "--coordinator", "127.0.0.1:1", "--budget", "nan"], "--budget must be a finite"),
-        (["--name", "north", "--coordinator", "127.0.0.1:1", "--budget", 0.5], "would pass the budget of 0.5"),
+        (["--name", "north", "--coordinator", "127.0.0.1:1", "--budget", 0.5], "passes its budget of ε = 0.5"),
         (["--name", "north", "--coordinator", "127.0.0.1", "--budget", 1], "must be HOST:PORT"),
         (["--name", "north", "--coordinator", "127.0.0.1:1", "--budget", 1], "has no key for"),
         (["--name", "north", "--check", "-p", "target", "age"], "Unknown reading option 'target'"),

@@ -20,6 +20,7 @@ from consortium import (
     check_nothing_planted,
     in_process_model,
     make_patients,
+    readable_by_others,
     with_keys,
     with_planted_row,
 )
@@ -34,6 +35,7 @@ import fbhelpers as fb
 from fbhelpers.sites import keys
 from fbhelpers.sites.ledger import ledger
 from fbhelpers.sites.messages import digest
+from fbhelpers.sites.own_results import OwnResults
 from fbhelpers.sites.records import Journal
 from fbhelpers.sites.released import Figures
 from fbhelpers.sites.study_file import StudyFile
@@ -130,31 +132,34 @@ def machine(tmp_path):
 
 
 @needs("heart")
-def test_heart_as_four_sites_gives_the_model_of_one_process(machine, tmp_path):
+def test_heart_as_four_sites_gives_the_model_of_one_process(machine, tmp_path, home_folder):
     rehearsal = machine.start("rehearse", "-p", "dataset", "heart", "--out", "out", TEST_FIXED_NOISE="1")
     machine.until(lambda: "Step 1:" in rehearsal.said() and len(machine.living()) == 5, rehearsal)
     table = fb.load("heart")
-    lines = [one.cmdline() for one in machine.living("fbhelpers.cli.rehearsed")]
-    given = {line[line.index("--study") + 2]: len(pd.read_parquet(line[line.index("site") + 1])) for line in lines}
-    assert given == {f"--name={name}": rows for name, rows in table.frame[table.client].value_counts().items()}
     assert machine.status(rehearsal) == 0, rehearsal.said()
     assert machine.living() == []
     machine.check_addresses()
 
     out = tmp_path / "out"
     study = StudyFile.load(out / "study.yaml")
-    expected = in_process_model(table, study, out, 0.885).probabilities(table.frame)
+    (home,) = home_folder.glob("rehearsals/*")
+    expected = in_process_model(table, study, home).probabilities(table.frame)
     model = fb.Predictor.load(out / "model.json")
     pd.testing.assert_frame_equal(model.probabilities(table.frame), expected, atol=1e-6)
-    check_masked(Journal.of(keys.coordinator_folder(out), study).steps)
+    check_masked(Journal.of(keys.coordinator_folder(home), study).steps)
     for site in study.sites:
-        own = keys.site_folder(out, site)
-        assert pd.read_csv(own / "sent.csv")["step"].nunique() == Figures.load(out / "released.json").exchanges <= 35
+        own = home / "site-reports" / site
+        results = OwnResults.load(own / "results.json")
+        assert results.record["rows"]["all"] == (table.frame[table.client] == site).sum()
+        assert results.sent["step"].nunique() == Figures.load(out / "released.json").exchanges <= 35
         scored = "Joining changes this site's AUC by" in visible_text(own / "index.html")
         assert scored or site == "switzerland"  # by chance, it may hold out none of its 8 healthy patients
         check_pages(own)
     assert "Every released figure" in visible_text(out / "index.html")
     check_pages(out)
+    shared = {"index.html", "coordinator.ipynb", "model.json", "released.json", "study.yaml", "tables", "figures"}
+    assert {path.name for path in out.iterdir()} == shared
+    assert readable_by_others(home) == []
 
 
 def test_a_study_outlives_the_death_of_a_site_and_of_the_coordinator(machine, tmp_path):
@@ -194,9 +199,10 @@ def test_a_study_outlives_the_death_of_a_site_and_of_the_coordinator(machine, tm
         sent = pd.read_csv(folder / "sent.csv").query("numbers > 0").astype({"step": int})
         received = {(at, digest({"masked": step["masked"][name]})) for at, step in enumerate(steps, 1)}
         assert set(zip(sent["step"], sent["sha256"], strict=True)) == received  # one reply a step, however often sent
-        assert sum(step["share"] for step in journals[name].steps if "tally" not in step) == pytest.approx(1)
+        assert sum(step["share"] for step in journals[name].steps if step["rows"] != "held-out") == pytest.approx(1)
         assert ledger(folder)["epsilon"].tolist() == [1]
     check_masked(steps)
+    assert readable_by_others(consortium.home / "sites", *(tmp_path / name for name in folders)) == []
     check_nothing_planted(keys.coordinator_folder(consortium.home), tmp_path / "report")
     assert Figures.load(tmp_path / "report/released.json").exchanges == len(steps) + 2
 
@@ -237,7 +243,8 @@ def test_strangers_and_other_studies_are_refused_before_any_sum(machine, tmp_pat
     for cause, process in refused.items():
         assert machine.status(process) == 2
         assert cause in process.said()
-    assert not list(elsewhere.home.rglob("sent.csv"))
+    for name in ("north", "west"):
+        assert pd.read_csv(keys.site_folder(elsewhere.home, name) / "sent.csv")["step"].tolist() == ["budget"]
 
     thrifty = machine.site(replace(consortium, study=StudyFile.of(study.terms | {"epsilon": 0.5})), "south")
     for process in (thrifty, coordinator):
@@ -248,26 +255,28 @@ def test_strangers_and_other_studies_are_refused_before_any_sum(machine, tmp_pat
 
 
 def rehearsing(machine, folder):
-    make_patients().to_csv(folder / "all.csv", index=False)
+    with_planted_row(make_patients()).to_csv(folder / "all.csv", index=False)
     (scratch := folder / "scratch").mkdir(exist_ok=True)
     roles = ["-p", "dataset", "all.csv", "-p", "target", "ill", "-p", "client", "site"]
-    steps = len(list(folder.glob("out/coordinator/studies/*/step-*")))
-    rehearsal = machine.start("rehearse", *roles, "--out", "out", TMPDIR=str(scratch))
+    steps = len(list(folder.glob("home/coordinator/studies/*/step-*")))
+    rehearsal = machine.start("rehearse", *roles, "--out", "out", "--home", "home", TMPDIR=str(scratch))
     machine.until(lambda: f"Step {steps + 2}:" in rehearsal.said(), rehearsal)
     assert len(machine.living()) == 4  # The coordinator and each site have one process.
     return rehearsal
 
 
-def test_ctrl_c_and_kill_leave_no_process_and_the_same_command_goes_on(machine, tmp_path):
+def test_ctrl_c_and_kill_leave_no_process_and_no_rows_and_the_same_command_goes_on(machine, tmp_path):
     rehearsal = rehearsing(machine, tmp_path)
     os.killpg(rehearsal.pid, signal.SIGINT)
     assert machine.status(rehearsal) == 130
     assert "Traceback" not in rehearsal.said()
     assert machine.living() == []
-    assert not list(tmp_path.glob("scratch/**/*.parquet"))
 
     rehearsal = rehearsing(machine, tmp_path)
     rehearsal.kill()
     assert "Step 1:" not in rehearsal.said()
     machine.until(lambda: not machine.living())
-    assert ledger(keys.site_folder(tmp_path / "out", "north"))["epsilon"].tolist() == [1]
+    assert [path for path in (tmp_path / "scratch").rglob("*") if path.is_file()] == []
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["study.yaml"]
+    check_nothing_planted(tmp_path / "home")
+    assert ledger(keys.site_folder(tmp_path / "home", "north"))["epsilon"].tolist() == [1]

@@ -10,6 +10,7 @@ from report_checks import check_pages, visible_text
 
 from fbhelpers.chapters.consortium import findings
 from fbhelpers.folders import workbook_folder
+from fbhelpers.releasing.questions import Bands
 from fbhelpers.report.runner import run_report
 from fbhelpers.sites.own_results import OwnResults, write_results
 from fbhelpers.sites.records import write_record
@@ -30,7 +31,7 @@ def coordinator_report(figures, folder):
 
 def site_report(consortium, name, folder):
     (out := folder / name).mkdir(exist_ok=True)
-    write_results(consortium.sites[name], 10, out)
+    write_results(consortium.sites[name], out)
     return rendered("site", out)
 
 
@@ -40,9 +41,9 @@ def test_a_later_study_of_people(tmp_path):
         return make_patients((4000, 3000, 2000), seed).assign(patient=lambda frame: frame.index // 2)
 
     roles = ROLES | {"person": "patient"}
-    first = Consortium.of(visits(0), tmp_path, roles, name="spring", epsilon=4)
+    first = Consortium.of(visits(0), tmp_path, roles, budget=10, name="spring", epsilon=4)
     first.run()
-    write_results(first.sites["south"], 10, tmp_path)
+    write_results(first.sites["south"], tmp_path)
     rows = visits(1)
     rows.loc[rows["site"] == "south", "weight"] *= 2.2
     later = Consortium.of(rows, tmp_path, roles, name="autumn", epsilon=2)
@@ -58,17 +59,20 @@ def test_a_later_study_of_people(tmp_path):
     auc = OwnResults.load(tmp_path / "south/results.json").scores.query("metric == 'auc'").set_index("arm")["value"]
     assert f"from {auc['alone']:.3f} alone to {auc['personalised']:.3f} personalised" in text
     assert "This site's rows have changed: the share with weight" in text
-    assert "Over 2 studies, this site has spent ε = 6 of its budget of 10" in text
+    assert "Over 2 studies, this site has spent ε = 4.63 at δ = 1e-05 for one person. Its budget is ε = 10." in text
 
 
 @pytest.mark.slow
-def test_a_study_that_releases_only_the_model(tmp_path):
+def test_a_study_that_releases_only_the_model_and_has_a_sum_that_fails(tmp_path, monkeypatch):
+    monkeypatch.setattr(Bands, "answer", lambda question, own: 1 / 0)
     consortium = Consortium.of(make_patients(), tmp_path, {"target": "ill", "client": "site"}, release=["model"])
     text = coordinator_report(consortium.run(), tmp_path)
     assert "The study releases no score" in text
     assert "as a total" in text
     assert "Each site's count" not in text
-    assert "The study released no counts of the other sites" in site_report(consortium, "west", tmp_path)
+    text = site_report(consortium, "west", tmp_path)
+    assert "The study released no counts of the other sites" in text
+    assert "so this site sent noise alone. The cause: ZeroDivisionError" in text
 
 
 @pytest.mark.slow

@@ -25,9 +25,10 @@ import fbhelpers as fb
 from fbhelpers.releasing.questions import UNIT
 from fbhelpers.sites import keys, participant
 from fbhelpers.sites.ledger import ledger
-from fbhelpers.sites.messages import decode
+from fbhelpers.sites.messages import Greeting
 from fbhelpers.sites.own_file import subset
 from fbhelpers.sites.own_results import OwnResults, write_results
+from fbhelpers.sites.procedure import Procedure
 from fbhelpers.sites.records import Journal
 from fbhelpers.sites.tallies import TALLIES, TallyQuestion
 
@@ -47,11 +48,11 @@ def coordinator_steps(consortium):
     [((400, 300, 200), False), ((4000, 3000, 1), True), pytest.param((40,) * 100, False, marks=pytest.mark.slow)],
 )
 def test_with_fixed_noise_the_model_is_that_of_one_process(sizes, thresholds, tmp_path, monkeypatch):
-    monkeypatch.setattr(participant, "discrete_gaussian", fixed_noise)
+    monkeypatch.setattr(participant, "add_discrete_gaussian", fixed_noise)
     frame = make_patients(sizes)
     consortium = Consortium.of(frame, tmp_path, thresholds=thresholds)
     figures = consortium.run()
-    expected = in_process_model(fb.load(frame, **ROLES), consortium.study, consortium.home, 0.885)
+    expected = in_process_model(fb.load(frame, **ROLES), consortium.study, consortium.home)
     pd.testing.assert_frame_equal(figures.model.probabilities(frame), expected.probabilities(frame), atol=1e-6)
     pd.testing.assert_series_equal(figures.model.predict(frame), expected.predict(frame))
     assert figures.model.privacy == expected.privacy
@@ -64,28 +65,27 @@ def test_the_coordinator_gets_no_row_no_rare_level_and_only_uniform_numbers(fini
     (heard := consortium.home / "heard.json").write_text(json.dumps(consortium.received))
     check_nothing_planted(keys.coordinator_folder(consortium.home), heard)
     assert {key for _, _, reply in consortium.received for key in reply} == {
-        *("mask_key", "signature", "masked", "received")
+        *("mask_key", "signature", "earlier", "masked", "received")
     }
     check_masked(coordinator_steps(consortium))
 
 
-def exact_answers(consortium, message):
-    """Each site's, with the question's sensitivity."""
-    if "tally" in message:
-        question = TallyQuestion(consortium.study, message["tally"], message["about"])
-        part = TALLIES[message["tally"]].rows
-    else:
-        question = decode(message["question"])
-        part = "training"
-    return [question.answer(consortium.sites[name].parts[part]) for name in consortium.study.names], question
+def opened_sums(consortium):
+    """Each sum's question and total, from the coordinator's records."""
+    steps = coordinator_steps(consortium)
+    greetings = {site: Greeting(**greeting) for site, greeting in steps[0]["message"]["greetings"].items()}
+    procedure = Procedure(consortium.study, greetings, None)
+    for step in steps:
+        total = np.array(list(step["masked"].values()), np.uint64).sum(axis=0).astype(np.int64)
+        yield procedure.sum.request.question, total * UNIT
+        procedure.advance(total.tolist())
 
 
 def test_every_sum_has_the_noise_that_the_report_states(finished):
     consortium, figures = finished
     errors = {True: [], False: []}
-    for step, stated in zip(coordinator_steps(consortium), figures.sums.itertuples(), strict=True):
-        answers, _ = exact_answers(consortium, step["message"])
-        total = np.array(list(step["masked"].values()), np.uint64).sum(axis=0).astype(np.int64) * UNIT
+    for (question, total), stated in zip(opened_sums(consortium), figures.sums.itertuples(), strict=True):
+        answers = [question.answer(consortium.sites[name].parts[stated.rows]) for name in consortium.study.names]
         exact = np.concatenate(answers) if stated.by_site else sum(answers)
         errors[stated.by_site] += list((total - exact) / stated.deviation)
     for found in errors.values():
@@ -99,10 +99,10 @@ def test_all_that_a_row_takes_part_in_is_within_the_study_s_epsilon(finished, pa
     """By dp-accounting, with the noise of only the two honest sites of three."""
     consortium, figures = finished
     precision = 0
-    for step, stated in zip(coordinator_steps(consortium), figures.sums.itertuples(), strict=True):
+    for (question, _), stated in zip(opened_sums(consortium), figures.sums.itertuples(), strict=True):
         if stated.rows in ("all", part):
             deviation = stated.deviation * (1 if stated.by_site else math.sqrt(2 / 3))
-            precision += (exact_answers(consortium, step["message"])[1].sensitivity / deviation) ** 2
+            precision += (question.sensitivity / deviation) ** 2
     assert 0.9 < PLDAccountant().compose(GaussianDpEvent(precision**-0.5)).get_epsilon(1e-5) <= 1
     assert figures.sums.query("rows in ('all', @part)")["share"].sum() == pytest.approx(1, abs=0.005)
 
@@ -141,7 +141,7 @@ def test_a_site_scores_the_three_models_on_its_held_out_rows(finished, tmp_path)
     consortium, figures = finished
     site = consortium.sites["south"]
     sent = (site.folder / "sent.csv").read_text()
-    write_results(site, 2, tmp_path)
+    write_results(site, tmp_path)
     scores = OwnResults.load(tmp_path / "results.json").scores.set_index(["arm", "metric"])
     held_out = site.parts["held-out"].frame
     ill = held_out["ill"] == "yes"
@@ -160,7 +160,8 @@ def test_the_log_and_the_ledger_have_all_that_was_sent(finished):
     consortium, figures = finished
     folder = consortium.sites["west"].folder
     replies = [reply for name, _, reply in consortium.received if name == "west"]
-    assert pd.read_csv(folder / "sent.csv")["numbers"].tolist() == [len(one.get("masked", ())) for one in replies]
+    sent = pd.read_csv(folder / "sent.csv").query("step != 'budget'")
+    assert sent["numbers"].tolist() == [len(one.get("masked", ())) for one in replies]
     stored = [step["masked"] for step in Journal.of(folder, consortium.study).steps]
     assert stored == [reply["masked"] for reply in replies[1:-1]]
     assert ledger(folder)[["sums", "ended", "epsilon"]].to_numpy().tolist() == [[len(figures.sums), "yes", 1.0]]
@@ -195,7 +196,7 @@ def test_a_crash_of_everyone_in_every_step_changes_no_reply_and_spends_nothing_t
     assert all(each == each[:1] * (1 if name == "west" else 2) for (name, _), each in answers.items())
     assert len(crashed) == figures.exchanges
     steps = Journal.of(keys.site_folder(consortium.home, "south"), consortium.study).steps
-    assert sum(step["share"] for step in steps if "tally" not in step) == pytest.approx(1)
+    assert sum(step["share"] for step in steps if step["rows"] != "held-out") == pytest.approx(1)
     check_masked(coordinator_steps(consortium))
 
 
@@ -207,13 +208,13 @@ def test_a_study_that_releases_only_the_model_gives_it_the_whole_epsilon(tmp_pat
 
 
 def test_coded_levels_and_a_column_called_self_give_the_model_of_one_process(tmp_path, monkeypatch):
-    monkeypatch.setattr(participant, "discrete_gaussian", fixed_noise)
+    monkeypatch.setattr(participant, "add_discrete_gaussian", fixed_noise)
     frame = make_patients().rename(columns={"ward": "self"})
     frame["self"] = frame["self"].map({"heart": 1.0, "lung": 2.0}).astype("category")
     consortium = Consortium.of(frame, tmp_path)
     assert consortium.study.columns["self"].levels == ("1", "2")
     model = consortium.run().model
-    expected = in_process_model(fb.load(frame, **ROLES), consortium.study, consortium.home, 0.885)
+    expected = in_process_model(fb.load(frame, **ROLES), consortium.study, consortium.home)
     pd.testing.assert_frame_equal(model.probabilities(frame), expected.probabilities(frame), atol=1e-6)
 
 

@@ -73,14 +73,14 @@ def flipped(frame):
     ("change", "kind", "words"),
     [
         (lambda frame: frame.assign(weight=frame["weight"] * 2.2), "feature", "the share with weight "),
-        (flipped, "concept", "the error rate of the first study's model went from"),
+        (flipped, "concept", "the error rate of the reference model went from"),
         (lambda frame: frame[(frame["ill"] == "yes") | (frame.index % 4 == 0)], "label", "the share of the class"),
     ],
 )
 def test_a_later_study_names_the_site_that_changed(change, kind, words, tmp_path):
     first = Consortium.of(make_patients(SIZES), tmp_path, name="first", epsilon=2)
     assert watch(first.run().series)[1].empty
-    write_results(first.sites["south"], 4, tmp_path)
+    write_results(first.sites["south"], tmp_path)
     later = Consortium.of(make_patients(SIZES, seed=1), tmp_path, name="later", epsilon=2)
     change(make_patients(SIZES, seed=1).query("site == 'south'")).to_csv(later.files["south"], index=False)
     figures = later.run()
@@ -89,7 +89,7 @@ def test_a_later_study_names_the_site_that_changed(change, kind, words, tmp_path
     assert tests.query("site != 'south'")["strength"].max() < 6
     assert f"At south, {words}" in findings.changes(tests, figures.series, figures.study)
 
-    write_results(later.sites["south"], 4, tmp_path)
+    write_results(later.sites["south"], tmp_path)
     series = OwnResults.load(tmp_path / "results.json").record["series"]
     assert own_findings.changes(watch(series)[1], series).startswith(f"This site's rows have changed: {words}")
 
@@ -108,3 +108,15 @@ def test_a_new_level_leaves_out_only_its_own_column(tmp_path):
 def test_a_study_of_other_columns_starts_a_series_of_its_own(tmp_path):
     Consortium.of(make_patients(), tmp_path, name="first").run()
     assert len(Consortium.of(make_patients().drop(columns="ward"), tmp_path, name="other").run().series) == 1
+
+
+def test_a_site_that_joins_later_takes_no_model_from_the_coordinator(tmp_path):
+    """The new site has no record of the reference model, so the series gets a new one. Classes are still compared."""
+    rows = make_patients(SIZES)
+    first = Consortium.of(rows.query("site != 'west'"), tmp_path, name="first", honest=1).run()
+    second = Consortium.of(rows, tmp_path, name="second").run()
+    assert second.record["reference"]["model"] == second.record["model"] != first.record["model"]
+    assert set(watch(second.series)[1]["signal"]) == {"classes"}
+    third = Consortium.of(rows, tmp_path, name="third").run()
+    assert third.record["reference"] == second.record["reference"]
+    assert set(watch(third.series)[1]["signal"]) > {"classes", "errors"}

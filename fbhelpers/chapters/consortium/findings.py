@@ -135,11 +135,16 @@ def change(test: pd.Series) -> str:
     if test["kind"] == "label":
         what = f"the share of the class “{test['cell']}”"
     elif test["kind"] == "concept":
-        what = "the error rate of the first study's model"
+        what = "the error rate of the reference model"
     return f"{what} went from {before:.0%} to {now:.0%}"
 
 
 def uncompared(tests: pd.DataFrame, series: list[dict]) -> str | None:
+    if set(tests["kind"]) == {"label"}:
+        return (
+            "Only the classes are compared, since not every site has the earlier studies' model. This study is the "
+            "baseline for errors and columns from now on."
+        )
     columns = series[-1]["tallies"].get("columns", {"layout": ()})["layout"]
     left_out = [name for name in columns if name not in set(tests.loc[tests["kind"] == "feature", "signal"])]
     return f"Not compared, since the study files list other levels: {joined(left_out)}." if left_out else None
@@ -222,7 +227,7 @@ def outside(study: StudyFile) -> list[str]:
         "That each site took part, its address, and how long its replies took, which hints at its size.",
         "How a site chose to read its file, and whether to take part.",
         f"A person {'at two sites' if study.person else 'with several rows'} is protected less, and every further "
-        "study of the same person adds its ε.",
+        "study of the same person spends more.",
     ]
 
 
@@ -231,7 +236,7 @@ def provenance(figures: Figures) -> pd.DataFrame:
     remedies = [name for name in FAIRNESS_REMEDIES if getattr(study, name)]
     facts = {
         "study": study.name,
-        "fingerprint of the study file": study.fingerprint[:16],
+        "fingerprint of the study file": study.short_fingerprint,
         "ended": figures.record["time"][:10],
         "sites": ", ".join(study.names),
         "inputs": ", ".join(study.inputs),

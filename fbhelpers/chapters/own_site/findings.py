@@ -19,6 +19,7 @@ from fbhelpers.comparing.comparison import ALONE, FEDERATED, PERSONALISED
 from fbhelpers.errors import counted
 from fbhelpers.report.phrases import joined, sentences, signed
 from fbhelpers.report.tables import interval, number
+from fbhelpers.sites.ledger import total_in_words
 from fbhelpers.sites.own_results import OwnResults
 from fbhelpers.sites.tallies import ALL, HELD_OUT, TRAINING
 
@@ -119,7 +120,7 @@ def spent(results: OwnResults) -> str:
     return (
         f"{counted(len(results.sent), 'message')}, with no row in them. They cost ε = {study.epsilon:g} for one "
         f"{study.unit}, against {study.against}. Over {counted(len(ledger), 'study', 'studies')}, this site has spent "
-        f"ε = {ledger['epsilon'].sum():g} of its budget of {results.record['budget']:g}."
+        f"{total_in_words(ledger, results.budget.delta)}. Its budget is ε = {results.budget.epsilon:g}."
     )
 
 
@@ -129,4 +130,5 @@ def ledger_table(ledger: pd.DataFrame) -> pd.DataFrame:
 
 
 def sent_table(sent: pd.DataFrame) -> pd.DataFrame:
-    return sent.assign(time=sent["time"].str[:19].str.replace("T", " "), sha256=sent["sha256"].str[:12])
+    shown = sent[["time", "step", "content", "numbers", "sha256"]]
+    return shown.assign(time=sent["time"].str[:19].str.replace("T", " "), sha256=sent["sha256"].str[:12])

@@ -16,6 +16,7 @@ from fbhelpers.metrics import probabilities
 from fbhelpers.metrics.confusion import count
 from fbhelpers.releasing.coordinator import RELEASE_VERSION
 from fbhelpers.releasing.release import predictor_of, run_release, sites_of, study_of
+from fbhelpers.releasing.site import simulated_noise
 from fbhelpers.running.grid import Cell
 from fbhelpers.running.keys import training_key
 from fbhelpers.running.stored import run_stored
@@ -44,7 +45,7 @@ def _try(table: Table, settings: dict[str, Any], seed: int) -> _Trial:
     held_out = federate(table, clients=None if table.client else 1, seed=seed).part == TEST
     rng = stream(seed, "release trial")
     study = study_of(table, **settings)
-    sites = sites_of(table, study, lambda deviation, size: rng.normal(0, deviation, size).astype(np.int64), ~held_out)
+    sites = sites_of(table, study, simulated_noise(rng), ~held_out)
     model = predictor_of(study, run_release(study, sites))
     rows = table.frame[held_out]
     with warnings.catch_warnings(action="ignore"):  # reading the table has said these

@@ -153,4 +153,4 @@ def superlink(
     link = SuperLink(keys.public_keys(study))
     with _serving(Guard(link), listen, certificate, folder / keys.KEY) as server:
         say(f"Listening on {listen} for {listing(study.names)}.")
-        yield _Exchange(link, server, wait, say, meanwhile)  # type: ignore[misc]
+        yield _Exchange(link, server, wait, say, meanwhile)

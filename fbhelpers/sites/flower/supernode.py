@@ -116,7 +116,7 @@ def _reply_on_tick(site: Participant, content: bytes) -> bytes:
     """Return the site's reply at the next tick. How long it took to compute depends on the rows."""
     message = from_bytes(content)
     received = time.monotonic()
-    reply = to_bytes(site(message))  # type: ignore[arg-type]
+    reply = to_bytes(site(message))
     time.sleep(TICK - (time.monotonic() - received) % TICK)
     return reply
 

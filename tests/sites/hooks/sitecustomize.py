@@ -26,12 +26,12 @@ def audit(event, arguments):
 
 sys.addaudithook(audit)
 
-if os.environ.get("TEST_FIXED_NOISE") and "site" in sys.orig_argv:
+if os.environ.get("TEST_FIXED_NOISE") and "fbhelpers.cli.rehearsed" in sys.orig_argv:
     import numpy as np
 
     from fbhelpers.privacy import discrete
 
-    def fixed_noise(deviation, count):
-        return np.random.default_rng(count).normal(0, deviation, count).round().astype(np.int64)
+    def fixed_noise(exact, deviation):
+        return exact + np.random.default_rng(len(exact)).normal(0, deviation, len(exact)).round().astype(np.int64)
 
-    discrete.discrete_gaussian = fixed_noise
+    discrete.add_discrete_gaussian = fixed_noise
