@@ -1,6 +1,7 @@
 """Where the package finds and keeps its files."""
 
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -56,14 +57,34 @@ def make_folder(out: Path) -> None:
             probe.write(bytes(_PROBE_BYTES))
 
 
+def has_other_uses(folder: Path) -> bool:
+    """Whether an existing folder is plainly not this package's alone, so that its permissions must not be changed.
+
+    That holds for another user's folder, for a common one such as /tmp, and for the working, home and temporary
+    folders and every folder above them.
+    """
+    status = folder.stat()
+    if status.st_mode & stat.S_ISVTX:
+        return True
+    if os.name == "posix" and status.st_uid != os.geteuid():
+        return True
+    for find_place in (Path.cwd, Path.home, tempfile.gettempdir):
+        with suppress(OSError, RuntimeError):  # a process may lack any of the three
+            if Path(find_place()).resolve().is_relative_to(folder.resolve()):
+                return True
+    return False
+
+
 def make_private_folder(path: Path) -> None:
     """Make a folder that only its owner can enter, or close an existing one to everyone else.
 
+    A folder that `has_other_uses` keeps its permissions, so the files written into it must be private themselves.
     Missing parents are made with the usual permissions.
     """
     with writing_to(path):
         path.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
-        path.chmod(PRIVATE_FOLDER)
+        if not has_other_uses(path):
+            path.chmod(PRIVATE_FOLDER)
     make_folder(path)
 
 

@@ -1,5 +1,7 @@
 import os
 import stat
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +26,33 @@ def test_a_private_folder_is_its_owners_alone_whether_new_or_existing(tmp_path, 
     for name in ("new", "existing"):
         folders.make_private_folder(tmp_path / name)
         assert mode(tmp_path / name) == 0o700
+
+
+@pytest.mark.parametrize("use", ["working", "above the working", "home", "temporary", "common", "another user's"])
+def test_a_folder_with_other_uses_keeps_its_permissions(use, tmp_path, monkeypatch):
+    folder = tmp_path / "folder"
+    (folder / "inner").mkdir(parents=True)
+    folder.chmod(0o755)
+    named = tmp_path / "link"
+    named.symlink_to(folder)
+    if use == "working":
+        monkeypatch.chdir(folder)
+        named = Path()
+    elif use == "above the working":
+        monkeypatch.chdir(folder / "inner")
+        named = Path("..")
+    elif use == "home":
+        monkeypatch.setenv("HOME", str(folder))
+    elif use == "temporary":
+        monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    elif use == "common":
+        folder.chmod(0o1777)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
+    before = mode(folder)
+    folders.make_private_folder(named)
+    folders.make_private_folder(named / "new")
+    assert (mode(folder), mode(folder / "new")) == (before, 0o700)
 
 
 def test_a_private_folder_that_cannot_be_made_is_an_input_error(tmp_path):
