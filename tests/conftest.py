@@ -1,3 +1,4 @@
+import os
 import pkgutil
 from importlib import import_module
 
@@ -35,6 +36,14 @@ def home_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def data_folder(monkeypatch):
     monkeypatch.setenv("FBHELPERS_DATA", str(DATA))
+
+
+@pytest.fixture
+def open_umask():
+    """Whatever is created without care can then be read by everyone."""
+    before = os.umask(0)
+    yield
+    os.umask(before)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Small made-up tables and federations."""
 
 import os
+import stat
 from dataclasses import replace
 from pathlib import Path
 
@@ -68,3 +69,7 @@ def with_sizes(table, sizes):
 
 def value(metrics, scope, metric, name="all"):
     return metrics.set_index(["scope", "name", "metric"]).loc[(scope, name, metric), "value"]
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)

@@ -1,11 +1,13 @@
 """Finished work on disk: one file each, written whole or not at all, with no pickles.
 
 An entry is a dataclass as an .npz archive: its arrays, and `about`, JSON with the format version and the other fields.
+Entries can reveal the data, so only their owner can read them.
 """
 
 import json
 import os
 import re
+import stat
 import time
 import uuid
 import zipfile
@@ -19,17 +21,56 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fbhelpers.errors import InputError, counted
-from fbhelpers.folders import store_folder
+from fbhelpers.folders import PRIVATE_FILE, PRIVATE_FOLDER, create_private_file, has_other_uses, store_folder
 
 FORMAT_VERSION = 1
 Record = TypeVar("Record")
 _ABANDONED_SECONDS = 3600
+_ENTRY_NAME = re.compile(r"[0-9a-f]{32}\.(npz|partial)")
+_OPEN_TO_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, NotImplementedError, RuntimeError)
+
+
+def _close_to_others(path: str | Path, mode: int) -> None:
+    """Take away all access but the owner's, which stays as it is, so that a read-only store stays read-only."""
+    if mode & _OPEN_TO_OTHERS:
+        Path(path).chmod(stat.S_IMODE(mode) & ~_OPEN_TO_OTHERS)
 
 
 @dataclass(frozen=True)
 class Store:
     folder: Path = field(default_factory=store_folder)
+
+    def __post_init__(self) -> None:
+        if os.name == "posix":
+            with suppress(OSError):  # there is no store yet, or it cannot be listed or changed
+                self._make_private()
+
+    def _make_private(self) -> None:
+        """Close this user's entries to other users, and the folder too if it serves nothing but this user's store.
+
+        FBHELPERS_CACHE may name a folder that has other uses or other users, and they must keep their access to it.
+        """
+        user = os.geteuid()
+        is_shared = has_other_uses(self.folder)
+        for entry in list(os.scandir(self.folder)):
+            if not _ENTRY_NAME.fullmatch(entry.name):
+                is_shared = True
+                continue
+            with suppress(OSError):  # another run may have renamed it
+                status = entry.stat(follow_symlinks=False)
+                if status.st_uid == user and stat.S_ISREG(status.st_mode):
+                    _close_to_others(entry.path, status.st_mode)
+                else:
+                    is_shared = True
+        if not is_shared:
+            _close_to_others(self.folder, self.folder.stat().st_mode)
+
+    def _make_folder(self) -> None:
+        if not self.folder.is_dir():
+            self.folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+            with suppress(OSError):  # some file systems have no permissions
+                self.folder.chmod(PRIVATE_FOLDER)
 
     def path(self, key: str) -> Path:
         return self.folder / f"{key}.npz"
@@ -58,9 +99,9 @@ class Store:
         about = {"format": FORMAT_VERSION} | {name: value for name, value in vars(record).items() if name not in arrays}
         partial = self._partial_path()
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self._make_folder()
             try:
-                with partial.open("xb") as file:
+                with create_private_file(partial) as file:
                     np.savez_compressed(file, about=np.frombuffer(json.dumps(about).encode(), np.uint8), **arrays)
                     file.flush()
                     os.fsync(file.fileno())
@@ -74,8 +115,8 @@ class Store:
         """Fail now, not after the first cell has trained; and clear away what killed runs have left."""
         probe = self._partial_path()
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            probe.touch()
+            self._make_folder()
+            probe.touch(PRIVATE_FILE)
             probe.unlink()
             for path in self.folder.glob(f"{'[0-9a-f]' * 32}.partial"):
                 with suppress(FileNotFoundError):
@@ -86,7 +127,7 @@ class Store:
 
     def files(self) -> list[Path]:
         """The entries, and what interrupted writes have left. Nothing else in the folder is the store's."""
-        return [path for path in self.folder.glob("*.*") if re.fullmatch(r"[0-9a-f]{32}\.(npz|partial)", path.name)]
+        return [path for path in self.folder.glob("*.*") if _ENTRY_NAME.fullmatch(path.name)]
 
     def describe(self) -> str:
         facts = []
@@ -95,10 +136,10 @@ class Store:
                 facts.append((path.stat(), path.suffix == ".npz"))
         if not facts:
             return f"The result store {self.folder} is empty."
-        days = sorted(f"{datetime.fromtimestamp(stat.st_mtime):%Y-%m-%d %H:%M}" for stat, _ in facts)
+        days = sorted(f"{datetime.fromtimestamp(status.st_mtime):%Y-%m-%d %H:%M}" for status, _ in facts)
         return (
             f"The result store {self.folder} holds {counted(sum(whole for _, whole in facts), 'result')} in "
-            f"{sum(stat.st_size for stat, _ in facts) / 1e6:,.1f} MB, from {days[0]} to {days[-1]}."
+            f"{sum(status.st_size for status, _ in facts) / 1e6:,.1f} MB, from {days[0]} to {days[-1]}."
         )
 
     def clear(self) -> int:
