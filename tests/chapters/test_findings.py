@@ -625,9 +625,9 @@ class TestRemedies:
             validated, on_test_rows(**usual, thresholds=(0.79, test)), GROUP_GAP, 1.0, CALLED
         )
 
-    @pytest.mark.parametrize("private", [True, False])
-    def test_files(self, private):
-        assert ("do not share" in remedies.files(0.8, 100, private)) == private
+    @pytest.mark.parametrize(("epsilon", "reason"), [(np.inf, "has no DP"), (1.0, "cannot fit images")])
+    def test_no_model(self, epsilon, reason):
+        assert reason in remedies.no_model(Choice(epsilon, TUNED, 0.8, 0.1, GROUP_GAP, True))
 
     @pytest.mark.parametrize(("auc", "honest", "said"), [(0.91, 3, "meets"), (0.89, 1, "misses")])
     def test_released(self, auc, honest, said):

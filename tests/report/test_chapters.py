@@ -78,6 +78,8 @@ def test_the_release_s_workbook_runs_the_same_study_and_gets_the_same_numbers(sm
     run_smoke(book, store)
     assert entries(store) == before
     check_fit_to_share(book / "reports")
+    assert list(book.rglob("model.json")) == []  # its chapter 7 asks for a model outside ε
+    assert "No model.json was written" in visible_text(book / "reports/07_remedies.html")
     old = {path.relative_to(book / "reports") for path in book.glob("reports/tables/*/*")}
     assert len(old) > 55
     assert [path for path in old if not (smoke / path).exists()] == []
@@ -112,7 +114,29 @@ def test_the_chosen_recipe_and_model_can_be_used(tmp_path, adult):
     assert any(np.allclose(values, again["value"], rtol=0, atol=1e-12) for _, values in scores)
     model = fb.Predictor.load(folder / "model.json")
     assert (model.predict(adult.frame) == adult.frame["income"].astype(str)).mean() > 0.76
-    assert (model.privacy.get("covers") == "the whole file") == np.isfinite(again["epsilon"].iloc[0])
+    assert (model.privacy["covers"], model.privacy["epsilon"]) == ("the whole file", again["epsilon"].iloc[0])
+
+
+def test_no_model_is_written_or_left_behind_when_the_choice_has_no_dp(tmp_path, monkeypatch):
+    earlier = [tmp_path / "reports/tables/07_remedies/model.json", tmp_path / "results/model.json"]
+    for path in earlier:
+        path.parent.mkdir(parents=True)
+        path.write_text("an earlier run's")
+    flags = ["-p", "epsilons", "none", "-p", "remedy_epsilon", "none", "-p", "seeds", 0, "-p", "group", "none"]
+    result = run_here("7", "-f", "smoke", *SMALL, *flags, cwd=tmp_path)
+    assert result.exit_code == 0, result.stderr
+    assert list(tmp_path.glob("reports/**/model.json")) == []
+    sentence = "No model.json was written, because the chosen recipe has no DP"
+    assert sentence in visible_text(tmp_path / "reports/07_remedies.html")
+
+    # In JupyterLab the chapter writes into results/, which nothing else clears.
+    monkeypatch.chdir(tmp_path)
+    kernel = result.kernels["07_remedies"]
+    kernel.show_chapters(monkeypatch)
+    kernel.variables["chapter"].out = None
+    (cell,) = [source for source in kernel.variables["In"] if "model.json" in source]
+    kernel.run(cell)
+    assert list(tmp_path.rglob("model.json")) == []
 
 
 @ON_SMOKE

@@ -99,7 +99,7 @@ def test_awkward_labels_stay_text_and_no_row_reaches_the_reports_and_the_closing
     assert ",=1+1," not in metrics
     assert "Lone" not in metrics
     for path in (path for path in out.rglob("*.*") if path.suffix != ".pdf"):
-        text = path.read_text().replace("SecretWard", "", path.name == "model.json")  # an encoder needs its categories
+        text = path.read_text()
         assert not [secret for secret in ("Secret", "777000", "777,00") if secret in text], path
     assert str(tmp_path) not in (out / "tables/07_remedies/recipe.yaml").read_text()
 

@@ -1,16 +1,13 @@
 """The files that the remedies chapter writes."""
 
-import warnings
+import math
 from pathlib import Path
 
-from fbhelpers.data.federation import TEST, Federation
 from fbhelpers.data.table import Table
 from fbhelpers.running.grid import Cell
 from fbhelpers.running.parameters import SharedParameters
 from fbhelpers.running.presets import write_parameter_file
-from fbhelpers.training.predictor import Predictor
 from fbhelpers.training.recipe import Recipe
-from fbhelpers.training.run import train
 
 _ALWAYS_SPELT = ("rounds", "batch_size", "learning_rate", "momentum", "average", "centre", "clip", "hidden", "unit")
 
@@ -41,17 +38,9 @@ def write_recipe(parameters: SharedParameters, name: str, cell: Cell, path: Path
 
 
 def save_run(cell: Cell, table: Table, path: Path) -> tuple[float, int]:
-    """Where there can be no release, save a run of this cell. The chapter's text gives the warning."""
-    federation = cell.federate(table)
-    seed = None if cell.epsilon else cell.seed
-    run = train(federation, cell.recipe, epsilon=cell.epsilon, delta=cell.delta, seed=seed)
-    with warnings.catch_warnings(action="ignore"):
-        run.predictor.save(path)
-    return saved_accuracy(path, federation)
+    """Save nothing, and delete an earlier model. Notebooks copied from version 0.1 call this for a model outside ε.
 
-
-def saved_accuracy(path: Path, federation: Federation) -> tuple[float, int]:
-    """The accuracy of the model in this file on the federation's test rows, and their number."""
-    test = federation.table.frame[federation.part == TEST]
-    predicted = Predictor.load(path).predict(test, recode={})  # the table's rows are recoded already
-    return float((predicted == test[federation.table.target].to_numpy()).mean()), len(test)
+    They pass the result, an accuracy and a number of test rows, to `findings.files`, which ignores it.
+    """
+    path.unlink(missing_ok=True)
+    return math.nan, 0

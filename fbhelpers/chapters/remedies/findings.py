@@ -254,10 +254,16 @@ def release_set_up(choice: Choice, tried: pd.DataFrame, privacy: Mapping[str, An
     )
 
 
+def no_model(choice: Choice) -> str:
+    """Why the chapter has no model to share: the choice has no DP, or else the data is images."""
+    if np.isfinite(choice.epsilon):
+        return "No model.json was written, because fb.release cannot fit images and any other model can give rows away."
+    return "No model.json was written, because the chosen recipe has no DP and its model could give rows away."
+
+
 def files(accuracy: float, rows: int, private: bool) -> str:
-    """For a model.json that is a saved run."""
-    return sentences(
-        "recipe.yaml holds the chosen recipe as a parameter file, and model.json a model newly trained with it.",
-        "ε does not cover that file's scales and category names, so do not share it." if private else "It has no DP.",
-        f"Read back from its file, that model scores {number(accuracy)} on {rows:,} test rows.",
+    """What notebooks copied from version 0.1 say after `files.save_run`, which writes no model."""
+    return (
+        "recipe.yaml holds the chosen recipe as a parameter file. No model.json was written, because a model from "
+        "these runs could give rows away. For a model to share, use fb.release."
     )
