@@ -1,6 +1,7 @@
 """Files of the released commits, from git history."""
 
 import io
+import re
 import subprocess
 import zipfile
 from pathlib import Path
@@ -10,9 +11,14 @@ import pytest
 RELEASE = "5c8d2e9"
 ROOT = Path(__file__).parent.parent
 
+# What CHANGELOG.md tells the release's users to change, as {file: (pattern, replacement)}.
+UPGRADE_STEPS = {
+    "docs/remedies.md": (r'predictor\.save\("model\.json"\)', 'predictor.save("model.json", outside_epsilon=True)'),
+}
+
 
 def checked_out(folder, *paths):
-    """These paths as they were released, in the folder."""
+    """These paths as they were released, in the folder, with the upgrade steps applied."""
     command = ["git", "archive", "--format=zip", RELEASE, *paths]
     try:
         archive = subprocess.check_output(command, cwd=ROOT, stderr=subprocess.DEVNULL)
@@ -20,4 +26,9 @@ def checked_out(folder, *paths):
         pytest.skip(f"needs git, and a clone whose history has {RELEASE}")
     with zipfile.ZipFile(io.BytesIO(archive)) as files:
         files.extractall(folder)
+    for name, (pattern, replacement) in UPGRADE_STEPS.items():
+        if (folder / name).exists():
+            upgraded, changes = re.subn(pattern, replacement, (folder / name).read_text())
+            assert changes == 1, name
+            (folder / name).write_text(upgraded)
     return folder

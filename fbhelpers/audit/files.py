@@ -5,11 +5,9 @@ what in a file gives them away, and guesses for the other half.
 """
 
 import json
-import tempfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -65,14 +63,14 @@ def neighbours() -> tuple[Table, Table]:
     return table(usual), table(pd.concat([usual, ODD], ignore_index=True))
 
 
-def clues(path: Path) -> list[float]:
+def clues(text: str) -> list[float]:
     """What a file says that could depend on the odd person: its encoder, its count, and its prediction for them."""
-    saved = json.loads(path.read_text())
+    saved = json.loads(text)
     salary, diagnosis = saved["inputs"]
     named = ODD["diagnosis"][0] in diagnosis.get("levels", ()) or codes_of(ODD["diagnosis"])[0] in diagnosis.get(
         "codes", ()
     )
-    chance = Predictor.load(path).probabilities(ODD)["yes"][0]
+    chance = Predictor.from_saved(saved).probabilities(ODD)["yes"][0]
     return [salary["centre"], salary["scale"], named, saved["privacy"].get("noised_count", 0), chance]
 
 
@@ -80,11 +78,10 @@ def run_file_audit(audit: FileAudit) -> FileAuditResult:
     tables = neighbours()
     included = stream(audit.seed, "file audit coins").integers(2, size=audit.trials)
     found = []
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        path = Path(folder) / "model.json"
+    with warnings.catch_warnings(action="ignore"):
         for coin in included:
-            MAKERS[audit.maker](tables[coin], audit.epsilon, audit.delta).save(path)
-            found.append(clues(path))
+            model = MAKERS[audit.maker](tables[coin], audit.epsilon, audit.delta)
+            found.append(clues(model.to_json(outside_epsilon=True)))
     half = audit.trials // 2
     attacker = ExtraTreesClassifier(min_samples_leaf=3, max_features=None, random_state=0)
     guesses = attacker.fit(found[:half], included[:half]).predict(found[half:])

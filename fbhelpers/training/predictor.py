@@ -90,6 +90,15 @@ class Predictor:
         """A release knows only what stood out of the noise."""
         return self.privacy.get("covers") != WHOLE_FILE
 
+    @property
+    def _outside_epsilon(self) -> list[str]:
+        """What the model holds that its run's ε does not cover. Empty for a release, and for a run without DP."""
+        if not self._saw_all_rows:
+            return []
+        if self.privacy.get("epsilon") is None:
+            return list(self.privacy.get("outside", []))
+        return list(self.privacy.get("outside") or [_ENCODER, _SPLIT, _SIZES])  # older files do not list it
+
     def _doubt(self, part: Scaler | OneHot | Coded, values: pd.Series) -> str:
         """What is unlike the training rows in this column, if anything is."""
         if isinstance(part, Coded):
@@ -178,10 +187,18 @@ class Predictor:
         layers = (*self._layers[:-1], (last.weights.astype(np.float32), last.bias.astype(np.float32)))
         privacy = {"guarantee": "none", "epsilon": None, "delta": None, "seeded": self.privacy.get("seeded", False)}
         privacy["personalised"] = int(labelled.sum())
+        if self._outside_epsilon:  # the encoder still describes the other parties' rows
+            privacy["outside"] = self._outside_epsilon
         return replace(self, privacy=privacy, _layers=layers, _group=(), _offsets={}, _groups_by_code=False)
 
-    def to_json(self) -> str:
-        """What `save` writes."""
+    def to_json(self, *, outside_epsilon: bool = False) -> str:
+        """The text that `save` writes. It refuses the same models, and takes the same `outside_epsilon`."""
+        if self._outside_epsilon and outside_epsilon is not True:
+            raise InputError(
+                "This model can give rows away, because the ε of its run does not cover "
+                f"{'; '.join(self._outside_epsilon)}. For a model that others will see, use fb.release. To keep this "
+                "one where the data itself may be kept, pass outside_epsilon=True."
+            )
         newer = {"recode": self._recode, "ramps": self._ramps, "groups_by_code": self._groups_by_code}
         newer = {name: value for name, value in newer.items() if value}
         has_codes = any(isinstance(part, Coded) for part in self._encoder.parts)
@@ -201,24 +218,23 @@ class Predictor:
         }
         return json.dumps(saved, default=str, allow_nan=False)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, outside_epsilon: bool = False) -> None:
         """Write one JSON file, with the weights and the encoder.
 
+        Unless ε covers the whole file, as it does for `fb.release`, only the file's owner can read it.
+
+        Args:
+            path: The file to write.
+            outside_epsilon: Save a model from a run with ε, although the file holds exact means and category names
+                that ε does not cover. Without this, such a model is refused, and so is one personalised from it.
+
         Warns:
-            UserWarning: for a private model that is not from `fb.release`, since its ε does not cover the file; and
-                for a personalised one.
+            UserWarning: for a personalised model, which must stay with the rows that it was refitted on.
         """
-        write_whole(Path(path), self.to_json())
+        write_whole(Path(path), self.to_json(outside_epsilon=outside_epsilon), private=self._saw_all_rows)
         if rows := self.privacy.get("personalised"):
             warnings.warn(
                 f"This model was refitted on {counted(rows, 'row')} without DP. Keep it with them.", stacklevel=2
-            )
-        if self.privacy.get("epsilon") is not None and self._saw_all_rows:
-            outside = "; ".join(self.privacy.get("outside", [_ENCODER, _SPLIT, _SIZES]))
-            warnings.warn(
-                f"This file can give rows away, since its ε does not cover {outside}. For a model that others will "
-                "see, use fb.release.",
-                stacklevel=2,
             )
 
     @classmethod

@@ -1,7 +1,6 @@
 """Each way in which a saved run gives rows away, tried on a saved run and on a release."""
 
 import json
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -27,7 +26,7 @@ def saved_run(table, seed=None, epsilon=1.0):
 
 
 def file_of(model, tmp_path):
-    model.save(tmp_path / "model.json")
+    model.save(tmp_path / "model.json", outside_epsilon=True)
     return json.loads((tmp_path / "model.json").read_text())
 
 
@@ -127,15 +126,10 @@ def test_the_audit_refutes_a_saved_run_and_a_release_without_noise_but_not_a_rel
     assert min(bounds["a saved run"], bounds["no noise"]) > 1 > bounds["fb.release"]
 
 
-def test_saving_a_private_run_warns_and_records_what_lies_outside(tmp_path):
-    with pytest.warns(UserWarning, match="ε does not cover the encoder's exact means.*use fb.release"):
-        privacy = file_of(saved_run(WITH), tmp_path)["privacy"]
+def test_a_saved_run_records_what_lies_outside_its_epsilon(tmp_path):
+    privacy = file_of(saved_run(WITH), tmp_path)["privacy"]
     assert privacy["guarantee"] == "record"
     assert [word in " ".join(privacy["outside"]) for word in ("category names", "split", "sizes", "seed")] == [
         *[True] * 3,
         False,
     ]
-    models = fb.release(WITH, 5), saved_run(WITH, epsilon=None)
-    with warnings.catch_warnings(action="error"):
-        for model in models:
-            model.save(tmp_path / "model.json")

@@ -69,7 +69,7 @@ def test_a_personalised_model_fits_its_site_and_is_saved_without_a_guarantee(tab
     assert shared.probabilities(held_out)["yes"].mean() < share - 0.25
     assert model.probabilities(held_out)["yes"].mean() == pytest.approx(share, abs=0.06)
     with pytest.warns(UserWarning, match=f"refitted on {len(own) - len(held_out)} rows without DP"):
-        model.save(tmp_path / "own.json")
+        model.save(tmp_path / "own.json", outside_epsilon=maker != "release")
     loaded = fb.Predictor.load(tmp_path / "own.json")
     pd.testing.assert_frame_equal(loaded.probabilities(held_out), model.probabilities(held_out))
     assert (loaded.privacy["guarantee"], loaded.privacy["epsilon"]) == ("none", None)
