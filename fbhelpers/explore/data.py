@@ -1,6 +1,8 @@
 """Choosing a dataset or a file, and the roles of its columns."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from fbhelpers.data.options import OPTION_NAMES
 from fbhelpers.errors import InputError, one_of
 from fbhelpers.explore.paths import in_workbook, unquoted
 from fbhelpers.explore.upload import Upload
+from fbhelpers.folders import create_private_file, writing_to
 from fbhelpers.report.widgets import LABELS, Panel, Words, offer, row
 from fbhelpers.running.checks import load_table
 from fbhelpers.running.coercion import to_mapping
@@ -77,7 +80,7 @@ class DataPanel(Panel):
         self._lists = {"group": self.group, "drop": self.drop}
         self._roles = row(*self._menus.values(), *self._lists.values())
         self._about = Words()
-        self._uploads = tempfile.TemporaryDirectory(prefix="fbhelpers-")
+        self._content: memoryview | None = None  # of `file`, if that is only the name of an upload
         self._layout: dict[str, Any] | None = None  # with which the columns on offer were read
         self.file: Path | None = None
         (names := Words()).say(_NAMES)
@@ -97,9 +100,11 @@ class DataPanel(Panel):
         self.take_over()
 
     @property
-    def uploaded(self) -> bool:
-        """Whether the data is in a temporary file, which goes with the kernel."""
-        return self.source.value == OWN_FILE and self.file is not None and self.file.is_relative_to(self._uploads.name)
+    def uploaded(self) -> memoryview | None:
+        """The file's content, if the data is an upload. It stays in memory, so a killed kernel leaves no copy."""
+        if self.source.value != OWN_FILE:
+            return None
+        return self._content
 
     @property
     def values(self) -> dict[str, Any]:
@@ -121,18 +126,30 @@ class DataPanel(Panel):
 
     def _receive(self) -> None:
         for upload in self.upload.value:
-            path = Path(tempfile.mkdtemp(dir=self._uploads.name)) / Path(upload["name"]).name
-            path.write_bytes(upload["content"])
             self.path.value = ""
-            self._open(path)
+            self._open(Path(Path(upload["name"]).name), upload["content"])
 
     def _follow_path(self) -> None:
         if text := unquoted(self.path.value):
-            self._open(in_workbook(text))
+            path = in_workbook(text)
+            files_of(path)  # a mistyped path changes nothing
+            self._open(path.resolve(), None)
 
-    def _open(self, path: Path) -> None:
-        files_of(path)  # a mistyped path changes nothing
-        self.file = path.resolve()
+    @contextmanager
+    def _on_disk(self) -> Iterator[str]:
+        """The dataset's name or path. The readers need a file, so an upload has one for as long as it is being read."""
+        if self.uploaded is None:
+            yield self.values["dataset"]
+            return
+        with tempfile.TemporaryDirectory(prefix="fbhelpers-") as folder:
+            path = Path(folder) / str(self.file)
+            with writing_to(path.parent), create_private_file(path) as file:
+                file.write(self.uploaded)
+            yield str(path)
+
+    def _open(self, file: Path, content: memoryview | None) -> None:
+        self.file = file
+        self._content = content
         self.source.value = OWN_FILE
         self._layout = None
         self._offer([])
@@ -153,7 +170,9 @@ class DataPanel(Panel):
             return False
         reading = Parameters.of(self.values).reading
         if (layout := {name: reading.get(name) for name in _LAYOUT}) != self._layout:
-            self._offer(column_names(self.file, **layout))
+            with self._on_disk() as path:
+                columns = column_names(Path(path), **layout)
+            self._offer(columns)
             self._layout = layout
         if self.target.value == NO_COLUMN:
             self._about.say(f"Choose the column of {self.file.name} to predict.")
@@ -167,7 +186,9 @@ class DataPanel(Panel):
         try:
             if own and not self._is_ready():
                 return
-            table = load_table(Parameters.of(self.values).but(positive=None))
+            parameters = Parameters.of(self.values)
+            with self._on_disk() as dataset:
+                table = load_table(parameters.but(dataset=dataset, positive=None))
         except Exception:
             self._about.say()
             raise

@@ -1,8 +1,6 @@
 """Saving the panels' choices as a parameter file."""
 
-import filecmp
 import shlex
-import shutil
 
 import ipywidgets as w
 
@@ -10,13 +8,14 @@ from fbhelpers.chapters.parameters import Parameters
 from fbhelpers.errors import InputError
 from fbhelpers.explore.paths import in_workbook, unquoted
 from fbhelpers.explore.training import TrainingPanel
+from fbhelpers.folders import create_private_file, writing_to
 from fbhelpers.report.widgets import LABELS, Panel, Words, row
 from fbhelpers.running.checks import check_grid
 from fbhelpers.running.presets import write_parameter_file
 
 
 class SavePanel(Panel):
-    """Overwrites nothing. An uploaded file is copied beside the parameter file."""
+    """Overwrites nothing. An uploaded file is copied beside the parameter file, for its owner alone to read."""
 
     def __init__(self, training: TrainingPanel) -> None:
         super().__init__()
@@ -42,13 +41,14 @@ class SavePanel(Panel):
             raise InputError(f"There is no folder {path.parent}.")
         parameters = Parameters.of(self._training.values)
         check_grid(parameters.but(seeds=[0]), data.table, parameters.scenarios or [], parameters.epsilons)
-        if data.uploaded and data.file is not None:
-            if not (copy := path.with_name(data.file.name)).exists():
-                shutil.copyfile(data.file, copy)
-            elif not filecmp.cmp(data.file, copy, shallow=False):
+        if data.uploaded is not None and data.file is not None:
+            copy = path.with_name(data.file.name)
+            if not copy.exists():
+                with writing_to(copy.parent), create_private_file(copy) as file:
+                    file.write(data.uploaded)
+            elif copy.read_bytes() != data.uploaded:
                 raise InputError(
                     f"Your upload must be kept beside it, but {copy} is another file. Save in another folder."
                 )
-            parameters = parameters.but(dataset=copy.name)
         write_parameter_file(path, parameters, "Saved from explore.ipynb.")
         self.status.say(f"Saved. To write the reports: fbhelpers run -f {shlex.quote(str(path))}")

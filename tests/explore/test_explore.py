@@ -2,12 +2,13 @@
 
 import datetime
 import inspect
+import tempfile
 from html import unescape
 
 import pytest
 from ipywidgets import VBox
 from processes import until
-from samples import make_table, make_visits
+from samples import make_table, make_visits, mode
 
 import fbhelpers as fb
 from fbhelpers.explore import pins
@@ -219,6 +220,31 @@ def test_the_saved_file_repeats_the_run_and_overwrites_nothing(panels, tmp_path)
     saving.save.click()
     assert "exists already" in saving.error.value
     assert (tmp_path / "my-study.yaml").read_text() == text
+
+
+def test_an_upload_leaves_no_temporary_file_and_its_saved_copy_is_private(tmp_path, monkeypatch, open_umask):
+    temporary = tmp_path / "temporary"
+    temporary.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    monkeypatch.chdir(tmp_path)
+    content = make_visits(300).to_csv(index=False).encode()
+    data = DataPanel("your own file")
+    upload(data, "visits.csv", content)
+    data.target.value = "readmitted"
+    assert (data.table.name, len(data.table)) == ("visits.csv", 300)
+    assert list(temporary.iterdir()) == []
+
+    saving = SavePanel(TrainingPanel(FederationPanel(data)))
+    saving.save.click()
+    copy = tmp_path / "visits.csv"
+    assert (copy.read_bytes(), mode(copy)) == (content, 0o600)
+    saving.name.value = "second.yaml"
+    saving.save.click()
+    assert not saving.error.value
+    copy.write_text("other rows")
+    saving.name.value = "third.yaml"
+    saving.save.click()
+    assert "is another file" in saving.error.value
 
 
 @pytest.mark.slow
