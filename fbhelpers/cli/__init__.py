@@ -7,7 +7,17 @@ from typing import Annotated
 import typer
 
 from fbhelpers.cli import sites
-from fbhelpers.cli.options import Command, File, Jobs, Pairs, Scheduler, file_values, flag_values, stopping_tidily
+from fbhelpers.cli.options import (
+    Command,
+    File,
+    Jobs,
+    Pairs,
+    Scheduler,
+    TrustedNetwork,
+    file_values,
+    flag_values,
+    stopping_tidily,
+)
 from fbhelpers.errors import InputError, counted, listing
 from fbhelpers.folders import make_folder, workbook_folder, writing_to
 from fbhelpers.version import __version__
@@ -41,6 +51,7 @@ def run(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")] = Path("reports"),
     jobs: Jobs = None,
     scheduler: Scheduler = None,
+    trusted_network: TrustedNetwork = False,
 ) -> None:
     """Run chapters, and write an HTML report, a notebook and CSV tables for each."""
     from fbhelpers.report.kernels import warm_up
@@ -53,6 +64,8 @@ def run(
     preset = file_values(file)
     given = flag_values(parameter)
     given |= {name: value for name, value in (("jobs", jobs), ("scheduler", scheduler)) if value is not None}
+    if trusted_network:
+        given["trusted_network"] = True
     if file != "default":  # a file that the user names overrides an edited notebook, and the default one does not
         given = preset | given
         preset = {}
@@ -120,6 +133,7 @@ def cohorts(
     parameter: Pairs = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
+    trusted_network: TrustedNetwork = False,
 ) -> None:
     """Simulate federations for fb.diagnose to learn from, and test how well they can be predicted."""
     import pandas as pd
@@ -138,7 +152,7 @@ def cohorts(
     tables = [load_table(Parameters.of(values | {"dataset": source})) for source in sources]
     for table in tables:
         simulation.prepared(table, wide)
-    workers = Workers(jobs, scheduler)
+    workers = Workers(jobs, scheduler, trusted_network or Parameters.of(values).trusted_network)
     workers.check()
     make_folder(out)
     frame = pd.concat(simulation.cohorts(table, count, wide=wide, seed=seed, **vars(workers)) for table in tables)

@@ -45,6 +45,9 @@ Jobs = Annotated[int | None, typer.Option(metavar="N", help="Worker processes; o
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster, whose workers see the data.")
 ]
+TrustedNetwork = Annotated[
+    bool, typer.Option("--trusted-network", help="Let the data go unencrypted to a Dask cluster on other machines.")
+]
 Pairs = Annotated[
     list[str] | None, typer.Option("-p", "--parameter", metavar="NAME VALUE", help="Set a parameter; repeatable.")
 ]

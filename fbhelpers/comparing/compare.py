@@ -119,6 +119,7 @@ def compare(
     details: bool = False,
     jobs: int | None = None,
     scheduler: Any = None,
+    trusted_network: bool = False,
     progress: bool = True,
     **overrides: Any,
 ) -> Any:
@@ -144,12 +145,12 @@ def compare(
             or the fusion rule or the unit cannot take it. Models are scored without `thresholds`.
         details: Return an `fb.Comparison`, which also has means over clients, groups and calibration. It marks a void
             ε and a run that diverged in its tables, and gives no warning of them.
-        jobs, scheduler, progress: As for `fb.sweep`. Finished folds are stored like its cells.
+        jobs, scheduler, trusted_network, progress: As for `fb.sweep`. Finished folds are stored like its cells.
     """
     arms, tasks = plan_comparison(table, epsilons, folds, repeats, seed, recipe, delta, **overrides)
     keyed = [(_key(arms, task), task) for task in tasks]
     counting = "folds trained" if progress else None
-    done = run_stored(arms, Scored, keyed, workers=Workers(jobs, scheduler), progress=counting)
+    done = run_stored(arms, Scored, keyed, workers=Workers(jobs, scheduler, trusted_network), progress=counting)
     comparison = _gathered(arms, list(zip(tasks, done, strict=True)))
     if details:
         return comparison

@@ -28,7 +28,7 @@ class Parameters(parameters.Parameters):
 
     @property
     def workers(self) -> Workers:  # type: ignore[override]
-        return Workers(self.jobs, self.scheduler)
+        return Workers(self.jobs, self.scheduler, self.trusted_network)
 
     def _with_auto(self) -> Self:
         return self.but(clients=self.clients or "auto", batch_size=self.batch_size or "auto")

@@ -52,6 +52,7 @@ def cohorts(
     seed: int = 0,
     jobs: int | None = None,
     scheduler: Any = None,
+    trusted_network: bool = False,
     progress: bool = True,
 ) -> pd.DataFrame:
     """Simulate `count` federations from the table's rows, and measure every client's benefit and contribution.
@@ -62,12 +63,13 @@ def cohorts(
 
     `wide=True` draws federations of every size, under ε as well, and also measures the gain of `fb.compare`, as the
     shipped predictor's cohorts do. Otherwise they are the poster's.
-    `jobs`, `scheduler` and `progress` are as for `fb.sweep`.
+    `jobs`, `scheduler`, `trusted_network` and `progress` are as for `fb.sweep`.
     """
     check_table(table)
     count = whole("count", count, 1, LIMITS["cohorts"])
     seed = whole("seed", seed, 0)
-    rows = (wide_rows if wide else _poster_rows)(prepared(table, wide), count, seed, Workers(jobs, scheduler), progress)
+    workers = Workers(jobs, scheduler, trusted_network)
+    rows = (wide_rows if wide else _poster_rows)(prepared(table, wide), count, seed, workers, progress)
     frames = {(table.name, number): frame for number, frame in enumerate(rows)}
     return (
         pd.concat(frames, names=["dataset", "cohort"])

@@ -119,6 +119,7 @@ def valuate(
     only: Iterable[Hashable] | None = None,
     jobs: int | None = None,
     scheduler: Any = None,
+    trusted_network: bool = False,
     progress: bool = True,
     **overrides: Any,
 ) -> pd.DataFrame:
@@ -140,7 +141,7 @@ def valuate(
         shapley: Adds `shapley` and its standard error `shapley_error`. True is exact for up to 8 clients and samples
             40 orders for more; "exact" and a number of orders choose. The values add up to `.attrs["total"]`.
         only: The clients to measure, each of which takes two trainings. By default, all.
-        jobs, scheduler, progress: As for `fb.sweep`. Trained coalitions are stored like its cells.
+        jobs, scheduler, trusted_network, progress: As for `fb.sweep`. Trained coalitions are stored like its cells.
     """
     check_federation(federation)
     situation = Situation.of(federation, epsilon, delta)
@@ -162,7 +163,7 @@ def valuate(
     by_themselves = {at: Task(frozenset({at}), alone=True) for at in positions}
     coalitions = map(Task, game.coalitions if game else ())
     tasks = dict.fromkeys([everyone, *without.values(), *coalitions, *by_themselves.values()])
-    models = _train(trainer, list(tasks), seed is not None, Workers(jobs, scheduler), progress)
+    models = _train(trainer, list(tasks), seed is not None, Workers(jobs, scheduler, trusted_network), progress)
     if failed := {task for task, weights in models.items() if not np.isfinite(weights).all()}:
         warnings.warn(
             f"{len(failed)} trainings diverged, and what rests on them is NaN. Lower learning_rate.", stacklevel=2

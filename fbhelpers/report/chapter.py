@@ -26,7 +26,7 @@ from fbhelpers.own.hashing import version_of
 from fbhelpers.report import lettering, phrases, tables
 from fbhelpers.report.latex import latex
 from fbhelpers.report.style import to_png, use_style
-from fbhelpers.running.parameters import SharedParameters
+from fbhelpers.running.parameters import WORKER_PARAMETERS, SharedParameters
 from fbhelpers.running.progress import interactive
 from fbhelpers.running.runs import Runs
 from fbhelpers.training.named_recipes import recipe_name
@@ -39,7 +39,7 @@ _KEY = {  # under the answer, for the words that it uses
     "[Cc]lear": "A difference is clear if its 95% interval excludes zero.",
 }
 _NOT_OF_THE_RECIPE = ("recipe", "rounds", "delta", "evaluate_every", "engine", "device")
-_NOT_OF_THE_STUDY = ("dataset", "jobs", "scheduler")
+_NOT_OF_THE_STUDY = ("dataset", *WORKER_PARAMETERS)
 _LIBRARIES = ("fbhelpers", "numpy", "pandas", "numba", "dp-accounting", "torch", "opacus")
 
 

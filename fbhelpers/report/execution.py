@@ -20,6 +20,7 @@ from fbhelpers.folders import OUT_VARIABLE
 from fbhelpers.own.importing import without_folder
 from fbhelpers.report.kernels import Kernels, send
 from fbhelpers.report.lab import OwnKernelOnly
+from fbhelpers.running.parameters import WORKER_PARAMETERS
 from fbhelpers.running.presets import with_import_paths
 
 
@@ -123,7 +124,7 @@ def _without_folders(value: Any) -> Any:
 
 
 def make_shareable(notebook: NotebookNode, values: Mapping[str, Any]) -> NotebookNode:
-    """Remove warnings, progress, widgets, papermill's record of the run, local folders and a cluster's address.
+    """Remove warnings, progress, widgets, papermill's record of the run, local folders and who did the work.
 
     In a notebook whose metadata asks for it, as the chapters' does, the values that end cells go too.
     """
@@ -131,7 +132,7 @@ def make_shareable(notebook: NotebookNode, values: Mapping[str, Any]) -> Noteboo
     shown = {
         name: _without_folders(value) if name == "dataset" else value
         for name, value in with_import_paths(values, without_folder).items()
-        if name != "scheduler"
+        if name not in WORKER_PARAMETERS
     }
     for key in ("papermill", "widgets"):
         notebook.metadata.pop(key, None)

@@ -25,7 +25,7 @@ from fbhelpers.training.simulation import Training, check_training
 THESIS_EPSILONS = (None, 0.1, 0.2, 0.5, 0.8, 1.0, 1.2, 1.5, 2.0, 10.0, 100.0)
 _OWN_KEYWORDS = (
     "scenarios epsilons seeds recipe clients delta resample fusions grid variants measures details jobs scheduler "
-    "progress"
+    "trusted_network progress"
 )
 T = TypeVar("T")
 

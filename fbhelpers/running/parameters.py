@@ -15,6 +15,7 @@ from fbhelpers.privacy.accounting import check_epsilon
 from fbhelpers.running import coercion
 from fbhelpers.running.notebook_values import notebook_values
 
+WORKER_PARAMETERS = ("jobs", "scheduler", "trusted_network")  # they change no result, and no shared file records them
 Many = BeforeValidator(coercion.to_items)
 ManyOrNone = BeforeValidator(coercion.to_items_or_none)
 Numeric = BeforeValidator(coercion.to_number)
@@ -184,6 +185,7 @@ class SharedParameters(RecipeParameters, GridParameters, DataParameters):
     measures: Annotated[list[MeasureName] | None, ManyOrNone, AfterValidator(_measurable)] = None
     jobs: Annotated[int | None, Field(ge=1, le=LIMITS["jobs"]), Numeric] = None
     scheduler: MaybeText = None
+    trusted_network: bool = False
 
     @property
     def own_code(self) -> list[Named]:
@@ -194,4 +196,4 @@ class SharedParameters(RecipeParameters, GridParameters, DataParameters):
     @property
     def workers(self) -> dict[str, Any]:
         """The keywords that say who does the work."""
-        return self._given(["jobs", "scheduler"])
+        return self._given(WORKER_PARAMETERS)

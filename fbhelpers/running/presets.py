@@ -18,7 +18,7 @@ from fbhelpers.folders import write_whole
 from fbhelpers.own.importing import beside, without_folder
 from fbhelpers.own.naming import Named
 from fbhelpers.running import coercion
-from fbhelpers.running.parameters import SharedParameters
+from fbhelpers.running.parameters import WORKER_PARAMETERS, SharedParameters
 
 _MAY_BE_CODE = ("fusion", "model", "focus", "score")
 _MAY_LIST_CODE = ("fusions", "scenarios", "measures")
@@ -74,7 +74,7 @@ def write_parameter_file(path: Path, parameters: SharedParameters, about: str, k
     """
     defaults = type(parameters)().model_dump()
     lines = [f"# {line}\n" for line in textwrap.wrap(about, 110)]
-    values = parameters.model_dump(exclude={"jobs", "scheduler"})
+    values = parameters.model_dump(exclude=set(WORKER_PARAMETERS))
     for name, value in (values if keep_folders else with_import_paths(values, without_folder)).items():
         if any(isinstance(one, Named) for one in (value if isinstance(value, list) else [value])):
             lines.append(f"# {name} was code in a notebook. Give its import path here.\n")

@@ -69,6 +69,7 @@ def sweep(
     details: bool = False,
     jobs: int | None = None,
     scheduler: Any = None,
+    trusted_network: bool = False,
     progress: bool = True,
     **keywords: Any,
 ) -> Any:
@@ -95,6 +96,7 @@ def sweep(
             a void ε and a run that diverged in its tables, and gives no warning of them.
         jobs: Worker processes; one per core by default. The number changes no result.
         scheduler: A Dask client, or a scheduler's address, to train on in place of this machine. Workers see the data.
+        trusted_network: Allow a cluster on other machines without TLS. The table then crosses the network unencrypted.
         progress: Whether to show progress on standard error.
         **keywords: `recipe`, `clients`, `delta`, `resample` (a method of `fb.resample`), any field of `Recipe`, and
             any scenario option. `clients` and `batch_size` can be "auto", as for `fb.federate` and `fb.train`.
@@ -106,7 +108,7 @@ def sweep(
     further = overall_measures(measures)
     if fusions is not None:
         labels = {"fusion": [label(cell.recipe.fusion) for cell in cells], **labels}
-    runs = run_cells(table, cells, Workers(jobs, scheduler), progress)
+    runs = run_cells(table, cells, Workers(jobs, scheduler, trusted_network), progress)
     runs = replace(runs, labels=labels, settings=tuple(tuned), measures=further)
     if details:
         return runs

@@ -89,6 +89,7 @@ class Workers:
 
     jobs: int | None = None
     scheduler: Any = None
+    trusted_network: bool = False
 
     def __post_init__(self) -> None:
         if self.jobs is not None:
@@ -98,7 +99,7 @@ class Workers:
         if self.scheduler is not None:
             from fbhelpers.running.cluster import connected
 
-            with connected(self.scheduler):
+            with connected(self.scheduler, self.trusted_network):
                 pass
 
     def run(
@@ -108,6 +109,6 @@ class Workers:
         if self.scheduler is not None:
             from fbhelpers.running.cluster import run_on_cluster
 
-            return run_on_cluster(function, tasks, self.scheduler)
+            return run_on_cluster(function, tasks, self.scheduler, self.trusted_network)
         cores = int(cpu_count())
         return _run_locally(function, tasks, min(self.jobs or cores, _MOST_PER_CORE * cores))

@@ -196,3 +196,8 @@ def test_an_unreachable_scheduler_is_refused_before_any_work(tmp_path, monkeypat
     assert result.exit_code == 2
     assert result.stderr.startswith("Error: Cannot reach a Dask scheduler at 127.0.0.1:")
     assert not (tmp_path / "reports").exists()
+
+
+def test_a_tls_address_without_certificates_gives_a_clear_error():
+    with pytest.raises(fb.InputError, match=r"certificates under distributed\.comm\.tls"):
+        fb.sweep(make_table(), scheduler=f"tls://127.0.0.1:{free_port()}", **GRID)
