@@ -321,6 +321,7 @@ def rehearse(
     wait = positive("--wait", wait)
     kept = rehearsal.home_for(out, home)
     make_folder(out)
+    secure_home(_home(home))
     secure_home(kept)
     listen = f"127.0.0.1:{free_port()}"
     with stopping_tidily(), sole_use(coordinator_folder(kept)):

@@ -36,8 +36,10 @@ _LONGEST_ARRAY = 2_000
 
 def _cells(grid: Grid) -> str:
     name = " and ".join(grid.columns)
+    if grid.edges is not None and len(grid.edges) == 1:
+        return f"{name}, cut at {grid.edges[0]:.4g}"
     if grid.edges is not None:
-        return f"{name}, cut at {counted(len(grid.edges), 'point')} from {grid.edges[0]:.4g} to {grid.edges[-1]:.4g}"
+        return f"{name}, cut at {len(grid.edges)} points from {grid.edges[0]:.4g} to {grid.edges[-1]:.4g}"
     if grid.levels is not None:
         return f"{name}, by the levels {', '.join(grid.levels)}"
     return f"{name}, by hashed label"

@@ -8,7 +8,7 @@ from pathlib import Path
 import nbformat
 import pytest
 from manual import examples_of
-from released import checked_out
+from released import LATEST_RELEASE, ROOT, checked_out
 
 import fbhelpers as fb
 from fbhelpers.compat.paths import HOMES
@@ -27,6 +27,16 @@ def test_its_docs_examples_run(release, run_example):
     pages = examples_of(release)
     assert set(pages) == {"README.md", "extending.md", "python.md", "remedies.md"}
     for code in pages.values():
+        run_example(code)
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("examples")
+def test_the_latest_release_s_examples_run(tmp_path, run_example):
+    """Those that today's manual still has are run with it."""
+    pages = examples_of(checked_out(tmp_path / "release", "docs", "README.md", release=LATEST_RELEASE))
+    assert len(pages) == 5
+    for code in set(pages.values()) - set(examples_of(ROOT).values()):
         run_example(code)
 
 

@@ -118,7 +118,8 @@ class Machine:
         assert {one["port"] for one in calls} <= {one["port"] for one in used if one["event"] == "socket.bind"} | {
             address.port for address in self.ports
         }
-        by_sites = [one for one in used if "site" in one["command"] and one["port"]]  # Port 0 is the report's kernel.
+        by_sites = [one for one in used if {"site", "fbhelpers.cli.rehearsed"} & set(one["command"])]
+        by_sites = [one for one in by_sites if one["port"]]  # Port 0 is the report's kernel.
         assert len({one["port"] for one in by_sites}) == 1
         assert "socket.bind" not in {one["event"] for one in by_sites}
         with pytest.raises(BlockingIOError):
@@ -159,7 +160,8 @@ def test_heart_as_four_sites_gives_the_model_of_one_process(machine, tmp_path, h
     check_pages(out)
     shared = {"index.html", "coordinator.ipynb", "model.json", "released.json", "study.yaml", "tables", "figures"}
     assert {path.name for path in out.iterdir()} == shared
-    assert readable_by_others(home) == []
+    public = {home.parent, *home.glob("public-keys/*")}
+    assert set(readable_by_others(home_folder)) <= public
 
 
 def test_a_study_outlives_the_death_of_a_site_and_of_the_coordinator(machine, tmp_path):
