@@ -1,70 +1,76 @@
 """A hash of the user's own code: its bytecode and settings, and all of the user's that it refers to."""
 
-import dis
 import hashlib
+import re
 import sys
-import sysconfig
-from collections import deque
-from collections.abc import Iterator, Mapping
-from functools import cache, partial
-from pathlib import Path
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, ModuleType
+from collections.abc import Collection, Iterator
+from functools import cache, cached_property, partial, singledispatch
+from importlib import import_module
+from importlib.util import find_spec
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
 
+from fbhelpers.own.libraries import (
+    is_exported,
+    is_installed,
+    is_library,
+    is_own,
+    looks_up_code,
+    only_computes,
+    release_of,
+)
 from fbhelpers.own.naming import Named, unnamed
+from fbhelpers.own.references import Reference, enclosed_references, enclosed_variables, global_references, names_in
 
+# Part of every hash. Raise it when results may have been stored under the hash of code that did not make them.
+HASH_VERSION = 2
 LEFT_BY_TRAINING = "_left_by_training"  # an attribute that `state.leaving_state` sets
-_OURS = str(Path(__file__).parents[1])
-_INSTALLED = (_OURS, *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")))
-_SEQUENCES = (list, tuple, set, frozenset, deque)
+CACHED_FUNCTION = type(cache(len))
+_DISPATCHING_CODE = singledispatch(len).__code__  # type: ignore[attr-defined]
+_PLAIN = (type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes)
 _HEAP_TYPE = 1 << 9  # the flag of a class that Python code made
-_NOT_BEHAVIOUR = ("__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl")
-
-
-def _library_file(thing: Any) -> str | None:
-    """Where a module, class or function is installed; empty if it is part of Python, and None if it is the user's."""
-    if isinstance(thing, FunctionType):
-        file = thing.__globals__.get("__file__") if thing.__globals__.get("__name__") != "__main__" else None
-    elif isinstance(thing, type) and not thing.__flags__ & _HEAP_TYPE:
-        return ""
-    else:
-        module = thing if isinstance(thing, ModuleType) else sys.modules.get(thing.__module__)
-        if module is None or module.__name__ in ("__main__", "builtins"):
-            return None
-        if not (file := getattr(module, "__file__", None)):
-            return None if hasattr(module, "__path__") else ""
-    return file if file and (file.startswith(_INSTALLED) or "site-packages" in file) else None
-
-
-@cache
-def _release(file: str, package: str) -> str:
-    """Changes when a library does. Our own code has version numbers for that."""
-    if not file or file.startswith(_OURS):
-        return ""
-    content = hashlib.sha256(Path(file).read_bytes()).hexdigest() if file.endswith(".py") else ""
-    return f"{getattr(sys.modules.get(package), '__version__', '')} {content}"
-
-
-def global_names(code: CodeType) -> Iterator[str]:
-    yield from (one.argval for one in dis.get_instructions(code) if one.opname.endswith(("_GLOBAL", "LOAD_NAME")))
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from global_names(constant)
-
-
-def filled_cells(function: FunctionType) -> list[CellType]:
-    return [cell for cell in function.__closure__ or () if not repr(cell).endswith(": empty>")]
+_NOT_BEHAVIOUR = {
+    "__module__",
+    "__doc__",
+    "__dict__",
+    "__weakref__",
+    "__firstlineno__",
+    "__annotate_func__",
+    "_abc_impl",
+}
+_INTROSPECTION = {"__globals__", "__builtins__", "__subclasses__", "__annotations__", "f_globals"}
+_QUERY_VARIABLE = re.compile(r"@[^\W\d]")  # as in rows.query("age > @LIMIT")
 
 
 def own_members(holder: type | ModuleType) -> dict[str, Any]:
-    """Of the special names only the methods: the rest is what Python and dataclasses note for themselves."""
-    return {
-        name: value
-        for name, value in vars(holder).items()
-        if name not in _NOT_BEHAVIOUR and (not name.startswith("__") or isinstance(value, FunctionType))
-    }
+    """Its members in order of name, without the records that Python and dataclasses keep under special names."""
+    members = {}
+    for name, value in sorted(vars(holder).items()):
+        is_method = callable(value) or hasattr(value, "__get__")
+        is_record = name.startswith("__") and not is_method and type(value) not in _PLAIN
+        if name not in _NOT_BEHAVIOUR and not is_record:
+            members[name] = value
+    return members
+
+
+def is_dispatching(thing: Any) -> bool:
+    """Whether `functools.singledispatch` made it."""
+    return isinstance(thing, FunctionType) and thing.__code__ is _DISPATCHING_CODE
+
+
+def is_compiled(thing: Any) -> bool:
+    """Whether numba made it from a Python function."""
+    return str(type(thing).__module__).startswith("numba.") and callable(thing) and hasattr(thing, "__wrapped__")
 
 
 def slots_of(thing: Any) -> list[str]:
@@ -88,101 +94,283 @@ def as_made(thing: Any) -> dict[str, Any]:
     return attributes
 
 
+def _has_hidden_state(kind: type) -> bool:
+    """Whether its objects hold more than their attributes, as those of a subclass of dict do."""
+    return any(isinstance(vars(base).get("__new__"), BuiltinFunctionType) for base in kind.__mro__[:-1])
+
+
+def _library_name(thing: Any) -> str | None:
+    """The dotted name of a library's ready-made callable, such as `np.tanh` or `scipy.stats.norm`."""
+    if isinstance(thing, BuiltinFunctionType) and is_library(thing.__module__):
+        return f"{thing.__module__}.{thing.__name__}"
+    if is_exported(thing):
+        return f"{thing.__module__}.{thing.__qualname__}"
+    homes = [type(thing).__module__]
+    if isinstance(thing, np.ufunc):
+        homes.append("scipy.special")
+    for home in homes:
+        for name, value in getattr(sys.modules.get(home), "__dict__", {}).items():
+            if value is thing:
+                return f"{home}.{name}"
+    return None
+
+
 class Walk:
-    """Goes through all that something refers to, and stops at libraries.
+    """Goes through all that something refers to, stops at libraries, and notes what it cannot follow.
+
+    Args:
+        thing: The user's function, class or object, or any value.
+        versioned: The functions and classes whose code a declared version stands for. Only their settings are read.
 
     Attributes:
-        digest: A hash of it all. Without `code`, of the names and the settings alone.
+        digest: A hash of all that it could follow.
         own: The functions, classes, modules and objects of the user's that it came to.
-        opaque: The kinds of value that it could not read, such as an open file.
+        caches: The functions that it came to that remember their results.
+        attributes: The names of all attributes that the code reads.
+        unseen: What the code depends on, and the digest does not cover.
+        lookups: Those of `unseen` through which the code can reach further code or variables of the user's.
+        unreadable: Those of `unseen` that are values of which nothing is known, other than resources such as locks.
     """
 
-    def __init__(self, thing: Any, code: bool = True) -> None:
+    def __init__(self, thing: Any, versioned: Collection[Any] = ()) -> None:
         self.own: list[Any] = []
-        self.opaque: list[str] = []
-        self._code = code
+        self.caches: list[Any] = []
+        self.attributes: set[str] = set()
+        self.unseen: set[str] = set()
+        self.lookups: set[str] = set()
+        self.unreadable: set[str] = set()
+        self._versioned = versioned
+        self._has_query_variable = False
         self._seen: dict[int, tuple[int, Any]] = {}
-        self.digest = hashlib.sha256(repr(self._read(thing)).encode()).hexdigest()[:16]
+        self.digest = hashlib.sha256(repr((HASH_VERSION, self._read(thing))).encode()).hexdigest()[:16]
+        self.lookups |= self.attributes & _INTROSPECTION
+        if self._has_query_variable and self.attributes & {"query", "eval"}:
+            self.lookups.add("a variable in a pandas query")
+        self.unseen |= self.lookups | self.unreadable
 
     def _read(self, value: Any) -> Any:
         if isinstance(value, Named):
             return self._read(value.thing)
-        if value is None or isinstance(value, str | bytes | int | float | complex):
+        if type(value) is str and _QUERY_VARIABLE.search(value):
+            self._has_query_variable = True
+        if type(value) in _PLAIN:
             return value
         if type(value) is tuple:
             return tuple(map(self._read, value))
+        if isinstance(value, np.dtype):  # whether equal ones are the same object is an accident
+            return repr(value)
         if id(value) in self._seen:
             return "as", self._seen[id(value)][0]
         self._seen[id(value)] = len(self._seen), value  # kept, so that nothing else gets its id
         try:
-            return self._read_code(value) if isinstance(value, type | FunctionType | ModuleType) else self._data(value)
-        except Exception:
-            self.opaque.append(type(value).__name__)
-            return None
+            if isinstance(value, ModuleType):
+                return self._module(value)
+            if isinstance(value, type):
+                return self._class(value)
+            if isinstance(value, FunctionType):
+                return self._function(value)
+            if is_own(type(value)):
+                return self._own_object(value)
+            return self._library_object(value)
+        except Exception:  # such as an open file or a lock, which cannot be pickled
+            kind = type(value).__name__
+            self.unseen.add(kind)
+            if not hasattr(value, "__enter__"):
+                self.unreadable.add(kind)
+            return kind, str(getattr(value, "name", ""))
 
-    def _read_code(self, value: Any) -> Any:
-        name = getattr(value, "__qualname__", value.__name__)
-        if (file := _library_file(value)) is not None:
-            module = getattr(value, "__module__", name) or ""
-            release = self._code and _release(file, module.partition(".")[0])
-            return module, name, release, self._read(vars(value).get("__wrapped__"))
+    def _library(self, path: str) -> tuple[str, str]:
+        if looks_up_code(path):
+            self.lookups.add(path.removeprefix("builtins."))
+        elif not only_computes(path):
+            self.unseen.add(path.removeprefix("builtins."))
+        return path, release_of(path)
+
+    def _module(self, module: ModuleType) -> Any:
+        """A module that is passed around, as to `getattr`, so that it is not known which of its members are used."""
+        description = f"the module {module.__name__} as a whole"
+        if not is_own(module):
+            self.unseen.add(description)
+            return self._library(module.__name__)
+        self.lookups.add(description)
+        self.own.append(module)
+        return self._read(own_members(module))
+
+    def _class(self, kind: type) -> Any:
+        if not is_own(kind):
+            return self._library(f"{kind.__module__}.{kind.__qualname__}")
+        self.own.append(kind)
+        members = own_members(kind)
+        if kind in self._versioned:
+            members = {name: value for name, value in members.items() if not hasattr(value, "__get__")}
+        fields = [(name, field.metadata) for name, field in vars(kind).get("__dataclass_fields__", {}).items()]
+        return kind.__qualname__, self._read((type(kind), kind.__bases__, members, fields))
+
+    def _function(self, function: Any) -> Any:
+        if is_exported(function):
+            return self._library(f"{function.__module__}.{function.__qualname__}")
+        if is_dispatching(function):
+            return "singledispatch", self._read(function.registry)
+        settings = self._read((function.__defaults__, function.__kwdefaults__, as_made(function)))
+        if not is_own(function):  # a library made it, as a decorator does
+            maker = self._library(f"{function.__globals__['__name__']}.{function.__code__.co_qualname}")
+            return maker, settings, [self._read(cell.cell_contents) for cell in enclosed_variables(function).values()]
+        self.own.append(function)
+        enclosed = [self._reference(reference) for reference in enclosed_references(function)]
+        if function in self._versioned:
+            return function.__qualname__, settings, enclosed
+        names_used = names_in(function.__code__)
+        self.attributes |= names_used.attributes
+        imported = [self._import(name, names_used.attributes) for name in names_used.imports]
+        used = [self._reference(reference) for reference in global_references(function)]
+        return function.__qualname__, settings, enclosed, self._read(function.__code__), imported, used
+
+    def _import(self, name: str, attributes: set[str]) -> Any:
+        """An import inside a function. Any attribute that the function reads may be one of that module's."""
+        package = name.partition(".")[0]
+        if package and package not in sys.modules:
+            spec = find_spec(package)
+            if spec is not None and (spec.origin in ("built-in", "frozen") or is_installed(spec.origin or "")):
+                import_module(package)
+        if not is_library(package):
+            self.lookups.add(f"an import of {name} inside a function")
+            return name
+        for attribute in attributes:
+            if only_computes(name) or looks_up_code(f"{name}.{attribute}"):
+                self._library(f"{name}.{attribute}")
+        return self._library(name)
+
+    def _reference(self, reference: Reference) -> Any:
+        steps, value, rest = reference
+        for step in steps:
+            if is_own(step.module) and step.module not in self.own:
+                self.own.append(step.module)
+        if isinstance(value, type) and not is_own(value):
+            self._library(".".join([value.__module__, value.__qualname__, *rest]))
+        if not steps or is_own(steps[-1].module):
+            return self._read(value)
+        name = self._library(".".join([steps[-1].module.__name__, steps[-1].name, *rest]))
+        if isinstance(value, type | FunctionType | ModuleType):
+            return name, self._read(value)
+        return name
+
+    def _own_object(self, value: Any) -> Any:
         self.own.append(value)
-        if isinstance(value, FunctionType):
-            cells = [cell.cell_contents for cell in filled_cells(value)]
-            parts = [value.__defaults__, value.__kwdefaults__, cells, as_made(value)]
-            used = {name: value.__globals__[name] for name in global_names(value.__code__) if name in value.__globals__}
-            return name, self._read([*parts, value.__code__, used] if self._code else parts)
-        members = own_members(value)
-        if not self._code:
-            members = {name: one for name, one in members.items() if not hasattr(one, "__get__")}
-        return name, self._read([getattr(value, "__bases__", ()), members])
+        content = self._read((type(value), as_made(value)))
+        if _has_hidden_state(type(value)):
+            return content, self._pickled(value)
+        return content
 
-    def _data(self, value: Any) -> Any:
-        if isinstance(value, CodeType):
-            return value.co_code, value.co_names, value.co_varnames, self._read(value.co_consts)
-        if _library_file(type(value)) is None:
-            self.own.append(value)
-            held: Any = (
-                dict(value) if isinstance(value, dict) else list(value) if isinstance(value, _SEQUENCES) else None
-            )
-            held = np.asarray(value) if isinstance(value, np.ndarray) else held
-            return self._read([type(value), as_made(value), held])
-        if type(value) is list:
+    def _library_object(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is list:
             return list(map(self._read, value))
-        if isinstance(value, Mapping):
-            return [self._read(pair) for pair in value.items()]
-        if isinstance(value, set | frozenset):
-            return [self._read(one) for one in sorted(value, key=repr)]
-        if isinstance(value, staticmethod | classmethod | property):
-            return self._read(value.fget if isinstance(value, property) else value.__func__)
-        if hasattr(value, "detach"):  # a torch tensor, whose pickle holds its address
-            return value.requires_grad, self._read(value.detach().cpu().numpy())
-        if isinstance(value, np.ndarray):
-            content = self._read(value.tolist()) if value.dtype.hasobject else hashlib.sha256(value.tobytes()).digest()
-            return str(value.dtype), value.shape, content
+        if kind in (dict, MappingProxyType):
+            return "dict", [self._read(pair) for pair in value.items()]
+        if kind in (set, frozenset):
+            return "set", [self._read(member) for member in sorted(value, key=repr)]
+        if kind is CodeType:
+            arguments = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount, value.co_flags
+            names = value.co_names, value.co_varnames, value.co_freevars
+            return value.co_code, value.co_exceptiontable, arguments, names, self._read(value.co_consts)
+        if kind is np.ndarray or isinstance(value, np.generic):
+            if value.dtype.hasobject:
+                return str(value.dtype), value.shape, self._read(value.tolist())
+            return kind.__name__, str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).digest()
+        if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):  # its pickle holds its address
+            return kind.__name__, value.requires_grad, self._read(value.detach().cpu().numpy())
+        if kind in (staticmethod, classmethod):
+            return kind.__name__, self._read(value.__func__)
+        if kind is property:
+            return kind.__name__, self._read((value.fget, value.fset, value.fdel))
+        if kind is re.Pattern:
+            return kind.__name__, value.pattern, value.flags
+        if kind is cached_property:
+            return kind.__name__, self._read(value.func)
+        if callable(value):
+            return self._library_callable(value)
+        return self._pickled(value)
+
+    def _library_callable(self, value: Any) -> Any:
+        name = _library_name(value)
+        if name is not None:
+            return self._library(name)
+        if isinstance(value, MethodType):
+            return "method", self._read((value.__func__, value.__self__))
         if isinstance(value, partial):
             self.own.append(value)
-            return self._read([value.func, value.args, value.keywords, vars(value)])
-        if hasattr(value, "__wrapped__"):  # as from functools.cache
-            return self._read(value.__wrapped__)
-        if isinstance(value, np.ufunc):
-            return value.__name__
+            return "partial", self._read((value.func, value.args, value.keywords, vars(value)))
+        if isinstance(value, CACHED_FUNCTION):
+            self.caches.append(value)
+            return "cache", self._read((value.__wrapped__, value.cache_parameters()))
+        if isinstance(value, np.vectorize):
+            return "vectorize", self._read(vars(value) | {"_ufunc": None})  # that is filled by the first call
+        if is_compiled(value):
+            return self._compiled(value)
+        return self._pickled(value)
+
+    def _compiled(self, value: Any) -> Any:
+        """Numba builds variables into the machine code, which does not change when they do."""
+        function = value.__wrapped__
+        for steps, used, _ in [*global_references(function), *enclosed_references(function)]:
+            if steps:
+                is_fixed = not is_own(steps[0].module)
+            else:
+                is_fixed = used is value or (callable(used) and _library_name(used) is not None)
+            if not is_fixed:
+                self.lookups.add(f"the variables that numba compiled into {function.__name__}")
+        options = value.targetoptions, repr(value.locals), value._can_compile or repr(value.signatures)
+        return self._read((type(value), function, options))
+
+    def _pickled(self, value: Any) -> Any:
+        """Any other value counts by what pickle would make it from."""
         recipe = value.__reduce_ex__(4)
-        return (
-            recipe
-            if isinstance(recipe, str)
-            else self._read([[*one] if isinstance(one, Iterator) else one for one in recipe])
-        )
+        if isinstance(recipe, str):
+            raise TypeError("It is pickled by its name, which does not tell what it is.")
+        parts = []
+        for part in recipe:
+            if isinstance(part, Iterator):
+                part = list(part)
+            parts.append(self._read(part))
+        return parts
+
+
+def _declaration(thing: Any) -> tuple[Any, list[Any]]:
+    """The attribute `version` of this very function or class, or None; and the definitions that it stands for."""
+    while isinstance(thing, partial):
+        thing = thing.func
+    if isinstance(thing, MethodType):
+        thing = thing.__func__
+    if isinstance(thing, FunctionType | CACHED_FUNCTION):
+        version = vars(thing).get("version")
+        wrapped = vars(thing).get("__wrapped__")
+        if version is getattr(wrapped, "version", None):  # functools.wraps copied it
+            return None, []
+        return version, [thing, wrapped]
+    if not isinstance(thing, type):
+        if "version" in attributes_of(thing):
+            return None, []
+        thing = type(thing)
+    version = vars(thing).get("version")
+    if hasattr(version, "__get__"):
+        return None, []
+    return version, list(thing.__mro__)
 
 
 def version_of(thing: Any) -> str | None:
-    """What its runs are stored under: its attribute `version` with its settings, or else a hash of its code too.
+    """What its runs are stored under: a hash of its code and settings, or its declared version with its settings.
 
-    None if some of that cannot be read.
+    None if its runs cannot be stored. A `version` that is inherited, that an object holds or that the code reads is
+    an ordinary setting, and declares nothing.
     """
     thing = unnamed(thing)
-    given = getattr(getattr(thing, "func", thing), "version", None)
-    walk = Walk(thing, code=given is None)
-    if given is not None:
-        return f"version {given}, settings {walk.digest}"
-    return None if walk.opaque else f"hash {walk.digest}"
+    walk = Walk(thing)
+    version, definitions = _declaration(thing)
+    if version is None or "version" in walk.attributes:
+        if walk.unseen:
+            return None
+        return f"hash {walk.digest}"
+    settings = Walk(thing, versioned=definitions)
+    if settings.unreadable:
+        return None
+    return f"version {version}, settings {settings.digest}"

@@ -7,17 +7,9 @@ from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from fbhelpers.own.hashing import (
-    LEFT_BY_TRAINING,
-    Walk,
-    as_made,
-    attributes_of,
-    filled_cells,
-    global_names,
-    own_members,
-    slots_of,
-)
+from fbhelpers.own.hashing import LEFT_BY_TRAINING, Walk, as_made, attributes_of, own_members, slots_of
 from fbhelpers.own.naming import unnamed
+from fbhelpers.own.references import enclosed_variables, global_names
 
 Place = tuple[Callable[[Any], None], Any]  # how to set a variable, and its value
 
@@ -29,7 +21,7 @@ def _copy(value: Any, memo: dict[int, Any]) -> Any:
         return value
 
 
-def _set_attributes(thing: Any, attributes: dict[str, Any]) -> None:
+def set_attributes(thing: Any, attributes: dict[str, Any]) -> None:
     """These, and no others."""
     slots = slots_of(thing)
     if hasattr(thing, "__dict__"):
@@ -46,9 +38,9 @@ def _variables(own: Any) -> Iterator[Place]:
     """Those outside its attributes: a function's defaults, closure and globals, and a class's or module's members."""
     if isinstance(own, FunctionType):
         yield from ((partial(setattr, own, name), getattr(own, name)) for name in ("__defaults__", "__kwdefaults__"))
-        for cell in filled_cells(own):
+        for cell in enclosed_variables(own).values():
             yield partial(setattr, cell, "cell_contents"), cell.cell_contents
-        for name in own.__globals__.keys() & set(global_names(own.__code__)):
+        for name in own.__globals__.keys() & global_names(own.__code__):
             yield partial(own.__globals__.__setitem__, name), own.__globals__[name]
     elif isinstance(own, partial):
         yield from ((partial(own.keywords.__setitem__, name), value) for name, value in own.keywords.items())
@@ -61,7 +53,10 @@ def _variables(own: Any) -> Iterator[Place]:
 @contextmanager
 def on_copies(thing: Any) -> Iterator[None]:
     """Inside, all variables that this code can reach are copies. So runs in one process are as apart as in many."""
-    reached = Walk(thing).own
+    walk = Walk(thing)
+    for cached in walk.caches:  # its results may date from before a variable was changed
+        cached.cache_clear()
+    reached = walk.own
     memo = {id(one): one for one in reached}
     places = [place for one in reached for place in _variables(one)]
     with ExitStack() as restoring:
@@ -70,8 +65,8 @@ def on_copies(thing: Any) -> Iterator[None]:
             assign(_copy(value, memo))
         for one in reached:
             if not isinstance(one, type | ModuleType | partial):
-                restoring.callback(_set_attributes, one, attributes_of(one))
-                _set_attributes(one, {name: _copy(old, memo) for name, old in as_made(one).items()})
+                restoring.callback(set_attributes, one, attributes_of(one))
+                set_attributes(one, {name: _copy(old, memo) for name, old in as_made(one).items()})
         yield
 
 
@@ -87,7 +82,7 @@ def leaving_state(thing: Any) -> Iterator[None]:
     ):
         yield
         return
-    _set_attributes(thing, attributes := as_made(thing))
+    set_attributes(thing, attributes := as_made(thing))
     before = {name: _copy(value, {}) for name, value in attributes.items()}
     marks = {name: Walk(value).digest for name, value in attributes.items()}
     try:

@@ -77,8 +77,15 @@ def checked_axis(name: str, values: Any, check: Callable[[Any], T]) -> list[T]:
     return checked
 
 
+def _hashed_anew(scenario: Scenario) -> Scenario:
+    """A scenario that is taken from an earlier sweep remembers the hash that its code had then."""
+    if scenario.own is None:
+        return scenario
+    return replace(scenario, own=replace(scenario.own))
+
+
 def checked_scenarios(given: Any) -> list[Scenario]:
-    scenarios = checked_axis("scenarios", given, Scenario.parse)
+    scenarios = [_hashed_anew(scenario) for scenario in checked_axis("scenarios", given, Scenario.parse)]
     if any(one.own for one in scenarios):
         distinct_labels([one.label for one in scenarios])
     return scenarios

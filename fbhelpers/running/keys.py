@@ -33,8 +33,9 @@ class Key(NamedTuple):
 
 def warn_unstored(own: Any) -> None:
     warnings.warn(
-        f"The runs of {label(own)!r} are not stored: it refers to {listing(set(Walk(own).opaque))}, which no hash can "
-        "vouch for. Give it an attribute version to store them.",
+        f"The runs of {label(own)!r} are not stored: it refers to {listing(sorted(Walk(own).unseen))}, which the hash "
+        "of its code cannot follow. Pass what it needs as plain values, or give the function or class an attribute "
+        "version, which stands for its code but not for its settings.",
         stacklevel=1,
     )
 

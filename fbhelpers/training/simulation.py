@@ -38,11 +38,14 @@ _WORKING_COPIES = 10  # of the model, in the engine and the server
 def repeatably(recipe: Recipe) -> Iterator[None]:
     """A run inside depends neither on earlier runs nor on the number of workers.
 
-    The user's rule works on copies of its state. Torch keeps to one thread, since parallel sums come in any order.
+    The user's rule and model work on copies of their state. Torch keeps to one thread, since parallel sums come in
+    any order.
     """
     with ExitStack() as stack:
         if not is_built_in(recipe.fusion):
             stack.enter_context(on_copies(recipe.fusion))
+        if callable(recipe.model):
+            stack.enter_context(on_copies(recipe.model))
         if not recipe.fused:
             import torch  # noqa: F401  (loaded first, so that the limit reaches its thread pool)
 

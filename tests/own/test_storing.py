@@ -90,7 +90,7 @@ def test_another_process_gets_the_same_hash():
 
 
 def test_a_version_stands_for_the_code_and_not_for_the_settings():
-    versioned = SOURCE.replace("    limit = 3", "    limit = 3\n    version = '1'")
+    versioned = SOURCE.replace("    rate: float", "    version = '1'\n    rate: float")
     assert version(versioned) == version(versioned.replace("* self.rate", "/ self.rate"))
     assert len({version(versioned), version(versioned, rate=1), version(versioned.replace("'1'", "'2'"))}) == 3
 

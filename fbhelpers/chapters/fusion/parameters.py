@@ -10,7 +10,7 @@ from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.scenarios import main_scenario
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
-from fbhelpers.own.hashing import version_of
+from fbhelpers.own.hashing import Walk
 from fbhelpers.own.naming import label
 from fbhelpers.running.checks import check_grid
 from fbhelpers.running.parameters import Many, RuleName, SharedParameters, Whole
@@ -57,7 +57,7 @@ def fewest_holders(federations: Iterable[Federation]) -> int:
 
 def _each_once(rules: Iterable[Any]) -> list[Any]:
     """The user's own can share a name and still differ."""
-    return list({(label(rule), version_of(rule)): rule for rule in rules}.values())
+    return list({(label(rule), Walk(rule).digest): rule for rule in rules}.values())
 
 
 def usable_rules(names: Iterable[Any], clients: int, faulty: int | None = None) -> tuple[list[str], list[str]]:
