@@ -11,6 +11,7 @@ from collections.abc import Callable, Generator, Mapping
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -18,6 +19,7 @@ from joblib import Parallel, cpu_count, delayed, effective_n_jobs, parallel_conf
 
 from fbhelpers.data.limits import LIMITS
 from fbhelpers.errors import InputError, whole
+from fbhelpers.own.sending import CannotSend, with_own_code
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")
@@ -53,6 +55,25 @@ def _share_of(jobs: int) -> int:
     return -(-jobs // SHARING[0].value) if SHARING else jobs
 
 
+def _run_here(function: Callable[[Any], Result], tasks: Mapping[Key, Any]) -> Generator[tuple[Key, Result], None, None]:
+    for key, task in tasks.items():
+        yield key, function(task)
+
+
+def _send(
+    run: Callable[..., Generator[tuple[Key, Result], None, None]],
+    function: Callable[[Any], Result],
+    tasks: Mapping[Key, Any],
+) -> Generator[tuple[Key, Result], None, None]:
+    """Have `run` do the tasks on workers, with a copy of the user's code. Code that cannot be copied runs here."""
+    try:
+        function, tasks = with_own_code(function, tasks)
+    except CannotSend as reason:
+        warnings.warn(f"Your code cannot be sent to workers, so it runs in this process: {reason}.", stacklevel=1)
+        return _run_here(function, tasks)
+    return run(function, tasks)
+
+
 def _run_locally(
     function: Callable[[Any], Result], tasks: Mapping[Key, Any], most: int
 ) -> Generator[tuple[Key, Result], None, None]:
@@ -62,8 +83,14 @@ def _run_locally(
         if (jobs := effective_n_jobs(min(_share_of(most), len(tasks)))) > 1:
             break
         yield key, function(tasks.pop(key))
-    if not tasks:
-        return
+    if tasks:
+        yield from _send(partial(_run_on_processes, jobs=jobs), function, tasks)
+
+
+def _run_on_processes(
+    function: Callable[[Any], Result], tasks: Mapping[Key, Any], jobs: int
+) -> Generator[tuple[Key, Result], None, None]:
+    """Workers that are still alive are used again if they were started with the same pickle of `function`."""
     start = {"initializer": _start, "initargs": (cloudpickle.dumps(function), os.getpid())}
     with parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=_IDLE_SECONDS, **start):
         batch = _NEIGHBOURS if len(tasks) >= 4 * jobs else 1
@@ -109,6 +136,7 @@ class Workers:
         if self.scheduler is not None:
             from fbhelpers.running.cluster import run_on_cluster
 
-            return run_on_cluster(function, tasks, self.scheduler, self.trusted_network)
+            run = partial(run_on_cluster, scheduler=self.scheduler, trusted_network=self.trusted_network)
+            return _send(run, function, tasks)
         cores = int(cpu_count())
         return _run_locally(function, tasks, min(self.jobs or cores, _MOST_PER_CORE * cores))

@@ -1,6 +1,7 @@
 """A result always comes from the code as it is in this process, whether it is trained here, by a worker or stored."""
 
 import importlib
+import pickle
 import shutil
 import sys
 import warnings
@@ -302,3 +303,124 @@ def test_an_entry_that_version_0_1_stored_under_the_wrong_key_is_not_served(writ
     shutil.copytree(ROOT / "tests/formats/store-1-wrong-code", store_folder, dirs_exist_ok=True)
     rule = write_module("stale_rules", PLAIN.replace("1.0", "2.0")).rule
     assert np.array_equal(weights(rule, seeds=[0, 1]), wanted)
+
+
+class Mean:
+    def mean(self):
+        return 1
+
+
+def fuse(rule):
+    return getattr(rule, "fuse", rule)(Mean())
+
+
+@pytest.mark.parametrize("case", FOLLOWED | READS_OUTSIDE)
+def test_the_copy_for_workers_needs_none_of_the_user_s_modules(case, edit, monkeypatch):
+    from fbhelpers.own.sending import with_own_code
+
+    function, tasks = with_own_code(fuse, {"task": edit((FOLLOWED | READS_OUTSIDE)[case], 2.0)})
+    packed = pickle.dumps(function)
+    for name in ("stale_rules", "stale_helpers"):
+        monkeypatch.setitem(sys.modules, name, None)
+    assert pickle.loads(packed)(tasks["task"]) == 2
+
+
+@pytest.mark.parametrize("case", STAYS_HERE | CHANGED_BY_PICKLING)
+def test_code_that_cannot_be_copied_runs_in_this_process(case, edit, write_module):
+    body = (STAYS_HERE | CHANGED_BY_PICKLING)[case]
+    rule = edit(body, 2.0)
+    write_module("stale_helpers", "K = 1.0", load=False)
+    write_module("stale_rules", source_of(body, 1.0), load=False)
+    with pytest.warns(UserWarning, match="runs in this process"):
+        assert dict(Workers(2).run(fuse, {"first": rule, "second": rule})) == {"first": 2, "second": 2}
+
+
+def test_a_worker_refuses_another_version_of_an_installed_rule(tmp_path, monkeypatch):
+    from fbhelpers.own.sending import with_own_code
+
+    installed = tmp_path / "site-packages"
+    installed.mkdir()
+    monkeypatch.syspath_prepend(installed)
+    (installed / "stale_installed.py").write_text(PLAIN)
+    rule = importlib.import_module("stale_installed").rule
+    monkeypatch.setitem(sys.modules, "stale_installed", sys.modules.pop("stale_installed"))
+    assert version_of(rule) is None
+    rule.version = 1
+    assert version_of(rule).startswith("version 1")
+    packed = pickle.dumps(with_own_code(fuse, {"task": rule})[0])
+    rule.version = 2
+    with pytest.raises(fb.InputError, match="A worker has version 2 of rule, and this process has 1"):
+        pickle.loads(packed)("task")
+
+
+STUDY = """
+import stale_helpers
+K = FACTOR
+def rule(u): return u.mean() * K
+def deal(rows, clients, rng): return rows["x0"] > stale_helpers.K / 4
+"""
+
+
+@pytest.fixture(params=["processes", "dask"])
+def workers(request, write_module, tmp_path):
+    """Keywords that choose the workers. They can import the modules that `write_module` writes."""
+    if request.param == "processes":
+        yield {"jobs": None}
+        return
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
+        yield {"scheduler": cluster.scheduler_address}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:Your code cannot be sent")
+@pytest.mark.parametrize("reloaded", [False, True], ids=["edited", "reloaded"])
+def test_workers_run_the_code_that_was_hashed(reloaded, workers, write_module, monkeypatch):
+    def write(factor, load):
+        write_module("stale_helpers", f"K = {factor}", load)
+        return write_module("stale_rules", STUDY.replace("FACTOR", str(factor)), load)
+
+    wanted = expected(2.0, scenario=lambda rows, clients, rng: rows["x0"] > 0.5, seeds=[0, 1])
+    if reloaded:
+        module = write(1.0, load=True)
+        weights(module.rule, module.deal, [0, 1], **workers)
+        write(2.0, load=True)
+    else:
+        module = write(2.0, load=True)
+        write(1.0, load=False)
+    assert np.array_equal(weights(module.rule, module.deal, [0, 1], **workers), wanted)
+    monkeypatch.setattr(Workers, "run", None)
+    assert np.array_equal(weights(module.rule, module.deal, [0, 1]), wanted)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The runs of", "error:Your code cannot be sent")
+def test_local_workers_have_the_environment_of_this_moment(edit):
+    found = [weights(edit(READS_OUTSIDE["os.environ"], factor), seeds=[0, 1], jobs=2) for factor in (1.0, 2.0)]
+    assert np.array_equal(found, [expected(1.0, seeds=[0, 1]), expected(2.0, seeds=[0, 1])])
+
+
+def test_a_copy_of_a_model_builds_what_the_original_does(write_module):
+    import torch
+
+    from fbhelpers.own.sending import with_own_code
+
+    source = """
+import torch
+from torch import nn
+WIDTH = 3
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(2, WIDTH), nn.LayerNorm(WIDTH), nn.Tanh())
+    @torch.no_grad()
+    def forward(self, rows): return torch.nn.functional.relu(self.layers(rows)) * WIDTH
+"""
+    model = write_module("stale_models", source).Net()
+    rows = torch.eye(2)
+    wanted = model(rows)
+    assert version_of(model).startswith("hash ")
+    packed = pickle.dumps(with_own_code(model, {"task": rows})[0])
+    write_module("stale_models", source.replace("WIDTH = 3", "WIDTH = 5"))
+    assert torch.equal(pickle.loads(packed)("task"), wanted)
