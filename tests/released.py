@@ -14,7 +14,10 @@ ROOT = Path(__file__).parent.parent
 
 # What CHANGELOG.md tells the release's users to change, as {(release, file): (pattern, replacement)}.
 UPGRADE_STEPS = {
-    (FIRST_RELEASE, "docs/remedies.md"): (r'predictor\.save\("model\.json"\)', 'predictor.save("model.json", outside_epsilon=True)'),
+    (FIRST_RELEASE, "docs/remedies.md"): (
+        r'predictor\.save\("model\.json"\)',
+        'predictor.save("model.json", outside_epsilon=True)',
+    ),
 }
 
 

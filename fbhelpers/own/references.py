@@ -98,7 +98,7 @@ def _followed(value: Any, attributes: Sequence[str]) -> Reference:
 
 
 def global_references(function: FunctionType) -> Iterator[Reference]:
-    builtins = function.__builtins__
+    builtins = getattr(function, "__builtins__")  # noqa: B009 (older mypy does not know it)
     for name, *attributes in names_in(function.__code__).global_paths:
         value = function.__globals__.get(name, builtins.get(name, _ABSENT))
         if value is not _ABSENT:
