@@ -43,7 +43,10 @@ def read(site: Path) -> list[Line]:
         if columns == _COLUMNS:
             return [{name: line[name] for name in _COLUMNS} for line in reader]
         if columns != _FIRST_FORMAT:
-            raise InputError(f"{path} is not a log that this fbhelpers wrote. Restore it from a backup, or upgrade.")
+            raise InputError(
+                f"{path} does not have the columns that fbhelpers wrote. Saving it from a spreadsheet can do that. "
+                "Restore it from a backup."
+            )
         lines: list[Line] = []
         for line in reader:
             lines.append(_chained(line, lines))
