@@ -32,6 +32,7 @@ from fbhelpers.sites.tallies import HELD_OUT, TALLIES, TallyQuestion
 from fbhelpers.sites.watching import KINDS, watch
 
 SEEDS = range(5)
+DRAWS = {"heart": 10, "stroke": 1}  # of the noise, for each split
 SIZES = (100, 300, 1000, 3000)
 TRIALS = 200
 Change = Callable[[OwnRows], OwnRows]
@@ -134,6 +135,7 @@ def timing(heart: fb.Table) -> None:
 if __name__ == "__main__":
     data = tables()
     timing(data["heart"])
-    for name in ("heart", "stroke"):
-        print(name, "AUC", pd.DataFrame(quality(data[name], seed) for seed in SEEDS).mean().round(3).to_dict())
+    for name, draws in DRAWS.items():
+        scores = pd.DataFrame(quality(data[name], seed) for seed in list(SEEDS) * draws)
+        print(name, "AUC", scores.mean().round(3).to_dict())
     print(monitoring(data["stroke"]).round(3).to_string())
