@@ -20,7 +20,6 @@ from fbhelpers.chapters.privacy_audit import findings as audit
 from fbhelpers.chapters.remedies import findings as remedies
 from fbhelpers.chapters.remedies.analysis import RECALL, THESIS, TUNED, Choice
 from fbhelpers.chapters.sampling import findings as sampling
-from fbhelpers.compat import pdfl_prediction as released_pdfl
 from fbhelpers.data.account import Account
 from fbhelpers.drift.streams import Drift
 from fbhelpers.metrics.measures import ACCURACY, BALANCED, CLASS_GAP, GROUP_GAP, MACRO_F1, SHORTFALL
@@ -265,16 +264,6 @@ class TestPrediction:
         text = pdfl.gains_and_gifts(parties[1:], gifts[:1], INF)
         assert text.startswith("Without DP, no client clearly gains")
         assert text.endswith("perhaps by chance).")
-
-    def test_the_released_notebook_s_headline(self):
-        def headline(measured):
-            return released_pdfl.headline(measured, measured)
-
-        assert "helps client a (0.100 in F1), and hurts client b (−0.100 in F1). For the other 1" in headline(
-            clients([0.1, -0.1, np.nan])
-        )
-        assert "as large as 0.015" in headline(clients([0.005, 0.0]))
-        assert "one client in 20" in headline(clients([0.1, 0.0]).iloc[[0] + [1] * 35].reset_index(drop=True))
 
     def test_outlook_and_verdicts(self):
         predicted = clients([0, 0, 0], chance=[0.9, 0.5, 0.1])

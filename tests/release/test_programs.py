@@ -1,24 +1,19 @@
-"""Programs written against a release keep working. tests/report/test_chapters.py runs its notebooks in full."""
+"""Programs and parameter files that follow a release's manual keep working."""
 
 import ast
-import importlib
 import inspect
-from pathlib import Path
 
-import nbformat
 import pytest
 from manual import examples_of
 from released import LATEST_RELEASE, ROOT, checked_out
 
 import fbhelpers as fb
-from fbhelpers.compat.paths import HOMES
 from fbhelpers.running.presets import read_parameter_file
-from notebooks import Kernel
 
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    return checked_out(tmp_path_factory.mktemp("release"), "notebooks", "parameters", "docs", "README.md", "fbhelpers")
+    return checked_out(tmp_path_factory.mktemp("release"), "parameters", "docs", "README.md", "fbhelpers")
 
 
 @pytest.mark.slow
@@ -72,49 +67,9 @@ def test_its_public_functions_take_the_same_arguments(release):
         found = definitions(release / f"{node.module.replace('.', '/')}.py")
         for name in (alias.name for alias in node.names):
             now = getattr(fb, name)
-            assert getattr(importlib.import_module(node.module), name) is now
             if isinstance(old := found.get(name), ast.FunctionDef):
                 arguments = list(inspect.signature(now).parameters)
                 assert arguments[: len(old.args.args)] == [one.arg for one in old.args.args]
                 assert {one.arg for one in old.args.kwonlyargs} <= set(arguments)
                 checked += 1
     assert checked == 10
-
-
-def test_every_name_that_its_notebooks_use_is_there(release):
-    """Also on branches that no run of them takes."""
-    used = set()
-    for path in (release / "notebooks").glob("*.ipynb"):
-        tree = ast.parse("\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"))
-        imported = {}
-        for node in (one for one in tree.body if isinstance(one, ast.Import | ast.ImportFrom)):
-            exec(ast.unparse(node), imported)
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Attribute) and inspect.ismodule(module := imported.get(ast.unparse(node.value))):
-                assert hasattr(module, node.attr), (path.name, ast.unparse(node))
-                used.add((module.__name__, node.attr))
-    assert len(used) > 150
-
-
-def test_every_mapped_module_was_released_and_imports(release):
-    for old in HOMES:
-        assert (release / "fbhelpers" / f"{old.replace('.', '/')}.py").exists()
-        importlib.import_module(f"fbhelpers.{old}")
-    with pytest.raises(ModuleNotFoundError):
-        importlib.import_module("fbhelpers.analysis.never")
-
-
-@pytest.mark.slow
-def test_its_explorer_runs(release):
-    kernel = Kernel()
-    for cell in nbformat.read(release / "notebooks/explore.ipynb", 4).cells:
-        if cell.cell_type == "code":
-            kernel.run(cell.source)
-    assert len(kernel.variables["dealing"].federation.clients) == 10
-    assert not [name for name in ("data", "dealing", "training") if kernel.variables[name].error.value]
-
-
-def test_the_package_itself_uses_no_old_path():
-    for path in Path(fb.__file__).parent.rglob("*.py"):
-        modules = {node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)}
-        assert not modules & {f"fbhelpers.{old}" for old in HOMES}, path

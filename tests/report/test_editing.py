@@ -1,10 +1,10 @@
-"""A workbook that a user has copied and edited: today's, and the release's."""
+"""A workbook that a user has copied and edited."""
 
 import nbformat
 import pandas as pd
 import pytest
 from papermill import inspect_notebook
-from released import ROOT, checked_out
+from released import ROOT
 from report_checks import visible_text
 from samples import make_frame
 
@@ -17,12 +17,9 @@ from notebooks import Kernel, quick_figures, run_here
 CHAPTERS = Workbook(ROOT).chapters()
 
 
-@pytest.fixture(params=["today's", "released"])
-def book(request, tmp_path):
-    if request.param == "released":
-        checked_out(tmp_path, "notebooks", "parameters")
-    else:
-        Workbook(ROOT).copy_to(tmp_path)
+@pytest.fixture
+def book(tmp_path):
+    Workbook(ROOT).copy_to(tmp_path)
     make_frame(400).to_csv(tmp_path / "own.csv", index=False)
     return tmp_path
 

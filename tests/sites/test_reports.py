@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from consortium import ROLES, Consortium, make_patients
-from released import LATEST_RELEASE, checked_out
 from report_checks import check_pages, visible_text
 
 from fbhelpers.chapters.consortium import findings
@@ -18,8 +17,8 @@ from fbhelpers.sites.records import write_record
 from fbhelpers.sites.released import Figures
 
 
-def rendered(notebook, out, workbook=None):
-    run_report((workbook or workbook_folder()) / "notebooks" / "sites" / f"{notebook}.ipynb", out)
+def rendered(notebook, out):
+    run_report(workbook_folder() / "notebooks" / "sites" / f"{notebook}.ipynb", out)
     check_pages(out)
     return visible_text(out / "index.html")
 
@@ -85,17 +84,6 @@ def test_sites_of_one_row_and_of_one_class_under_much_noise(tmp_path):
     assert "There are too few rows for ε = 0.01, so it may be no better than a guess" in text
     for name in ("south", "west"):
         assert re.search("Too few rows to tell.*test it on new rows", site_report(consortium, name, tmp_path))
-
-
-@pytest.mark.slow
-def test_the_latest_release_s_notebooks_report_on_today_s_records(tmp_path):
-    workbook = checked_out(tmp_path / "workbook", "notebooks/sites", release=LATEST_RELEASE)
-    consortium = Consortium.of(make_patients(), tmp_path)
-    (out := tmp_path / "report").mkdir()
-    write_record(out / "released.json", consortium.run().record)
-    assert "It is right for" in rendered("coordinator", out, workbook)
-    write_results(consortium.sites["north"], out)
-    assert "this site has spent ε = 1 at δ = 1e-05" in rendered("site", out, workbook)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,7 @@
 """The files that the remedies chapter writes."""
 
-import math
 from pathlib import Path
 
-from fbhelpers.data.table import Table
 from fbhelpers.running.grid import Cell
 from fbhelpers.running.parameters import SharedParameters
 from fbhelpers.running.presets import write_parameter_file
@@ -35,12 +33,3 @@ def write_recipe(parameters: SharedParameters, name: str, cell: Cell, path: Path
         "remedy_epsilon": cell.epsilon,
     }
     write_parameter_file(path, parameters.but(recipe=name, **settings, **grid), about, keep_folders=False)
-
-
-def save_run(cell: Cell, table: Table, path: Path) -> tuple[float, int]:
-    """Save nothing, and delete an earlier model. Notebooks copied from version 0.1 call this for a model outside ε.
-
-    They pass the result, an accuracy and a number of test rows, to `findings.files`, which ignores it.
-    """
-    path.unlink(missing_ok=True)
-    return math.nan, 0

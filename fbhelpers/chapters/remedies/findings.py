@@ -259,11 +259,3 @@ def no_model(choice: Choice) -> str:
     if np.isfinite(choice.epsilon):
         return "No model.json was written, because fb.release cannot fit images and any other model can give rows away."
     return "No model.json was written, because the chosen recipe has no DP and its model could give rows away."
-
-
-def files(accuracy: float, rows: int, private: bool) -> str:
-    """What notebooks copied from version 0.1 say after `files.save_run`, which writes no model."""
-    return (
-        "recipe.yaml holds the chosen recipe as a parameter file. No model.json was written, because a model from "
-        "these runs could give rows away. For a model to share, use fb.release."
-    )
