@@ -7,7 +7,7 @@ ifeq ($(OS),Windows_NT)
 $(error This Makefile cannot work on Windows. Use WSL, or see docs/installing.md for the commands without make)
 endif
 
-.PHONY: reports lab test test-quick lint benchmark clean
+.PHONY: reports lab test test-full lint benchmark clean
 
 reports: .venv/installed
 	$(BIN)/fbhelpers run -f $(PRESET) --out reports
@@ -16,10 +16,10 @@ lab: .venv/installed
 	$(BIN)/fbhelpers lab
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
-
-test-quick: .venv/installed
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup -m "not slow"
+
+test-full: .venv/installed
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

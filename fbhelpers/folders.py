@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -100,6 +101,22 @@ def workbook_folder() -> Path:
     """The folder that holds notebooks/ and parameters/: inside an installed wheel, or else the checkout."""
     packaged = _PACKAGE / "workbook"
     return packaged if packaged.is_dir() else _PACKAGE.parent
+
+
+def is_workbook(folder: Path) -> bool:
+    return (folder / "parameters/default.yaml").is_file() and (folder / "notebooks").is_dir()
+
+
+def enter_workbook() -> None:
+    """Make paths start at the workbook's folder, and let modules be imported from there and from its notebooks/.
+
+    Jupyter starts a kernel in the notebook's own folder.
+    """
+    if Path.cwd().name == "notebooks" and is_workbook(Path.cwd().parent):
+        os.chdir("..")
+    if is_workbook(Path.cwd()):
+        folders = str(Path.cwd()), str(Path.cwd() / "notebooks")
+        sys.path += [folder for folder in folders if folder not in sys.path]
 
 
 def write_whole(path: Path, text: str, private: bool = False) -> None:

@@ -5,6 +5,7 @@ without a layout, and their PDF files stay empty. tests/report/test_chapters.py 
 """
 
 import ast
+import sys
 from contextlib import chdir
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from papermill.iorw import load_notebook_node
 from papermill.parameterize import parameterize_notebook
 from typer.testing import CliRunner
 
+from fbhelpers import provenance
 from fbhelpers.chapters.drift import analysis as drift
 from fbhelpers.cli import app
 from fbhelpers.drift import streams
@@ -51,12 +53,13 @@ class Kernel:
         kernel = self
 
         class Handle:
-            def display(self, data, raw):
-                self.output = kernel.display(data)
+            def display(self, data, raw, metadata):
+                self.output = kernel.display(data, raw, metadata)
 
             def update(self, data, raw, metadata):
                 self.output.update(new_output("display_data", data=data, metadata=metadata))
 
+        patch.setattr(provenance, "listeners", [])
         patch.setattr(reporting, "display", self.display)
         patch.setattr(reporting, "DisplayHandle", Handle)
 
@@ -88,15 +91,17 @@ def run_here(*arguments, cwd, store=None):
     """The command's result, with each chapter's `Kernel` in `.kernels`."""
     kernels = {}
 
-    def execute(chapter, values, out, **_):
+    def execute(chapter, values, out):
         notebook = load_notebook_node(str(chapter))
         if values:
             notebook = parameterize_notebook(notebook, dict(values), kernel_name="python3", language="python")
+        notebook.metadata.papermill["parameters"] = dict(values)
         kernels[chapter.stem] = kernel = Kernel()
         with pytest.MonkeyPatch.context() as patch:
             kernel.show_chapters(patch)
             quick_figures(patch)
             patch.setenv(reporting.OUT_VARIABLE, str(out.resolve()))
+            patch.setattr(sys, "path", sys.path.copy())
             for cell in notebook.cells:
                 if cell.cell_type == "code":
                     cell.outputs = kernel.run(cell.source)

@@ -7,15 +7,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from fbhelpers.chapters.durations import expected_seconds
 from fbhelpers.chapters.parameters import Parameters
-from fbhelpers.data.loading import request
 from fbhelpers.data.table import Table
-from fbhelpers.errors import InputError
-from fbhelpers.report.schedule import Needs
-from fbhelpers.report.workbook import parameters_cell
+from fbhelpers.errors import InputError, brief, one_of
+from fbhelpers.report.workbook import Workbook, parameters_cell
 from fbhelpers.running.checks import load_table
-from fbhelpers.running.notebook_values import cell_values
+from fbhelpers.running.coercion import like
+from fbhelpers.running.notebook_values import assigned_names, cell_values
 from fbhelpers.running.store import Store
 from fbhelpers.running.workers import Workers
 
@@ -34,14 +32,40 @@ def _changed(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in _checked(values).items() if value != usual[name]}
 
 
-def _notebook_values(chapter: Path) -> dict[str, Any] | None:
-    """None if the parameters cell cannot run by itself. The chapter then checks its values when it runs."""
-    source = parameters_cell(chapter)
+def _declared_values(chapter: Path) -> dict[str, Any] | None:
+    """Return None if the parameters cell cannot run by itself. The chapter then checks its values when it runs."""
     try:
-        values = cell_values(source, {})
+        return cell_values(parameters_cell(chapter), {})
     except Exception:
         return None
+
+
+def _known(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name in Parameters.model_fields}
+
+
+def _own_values(chapter: Path, declared: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the given values of the parameters that this notebook has and the library does not."""
+    values = {}
+    for name in assigned_names(parameters_cell(chapter)):
+        if name in given and name not in Parameters.model_fields:
+            try:
+                values[name] = like(declared.get(name), given[name])
+            except ValueError:
+                raise InputError(
+                    f"Parameter {name} cannot be {brief(given[name])}. Its default is {brief(declared.get(name))}."
+                ) from None
+    return values
+
+
+def _check_data(chapter: Path, parameters: Parameters, tables: dict[str, Table]) -> None:
+    """`tables` holds those that were read for earlier chapters."""
+    request = repr([parameters.dataset, parameters.reading])
+    if request not in tables:
+        tables[request] = load_table(parameters)
+        for warning in tables[request].account.warnings:
+            _note(warning)
+    check_chapter(chapter.stem[3:], parameters, tables[request])
 
 
 def check_chapter(name: str, parameters: Parameters, table: Table) -> None:
@@ -52,36 +76,29 @@ def check_chapter(name: str, parameters: Parameters, table: Table) -> None:
 
 def plan_chapters(
     chapters: Sequence[Path], default_preset: Mapping[str, Any], given: Mapping[str, Any]
-) -> tuple[dict[Path, dict[str, Any]], dict[Path, Needs]]:
-    """What to inject into each chapter, and what each needs.
-
-    `given` overrides an edit to a notebook, and that the default preset.
-    """
-    given = _checked(given)
-    default_preset = _changed(default_preset)
+) -> dict[Path, dict[str, Any]]:
+    """Decide what to inject into each chapter. `given` overrides an edit to a notebook, and that the default preset."""
+    names = Workbook(chapters[0].parent.parent).declared_parameters() | set(Parameters.model_fields)
+    for name in {**default_preset, **given}:
+        one_of("parameter", name, sorted(names))
+    known_given = _checked(_known(given))
+    known_preset = _changed(_known(default_preset))
     tables: dict[str, Table] = {}
     workers = set()
     plans = {}
-    needs = {}
     for chapter in chapters:
-        own = _notebook_values(chapter)
+        declared = _declared_values(chapter)
         try:
-            edits = _changed({name: value for name, value in (own or {}).items() if name not in given})
-            plans[chapter] = {name: value for name, value in default_preset.items() if name not in edits} | given
-            if own is None:
-                continue
-            parameters = Parameters.of(edits | plans[chapter])
-            workers.add(Workers(**parameters.workers))
-            if (data := request(parameters.dataset, parameters.reading)) not in tables:
-                tables[data] = load_table(parameters)
-                for warning in tables[data].account.warnings:
-                    _note(warning)
-            check_chapter(chapter.stem[3:], parameters, tables[data])
-            seconds = expected_seconds(chapter.stem[3:], parameters, tables[data])
-            needs[chapter] = Needs({data: tables[data]}, seconds, parameters.jobs)
+            edits = _changed({name: value for name, value in _known(declared or {}).items() if name not in given})
+            plan = {name: value for name, value in known_preset.items() if name not in edits} | known_given
+            plans[chapter] = plan | _own_values(chapter, declared or {}, {**default_preset, **given})
+            if declared is not None:
+                parameters = Parameters.of(edits | plan)
+                workers.add(Workers(**parameters.workers))
+                _check_data(chapter, parameters, tables)
         except InputError as error:
             raise InputError(f"{error} (In {chapter.stem}.)") from None
     for one in workers:
         one.check()
     Store().check_writable()
-    return plans, needs
+    return plans

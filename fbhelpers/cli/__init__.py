@@ -54,14 +54,11 @@ def run(
     trusted_network: TrustedNetwork = False,
 ) -> None:
     """Run chapters, and write an HTML report, a notebook and CSV tables for each."""
-    from fbhelpers.report.kernels import warm_up
-
-    warm_up()
     from fbhelpers.chapters.checks import plan_chapters
     from fbhelpers.report.workbook import Workbook
 
     notebooks = Workbook.find().chapters(chapters or ())
-    preset = file_values(file)
+    preset = file_values(file, with_own=True)
     given = flag_values(parameter)
     given |= {name: value for name, value in (("jobs", jobs), ("scheduler", scheduler)) if value is not None}
     if trusted_network:
@@ -70,15 +67,26 @@ def run(
         given = preset | given
         preset = {}
     with stopping_tidily():
-        plans, needs = plan_chapters(notebooks, preset, given)
+        plans = plan_chapters(notebooks, preset, given)
         # jsonschema does without it, and notebooks have no field that it checks. Importing it takes seconds.
         sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
         from fbhelpers.report.runner import run_chapters  # slow to import, so only once the input has passed
 
-        failures = run_chapters(plans, out, needs)
+        failures = run_chapters(plans, out)
     typer.echo(f"Open {out / 'index.html'}")
     if failures:
         raise typer.Exit(2 if set(failures.values()) == {InputError.__name__} else 1)
+
+
+@app.command(cls=Command)
+def render(
+    notebook: Annotated[Path, typer.Argument(metavar="NOTEBOOK", help="A chapter that plain papermill has run.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the report goes.")] = Path("reports"),
+) -> None:
+    """Make a report that is fit to share from plain papermill's output."""
+    from fbhelpers.report import runner
+
+    typer.echo(f"Open {runner.render(notebook, out)}")
 
 
 @app.command(cls=Command)
@@ -114,7 +122,7 @@ def diff(
     first: Annotated[Path, typer.Argument(metavar="DIR1", help="A folder that `run` wrote.")],
     second: Annotated[Path, typer.Argument(metavar="DIR2", help="Another.")],
 ) -> None:
-    """Show what changed between two runs: their data, parameters and versions, and every table of results."""
+    """Show what changed between two runs: their data, settings and code, and every table of results."""
     from fbhelpers.report.diff import diff as changes
 
     _show(changes(first, second))

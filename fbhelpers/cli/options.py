@@ -53,12 +53,19 @@ Pairs = Annotated[
 ]
 
 
-def file_values(file: str) -> dict[str, Any]:
+def file_values(file: str, with_own: bool = False) -> dict[str, Any]:
+    """Read a parameter file. Parameters that only the user's notebooks have are left out, unless `with_own`."""
+    from fbhelpers.chapters.parameters import Parameters
     from fbhelpers.report.workbook import Workbook
     from fbhelpers.running.presets import read_parameter_file
 
+    workbook = Workbook.find()
     with saying_warnings():
-        return read_parameter_file(file, Workbook.find().presets)
+        values = read_parameter_file(file, workbook.presets)
+    if with_own:
+        return values
+    own = workbook.declared_parameters() - set(Parameters.model_fields)
+    return {name: value for name, value in values.items() if name not in own}
 
 
 def flag_values(pairs: list[str] | None) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from fbhelpers.data.limits import check_limit
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, whole
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
+from fbhelpers.provenance import record
 from fbhelpers.running.grid import checked_axis
 from fbhelpers.running.keys import Key, training_key
 from fbhelpers.running.stored import run_stored
@@ -148,6 +149,9 @@ def compare(
         jobs, scheduler, trusted_network, progress: As for `fb.sweep`. Finished folds are stored like its cells.
     """
     arms, tasks = plan_comparison(table, epsilons, folds, repeats, seed, recipe, delta, **overrides)
+    design = {"folds": folds, "repeats": repeats, "seed": seed, "delta": delta}
+    trained = (design | {"recipe": task.recipe, "epsilon": task.epsilon} for task in tasks if task.recipe)
+    record("compare", arms.folds.whole.table, trained)
     keyed = [(_key(arms, task), task) for task in tasks]
     counting = "folds trained" if progress else None
     done = run_stored(arms, Scored, keyed, workers=Workers(jobs, scheduler, trusted_network), progress=counting)

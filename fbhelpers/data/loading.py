@@ -22,7 +22,6 @@ from fbhelpers.errors import DataWarning, InputError, listing, nearest
 
 One: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 Source: TypeAlias = One | Sequence[One] | Mapping[str, One]
-ALREADY_READ: dict[str, Table] = {}  # by `request`: the table that `fbhelpers run` hands a chapter's kernel
 
 
 def _load_named(name: str, given: Mapping[str, Any]) -> Table:
@@ -125,15 +124,6 @@ def read(source: Source, given: Mapping[str, Any]) -> Table:
     return finish(prepare(name, *assemble(sheets, clients, options, account), account), options)
 
 
-def request(source: Source, options: Mapping[str, Any]) -> str:
-    """Text that stands for reading this name or these paths, as the files are now. Empty for any other source."""
-    names = source if isinstance(source, list) else [source]
-    if not all(isinstance(name, str) for name in names):
-        return ""
-    files = (file.stat() for name in names if name not in DATASETS for file in files_of(name))
-    return repr((source, dict(options), [(file.st_ino, file.st_size, file.st_ctime_ns) for file in files]))
-
-
 def load(source: Source = "adult", **options: Any) -> Table:
     """Read a dataset, type its columns, and leave out what cannot be used. `print(table.summary())` tells how.
 
@@ -162,8 +152,7 @@ def load(source: Source = "adult", **options: Any) -> Table:
     Warns:
         UserWarning: for each choice about your own data that may not be what you meant.
     """
-    table = ALREADY_READ.pop(request(source, options), None) if ALREADY_READ else None
-    table = read(source, options) if table is None else table
+    table = read(source, options)
     for warning in () if isinstance(source, str) and source in DATASETS else table.account.warnings:
         warnings.warn(warning, DataWarning, stacklevel=2)
     return table

@@ -15,6 +15,7 @@ from fbhelpers.errors import InputError, listing
 from fbhelpers.metrics.differences import gain, merit_of, own_gain
 from fbhelpers.metrics.measures import score_measure
 from fbhelpers.metrics.predictions import Predictions
+from fbhelpers.provenance import record
 from fbhelpers.running.keys import training_key
 from fbhelpers.running.stored import run_stored
 from fbhelpers.running.workers import Workers
@@ -22,6 +23,7 @@ from fbhelpers.streams import resolve_seed, stream
 from fbhelpers.training.engine import with_built_model
 from fbhelpers.training.named_recipes import Situation, resolve_recipe
 from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.run import federation_settings
 from fbhelpers.training.simulation import Training, check_training, engine_for, repeatably
 
 _WORTH_WORKERS = 10**9  # inputs × rows × rounds of the fused engine, below which starting workers takes longer
@@ -151,6 +153,7 @@ def valuate(
     together = resolve_recipe(recipe, overrides, situation)
     alone = recipe_alone(recipe, overrides, together, situation)
     check_training(federation, together, epsilon, delta)
+    record("valuate", federation.table, [federation_settings(federation, together, epsilon, delta, seed)])
     drawn = resolve_seed(seed)
     together = with_built_model(together, federation.table, drawn)
     trainer = _Trainer(federation, together, replace(alone, model=together.model), epsilon, delta, drawn)

@@ -14,6 +14,7 @@ from fbhelpers.drift.streams import rounds_by_time, table_arrivals, without_date
 from fbhelpers.drift.watching import Detectors, Monitor
 from fbhelpers.errors import counted, one_of
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
+from fbhelpers.provenance import record
 from fbhelpers.streams import resolve_seed
 
 
@@ -74,6 +75,7 @@ def monitor(table: Table, rounds: int = 60, *, details: bool = False, **settings
             Fusion is FedAvg. ε covers the training, but not the signals that are watched, nor a response to them.
     """
     alarms, signals = replay(table, rounds, **settings)
+    record("monitor", table, [{"periods": rounds} | settings])
     if details:
         return alarms, signals
     if undated := alarms.attrs.pop("undated"):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fbhelpers.report.workbook import Workbook
+from fbhelpers.folders import enter_workbook
 
 
 def unquoted(text: str) -> str:
@@ -12,6 +12,5 @@ def unquoted(text: str) -> str:
 
 def in_workbook(path: str) -> Path:
     """A relative path starts at the workbook's folder, though Jupyter runs a notebook in the notebook's own."""
-    here = Path.cwd()
-    folder = here.parent if here.name == "notebooks" and Workbook(here.parent).presets.is_dir() else here
-    return (folder / Path(path).expanduser()).resolve()
+    enter_workbook()
+    return Path(path).expanduser().resolve()

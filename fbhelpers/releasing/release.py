@@ -17,6 +17,7 @@ from fbhelpers.errors import DataWarning, InputError, listing, whole
 from fbhelpers.privacy.accounting import MIN_EPSILON, check_delta, check_epsilon
 from fbhelpers.privacy.discrete import add_discrete_gaussian, epsilon_of
 from fbhelpers.privacy.sums import Summer, plain_sum
+from fbhelpers.provenance import record
 from fbhelpers.releasing.coordinator import Coordinator, Released
 from fbhelpers.releasing.notes import notes
 from fbhelpers.releasing.questions import OwnRows
@@ -200,6 +201,7 @@ def release(
     remedies: dict[str, Any] = {"thresholds": checked_criterion(thresholds)}
     remedies |= {"class_weights": class_weights, "group_weights": group_weights}
     study = study_of(table, epsilon, delta, honest, categories, **remedies)
+    record("release", table, [{"epsilon": study.epsilon, "delta": study.delta, "honest": study.honest} | remedies])
     released = run_release(study, *_in_one_process(sites_of(table, study)))
     for note in notes(table, study, released):
         warnings.warn(note, DataWarning, stacklevel=2)

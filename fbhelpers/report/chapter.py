@@ -6,8 +6,8 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from html import escape
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +16,23 @@ from IPython.display import DisplayHandle, display
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fbhelpers import provenance
 from fbhelpers.data import summary
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.table import Table
 from fbhelpers.errors import DataWarning
-from fbhelpers.folders import OUT_VARIABLE
+from fbhelpers.folders import OUT_VARIABLE, enter_workbook
 from fbhelpers.metrics.seeds import summarise
-from fbhelpers.own.hashing import version_of
-from fbhelpers.report import lettering, phrases, tables
+from fbhelpers.own.naming import Named
+from fbhelpers.provenance import Call
+from fbhelpers.report import kernel, lettering, phrases, tables
 from fbhelpers.report.latex import latex
+from fbhelpers.report.provenance import distinct_tables, facts_of, has_simulated_epsilon, name_and_size
 from fbhelpers.report.style import to_png, use_style
-from fbhelpers.running.parameters import WORKER_PARAMETERS, SharedParameters
+from fbhelpers.running.parameters import SharedParameters
 from fbhelpers.running.progress import interactive
 from fbhelpers.running.runs import Runs
 from fbhelpers.training.named_recipes import recipe_name
-from fbhelpers.training.outcome import ALGORITHM_VERSION
 
 _KEY = {  # under the answer, for the words that it uses
     "ε|DP": "ε is the budget of differential privacy (DP): the smaller, the more private.",
@@ -39,13 +41,30 @@ _KEY = {  # under the answer, for the words that it uses
     "[Cc]lear": "A difference is clear if its 95% interval excludes zero.",
 }
 _NOT_OF_THE_RECIPE = ("recipe", "rounds", "delta", "evaluate_every", "engine", "device")
-_NOT_OF_THE_STUDY = ("dataset", *WORKER_PARAMETERS)
-_LIBRARIES = ("fbhelpers", "numpy", "pandas", "numba", "dp-accounting", "torch", "opacus")
+_SIMULATED = "The ε of a seeded run is simulated: it shows what that budget costs, and protects nobody in this report."
+SHARED = "fbhelpers"  # in the metadata of every output that a report may have
 
 
 def _html(body: str, kind: str) -> dict[str, str]:
     # The two "ignore" classes keep JupyterLab from reading a label such as $a$ as maths.
     return {"text/html": f'<div class="{kind} tex2jax_ignore mathjax_ignore">{body}</div>'}
+
+
+def _show(body: str, kind: str) -> None:
+    display(_html(body, kind), raw=True, metadata={SHARED: True})
+
+
+def _table_html(frame: pd.DataFrame, caption: str, folded: bool, whole: bool) -> str:
+    body = f'<div class="scroll" tabindex="0">{tables.to_html(frame, whole)}</div>'
+    if folded:
+        return f'<details><summary class="caption">{escape(caption)}</summary>{body}</details>'
+    return f'<p class="caption">{escape(caption)}</p>{body}'
+
+
+def provenance_output(frame: pd.DataFrame) -> tuple[dict[str, str], dict[str, bool]]:
+    """Return the data and the metadata of the output that shows a provenance table."""
+    body = _table_html(frame, "The data, settings and code that made this report.", folded=True, whole=True)
+    return _html(body, "table"), {SHARED: True, "provenance_table": True}
 
 
 def _sentence(title: str, text: str) -> str:
@@ -57,7 +76,7 @@ def _sentence(title: str, text: str) -> str:
 def _study(table: Table, training: Mapping[str, Any]) -> dict[str, str]:
     """What must be the same for two chapters to be of one study. A chapter leaves out what it does not use."""
     facts = {
-        "data": f"{table.name}, {len(table):,} rows",
+        "data": name_and_size(table),
         "target": table.target,
         "positive class": table.positive,
         "groups": ", ".join(table.group) or "none",
@@ -72,81 +91,148 @@ def _study(table: Table, training: Mapping[str, Any]) -> dict[str, str]:
     return facts | {name: str(training[name]) for name in ("rounds", "delta") if name in training}
 
 
+@dataclass(frozen=True)
+class _State:
+    """What a chapter has gathered so far. It is replaced and never changed, so that an earlier one can be restored."""
+
+    findings: Mapping[str, str] = field(default_factory=dict)
+    headline: Mapping[str, str] = field(default_factory=dict)
+    setting: str = ""
+    figures: int = 0
+    calls: tuple[Call, ...] = ()
+    described: tuple[Table, ...] = ()
+    study: Mapping[str, str] = field(default_factory=dict)
+    own_code: tuple[Named, ...] = ()
+
+    @property
+    def tables(self) -> list[Table]:
+        """The tables that were trained on, or else those that the chapter described."""
+        return distinct_tables([call.table for call in self.calls] or self.described)
+
+    @property
+    def answer_html(self) -> str:
+        body = ""
+        if self.setting:
+            body += f'<p class="about">Setting: {escape(self.setting)}.</p>'
+        if self.headline:
+            body += f'<p class="lead"><strong>{escape(self.headline["text"])}</strong></p>'
+        items = "".join(f"<li>{_sentence(*finding)}</li>" for finding in self.findings.items())
+        if not body and not items:
+            return "<p>The findings appear here as the cells below run.</p>"
+        body += f"<ul>{items}</ul>"
+        key = [text for word, text in _KEY.items() if re.search(word, body)]
+        if has_simulated_epsilon(self.calls):
+            key.append(_SIMULATED)
+        return f'{body}<p class="about">{" ".join(key)}</p>'
+
+
 class Chapter:
     """Shows a notebook's findings, figures and tables so that `fbhelpers run` can also make a report of them.
 
     Make one at the top, and call `answer()` where the findings should gather. Then use `figure`, `table` and
-    `finding`, and end with `provenance`. Text given to it is shown as text, never as HTML or maths. A value that ends a
-    cell is a preview: you see it in JupyterLab, and unless it is a figure it stays out of the shared report.
+    `finding`. Text given to it is shown as text, never as HTML or maths. A report has only figures and what these
+    methods show: previews and printed text stay in JupyterLab or the terminal. If you run a cell again, the chapter
+    forgets what that cell and all later ones found. Relative paths start at the workbook's folder.
     """
 
     def __init__(self) -> None:
+        enter_workbook()
         use_style()
-        self._findings: dict[str, str] = {}
-        self._answer: DisplayHandle | None = None
-        self._headline: dict[str, str] = {}
-        self._setting = ""
-        self._figures = 0
-        self.out = Path(folder) if (folder := os.environ.get(OUT_VARIABLE)) else None
+        folder = os.environ.get(OUT_VARIABLE)
+        self.out = Path(folder) if folder else None
         if self.out is not None:
             warnings.filterwarnings("ignore", category=DataWarning)  # `fbhelpers run` has said these once
+        self._state = _State()
+        self._before_cells: dict[str, _State] = {}
+        self._answer: DisplayHandle | None = None
+        self._record = DisplayHandle()
+        self._record.display(_html("", "study"), raw=True, metadata={SHARED: True})
+        provenance.listeners[:] = [self._note_call]
+        kernel.attach(self._start_cell)
+
+    def _start_cell(self, cell_id: str) -> None:
+        """Go back to the state before this cell, if it has run before."""
+        if cell_id in self._before_cells:
+            while next(reversed(self._before_cells)) != cell_id:
+                self._before_cells.popitem()
+            self._state = self._before_cells[cell_id]
+            self._update()
+        self._before_cells[cell_id] = self._state
+
+    def _note_call(self, call: Call) -> None:
+        self._update(calls=(*self._state.calls, call))
+
+    def _facts(self) -> dict[str, str]:
+        return facts_of(self._state.tables, self._state.calls, self._state.own_code)
+
+    def _update(self, **changes: Any) -> None:
+        """Change the state, and refresh the answer and the record that the report is made from."""
+        self._state = state = replace(self._state, **changes)
+        if self._answer is not None:
+            self._answer.update(_html(state.answer_html, "answer"), raw=True, metadata={SHARED: True})
+        if interactive():
+            return
+        record = {
+            SHARED: True,
+            "findings": list(state.findings.items()),
+            "headline": state.headline,
+            "setting": state.setting,
+            "study": state.study,
+            "data": list(map(name_and_size, state.tables)),
+            "provenance": list(self._facts().items()),
+        }
+        self._record.update(_html("", "study"), raw=True, metadata=record)
 
     def answer(self) -> None:
         """Show the findings here. The list fills in as later cells make them."""
         self._answer = DisplayHandle()
-        self._answer.display(_html("<p>The findings appear here as the cells below run.</p>", "answer"), raw=True)
+        self._answer.display(_html(self._state.answer_html, "answer"), raw=True, metadata={SHARED: True})
+
+    def require(self, condition: object, reason: str) -> None:
+        """End the chapter here unless the condition holds. The report then gives the reason as its finding."""
+        if not condition:
+            self.finding("This chapter does not apply", reason)
+            raise SystemExit(0)  # papermill takes this for success
 
     def finding(self, title: str, text: str, here: bool = True) -> None:
         """State a result in the answer at the top, in the index of the reports, and here."""
-        self._findings[title] = text
         if here:
             self.result(title, text)
-        self._update_answer()
+        self._update(findings={**self._state.findings, title: text})
 
     def result(self, title: str, text: str) -> None:
         """State a result here only: one that a reader with five minutes can do without."""
-        display(_html(f"<p>{_sentence(title, text)}</p>", "finding"), raw=True)
+        _show(f"<p>{_sentence(title, text)}</p>", "finding")
 
     def headline(self, text: str, card: Axes) -> None:
         """The chapter in a sentence or two, which opens the answer, and a small figure's axes for the index."""
         image = base64.b64encode(to_png(card.figure)).decode()
-        self._headline = {"text": text, "image": image, "alt": card.figure.get_suptitle()}
-        self._headline["key"] = lettering.key_text(card.figure)
-        self._update_answer()
+        key = lettering.key_text(card.figure)
+        self._update(headline={"text": text, "image": image, "alt": card.figure.get_suptitle(), "key": key})
 
     def setting(self, about: Runs | str) -> None:
         """Say above the answer whose data and which model it is about: those of these runs, or in your own words."""
-        self._setting = about if isinstance(about, str) else phrases.study_setting(about)
-        self._update_answer()
-
-    def _update_answer(self) -> None:
-        if self._answer is not None:
-            lead = f'<p class="lead"><strong>{escape(self._headline["text"])}</strong></p>' if self._headline else ""
-            about = f'<p class="about">Setting: {escape(self._setting)}.</p>' if self._setting else ""
-            items = "".join(f"<li>{_sentence(*finding)}</li>" for finding in self._findings.items())
-            metadata = {"findings": list(self._findings.items()), "headline": self._headline, "setting": self._setting}
-            body = f"{about}{lead}<ul>{items}</ul>"
-            key = " ".join(text for word, text in _KEY.items() if re.search(word, body))
-            self._answer.update(_html(f'{body}<p class="about">{key}</p>', "answer"), raw=True, metadata=metadata)
+        self._update(setting=about if isinstance(about, str) else phrases.study_setting(about))
 
     def say(self, text: str) -> None:
         """Show a paragraph."""
         if text:
-            display(_html(f"<p>{escape(text)}</p>", "prose"), raw=True)
+            _show(f"<p>{escape(text)}</p>", "prose")
 
     def notes(self, lines: Sequence[str], warning: bool = False) -> None:
         """Show a list, if there are any lines."""
         if lines:
             items = "".join(f"<li>{escape(line)}</li>" for line in lines)
-            display(_html(f"<ul>{items}</ul>", "take-care" if warning else "prose"), raw=True)
+            _show(f"<ul>{items}</ul>", "take-care" if warning else "prose")
 
     def figure(self, figure: Figure, caption: str) -> None:
         """Show a figure. The caption is also its alt text. Under `fbhelpers run`, it is also saved as a PDF."""
-        self._figures += 1
+        number = self._state.figures + 1
+        self._state = replace(self._state, figures=number)
         image = to_png(figure)
         key = lettering.key_text(figure)
         if self.out is not None:
-            name = "_".join([f"{self._figures:02}", *re.findall(r"[a-z0-9]+", caption.lower().replace("'", ""))[:5]])
+            name = "_".join([f"{number:02}", *re.findall(r"[a-z0-9]+", caption.lower().replace("'", ""))[:5]])
             figure.set_layout_engine(None)  # drawing the picture has settled the layout
             pdf = io.BytesIO()  # on a full disk, matplotlib's own writer would fail with another error
             figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
@@ -156,7 +242,7 @@ class Chapter:
         caption = phrases.sentences(caption, key)
         metadata = {"image/png": {"alt": caption, "width": round(figure.get_figwidth() * 96)}}
         display({"image/png": base64.b64encode(image).decode()}, raw=True, metadata=metadata)
-        display(_html(f"<p><strong>Figure {self._figures}.</strong> {escape(caption)}</p>", "caption"), raw=True)
+        _show(f"<p><strong>Figure {number}.</strong> {escape(caption)}</p>", "caption")
 
     def browse(self, draw: Callable[..., tuple[Figure, str]], **choices: Iterable[Any]) -> None:
         """A figure with a menu for each keyword of `draw`, which returns it with its caption.
@@ -188,15 +274,7 @@ class Chapter:
         if self.out is not None and not shown.empty and name != "provenance":
             with warnings.catch_warnings(action="ignore"):  # of letters that need LuaLaTeX
                 (self.out / "tables" / f"{name}.tex").write_text(latex(shown, caption=caption), encoding="utf-8")
-        grid = tables.to_html(shown, whole)
-        body = f'<div class="scroll" tabindex="0">{grid}</div>'
-        if folded:
-            display(
-                _html(f'<details><summary class="caption">{escape(caption)}</summary>{body}</details>', "table"),
-                raw=True,
-            )
-        else:
-            display(_html(f'<p class="caption">{escape(caption)}</p>{body}', "table"), raw=True)
+        _show(_table_html(shown, caption, folded, whole), "table")
 
     def export(self, name: str, frame: pd.DataFrame) -> None:
         """Under `fbhelpers run`, write tables/<chapter>/<name>.csv."""
@@ -211,6 +289,7 @@ class Chapter:
 
     def data(self, table: Table) -> None:
         """Say what the data is, with any warnings from reading it."""
+        self._update(described=(*self._state.described, table))
         self.say(summary.headline(table))
         self.notes(table.account.warnings, warning=True)
 
@@ -243,22 +322,19 @@ class Chapter:
         if text := phrases.guarantee(study):
             self.finding("What ε means here", text)
 
-    def provenance(self, parameters: SharedParameters, table: Table, training: Mapping[str, Any] | None = None) -> None:
-        """Record the data, parameters and versions, which also head the report and let the index compare chapters.
+    def provenance(
+        self,
+        parameters: SharedParameters | None = None,
+        table: Table | None = None,
+        training: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Show here the data, the settings of every run that was made, and the versions. Otherwise they end the report.
 
+        Given `parameters` and the study's `table`, the index can also say whether chapters are of one study.
         `training` is the part of `parameters.training` that the chapter uses, if not all.
         """
-        study = _study(table, parameters.training if training is None else training)
-        display(_html("", "study"), raw=True, metadata={"study": study})
-        chosen = {name: value for name, value in parameters if value is not None and name not in _NOT_OF_THE_STUDY}
-        facts = {
-            "data": f"{table.name}, {len(table):,} rows" + (f". {table.credit}" if table.credit else ""),
-            "data fingerprint": f"sha256 {table.fingerprint[:16]}",
-            "parameters": "; ".join(f"{name} = {value}" for name, value in chosen.items()),
-            "versions": ", ".join(f"{name} {version(name)}" for name in _LIBRARIES),
-            "algorithm version": f"v{ALGORITHM_VERSION}",
-        }
-        if own := parameters.own_code:
-            facts["own code"] = "; ".join(f"{one} = {version_of(one) or 'not hashed'}" for one in own)
-        frame = pd.Series(facts, name="value").rename_axis("item").to_frame()
-        self.table("provenance", frame, "The data, parameters and versions that made this report.", folded=True)
+        if parameters is not None and table is not None:
+            study = _study(table, parameters.training if training is None else training)
+            self._update(study=study, own_code=tuple(parameters.own_code), described=(*self._state.described, table))
+        data, metadata = provenance_output(pd.DataFrame(self._facts().items(), columns=["item", "value"]))
+        display(data, raw=True, metadata=metadata)

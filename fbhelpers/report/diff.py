@@ -1,4 +1,4 @@
-"""`fbhelpers diff`: what changed between two folders of reports, in their parameters and in their tables."""
+"""`fbhelpers diff`: what changed between two folders of reports, in their provenance and in their tables."""
 
 import re
 import textwrap
@@ -44,17 +44,11 @@ def _read(path: Path) -> pd.DataFrame:
 
 
 def _facts(path: Path | None) -> dict[str, str]:
-    """The provenance, with a line for each parameter, library and piece of the user's own code."""
     if path is None:
         return {}
     if list((frame := _read(path)).columns) != ["item", "value"]:
         raise InputError(f"{path} must have the columns item and value. Run its chapter again.")
-    facts = dict(zip(frame["item"], frame["value"].astype(str), strict=True))
-    facts |= {f"version of {name}": number for name, number in re.findall(r"(\S+) ([^,]+)", facts.pop("versions", ""))}
-    for prefix, item in (("", "parameters"), ("code of ", "own code")):
-        pairs = re.split(r"(?:^|; )([^;]+?) = ", facts.pop(item, ""))[1:]
-        facts |= {prefix + name: value for name, value in zip(pairs[::2], pairs[1::2], strict=True)}
-    return facts
+    return dict(zip(frame["item"], frame["value"].astype(str), strict=True))
 
 
 def _changed_facts(first: Tables, second: Tables, chapters: list[str]) -> Iterator[str]:
@@ -155,7 +149,7 @@ def diff(first: Path, second: Path) -> str:
     chapters = [name for name in old if name in new]
     sections = {"Chapters": list(_only_in_one(old, new))}
     if chapters:
-        sections["Data, parameters and versions"] = list(_changed_facts(old, new, chapters)) or ["unchanged"]
+        sections["Data, settings and code"] = list(_changed_facts(old, new, chapters)) or ["unchanged"]
     sections |= {
         name: [*_changed_headline(first, second, name), *_changed_tables(old[name], new[name])] for name in chapters
     }

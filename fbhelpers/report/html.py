@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 import mistune
 from jinja2 import Environment, PackageLoader
@@ -31,14 +32,18 @@ class Entry:
     @classmethod
     def of(cls, name: str, notebook: NotebookNode) -> "Entry":
         titles = (match[1] for cell in _markdown(notebook) if (match := re.match(r"# (.+)", cell)))
-        recorded = {
-            key: value
-            for cell in notebook.cells
-            for output in cell.get("outputs", ())
-            for key, value in output.get("metadata", {}).items()
-            if key in ("findings", "headline", "setting", "study")
-        }
-        return cls(name, next(titles, name), notebook.metadata.get("fbhelpers", {}).get("about", ""), **recorded)
+        record = recorded(notebook)
+        fields = {key: record[key] for key in ("findings", "headline", "setting", "study") if key in record}
+        return cls(name, next(titles, name), notebook.metadata.get("fbhelpers", {}).get("about", ""), **fields)
+
+
+def recorded(notebook: NotebookNode) -> dict[str, Any]:
+    """Collect what the notebook's `Chapter` wrote into its outputs' metadata."""
+    record: dict[str, Any] = {}
+    for cell in notebook.cells:
+        for output in cell.get("outputs", ()):
+            record |= output.get("metadata", {})
+    return record
 
 
 def disagreements(entries: Iterable[Entry]) -> dict[str, dict[str, list[str]]]:

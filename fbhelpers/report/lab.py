@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 
 from fbhelpers.folders import workbook_folder
 from fbhelpers.report.workbook import Workbook
@@ -19,6 +19,12 @@ class OwnKernelOnly(KernelSpecManager):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings | {"kernel_dirs": []})
+
+    def get_kernel_spec(self, kernel_name: str) -> KernelSpec:
+        """Its kernels start in the workbook's folder, so that a first cell can import the user's modules."""
+        spec = super().get_kernel_spec(kernel_name)
+        spec.argv.append("--IPKernelApp.exec_lines=__import__('fbhelpers.folders').folders.enter_workbook()")
+        return spec
 
 
 def _editable_workbook() -> Path:

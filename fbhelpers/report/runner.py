@@ -1,4 +1,4 @@
-"""`fbhelpers run`: run each chapter, and publish those that finish."""
+"""`fbhelpers run` and `render`: run each chapter, and publish those that finish."""
 
 import errno
 import os
@@ -6,11 +6,9 @@ import re
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import chdir, closing, contextmanager, suppress
-from datetime import date
-from functools import partial
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +19,10 @@ from papermill import PapermillExecutionError
 
 from fbhelpers.errors import InputError
 from fbhelpers.folders import KINDS, make_folder, writing_to
-from fbhelpers.report.execution import execute, make_shareable
+from fbhelpers.report.execution import execute
 from fbhelpers.report.html import Entry, chapter_page, index_page
-from fbhelpers.report.kernels import Kernels
-from fbhelpers.report.schedule import Needs, Schedule
+from fbhelpers.report.sharing import make_shareable
+from fbhelpers.report.tables import write_csv
 
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -33,28 +31,32 @@ def _say(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def _record_about(name: str, notebook: NotebookNode) -> None:
-    """The data that the chapter itself used, and the day."""
-    facts = [Entry.of(name, notebook).study.get("data"), f"run on {date.today():%Y-%m-%d}"]
-    notebook.metadata.setdefault("fbhelpers", {}).update(format=1, about=" · ".join(filter(None, facts)))
-
-
-def _publish(chapter: Path, values: Mapping[str, Any], staging: Path, out: Path, page: str, **kernel: Any) -> None:
-    """Run the chapter, and replace its earlier files once all the new ones are complete. `kernel` is for `execute`."""
-    name = chapter.stem
-    for kind in KINDS:
-        (staging / name / kind).mkdir(parents=True)
-    notebook = make_shareable(execute(chapter, values, staging / name, **kernel), values)
-    _record_about(name, notebook)
+def _publish(name: str, notebook: NotebookNode, staging: Path, out: Path, page: str) -> None:
+    """Write an executed chapter's report, and replace its earlier files once all the new ones are complete."""
+    provenance = make_shareable(notebook)
+    if provenance is not None:
+        write_csv(provenance, staging / name / "tables" / "provenance.csv")
     (staging / page).write_text(chapter_page(name, notebook), encoding="utf-8")
     nbformat.write(notebook, staging / f"{name}.ipynb")
     for kind in KINDS:
         (out / kind).mkdir(exist_ok=True)
-        if (folder := out / kind / name).exists():
+        folder = out / kind / name
+        if folder.exists():
             folder.replace(staging / f"earlier-{kind}-{name}")
         (staging / name / kind).replace(folder)
     for file in (f"{name}.ipynb", page):
         (staging / file).replace(out / file)
+
+
+def _chapter_folder(staging: Path, name: str) -> Path:
+    for kind in KINDS:
+        (staging / name / kind).mkdir(parents=True)
+    return staging / name
+
+
+def _run(chapter: Path, values: Mapping[str, Any], staging: Path, out: Path, page: str) -> None:
+    notebook = execute(chapter, values, _chapter_folder(staging, chapter.stem))
+    _publish(chapter.stem, notebook, staging, out, page)
 
 
 def _published(out: Path) -> list[Entry]:
@@ -85,17 +87,9 @@ def _report_failure(name: str, error: Exception) -> str:
     return str(error.ename)
 
 
-def _report_end(name: str, ended: Future[None], seconds: float, staging: Path) -> dict[str, str]:
-    """Returns the kind of error by the chapter's name, if it failed. A full disk ends the whole run."""
-    try:
-        ended.result()
-    except Exception as error:
-        if _is_full(error):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
-        shutil.rmtree(staging / name, ignore_errors=True)
-        return {name: _report_failure(name, error)}
-    _say(f"{name}: done in {seconds:.0f} s")
-    return {}
+def _write_index(staging: Path, out: Path, failures: Mapping[str, str]) -> None:
+    (staging / "index.html").write_text(index_page(_published(out), failures), encoding="utf-8")
+    (staging / "index.html").replace(out / "index.html")
 
 
 @contextmanager
@@ -114,32 +108,26 @@ def _staging(out: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def run_chapters(
-    chapters: Mapping[Path, Mapping[str, Any]], out: Path, needs: Mapping[Path, Needs] | None = None
-) -> dict[str, str]:
-    """Run each chapter with its values, and write the reports and the index into `out`.
+def run_chapters(chapters: Mapping[Path, Mapping[str, Any]], out: Path) -> dict[str, str]:
+    """Run each chapter with its values, in order, and write the reports and the index into `out`.
 
-    Returns the kind of error of each chapter that failed.
+    Returns the kind of error of each chapter that failed. A full disk ends the whole run.
     """
     make_folder(out)
     failures: dict[str, str] = {}
-    schedule = Schedule({chapter: (needs or {}).get(chapter, Needs()) for chapter in chapters})
-    kernels = Kernels()
-    running: dict[Future[None], Path] = {}
-    if outlook := schedule.outlook():
-        _say(outlook)
-    with writing_to(out), _staging(out) as staging, ThreadPoolExecutor() as threads, closing(kernels):
-        while (starting := schedule.start()) or running:
-            kernels.busy.value = len(running) + len(starting)
-            for chapter in starting:
-                _say(f"{chapter.stem}: running; {schedule.position(chapter)}")
-                publish = partial(_publish, chapter, chapters[chapter], staging, out, f"{chapter.stem}.html")
-                running[threads.submit(publish, kernels=kernels, tables=schedule.needs[chapter].tables)] = chapter
-            for ended in wait(running, return_when=FIRST_COMPLETED).done:
-                chapter = running.pop(ended)
-                failures |= _report_end(chapter.stem, ended, schedule.finish(chapter), staging)
-            (staging / "index.html").write_text(index_page(_published(out), failures), encoding="utf-8")
-            (staging / "index.html").replace(out / "index.html")
+    with writing_to(out), _staging(out) as staging:
+        for number, (chapter, values) in enumerate(chapters.items(), 1):
+            name = chapter.stem
+            _say(f"{name}: running, {number} of {len(chapters)}")
+            start = time.monotonic()
+            try:
+                _run(chapter, values, staging, out, f"{name}.html")
+                _say(f"{name}: done in {time.monotonic() - start:.0f} s")
+            except Exception as error:
+                if _is_full(error):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
+                failures[name] = _report_failure(name, error)
+            _write_index(staging, out, failures)
     return failures
 
 
@@ -147,4 +135,38 @@ def run_report(notebook: Path, out: Path) -> None:
     """Run a notebook in `out`, whose files it reads, and make it the index there."""
     out = out.resolve()
     with writing_to(out), _staging(out) as staging, chdir(out):
-        _publish(notebook, {}, staging, out, "index.html")
+        _run(notebook, {}, staging, out, "index.html")
+
+
+def _read_executed(path: Path) -> NotebookNode:
+    try:
+        notebook = nbformat.reads(path.read_text("utf-8-sig"), as_version=4)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, AttributeError, nbformat.ValidationError):
+        raise InputError(f"{path} is not a Jupyter notebook.") from None
+    run = notebook.metadata.get("papermill", {})
+    if not run.get("end_time"):
+        raise InputError(f"Papermill has not run {path} to its end. Give the notebook that papermill wrote.")
+    for cell in notebook.cells:
+        for output in cell.get("outputs", ()):
+            if output.output_type == "error" and (output.ename, output.evalue) != ("SystemExit", "0"):
+                raise InputError(f"{path} failed with {output.ename} when papermill ran it, so it makes no report.")
+    return notebook
+
+
+def render(path: Path, out: Path) -> Path:
+    """Make a shareable report of a notebook that plain papermill has run, and return its page."""
+    notebook = _read_executed(path)
+    name = path.stem
+    if (out / f"{name}.ipynb").resolve() == path.resolve():
+        raise InputError(f"The report's notebook would replace {path}. Give another folder as --out.")
+    if name == "index":
+        raise InputError(f"Rename {path}, since index.html lists the reports.")
+    make_folder(out)
+    with writing_to(out), _staging(out) as staging:
+        _chapter_folder(staging, name)
+        _publish(name, notebook, staging, out, f"{name}.html")
+        if _published(out):
+            _write_index(staging, out, {})
+    return out / f"{name}.html"

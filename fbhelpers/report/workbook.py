@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fbhelpers.errors import InputError, unknown
-from fbhelpers.folders import make_folder, workbook_folder
+from fbhelpers.folders import is_workbook, make_folder, workbook_folder
+from fbhelpers.running.notebook_values import assigned_names
 
 
 def parameters_cell(chapter: Path) -> str:
@@ -27,7 +28,7 @@ class Workbook:
     def find(cls) -> "Workbook":
         """The workbook in the current folder if there is one, and else the one that came with the package."""
         here = cls(Path.cwd())
-        return here if (here.presets / "default.yaml").is_file() and here.chapters() else cls(workbook_folder())
+        return here if is_workbook(here.folder) and here.chapters() else cls(workbook_folder())
 
     @property
     def presets(self) -> Path:
@@ -46,6 +47,10 @@ class Workbook:
                 raise unknown("chapter", text, [path.stem for path in paths])
             chosen.add(names[name])
         return [path for path in paths if path in chosen or not wanted]
+
+    def declared_parameters(self) -> set[str]:
+        """The names that any chapter's parameters cell sets."""
+        return {name for chapter in self.chapters() for name in assigned_names(parameters_cell(chapter))}
 
     def copy_to(self, folder: Path) -> tuple[list[Path], list[Path]]:
         """Copy the notebooks and the presets. Returns the files written, and those that were there and are kept."""

@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from fbhelpers.data.yaml_text import parse_yaml
 from fbhelpers.own.importing import own_code
@@ -89,6 +89,30 @@ def to_words(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {column: to_items(words) for column, words in value.items()}
     return None if to_label(value) is None else to_items(value)
+
+
+def like(default: Any, value: Any) -> Any:
+    """Read the text of a notebook's own parameter as the kind of value that its default is."""
+    if isinstance(default, list | tuple):
+        example = default[0] if default else None
+        return [like(example, item) for item in to_items_or_none(value) or ()]
+    if isinstance(value, list):
+        return [like(None, item) for item in value]
+    if isinstance(value, dict):
+        return {name: like(None, item) for name, item in value.items()}
+    if isinstance(default, str) or not isinstance(value, str):
+        return value
+    if to_none(value) is None:
+        return None
+    if isinstance(default, bool):
+        return TypeAdapter(bool).validate_python(value)
+    if isinstance(default, int | float):
+        return TypeAdapter(int | float).validate_python(value)
+    if isinstance(default, dict):
+        return like(None, to_mapping(value))
+    with suppress(ValidationError):
+        return TypeAdapter(Annotated[int | float | bool, Field(union_mode="left_to_right")]).validate_python(value)
+    return value
 
 
 def to_sources(value: Any) -> Any:

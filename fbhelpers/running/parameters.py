@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.scenarios import Scenario
 from fbhelpers.errors import InputError, brief, unknown
+from fbhelpers.folders import enter_workbook
 from fbhelpers.metrics.measures import overall_measures
 from fbhelpers.own.naming import Named
 from fbhelpers.privacy.accounting import check_epsilon
@@ -57,6 +58,7 @@ class _Values(BaseModel):
     @classmethod
     def from_notebook(cls, variables: Mapping[str, Any]) -> Self:
         """Given `globals()`: what the parameters cell sets, and what papermill injected. No other variable counts."""
+        enter_workbook()
         return cls.of(notebook_values(variables, cls.model_fields))
 
     def but(self, **changes: Any) -> Self:

@@ -27,7 +27,6 @@ _NEIGHBOURS = 2  # tasks that go to one worker together, since neighbours share 
 _MOST_PER_CORE = 4  # more processes would only take memory
 _IDLE_SECONDS = 5  # after which a worker ends, and with it its copy of the data
 _worker: dict[str, Any] = {}
-SHARING: list[Any] = []  # in a chapter's kernel, the run's count of the chapters that share the cores
 
 
 def _exit_with(parent: int) -> None:
@@ -49,10 +48,6 @@ def _work(key: Key, task: Any) -> tuple[Key, Any]:
     except InputError as error:
         error.add_note("".join(traceback.format_exception(error.__cause__ or error)))
         return key, error
-
-
-def _share_of(jobs: int) -> int:
-    return -(-jobs // SHARING[0].value) if SHARING else jobs
 
 
 def _run_here(function: Callable[[Any], Result], tasks: Mapping[Key, Any]) -> Generator[tuple[Key, Result], None, None]:
@@ -77,14 +72,10 @@ def _send(
 def _run_locally(
     function: Callable[[Any], Result], tasks: Mapping[Key, Any], most: int
 ) -> Generator[tuple[Key, Result], None, None]:
-    """In this process for as long as one core is all that it has."""
-    tasks = dict(tasks)
-    for key in list(tasks):
-        if (jobs := effective_n_jobs(min(_share_of(most), len(tasks)))) > 1:
-            break
-        yield key, function(tasks.pop(key))
-    if tasks:
-        yield from _send(partial(_run_on_processes, jobs=jobs), function, tasks)
+    jobs = effective_n_jobs(max(min(most, len(tasks)), 1))
+    if jobs == 1:
+        return _run_here(function, tasks)
+    return _send(partial(_run_on_processes, jobs=jobs), function, tasks)
 
 
 def _run_on_processes(

@@ -17,6 +17,7 @@ from fbhelpers.metrics.confusion import headline
 from fbhelpers.metrics.measures import OF_PROBABILITIES
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.own.state import leaving_state
+from fbhelpers.provenance import record
 from fbhelpers.streams import resolve_seed
 from fbhelpers.training.engine import Engine, with_built_model
 from fbhelpers.training.evaluation import answers_of, logits_of, predictions_of
@@ -198,6 +199,14 @@ class Run:
         return (nn.Sequential(inputs, module) if self.recipe.centre or self.recipe.cuts else module).eval()
 
 
+def federation_settings(
+    federation: Federation, recipe: Recipe, epsilon: float | None, delta: float, seed: int | None
+) -> dict[str, Any]:
+    """Return what provenance records of a run on this federation."""
+    division = {"scenario": federation.scenario.label, "clients": len(federation.clients)}
+    return division | {"recipe": recipe, "epsilon": epsilon, "delta": delta, "seed": seed}
+
+
 def train(
     federation: Federation,
     recipe: str | Recipe = "thesis",
@@ -224,6 +233,7 @@ def train(
     situation = Situation.of(federation, epsilon, delta)
     epsilon = situation.epsilon
     recipe = resolve_recipe(recipe, overrides, situation)
+    record("train", federation.table, [federation_settings(federation, recipe, epsilon, situation.delta, seed)])
     drawn = resolve_seed(seed)
     built = with_built_model(recipe, federation.table, drawn)
     with leaving_state(recipe.fusion):

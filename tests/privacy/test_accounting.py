@@ -20,7 +20,6 @@ def plan(rows, epsilon=1.0, rounds=500):
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
 @pytest.mark.parametrize("rows", [300, 2945, 10_000])
 @pytest.mark.parametrize("target", THESIS_EPSILONS[1:])
-@pytest.mark.slow
 def test_opacus_s_accountant_confirms_the_thesis_s_plans(target, rows):
     made = plan(rows, target)
     ours = made.epsilon_after(made.steps)
@@ -47,7 +46,6 @@ def test_a_full_batch_meets_the_gaussian_mechanism_s_closed_form(target):
 
 @settings(max_examples=25)
 @given(st.floats(-3, math.log10(499)), st.floats(-10, -3), st.integers(1, 300), st.integers(1, 500))
-@pytest.mark.slow
 def test_calibration_lands_just_under_any_target(log_epsilon, log_delta, per_epoch, rounds):
     target, delta, rate, steps = 10**log_epsilon, 10**log_delta, 1 / per_epoch, per_epoch * rounds
     assert 0.95 * target <= epsilon_spent(calibrate(target, delta, rate, steps), rate, steps, delta) <= target

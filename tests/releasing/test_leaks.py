@@ -88,7 +88,6 @@ def test_exact_sizes_tell_the_tables_apart():
     assert 10 < np.std(counts) < 100  # the plan is 40
 
 
-@pytest.mark.slow
 def test_one_row_more_changes_which_others_are_trained_on():
     """The attacker sees only predictions, and knows the rows that the default split would train on."""
     rng = np.random.default_rng(0)
@@ -115,7 +114,6 @@ def test_one_row_more_changes_which_others_are_trained_on():
     assert bound(saved_run, 120) > 1 > bound(release, 60)
 
 
-@pytest.mark.slow
 def test_the_audit_refutes_a_saved_run_and_a_release_without_noise_but_not_a_release(monkeypatch):
     def noiseless(table, epsilon, delta):
         study = study_of(table, epsilon, delta)

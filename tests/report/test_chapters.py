@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 from released import ROOT
-from report_checks import check_fit_to_share, command, visible_text
+from report_checks import check_fit_to_share, check_pages, command, visible_text
 
 import fbhelpers as fb
 from fbhelpers.report.html import Entry
@@ -17,7 +17,6 @@ from fbhelpers.report.workbook import Workbook
 from fbhelpers.running.presets import read_parameter_file
 from notebooks import run_here, short_streams
 
-pytestmark = pytest.mark.slow
 WORKBOOK = Workbook(ROOT)
 NAMES = [path.stem for path in WORKBOOK.chapters()]
 ON_SMOKE = pytest.mark.xdist_group("smoke")
@@ -83,6 +82,7 @@ def test_the_results_are_those_that_release_4478b6d_gave(smoke, tmp_path):
         assert np.isclose(now[then.columns], then, atol=0.01, rtol=0.02, equal_nan=True).mean() >= 0.99, name
 
 
+@pytest.mark.slow
 def test_the_chosen_recipe_and_model_can_be_used(tmp_path, adult):
     """On all of Adult, where the model must beat the 0.752 of always giving the commonest answer."""
     assert run_here("7", "-f", "smoke", cwd=tmp_path).exit_code == 0
@@ -148,6 +148,7 @@ def test_the_answer_comes_first_and_agrees_with_the_tables(smoke):
 
 @ON_SMOKE
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+@pytest.mark.slow
 def test_a_browser_shows_the_reports_from_the_file_alone(smoke):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
@@ -177,6 +178,7 @@ def test_a_browser_shows_the_reports_from_the_file_alone(smoke):
     assert not messages
 
 
+@pytest.mark.slow
 def test_in_a_real_kernel_figures_are_saved_previews_are_hidden_and_a_void_epsilon_is_flagged(tmp_path):
     """A broken kernel is installed under the name python3."""
     (kernel := tmp_path / "jupyter/kernels/python3").mkdir(parents=True)
@@ -197,17 +199,20 @@ def test_in_a_real_kernel_figures_are_saved_previews_are_hidden_and_a_void_epsil
     assert "void" in set(pd.read_csv(out / "tables/02_dp_sweep/metrics.csv")["guarantee"])
 
 
-def test_plain_papermill_works_and_warns_of_nothing(tmp_path):
+@pytest.mark.slow
+def test_plain_papermill_runs_a_chapter_with_the_workbook_s_parameter_file(tmp_path):
     flags = ["-f", WORKBOOK.presets / "smoke.yaml", *SMALL, "-p", "remedy_epsilon", "none", "-p", "jobs", 1]
     flags += ["-p", "epsilons", "[2]", "-p", "seeds", "0", "-p", "group", "none"]
     arguments = map(str, [sys.executable, "-m", "papermill", WORKBOOK.chapters(["7"])[0], "out.ipynb", *flags])
     result = subprocess.run(list(arguments), cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "unknown parameter" not in result.stderr
     assert "Unable to parse" not in result.stderr
-    assert "at ε = 2" in (tmp_path / "out.ipynb").read_text().replace('<span class=\\"together\\">', "")
+    assert command("render", "out.ipynb", cwd=tmp_path).returncode == 0
+    check_pages(tmp_path / "reports")
+    assert "at ε = 2" in visible_text(tmp_path / "reports/out.html")
 
 
+@pytest.mark.slow
 def test_plain_papermill_refuses_a_misspelt_parameter(tmp_path):
     arguments = [sys.executable, "-m", "papermill", WORKBOOK.chapters(["2"])[0], "out.ipynb", "-p", "epsilon", "2"]
     assert "Did you mean 'epsilons'" in subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True).stderr

@@ -42,7 +42,7 @@ def test_two_runs_differ_in_their_parameters_and_in_the_tables_that_follow(tmp_p
     text = " ".join(diff(tmp_path / "a", tmp_path / "b").stdout.split())
     old, new = (pd.read_csv(tmp_path / name / "tables/01_data_bias/metrics.csv")["value"] for name in "ab")
     at = (new - old).abs().idxmax()
-    assert "versions rounds: 2 -> 9 clip: not set -> 3.0 01_data_bias was: " in text
+    assert "code sweep 1: rounds: 2 -> 9 parameter rounds: 2 -> 9 sweep 1: clip: not set -> 3 01_data_bias" in text
     assert f"most in value, {old[at]:.4g} -> {new[at]:.4g}" in text
     assert "split" not in text
     assert "changed," not in diff(tmp_path / "a", tmp_path / "a").stdout

@@ -192,7 +192,6 @@ def test_the_commands_refuse_unless_a_flag_or_a_file_trusts_the_network(command,
         return CliRunner().invoke(app, [*command, "-p", "sample", "3000", "--scheduler", REMOTE, *flags])
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("fbhelpers.report.kernels.warm_up", lambda: None)
     Path("wary.yaml").write_text("trusted_network: false\n")
     Path("trusting.yaml").write_text("trusted_network: true\n")
     for flags in ([], ["-f", "wary.yaml"]):

@@ -19,6 +19,7 @@ from typer.testing import CliRunner
 import fbhelpers as fb
 from fbhelpers.cli import app
 from fbhelpers.report.runner import run_chapters
+from fbhelpers.running.progress import roughly
 from fbhelpers.running.store import Store
 from fbhelpers.training.outcome import Outcome
 from notebooks import run_here
@@ -231,3 +232,9 @@ def test_what_a_killed_run_left_is_cleared_but_not_what_a_running_one_holds(tmp_
     os.utime(old, (0, 0))
     fb.sweep(make_table(), seeds=[0], **QUICK)
     assert list(store_folder.glob("*.partial")) == [new]
+
+
+def test_times_are_said_roughly():
+    assert [roughly(one) for one in (1, 44, 58, 1500, 9000)] == [
+        f"about {words}" for words in ("5 s", "40 s", "1 min", "25 min", "2.5 h")
+    ]

@@ -46,10 +46,11 @@ def test_what_papermill_injects_overrides_a_cell_of_any_form():
     assert (parameters.rounds, parameters.seeds, parameters.clip, parameters.n) == (3, [0, 7], 4, None)
 
 
-def test_a_parameter_that_papermill_injected_must_be_known():
-    variables = {"In": ["", "# Parameters\nronuds = 3\n"], "ronuds": 3, "unrelated": 1}
+def test_a_parameter_that_papermill_injected_must_be_known_or_the_notebook_s_own():
+    declared = ["", "# Parameters\nrounds = 1\nmine = 1\n"]
+    assert Parameters.from_notebook({"In": [*declared, "# Parameters\nrounds = 3\nmine = 2\n"]}).rounds == 3
     with pytest.raises(fb.InputError, match="Did you mean 'rounds'"):
-        Parameters.from_notebook(variables)
+        Parameters.from_notebook({"In": [*declared, "# Parameters\nronuds = 3\n"]})
 
 
 def test_the_thesis_preset_is_the_whole_grid(adult):

@@ -94,7 +94,6 @@ def test_a_disagreement_stops_the_study_before_an_answer_and_it_can_go_on(consor
     assert ledger(consortium.sites["north"].folder)[["ended", "epsilon"]].to_numpy().tolist() == [["yes", 3]]
 
 
-@pytest.mark.slow
 def test_other_blas_kernels_threads_and_vector_instructions_give_the_same_transcript(consortium):
     consortium.run()
     folder = keys.coordinator_folder(consortium.home)

@@ -40,6 +40,7 @@ from fbhelpers.sites.flower.service import Address
 from fbhelpers.sites.flower.superlink import superlink
 from fbhelpers.sites.flower.supernode import take_part
 
+pytestmark = pytest.mark.slow
 PACKAGE = Path(fbhelpers.__file__).parent
 PATIENCE = 60  # seconds; it only keeps a broken test from hanging
 MEGABYTE = bytes(2**20)

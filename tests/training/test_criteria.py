@@ -19,7 +19,6 @@ TABLE = make_table(3000, numbers=2, groups=2)
 BY_LOT = ["demographic-parity", "equalised-odds"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("criterion", CRITERIA)
 def test_without_dp_each_is_as_accurate_and_as_fair_as_fairlearn_s_on_the_same_scores(criterion):
     table = fb.load("adult", group="sex")

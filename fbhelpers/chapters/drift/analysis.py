@@ -16,6 +16,7 @@ from fbhelpers.drift.watching import Monitor
 from fbhelpers.metrics.differences import score_of
 from fbhelpers.metrics.intervals import rate
 from fbhelpers.metrics.measures import scorer
+from fbhelpers.provenance import record
 from fbhelpers.running.keys import training_key
 from fbhelpers.running.stored import run_stored
 from fbhelpers.running.workers import Workers
@@ -104,6 +105,8 @@ def run_cases(simulator: Simulator, cases: Sequence[Case], seeds: Iterable[int],
         (training_key([*subject, asdict(case), seed], RECIPE, case.epsilon, _DELTA), (case, seed))
         for case, seed in tasks
     ]
+    settings = {"rows per round": simulator.rows, "recipe": RECIPE}
+    record("streams", simulator.table, (settings | {"epsilon": case.epsilon, "seed": seed} for case, seed in tasks))
     work = partial(run_trial, simulator)
     trials = run_stored(work, Trial, keyed, workers=Workers(**workers), progress="streams simulated")
     rows = [

@@ -1,0 +1,40 @@
+"""What a `Chapter` asks of the Jupyter kernel that it runs in."""
+
+import io
+import sys
+from collections.abc import Callable
+from typing import Any, TextIO
+
+from IPython import get_ipython
+
+from fbhelpers.running.progress import interactive
+
+_cell_listeners: list[Callable[[str], None]] = []
+
+
+def _announce_cell(info: Any) -> None:
+    if info.cell_id:
+        for listener in _cell_listeners:
+            listener(info.cell_id)
+
+
+def _terminal() -> TextIO | None:
+    """Return the process's own standard error, which the kernel does not copy into the notebook."""
+    try:
+        descriptor = sys.stderr.fileno()
+    except io.UnsupportedOperation:  # the kernel has left the descriptor alone
+        return sys.__stderr__
+    return open(descriptor, "w", buffering=1, errors="backslashreplace", closefd=False)
+
+
+def attach(on_cell: Callable[[str], None]) -> None:
+    """Call `on_cell` with each cell's ID before it runs. In a batch run, keep previews and text out of the notebook."""
+    shell = get_ipython()
+    if not hasattr(shell, "kernel"):
+        return
+    _cell_listeners[:] = [on_cell]
+    shell.events.register("pre_run_cell", _announce_cell)
+    if not interactive():
+        format_as = shell.display_formatter.format
+        shell.display_formatter.format = lambda value, **_: format_as(value, include=["image/png"])
+        sys.stdout = sys.stderr = _terminal()
