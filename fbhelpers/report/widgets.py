@@ -149,6 +149,15 @@ class Panel(w.VBox):
         return button
 
 
+def _menu(name: str, options: Iterable[Any]) -> w.Dropdown:
+    """Label every option, since a dropdown would take a pair for a label and a value."""
+    labelled = []
+    for option in options:
+        parts = option if isinstance(option, tuple) else [option]
+        labelled.append((", ".join(map(str, parts)), option))
+    return w.Dropdown(options=labelled, description=name.replace("_", " ").capitalize(), style=LABELS)
+
+
 class Browser(Panel):
     """A menu for each keyword of `draw`, over the figure and the caption that it returns."""
 
@@ -157,10 +166,7 @@ class Browser(Panel):
         self._draw = draw
         self.picture = Picture("browser")
         self.caption = Words()
-        self.menus = {
-            name: w.Dropdown(options=list(options), description=name.replace("_", " ").capitalize(), style=LABELS)
-            for name, options in choices.items()
-        }
+        self.menus = {name: _menu(name, options) for name, options in choices.items()}
         self.children = [row(*self.menus.values()), self.error, self.picture, self.caption, self.picture.legend]
         self.on_change(self._redraw, *self.menus.values())
         self.attempt(self._redraw)

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,9 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from jupyter_client.manager import start_new_kernel
+from papermill.iorw import load_notebook_node
+from papermill.parameterize import parameterize_notebook
 from playwright.sync_api import sync_playwright
 from released import ROOT
 from report_checks import check_fit_to_share, check_pages, command, visible_text
@@ -79,7 +83,8 @@ def test_the_results_are_those_that_release_4478b6d_gave(smoke, tmp_path):
         name = path.relative_to(tmp_path)
         then, now = (pd.read_csv(file).select_dtypes("number") for file in (path, smoke / "tables" / name))
         assert len(then) == len(now), name
-        assert np.isclose(now[then.columns], then, atol=0.01, rtol=0.02, equal_nan=True).mean() >= 0.99, name
+        differs = ~np.isclose(now[then.columns], then, atol=0.01, rtol=0.02, equal_nan=True)
+        assert differs.sum() <= 0.01 * differs.size, name
 
 
 @pytest.mark.slow
@@ -129,7 +134,7 @@ def test_the_answer_comes_first_and_agrees_with_the_tables(smoke):
     plain = metrics.query("scenario == 'iid'").groupby("epsilon")["value"].mean().iloc[-1]
     sentence = f"With simulated clients (iid), accuracy is {plain:.3f} without DP"
     report = visible_text(smoke / "02_dp_sweep.html")
-    assert report.index(sentence) < report.index("Each client trains with DP-SGD")
+    assert report.index(sentence) < report.index("In each round, every client")
     index = visible_text(smoke / "index.html")
     for finding in (
         sentence,
@@ -176,6 +181,38 @@ def test_a_browser_shows_the_reports_from_the_file_alone(smoke):
         (smoke / f"{name}.html").as_uri() for name in [*NAMES, "index"]
     ]
     assert not messages
+
+
+USE_MENUS = """
+import ipywidgets.widgets.widget as registry
+from fbhelpers.report.widgets import Browser
+
+browsers = [widget for widget in list(registry._instances.values()) if isinstance(widget, Browser)]
+assert browsers
+for browser in browsers:
+    assert not browser.error.value, browser.error.value
+    for menu in browser.menus.values():
+        menu.index = len(menu.options) - 1
+        assert not browser.error.value, browser.error.value
+    browser.close()
+"""
+
+
+@ON_SMOKE
+@pytest.mark.slow
+def test_every_widget_is_built_and_answers_in_a_live_kernel(smoke, tmp_path):
+    values = read_parameter_file("smoke", WORKBOOK.presets) | {"sample": 3000, "clients": 5}
+    environment = os.environ | {"FBHELPERS_CACHE": str(smoke.parent / "store")}
+    manager, client = start_new_kernel(cwd=tmp_path, env=environment)
+    try:
+        for path in WORKBOOK.chapters():
+            notebook = parameterize_notebook(load_notebook_node(str(path)), values)
+            for source in [*(cell.source for cell in notebook.cells if cell.cell_type == "code"), USE_MENUS]:
+                reply = client.execute_interactive(source, allow_stdin=True, output_hook=lambda message: None)
+                assert reply["content"]["status"] == "ok", (path.name, source, reply["content"].get("evalue"))
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
 
 
 @pytest.mark.slow

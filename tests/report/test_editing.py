@@ -135,6 +135,44 @@ def test_a_new_user_adds_a_scenario_and_plots_another_measure(tmp_path, monkeypa
     assert [label.get_text() for label in ax.get_yticklabels()] == ["iid", "dirichlet(alpha=0.3)"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("chapter", "line", "calls"),
+    [
+        ("02_dp_sweep", "settings = parameters.training", ["sweep 1", "sweep 2", "sweep 4", "sweep 5"]),
+        ("03_pdfl_prediction", "settings = parameters.training", ["compare 1", "valuate 1", "valuate 3"]),
+        ("06_fusion", "parameters.shorten, table)", ["sweep 1", "sweep 2"]),
+        ("07_remedies", '| {"recipe": "tuned"}', ["sweep 1", "sweep 2", "sweep 3"]),
+    ],
+)
+def test_an_edit_to_a_chapter_s_settings_reaches_its_later_runs(book, chapter, line, calls):
+    notebook = nbformat.read(path := book / f"notebooks/{chapter}.ipynb", 4)
+    (cell,) = (cell for cell in notebook.cells if line in cell.source)
+    cell.source = cell.source.replace(line, f'{line}\nsettings["clip"] = 7')
+    nbformat.write(notebook, path)
+    flags = [
+        "-p",
+        "sample",
+        2000,
+        "-p",
+        "scenarios",
+        "iid",
+        "-p",
+        "clients",
+        5,
+        "-p",
+        "rounds",
+        2,
+        "-p",
+        "focus",
+        "iid",
+    ]
+    flags += ["-p", "fusions", "fedavg", "-p", "crowds", 10, "-p", "shapley", 0, "-p", "epsilons", "none,1"]
+    assert run_here(chapter, "-f", "smoke", *flags, cwd=book).exit_code == 0
+    facts = pd.read_csv(book / f"reports/tables/{chapter}/provenance.csv", index_col="item")["value"]
+    assert facts[[f"{call}: clip" for call in calls]].tolist() == ["7"] * len(calls)
+
+
 @pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
 class TestEveryChapter:
     def test_it_has_about_a_dozen_parameters_with_the_library_s_defaults(self, path, caplog):

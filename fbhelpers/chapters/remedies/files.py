@@ -28,6 +28,7 @@ def write_recipe(parameters: SharedParameters, name: str, cell: Cell, path: Path
         "scenarios": [scenario],
         "clients": cell.clients or parameters.clients,
         "epsilons": [cell.epsilon],
+        "delta": cell.delta,
         "focus": scenario,
         "focus_epsilon": cell.epsilon,
         "remedy_epsilon": cell.epsilon,
