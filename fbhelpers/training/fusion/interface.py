@@ -21,36 +21,23 @@ def as_numbers(values: Any, who: str, method: str) -> np.ndarray:
     return array
 
 
-class _Steps(NamedTuple):
-    start: np.ndarray
-    anchor: np.ndarray | None = None
-    pull: float = 0.0
-    pace: float = 1.0
-
-
-class Brief(_Steps):
-    """How a client is to train in one round: `Brief(start, anchor, pull, pace, correction=…, class_weights=…)`.
+class Brief(NamedTuple):
+    """How a client is to train in one round.
 
     It starts at `start`, and each step is w ← w − pace · learning_rate · (gradient + correction + pull · (w − anchor)).
     The anchor is the start unless given. `class_weights` multiply the gradients of each class's rows. Under DP they
     come after the clip, and the noise grows by the largest of them.
     """
 
-    # These lie beside the tuple, which rules written for version 0.1 may unpack into four.
+    start: np.ndarray
+    anchor: np.ndarray | None = None
+    pull: float = 0.0
+    pace: float = 1.0
     correction: np.ndarray | None = None
     class_weights: np.ndarray | None = None
 
-    def __new__(cls, *steps: Any, correction: Any = None, class_weights: Any = None, **by_name: Any) -> "Brief":
-        brief = super().__new__(cls, *steps, **by_name)
-        brief.correction = correction
-        brief.class_weights = class_weights
-        return brief
-
-    def _replace(self, **changes: Any) -> "Brief":
-        return Brief(**self._asdict() | vars(self) | changes)
-
     def checked(self, weights: int, classes: int = 0) -> "Brief":
-        """In the form that the engines rely on."""
+        """Check the shapes, and convert the arrays to the types that the engines rely on."""
         start = np.ascontiguousarray(self.start, np.float32)
         anchor = start if self.anchor is None else np.ascontiguousarray(self.anchor, np.float32)
         correction = None if self.correction is None else np.ascontiguousarray(self.correction, np.float32)

@@ -256,8 +256,3 @@ def test_bytes_sent_count_every_message():
     assert sent(fusion="scaffold", participation=0.5) == [8 * size]
     assert sent(fusion="fairfed") == [4 * (size + 3 * 2 * 2)]
     assert sent(noise="shared", epsilon=1.0, batches=3) == [3 * 8 * size]
-
-
-def test_a_brief_still_unpacks_into_four_and_keeps_the_rest_when_changed():
-    brief = fb.Brief([1], pull=2, correction=[3])._replace(pace=4)
-    assert (*brief, brief.correction, brief.class_weights) == ([1], None, 2, 4, [3], None)
