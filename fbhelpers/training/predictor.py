@@ -32,7 +32,7 @@ from fbhelpers.training.simulation import basis_for
 from fbhelpers.training.thresholds import decide, drawn
 
 FORMAT = "fbhelpers model"
-FORMAT_VERSION = 2  # has recode, ramps, codes or lots. A model without any is still written as format 1
+FORMAT_VERSION = 2  # the newest that can be read
 WHOLE_FILE = "the whole file"
 _ENCODER = "the encoder's exact means, scales, cut points and category names"
 _SPLIT = "the split, which changes for many rows when one is added"
@@ -98,6 +98,15 @@ class Predictor:
         if self.privacy.get("epsilon") is None:
             return list(self.privacy.get("outside", []))
         return list(self.privacy.get("outside") or [_ENCODER, _SPLIT, _SIZES])  # older files do not list it
+
+    @property
+    def _format_version(self) -> int:
+        """The oldest format that can hold this model, so that older versions of fbhelpers can read it if possible."""
+        has_codes = any(isinstance(part, Coded) for part in self._encoder.parts)
+        has_lots = any(isinstance(offset, list) for offset in self._offsets.values())
+        if self._recode or self._ramps or self._groups_by_code or has_codes or has_lots or not self._saw_all_rows:
+            return 2
+        return 1
 
     def _doubt(self, part: Scaler | OneHot | Coded, values: pd.Series) -> str:
         """What is unlike the training rows in this column, if anything is."""
@@ -199,13 +208,9 @@ class Predictor:
                 f"{'; '.join(self._outside_epsilon)}. For a model that others will see, use fb.release. To keep this "
                 "one where the data itself may be kept, pass outside_epsilon=True."
             )
-        newer = {"recode": self._recode, "ramps": self._ramps, "groups_by_code": self._groups_by_code}
-        newer = {name: value for name, value in newer.items() if value}
-        has_codes = any(isinstance(part, Coded) for part in self._encoder.parts)
-        has_lots = any(isinstance(one, list) for one in self._offsets.values())
-        saved = {
+        fields = {
             "format": FORMAT,
-            "version": FORMAT_VERSION if newer or has_codes or has_lots or not self._saw_all_rows else 1,
+            "version": self._format_version,
             "target": self.target,
             "classes": self.classes,
             "privacy": self.privacy,
@@ -214,9 +219,10 @@ class Predictor:
             "positive": self._positive,
             "group": self._group,
             "offsets": list(self._offsets.items()),
-            **newer,
         }
-        return json.dumps(saved, default=str, allow_nan=False)
+        optional = {"recode": self._recode, "ramps": self._ramps, "groups_by_code": self._groups_by_code}
+        fields |= {name: value for name, value in optional.items() if value}
+        return SavedModel.of(fields).model_dump_json(exclude_unset=True)
 
     def save(self, path: str | os.PathLike[str], *, outside_epsilon: bool = False) -> None:
         """Write one JSON file, with the weights and the encoder.

@@ -1,9 +1,19 @@
-"""What a model file must hold. A damaged one that loaded would predict nonsense without a word."""
+"""The format of a model file. It is checked when written and when read, since a damaged model predicts nonsense."""
 
+import json
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from fbhelpers.data.codes import CODES, Coded
 from fbhelpers.data.encoding import OneHot, Scaler
@@ -57,6 +67,10 @@ class _Layer(_Saved):
 
 
 class SavedModel(_Saved):
+    """A whole model file. The fields with defaults came with format 2, and are written only if they were given."""
+
+    format: str
+    version: int
     target: str
     classes: Annotated[tuple[StrictBool | StrictInt | str | float, ...], Field(min_length=2)]
     privacy: dict[str, StrictBool | StrictInt | float | str | list[str] | None]
@@ -68,6 +82,17 @@ class SavedModel(_Saved):
     recode: dict[str, Any] = {}
     ramps: tuple[Ramp, ...] = ()
     groups_by_code: StrictBool = False
+
+    @field_validator("classes", "recode", mode="before")
+    @classmethod
+    def _labels_as_json(cls, labels: Any) -> Any:
+        """The user's labels can be of any type. Those that JSON lacks, such as dates, are kept as text."""
+        return json.loads(json.dumps(labels, default=str))
+
+    @field_validator("recode")
+    @classmethod
+    def _checked_rules(cls, recode: dict[str, Any]) -> dict[str, Any]:
+        return dict(Options.of({"recode": recode}).recode)
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -86,7 +111,6 @@ class SavedModel(_Saved):
             raise ValueError("its thresholds do not fit its groups")
         if len({isinstance(own, list) and len(own) for _, own in self.offsets}) > 1:
             raise ValueError("its groups have different numbers of thresholds")
-        self.recode = dict(Options.of({"recode": self.recode}).recode)
         return self
 
     @classmethod

@@ -117,6 +117,12 @@ def test_a_file_of_format_1_opens():
     assert model.probabilities(rows)["yes"][0] == pytest.approx(1 / (1 + np.exp(0.5)))
 
 
+@pytest.mark.parametrize("name", ["model-1.json", "model-2.json"])
+def test_a_stored_file_is_written_again_with_the_same_content(name):
+    path = Path(__file__).parents[1] / "formats" / name
+    assert json.loads(fb.Predictor.load(path).to_json(outside_epsilon=True)) == json.loads(path.read_text())
+
+
 def test_only_a_dense_model_is_saved(run):
     with pytest.raises(fb.InputError, match=r"torch\.save"):
         _ = fb.train(run.federation, model=torch.nn.Linear, rounds=1).predictor
