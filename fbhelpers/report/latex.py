@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 
 import pandas as pd
+from pandas.io.formats.style import Styler
 from pylatexenc.latexencode import RULE_DICT, UnicodeToLatexConversionRule, UnicodeToLatexEncoder
 
 from fbhelpers.errors import InputError, listing, one_of, whole
@@ -64,6 +65,21 @@ def _laid_out(summary: pd.DataFrame, rows: Sequence[str] | None, columns: Sequen
     return cells.pivot_table("cell", rows, columns, aggfunc="first", sort=False).fillna("–")
 
 
+def _styler(texts: pd.DataFrame, label_columns: int) -> Styler:
+    """Escape the cells, set columns of numbers to the right, and explain any marks below the table."""
+    values = texts.iloc[:, label_columns:]
+    alignment = "l" * label_columns
+    for _, cells in values.items():
+        alignment += "r" if is_numeric(cells) else "l"
+    bottom = "bottomrule"
+    for mark, note in _NOTES.items():
+        if any(mark in cell for cell in values.to_numpy().flat):
+            bottom += "\n" + rf"\multicolumn{{{len(alignment)}}}{{l}}{{\footnotesize {escaped(note)}}} \\"
+    commands = {"column_format": alignment, "toprule": "toprule", "midrule": "midrule", "bottomrule": bottom}
+    styles = [{"selector": name, "props": [("", command)]} for name, command in commands.items()]
+    return Styler(texts, table_styles=styles).hide().format(escaped).format_index(escaped, axis="columns")
+
+
 def latex(
     table: pd.DataFrame,
     rows: str | Sequence[str] | None = None,
@@ -100,26 +116,19 @@ def latex(
     elif rows or columns:
         raise InputError("rows and columns lay out a summary, which has the columns value, low and high.")
     shown = flat(table.rename_axis(index=lambda name: "privacy" if is_summary and name == "epsilon" else name))
-    names = shown.shape[1] - table.shape[1]
-    heads = [shown.columns.get_level_values(level) for level in range(shown.columns.nlevels)]
-    body = shown.astype(object).map(lambda value: number(value, digits)).to_numpy().tolist()
-    notes = [note for mark, note in _NOTES.items() if any(mark in cell for row in body for cell in row[names:])]
-    numeric = [is_numeric(cells) for cells in zip(*body, strict=True)]
-    lines = [
-        rf"\begin{{tabular}}{{{''.join('r' if right and at >= names else 'l' for at, right in enumerate(numeric))}}}",
-        r"\toprule",
-        *(" & ".join(map(escaped, row)) + r" \\" for row in heads),
-        r"\midrule",
-        *(" & ".join(map(escaped, row)) + r" \\" for row in body),
-        r"\bottomrule",
-        *(rf"\multicolumn{{{len(numeric)}}}{{l}}{{\footnotesize {escaped(note)}}} \\" for note in notes),
-        r"\end{tabular}",
-    ]
+    texts = shown.astype(object).map(number, digits=digits)
+    styler = _styler(texts, label_columns=shown.shape[1] - table.shape[1])
     if caption or label:
-        titles = [rf"\caption{{{escaped(caption)}}}", *([rf"\label{{{label}}}"] if label else [])]
-        kind = "table*" if wide else "table"
-        lines = [rf"\begin{{{kind}}}", r"\centering", *titles, *lines, rf"\end{{{kind}}}"]
-    text = "\n".join(lines) + "\n"
-    if foreign := sorted({char for char in text if not char.isascii()}):
+        text = styler.to_latex(
+            environment="table*" if wide else "table",
+            position_float="centering",
+            caption=escaped(caption) or " ",  # without a caption, a label would have no number to refer to
+            label=label or None,
+            sparse_columns=False,
+        )
+    else:
+        text = styler.to_latex(sparse_columns=False)
+    foreign = sorted({char for char in text if not char.isascii()})
+    if foreign:
         warnings.warn(f"pdfLaTeX cannot set {listing(foreign)}. Compile this table with LuaLaTeX.", stacklevel=2)
     return text
