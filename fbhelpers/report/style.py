@@ -7,12 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ContextDecorator
 from html import escape
 from typing import Any, cast
-from unittest.mock import patch
 
 import matplotlib.pyplot as plt
 import numpy as np
 import seaborn as sns
-from fontTools import subset
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -46,15 +44,6 @@ _LOOK: dict[Any, Any] = {
 styled = cast(ContextDecorator, plt.rc_context(_LOOK))
 
 
-class _WithoutShaping(subset.Subsetter):
-    """A figure's glyphs are placed already. Reading the tables that place them would take half its time."""
-
-    def subset(self, font: Any) -> None:
-        for table in {"GPOS", "GSUB", "GDEF", "MATH", "kern"}.intersection(font.keys()):
-            del font[table]
-        super().subset(font)
-
-
 class _Figure(Figure):
     """Not pyplot's, so it needs no closing. A notebook shows it where it ends a cell."""
 
@@ -64,7 +53,7 @@ class _Figure(Figure):
 
     def savefig(self, *file: Any, **options: Any) -> None:
         # Publishers refuse the Type 3 fonts that are the default.
-        with plt.rc_context({"pdf.fonttype": 42}), patch.object(subset, "Subsetter", _WithoutShaping):
+        with plt.rc_context({"pdf.fonttype": 42}):
             super().savefig(*file, **options)
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
