@@ -1,20 +1,21 @@
-"""Secure aggregation (Bonawitz et al. 2017), with all parties in one process.
+"""Secure aggregation by pairwise masks (Bonawitz et al. 2017).
 
-Each client adds to its vector a mask of its own and, for each of its neighbours, a mask that the two agree on and
-that cancels in the sum. Shares of the secrets behind both let the server finish the sum when clients drop out.
+Each pair of clients agrees on a secret once, and derives from it a seed for each sum. The seed expands to a mask, which
+one of the pair adds and the other subtracts. If every client must answer, as in a study across sites, these masks are
+all that a sum needs: see `pair_masks`.
 
-Unlike in the paper, a pair agrees on a key only once, and derives from it a seed for each sum. That key is never
-shared. In its place a client hands the server this sum's seeds, sealed, and shares the key to the seal. So what the
-server learns when a client drops out opens no other sum.
+`SecureSum` runs all parties in one process with the same masks, and also survives dropouts. For that, each client adds
+a mask of its own and gives the server its pair seeds, encrypted with a one-time key (the seal). It deals Shamir shares
+of its own seed and of the seal to the others, who later reveal one of the two. Unlike in the paper, a pair's secret is
+never shared, so what the server learns when a client drops out opens no other sum.
 
 This hides the inputs from a server that is honest but curious. It is not differential privacy: the sum is exact, and
-of two clients each learns the other's input.
+if there are only two clients, each learns the other's input.
 """
 
 import io
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from hashlib import blake2b
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
@@ -33,8 +34,13 @@ _KEY = 32  # bytes
 _ONCE = bytes(12)  # the nonce for a key that encrypts one message
 
 
-def _agree(own: X25519PrivateKey, other: X25519PublicKey, purpose: bytes, size: int = _KEY) -> bytes:
-    return HKDF(SHA256(), size, None, purpose).derive(own.exchange(other))
+def _derive_key(secret: bytes, purpose: bytes) -> bytes:
+    return HKDF(SHA256(), _KEY, None, purpose).derive(secret)
+
+
+def _pair_seeds(secrets: Mapping[int, bytes], label: bytes) -> dict[int, bytes]:
+    """Derive one sum's seeds from the secrets that a party shares with others. Each sum needs a new `label`."""
+    return {other: _derive_key(secret, b"pair mask" + label) for other, secret in secrets.items()}
 
 
 def _mask(seed: bytes, length: int) -> np.ndarray:
@@ -65,8 +71,9 @@ def net_masks(seeds: Sequence[Mapping[int, bytes]], length: int) -> list[np.ndar
 def pair_masks(
     number: int, key: X25519PrivateKey, others: Mapping[int, X25519PublicKey], length: int, label: bytes
 ) -> np.ndarray:
-    """Where every party must answer, these masks are all that a sum needs. The keys serve one sum for each `label`."""
-    return net_mask(number, {at: _agree(key, public, b"pair mask" + label) for at, public in others.items()}, length)
+    """Return the net mask that party `number` adds to its vector, in the sum that `label` identifies."""
+    secrets = {other: key.exchange(public_key) for other, public_key in others.items()}
+    return net_mask(number, _pair_seeds(secrets, label), length)
 
 
 def neighbours_of(number: int, parties: int, threshold: int) -> list[int]:
@@ -89,9 +96,11 @@ class Party:
         self._shares: np.ndarray | None = None
 
     def meet(self, public_keys: Sequence[X25519PublicKey]) -> None:
-        agreed = [_agree(self._key, key, b"shares and seeds", 2 * _KEY) for key in public_keys]
-        self._channels = [AESGCM(both[:_KEY]) for both in agreed]
-        self._pair_keys = {at: agreed[at][_KEY:] for at in neighbours_of(self.number, len(agreed), self._threshold)}
+        """Agree on a secret with every party. It keys the channel for shares and, with a neighbour, the masks."""
+        secrets = [self._key.exchange(public_key) for public_key in public_keys]
+        self._channels = [AESGCM(_derive_key(secret, b"shares")) for secret in secrets]
+        neighbours = neighbours_of(self.number, len(secrets), self._threshold)
+        self._pair_secrets = {other: secrets[other] for other in neighbours}
 
     @property
     def must_deal(self) -> bool:
@@ -120,8 +129,7 @@ class Party:
         self._shares = self._coming.pop()
         secrets = self._secrets.pop()
         self._own_seed = secrets[_KEY:]
-        label = self._sums.to_bytes(8)
-        self.seeds = {at: blake2b(label, key=key, digest_size=_KEY).digest() for at, key in self._pair_keys.items()}
+        self.seeds = _pair_seeds(self._pair_secrets, self._sums.to_bytes(8))
         return AESGCM(secrets[:_KEY]).encrypt(_ONCE, b"".join(self.seeds.values()), None)
 
     def masked(self, vector: np.ndarray, net: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -11,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 import fbhelpers as fb
 from fbhelpers.privacy import shamir
-from fbhelpers.privacy.secure_sum import SecureSum, neighbours_of, net_mask, net_masks
+from fbhelpers.privacy.secure_sum import SecureSum, neighbours_of, net_masks, pair_masks
 
 # The keys come from the operating system, so these tests cannot be seeded. Correct code fails one in a billion runs.
 RARE = 1e-9
@@ -89,11 +90,18 @@ def test_those_who_stay_are_connected_by_masks_so_no_smaller_sum_shows(parties, 
     assert connected_components(links)[0] == 1
 
 
-def test_each_party_alone_would_make_the_masks_that_are_made_for_all_at_once():
+def test_a_sum_in_one_process_has_the_masks_that_each_site_would_make_alone():
     group = SecureSum(6)
     group(np.ones((6, 1), int))
-    alone = [net_mask(party.number, party.seeds, 7) for party in group.parties]
+    public_keys = {party.number: party.public_key for party in group.parties}
+    alone = [pair_masks(party.number, party._key, public_keys, 7, (1).to_bytes(8)) for party in group.parties]
     assert np.array_equal(net_masks([party.seeds for party in group.parties], 7), alone)
+
+
+def test_a_site_s_masks_are_part_of_the_protocol_and_never_change():
+    keys = [X25519PrivateKey.from_private_bytes(bytes([byte]) * 32) for byte in (1, 2, 3)]
+    public_keys = {number: key.public_key() for number, key in enumerate(keys)}
+    assert pair_masks(1, keys[1], public_keys, 2, b"label").tolist() == [17103924628689805244, 13834316879521962820]
 
 
 def test_no_seed_serves_two_sums_so_a_dropout_opens_no_other():
