@@ -1,6 +1,7 @@
 """Wherever a rule keeps its state, every run starts without it."""
 
 from functools import partial
+from threading import Lock
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ FEDERATION = fb.federate(TABLE, clients=3)
 SMALL = {"rounds": 4, "hidden": [4], "learning_rate": 0.5}
 CALLS = []
 COUNT = 0
+LOCK = Lock()
 
 
 class OnItself(fb.Fusion):
@@ -58,6 +60,11 @@ def in_a_global(updates):
     return updates.mean() / len(CALLS)
 
 
+def in_a_global_of_code_that_cannot_be_pickled(updates):
+    with LOCK:
+        return in_a_global(updates)
+
+
 def count():
     global COUNT
     COUNT += 1
@@ -99,6 +106,7 @@ LEAKY = [
     partial(in_a_default, calls=[]),
     OnItsClass(),
     in_a_global,
+    in_a_global_of_code_that_cannot_be_pickled,
     in_a_helper,
     in_a_default,
     in_an_attribute,
