@@ -9,7 +9,7 @@ from fbhelpers.metrics.intervals import ALPHA
 
 
 def p_value(canaries: int, guesses: int, right: int, epsilon: float, delta: float) -> float:
-    """At most this is the chance of so many right guesses, if training is (ε, δ)-DP."""
+    """Return an upper bound on the probability of this many right guesses, if training is (ε, δ)-DP."""
     chance = expit(epsilon)
     steps = np.arange(1, right + 1)
     just_below = np.cumsum(binom.pmf(right - steps, guesses, chance)) / steps
@@ -17,9 +17,11 @@ def p_value(canaries: int, guesses: int, right: int, epsilon: float, delta: floa
 
 
 def lower_bound(canaries: int, guesses: int, right: int, delta: float, alpha: float = ALPHA) -> float:
-    """The largest ε that the guesses refute at this level, or 0."""
+    """Find the largest ε that the guesses refute at the significance level `alpha`, or 0 if they refute none."""
 
     def excess(epsilon: float) -> float:
         return p_value(canaries, guesses, right, epsilon, delta) - alpha
 
-    return 0.0 if excess(0.0) >= 0 else float(brentq(excess, 0.0, 30.0, xtol=1e-6))
+    if excess(0.0) >= 0:
+        return 0.0
+    return float(brentq(excess, 0.0, 30.0, xtol=1e-6))

@@ -48,7 +48,10 @@ class Audit:
 
 @dataclass(frozen=True)
 class AuditResult:
-    """`claimed` is the ledger's ε. `per_person` is the exact ε for all copies together, or NaN where not known."""
+    """The outcome of an audit, with the lower `bound` on ε that its guesses prove.
+
+    `claimed` is the ledger's ε. `per_person` is the exact ε for all copies together, or NaN where it is not known.
+    """
 
     claimed: float
     guesses: int
@@ -64,7 +67,10 @@ def _table(inputs: np.ndarray, labels: np.ndarray) -> Table:
 
 
 def _canaries(audit: Audit) -> tuple[Rows, np.ndarray]:
-    """The rows, each labelled against the untrained model, and the direction in which each pushes its own weights."""
+    """Make the canary rows, and find the direction in which each pushes its own weights.
+
+    Each gets the label that the untrained model does not predict, so that its gradient is large.
+    """
     count = audit.canaries
     recipe = Recipe(batch_size=None, learning_rate=1.0, hidden=audit.recipe.hidden)
     rows = Rows(_HEIGHT * np.eye(count, dtype=np.float32), np.zeros(count, np.int64), np.zeros(count, np.int64))
@@ -78,22 +84,24 @@ def _canaries(audit: Audit) -> tuple[Rows, np.ndarray]:
 
 
 def _first_layer(weights: np.ndarray, audit: Audit) -> np.ndarray:
-    """Indexed [unit, canary]."""
+    """Return the first layer's weights, indexed [unit, canary]."""
     units = (*audit.recipe.hidden, 2)[0]
     return weights[: units * audit.canaries].reshape(units, -1).astype(float)
 
 
 def _federation(audit: Audit, rows: Rows, included: np.ndarray) -> Federation:
-    """One client, so that nobody else's noise hides its own; or under client-level DP a client for each canary.
+    """Give the included canaries to one client, so that nobody else's noise hides them.
 
-    Under shared noise there are only the honest clients, since the others can take their own noise off the sum.
+    Under client-level DP, each canary is a client. Under shared noise, there are only the honest clients, since the
+    others can subtract their own noise from the sum.
     """
     chosen = np.repeat(np.flatnonzero(included), audit.copies)
-    by_client = audit.recipe.unit == "client"
     table = _table(rows.features[np.append(chosen, [0, 0])], np.append(rows.classes[chosen], [0, 1]))
     if audit.recipe.unit == "person":
         table = replace(table, frame=table.frame.assign(person=np.append(chosen, [-1, -2])), person="person")
-    clients = tuple(range(audit.canaries if by_client else audit.recipe.honest or 1))
+    clients = tuple(range(audit.recipe.honest or 1))
+    if audit.recipe.unit == "client":
+        clients = tuple(range(audit.canaries))
     owner = np.append(chosen % len(clients), [-1, -1])
     return Federation(table, Scenario("canaries", "natural", {}), 0, clients, owner, np.where(owner < 0, TEST, TRAIN))
 
@@ -109,17 +117,20 @@ def run_audit(audit: Audit) -> AuditResult:
         training = Training(_federation(audit, rows, included), audit.recipe, audit.epsilon, audit.delta, audit.seed)
         training.clients = [_weakened(client, audit.noise_scale) for client in training.clients]
         outcome = training.run()
-    scores = (_first_layer(outcome.weights - training.engine.initial_weights, audit) * directions).sum(axis=0)
-    each = round(_GUESSED_SHARE * audit.canaries / 2)
+    change = _first_layer(outcome.weights - training.engine.initial_weights, audit)
+    scores = (change * directions).sum(axis=0)
+    guesses_per_side = round(_GUESSED_SHARE * audit.canaries / 2)
     ranked = included[np.argsort(scores, kind="stable")]
-    right = int((~ranked[:each]).sum() + ranked[-each:].sum())
+    right = int((~ranked[:guesses_per_side]).sum() + ranked[-guesses_per_side:].sum())
     ledger = outcome.privacy().iloc[0]
     claimed = float(ledger["epsilon"]) if audit.noise_scale == 1 else audit.epsilon
     per_person = np.nan
     if audit.copies == 1 or audit.recipe.unit != "record":
         per_person = ledger["epsilon"]
     elif ledger["sample_rate"] == 1:  # k copies are one row with k times the clip
-        noises = ledger["noise_multiplier"] / audit.copies, ledger["count_noise"] / audit.copies
-        per_person = epsilon_spent(noises[0], 1.0, int(ledger["steps"]), audit.delta, noises[1])
-    bound = lower_bound(audit.canaries, 2 * each, right, audit.delta)
-    return AuditResult(claimed, 2 * each, right, bound, float(per_person))
+        noise_multiplier = ledger["noise_multiplier"] / audit.copies
+        count_noise = ledger["count_noise"] / audit.copies
+        per_person = epsilon_spent(noise_multiplier, 1.0, int(ledger["steps"]), audit.delta, count_noise)
+    guesses = 2 * guesses_per_side
+    bound = lower_bound(audit.canaries, guesses, right, audit.delta)
+    return AuditResult(claimed, guesses, right, bound, float(per_person))

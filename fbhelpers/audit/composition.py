@@ -17,24 +17,27 @@ from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.simulation import Progress, Training, repeatably
 
 COMPOSITION_VERSION = 1  # part of a stored result's key
+_TOGETHER = -1  # stands for all of a round's clients, in place of one client's position
 _LATEST = 0.9  # of the way along an update
 _SUM_WEIGHT = 100  # of the equation that the shares add up to 1, against all others
 
 
 def mix_behind(gradient: np.ndarray, by_class: np.ndarray, known_length: bool = True) -> np.ndarray:
-    """The shares under which the classes' gradients add up most nearly to this one. Even ones if nothing fits."""
+    """Find the mix of the classes' gradients that is nearest to this gradient. If none fits, the shares are equal."""
     columns = by_class.reshape(len(by_class), -1).T
     weight = known_length * _SUM_WEIGHT * np.linalg.norm(columns)
     shares = nnls(np.vstack([columns, np.full(len(by_class), weight)]), np.append(gradient, weight))[0]
-    return shares / shares.sum() if shares.any() else np.full(len(shares), 1 / len(shares))
+    if not shares.any():
+        return np.full(len(shares), 1 / len(shares))
+    return shares / shares.sum()
 
 
-def cosine(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return (one * other).sum(axis=-1) / np.linalg.norm(one, axis=-1) / np.linalg.norm(other, axis=-1)
+def cosine(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return (left * right).sum(axis=-1) / np.linalg.norm(left, axis=-1) / np.linalg.norm(right, axis=-1)
 
 
 def _estimates(training: Training, progress: Progress, clip: float, known: np.ndarray) -> dict[int, np.ndarray]:
-    """For the round's clients together, as −1, and for each whose own update the server saw.
+    """Estimate the mix of classes for the round's clients together, and for each whose own update the server saw.
 
     The server has rows of the `known` classes. An update that is not finite gives no estimate.
     """
@@ -42,18 +45,21 @@ def _estimates(training: Training, progress: Progress, clip: float, known: np.nd
     if updates is None or not progress.present or progress.server.diverged:
         return {}
     rows = training.server_rows
-    senders = [-1] if updates.clients == (None,) else progress.present
-    found = {}
-    for at, update, steps in zip(senders, updates.vectors, updates.steps, strict=True):
+    senders = [_TOGETHER] if updates.clients == (None,) else progress.present
+    estimates = {}
+    for sender, update, steps in zip(senders, updates.vectors, updates.steps, strict=True):
         # A client's first steps are its longest, so most of its gradients are taken near where its last step begins.
         late = updates.model + min(1 - 1 / steps, _LATEST) * update
-        if np.isfinite(by_class := rows.gradients(late, clip)).all():
+        by_class = rows.gradients(late, clip)
+        if np.isfinite(by_class).all():
             gradient = -update[rows.outputs] / (steps * updates.learning_rate)
-            found[at] = np.zeros(len(known))
-            found[at][known] = mix_behind(gradient, by_class[known], known_length=progress.server.ledger is None)
-    if -1 in found or not found:
-        return found
-    return {-1: np.average(list(found.values()), axis=0, weights=training.federation.sizes[list(found)])} | found
+            shares = np.zeros(len(known))
+            shares[known] = mix_behind(gradient, by_class[known], known_length=progress.server.ledger is None)
+            estimates[sender] = shares
+    if _TOGETHER in estimates or not estimates:
+        return estimates
+    sizes = training.federation.sizes[list(estimates)]
+    return {_TOGETHER: np.average(list(estimates.values()), axis=0, weights=sizes)} | estimates
 
 
 def composition(
@@ -92,18 +98,20 @@ def composition(
     known = np.isin(range(len(names)), unseen, invert=True)
     clip = recipe.clip if epsilon and recipe.unit != "client" else math.inf
     counts = federation.counts().to_numpy()
-    found = []
+    records = []
     with repeatably(recipe):
         training = Training(federation, recipe, situation.epsilon, situation.delta, resolve_seed(seed))
         training.server_rows.gradients(training.engine.initial_weights)  # what it cannot do is refused before training
-        for progress in islice(training.rounds(), None if first is None else whole("first", first, 1)):
-            for at, estimate in _estimates(training, progress, clip, known).items():
-                own = counts[progress.present].sum(axis=0) if at < 0 else counts[at]
-                fit = cosine(estimate, own)
-                found += [
-                    (progress.number, at, *row, fit) for row in zip(names, estimate, own / own.sum(), strict=True)
-                ]
+        if first is not None:
+            first = whole("first", first, 1)
+        for progress in islice(training.rounds(), first):
+            for sender, estimate in _estimates(training, progress, clip, known).items():
+                senders = progress.present if sender == _TOGETHER else [sender]
+                actual = counts[senders].sum(axis=0)
+                similarity = cosine(estimate, actual)
+                for name, estimated_share, actual_share in zip(names, estimate, actual / actual.sum(), strict=True):
+                    records.append((progress.number, sender, name, estimated_share, actual_share, similarity))
     if progress.server.diverged:
         warnings.warn(f"Training diverged in round {progress.number}. Lower learning_rate.", stacklevel=2)
-    frame = pd.DataFrame(found, columns=["round", "client", "name", "estimate", "actual", "cosine"])
+    frame = pd.DataFrame(records, columns=["round", "client", "name", "estimate", "actual", "cosine"])
     return frame.assign(client=pd.array(list(federation.clients)).take(frame["client"].to_numpy(int), allow_fill=True))

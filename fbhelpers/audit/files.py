@@ -1,7 +1,7 @@
 """An audit from the table to the file: does a saved model tell whether one odd person was in its table?
 
-Each trial tosses a coin for that person, makes a model, and reads its file. The attacker learns from half of the trials
-what in a file gives them away, and guesses for the other half.
+Each trial includes that person with probability ½, makes a model, and reads its file. The attacker learns from half of
+the trials what in a file gives the person away, and guesses for the other half.
 """
 
 import json
@@ -25,12 +25,14 @@ from fbhelpers.training.run import train
 FILE_AUDIT_VERSION = 1  # part of the key of stored audits
 ODD = pd.DataFrame({"salary": [9e6], "diagnosis": ["a rare disease"], "ill": ["yes"]})
 _ROWS = 600
-MAKERS: dict[str, Callable[[Table, float, float], Predictor]] = {
-    "fb.release": release,
-    "a saved run": lambda table, epsilon, delta: (
-        train(federate(table, clients=1), "tuned", epsilon=epsilon, delta=delta, seed=None, rounds=10).predictor
-    ),
-}
+
+
+def _saved_run(table: Table, epsilon: float, delta: float) -> Predictor:
+    federation = federate(table, clients=1)
+    return train(federation, "tuned", epsilon=epsilon, delta=delta, seed=None, rounds=10).predictor
+
+
+MAKERS: dict[str, Callable[[Table, float, float], Predictor]] = {"fb.release": release, "a saved run": _saved_run}
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class FileAuditResult:
 
 
 def neighbours() -> tuple[Table, Table]:
-    """A made-up table without the odd person, and with."""
+    """Make two neighbouring synthetic tables: the first without the odd person, and the second with them."""
     rng = stream(0, "file audit")
     salary = rng.normal(40_000, 10_000, _ROWS).round()
     ill = np.where(rng.logistic(size=_ROWS) > (salary - 40_000) / 5_000, "yes", "no")
@@ -64,12 +66,11 @@ def neighbours() -> tuple[Table, Table]:
 
 
 def clues(text: str) -> list[float]:
-    """What a file says that could depend on the odd person: its encoder, its count, and its prediction for them."""
+    """Read from a model file what could depend on the odd person: the encoder, the row count and their prediction."""
     saved = json.loads(text)
     salary, diagnosis = saved["inputs"]
-    named = ODD["diagnosis"][0] in diagnosis.get("levels", ()) or codes_of(ODD["diagnosis"])[0] in diagnosis.get(
-        "codes", ()
-    )
+    rare = ODD["diagnosis"]
+    named = rare[0] in diagnosis.get("levels", ()) or codes_of(rare)[0] in diagnosis.get("codes", ())
     chance = Predictor.from_saved(saved).probabilities(ODD)["yes"][0]
     return [salary["centre"], salary["scale"], named, saved["privacy"].get("noised_count", 0), chance]
 
@@ -79,8 +80,8 @@ def run_file_audit(audit: FileAudit) -> FileAuditResult:
     included = stream(audit.seed, "file audit coins").integers(2, size=audit.trials)
     found = []
     with warnings.catch_warnings(action="ignore"):
-        for coin in included:
-            model = MAKERS[audit.maker](tables[coin], audit.epsilon, audit.delta)
+        for is_included in included:
+            model = MAKERS[audit.maker](tables[is_included], audit.epsilon, audit.delta)
             found.append(clues(model.to_json(outside_epsilon=True)))
     half = audit.trials // 2
     attacker = ExtraTreesClassifier(min_samples_leaf=3, max_features=None, random_state=0)

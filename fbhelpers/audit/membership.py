@@ -21,7 +21,7 @@ LARGE_ONES = "the large ones"
 
 
 def row_losses(federation: Federation, recipe: Recipe, weights: np.ndarray, seed: int) -> np.ndarray:
-    """The model's cross-entropy on every row of the table. The run's `seed` restores any frozen layers."""
+    """Compute the model's cross-entropy on every row of the table. The run's `seed` restores any frozen layers."""
     table = federation.table
     engine = engine_for(recipe, federation, seed)
     rows = Rows(federation.encoder.transform(table.frame), table.classes.codes.copy(), table.groups.codes)
@@ -30,19 +30,26 @@ def row_losses(federation: Federation, recipe: Recipe, weights: np.ndarray, seed
 
 
 def _wins(losses: np.ndarray, part: np.ndarray, strata: Sequence[np.ndarray]) -> np.ndarray:
-    """Per stratum: its test rows, each counted by the share of training rows with a lower loss; and its test rows."""
-    found = np.zeros((2, len(strata)))
-    for at, rows in enumerate(strata):
+    """Compare the losses of test rows and training rows within each stratum.
+
+    The first row of the result is the sum, over a stratum's test rows, of the share of its training rows that have a
+    lower loss. The second row is its number of test rows.
+    """
+    counts = np.zeros((2, len(strata)))
+    for stratum, rows in enumerate(strata):
         members = losses[rows[part[rows] == TRAIN]]
         others = losses[rows[part[rows] == TEST]]
         if len(members):
             ranks = rankdata(np.concatenate([others, members]))[: len(others)]
-            found[:, at] = (ranks.sum() - len(others) * (len(others) + 1) / 2) / len(members), len(others)
-    return found
+            mann_whitney_u = ranks.sum() - len(others) * (len(others) + 1) / 2
+            counts[:, stratum] = mann_whitney_u / len(members), len(others)
+    return counts
 
 
 def exposure(table: Table, part: np.ndarray, losses: np.ndarray, controls: Sequence[np.ndarray] = ()) -> pd.DataFrame:
-    """scope, name, value and n (test rows): for each group, or each class if there are none, and pooled by size.
+    """Score the attack for each group, or each class if there are none, and for the small and large ones pooled.
+
+    The columns are `scope`, `name`, `value` and `n`, which counts the test rows.
 
     The value is the chance that a training row has a lower loss than a test row of its own group and class; otherwise
     an easier group or class would pass for a leak. A split can also put harder rows in the test set by luck. The
@@ -53,7 +60,7 @@ def exposure(table: Table, part: np.ndarray, losses: np.ndarray, controls: Seque
     strata = pd.Series(part).groupby(table.groups.pooled.codes * classes + table.classes.codes).indices
     wins, rows = _wins(losses, part, list(strata.values()))
     if controls:
-        wins += rows / 2 - np.mean([_wins(one, part, list(strata.values()))[0] for one in controls], axis=0)
+        wins += rows / 2 - np.mean([_wins(control, part, list(strata.values()))[0] for control in controls], axis=0)
     group, label = np.divmod(list(strata), classes)
     labels = table.groups_or_classes
     codes = group if table.reports_groups else label
@@ -61,5 +68,8 @@ def exposure(table: Table, part: np.ndarray, losses: np.ndarray, controls: Seque
     names = shown_groups(table) or labels.names
     masks = {("pooled", EVERYONE): small | ~small, ("pooled", SMALL_ONES): small, ("pooled", LARGE_ONES): ~small}
     masks |= {("each", name): codes == labels.names.index(name) for name in names}
-    found = [(*key, float(ratio(wins @ mask, rows @ mask)), int(rows @ mask)) for key, mask in masks.items()]
-    return pd.DataFrame(found, columns=["scope", "name", "value", "n"])
+    records = []
+    for (scope, name), mask in masks.items():
+        test_rows = rows @ mask
+        records.append((scope, name, float(ratio(wins @ mask, test_rows)), int(test_rows)))
+    return pd.DataFrame(records, columns=["scope", "name", "value", "n"])

@@ -27,7 +27,7 @@ def check_epsilon(epsilon: object) -> float | None:
         return float(epsilon)
     nearest = ""
     if isinstance(epsilon, Real) and math.isfinite(epsilon):
-        nearest = f" The nearest valid value is {MAX_EPSILON if float(epsilon) > MAX_EPSILON else MIN_EPSILON:g}."
+        nearest = f" The nearest valid value is {min(max(float(epsilon), MIN_EPSILON), MAX_EPSILON):g}."
     raise InputError(
         f"epsilon (ε) must be a positive number from {MIN_EPSILON:g} to {MAX_EPSILON:g}, but is {epsilon!r}.{nearest} "
         "To train without privacy, use None (in a parameter: none)."
@@ -48,7 +48,10 @@ def check_delta(delta: object) -> float:
 def epsilon_spent(
     noise_multiplier: float, sample_rate: float, steps: int, delta: float, count_noise: float = 0.0
 ) -> float:
-    """`count_noise`, unless 0, is the deviation of one more Gaussian release, of counts that a row moves by 1."""
+    """Return the ε that these steps spend.
+
+    Unless `count_noise` is 0, it is the standard deviation of one more Gaussian release with a sensitivity of 1.
+    """
     from dp_accounting.pld.privacy_loss_distribution import from_gaussian_mechanism
 
     if steps == 0:
@@ -63,7 +66,8 @@ def epsilon_spent(
     floor = math.log1p(sample_rate * math.expm1(min(reach, 500))) / 20_000
     grid = {"value_discretization_interval": max(min(typical / 10, 0.02), floor), "use_connect_dots": True}
     loss = from_gaussian_mechanism(noise_multiplier, sampling_prob=sample_rate, **grid)
-    loss = loss.self_compose(steps) if steps > 1 else loss
+    if steps > 1:
+        loss = loss.self_compose(steps)
     if count_noise:
         loss = loss.compose(from_gaussian_mechanism(count_noise, **grid))
     return max(0.0, float(loss.get_epsilon_for_delta(delta)))
@@ -71,7 +75,10 @@ def epsilon_spent(
 
 @lru_cache(maxsize=2**10)
 def gaussian_budget(epsilon: float, delta: float) -> float:
-    """μ, the inverse of the noise with which one Gaussian release spends exactly (ε, δ). Its square adds up."""
+    """Return the μ of Gaussian DP: one Gaussian release with noise 1 / μ spends exactly (ε, δ).
+
+    Under composition, the squares of μ add up.
+    """
 
     def excess(mu: float) -> float:
         return ndtr(mu / 2 - epsilon / mu) - math.exp(epsilon + log_ndtr(-mu / 2 - epsilon / mu)) - delta
@@ -80,7 +87,7 @@ def gaussian_budget(epsilon: float, delta: float) -> float:
 
 
 def _first_guess(epsilon: float, delta: float, sample_rate: float, steps: int, count_noise: float) -> float:
-    """The noise that Gaussian DP's central limit theorem asks for: close, but no guarantee."""
+    """Estimate the noise by the central limit theorem of Gaussian DP. The estimate is close, but no guarantee."""
     mu = gaussian_budget(epsilon, delta)
     if count_noise:
         mu = math.sqrt(mu**2 - count_noise**-2)
@@ -91,7 +98,7 @@ def _first_guess(epsilon: float, delta: float, sample_rate: float, steps: int, c
 
 @lru_cache(maxsize=2**16)
 def calibrate(epsilon: float, delta: float, sample_rate: float, steps: int, count_noise: float = 0.0) -> float:
-    """A noise multiplier that spends at most `epsilon`, and within 1% of it, over these steps."""
+    """Find a noise multiplier that spends at most `epsilon`, and within 1% of it, over these steps."""
     aim = epsilon * (1 - TOLERANCE / 2)
     too_little = 0.0
     enough = math.inf
@@ -102,13 +109,18 @@ def calibrate(epsilon: float, delta: float, sample_rate: float, steps: int, coun
         spent = epsilon_spent(noise, sample_rate, steps, delta, count_noise)
         if (1 - TOLERANCE) * epsilon <= spent <= epsilon:
             return noise
-        too_little, enough = (noise, enough) if spent > epsilon else (too_little, noise)
-        # Secant steps on log ε against log σ, which is nearly a line; bisection when a step leaves the bracket.
-        point = math.log(noise), math.log(min(max(spent, 1e-12), 1e12))
-        if previous is not None and point[0] != previous[0]:
-            slope = min((point[1] - previous[1]) / (point[0] - previous[0]), -0.2)
-        previous = point
-        noise *= math.exp(min(max((math.log(aim) - point[1]) / slope, -0.7), 0.7))
+        if spent > epsilon:
+            too_little = noise
+        else:
+            enough = noise
+        # Take secant steps on log ε against log σ, which is nearly a line. Bisect when a step leaves the bracket.
+        log_noise = math.log(noise)
+        log_spent = math.log(min(max(spent, 1e-12), 1e12))
+        if previous is not None and log_noise != previous[0]:
+            slope = min((log_spent - previous[1]) / (log_noise - previous[0]), -0.2)
+        previous = log_noise, log_spent
+        step = (math.log(aim) - log_spent) / slope
+        noise *= math.exp(min(max(step, -0.7), 0.7))
         if not too_little < noise < enough:
             noise = math.sqrt(too_little * enough)
     if math.isinf(enough):

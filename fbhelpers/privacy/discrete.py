@@ -25,7 +25,7 @@ def add_discrete_gaussian(values: np.ndarray, deviation: float) -> np.ndarray:
 
 
 def epsilon_of(rho: float, delta: float) -> float:
-    """By the conversion of Canonne, Kamath and Steinke (2020), which holds at every order."""
+    """Convert ρ to ε by the bound of Canonne, Kamath and Steinke (2020), which holds at every order."""
 
     def at_order(log_excess: float) -> float:
         order = 1 + math.exp(log_excess)
@@ -36,5 +36,5 @@ def epsilon_of(rho: float, delta: float) -> float:
 
 @lru_cache(maxsize=2**10)
 def rho_for(epsilon: float, delta: float) -> float:
-    """The ρ that spends a hair less than this ε."""
+    """Find the ρ that spends just under this ε."""
     return math.exp(brentq(lambda log_rho: epsilon_of(math.exp(log_rho), delta) - epsilon * (1 - 1e-6), -40, 20))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +18,16 @@ _MOST_WEIGHT_RATIO = 10  # the noise, relative to the signal, grows with the rat
 
 
 def even_weights(noised: np.ndarray, deviation: float) -> tuple[np.ndarray, float]:
-    """A weight for each label that evens out these counts, which have noise of this deviation; and the rows' mean.
+    """Return a weight for each label that balances its noised count, and the mean weight over the rows.
 
-    A weight is at most 1 and scales the clipped gradient, so the clip still bounds a row. Applied before clipping, the
-    clip would undo most of it. A label that is lost in the noise gets the weight of the rarest that is not.
+    `deviation` is the standard deviation of the counts' noise. A label whose count is lost in that noise gets the
+    weight of the rarest label that is not.
+
+    A weight is at most 1 and scales the clipped gradient, so the clip still bounds a row. If it were applied before
+    clipping, the clip would undo most of it.
     """
-    if not (seen := noised > 2 * deviation).any():
+    seen = noised > 2 * deviation
+    if not seen.any():
         return np.ones(len(noised)), 1.0
     rarest = max(noised[seen].min(), noised.max() / _MOST_WEIGHT_RATIO)
     weights = rarest / np.where(seen, np.maximum(noised, rarest), rarest)
@@ -37,8 +42,8 @@ class PrivacyPlan:
     client-level DP the server has a plan too, whose rows are the clients and whose steps are the rounds. Under the unit
     `person`, its rows are people.
 
-    Every noise is that which ε follows from. Under shared noise it is that of the sum over `honest` clients, and one
-    client adds 1 / `honest` of its variance.
+    Each noise level here is the one that the accountant uses. Under shared noise, that is the noise in the sum over
+    `honest` clients, and one client adds 1 / `honest` of its variance.
     """
 
     rows: int
@@ -79,20 +84,26 @@ class PrivacyPlan:
         The budget also pays for the noised counts behind `weights`, `thresholds`, `calibration` and an `adaptive`
         clipping bound, and `statistic_share` of it for a fusion rule's statistic in every round.
         """
-        plan = cls(rows, 1 / batches if rows else 0.0, steps_per_round if rows else 0, rounds, math.inf, 0.0, 0.0)
+        plan = cls(rows, 0.0, 0, rounds, clip=math.inf, noise_multiplier=0.0, delta=0.0)
+        if rows:
+            plan = replace(plan, sample_rate=1 / batches, steps_per_round=steps_per_round)
         if epsilon is None:
             return plan
         plan = replace(plan, clip=clip, delta=delta)
         if not plan.steps:
             return plan
-        whole = 1 / gaussian_budget(epsilon, delta)
+        whole_budget_noise = 1 / gaussian_budget(epsilon, delta)
+
+        def noise_for(share: float) -> float:
+            return whole_budget_noise / math.sqrt(share) if share else 0.0
+
         return replace(
             plan,
-            weights_noise=weights * whole / math.sqrt(_WEIGHTS_SHARE),
-            thresholds_noise=thresholds * whole / math.sqrt(_THRESHOLDS_SHARE),
-            calibration_noise=calibration * whole / math.sqrt(_CALIBRATION_SHARE),
+            weights_noise=noise_for(weights * _WEIGHTS_SHARE),
+            thresholds_noise=noise_for(thresholds * _THRESHOLDS_SHARE),
+            calibration_noise=noise_for(calibration * _CALIBRATION_SHARE),
             adaptive=adaptive,
-            statistic_noise=statistic_share and whole / math.sqrt(statistic_share),
+            statistic_noise=noise_for(statistic_share),
         ).calibrated(epsilon)
 
     def calibrated(self, epsilon: float) -> "PrivacyPlan":
@@ -100,9 +111,10 @@ class PrivacyPlan:
         return replace(self, noise_multiplier=noise)
 
     def without_noise(self) -> "PrivacyPlan":
-        """With a trace of it, so that all that the noise switches on, such as an adaptive bound, stays on."""
+        """Reduce every noise to a trace. Whatever needs noise to be switched on, such as an adaptive clip, stays on."""
         noises = ("noise_multiplier", "weights_noise", "thresholds_noise", "calibration_noise", "statistic_noise")
-        return replace(self, **{name: getattr(self, name) and _TRACE for name in noises})  # type: ignore[arg-type]
+        traces: dict[str, Any] = {name: _TRACE for name in noises if getattr(self, name)}
+        return replace(self, **traces)
 
     def noised(self, counts: np.ndarray, deviation: float, rng: np.random.Generator) -> np.ndarray:
         if self.private and not deviation:
@@ -143,13 +155,15 @@ class PrivacyPlan:
 
     @property
     def noise_deviation(self) -> float:
-        """Of the noise that this client adds to a step's sum of gradients."""
+        """The standard deviation of the noise that this client adds to a step's sum of gradients."""
+        if not self.private:
+            return 0.0
         share = (1 - _BOUND_SHARE * self.adaptive) * self.honest
-        return self.noise_multiplier * self.clip / math.sqrt(share) if self.private else 0.0
+        return self.noise_multiplier * self.clip / math.sqrt(share)
 
     @property
     def bound_noise(self) -> float:
-        """Of the noise on a step's count of gradients above the bound.
+        """The standard deviation of the noise on a step's count of gradients above the bound.
 
         The count shares the gradients' batch, so the two are one mechanism, of multiplier (σ_g⁻² + σ_count⁻²)^−½.
         It steers this client's own bound and is never summed, so its noise is never shared.
@@ -159,11 +173,9 @@ class PrivacyPlan:
     def epsilon_after(self, steps: int) -> float:
         if steps == 0:
             return 0.0
-        return (
-            epsilon_spent(self.noise_multiplier, self.sample_rate, steps, self.delta, self.count_noise)
-            if self.noise_multiplier > _TRACE
-            else math.inf
-        )
+        if self.noise_multiplier > _TRACE:
+            return epsilon_spent(self.noise_multiplier, self.sample_rate, steps, self.delta, self.count_noise)
+        return math.inf
 
 
 @dataclass

@@ -44,27 +44,30 @@ def _pair_seeds(secrets: Mapping[int, bytes], label: bytes) -> dict[int, bytes]:
 
 
 def _mask(seed: bytes, length: int) -> np.ndarray:
-    """The key stream of AES in counter mode. GCM gives it with the least setting up, and its tag is dropped."""
+    """Expand a seed to the key stream of AES in counter mode. GCM is the quickest to set up; its tag is dropped."""
     return np.frombuffer(AESGCM(seed).encrypt(_ONCE, bytes(8 * length), None), "<u8", length)
 
 
 def net_mask(number: int, seeds: Mapping[int, bytes], length: int) -> np.ndarray:
-    """Of each pair, the lower number adds the mask and the higher subtracts it, modulo 2⁶⁴."""
+    """Add up a party's masks modulo 2⁶⁴. In each pair, the lower number adds the mask and the higher subtracts it."""
     total = np.zeros(length, np.uint64)
     for other, seed in seeds.items():
-        if other != number:
-            total += _mask(seed, length) if number < other else -_mask(seed, length)
+        if number < other:
+            total += _mask(seed, length)
+        elif number > other:
+            total -= _mask(seed, length)
     return total
 
 
 def net_masks(seeds: Sequence[Mapping[int, bytes]], length: int) -> list[np.ndarray]:
-    """Every party's `net_mask` in half the time: in one process, a pair's mask need be made only once."""
+    """Compute every party's `net_mask` in half the time. In one process, a pair's mask need be made only once."""
     totals = list(np.zeros((len(seeds), length), np.uint64))
-    for number, own in enumerate(seeds):
-        for higher in (other for other in own if other > number):
-            mask = _mask(own[higher], length)
-            totals[number] += mask
-            totals[higher] -= mask
+    for number, pair_seeds in enumerate(seeds):
+        for other, seed in pair_seeds.items():
+            if number < other:
+                mask = _mask(seed, length)
+                totals[number] += mask
+                totals[other] -= mask
     return totals
 
 
@@ -77,13 +80,13 @@ def pair_masks(
 
 
 def neighbours_of(number: int, parties: int, threshold: int) -> list[int]:
-    """The nearest on a ring: so many that those who stay in a sum are still connected (Bell et al. 2020)."""
+    """List the nearest parties on a ring, enough that those who stay in a sum are connected (Bell et al. 2020)."""
     reach = max((parties - threshold) // 2 + 1, _LEAST_REACH)
     return sorted({(number + step) % parties for step in range(-reach, reach + 1)} - {number})
 
 
 class Party:
-    """A client's side. Its agreed keys last. Its `seeds`, their seal and its own seed are new for every sum."""
+    """A client in a secure sum. It keeps its pair secrets, but its seeds and their seal are new for every sum."""
 
     def __init__(self, number: int, threshold: int) -> None:
         self.number = number
@@ -107,24 +110,29 @@ class Party:
         return not self._secrets
 
     def _nonce(self, dealer: int) -> bytes:
-        """A channel carries one box each way before a sum, at most."""
+        """Return a unique nonce. Before each sum, a channel carries at most one message in each direction."""
         return (self._sums * MAX_PARTIES + dealer).to_bytes(12)
 
     def deal(self, sums: int) -> list[bytes]:
-        """For each party, a box with shares of the secrets of so many coming sums."""
+        """Draw the secrets for this many coming sums, and return each party's shares of them, encrypted."""
         self._secrets = [os.urandom(2 * _KEY) for _ in range(sums)]
         shares = shamir.deal(b"".join(self._secrets), len(self._channels), self._threshold).astype(np.int32)
         nonce = self._nonce(self.number)
-        return [one.encrypt(nonce, share.tobytes(), None) for one, share in zip(self._channels, shares, strict=True)]
+        boxes = []
+        for channel, share in zip(self._channels, shares, strict=True):
+            boxes.append(channel.encrypt(nonce, share.tobytes(), None))
+        return boxes
 
     def receive(self, boxes: Sequence[bytes]) -> None:
-        dealt = enumerate(zip(self._channels, boxes, strict=True))
-        opened = b"".join(channel.decrypt(self._nonce(dealer), box, None) for dealer, (channel, box) in dealt)
-        shares = np.frombuffer(opened, np.int32).reshape(len(boxes), len(self._secrets), 2, -1)
+        """Decrypt and keep the shares that each party dealt to this one."""
+        opened = []
+        for dealer, (channel, box) in enumerate(zip(self._channels, boxes, strict=True)):
+            opened.append(channel.decrypt(self._nonce(dealer), box, None))
+        shares = np.frombuffer(b"".join(opened), np.int32).reshape(len(boxes), len(self._secrets), 2, -1)
         self._coming = list(shares.swapaxes(0, 1))
 
     def begin(self) -> bytes:
-        """This sum's seeds, sealed, for the server."""
+        """Start a new sum, and return its pair seeds, sealed, for the server."""
         self._sums += 1
         self._shares = self._coming.pop()
         secrets = self._secrets.pop()
@@ -133,11 +141,11 @@ class Party:
         return AESGCM(secrets[:_KEY]).encrypt(_ONCE, b"".join(self.seeds.values()), None)
 
     def masked(self, vector: np.ndarray, net: np.ndarray) -> np.ndarray:
-        """`net` is its `net_mask`."""
+        """Add this party's own mask to the vector, and `net`, which is its `net_mask`."""
         return vector.astype(np.uint64) + _mask(self._own_seed, len(vector)) + net
 
     def reveal(self, senders: Collection[int]) -> np.ndarray:
-        """A share of each sender's own seed, and of each other party's seal. Both of one party would unmask it."""
+        """Reveal a share of each sender's own seed, and of each other party's seal. Both together would unmask it."""
         if self._shares is None or len(senders) < self._threshold:
             raise RuntimeError("A party reveals shares once per sum, and only for a sum of enough inputs.")
         revealed = self._shares[:, 0].copy()
@@ -154,7 +162,7 @@ class Aggregator:
         self.masked: dict[int, np.ndarray] = {}
 
     def total(self, revealed: Mapping[int, np.ndarray]) -> np.ndarray:
-        """`revealed` is from as many parties as the threshold."""
+        """Unmask the sum. `revealed` must hold the shares of exactly as many parties as the threshold."""
         total = np.stack(list(self.masked.values())).sum(axis=0)
         shares = np.stack(list(revealed.values()))
         for number, sealed in enumerate(self.sealed):
@@ -163,8 +171,12 @@ class Aggregator:
                 total -= _mask(secret, len(total))
             else:  # the masks that it would have added cancel those that the senders did
                 opened = io.BytesIO(AESGCM(secret).decrypt(_ONCE, sealed, None))
-                seeds = {at: opened.read(_KEY) for at in neighbours_of(number, len(self.sealed), len(revealed))}
-                total += net_mask(number, {at: seeds[at] for at in seeds.keys() & self.masked.keys()}, len(total))
+                seeds = {}
+                for other in neighbours_of(number, len(self.sealed), len(revealed)):
+                    seed = opened.read(_KEY)
+                    if other in self.masked:
+                        seeds[other] = seed
+                total += net_mask(number, seeds, len(total))
         return total.astype(np.int64)
 
 
@@ -173,10 +185,10 @@ class SecureSum:
 
     def __init__(self, parties: int, threshold: int | None = None) -> None:
         whole("The number of parties in a secure sum", parties, 1, MAX_PARTIES)
-        # With half or fewer, two disjoint groups could reveal a party's seed and its mask key.
-        self.threshold = whole(
-            "threshold", 2 * parties // 3 + 1 if threshold is None else threshold, parties // 2 + 1, parties
-        )
+        if threshold is None:
+            threshold = 2 * parties // 3 + 1
+        # With half or fewer, two disjoint groups could reveal both a party's own seed and its seal.
+        self.threshold = whole("threshold", threshold, parties // 2 + 1, parties)
         self.parties = [Party(number, self.threshold) for number in range(parties)]
         for party in self.parties:
             party.meet([other.public_key for other in self.parties])
@@ -184,14 +196,13 @@ class SecureSum:
     def __call__(
         self, vectors: Iterable[np.ndarray], dropped: Collection[int] = (), late: Collection[int] = ()
     ) -> np.ndarray:
-        """The sum of one integer array per party, exact while it fits 64 bits.
+        """Add one integer array per party. The sum is exact as long as it fits 64 bits.
 
         The `dropped` parties leave before they send theirs, and are not in the sum. The `late` ones leave after.
         """
         inputs = [np.asarray(vector) for vector in vectors]
-        if len(inputs) != len(self.parties) or any(
-            v.dtype.kind not in "iu" or v.shape != inputs[0].shape for v in inputs
-        ):
+        alike = all(vector.dtype.kind in "iu" and vector.shape == inputs[0].shape for vector in inputs)
+        if len(inputs) != len(self.parties) or not alike:
             raise InputError(f"A secure sum takes {len(self.parties)} arrays of integers, all of one shape.")
         if self.parties[0].must_deal:
             dealt = [party.deal(min(_SUMS_AHEAD, _MOST_SHARES // len(inputs) ** 2)) for party in self.parties]

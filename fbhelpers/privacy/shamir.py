@@ -15,7 +15,7 @@ PRIME = 65_537
 
 @lru_cache(maxsize=4)
 def _powers(holders: int, threshold: int) -> np.ndarray:
-    """As floats, whose products are faster, and exact at this size."""
+    """Return the powers of each holder's point. They are floats, which multiply faster and are exact at this size."""
     powers = np.ones((holders, threshold))
     for degree in range(1, threshold):
         powers[:, degree] = powers[:, degree - 1] * np.arange(1, holders + 1) % PRIME
@@ -23,21 +23,22 @@ def _powers(holders: int, threshold: int) -> np.ndarray:
 
 
 def deal(secret: bytes, holders: int, threshold: int) -> np.ndarray:
-    """Row `i` is the share of holder `i`: the polynomials' values at i + 1."""
+    """Split a secret into shares. Row `i` is the share of holder `i`: the polynomials' values at i + 1."""
     pieces = np.frombuffer(secret, "<u2")
     random = np.frombuffer(os.urandom(8 * len(pieces) * (threshold - 1)), np.uint64) % PRIME
-    return (_powers(holders, threshold) @ np.vstack([pieces, random.reshape(-1, len(pieces))])).astype(np.int64) % PRIME
+    coefficients = np.vstack([pieces, random.reshape(-1, len(pieces))])
+    return (_powers(holders, threshold) @ coefficients).astype(np.int64) % PRIME
 
 
 @lru_cache(maxsize=4)
 def _lagrange_weights(holders: tuple[int, ...]) -> np.ndarray:
     weights = []
-    for own in holders:
+    for holder in holders:
         top = bottom = 1
         for other in holders:
-            if other != own:
+            if other != holder:
                 top = top * (other + 1) % PRIME
-                bottom = bottom * (other - own) % PRIME
+                bottom = bottom * (other - holder) % PRIME
         weights.append(top * pow(bottom, -1, PRIME) % PRIME)
     return np.array(weights, np.int64)
 

@@ -8,5 +8,5 @@ Summer = Callable[[Iterable[np.ndarray]], np.ndarray]
 
 
 def plain_sum(vectors: Iterable[np.ndarray]) -> np.ndarray:
-    """What a secure sum gives, without the masks."""
+    """Add the vectors without masks. The result is the same as that of a secure sum."""
     return np.sum(list(vectors), axis=0)

@@ -44,9 +44,12 @@ _USUAL_SLOPE = 0.8
 
 
 class Released(NamedTuple):
-    """`offsets` go with the design's groups. `units` is the noised number of rows, or of people.
+    """The server's result of a release.
 
-    `signal` is that number over the noise that one count would get from the whole budget.
+    Attributes:
+        offsets: How far the decision threshold moves, for each of the design's groups.
+        units: The noised number of rows, or of people.
+        signal: That number, divided by the noise that one count would get from the whole budget.
     """
 
     model: Model
@@ -62,11 +65,15 @@ class _Weighting(NamedTuple):
 
 
 def _weigh(study: Study, design: Design) -> Asking[_Weighting]:
-    shape = len(design.groups) + 1 if study.group_weights else 1, len(study.classes) if study.class_weights else 1
-    labels = Labels(design, shape)
-    if shape == (1, 1):
+    """Find weights that balance the groups, the classes or both, if the study asks for them."""
+    groups = len(design.groups) + 1 if study.group_weights else 1
+    classes = len(study.classes) if study.class_weights else 1
+    labels = Labels(design, (groups, classes))
+    if labels.size == 1:
         return _Weighting(labels, np.ones(1), 1.0)
-    return _Weighting(labels, *even_weights(*(yield from ask(study, labels, _WEIGHTS_SHARE))))
+    counts, deviation = yield from ask(study, labels, _WEIGHTS_SHARE)
+    weights, mean = even_weights(counts, deviation)
+    return _Weighting(labels, weights, mean)
 
 
 def _whiten(study: Study, design: Design, units: float) -> Asking[np.ndarray]:
@@ -90,7 +97,7 @@ def _whiten(study: Study, design: Design, units: float) -> Asking[np.ndarray]:
 def _descend(
     study: Study, whitening: np.ndarray, weighting: _Weighting, units: float, signal: float, share: float
 ) -> Asking[Model]:
-    """Full-batch steps on the whitened inputs. The more noise, the smaller the clip and the shorter the step."""
+    """Take full-batch gradient steps on the whitened inputs. More noise means a smaller clip and shorter steps."""
     design = weighting.labels.design
     classes = len(study.classes)
     width = len(whitening)
@@ -105,7 +112,8 @@ def _descend(
         question = Gradient(model, scaling, weighting.labels, weighting.weights)
         total, _ = yield from ask(study, question, share / STEPS)
         gradient = helmert(classes).T @ total.reshape(classes - 1, -1) * clip / (units * weighting.mean)
-        server.step([Reply((-rate * clip * gradient @ scaling.T).ravel(), round(units))], np.empty(0).copy)
+        update = -rate * clip * gradient @ scaling.T
+        server.step([Reply(update.ravel(), round(units))], np.empty(0).copy)
     return Model.of(design, server.released.reshape(classes, -1))
 
 
@@ -125,20 +133,23 @@ def _steps(study: Study, left: Callable[[], float]) -> Asking[Released]:
     weighting = yield from _weigh(study, design)
     whitening = yield from _whiten(study, design, units)
     calibrates = not study.class_weights  # calibration would undo them
-    moves = study.thresholds and len(design.groups) > 1
-    share = left() - calibrates * _CALIBRATION_SHARE - moves * _THRESHOLDS_SHARE
+    moves_thresholds = study.thresholds and len(design.groups) > 1
+    share = left() - calibrates * _CALIBRATION_SHARE - moves_thresholds * _THRESHOLDS_SHARE
     model = yield from _descend(study, whitening, weighting, units, signal, share)
     if calibrates:
         model = yield from _calibrate(study, model, signal)
     offsets = np.zeros(len(design.groups))
-    if moves:
+    if moves_thresholds:
         counts, deviation = yield from ask(study, Margins(model, study.positive), _THRESHOLDS_SHARE)
         offsets = rounded(offsets_from(counts.reshape(len(offsets), -1), FEW_EDGES, deviation))
     return Released(model, offsets, size, signal)
 
 
 class Coordinator:
-    """The server's state, and its step. It counts, surveys, weighs, whitens, descends, calibrates and moves thresholds.
+    """The server of a release, which chooses each request from the sums so far.
+
+    It counts the rows, fits an encoder, finds class and group weights, whitens the inputs, takes gradient steps,
+    calibrates the model and moves its thresholds.
 
     Attributes:
         request: What to send to every site next; None at the end, when there is a `result`.

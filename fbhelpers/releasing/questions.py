@@ -72,15 +72,16 @@ class Question(Protocol):
     def size(self) -> int:
         """The length of an answer, which does not depend on the rows."""
 
-    def answer(self, own: OwnRows) -> np.ndarray: ...
+    def answer(self, rows: OwnRows) -> np.ndarray: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """The cells of one histogram, of which a row is in exactly one.
+    """The cells of one histogram. Each row falls in exactly one cell.
 
-    Between `edges`, open below, with a cell on either side; or `levels`, with a cell for all others. Both end with a
-    cell for missing values. With neither, the cells are the codes.
+    With `edges`, the cells are the intervals (low, high] between them, and one beyond each end. With `levels`, each
+    level has a cell, and all other values share one. In both cases, a last cell holds the missing values. With
+    neither, there is a cell for each hash code.
     """
 
     columns: tuple[str, ...]
@@ -88,8 +89,11 @@ class Grid:
     levels: tuple[str, ...] | None = None
 
     def __len__(self) -> int:
-        listed = self.levels if self.edges is None else self.edges
-        return CODES if listed is None else len(listed) + 2
+        if self.edges is not None:
+            return len(self.edges) + 2
+        if self.levels is not None:
+            return len(self.levels) + 2
+        return CODES
 
     def cells(self, frame: pd.DataFrame) -> np.ndarray:
         values = frame[self.columns[0]]
@@ -105,17 +109,19 @@ class Grid:
 
 @dataclass(frozen=True)
 class Size:
-    """The number of units."""
+    """Ask for the number of privacy units, which are rows or people."""
 
     sensitivity = 1.0
     size = 1
 
-    def answer(self, own: OwnRows) -> np.ndarray:
-        return np.array([float(len(own.people.sizes))])
+    def answer(self, rows: OwnRows) -> np.ndarray:
+        return np.array([float(len(rows.people.sizes))])
 
 
 @dataclass(frozen=True)
 class Histograms:
+    """Ask for the counts in the cells of several grids."""
+
     grids: tuple[Grid, ...]
 
     @property
@@ -126,14 +132,18 @@ class Histograms:
     def size(self) -> int:
         return sum(map(len, self.grids))
 
-    def answer(self, own: OwnRows) -> np.ndarray:
-        shares = own.people.shares
-        return np.concatenate([np.bincount(grid.cells(own.frame), shares, len(grid)) for grid in self.grids])
+    def answer(self, rows: OwnRows) -> np.ndarray:
+        shares = rows.people.shares
+        return np.concatenate([np.bincount(grid.cells(rows.frame), shares, len(grid)) for grid in self.grids])
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Counts by [group, class]. With 1 for either, those are not told apart. The last group is all others."""
+    """Ask for the counts by group and class.
+
+    `shape` is the number of groups and of classes. Where it is 1, they are not told apart. The last group holds the
+    rows of no known group.
+    """
 
     design: Design
     shape: tuple[int, int]
@@ -143,17 +153,17 @@ class Labels:
     def size(self) -> int:
         return self.shape[0] * self.shape[1]
 
-    def cells(self, own: OwnRows) -> np.ndarray:
+    def cells(self, rows: OwnRows) -> np.ndarray:
         groups, classes = self.shape
-        return own.encoded(self.design).groups % groups * classes + own.classes % classes
+        return rows.encoded(self.design).groups % groups * classes + rows.classes % classes
 
-    def answer(self, own: OwnRows) -> np.ndarray:
-        return np.bincount(self.cells(own), own.people.shares, self.size)
+    def answer(self, rows: OwnRows) -> np.ndarray:
+        return np.bincount(self.cells(rows), rows.people.shares, self.size)
 
 
 @dataclass(frozen=True)
 class Moments:
-    """The upper triangle of the inputs' second moments, with each row clipped to `bound` and divided by it."""
+    """Ask for the upper triangle of the inputs' second moments, with each row clipped to `bound` and divided by it."""
 
     design: Design
     bound: float
@@ -164,9 +174,9 @@ class Moments:
         width = len(self.design.centre)
         return width * (width + 1) // 2
 
-    def answer(self, own: OwnRows) -> np.ndarray:
-        inputs = own.encoded(self.design).features.astype(float)
-        factors = _INSIDE * np.sqrt(own.people.shares) / np.maximum(np.linalg.norm(inputs, axis=1), self.bound)
+    def answer(self, rows: OwnRows) -> np.ndarray:
+        inputs = rows.encoded(self.design).features.astype(float)
+        factors = _INSIDE * np.sqrt(rows.people.shares) / np.maximum(np.linalg.norm(inputs, axis=1), self.bound)
         whole = np.trunc(inputs * (factors / _ROOT_UNIT)[:, None])
         return (whole.T @ whole)[np.triu_indices(whole.shape[1])] * UNIT
 
@@ -189,7 +199,7 @@ class Model:
 
 @dataclass(frozen=True, eq=False)
 class Gradient:
-    """The sum of the people's gradients, each clipped to a norm of 1 and then rounded toward zero.
+    """Ask for the sum of the people's gradients, each clipped to a norm of 1 and then rounded toward zero.
 
     A gradient is that of the weights on `scaling` × the inputs, in the contrasts between the classes. `weights`, each
     at most 1, go with the cells of `labels`, and scale a gradient as in `Engine.hold`.
@@ -206,23 +216,23 @@ class Gradient:
         return (len(self.model.weights) - 1) * len(self.scaling)
 
     def _chunks(self, people: People) -> Iterator[np.ndarray]:
-        """The edges of some whole people at a time."""
+        """Split the rows into chunks that divide no person. Each is given as the row edges of its people."""
         rows = max(_CHUNK // self.model.weights.size, 1)
         cuts = np.union1d(np.searchsorted(people.edges, np.arange(0, people.edges[-1], rows)), len(people.sizes))
         return (people.edges[start : stop + 1] for start, stop in pairwise(cuts))
 
-    def answer(self, own: OwnRows) -> np.ndarray:
+    def answer(self, rows: OwnRows) -> np.ndarray:
         classes = len(self.model.weights)
-        features = own.encoded(self.model.design).features
-        row_weights = self.weights.clip(1e-6, 1)[self.labels.cells(own)]
-        errors = softmax(self.model.logits(features), axis=1) - np.eye(classes)[own.classes]
+        features = rows.encoded(self.model.design).features
+        row_weights = self.weights.clip(1e-6, 1)[self.labels.cells(rows)]
+        errors = softmax(self.model.logits(features), axis=1) - np.eye(classes)[rows.classes]
         errors = np.einsum("rc,kc->rk", errors, helmert(classes)) * row_weights[:, None]  # BLAS rounds by row count
         total = np.zeros(self.size)
-        for edges in self._chunks(own.people):
-            rows = slice(edges[0], edges[-1])
-            inputs = features[rows] @ self.scaling[:-1] + self.scaling[-1]
-            gradients = (errors[rows, :, None] * inputs[:, None]).reshape(len(inputs), -1)
-            heaviest = np.maximum.reduceat(row_weights[rows], edges[:-1] - edges[0])
+        for edges in self._chunks(rows.people):
+            chunk = slice(edges[0], edges[-1])
+            inputs = features[chunk] @ self.scaling[:-1] + self.scaling[-1]
+            gradients = (errors[chunk, :, None] * inputs[:, None]).reshape(len(inputs), -1)
+            heaviest = np.maximum.reduceat(row_weights[chunk], edges[:-1] - edges[0])
             if len(heaviest) < len(gradients):
                 gradients = np.add.reduceat(gradients, edges[:-1] - edges[0])
             norms = np.sqrt(np.einsum("pw,pw->p", gradients, gradients))
@@ -233,7 +243,7 @@ class Gradient:
 
 @dataclass(frozen=True, eq=False)
 class Bands:
-    """The counts behind calibration."""
+    """Ask for the counts that calibration is fitted to."""
 
     model: Model
     knots: np.ndarray
@@ -243,14 +253,14 @@ class Bands:
     def size(self) -> int:
         return 2 * len(self.knots)
 
-    def answer(self, own: OwnRows) -> np.ndarray:
-        logits = self.model.logits(own.encoded(self.model.design).features)
-        return band_counts(logits, own.classes, own.people.shares, self.knots).ravel()
+    def answer(self, rows: OwnRows) -> np.ndarray:
+        logits = self.model.logits(rows.encoded(self.model.design).features)
+        return band_counts(logits, rows.classes, rows.people.shares, self.knots).ravel()
 
 
 @dataclass(frozen=True)
 class Margins:
-    """The counts behind thresholds."""
+    """Ask for the counts from which each group's decision threshold is chosen."""
 
     model: Model
     positive: int
@@ -260,8 +270,8 @@ class Margins:
     def size(self) -> int:
         return len(self.model.design.groups) * (len(FEW_EDGES) + 1)
 
-    def answer(self, own: OwnRows) -> np.ndarray:
+    def answer(self, rows: OwnRows) -> np.ndarray:
         design = self.model.design
-        rows = own.encoded(design)
-        logits = self.model.logits(rows.features)
-        return margin_counts(logits, rows, own.people.shares, self.positive, len(design.groups), FEW_EDGES).ravel()
+        encoded = rows.encoded(design)
+        logits = self.model.logits(encoded.features)
+        return margin_counts(logits, encoded, rows.people.shares, self.positive, len(design.groups), FEW_EDGES).ravel()

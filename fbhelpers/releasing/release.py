@@ -24,7 +24,7 @@ from fbhelpers.releasing.questions import OwnRows
 from fbhelpers.releasing.rounding import rounded_up
 from fbhelpers.releasing.site import Sampler, Site, site_step
 from fbhelpers.releasing.study import Field, Study
-from fbhelpers.training.predictor import WHOLE_FILE, Predictor, classes_of, common_rules
+from fbhelpers.training.predictor import WHOLE_FILE, Offsets, Predictor, classes_of, common_rules
 from fbhelpers.training.sharing import against, honest_clients
 from fbhelpers.training.thresholds import checked_criterion
 
@@ -35,23 +35,26 @@ def _levels(table: Table, categories: Mapping[str, Iterable[object]] | None) -> 
     if not isinstance(categories, Mapping | None):
         raise InputError('categories must be {column: levels}, such as {"sex": ["F", "M"]}.')
     kinds = {column.name: column.kind for column in table.inputs}
-    found = {}
+    public_levels = {}
     for given, levels in (categories or {}).items():
         name = find_column(given, kinds, "categories")
         if kinds[name] != "category":
             raise InputError(
                 f"categories names {name!r}, which holds no categories. Load it with types= to make it so."
             )
-        labels = tuple(map(label_text, levels)) if isinstance(levels, Iterable) and not isinstance(levels, str) else ()
+        labels: tuple[str, ...] = ()
+        if isinstance(levels, Iterable) and not isinstance(levels, str):
+            labels = tuple(map(label_text, levels))
         if not 0 < len(set(map(label_key, labels))) == len(labels) < MAX_LEVELS:
             raise InputError(f"categories must list 1 to {MAX_LEVELS - 1} levels of {name!r}, each once.")
         values = as_known(table.frame[name], labels).dropna()
-        if len(others := values[~values.isin(labels)]):
+        others = values[~values.isin(labels)]
+        if len(others):
             warnings.warn(
                 f"categories leaves out {listing(others.unique(), 4)} of {name!r}.", DataWarning, stacklevel=4
             )
-        found[name] = labels
-    return found
+        public_levels[name] = labels
+    return public_levels
 
 
 def study_of(
@@ -62,7 +65,7 @@ def study_of(
     categories: Mapping[str, Iterable[object]] | None = None,
     **remedies: bool,
 ) -> Study:
-    """The public part of a table, with the arguments of `release` checked."""
+    """Check the arguments of `release`, and collect them with the public facts about the table."""
     check_table(table)
     if check_epsilon(epsilon) is None:
         raise InputError("A release needs an ε. For a model without DP, save fb.train(...).predictor.")
@@ -76,6 +79,8 @@ def study_of(
             table.require_groups(name, f"leave {name} out")
     levels = _levels(table, categories)
     clients = len(table.owners.names)
+    if honest is not None:
+        honest = whole("honest", honest, 1)
     study = Study(
         tuple(Field(column.name, column.kind, column.bounds, levels.get(column.name)) for column in table.inputs),
         table.target,
@@ -83,7 +88,7 @@ def study_of(
         float(epsilon),
         check_delta(delta),
         clients,
-        honest_clients(None if honest is None else whole("honest", honest, 1), clients),
+        honest_clients(honest, clients),
         person=table.person,
         recode=common_rules(table),
         **remedies,  # type: ignore[arg-type]
@@ -95,7 +100,7 @@ def study_of(
 def sites_of(
     table: Table, study: Study, sampler: Sampler = add_discrete_gaussian, used: np.ndarray | bool = True
 ) -> list[Site]:
-    """Each client's own rows, in every part of any split. A trial flags those that are `used`."""
+    """Make a site of each client's rows, ignoring any split. `used` is a mask of the rows to include."""
     sites = []
     for client in range(study.clients):
         rows = np.flatnonzero((table.owners.codes == client) & used)
@@ -118,30 +123,41 @@ def run_release(study: Study, sites: list[Site], add: Summer = plain_sum) -> Rel
 
 
 def _in_one_process(sites: list[Site]) -> tuple[list[Site], Summer]:
-    """The sites, and how to add their replies. Of many, the first draws the noise of all, and the sum is plain."""
+    """Return the sites, and the function that adds their replies.
+
+    If there are many sites, the first draws the noise for all of them, and the sum has no masks.
+    """
     from fbhelpers.privacy.secure_sum import SecureSum
 
     count = len(sites)
     if count <= _MOST_MASKED:
         return sites, SecureSum(count, count)
-    first = replace(sites[0], sampler=lambda exact, deviation: add_discrete_gaussian(exact, deviation * count**0.5))
-    return [first, *(replace(site, sampler=lambda exact, _: exact) for site in sites[1:])], plain_sum
+
+    def noise_of_all(exact: np.ndarray, deviation: float) -> np.ndarray:
+        return add_discrete_gaussian(exact, deviation * count**0.5)
+
+    first = replace(sites[0], sampler=noise_of_all)
+    others = [replace(site, sampler=lambda exact, _: exact) for site in sites[1:]]
+    return [first, *others], plain_sum
 
 
 def predictor_of(study: Study, released: Released) -> Predictor:
-    """From the study and the server's result alone."""
+    """Build the model from the study and the server's result alone, without reading any row."""
     epsilon = study.epsilon
     if study.budget_share < 1:
         epsilon = max(rounded_up(epsilon_of(study.rho, study.delta), 3), MIN_EPSILON)
-    unit = "person" if study.person else "record"
-    where = " at one client" if study.person and study.clients > 1 else ""
+    unit = "record"
+    neighbours = "one row"
+    if study.person:
+        unit = "person"
+        neighbours = "one person's rows at one client" if study.clients > 1 else "one person's rows"
     privacy = {
         "guarantee": unit,
         "epsilon": epsilon,
         "delta": study.delta,
         "seeded": False,
         "covers": WHOLE_FILE,
-        "neighbours": f"one {unit}'s rows{where}, added or removed" if study.person else "one row, added or removed",
+        "neighbours": f"{neighbours}, added or removed",
         "epsilon_replace_one": rounded_up(epsilon_of(4 * study.rho, study.delta)),
         "rho": rounded_up(study.rho),
         "noise": "shared",
@@ -155,7 +171,10 @@ def predictor_of(study: Study, released: Released) -> Predictor:
     design = released.model.design
     weights = released.model.weights
     bias = weights[:, -1] - weights[:, :-1] @ design.centre
-    offsets = {(str(code),): float(one) for code, one in zip(design.groups, released.offsets, strict=True) if one}
+    offsets: Offsets = {}
+    for code, offset in zip(design.groups, released.offsets, strict=True):
+        if offset:
+            offsets[(str(code),)] = float(offset)
     return Predictor(
         study.target,
         study.classes,
@@ -164,7 +183,7 @@ def predictor_of(study: Study, released: Released) -> Predictor:
         ((weights[:, :-1].astype(np.float32), bias.astype(np.float32)),),
         study.positive,
         study.group if offsets else (),
-        offsets,  # type: ignore[arg-type]
+        offsets,
         dict(study.recode),
         design.basis.ramps,
         bool(offsets),
@@ -198,8 +217,11 @@ def release(
         thresholds, class_weights, group_weights: As in `fb.Recipe`. With class weights there is no calibration.
             Thresholds are for equal opportunity only.
     """
-    remedies: dict[str, Any] = {"thresholds": checked_criterion(thresholds)}
-    remedies |= {"class_weights": class_weights, "group_weights": group_weights}
+    remedies: dict[str, Any] = {
+        "thresholds": checked_criterion(thresholds),
+        "class_weights": class_weights,
+        "group_weights": group_weights,
+    }
     study = study_of(table, epsilon, delta, honest, categories, **remedies)
     record("release", table, [{"epsilon": study.epsilon, "delta": study.delta, "honest": study.honest} | remedies])
     released = run_release(study, *_in_one_process(sites_of(table, study)))

@@ -29,7 +29,7 @@ class Request(NamedTuple):
     share: float
 
     def deviation(self, study: Study) -> float:
-        """Of the noise that one site adds. That of `study.honest` sites together pays for the answer."""
+        """Return the standard deviation of one site's noise. The noise of `study.honest` sites together suffices."""
         return rounded_up(self.question.sensitivity / math.sqrt(2 * self.share * study.rho * study.honest))
 
 
@@ -39,10 +39,10 @@ Asking: TypeAlias = Generator[Request, np.ndarray, Result]
 
 @dataclass(eq=False)
 class Site:
-    """`spent` is the ledger: the share of each request that the site has answered."""
+    """One site in a release. `spent` is its ledger: the share of ρ of each request that it has answered."""
 
     study: Study
-    own: OwnRows
+    rows: OwnRows
     sampler: Sampler = add_discrete_gaussian
     spent: tuple[float, ...] = ()
 
@@ -52,18 +52,21 @@ class Site:
 
 
 def site_step(site: Site, request: Request) -> np.ndarray:
-    """The site works out the noise itself, and charges its ledger first. One without rows still adds its share."""
+    """Charge the site's ledger, and then answer the request with noise.
+
+    The site works out the amount of noise itself. A site without rows still adds its share.
+    """
     if not site.affords(request):
         raise RuntimeError("This request would overspend the study's budget.")
     site.spent += (request.share,)
     with np.errstate(all="ignore"):  # a warning could be raised as an error, and would depend on the rows
-        answer = request.question.answer(site.own)
+        answer = request.question.answer(site.rows)
     exact = np.rint(np.asarray_chkfinite(answer) / UNIT).astype(np.int64)
     return site.sampler(exact, request.deviation(site.study) / UNIT)
 
 
 def ask(study: Study, question: Question, share: float) -> Asking[tuple[np.ndarray, float]]:
-    """For the server: the noised sum of the answers, and the deviation of its noise."""
+    """Ask all sites a question. Return the noised sum of their answers, and the standard deviation of its noise."""
     request = Request(question, share)
     total = yield request
     return total * UNIT, request.deviation(study) * math.sqrt(study.clients)

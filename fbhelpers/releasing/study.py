@@ -1,4 +1,4 @@
-"""What a release takes as public. No row is in it."""
+"""The facts that a release treats as public. They include no row of the data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -49,9 +49,9 @@ class Study:
 
     @property
     def public(self) -> list[str]:
-        """The same in words, for the model's file."""
-        bounded = ", ".join(one.name for one in self.fields if one.bounds)
-        listed = ", ".join(one.name for one in self.fields if one.levels)
+        """The public facts in words, for the model's file."""
+        bounded = ", ".join(column.name for column in self.fields if column.bounds)
+        listed = ", ".join(column.name for column in self.fields if column.levels)
         facts = {
             "which columns are inputs, their names and types, and how the data was read": True,
             "the target's name and its classes": True,

@@ -99,10 +99,10 @@ def test_no_person_moves_an_answer_by_more_than_its_sensitivity(asked, seed):
     larger = replace(table, frame=pd.concat([table.frame, rows], ignore_index=True))
     ((without,), (with_,)) = (sites_of(one, study) for one in (table, larger))
     for request in requests:
-        before, after = (request.question.answer(site.own) for site in (without, with_))
+        before, after = (request.question.answer(site.rows) for site in (without, with_))
         assert (after / UNIT == np.rint(after / UNIT)).all()
         assert np.linalg.norm(after - before) <= request.question.sensitivity
-    assert requests[1].question.answer(with_.own).sum() > requests[1].question.answer(without.own).sum()
+    assert requests[1].question.answer(with_.rows).sum() > requests[1].question.answer(without.rows).sum()
 
 
 @pytest.mark.parametrize(("clients", "honest", "added", "variance"), [(3, None, 2, 1), (3, 3, 3, 1), (30, 15, 30, 2)])
