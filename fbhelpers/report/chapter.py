@@ -27,7 +27,7 @@ from fbhelpers.own.naming import Named
 from fbhelpers.provenance import Call
 from fbhelpers.report import kernel, lettering, phrases, tables
 from fbhelpers.report.latex import latex
-from fbhelpers.report.provenance import distinct_tables, facts_of, has_simulated_epsilon, name_and_size
+from fbhelpers.report.provenance import distinct_tables, facts_of, has_simulated_epsilon, name_and_size, with_call
 from fbhelpers.report.style import to_png, use_style
 from fbhelpers.running.parameters import SharedParameters
 from fbhelpers.running.progress import interactive
@@ -160,7 +160,7 @@ class Chapter:
         self._before_cells[cell_id] = self._state
 
     def _note_call(self, call: Call) -> None:
-        self._update(calls=(*self._state.calls, call))
+        self._update(calls=with_call(self._state.calls, call))
 
     def _facts(self) -> dict[str, str]:
         return facts_of(self._state.tables, self._state.calls, self._state.own_code)

@@ -42,6 +42,15 @@ def distinct_tables(tables: Iterable[Table]) -> list[Table]:
     return list({table.fingerprint: table for table in tables}.values())
 
 
+def with_call(calls: tuple[Call, ...], new: Call) -> tuple[Call, ...]:
+    """Add a call. Single runs of one function in a row, as from a loop, count as one call."""
+    if calls and len(new.runs) == 1 and new.function != "sweep":
+        last = calls[-1]
+        if last.function == new.function and last.table is new.table:
+            return (*calls[:-1], last._replace(runs=last.runs + new.runs))
+    return (*calls, new)
+
+
 def _data_facts(tables: Sequence[Table]) -> dict[str, str]:
     facts = {}
     for number, table in enumerate(tables, 1):

@@ -5,6 +5,7 @@ from contextlib import closing
 from copy import copy
 from typing import TypeVar
 
+from fbhelpers import provenance
 from fbhelpers.running.keys import Key
 from fbhelpers.running.progress import with_progress
 from fbhelpers.running.store import Record, Store
@@ -38,7 +39,7 @@ def run_stored(
         if check is not None:
             check(list(missing.values()))
         store.check_writable()
-        with closing(workers.run(function, missing)) as finished:
+        with provenance.paused(), closing(workers.run(function, missing)) as finished:
             for at, result in with_progress(finished, len(missing), progress) if progress else finished:
                 results[at] = result
                 if key := tasks[at][0]:

@@ -12,7 +12,7 @@ from fbhelpers.data.scenarios import THESIS_SCENARIOS
 from fbhelpers.data.table import Table
 from fbhelpers.metrics.measures import overall_measures
 from fbhelpers.own.naming import label
-from fbhelpers.provenance import record
+from fbhelpers.provenance import record, scenario_settings
 from fbhelpers.running.grid import THESIS_EPSILONS, Cell, Dealer, check_cells
 from fbhelpers.running.runs import Runs
 from fbhelpers.running.stored import run_stored
@@ -39,14 +39,13 @@ def _completed(deal: Dealer, cell: Cell, outcome: Outcome) -> Outcome:
     return replace(outcome, **trust(federation, cell.recipe, cell.epsilon), **scores)
 
 
-def _settings(cell: Cell) -> dict[str, Any]:
-    scenario = cell.scenario.own.name if cell.scenario.own else cell.scenario.label
-    return vars(cell) | {"scenario": scenario}
+def _settings(cell: Cell, table: Table) -> dict[str, Any]:
+    return vars(cell) | scenario_settings(cell.scenario, table)
 
 
 def run_cells(table: Table, cells: list[Cell], workers: Workers, progress: bool = True) -> Runs:
     """Read the cells that are stored, and train the rest."""
-    record("sweep", table, map(_settings, cells))
+    record("sweep", table, (_settings(cell, table) for cell in cells))
     order = sorted(range(len(cells)), key=lambda at: cells[at].division(table))
     tasks = [(cells[at].key(table), cells[at]) for at in order]
     counting = "cells trained" if progress else None

@@ -17,7 +17,7 @@ from fbhelpers.metrics.confusion import headline
 from fbhelpers.metrics.measures import OF_PROBABILITIES
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.own.state import leaving_state
-from fbhelpers.provenance import record
+from fbhelpers.provenance import record, scenario_settings
 from fbhelpers.streams import resolve_seed
 from fbhelpers.training.engine import Engine, with_built_model
 from fbhelpers.training.evaluation import answers_of, logits_of, predictions_of
@@ -203,8 +203,11 @@ def federation_settings(
     federation: Federation, recipe: Recipe, epsilon: float | None, delta: float, seed: int | None
 ) -> dict[str, Any]:
     """Return what provenance records of a run on this federation."""
-    division = {"scenario": federation.scenario.label, "clients": len(federation.clients)}
-    return division | {"recipe": recipe, "epsilon": epsilon, "delta": delta, "seed": seed}
+    settings = scenario_settings(federation.scenario, federation.table)
+    settings["clients"] = len(federation.clients)
+    settings["seed of the federation"] = federation.seed
+    settings["resample"] = federation.resampling and federation.resampling.method
+    return settings | {"recipe": recipe, "epsilon": epsilon, "delta": delta, "seed": seed}
 
 
 def train(

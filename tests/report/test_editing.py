@@ -140,7 +140,7 @@ def test_a_new_user_adds_a_scenario_and_plots_another_measure(tmp_path, monkeypa
     ("chapter", "line", "calls"),
     [
         ("02_dp_sweep", "settings = parameters.training", ["sweep 1", "sweep 2", "sweep 4", "sweep 5"]),
-        ("03_pdfl_prediction", "settings = parameters.training", ["compare 1", "valuate 1", "valuate 3"]),
+        ("03_pdfl_prediction", "settings = parameters.training", ["compare 1", "valuate 1"]),
         ("06_fusion", "parameters.shorten, table)", ["sweep 1", "sweep 2"]),
         ("07_remedies", '| {"recipe": "tuned"}', ["sweep 1", "sweep 2", "sweep 3"]),
     ],

@@ -154,6 +154,16 @@ def test_an_edit_to_a_cell_shows_in_the_provenance_and_diff_names_it(book):
     assert "notebook: sha256" in said
 
 
+def test_a_loop_is_one_entry_and_the_runs_inside_an_audit_are_none(book):
+    loop = "for clip in (2, 3):\n    fb.train(fb.federate(table, 'dirichlet', alpha=0.7), rounds=1, clip=clip)"
+    audit = "from fbhelpers.chapters.privacy_audit.analysis import audit_files\naudit_files(1, **small)"
+    write_chapter(book, START, LOAD, loop, "small = dict(delta=1e-5, canaries=40, seed=0, jobs=1)", audit)
+    assert run_here(cwd=book).exit_code == 0
+    facts = provenance(book / "reports")
+    assert facts[["train 1: clip", "train 1: scenario's alpha"]].tolist() == ["2, 3", "0.7"]
+    assert {item.partition(":")[0] for item in facts.index if ":" in item} == {"train 1"}
+
+
 def test_a_run_without_a_seed_or_without_dp_is_not_called_simulated(book, monkeypatch):
     kernel = Kernel()
     kernel.show_chapters(monkeypatch)
