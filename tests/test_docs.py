@@ -25,7 +25,7 @@ def test_links_lead_somewhere():
 
 def test_the_files_that_the_pages_name_exist():
     named = {
-        name for text in PAGES.values() for name in re.findall(r"\b(?:fbhelpers|tests|benchmarks)/[\w/.]*\w", text)
+        name for text in PAGES.values() for name in re.findall(r"\b(?:fbhelpers|tests|benchmarks)/[\w/.-]*\w", text)
     }
     assert len(named) > 3
     assert [name for name in named if not (ROOT / name).exists()] == []

@@ -294,7 +294,7 @@ def test_a_parameter_file_brings_them_into_every_chapter_where_they_apply(study,
     pages = {int(path.name[:2]): visible_text(path) for path in out.glob("0*.html")}
     assert [number for number in sorted(pages) if "matthews on " in pages[number]] == [0, 1, 2, 4, 6, 7]
     assert (out / "tables/03_pdfl_prediction/measured_by_score.csv").exists()
-    assert "Damped(rate=0.9) = hash " in pages[0]
+    assert "code of Damped(rate=0.9) hash " in pages[0]
 
     def column(table, name):
         return set(pd.read_csv(out / f"tables/{table}.csv")[name])
