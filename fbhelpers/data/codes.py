@@ -7,9 +7,10 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
+from fbhelpers.data.encoding import ColumnEncoder
 from fbhelpers.data.reading.matching import means_missing
 from fbhelpers.data.reading.recoding import label_key
-from fbhelpers.data.table import MISSING, Column, label_text
+from fbhelpers.data.table import MISSING, label_text
 
 CODES = 1024  # part of the model format
 _FLAGS = {"true": "1", "false": "0"}
@@ -35,10 +36,9 @@ def codes_of(*columns: pd.Series) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Coded:
+class Coded(ColumnEncoder):
     """An input for each of these codes. A level with another code sets none."""
 
-    column: Column
     codes: tuple[int, ...]
 
     def write(self, values: pd.Series, out: np.ndarray) -> None:

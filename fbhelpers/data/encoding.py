@@ -1,15 +1,12 @@
 """From a table's columns to the model's inputs."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from fbhelpers.data.table import Column
-
-if TYPE_CHECKING:
-    from fbhelpers.data.codes import Coded
+from fbhelpers.data.contents import Column
 
 
 def as_numbers(values: pd.Series) -> np.ndarray:
@@ -20,13 +17,23 @@ def as_numbers(values: pd.Series) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Scaler:
+class ColumnEncoder(ABC):
+    """Turns one column into `column.width` inputs."""
+
+    column: Column
+
+    @abstractmethod
+    def write(self, values: pd.Series, out: np.ndarray) -> None:
+        """Fill `out`, which has a row for each value and a column for each input."""
+
+
+@dataclass(frozen=True)
+class Scaler(ColumnEncoder):
     """Standardises a column, or maps its public bounds to [−1, 1]. Flags and pixels lie in [0, 1].
 
     A missing value becomes 0 and sets a second input.
     """
 
-    column: Column
     centre: float
     scale: float
 
@@ -53,14 +60,13 @@ class Scaler:
 
 
 @dataclass(frozen=True)
-class OneHot:
+class OneHot(ColumnEncoder):
     """An input per level; a missing value (`None`) is a level too.
 
     With more levels than inputs, the commonest get their own and the rest share the last. Otherwise a level that was
     not seen in fitting sets no input.
     """
 
-    column: Column
     levels: tuple[object, ...]
     pooled: bool
 
@@ -84,7 +90,7 @@ class OneHot:
 
 @dataclass(frozen=True)
 class Encoder:
-    parts: tuple["Scaler | OneHot | Coded", ...]
+    parts: tuple[ColumnEncoder, ...]
 
     @classmethod
     def fit(cls, columns: tuple[Column, ...], frame: pd.DataFrame, rows: np.ndarray) -> "Encoder":

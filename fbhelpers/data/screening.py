@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pandas as pd
 
+from fbhelpers.data.contents import MAX_LEVELS
 from fbhelpers.data.distinct import Distinct
 from fbhelpers.data.encoding import as_numbers
-from fbhelpers.data.table import MAX_LEVELS
 
 IDENTIFIER = "an identifier"
 NAMES = "people's names"

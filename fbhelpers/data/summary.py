@@ -6,15 +6,16 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data import screening
+from fbhelpers.data.contents import Column, TableContents
 from fbhelpers.data.distinct import Distinct
-from fbhelpers.data.table import TINY, Column, Labels, Table, label_text
+from fbhelpers.data.labels import TINY, Labels, label_text
 from fbhelpers.errors import counted, listing
 
 _KEEPABLE = (screening.IDENTIFIER, screening.FREE_TEXT, screening.NAMES)
 _COMMONEST = 4
 
 
-def column_summary(table: Table) -> pd.DataFrame:
+def column_summary(table: TableContents) -> pd.DataFrame:
     """column, type, role, inputs, missing, distinct and note, for the columns that are kept. An image is one row."""
     inputs = {column.name: column for column in table.inputs}
     rows = []
@@ -35,7 +36,7 @@ def column_summary(table: Table) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["column", "type", "role", "inputs", "missing", "distinct", "note"])
 
 
-def left_out(table: Table) -> list[str]:
+def left_out(table: TableContents) -> list[str]:
     """A sentence for each kind of row, and each kind of column, that is not in the table."""
     by_reason: dict[str, list[str]] = {}
     for name, reason in table.account.dropped_columns.items():
@@ -54,13 +55,13 @@ def left_out(table: Table) -> list[str]:
     ]
 
 
-def dropped_rows(table: Table) -> pd.DataFrame:
+def dropped_rows(table: TableContents) -> pd.DataFrame:
     """Every row that was left out: its source, its line there, and the reason."""
     rows = [(entry.source, line, entry.reason) for entry in table.account.dropped_rows for line in entry.lines]
     return pd.DataFrame(rows, columns=["source", "line", "reason"])
 
 
-def headline(table: Table) -> str:
+def headline(table: TableContents) -> str:
     groups = (
         f"{counted(len(table.groups.names), 'group')} by {' and '.join(table.group)}" if table.group else "no groups"
     )
@@ -91,7 +92,7 @@ def _values(column: pd.Series) -> str:
     return ", ".join([*shown, "…"] if len(found) > _COMMONEST else shown)
 
 
-def _empty_at_clients(table: Table) -> list[str]:
+def _empty_at_clients(table: TableContents) -> list[str]:
     if table.client is None:
         return []
     filled = table.frame.notna().groupby(table.owners.codes).any()
@@ -103,7 +104,7 @@ def _empty_at_clients(table: Table) -> list[str]:
     ]
 
 
-def as_text(table: Table) -> str:
+def as_text(table: TableContents) -> str:
     def bullets(title: str, lines: list[str]) -> list[str]:
         items = (textwrap.fill(line, 110, initial_indent="- ", subsequent_indent="  ") for line in lines)
         return ["\n".join([title, *items])] if lines else []

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from fbhelpers.data.codes import Coded, codes_of
-from fbhelpers.data.encoding import Encoder, OneHot, Scaler
+from fbhelpers.data.encoding import ColumnEncoder, Encoder, OneHot
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.people import number_people
 from fbhelpers.data.reading.matching import as_known, read_like, with_known_levels
@@ -108,7 +108,7 @@ class Predictor:
             return 2
         return 1
 
-    def _doubt(self, part: Scaler | OneHot | Coded, values: pd.Series) -> str:
+    def _doubt(self, part: ColumnEncoder, values: pd.Series) -> str:
         """What is unlike the training rows in this column, if anything is."""
         if isinstance(part, Coded):
             unknown = part.codes and not np.isin(codes_of(values), part.codes).any()
