@@ -8,6 +8,7 @@ from hypothesis import settings
 from samples import DATA
 
 import fbhelpers as fb
+from fbhelpers.data.rare_labels import forget_rare_labels
 
 matplotlib.use("agg")
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -36,6 +37,13 @@ def home_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def data_folder(monkeypatch):
     monkeypatch.setenv("FBHELPERS_DATA", str(DATA))
+
+
+@pytest.fixture(autouse=True)
+def rare_labels():
+    """A label that is rare in one test's table gets no alias in the next test's report."""
+    yield
+    forget_rare_labels()
 
 
 @pytest.fixture

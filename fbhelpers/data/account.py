@@ -34,7 +34,9 @@ class Account:
 
     Attributes:
         steps: How the data was read.
-        warnings: Choices that may not be what the user meant, each with the way to change it.
+        warnings: Choices that may not be what the user meant, each with the way to change it. They may quote
+            cells, so they are for the terminal.
+        shared_warnings: The same without any cell's value, for reports. `warn` adds to both.
         dropped_rows: Every line or row that is not in the table.
         dropped_columns: The reason for each column that is not in the table.
         only_roles: The columns in `drop` that stay for their role, with that role.
@@ -51,6 +53,12 @@ class Account:
     remarks: dict[str, list[str]] = field(default_factory=dict)
     disagreements: list[str] = field(default_factory=list)
     alike: tuple[str, ...] = ()
+    shared_warnings: list[str] = field(default_factory=list)
+
+    def warn(self, text: str, shared: str | None = None) -> None:
+        """Add a warning. If `text` quotes cells, `shared` says the same without them."""
+        self.warnings.append(text)
+        self.shared_warnings.append(shared or text)
 
     def drop_rows(self, source: str, reason: str, lines: Sequence[int], unit: str = "line") -> None:
         if len(lines):

@@ -1,6 +1,7 @@
 """Where clients seem to write one column in different codes or units."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,14 @@ _OTHER_UNITS = 1.7  # less than that between pounds and kilograms, or °F and °
 _OTHER_SPREAD = 6
 
 
-def _in_codes(name: str, found: Distinct, clients: Labels) -> str | None:
+class Disagreement(NamedTuple):
+    """A warning with examples from the cells, and the same for reports without them."""
+
+    text: str
+    shared: str
+
+
+def _in_codes(name: str, found: Distinct, clients: Labels) -> Disagreement | None:
     cells = found.column.array.codes if found.is_category else as_numbers(found.column)
     filled = cells >= 0 if found.is_category else cells == cells
     levels = cells if found.is_category and found.values[-1] == len(found) - 1 else np.searchsorted(found.values, cells)
@@ -44,10 +52,12 @@ def _in_codes(name: str, found: Distinct, clients: Labels) -> str | None:
         return None
     names = clients.named(compared)
     example = next((label for label in own if label not in others), own[0])
-    return (
-        f"Column {name!r} may be coded differently at {listing(names[odd], 5)}: {names[first]!r} has {listing(own, 6)} "
+    doubt = f"Column {name!r} may be coded differently at {listing(names[odd], 5)}"
+    return Disagreement(
+        f"{doubt}: {names[first]!r} has {listing(own, 6)} "
         f"where {names[usual]!r} has {listing(others, 6)}. If these mean the same, align them with recode, as in "
-        f"{{{name!r}: {{{names[first]!r}: {{{example!r}: ...}}}}}}."
+        f"{{{name!r}: {{{names[first]!r}: {{{example!r}: ...}}}}}}.",
+        shared=f"{doubt}. If the codes mean the same, align them with recode.",
     )
 
 
@@ -58,7 +68,7 @@ def _quartiles(numbers: np.ndarray) -> np.ndarray:
     return np.where(filled >= _ENOUGH_ROWS, np.take_along_axis(np.sort(numbers), places, axis=1), np.nan)
 
 
-def _in_units(columns: Mapping[str, pd.Series], clients: Labels) -> Iterator[str]:
+def _in_units(columns: Mapping[str, pd.Series], clients: Labels) -> Iterator[Disagreement]:
     members = pd.Series(clients.codes).groupby(clients.codes).indices
     samples = {at: rows[:: len(rows) // _MOST_ROWS + 1] for at, rows in members.items() if len(rows) >= _ENOUGH_ROWS}
     if len(samples) < 2 or not columns:
@@ -83,14 +93,16 @@ def _in_units(columns: Mapping[str, pd.Series], clients: Labels) -> Iterator[str
         own, others = (
             f"{float(f'{low[at, one]:.2g}'):g} to {float(f'{high[at, one]:.2g}'):g}" for one in (first, usual[at, 0])
         )
-        yield (
-            f"Column {name!r} may be in other units at {listing(names[odd[at]], 5)}: the middle half runs from about "
+        doubt = f"Column {name!r} may be in other units at {listing(names[odd[at]], 5)}"
+        yield Disagreement(
+            f"{doubt}: the middle half runs from about "
             f"{own} at {names[first]!r}, and from {others} at {names[usual[at, 0]]!r}. If so, convert it with recode, "
-            f"as in {{{name!r}: {{{names[first]!r}: {{'times': ...}}}}}}."
+            f"as in {{{name!r}: {{{names[first]!r}: {{'times': ...}}}}}}.",
+            shared=f"{doubt}. If so, convert it with recode.",
         )
 
 
-def disagreements(columns: Mapping[str, Distinct], clients: Labels) -> list[str]:
+def disagreements(columns: Mapping[str, Distinct], clients: Labels) -> list[Disagreement]:
     """A warning for each column in which a client stands apart from the most typical one."""
     coded = {
         name: found

@@ -14,6 +14,7 @@ from fbhelpers.data.limits import check_limit
 from fbhelpers.data.named.catalogue import DATASETS
 from fbhelpers.data.options import Options, fold
 from fbhelpers.data.preparing import finish, prepare
+from fbhelpers.data.rare_labels import record_rare_labels
 from fbhelpers.data.reading.assembly import assemble
 from fbhelpers.data.reading.files import SUFFIXES, expand, from_frame, read_file
 from fbhelpers.data.reading.layout import Sheet
@@ -41,9 +42,7 @@ def _load_named(name: str, given: Mapping[str, Any]) -> Table:
         account.steps.append(f"{name}: all {len(frame):,} rows. {dataset.treatment}".strip())
     else:
         account.steps += filter(None, [dataset.treatment])
-        account.warnings.append(
-            f"This copy of {name} has {len(frame):,} rows, and the whole dataset has {dataset.rows:,}."
-        )
+        account.warn(f"This copy of {name} has {len(frame):,} rows, and the whole dataset has {dataset.rows:,}.")
     if dataset.image is None:
         assembled = assemble([from_frame(frame, name, options, Account(), "")], None, options, account)
         table = prepare(name, *assembled, account, curated=True)
@@ -96,7 +95,9 @@ def _client_names(parts: Sequence[Path | pd.DataFrame]) -> list[str]:
 def read(source: Source, given: Mapping[str, Any]) -> Table:
     """`load` without the warnings, for callers that show the table's account themselves."""
     if isinstance(source, str) and source in DATASETS:
-        return _load_named(source, given)
+        table = _load_named(source, given)
+        record_rare_labels(table, public=True)
+        return table
     options = Options.of(given)
     account = Account()
     listed = (
@@ -121,7 +122,9 @@ def read(source: Source, given: Mapping[str, Any]) -> Table:
             )
         check_limit("cells", sum(len(sheet.columns) * len(sheet.index) for sheet in sheets), "The data")
     name = f"{sheets[0].name} and {len(sheets) - 1} more" if len(sheets) > 1 else sheets[0].name
-    return finish(prepare(name, *assemble(sheets, clients, options, account), account), options)
+    table = finish(prepare(name, *assemble(sheets, clients, options, account), account), options)
+    record_rare_labels(table)
+    return table
 
 
 def load(source: Source = "adult", **options: Any) -> Table:

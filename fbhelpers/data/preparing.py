@@ -12,7 +12,7 @@ from fbhelpers.data.disagreements import disagreements
 from fbhelpers.data.distinct import Distinct
 from fbhelpers.data.limits import check_limit
 from fbhelpers.data.options import SPELLINGS, Options, fold
-from fbhelpers.data.questions import MANY, questions
+from fbhelpers.data.questions import MANY, question_column
 from fbhelpers.data.reading.assembly import Origins
 from fbhelpers.data.roles import Columns, check_target, checked_roles, complete_rows
 from fbhelpers.data.table import MAX_LEVELS, TINY, Column, Labels, Table, label_text
@@ -33,7 +33,7 @@ def _find_class(wanted: object, classes: Labels) -> str:
 def _leave_out(name: str, found: Distinct, reason: str, options: Options, account: Account) -> None:
     account.dropped_columns.setdefault(name, reason)
     if reason == screening.IDENTIFIER and options.person is None and (repeats := found.filled - len(found)):
-        account.warnings.append(
+        account.warn(
             f"The identifier {name!r} repeats in {counted(repeats, 'row')}, and is left out. ε protects one row, not "
             f"all of a person's rows. If it names a person, set person to {name!r}. Their rows are then protected "
             "together, and cannot be in both the training and the test rows."
@@ -83,32 +83,30 @@ def _question(table: Table, columns: Mapping[str, Distinct], options: Options) -
     columns = {name: found for name, found in columns.items() if name in used}
     for name, found in columns.items():
         if name not in options.types:
-            account.warnings += questions(name, found, options.roles.get(name))
+            question_column(name, found, options.roles.get(name), account)
     if table.client:
-        account.disagreements = disagreements(columns, table.owners)
+        doubts = disagreements(columns, table.owners)
+        account.disagreements = [doubt.text for doubt in doubts]
         account.warnings[:0] = account.disagreements
+        account.shared_warnings[:0] = [doubt.shared for doubt in doubts]
 
 
-def _warn_of_tiny_labels(table: Table) -> None:
-    warnings = table.account.warnings
-    for noun, labels in (("class", table.classes), ("group", table.groups)):
-        tiny = [name for name, count in zip(labels.names, labels.counts, strict=True) if count < TINY]
-        if tiny and len(labels.names) > 1:
-            where = f"the {noun}" if len(tiny) == 1 else f"each {noun} of"
-            warnings.append(
-                f"Under {TINY} rows are in {where} {listing(tiny, 6)}: too few to split well. The rows are kept, "
-                + (
-                    "but reports count them in with the smallest other group, so that their outcomes cannot be told."
-                    if noun == "group"
-                    else "but scores for such a class say little."
-                )
-            )
+def _warn_of_tiny_labels(labels: Labels, noun: str, plural: str, consequence: str, account: Account) -> None:
+    tiny = labels.named(labels.counts < TINY)
+    if len(tiny) == 0 or len(labels.names) == 1:
+        return
+    where = f"the {noun}" if len(tiny) == 1 else f"each {noun} of"
+    advice = f"too few to split well. The rows are kept, but {consequence}."
+    some = counted(len(tiny), f"{noun} has", f"{plural} have")
+    account.warn(
+        f"Under {TINY} rows are in {where} {listing(tiny, 6)}: {advice}", shared=f"{some} under {TINY} rows: {advice}"
+    )
 
 
 def _warn_of_leaks(table: Table, columns: Columns) -> None:
     inputs = ((column.name, columns[column.name]) for column in table.inputs)
     for name, accuracy in screening.giving_away(inputs, table.classes.codes):
-        table.account.warnings.append(
+        table.account.warn(
             f"Column {name!r} alone predicts the target in {accuracy:.0%} of rows. If it is not known "
             "before the outcome, it gives the answer away: leave it out with drop."
         )
@@ -144,7 +142,7 @@ def prepare(
 def finish(table: Table, options: Options) -> Table:
     """The last checks, which hold for a table from any source."""
     if options.sample is not None and options.sample < len(table):
-        table.account.warnings.append(f"Only a random sample of {options.sample:,} of the {len(table):,} rows is used.")
+        table.account.warn(f"Only a random sample of {options.sample:,} of the {len(table):,} rows is used.")
         rows = np.sort(stream(0, "sample").choice(len(table), options.sample, replace=False))
         table = replace(table, frame=table.frame.iloc[rows])
         check_target(table.frame[table.target])
@@ -152,5 +150,7 @@ def finish(table: Table, options: Options) -> Table:
     check_limit("rows × inputs", len(table) * table.n_features, table.name)
     if options.positive is not None:
         table = replace(table, named_positive=_find_class(options.positive, table.classes))
-    _warn_of_tiny_labels(table)
+    _warn_of_tiny_labels(table.classes, "class", "classes", "scores for such a class say little", table.account)
+    pooled = "reports count them in with the smallest other group, so that their outcomes cannot be told"
+    _warn_of_tiny_labels(table.groups, "group", "groups", pooled, table.account)
     return table

@@ -1,9 +1,8 @@
 """Warnings on columns that can be read, but may not mean what they seem to."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
+from fbhelpers.data.account import Account
 from fbhelpers.data.distinct import Distinct
 from fbhelpers.data.table import MAX_LEVELS, TINY, label_text
 
@@ -61,23 +60,40 @@ def bands_for(name: str, found: Distinct) -> str:
     return f"cut it into bands with recode, as in {{{name!r}: [{', '.join(cuts)}]}}"
 
 
-def questions(name: str, found: Distinct, role: str | None) -> Iterator[str]:
-    """Of the target, a group column or an input, to which the user has given no type."""
-    if codes := ", ".join(map(label_text, likely_codes(found))):
-        yield (
-            f"In column {name!r}, {codes} may stand for a missing value, but is read as "
-            f"{'a class' if role == 'target' else 'a real one'}. If it does, set missing to {{{name!r}: [{codes}]}}."
+def question_column(name: str, found: Distinct, role: str | None, account: Account) -> None:
+    """Warn about the target, a group column or an input, to which the user has given no type."""
+    codes = ", ".join(map(label_text, likely_codes(found)))
+    if codes:
+        doubt = f"may stand for a missing value, but is read as {'a class' if role == 'target' else 'a real one'}"
+        account.warn(
+            f"In column {name!r}, {codes} {doubt}. If it does, set missing to {{{name!r}: [{codes}]}}.",
+            shared=f"In column {name!r}, an outlying number {doubt}. If it does, list it in missing.",
         )
     if found.is_number and len(found) > MANY and role == "target":
-        yield (
+        doubt = (
             f"The target {name!r} looks like a quantity, but each of its {len(found)} numbers is taken as a class of "
-            "its own. A near miss then counts as wrong, so the scores will mean little. To get useful ones, "
-            f"{bands_for(name, found)}. If they are classes, set types to {{{name!r}: 'category'}}."
+            "its own. A near miss then counts as wrong, so the scores will mean little."
+        )
+        otherwise = f"If they are classes, set types to {{{name!r}: 'category'}}."
+        account.warn(
+            f"{doubt} To get useful ones, {bands_for(name, found)}. {otherwise}",
+            shared=f"{doubt} To get useful ones, cut it into bands with recode. {otherwise}",
         )
     if found.is_number and len(found) > MANY and role == "group":
-        yield f"Each of the {len(found)} numbers in {name!r} makes a group. For fewer groups, {bands_for(name, found)}."
+        doubt = f"Each of the {len(found)} numbers in {name!r} makes a group."
+        account.warn(
+            f"{doubt} For fewer groups, {bands_for(name, found)}.",
+            shared=f"{doubt} For fewer groups, cut it into bands with recode.",
+        )
     if found.is_category and role is None and len(found) > MAX_LEVELS and np.sort(found.counts)[1 - MAX_LEVELS] < TINY:
-        yield (
+        account.warn(
             f"Column {name!r} has {len(found):,} different labels, and a saved model names some that under {TINY} rows "
             "share. If they are names, or could tell who a person is, leave the column out with drop."
         )
+
+
+def questions(name: str, found: Distinct, role: str | None) -> list[str]:
+    """The full text of the warnings that `question_column` gives."""
+    account = Account()
+    question_column(name, found, role, account)
+    return account.warnings

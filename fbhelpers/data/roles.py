@@ -33,7 +33,7 @@ def carried(frame: pd.DataFrame, kept: np.ndarray, options: Options, account: Ac
         )
         if options.client in elsewhere or options.person in elsewhere:
             raise InputError(advice)
-        account.warnings.append(advice)
+        account.warn(advice)
         account.dropped_columns |= {name: where for name in elsewhere if name not in options.types}
         return {}
     # Each client may number its people from 1.
@@ -144,7 +144,7 @@ def checked_roles(columns: Columns, options: Options, account: Account) -> tuple
                 "few to split. Check that it is the right column."
             )
         if people.has_missing:
-            account.warnings.append(
+            account.warn(
                 f"{counted(len(frame) - people.filled, 'row')} without a value for {options.person!r}: each is taken "
                 "for a person of its own."
             )
@@ -158,7 +158,7 @@ def checked_roles(columns: Columns, options: Options, account: Account) -> tuple
         alike = (
             "No row has a value for" if frame[list(options.group)].isna().all(axis=None) else "All rows have the same"
         )
-        account.warnings.append(f"{alike} {listing(options.group)}, so there are no groups to compare.")
+        account.warn(f"{alike} {listing(options.group)}, so there are no groups to compare.")
         account.alike = options.group
         options = replace(options, group=())
     return columns, options

@@ -21,7 +21,7 @@ class Table(TableContents):
         )
 
     def _repr_html_(self) -> str:
-        notes = [headline(self), *left_out(self), *self.account.warnings]
+        notes = [headline(self), *left_out(self), *self.account.shared_warnings]
         return card(f"Table {self.name}", notes, {"Columns": column_summary(self)})
 
     def summary(self) -> str:

@@ -13,9 +13,11 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
+from fbhelpers.data.suppression import is_tiny
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.measures import possible
 from fbhelpers.report.style import GREY, INK, MARKERS, MOST_ROWS, PALE, PALETTE, colours, label_rows, plain, say_if_cut
+from fbhelpers.report.tables import n_label, size
 
 Colours = Mapping[str, str]
 _NAMES_PER_INCH = 9
@@ -27,11 +29,19 @@ def _epsilon_tick(epsilon: float) -> str:
 
 
 def sizes(ax: Axes, counts: pd.Series, palette: Colours, total: int | None = None) -> Axes:
-    """A bar per label, with its count and its share of `total`, which is the counts' sum by default."""
-    bars = ax.barh(range(len(counts)), counts, color=[palette[name] for name in counts.index], height=0.7)
-    ax.bar_label(
-        bars, [f"{count:,} ({count / (total or counts.sum()):.1%})" for count in counts], padding=4, fontsize=9
-    )
+    """A bar per label, with its count and its share of `total`, which is the counts' sum by default.
+
+    A count of one to four has neither a bar nor a share, since both would give it exactly.
+    """
+    lengths = counts.mask(is_tiny(counts.to_numpy()), 0)
+    bars = ax.barh(range(len(counts)), lengths, color=[palette[name] for name in counts.index], height=0.7)
+    labels = []
+    for count, length in zip(counts, lengths, strict=True):
+        label = size(count)
+        if length == count:
+            label += f" ({count / (total or counts.sum()):.1%})"
+        labels.append(label)
+    ax.bar_label(bars, labels, padding=4, fontsize=9)
     label_rows(ax, list(counts.index))
     ax.set(xlabel="Rows", xlim=(0, counts.max() * 1.5), xticks=[])
     ax.grid(False)
@@ -47,7 +57,7 @@ def dots(ax: Axes, estimates: pd.DataFrame, row: str, order: Sequence[str], pale
         ax.plot(
             estimate["value"], place, "o", color=colour, markerfacecolor="white" if estimate["n"] < SMALL else colour
         )
-        count = "" if pd.isna(estimate["n"]) else f"n = {estimate['n']:,.0f}"
+        count = "" if pd.isna(estimate["n"]) else n_label(estimate["n"])
         ax.text(1.02, place, count, transform=ax.get_yaxis_transform(), va="center", fontsize=8.5, color=GREY)
     label_rows(ax, order)
     ax.xaxis.set_major_locator(MaxNLocator(4))

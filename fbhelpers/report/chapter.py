@@ -1,13 +1,13 @@
 """`Chapter`: how a notebook shows its findings, figures and tables, so that they also make a report."""
 
 import base64
+import html
 import io
 import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 from fbhelpers import provenance
 from fbhelpers.data import summary
 from fbhelpers.data.federation import Federation
+from fbhelpers.data.rare_labels import masked
 from fbhelpers.data.table import Table
 from fbhelpers.errors import DataWarning
 from fbhelpers.folders import OUT_VARIABLE, enter_workbook
@@ -45,6 +46,11 @@ _SIMULATED = "The ε of a seeded run is simulated: it shows what that budget cos
 SHARED = "fbhelpers"  # in the metadata of every output that a report may have
 
 
+def _escaped(text: str) -> str:
+    """Write text as HTML, with rare labels under their aliases. All that a chapter says passes through here."""
+    return html.escape(masked(text))
+
+
 def _html(body: str, kind: str) -> dict[str, str]:
     # The two "ignore" classes keep JupyterLab from reading a label such as $a$ as maths.
     return {"text/html": f'<div class="{kind} tex2jax_ignore mathjax_ignore">{body}</div>'}
@@ -57,8 +63,8 @@ def _show(body: str, kind: str) -> None:
 def _table_html(frame: pd.DataFrame, caption: str, folded: bool, whole: bool) -> str:
     body = f'<div class="scroll" tabindex="0">{tables.to_html(frame, whole)}</div>'
     if folded:
-        return f'<details><summary class="caption">{escape(caption)}</summary>{body}</details>'
-    return f'<p class="caption">{escape(caption)}</p>{body}'
+        return f'<details><summary class="caption">{_escaped(caption)}</summary>{body}</details>'
+    return f'<p class="caption">{_escaped(caption)}</p>{body}'
 
 
 def provenance_output(frame: pd.DataFrame) -> tuple[dict[str, str], dict[str, bool]]:
@@ -69,8 +75,8 @@ def provenance_output(frame: pd.DataFrame) -> tuple[dict[str, str], dict[str, bo
 
 def _sentence(title: str, text: str) -> str:
     stop = "" if title.endswith("?") else "."
-    kept_together = re.sub(r"ε [=≥] [\d.]+", r'<span class="together">\g<0></span>', escape(text))
-    return f"<strong>{escape(title)}{stop}</strong> {kept_together}"
+    kept_together = re.sub(r"ε [=≥] [\d.]+", r'<span class="together">\g<0></span>', _escaped(text))
+    return f"<strong>{_escaped(title)}{stop}</strong> {kept_together}"
 
 
 def _study(table: Table, training: Mapping[str, Any]) -> dict[str, str]:
@@ -78,7 +84,7 @@ def _study(table: Table, training: Mapping[str, Any]) -> dict[str, str]:
     facts = {
         "data": name_and_size(table),
         "target": table.target,
-        "positive class": table.positive,
+        "positive class": masked(table.positive),
         "groups": ", ".join(table.group) or "none",
         "client column": table.client or "none",
         "fingerprint": table.fingerprint[:8],
@@ -113,9 +119,9 @@ class _State:
     def answer_html(self) -> str:
         body = ""
         if self.setting:
-            body += f'<p class="about">Setting: {escape(self.setting)}.</p>'
+            body += f'<p class="about">Setting: {_escaped(self.setting)}.</p>'
         if self.headline:
-            body += f'<p class="lead"><strong>{escape(self.headline["text"])}</strong></p>'
+            body += f'<p class="lead"><strong>{_escaped(self.headline["text"])}</strong></p>'
         items = "".join(f"<li>{_sentence(*finding)}</li>" for finding in self.findings.items())
         if not body and not items:
             return "<p>The findings appear here as the cells below run.</p>"
@@ -198,7 +204,7 @@ class Chapter:
         """State a result in the answer at the top, in the index of the reports, and here."""
         if here:
             self.result(title, text)
-        self._update(findings={**self._state.findings, title: text})
+        self._update(findings={**self._state.findings, masked(title): masked(text)})
 
     def result(self, title: str, text: str) -> None:
         """State a result here only: one that a reader with five minutes can do without."""
@@ -208,25 +214,26 @@ class Chapter:
         """The chapter in a sentence or two, which opens the answer, and a small figure's axes for the index."""
         image = base64.b64encode(to_png(card.figure)).decode()
         key = lettering.key_text(card.figure)
-        self._update(headline={"text": text, "image": image, "alt": card.figure.get_suptitle(), "key": key})
+        self._update(headline={"text": masked(text), "image": image, "alt": card.figure.get_suptitle(), "key": key})
 
     def setting(self, about: Runs | str) -> None:
         """Say above the answer whose data and which model it is about: those of these runs, or in your own words."""
-        self._update(setting=about if isinstance(about, str) else phrases.study_setting(about))
+        self._update(setting=masked(about if isinstance(about, str) else phrases.study_setting(about)))
 
     def say(self, text: str) -> None:
         """Show a paragraph."""
         if text:
-            _show(f"<p>{escape(text)}</p>", "prose")
+            _show(f"<p>{_escaped(text)}</p>", "prose")
 
     def notes(self, lines: Sequence[str], warning: bool = False) -> None:
         """Show a list, if there are any lines."""
         if lines:
-            items = "".join(f"<li>{escape(line)}</li>" for line in lines)
+            items = "".join(f"<li>{_escaped(line)}</li>" for line in lines)
             _show(f"<ul>{items}</ul>", "take-care" if warning else "prose")
 
     def figure(self, figure: Figure, caption: str) -> None:
         """Show a figure. The caption is also its alt text. Under `fbhelpers run`, it is also saved as a PDF."""
+        caption = masked(caption)
         number = self._state.figures + 1
         self._state = replace(self._state, figures=number)
         image = to_png(figure)
@@ -242,7 +249,7 @@ class Chapter:
         caption = phrases.sentences(caption, key)
         metadata = {"image/png": {"alt": caption, "width": round(figure.get_figwidth() * 96)}}
         display({"image/png": base64.b64encode(image).decode()}, raw=True, metadata=metadata)
-        _show(f"<p><strong>Figure {number}.</strong> {escape(caption)}</p>", "caption")
+        _show(f"<p><strong>Figure {number}.</strong> {_escaped(caption)}</p>", "caption")
 
     def browse(self, draw: Callable[..., tuple[Figure, str]], **choices: Iterable[Any]) -> None:
         """A figure with a menu for each keyword of `draw`, which returns it with its caption.
@@ -270,7 +277,8 @@ class Chapter:
         A `folded` one opens on a click. A long one is cut short, unless it is wanted `whole`.
         """
         self.export(name, frame)
-        shown = frame if shown is None else shown
+        shown = tables.shareable(frame if shown is None else shown, tables.UNDER_FIVE)
+        caption = masked(caption)
         if self.out is not None and not shown.empty and name != "provenance":
             with warnings.catch_warnings(action="ignore"):  # of letters that need LuaLaTeX
                 (self.out / "tables" / f"{name}.tex").write_text(latex(shown, caption=caption), encoding="utf-8")
@@ -279,7 +287,7 @@ class Chapter:
     def export(self, name: str, frame: pd.DataFrame) -> None:
         """Under `fbhelpers run`, write tables/<chapter>/<name>.csv."""
         if self.out is not None:
-            tables.write_csv(frame, self.out / "tables" / f"{name}.csv")
+            tables.write_csv(tables.shareable(frame), self.out / "tables" / f"{name}.csv")
 
     def file(self, name: str) -> Path:
         """Where a file that the chapter makes goes: beside its tables, or outside `fbhelpers run` into results/."""
@@ -291,7 +299,7 @@ class Chapter:
         """Say what the data is, with any warnings from reading it."""
         self._update(described=(*self._state.described, table))
         self.say(summary.headline(table))
-        self.notes(table.account.warnings, warning=True)
+        self.notes(table.account.shared_warnings, warning=True)
 
     def withheld(self, federations: Mapping[str, Federation]) -> None:
         """Say which clients of these federations, by scenario, are left out of figures and tables; if any are."""

@@ -12,6 +12,8 @@ from typing import Any
 from matplotlib import font_manager
 from matplotlib.text import Text
 
+from fbhelpers.data.rare_labels import masked, masked_label
+
 _LONGEST_LABEL = 40
 _KEPT_AT_EACH_END = 15
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f“”]+(?: [^\x00-\x7f“”]+)*")
@@ -57,18 +59,22 @@ def _is_drawable(word: str) -> bool:
     return word.isascii() or _has_font(word, font_manager.findfont(font_manager.FontProperties()))
 
 
-def verbatim(text: str) -> str:
-    """Text that matplotlib can draw, and does not read as maths."""
+def _drawable(text: str) -> str:
     return _BEYOND_ASCII.sub(lambda run: run[0] if _is_drawable(run[0]) else _marker(run[0]), text).replace("$", r"\$")
+
+
+def verbatim(text: str) -> str:
+    """Text that matplotlib can draw, and does not read as maths. Rare labels go by their aliases."""
+    return _drawable(masked(text))
 
 
 def plain(label: object) -> str:
     """A label that matplotlib shows as it is: not as maths, not hidden by a leading underscore, and not too long."""
-    text = " ".join(str(label).split())
+    text = " ".join(str(masked_label(label)).split())
     if len(text) > _LONGEST_LABEL:
         ends = f"{text[:_KEPT_AT_EACH_END]}…{text[-_KEPT_AT_EACH_END:]}"
         text = f"{ends} {_marker(text)}" if _is_drawable(text) else _marker(text)
-    return verbatim(" " + text if text.startswith("_") else text)
+    return _drawable(" " + text if text.startswith("_") else text)
 
 
 def use_fonts(figure: Any) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data.federation import Federation
+from fbhelpers.data.rare_labels import masked_label
 from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import counted
 from fbhelpers.own.naming import label
@@ -27,7 +28,7 @@ def sentences(*parts: str | None) -> str:
 
 
 def joined(items: Iterable[object], most: int = 6) -> str:
-    names = [str(item) for item in items]
+    names = [str(masked_label(item)) for item in items]
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1} others"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

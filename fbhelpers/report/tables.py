@@ -10,6 +10,8 @@ from pathlib import Path
 import pandas as pd
 from pandas.io.formats.style import Styler
 
+from fbhelpers.data.labels import TINY
+from fbhelpers.data.rare_labels import masked_label
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.derived import ESTIMATE_COLUMNS
 
@@ -17,6 +19,11 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _LONG_CELL = 30  # characters, beyond which a column's text wraps
 MOST_ROWS = 120
+UNDER_FIVE = f"<{TINY}"
+# The names of columns that count rows or people.
+_SIZE_COLUMN = re.compile(
+    r"n|count|train|validation|test|before|removed|added|after|(.*[ _])?(rows|people|positives)", re.IGNORECASE
+)
 
 
 def number(value: object, digits: int = 3) -> str:
@@ -29,6 +36,20 @@ def number(value: object, digits: int = 3) -> str:
         return "∞"
     digits = 0 if isinstance(value, Integral) or abs(float(value)) >= 100 else digits
     return f"{float(value):z,.{digits}f}".replace("-", "−")
+
+
+def size(count: float) -> str:
+    """A number of rows or people as a report writes it, which for one to four is "under 5"."""
+    if 0 < count < TINY:
+        return f"under {TINY}"
+    return f"{count:,.0f}"
+
+
+def n_label(count: float) -> str:
+    """The number of rows beside an estimate in a figure: "n = 120", or "n < 5"."""
+    if 0 < count < TINY:
+        return f"n < {TINY}"
+    return f"n = {size(count)}"
 
 
 def epsilon_label(epsilon: float) -> str:
@@ -73,9 +94,42 @@ def flat(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
 
 
+def _holds_sizes(name: object, cells: pd.Series) -> bool:
+    if cells.dtype.kind not in "iuf" or not _SIZE_COLUMN.fullmatch(str(name)):
+        return False
+    return bool((cells.dropna() % 1 == 0).all())
+
+
+def _shareable_column(name: object, cells: pd.Series, small_size: str | None) -> pd.Series:
+    if _holds_sizes(name, cells):
+        is_small = cells.isin(range(1, TINY))
+        if is_small.any() and small_size is None:
+            return cells.astype("Int64").mask(is_small)
+        if is_small.any():
+            return cells.astype("Int64").astype(object).mask(is_small, small_size)
+    if cells.dtype.kind == "O":
+        return pd.Series([masked_label(cell) for cell in cells], cells.index, object)
+    return cells
+
+
+def shareable(frame: pd.DataFrame, small_size: str | None = None) -> pd.DataFrame:
+    """A table as a report may hold it: rare labels go by their aliases, and sizes of one to four become `small_size`.
+
+    By default such a size is left empty, so that its column of a CSV file still holds numbers.
+    """
+    rows = flat(frame)
+    for place, name in enumerate(rows.columns):
+        rows.isetitem(place, _shareable_column(name, rows.iloc[:, place], small_size))
+    index_width = rows.shape[1] - frame.shape[1]
+    shared = rows.iloc[:, index_width:].set_axis(frame.columns, axis=1).rename(columns=masked_label)
+    if index_width == 0:
+        return shared
+    return shared.set_axis(pd.MultiIndex.from_frame(rows.iloc[:, :index_width], names=frame.index.names))
+
+
 def is_numeric(cells: Iterable[str]) -> bool:
     """Whether a column of text holds numbers, which are set to the right."""
-    return all(re.match(r"[\d−+–∞]|$", cell) for cell in cells)
+    return all(re.match(r"<?[\d−+–∞]|$", cell) for cell in cells)
 
 
 def to_html(frame: pd.DataFrame, whole: bool = False) -> str:

@@ -79,13 +79,13 @@ class TestDataBias:
         counts = pd.DataFrame({"no": [50, 10], "yes": [50, 90]}, ["a", "b"])
         assert "“b”: 90% of its 100 rows are “yes”, against 70% of all" in bias.own_clients([100, 100], counts)
         text = bias.own_clients([100, 100, 1], counts.reindex(["a", "b", "c"]))
-        assert "hold 1 to 100 training rows. The most one-sided of those shown is “b”" in text
+        assert "hold under 5 to 100 training rows. The most one-sided of those shown is “b”" in text
         other = pd.DataFrame({"no": [90, 50], "yes": [10, 50]}, ["a", "b"])
         assert "“a”: 90% of its 100 rows are “no”" in bias.own_clients([100, 100], other)
 
     def test_data_warnings(self):
-        assert bias.data_warnings(replace(TABLE, account=Account(warnings=["One."]))) == "One."
-        assert "2 more warnings" in bias.data_warnings(replace(TABLE, account=Account(warnings=list("abc"))))
+        assert bias.data_warnings(replace(TABLE, account=Account(shared_warnings=["One."]))) == "One."
+        assert "2 more warnings" in bias.data_warnings(replace(TABLE, account=Account(shared_warnings=list("abc"))))
 
     @pytest.mark.parametrize(
         ("change", "said"),

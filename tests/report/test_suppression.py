@@ -1,4 +1,6 @@
-"""What a reader can work out about a tiny group or client by subtracting all else from a total."""
+"""What a report tells of a person: a cell's text, a small size, or what is left when all else is taken from a total."""
+
+import re
 
 import numpy as np
 import pandas as pd
@@ -6,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from matplotlib.text import Text
 from report_checks import check_fit_to_share, visible_text
 from samples import make_frame, table_of, with_sizes
 
@@ -13,8 +16,11 @@ import fbhelpers as fb
 from fbhelpers.chapters.data_bias import analysis
 from fbhelpers.chapters.drift import figures
 from fbhelpers.chapters.remedies.analysis import ComparedGroups
+from fbhelpers.data.rare_labels import masked
 from fbhelpers.data.suppression import withheld_clients
-from notebooks import run_here, short_streams
+from fbhelpers.errors import DataWarning
+from fbhelpers.report import chapter as reporting
+from notebooks import Kernel, run_here, short_streams
 
 QUICK = {"rounds": 2, "evaluate_every": 1, "epsilons": "none,1", "seeds": "0,1", "shapley": 4, "skews": 1, "streams": 1}
 QUICK |= {"canaries": 100, "audit_epsilons": 4, "crowds": 5, "fusions": "median", "scenarios": "natural,iid"}
@@ -135,9 +141,9 @@ def test_the_subtraction_fails_on_a_whole_report(tmp_path, monkeypatch):
     assert not [name for name, rows in tables.items() if "Rare" in rows.to_csv()]
 
     local = tables["01/local_imbalance"].query("scenario == 'natural'").set_index("client")
-    assert local["rows"]["Lone"] == 1
+    assert local.loc["rare client 1", ["rows", "QI"]].isna().all()
     assert local[["LI", "LDI", "FI", "LDI over groups"]].notna().sum(axis=1).to_dict() == (
-        {"Lone": 0, "small": 0, "mid": 4, "big": 4}
+        {"rare client 1": 0, "small": 0, "mid": 4, "big": 4}
     )
     median = tables["01/global_imbalance"].set_index("scenario")["LDI"]["natural"]
     assert median == pytest.approx(local["LDI"].mean())
@@ -148,8 +154,8 @@ def test_the_subtraction_fails_on_a_whole_report(tmp_path, monkeypatch):
         assert set(tables[name]["client"]) == {"small", "mid", "big"}
     third = visible_text(tmp_path / "reports/03_pdfl_prediction.html")
     assert "share out the weighted F1" in third
-    assert "under 5 training rows: client Lone" in third
-    assert "Withheld: 2 clients under natural (Lone and small)" in visible_text(tmp_path / "reports/01_data_bias.html")
+    assert "under 5 training rows: client rare client 1" in third
+    assert "under natural (rare client 1 and small)" in visible_text(tmp_path / "reports/01_data_bias.html")
 
 
 @pytest.mark.slow
@@ -159,3 +165,107 @@ def test_a_report_renders_when_every_client_is_withheld_and_one_group_is_left(tm
     assert "01/groups" not in tables
     assert "group" not in set(tables["02/metrics"]["scope"])
     assert tables["01/local_imbalance"]["LDI"].isna().all()
+
+
+def planted_frame():
+    """Every value that must stay out of reports has "Quux" in it."""
+    frame = make_frame(604, groups=0).astype({"y": object, "x0": object})
+    frame["g"] = np.resize(["F", "M", "M"], 604).astype(object)
+    frame["site"] = ["small"] * 104 + ["big"] * 500
+    frame["smokes"] = np.where(frame["site"] == "big", np.resize(["y", "n"], 604), np.resize(["Quux", "Quuxes"], 604))
+    frame.loc[[50, 51], "x0"] = "refused, HIV+ Mr Quux"
+    frame.loc[200, "y"] = "Quux <refused> & asked that nobody be told of it at all"
+    frame.loc[300, "g"] = "ms Quux"
+    frame.loc[400:402, "site"] = "Quux's home"
+    return frame
+
+
+def load_planted():
+    with pytest.warns(DataWarning) as said:
+        table = fb.load(planted_frame(), target="y", group="g", client="site")
+    return table, [str(warning.message) for warning in said]
+
+
+def drawn_texts(monkeypatch):
+    """A list that gathers the text of every figure that a chapter shows, which is also that of its PDF file."""
+    texts = []
+    to_png = reporting.to_png
+
+    def watched(figure):
+        image = to_png(figure)
+        texts.extend(text.get_text() for text in figure.findobj(Text))
+        return image
+
+    monkeypatch.setattr(reporting, "to_png", watched)
+    return texts
+
+
+def files_that_tell(paths):
+    found = []
+    for path in filter(lambda path: path.is_file(), paths):
+        without_images = re.sub(rb"[A-Za-z0-9+/]{200,}", b"", path.read_bytes())
+        if "quux" in path.name or b"quux" in without_images.lower():
+            found.append(path.name)
+    return found
+
+
+def test_the_terminal_gets_the_cells_and_a_report_the_same_warnings_without():
+    table, said = load_planted()
+    assert said == table.account.warnings
+    assert sum("Quux" in warning for warning in said) == 4
+    assert "Quux" in table.summary()
+    assert len(table.account.shared_warnings) == len(said)
+    assert "Quux" not in " ".join(table.account.shared_warnings)
+
+
+def test_a_rare_label_is_masked_as_a_word_and_until_the_table_is_mended():
+    frame = make_frame(200, groups=0).assign(g=["F"] * 197 + ["Zed", "3", "other"])
+    with pytest.warns(DataWarning):
+        fb.load(frame, target="y", group="g")
+    assert [masked(label) for label in ("3", "other", "Zed", "F")] == [*(f"rare group {n}" for n in (1, 2, 3)), "F"]
+    assert masked("Zed, Zeds, 3 other groups and “3”") == "rare group 3, Zeds, 3 other groups and “rare group 1”"
+    fb.load(frame.assign(g=["F", "Zed"] * 100), target="y", group="g")
+    assert masked("Zed") == "Zed"
+
+
+def test_a_chapter_that_takes_no_care_writes_no_rare_label_and_no_small_size(tmp_path, monkeypatch):
+    for folder in ("tables", "figures"):
+        (tmp_path / "out" / folder).mkdir(parents=True)
+    monkeypatch.setenv(reporting.OUT_VARIABLE, str(tmp_path / "out"))
+    kernel = Kernel()
+    kernel.show_chapters(monkeypatch)
+    drawn = drawn_texts(monkeypatch)
+    table, _ = load_planted()
+    federation = fb.federate(table)
+    metrics = fb.train(federation, rounds=1).metrics
+    assert "ms Quux" in set(metrics["name"])
+
+    chapter = fb.Chapter()
+    chapter.answer()
+    chapter.data(table)
+    chapter.finding("Groups", f"The groups are {', '.join(table.groups.names)}. We count “{table.positive}”.")
+    chapter.withheld({"natural": federation})
+    chapter.table("metrics", metrics, f"Recall of “{table.positive}”.")
+    chapter.table("classes", federation.counts(), "Rows by client and class.")
+    sizes = pd.DataFrame({"rows": [0, 1, 4, 5], "seed": [1, 2, 3, 4]}, pd.Index(list("wxyz"), name="part"))
+    chapter.table("sizes", sizes, "Sizes.", shown=sizes.set_index("rows", append=True))
+    chapter.figure(fb.plots.holdings({"natural": federation}), "Each client's rows.")
+    by_group = fb.summarise(metrics.assign(seed=0), "accuracy", by="name", scope="group")
+    chapter.figure(fb.plots.dots(by_group.assign(n=3), "name", table.groups.names), "Accuracy by group.")
+
+    assert "Quux" not in repr([[output.data.get("text/html") for output in kernel.outputs], drawn])
+    assert {"rare class 1", "rare group 1", "rare client 1", "n < 5"} <= set(drawn)
+    assert files_that_tell((tmp_path / "out").rglob("*")) == []
+    assert (tmp_path / "out/tables/sizes.csv").read_text() == "part,rows,seed\nw,0,1\nx,,2\ny,,3\nz,5,4\n"
+    assert re.search(r"y & \S*<\S*5 & 3", (tmp_path / "out/tables/sizes.tex").read_text())
+
+
+@pytest.mark.slow
+def test_no_planted_value_reaches_a_file_of_the_whole_workbook(tmp_path, monkeypatch):
+    drawn = drawn_texts(monkeypatch)
+    tables = report(tmp_path, monkeypatch, planted_frame())
+    assert "rare class 1" in drawn
+    assert "quux" not in " ".join(drawn).lower()
+    assert files_that_tell(tmp_path.glob("reports/**/*")) == []
+    for name, rows in tables.items():
+        assert not rows.filter(["n", "rows", "train", "test"]).isin([1, 2, 3, 4]).any(axis=None), name

@@ -7,6 +7,7 @@ import pandas as pd
 
 from fbhelpers.data.federation import PARTS, TEST, Federation
 from fbhelpers.data.summary import column_summary, dropped_rows, left_out
+from fbhelpers.data.suppression import is_tiny
 from fbhelpers.diagnostics.imbalance import count_measures, imbalance
 from fbhelpers.metrics.composition import class_sizes, group_sizes, positive_rates, shown_groups
 
@@ -42,7 +43,8 @@ def split_counts(federation: Federation) -> pd.DataFrame:
 def imbalance_by_scenario(federations: Mapping[str, Federation]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The measures with a row per scenario and client, and their global forms with a row per scenario.
 
-    A client that is `withheld` keeps only its size, and takes no part in the medians.
+    A client that is `withheld` keeps only its size, and takes no part in the medians. A ratio is left out if it would
+    give the size of a client or a class of under five rows.
     """
     local = {}
     overall = {}
@@ -55,6 +57,11 @@ def imbalance_by_scenario(federations: Mapping[str, Federation]) -> tuple[pd.Dat
             groups = federation.pooled_counts().to_numpy()
             frame["LDI over groups"] = count_measures(groups, groups.sum(axis=0))["LDI"]
         frame.loc[federation.withheld, frame.columns.drop(["rows", "QI"])] = np.nan
+        if federation.tiny:
+            frame.loc[federation.tiny, "QI"] = np.nan
+            overall[scenario]["QI"] = np.nan
+        if is_tiny(federation.counts().sum().to_numpy()).any():
+            overall[scenario]["LI"] = np.nan
         overall[scenario] |= frame.filter(like="LDI").median().to_dict()
         local[scenario] = frame
     summary = pd.DataFrame.from_dict(overall, orient="index").rename_axis("scenario")

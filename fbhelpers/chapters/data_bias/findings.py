@@ -10,6 +10,7 @@ from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.derived import enough_of
 from fbhelpers.report.phrases import joined, room_left, sentences, signed, span, under
 from fbhelpers.report.style import sentence_case
+from fbhelpers.report.tables import size
 
 _EVEN = 1.5  # sizes within this ratio are called about even
 _ALIKE = 0.005  # an LDI below this is no skew to speak of
@@ -17,19 +18,22 @@ _EVIDENT = 0.01  # a smaller difference in accuracy is no ranking
 
 
 def data_warnings(table: Table) -> str:
-    first, *rest = table.account.warnings
+    first, *rest = table.account.shared_warnings
     return first + (f" The section on the data has {counted(len(rest), 'more warning')}." if rest else "")
 
 
 def classes(sizes: pd.Series) -> str:
     sizes = sizes.sort_values(ascending=False)
     ratio = sizes.iloc[0] / sizes.iloc[-1]
-    balance = (
-        f"The {len(sizes)} classes are about even, with {sizes.iloc[-1]:,} to {sizes.iloc[0]:,} rows."
-        if ratio < _EVEN
-        else f"“{sizes.index[0]}” has {ratio:,.1f} times the rows of “{sizes.index[-1]}” ({sizes.iloc[0]:,} against "
-        f"{sizes.iloc[-1]:,})."
-    )
+    most, fewest = size(sizes.iloc[0]), size(sizes.iloc[-1])
+    if sizes.iloc[-1] < TINY:  # the ratio would give the exact size
+        balance = f"“{sizes.index[0]}” has {most} rows, and “{sizes.index[-1]}” has {fewest}."
+    elif ratio < _EVEN:
+        balance = f"The {len(sizes)} classes are about even, with {fewest} to {most} rows."
+    else:
+        balance = (
+            f"“{sizes.index[0]}” has {ratio:,.1f} times the rows of “{sizes.index[-1]}” ({most} against {fewest})."
+        )
     majority = sizes.iloc[0] / sizes.sum()
     return f"{balance} Always answering “{sizes.index[0]}” scores {majority:.3f}, so a useful model must beat that."
 
@@ -37,7 +41,7 @@ def classes(sizes: pd.Series) -> str:
 def groups(sizes: pd.Series, rates: pd.DataFrame, positive: str) -> str:
     text = (
         f"The largest group, {sizes.index[0]}, has {sizes.iloc[0] / sizes.sum():.1%} of the rows; the smallest "
-        f"reported, {sizes.index[-1]}, has {counted(sizes.iloc[-1], 'row')}."
+        f"reported, {sizes.index[-1]}, has {size(sizes.iloc[-1])} rows."
     )
     large = rates.loc[rates["n"] >= SMALL, "value"]
     if len(large) < 2:
@@ -71,7 +75,7 @@ def split(counts: pd.DataFrame) -> str:
 def scenarios(local: pd.DataFrame, overall: pd.DataFrame) -> str:
     sizes = local.groupby("scenario", sort=False)["rows"].agg(["min", "max"])
     widest = (sizes["max"] / sizes["min"].clip(lower=0.5)).idxmax()
-    text = f"Clients differ most in size under {widest}, with {span(sizes.loc[widest])} training rows."
+    text = f"Clients differ most in size under {widest}, with {span(sizes.loc[widest], size)} training rows."
     for over, column in (("classes", "LDI"), ("groups", "LDI over groups")):
         if column not in overall or overall[column].isna().all():
             continue
@@ -90,7 +94,7 @@ def scenarios(local: pd.DataFrame, overall: pd.DataFrame) -> str:
 
 def own_clients(sizes: Iterable[int], counts: pd.DataFrame) -> str:
     """From the training rows of the data's own clients, and their `reported_counts` by class."""
-    text = f"The data's {counted(len(counts), 'client')} hold {span(sizes)} training rows."
+    text = f"The data's {counted(len(counts), 'client')} hold {span(sizes, size)} training rows."
     shares = counts.div(counts.sum(axis=1), axis=0).dropna()
     if len(shares) < 2:
         return text

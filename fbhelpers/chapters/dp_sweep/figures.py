@@ -28,7 +28,7 @@ from fbhelpers.report.style import (
     panels,
     sentence_case,
 )
-from fbhelpers.report.tables import epsilon_label, number, wide
+from fbhelpers.report.tables import epsilon_label, n_label, number, wide
 
 _SIDES = {1: (PALETTE[0], "o", "as predicted"), -1: (PALETTE[1], "s", "the opposite"), 0: (GREY, ".", "unclear")}
 
@@ -107,7 +107,7 @@ def draw_sampling_noise(ax: Axes, noise: pd.DataFrame) -> Axes:
         ax.plot(noise[column], range(len(noise)), marker, color=colour, label=label, **size)
     label_rows(ax, list(noise.index))
     for place, n in enumerate(noise["n"].head(MOST_ROWS)):
-        ax.text(1.01, place, f"n = {n:,}", transform=ax.get_yaxis_transform(), va="center", fontsize=8.5, color=GREY)
+        ax.text(1.01, place, n_label(n), transform=ax.get_yaxis_transform(), va="center", fontsize=8.5, color=GREY)
     ax.set(xlabel="Standard deviation of the group's accuracy", xlim=(0, None))
     return ax
 

@@ -13,7 +13,7 @@ from fbhelpers.errors import counted
 from fbhelpers.metrics.measures import ACCURACY, AUC, CLASS_GAP, GROUP_GAP, SHORTFALL
 from fbhelpers.report.phrases import joined, named_minorities, nearest_one, room_left, sentences, setting, signed, under
 from fbhelpers.report.style import sentence_case
-from fbhelpers.report.tables import interval, number
+from fbhelpers.report.tables import interval, number, size
 from fbhelpers.running.runs import Runs
 
 _MOST_OF_IT = 0.75
@@ -212,7 +212,7 @@ def sampling_noise(noise: pd.DataFrame, epsilon: float) -> str:
     name = moving.index[0]
     row = moving.iloc[0]
     text = (
-        f"The group {name} has {counted(int(row['n']), 'test row')}. Drawing them alone gives its accuracy "
+        f"The group {name} has {size(row['n'])} test rows. Drawing them alone gives its accuracy "
         f"{setting(epsilon)} a standard deviation of {number(row['expected'])}"
     )
     text += "." if np.isnan(row["between_seeds"]) else f"; between seeds we see {number(row['between_seeds'])}."

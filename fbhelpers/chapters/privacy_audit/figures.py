@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from fbhelpers.report import plots, style
 from fbhelpers.report.style import INK, PALETTE, colours
+from fbhelpers.report.tables import n_label
 
 
 def draw_bounds(ax: Axes, audits: pd.DataFrame) -> Axes:
@@ -51,7 +52,7 @@ def duplicates(audits: pd.DataFrame) -> Figure:
 def exposure(means: pd.DataFrame) -> Figure:
     """The membership test's AUC for everyone and the largest groups, in a panel for each model."""
     named = means.assign(
-        row=means["name"] + means["n"].map(" (n = {:,})".format), model=means["model"].map(style.sentence_case)
+        row=means["name"] + " (" + means["n"].map(n_label) + ")", model=means["model"].map(style.sentence_case)
     )
     named = named.drop_duplicates(["row", "epsilon", "model"])
     return plots.intervals(named, "row", series="epsilon", panel="model", mark=0.5, label="AUC")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fbhelpers.data.rare_labels import masked
 from fbhelpers.running.grid import Cell
 from fbhelpers.running.parameters import SharedParameters
 from fbhelpers.running.presets import write_parameter_file
@@ -33,4 +34,4 @@ def write_recipe(parameters: SharedParameters, name: str, cell: Cell, path: Path
         "focus_epsilon": cell.epsilon,
         "remedy_epsilon": cell.epsilon,
     }
-    write_parameter_file(path, parameters.but(recipe=name, **settings, **grid), about, keep_folders=False)
+    write_parameter_file(path, parameters.but(recipe=name, **settings, **grid), masked(about), keep_folders=False)

@@ -17,7 +17,7 @@ from fbhelpers.chapters.remedies.analysis import (
     ComparedGroups,
     finds_no_positives,
 )
-from fbhelpers.data.table import Table
+from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import counted
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.measures import ACCURACY, AUC, BRIER, CLASS_GAP, GROUP_GAP, SLOPE, measure
@@ -259,3 +259,7 @@ def no_model(choice: Choice) -> str:
     if np.isfinite(choice.epsilon):
         return "No model.json was written, because fb.release cannot fit images and any other model can give rows away."
     return "No model.json was written, because the chosen recipe has no DP and its model could give rows away."
+
+
+def no_model_of_rare_classes() -> str:
+    return f"No model.json was written, because it would name a class of under {TINY} rows. Mend that with recode."

@@ -28,6 +28,10 @@ __all__ = [
     "with_rules_marked",
     "with_threshold",
 ]
+_WITHOUT_SIZES = {  # the notes of `fb.resample` that give a class's exact rows at a client
+    r"its one row duplicated|k = [1-3] neighbours": "made from under 5 rows",
+    r"cut to [1-4] rows? per": "cut to under 5 rows per",
+}
 
 
 def _shown_imbalance(federation: Federation) -> pd.DataFrame:
@@ -55,7 +59,8 @@ def what_clients_did(federations: Mapping[str, Federation]) -> pd.DataFrame:
     records = {
         method: one.resampling.record.drop(one.withheld) for method, one in federations.items() if one.resampling
     }
-    return pd.concat(record.assign(method=method) for method, record in records.items())
+    done = pd.concat(record.assign(method=method) for method, record in records.items())
+    return done.assign(note=done["note"].replace(_WITHOUT_SIZES, regex=True))
 
 
 def predicted_to_observed(curves: pd.DataFrame, name: str) -> pd.Series:

@@ -88,7 +88,7 @@ def _aligned(sheets: list[Sheet], options: Options, account: Account) -> list[Sh
         except InputError as error:
             raise InputError(f"{sheet.name}: {error}") from None
         if absent := [name for name in names if name not in own and fold(name) not in map(fold, options.drop)]:
-            account.warnings.append(f"{sheet.name} lacks {listing(absent)}, which its rows get as missing values.")
+            account.warn(f"{sheet.name} lacks {listing(absent)}, which its rows get as missing values.")
     return aligned
 
 

@@ -156,7 +156,7 @@ class Typer:
         return False
 
     def _or_missing(self, cells: Cells, parsed: pd.Series, name: str, noun: str) -> pd.Series:
-        """A warning names only words that repeat. Reports are shared, and a word in one cell could be anything."""
+        """Cells that cannot be read become missing values. The warning names the words that repeat."""
         unread = parsed.isna().to_numpy() & cells.filled
         if unread.any() and parsed.isna().all():
             raise InputError(f"Column {name!r} should hold {noun}, but none can be read from it.")
@@ -164,11 +164,13 @@ class Typer:
             counts = pd.Series(cells.counts[unread]).groupby(cells.text[unread].str[:30].to_numpy()).sum()
             words = counts[counts > 1].sort_values(ascending=False, kind="stable").index
             which = f", which hold {'' if len(words) == len(counts) else 'among others '}{listing(words, 8)}"
-            self.account.warnings.append(
-                f"Column {name!r} holds {noun}, but not in {counted(counts.sum(), 'cell')} "
-                f"({self.where(unread[cells.codes])}){which if len(words) else ''}. Those are treated as missing. Give "
-                "them values with recode, confirm them with missing, or make the column a category with types."
+            where = self.where(unread[cells.codes])
+            found = f"Column {name!r} holds {noun}, but not in {counted(counts.sum(), 'cell')} ({where})"
+            advice = (
+                "Those are treated as missing. Give them values with recode, confirm them with missing, or make the "
+                "column a category with types."
             )
+            self.account.warn(f"{found}{which if len(words) else ''}. {advice}", shared=f"{found}. {advice}")
         return cells.spread(parsed, self.index)
 
     def _finite(self, values: pd.Series | np.ndarray, name: str) -> pd.Series:
@@ -180,7 +182,7 @@ class Typer:
             largest = max(np.fmax.reduce(numbers), -np.fmin.reduce(numbers))
             if largest > _HUGE:
                 infinite = np.abs(numbers) > _HUGE
-                self.account.warnings.append(
+                self.account.warn(
                     f"Column {name!r} has {counted(infinite.sum(), 'infinite value')} ({self.where(infinite)}), "
                     "treated as missing."
                 )
@@ -202,7 +204,7 @@ class Typer:
             count = counted(cells.counts[holds].sum(), "cell")
             is_kept = word.lower() in ("none", "-", "--") or marks_missing_otherwise or (word == "NA" and among_codes)
             absent[holds] = not is_kept
-            self.account.warnings.append(
+            self.account.warn(
                 f"In column {name!r}, {word!r} ({count}) is kept as a category. If it means missing, set missing to "
                 f"{{{name!r}: [{word!r}]}}."
                 if is_kept
@@ -219,7 +221,7 @@ class Typer:
         if merged := len(spellings) - len(set(keys.values())):
             rows = pd.Series(cells.counts).groupby(cells.text).sum()
             spellings = rows.sort_values(ascending=False, kind="stable").index.tolist()
-            self.account.warnings.append(
+            self.account.warn(
                 f"In column {name!r}, {counted(merged, 'spelling')} differed from another only in letter case or a "
                 f"full stop, and now count as that one. To keep them apart, set types to {{{name!r}: 'verbatim'}}."
             )

@@ -55,14 +55,14 @@ def _with_centuries(dates: pd.Series, short: pd.Series, name: str, account: Acco
     future = short & (dates > pd.Timestamp.now())
     if re.search(_OF_BIRTH, fold(name)):
         account.remark(name, "two-digit years read as the hundred up to today")
-        account.warnings.append(
+        account.warn(
             f"Column {name!r} has births with two-digit years, which are put in the last hundred years. Write four "
             "digits if anyone was born earlier."
         )
         return dates.mask(future, dates - century)
     account.remark(name, "two-digit years read as 1969 to 2068")
     if future.any():
-        account.warnings.append(
+        account.warn(
             f"Column {name!r} has two-digit years, read as 1969 to 2068, so some of its dates lie in the future. If "
             "they belong to the last century, write the years with four digits."
         )

@@ -181,7 +181,7 @@ def _regular(body: Body, names: list[str], source: Source, account: Account) -> 
         keep[found] = False
     account.drop_rows(source.name, "a note or a comment", notes)
     if short:
-        account.warnings.append(
+        account.warn(
             f"{source.name}: {counted(len(short), 'row')} had too few fields ({at_lines(short)}). The last columns are "
             "taken to be empty there; check that no field is missing further left."
         )

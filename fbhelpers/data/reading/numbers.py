@@ -111,7 +111,7 @@ def _mark_without_evidence(name: str, column: _Column, source: str, separator: s
     if separator != ";" and not column.either.str.contains(",").any():
         return "."
     if separator == ",":
-        account.warnings.append(
+        account.warn(
             f"{source}: the commas in the numbers of {name!r} are read as thousands separators. If they are decimal "
             "commas, set decimal to ','."
         )

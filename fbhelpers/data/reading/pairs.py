@@ -23,7 +23,7 @@ def holds_pairs(values: pd.Series) -> bool:
 def split_pairs(values: pd.Series, name: str, account: Account) -> dict[str, pd.Series]:
     halves = values.astype("str").str.extract(_PAIR).astype(float)
     if unread := int((halves[0].isna() & values.notna()).sum()):
-        account.warnings.append(
+        account.warn(
             f"Column {name!r} holds pairs of numbers, but not in {counted(unread, 'cell')}, which are read as missing."
         )
     account.steps.append(f"Column {name!r} holds pairs of numbers, and becomes two columns.")

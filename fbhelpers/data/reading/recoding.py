@@ -65,8 +65,9 @@ def _relabelled(text: pd.Series, name: str, rule: Mapping[Any, Any], known: list
         if not matches.any():
             unused.append(old)
     if unused:
-        account.warnings.append(
-            f"recode names {listing(unused)} for {name!r}, which no row has there. Check for a typo."
+        account.warn(
+            f"recode names {listing(unused)} for {name!r}, which no row has there. Check for a typo.",
+            shared=f"recode names a value for {name!r} that no row has there. Check for a typo.",
         )
     return pd.Series(labels[codes], text.index, "str")
 

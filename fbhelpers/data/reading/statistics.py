@@ -38,10 +38,12 @@ def _labelled(values: pd.Series, labels: dict[Any, str], options: Options, accou
         account.remark(name, "value labels")
         return values.map(codes).astype("str")
     if special:
-        account.warnings.append(
+        account.warn(
             f"Column {name!r} is read as numbers, though some have labels: "
             f"{listing(f'{code} = {text}' for code, text in special.items())}. If these are no measurements, set "
-            f"missing to {{{name!r}: [{', '.join(special)}]}}."
+            f"missing to {{{name!r}: [{', '.join(special)}]}}.",
+            shared=f"Column {name!r} is read as numbers, though some have labels. If these are no measurements, list "
+            "them in missing.",
         )
     return values.where(values.isin(codes))
 

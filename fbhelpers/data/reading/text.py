@@ -86,9 +86,10 @@ def _decode(data: bytes, name: str, encoding: str | None, account: Account) -> t
     if is_binary or decoded.contains_replacement_characters:
         raise InputError(f"{name} is not a table that can be read. Save it as CSV, xlsx or Parquet, or set encoding.")
     if not encoding.startswith("utf"):
-        account.warnings.append(
+        account.warn(
             f"{name} is not Unicode, so its letters are a guess. Read as {encoding}, it has {_foreign_sample(text)}. "
-            "If that looks garbled, set encoding, such as 'cp1251' for Cyrillic, 'cp1250', 'gbk' or 'shift_jis'."
+            "If that looks garbled, set encoding, such as 'cp1251' for Cyrillic, 'cp1250', 'gbk' or 'shift_jis'.",
+            shared=f"{name} is not Unicode, so its letters are a guess. If {encoding} garbles them, set encoding.",
         )
     return text, encoding
 
