@@ -4,9 +4,11 @@ import shutil
 
 import pandas as pd
 import pytest
+import sklearn
 from processes import entries
 from released import ROOT, checked_out
 from samples import make_table
+from stored_analyses import ANALYSES, SKLEARN_VERSION, fit_predictor
 from stored_work import WORK
 
 import fbhelpers as fb
@@ -38,6 +40,26 @@ def test_the_release_s_stream_opens_but_today_s_detectors_run_anew(store_folder,
     monkeypatch.setattr(drift, "DRIFT_VERSION", 1)
     monkeypatch.setattr(Workers, "run", None)
     assert WORK["a stream"]().query("detector == 'default'")["detected"].all()
+
+
+@pytest.mark.parametrize("kind", ANALYSES)
+def test_stored_folds_and_cohorts_are_found_and_equal_what_is_computed_today(kind, store_folder):
+    fresh = ANALYSES[kind]()
+    shutil.rmtree(store_folder)
+    shutil.copytree(ROOT / "tests/formats/store-1-4478b6d", store_folder)
+    before = entries(store_folder)
+    pd.testing.assert_frame_equal(ANALYSES[kind](), fresh, atol=0.01, rtol=0.02)
+    assert entries(store_folder) == before
+
+
+@pytest.mark.skipif(sklearn.__version__ != SKLEARN_VERSION, reason="the key includes scikit-learn's version")
+def test_the_predictor_s_stored_cross_validation_is_found_and_equals_today_s(store_folder):
+    fresh = fit_predictor()
+    shutil.rmtree(store_folder)
+    shutil.copytree(ROOT / "tests/formats/store-1-4478b6d", store_folder)
+    before = entries(store_folder)
+    pd.testing.assert_frame_equal(fit_predictor(), fresh)
+    assert entries(store_folder) == before
 
 
 def test_the_entry_in_git_history_has_today_s_weights(tmp_path, store_folder):
