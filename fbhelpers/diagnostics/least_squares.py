@@ -1,6 +1,7 @@
 """Ridge regression on the classes' indicators, whose fit and left-out predictions have a closed form."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
@@ -25,8 +26,61 @@ def normalised(features: np.ndarray) -> np.ndarray:
 
 
 def with_intercept(shards: Sequence[Rows]) -> np.ndarray:
-    """Everyone's rows, normalised together, and a last column of ones."""
-    return np.pad(normalised(np.concatenate([rows.features for rows in shards])), ((0, 0), (0, 1)), constant_values=1)
+    """Return all clients' features, normalised together, with a last column of ones."""
+    features = normalised(np.concatenate([rows.features for rows in shards]))
+    return np.pad(features, ((0, 0), (0, 1)), constant_values=1)
+
+
+class RidgeFit(NamedTuple):
+    """One solution: the weighted means of xx and xy, the inverse of the penalised xx, and the coefficients."""
+
+    xx: np.ndarray
+    xy: np.ndarray
+    inverse: np.ndarray
+    coefficients: np.ndarray
+
+
+class FederatedRidge:
+    """Ridge regression on all clients' rows, from sums that each client can compute by itself.
+
+    Args:
+        inputs, targets: The rows of all clients, one client after another.
+        sizes: Each client's number of rows.
+        pull: Each client's weight in the fit. The weights add up to 1.
+        penalties: The penalty on each column of `inputs`.
+    """
+
+    def __init__(
+        self, inputs: np.ndarray, targets: np.ndarray, sizes: np.ndarray, pull: np.ndarray, penalties: np.ndarray
+    ) -> None:
+        self.inputs = inputs
+        self.targets = targets
+        self.pull = pull
+        self.penalty = np.diag(penalties)
+        self.weights = np.repeat(pull / sizes, sizes)
+        boundaries = np.cumsum(sizes)[:-1]
+        self.client_inputs = np.split(inputs, boundaries)
+        client_rows = zip(self.client_inputs, np.split(targets, boundaries), strict=True)
+        self.client_xy = np.stack([x.T @ y / len(x) for x, y in client_rows])
+        self.pooled_xx = inputs.T @ inputs / len(inputs)
+        self.pooled_xy = np.tensordot(sizes / sizes.sum(), self.client_xy, 1)
+        self.fit = self._solve((inputs.T * self.weights) @ inputs, np.tensordot(pull, self.client_xy, 1))
+
+    def _solve(self, xx: np.ndarray, xy: np.ndarray) -> RidgeFit:
+        inverse = np.linalg.inv(xx + self.penalty)
+        return RidgeFit(xx, xy, inverse, inverse @ xy)
+
+    def fit_without(self, client: int) -> RidgeFit:
+        """Fit again without one client, whose weight goes to the others in proportion."""
+        pull = self.pull[client]
+        inputs = self.client_inputs[client]
+        xx = self.fit.xx - pull * inputs.T @ inputs / len(inputs)
+        xy = self.fit.xy - pull * self.client_xy[client]
+        return self._solve(xx / (1 - pull), xy / (1 - pull))
+
+    def squared_error(self, fit: RidgeFit) -> float:
+        """Return the mean squared error on all clients' rows, less a constant that is the same for every fit."""
+        return float(((self.pooled_xx @ fit.coefficients - 2 * self.pooled_xy) * fit.coefficients).sum())
 
 
 def left_out(inputs: np.ndarray, targets: np.ndarray, new: np.ndarray | None = None) -> np.ndarray:

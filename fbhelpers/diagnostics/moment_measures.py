@@ -1,13 +1,15 @@
 """What the predictors know about a client from sums over its features. No raw row leaves a client."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from fbhelpers.data.rows import Rows
 from fbhelpers.diagnostics.clustering import means_of, nearest, own_cluster_counts, totals_by
-from fbhelpers.diagnostics.least_squares import with_intercept
+from fbhelpers.diagnostics.least_squares import FederatedRidge, RidgeFit, with_intercept
 from fbhelpers.metrics.intervals import ratio, weighted_value
 from fbhelpers.privacy.sums import plain_sum
 
@@ -38,50 +40,44 @@ def _from_class_means(shards: Sequence[Rows], classes: int, sizes: np.ndarray) -
     return [shift, np.average(shift, weights=sizes), accuracy, np.average(accuracy, weights=sizes)]
 
 
-def _from_leaving_out(shards: Sequence[Rows], classes: int, sizes: np.ndarray) -> list[np.ndarray | float]:
-    """What leaving a client out does to two stand-ins for the model: the class means, and a least-squares probe.
-
-    Both follow in closed form from the clients' sums of xy and xx, weighted as FedAvg would weight them.
-    """
-    inputs = with_intercept(shards)
-    targets = np.eye(classes)[np.concatenate([rows.classes for rows in shards])]
-    own_inputs, own_targets = (np.split(values, np.cumsum(sizes)[:-1]) for values in (inputs, targets))
-    share = sizes / sizes.sum()
-    pull = sizes**_PULL / (sizes**_PULL).sum()
-    own_xy = np.stack([x.T @ y / len(x) for x, y in zip(own_inputs, own_targets, strict=True)])
-    pooled_xy = np.tensordot(share, own_xy, 1)
-    seen_xy = np.tensordot(pull, own_xy, 1)
-    xy_without = (seen_xy - pull[:, None, None] * own_xy) / (1 - pull)[:, None, None]
-    misfit = (pooled_xy - seen_xy)[:-1]
-    away = (own_xy - seen_xy)[:, :-1]
-    correction = ((pooled_xy - xy_without)[:, :-1] ** 2).sum(axis=(1, 2)) - (misfit**2).sum()
+def _effect_on_class_means(ridge: FederatedRidge) -> list[np.ndarray | float]:
+    """Measure how each client moves the class means that FedAvg sees toward those of the pooled rows."""
+    pull = ridge.pull[:, None, None]
+    xy_without = (ridge.fit.xy - pull * ridge.client_xy) / (1 - pull)
+    misfit = (ridge.pooled_xy - ridge.fit.xy)[:-1]
+    away = (ridge.client_xy - ridge.fit.xy)[:, :-1]
+    correction = ((ridge.pooled_xy - xy_without)[:, :-1] ** 2).sum(axis=(1, 2)) - (misfit**2).sum()
     direction = ratio((away * misfit).sum(axis=(1, 2)), np.linalg.norm(away, axis=(1, 2)) * np.linalg.norm(misfit), 0.0)
+    return [correction, direction, (misfit**2).sum()]
 
-    pooled_xx = inputs.T @ inputs / len(inputs)
-    seen_xx = (inputs.T * np.repeat(pull / sizes, sizes)) @ inputs
-    every = -(-len(inputs) // _PROBE_ROWS)
-    some_inputs = inputs[::every].T.copy()
-    some_targets = targets[::every]
 
-    def probe(xx: np.ndarray, xy: np.ndarray) -> np.ndarray:
-        """Minus the squared error, and a smoothed weighted F1, on everyone's rows."""
-        weights = np.linalg.solve(xx + _RIDGE * np.eye(len(xx)), xy)
-        logits = _SHARPNESS * weights.T @ some_inputs
-        chances = np.exp(logits - logits.max(axis=0))
-        confusion = ((chances / chances.sum(axis=0)) @ some_targets).T
-        return np.array([((2 * pooled_xy - pooled_xx @ weights) * weights).sum(), weighted_value(confusion, "f1")])
+def _effect_on_probe(ridge: FederatedRidge) -> list[np.ndarray]:
+    """Measure how much each client improves the ridge's squared error and its smoothed F1, on all clients' rows."""
+    step = math.ceil(len(ridge.inputs) / _PROBE_ROWS)
+    inputs = ridge.inputs[::step].T.copy()
+    targets = ridge.targets[::step]
 
-    without = [
-        probe((seen_xx - w * x.T @ x / len(x)) / (1 - w), xy)
-        for w, x, xy in zip(pull, own_inputs, xy_without, strict=True)
-    ]
-    loss, f1 = (probe(seen_xx, seen_xy) - without).T
-    return [correction, direction, (misfit**2).sum(), loss, loss / pull, f1, f1 / pull]
+    def scores(fit: RidgeFit) -> np.ndarray:
+        chances = softmax(_SHARPNESS * fit.coefficients.T @ inputs, axis=0)
+        return np.array([-ridge.squared_error(fit), weighted_value((chances @ targets).T, "f1")])
+
+    without = [scores(ridge.fit_without(client)) for client in range(len(ridge.pull))]
+    loss, f1 = (scores(ridge.fit) - without).T
+    return [loss, loss / ridge.pull, f1, f1 / ridge.pull]
 
 
 def from_moments(shards: Sequence[Rows], classes: int) -> pd.DataFrame:
-    """`MOMENTS` for two clients or more that all have rows. docs/pdfl.md defines them."""
+    """Compute `MOMENTS` for two or more clients that all have rows. docs/pdfl.md defines them."""
     sizes = np.array([len(rows.classes) for rows in shards])
     purity = ratio(*own_cluster_counts([rows.features for rows in shards], plain_sum), undefined=0.0)
-    values = [purity, *_from_class_means(shards, classes, sizes), *_from_leaving_out(shards, classes, sizes)]
+    inputs = with_intercept(shards)
+    targets = np.eye(classes)[np.concatenate([rows.classes for rows in shards])]
+    pull = sizes**_PULL / (sizes**_PULL).sum()
+    ridge = FederatedRidge(inputs, targets, sizes, pull, np.full(inputs.shape[1], _RIDGE))
+    values = [
+        purity,
+        *_from_class_means(shards, classes, sizes),
+        *_effect_on_class_means(ridge),
+        *_effect_on_probe(ridge),
+    ]
     return pd.DataFrame(dict(zip(MOMENTS, values, strict=True)))

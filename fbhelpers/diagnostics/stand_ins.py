@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from fbhelpers.data.rows import Rows
-from fbhelpers.diagnostics.least_squares import SCORES, left_out, merits, with_intercept
+from fbhelpers.diagnostics.least_squares import SCORES, FederatedRidge, RidgeFit, left_out, merits, with_intercept
 from fbhelpers.diagnostics.setting import Setting
 from fbhelpers.metrics.intervals import weighted_value
 from fbhelpers.streams import stream
@@ -27,47 +27,41 @@ _RESIDUAL = 0.5  # a row's usual error, which a clipped gradient has as its leng
 _SHARPNESS = 3
 
 
-class _Federated:
-    """Ridge regression on everyone's rows, weighted and noised as this setting's training would be."""
+class _Federated(FederatedRidge):
+    """The federated ridge, weighted, penalised and noised as training in this setting would be."""
 
     def __init__(self, inputs: np.ndarray, targets: np.ndarray, sizes: np.ndarray, setting: Setting) -> None:
-        self.inputs = inputs
-        self.targets = targets
-        self.pull = setting.pull(sizes)
-        self.weights = np.repeat(self.pull / sizes, sizes)
-        self.xx, self.xy = ((inputs.T * self.weights) @ other for other in (inputs, targets))
-        self.pooled_xx, self.pooled_xy = (inputs.T @ other / len(inputs) for other in (inputs, targets))
         self.noise, self.noise_without = setting.deviations(sizes)
         # Stopping early acts as a ridge, and the tuned recipe stops the earlier the more noise there is.
-        ridge = 0.005 if setting.recipe == "thesis" else 0.6 * np.hypot(self.noise, 0.1 / np.sqrt(len(inputs)))
-        self.ridge = np.diag(np.append(np.full(len(self.xx) - 1, ridge), 1e-6))
-        self.inverse = np.linalg.inv(self.xx + self.ridge)
-        self.draws = _RESIDUAL * stream(0, "stand-in noise").standard_normal((_DRAWS, *self.xy.shape))
-        self.draws = (self.draws - self.draws.mean(axis=2, keepdims=True))[: _DRAWS if self.noise else 1]
+        penalty = 0.005 if setting.recipe == "thesis" else 0.6 * np.hypot(self.noise, 0.1 / np.sqrt(len(inputs)))
+        penalties = np.append(np.full(inputs.shape[1] - 1, penalty), 1e-6)
+        super().__init__(inputs, targets, sizes, setting.pull(sizes), penalties)
+        self.draws = _RESIDUAL * stream(0, "stand-in noise").standard_normal((_DRAWS, *self.fit.xy.shape))
+        self.draws -= self.draws.mean(axis=2, keepdims=True)
         self.draws[:, -1] = 0
+        if not self.noise:
+            self.draws = self.draws[:1]
 
     def predicted(self, rows: np.ndarray, noised: bool = True) -> np.ndarray:
-        """For these rows, each left out in turn. Indexed [draw of the noise, row, class]."""
+        """Predict each of these rows from all the others. The result is indexed [draw of the noise, row, class]."""
         inputs = self.inputs[rows]
         targets = self.targets[rows]
-        white = inputs @ self.inverse
+        white = inputs @ self.fit.inverse
         leverage = self.weights[rows] * (white * inputs).sum(axis=1)
-        errors = (targets - white @ self.xy) / (1 - leverage[:, None])
+        errors = (targets - white @ self.fit.xy) / (1 - leverage[:, None])
         return targets - errors + noised * self.noise * white @ self.draws
 
-    def _loss(self, xx: np.ndarray, xy: np.ndarray, noise: float) -> float:
-        """The expected squared error on everyone's rows, less a constant."""
-        inverse = np.linalg.inv(xx + self.ridge)
-        fit = inverse @ xy
-        spread = (noise * _RESIDUAL) ** 2 * (xy.shape[1] - 1) * ((self.pooled_xx @ inverse) * inverse)[:, :-1].sum()
-        return float(spread + ((self.pooled_xx @ fit - 2 * self.pooled_xy) * fit).sum())
+    def _loss(self, fit: RidgeFit, noise: float) -> float:
+        """Return the squared error, plus what noise of this size is expected to add to it."""
+        sensitivity = ((self.pooled_xx @ fit.inverse) * fit.inverse)[:, :-1].sum()
+        return self.squared_error(fit) + (noise * _RESIDUAL) ** 2 * (fit.xy.shape[1] - 1) * sensitivity
 
-    def _f1(self, xx: np.ndarray, xy: np.ndarray, noise: float, rows: np.ndarray) -> float:
-        """Smoothed, of the linear discriminant, whose answers follow the classes' shares as a network's do."""
-        shares = xy[-1].clip(1e-9)
-        centre = xx[:-1, -1:]
-        means = xy[:-1] / shares
-        within = np.linalg.inv((xx + self.ridge)[:-1, :-1] - (means * shares) @ means.T)
+    def _f1(self, fit: RidgeFit, noise: float, rows: np.ndarray) -> float:
+        """Return the smoothed F1 of the linear discriminant, which follows the classes' shares as a network does."""
+        shares = fit.xy[-1].clip(1e-9)
+        centre = fit.xx[:-1, -1:]
+        means = fit.xy[:-1] / shares
+        within = np.linalg.inv((fit.xx + self.penalty)[:-1, :-1] - (means * shares) @ means.T)
         clean = within @ (means - centre)
         slopes = clean + noise * within @ self.draws[:, :-1] / np.maximum(shares, 0.5 / len(shares))
         offsets = np.log(shares) - (clean * (means + centre)).sum(axis=0) / 2
@@ -75,14 +69,12 @@ class _Federated:
         confusion = softmax(_SHARPNESS * logits, axis=1) @ self.targets[rows]
         return float(weighted_value(confusion.swapaxes(1, 2), "f1").mean())
 
-    def worth(self, scored: np.ndarray, without: int | None = None, own: slice = slice(0)) -> np.ndarray:
-        """Minus the loss, and F1 on the `scored` rows; of everyone, or `without` one client and its `own` rows."""
-        weighted = self.inputs[own].T * self.weights[own]
-        rest = 1 - self.weights[own].sum()
-        xx = (self.xx - weighted @ self.inputs[own]) / rest
-        xy = (self.xy - weighted @ self.targets[own]) / rest
-        noise = self.noise if without is None else self.noise_without[without]
-        return np.array([-self._loss(xx, xy, noise), self._f1(xx, xy, noise, scored)])
+    def worth(self, scored: np.ndarray, without: int | None = None) -> np.ndarray:
+        """Return minus the loss, and F1 on the `scored` rows, with all clients or `without` one."""
+        fit, noise = self.fit, self.noise
+        if without is not None:
+            fit, noise = self.fit_without(without), self.noise_without[without]
+        return np.array([-self._loss(fit, noise), self._f1(fit, noise, scored)])
 
 
 def _like(own: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -116,7 +108,6 @@ def _mean_merits(draws: Iterable[np.ndarray], targets: np.ndarray) -> np.ndarray
 def from_stand_ins(shards: Sequence[Rows], classes: int, setting: Setting, wanted: Sequence[int]) -> pd.DataFrame:
     """`STAND_INS` for the `wanted` among two clients or more that all have rows. docs/pdfl.md defines them."""
     sizes = np.array([len(rows.classes) for rows in shards])
-    starts = np.cumsum([0, *sizes])
     inputs = with_intercept(shards)
     targets = np.eye(classes)[np.concatenate([rows.classes for rows in shards])]
     model = _Federated(inputs, targets, sizes, setting)
@@ -131,6 +122,6 @@ def from_stand_ins(shards: Sequence[Rows], classes: int, setting: Setting, wante
     for at in wanted:
         own, others = order[owner == at][:_OWN_ROWS], order[owner != at][:_POOLED_ROWS]
         gains = _gains(model, tuned, own, others[_like(targets[own], targets[others])])
-        gift = everyone - model.worth(some, at, slice(*starts[at : at + 2]))
+        gift = everyone - model.worth(some, without=at)
         values.append([*gains, *pooled, noise_cost, *gift, *gift / model.pull[at]])
     return pd.DataFrame(values, wanted, STAND_INS)
