@@ -1,47 +1,102 @@
-"""`fb.cohorts`: simulate federations from a table, in parallel and stored, for `fb.diagnose` to learn from."""
+"""`fb.cohorts`: simulate federations from a table, for `fb.diagnose` to learn from.
 
+There are two designs, the poster's (cohorts.py) and the wide one (wide_dealing.py and wide_values.py). They draw and
+measure a cohort differently. This module seeds, runs, stores and tabulates both.
+"""
+
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
-from fbhelpers.data.federation import check_table
+from fbhelpers.data.federation import TRAIN, check_table
 from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.table import Table
-from fbhelpers.diagnostics.cohorts import COHORT_VERSION, RECIPE, Cohort, for_cohorts, simulate
-from fbhelpers.diagnostics.examples import FORMAT_VERSION, POSTER_FORMAT, Examples
-from fbhelpers.diagnostics.moment_measures import MOMENTS
-from fbhelpers.diagnostics.wide_dealing import for_wide_cohorts
-from fbhelpers.diagnostics.wide_tables import wide_rows
+from fbhelpers.diagnostics import cohorts as poster
+from fbhelpers.diagnostics import wide_dealing, wide_values
+from fbhelpers.diagnostics.examples import FORMAT_VERSION, POSTER_FORMAT, WIDE_TARGETS, Examples
+from fbhelpers.diagnostics.moment_measures import MOMENTS, from_moments
+from fbhelpers.diagnostics.own_measures import CURVE, curve_of
+from fbhelpers.diagnostics.stand_ins import from_stand_ins
 from fbhelpers.errors import whole
 from fbhelpers.running.keys import training_key
 from fbhelpers.running.progress import with_progress
 from fbhelpers.running.stored import run_stored
 from fbhelpers.running.workers import Workers
+from fbhelpers.streams import stream
+from fbhelpers.training.recipe import Recipe
 
 
-def _as_rows(cohort: Cohort) -> pd.DataFrame:
-    settings = {name: getattr(cohort, name) for name in ("label_alpha", "quantity_alpha", "clustered")}
-    counts = [" ".join(map(str, row)) for row in cohort.counts]
-    frame = pd.DataFrame({"client": range(len(counts)), **settings, "counts": counts})
-    return frame.join(pd.DataFrame(cohort.moments, columns=MOMENTS)).assign(
-        benefit=cohort.benefit, contribution=cohort.contribution
+class _Design(NamedTuple):
+    """How a cohort is drawn and measured. `label`, `version` and `recipe` are part of its key in the store."""
+
+    label: str
+    version: int
+    recipe: Recipe
+    draw: Callable[[Table, int, int], Any]
+    measure: Callable[[Any, list[int]], Any]
+    record: type
+
+
+_POSTER = _Design("cohort", poster.COHORT_VERSION, poster.RECIPE, poster.draw, poster.measure, poster.Cohort)
+_WIDE = _Design(
+    "wide cohort", wide_values.WIDE_VERSION, Recipe(), wide_dealing.draw, wide_values.measure, wide_values.Values
+)
+_SEEDS = 2  # Every cohort is trained with this many seeds.
+
+
+def _simulate(design: _Design, table: Table, seed: int, number: int) -> Any:
+    import sklearn.cluster  # noqa: F401  (loaded first, so that the limit reaches its thread pool)
+
+    seeds = stream(seed, f"{design.label} training", table.name, number).integers(2**62, size=_SEEDS).tolist()
+    with threadpool_limits(1):
+        return design.measure(design.draw(table, seed, number), seeds)
+
+
+def _client_rows(counts: np.ndarray, **settings: object) -> pd.DataFrame:
+    """Return the first columns of a cohort's table: the client, the cohort's settings and the class counts."""
+    as_text = [" ".join(map(str, row)) for row in counts]
+    return pd.DataFrame({"client": range(len(counts)), **settings, "counts": as_text})
+
+
+def _poster_rows(cohort: poster.Cohort) -> pd.DataFrame:
+    frame = _client_rows(
+        cohort.counts, label_alpha=cohort.label_alpha, quantity_alpha=cohort.quantity_alpha, clustered=cohort.clustered
     )
+    frame = frame.join(pd.DataFrame(cohort.moments, columns=MOMENTS))
+    return frame.assign(benefit=cohort.benefit, contribution=cohort.contribution)
 
 
-def _poster_rows(table: Table, count: int, seed: int, workers: Workers, progress: bool) -> list[pd.DataFrame]:
-    subject = ["cohort", COHORT_VERSION, table.name, table.fingerprint, seed]
-    tasks = [(training_key([*subject, number], RECIPE, None, 0.0), number) for number in range(count)]
-    counted = "cohorts simulated" if progress else None
-    return list(
-        map(_as_rows, run_stored(partial(simulate, table, seed), Cohort, tasks, workers=workers, progress=counted))
+def _wide_rows(table: Table, seed: int, task: tuple[int, wide_values.Values]) -> pd.DataFrame:
+    """Draw a wide cohort again and describe its clients, since the store keeps only the measured values.
+
+    Every client has its counts and its learning curve. Only the measured clients have the other columns.
+    """
+    number, measured = task
+    with threadpool_limits(1):
+        cohort = wide_dealing.draw(table, seed, number)
+        setting = cohort.setting
+        counts = cohort.federation.counts().to_numpy()
+        shards = [cohort.federation.rows(TRAIN, client) for client in range(len(counts))]
+        curves = pd.DataFrame([curve_of(rows) for rows in shards], columns=CURVE)
+        moments = from_moments(shards, counts.shape[1]).loc[cohort.measured]
+        stand_ins = from_stand_ins(shards, counts.shape[1], setting, cohort.measured)
+    first, second = (pd.DataFrame(values, cohort.measured, WIDE_TARGETS) for values in measured.values)
+    mean = (first + second) / 2
+    half_difference = ((first - second) / 2).add_suffix("_apart")
+    frame = _client_rows(
+        counts, kind=cohort.kind, recipe=setting.recipe, epsilon=setting.epsilon or np.nan, noise=setting.noise
     )
+    return frame.join([curves, moments, stand_ins, mean, half_difference])
 
 
 def prepared(table: Table, wide: bool) -> Table:
-    """Refuses a table that is too small."""
-    return for_wide_cohorts(table) if wide else for_cohorts(table)
+    """Return the table as cohorts are drawn from it, and refuse one that is too small."""
+    return wide_dealing.for_wide_cohorts(table) if wide else poster.for_cohorts(table)
 
 
 def cohorts(
@@ -69,36 +124,45 @@ def cohorts(
     count = whole("count", count, 1, LIMITS["cohorts"])
     seed = whole("seed", seed, 0)
     workers = Workers(jobs, scheduler, trusted_network)
-    rows = (wide_rows if wide else _poster_rows)(prepared(table, wide), count, seed, workers, progress)
-    frames = {(table.name, number): frame for number, frame in enumerate(rows)}
-    return (
-        pd.concat(frames, names=["dataset", "cohort"])
-        .reset_index([0, 1])
-        .reset_index(drop=True)
-        .assign(format=FORMAT_VERSION if wide else POSTER_FORMAT)
-    )
+    table = prepared(table, wide)
+    design = _WIDE if wide else _POSTER
+    subject = [design.label, design.version, table.name, table.fingerprint, seed]
+    tasks = [(training_key([*subject, number], design.recipe, None, 0.0), number) for number in range(count)]
+    simulate = partial(_simulate, design, table, seed)
+    label = "cohorts simulated" if progress else None
+    records = run_stored(simulate, design.record, tasks, workers=workers, progress=label)
+
+    if wide:
+        finished = workers.run(partial(_wide_rows, table, seed), {task[0]: task for task in enumerate(records)})
+        frames = dict(with_progress(finished, count, "cohorts described") if progress else finished)
+    else:
+        frames = dict(enumerate(map(_poster_rows, records)))
+    frame = pd.concat(frames, keys=range(count), names=["cohort"]).reset_index("cohort").reset_index(drop=True)
+    frame.insert(0, "dataset", table.name)
+    return frame.assign(format=FORMAT_VERSION if wide else POSTER_FORMAT)
+
+
+def _write_csv(frame: pd.DataFrame, path: Path) -> None:
+    """Write a table so that the same values give the same bytes on every machine and at any time."""
+    compression = {"method": "gzip", "mtime": 0} if path.suffix == ".gz" else None
+    frame.to_csv(path, index=False, float_format="%.6g", lineterminator="\n", compression=compression)
 
 
 def write_cohorts(frame: pd.DataFrame, out: Path, workers: Workers) -> pd.DataFrame:
-    """Write the cohorts, and the tables on how well they can be predicted. Returns the main one of those.
+    """Write the cohorts and the tables on how well they can be predicted, and return the evaluation table.
 
     The files of wide cohorts have names that start with "wide_".
     """
     from fbhelpers.diagnostics.validation import holdouts, run_holdout
 
-    how = {"index": False, "float_format": "%.6g", "lineterminator": "\n"}
-    packed = {"compression": {"method": "gzip", "mtime": 0}}
-    kind = "wide_" if "gain" in frame else ""
-    frame.to_csv(out / f"{kind}cohorts.csv.gz", **how, **packed)
-    examples = Examples.of(out / f"{kind}cohorts.csv.gz")
+    prefix = "wide_" if "gain" in frame else ""
+    _write_csv(frame, out / f"{prefix}cohorts.csv.gz")
+    examples = Examples.of(out / f"{prefix}cohorts.csv.gz")
     tasks = dict(enumerate(holdouts(examples)))
     done = dict(with_progress(workers.run(partial(run_holdout, examples), tasks), len(tasks), "predictors tested"))
-    tables = {
-        name: pd.concat(done[at][name] for at in tasks if name in done[at]) for name in set().union(*done.values())
-    }
-    for name, table in tables.items():
-        if name == "predictions":
-            table.to_csv(out / f"{kind}{name}.csv.gz", **how, **packed)
-        else:
-            table.to_csv(out / f"{kind}{name}.csv", **how)
+    tables = {}
+    for name in set().union(*done.values()):
+        tables[name] = pd.concat(done[number][name] for number in tasks if name in done[number])
+        suffix = ".csv.gz" if name == "predictions" else ".csv"
+        _write_csv(tables[name], out / f"{prefix}{name}{suffix}")
     return tables["evaluation"]

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.federation import TEST, TRAIN, Federation
@@ -30,12 +29,22 @@ MIN_TABLE_ROWS = 2_500  # a fifth of the table always stays unused, for scoring
 RECIPE = Recipe(rounds=50, learning_rate=0.1)
 _SCORING_ROWS = 15_000
 _SCORED_ROUNDS = (44, 47, 50)
-_REPEATS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class PosterCohort:
+    """A cohort as it is drawn. `cluster` has the feature cluster of each row of the federation's table."""
+
+    federation: Federation
+    cluster: np.ndarray
+    label_alpha: float
+    quantity_alpha: float
+    clustered: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """One simulated federation. The arrays have a row per client."""
+    """A measured cohort, as the store keeps it. The arrays have a row per client."""
 
     label_alpha: float
     quantity_alpha: float
@@ -47,13 +56,24 @@ class Cohort:
 
 
 def for_cohorts(table: Table) -> Table:
-    """The table without groups and clients, and with images shrunk."""
-    if len(table) < MIN_TABLE_ROWS:
+    """Return the table without its groups and clients, and with its images shrunk."""
+    check_size(table, "cohort", ROWS[0], MIN_TABLE_ROWS)
+    return shrunk(replace(table, group=(), client=None))
+
+
+def check_size(table: Table, noun: str, cohort_rows: int, table_rows: int) -> None:
+    if len(table) < table_rows:
         raise InputError(
-            f"A cohort has {ROWS[0]:,} rows or more, so simulating them takes a table of {MIN_TABLE_ROWS:,}, and "
+            f"A {noun} has {cohort_rows:,} rows or more, so simulating them takes a table of {table_rows:,}, and "
             f"{table.name} has {len(table):,}. The shipped predictor needs none."
         )
-    return shrunk(replace(table, group=(), client=None))
+
+
+def as_federation(table: Table, owner: np.ndarray, clients: int, seed: int) -> Federation:
+    """Give the table's first rows to the clients in `owner`, and keep all the other rows for scoring."""
+    owner = np.append(owner, np.full(len(table) - len(owner), -1))
+    part = np.where(owner < 0, TEST, TRAIN)
+    return Federation(table, Scenario("cohort", "natural", {}), seed, tuple(range(clients)), owner, part)
 
 
 def shrunk(table: Table) -> Table:
@@ -110,8 +130,8 @@ def _deal_rows(counts: np.ndarray, classes: np.ndarray, distance: np.ndarray) ->
     return owner
 
 
-def draw(table: Table, seed: int, number: int) -> tuple[Federation, np.ndarray, tuple[float, float, bool]]:
-    """A cohort, whose test rows are unused rows of the table; each row's feature cluster; and the cohort's settings."""
+def draw(table: Table, seed: int, number: int) -> PosterCohort:
+    """Draw one cohort from a table that `for_cohorts` prepared. Every second cohort is clustered by its features."""
     from sklearn.cluster import KMeans
 
     rng = stream(seed, "cohort", table.name, number)
@@ -135,13 +155,11 @@ def draw(table: Table, seed: int, number: int) -> tuple[Federation, np.ndarray, 
         cluster = nearest(features, centres)
         # A row is as near to a client as its cluster is to the client's own; chance decides within a cluster.
         distance += np.linalg.norm(centres[:, None] - centres, axis=2).argsort(axis=0).argsort(axis=0)[cluster[:rows]]
-    owner = np.concatenate([_deal_rows(counts, classes, distance), np.full(len(part) - rows, -1)])
-    scenario = Scenario("cohort", "natural", {})
-    federation = Federation(part, scenario, seed, tuple(range(clients)), owner, np.where(owner < 0, TEST, TRAIN))
-    return federation, cluster, (label_alpha, quantity_alpha, clustered)
+    federation = as_federation(part, _deal_rows(counts, classes, distance), clients, seed)
+    return PosterCohort(federation, cluster, label_alpha, quantity_alpha, clustered)
 
 
-def measure(federation: Federation, cluster: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _measure_once(federation: Federation, cluster: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each client's benefit and contribution in weighted F1, with less noise than a real federation allows.
 
     Counts are pooled over several late rounds. And in place of a client's few validation rows, all the unused rows
@@ -178,13 +196,11 @@ def measure(federation: Federation, cluster: np.ndarray, seed: int) -> tuple[np.
     return benefit, contribution
 
 
-def simulate(table: Table, seed: int, number: int) -> Cohort:
-    from sklearn import cluster as _  # noqa: F401  (loaded first, so that the limit reaches its thread pool)
-
-    with threadpool_limits(1):
-        federation, cluster, settings = draw(table, seed, number)
-        shards = [federation.rows(TRAIN, at) for at in range(len(federation.clients))]
-        moments = from_moments(shards, len(federation.table.classes.names)).to_numpy()
-        seeds = stream(seed, "cohort training", table.name, number).integers(2**62, size=_REPEATS).tolist()
-        benefit, contribution = np.mean([measure(federation, cluster, one) for one in seeds], axis=0)
-        return Cohort(*settings, federation.counts().to_numpy(), moments, benefit, contribution)
+def measure(cohort: PosterCohort, seeds: list[int]) -> Cohort:
+    """Measure each client's features, and its benefit and contribution as the mean over the seeds."""
+    federation = cohort.federation
+    shards = [federation.rows(TRAIN, client) for client in range(len(federation.clients))]
+    moments = from_moments(shards, len(federation.table.classes.names)).to_numpy()
+    benefit, contribution = np.mean([_measure_once(federation, cohort.cluster, seed) for seed in seeds], axis=0)
+    counts = federation.counts().to_numpy()
+    return Cohort(cohort.label_alpha, cohort.quantity_alpha, cohort.clustered, counts, moments, benefit, contribution)

@@ -6,10 +6,9 @@ import numpy as np
 from scipy.special import softmax
 
 from fbhelpers.data.encoding import Encoder
-from fbhelpers.data.federation import TEST, TRAIN, Federation
-from fbhelpers.data.scenarios import Scenario
+from fbhelpers.data.federation import Federation
 from fbhelpers.data.table import TINY, Labels, Table
-from fbhelpers.diagnostics.cohorts import log_uniform, shrunk
+from fbhelpers.diagnostics.cohorts import as_federation, check_size, log_uniform, shrunk
 from fbhelpers.diagnostics.setting import Setting
 from fbhelpers.errors import InputError
 from fbhelpers.streams import stream
@@ -45,11 +44,7 @@ class WideCohort:
 def for_wide_cohorts(table: Table) -> Table:
     """The table with one row for each person, without groups, and with images shrunk."""
     table = replace(table, frame=table.frame.iloc[table.first_rows], group=(), person=None, split=None)
-    if len(table) < MIN_TABLE_ROWS:
-        raise InputError(
-            f"A wide cohort has {ROWS[0]} rows or more, so simulating them takes a table of {MIN_TABLE_ROWS}, and "
-            f"{table.name} has {len(table):,}. The shipped predictor needs none."
-        )
+    check_size(table, "wide cohort", ROWS[0], MIN_TABLE_ROWS)
     return shrunk(table)
 
 
@@ -149,11 +144,7 @@ def _attempt(table: Table, seed: int, rng: np.random.Generator) -> WideCohort | 
     ):
         return None
     part = _fewer_columns(replace(table, frame=table.frame.iloc[rows], client=None), len(owner), rng)
-    owner = np.append(owner, np.full(len(likeness), -1))
-    clients = tuple(range(len(sizes)))
-    federation = Federation(
-        part, Scenario("cohort", "natural", {}), seed, clients, owner, np.where(owner < 0, TEST, TRAIN)
-    )
+    federation = as_federation(part, owner, len(sizes), seed)
     return WideCohort(federation, likeness, sorted(rng.permutation(eligible)[:MEASURED].tolist()), _setting(rng), kind)
 
 

@@ -1,30 +1,20 @@
 """What `fb.valuate` and `fb.compare` measure, for a wide cohort's clients and on far more rows than they hold."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fbhelpers.comparing.arms import Alone, refitted_logits
 from fbhelpers.comparing.folds import Holding
 from fbhelpers.data.federation import TEST, TRAIN
-from fbhelpers.data.table import Table
 from fbhelpers.diagnostics.examples import WIDE_TARGETS
 from fbhelpers.diagnostics.valuation import recipe_alone
-from fbhelpers.diagnostics.wide_dealing import WideCohort, draw
+from fbhelpers.diagnostics.wide_dealing import WideCohort
 from fbhelpers.metrics.differences import merit_of
 from fbhelpers.metrics.measures import MEASURES
-from fbhelpers.running.keys import training_key
-from fbhelpers.running.stored import run_stored
-from fbhelpers.running.workers import Workers
-from fbhelpers.streams import stream
-from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.simulation import Training
 
 WIDE_VERSION = 1  # part of a stored cohort's key; raise it with any change to the dealing or to these values
-SEEDS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +24,9 @@ class Values:
     values: np.ndarray
 
 
-def _resampled(weights: np.ndarray, turn: int) -> np.ndarray:
+def _resampled(weights: np.ndarray, turn: int, turns: int) -> np.ndarray:
     """Positions among this seed's part of the rows, each as often as its weight says."""
-    own = np.arange(turn, len(weights), SEEDS)
+    own = np.arange(turn, len(weights), turns)
     shares = weights[own].cumsum()
     return own[np.searchsorted(shares, (np.arange(len(own)) + 0.5) / len(own) * shares[-1])]
 
@@ -48,7 +38,7 @@ def _difference(score: str, first: np.ndarray, second: np.ndarray, classes: np.n
     return one - other
 
 
-def measure(cohort: WideCohort, seeds: list[int]) -> np.ndarray:
+def measure(cohort: WideCohort, seeds: list[int]) -> Values:
     federation = cohort.federation
     setting = cohort.setting
     test = federation.rows(TEST)
@@ -76,7 +66,7 @@ def measure(cohort: WideCohort, seeds: list[int]) -> np.ndarray:
             tuned = Training(federation, compared.settled(federation), setting.epsilon, setting.delta, seed)
             progress = tuned.final(everyone)
         for place, (at, own) in enumerate(holdings.items()):
-            rows = _resampled(cohort.likeness[:, at], turn)
+            rows = _resampled(cohort.likeness[:, at], turn, len(seeds))
             ranked = rows[np.isin(test.classes[rows], own.rows.classes)]  # AUC is over the classes that it has
             personalised = refitted_logits(tuned, progress, own)[1]
             its_own = training.engine.logits(apart.final({at}).weights, held)
@@ -84,19 +74,6 @@ def measure(cohort: WideCohort, seeds: list[int]) -> np.ndarray:
             values[turn, place] = (
                 _difference("auc", personalised, own_best[at], test.classes, ranked),
                 _difference("f1", together, its_own, test.classes, rows),
-                _difference("f1", together, without, test.classes, _resampled(everybody, turn)),
+                _difference("f1", together, without, test.classes, _resampled(everybody, turn, len(seeds))),
             )
-    return values
-
-
-def simulate(table: Table, seed: int, number: int) -> Values:
-    with threadpool_limits(1):
-        seeds = stream(seed, "wide cohort training", table.name, number).integers(2**62, size=SEEDS).tolist()
-        return Values(measure(draw(table, seed, number), seeds))
-
-
-def stored_values(table: Table, seed: int, numbers: Iterable[int], workers: Workers, progress: bool) -> list[Values]:
-    subject = ["wide cohort", WIDE_VERSION, table.name, table.fingerprint, seed]
-    tasks = [(training_key([*subject, number], Recipe(), None, 0.0), number) for number in numbers]
-    counted = "cohorts trained" if progress else None
-    return run_stored(partial(simulate, table, seed), Values, tasks, workers=workers, progress=counted)
+    return Values(values)
