@@ -1,4 +1,4 @@
-"""The four models of one fold, as their logits on the rows that it holds out."""
+"""Train the four models of one fold, and return their logits on the rows that the fold holds out."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ from fbhelpers.training.server import Server
 from fbhelpers.training.simulation import Progress, Training, engine_for, repeatably
 
 COMPARISON_VERSION = 1  # part of a stored fold's key; raise it with any change to these models or to the folds
-_ROWS_TO_A_PIECE = 12  # a number is cut into √rows / this many pieces
+_ROWS_TO_A_PIECE = 12  # A numeric feature gets √rows / this many bins, so larger tables get more.
 _MOST_PIECES = 12
 _MOST_RAMPS = 200
 _FEWEST_FOR_NETWORK = 100  # people
@@ -38,7 +38,7 @@ _NO_FEDERATION = {"fusion": "fedavg", "participation": 1.0, "faulty": 0, **_NO_R
 
 
 class Task(NamedTuple):
-    """The federated and personalised models of one fold; or without a recipe, those trained alone and pooled."""
+    """One fold's federated and personalised models or, without a recipe, its models trained alone and pooled."""
 
     repeat: int
     fold: int
@@ -61,7 +61,7 @@ def is_linear(recipe: Recipe) -> bool:
 def regression_logits(
     columns: tuple[Column, ...], classes: int, rows: Rows, people: np.ndarray, inputs: np.ndarray
 ) -> np.ndarray:
-    """For these inputs, from ridge regressions on `rows` with the numbers whole and with the numbers cut, averaged."""
+    """Predict `inputs` with the average of two ridge regressions on `rows`: one linear, one piecewise linear."""
     blank = np.zeros((len(rows.classes), classes))
     if not len(blank):
         return np.zeros((len(inputs), classes))
@@ -71,17 +71,22 @@ def regression_logits(
     scales[numbers] = np.where(spreads > 1e-6, spreads, 1.0)
     views = [(rows.features / scales, inputs / scales)]
     pieces = max(round(len(blank) ** 0.5 / _ROWS_TO_A_PIECE), 1)
-    if numbers and (pieces := min(pieces, _MOST_PIECES, _MOST_RAMPS // len(numbers))):
+    pieces = min(pieces, _MOST_PIECES, _MOST_RAMPS // len(numbers)) if numbers else 0
+    if pieces:
         basis = Basis.fit(columns, rows.features, pieces)
         views.append((basis(rows.features), basis(inputs)))
-    fits = [averaged(ridge_path(own, blank, rows.classes, people)) for own, _ in views]
-    logits = [fit(new) for fit, (_, new) in zip(fits, views, strict=True)]
+    fits = []
+    logits = []
+    for training_inputs, new_inputs in views:
+        fit = averaged(ridge_path(training_inputs, blank, rows.classes, people))
+        fits.append(fit)
+        logits.append(fit(new_inputs))
     return np.average(logits, axis=0, weights=shares_of(fits))
 
 
 @dataclass(frozen=True, eq=False)
 class Alone:
-    """The best that a party makes of its own rows. The fields are those of `Arms`."""
+    """Trains the best model that a party can get from its own rows. The fields are as in `Arms`."""
 
     table: Table
     recipe: str | Recipe
@@ -90,29 +95,28 @@ class Alone:
     delta: float
 
     def logits(self, federation: Federation, holdings: list[Holding], seed: int) -> list[np.ndarray]:
-        """For each party's test rows."""
+        """Return the logits on each party's test rows."""
         engine = None if is_linear(self.plain) else engine_for(self.plain, federation, seed)
-        return [self._best_logits(own, engine, seed) for own in holdings]
+        return [self._best_logits(holding, engine, seed) for holding in holdings]
 
-    def _best_logits(self, own: Holding, engine: Engine | None, seed: int) -> np.ndarray:
-        """From regression; or from the recipe's network, if that does better on a fifth of the party's own people."""
+    def _best_logits(self, holding: Holding, engine: Engine | None, seed: int) -> np.ndarray:
+        """Use regression, or the recipe's network if that does better on a held-out fifth of the party's people."""
         table = self.table
         classes = len(table.classes.names)
-        if not len(own.tested):
+        if not len(holding.tested):
             return np.empty((0, classes))
-        persons = np.unique(own.people)
+        persons = np.unique(holding.people)
         if engine is not None and len(persons) >= _FEWEST_FOR_NETWORK:
-            aside = np.isin(own.people, stream(seed, "choice of model").permutation(persons)[::5])
-            learn = own.rows.take(~aside)
-            check = own.rows.take(aside)
-            candidates = (
-                self._network_logits(learn, check, engine, seed),
-                regression_logits(table.inputs, classes, learn, own.people[~aside], check.features),
-            )
-            network, regression = (log_loss(log_probabilities(one), check.classes).value for one in candidates)
-            if network < regression:
-                return self._network_logits(own.rows, own.test, engine, seed)
-        return regression_logits(table.inputs, classes, own.rows, own.people, own.test.features)
+            aside = np.isin(holding.people, stream(seed, "choice of model").permutation(persons)[::5])
+            learn = holding.rows.take(~aside)
+            check = holding.rows.take(aside)
+            network = self._network_logits(learn, check, engine, seed)
+            regression = regression_logits(table.inputs, classes, learn, holding.people[~aside], check.features)
+            network_loss = log_loss(log_probabilities(network), check.classes).value
+            regression_loss = log_loss(log_probabilities(regression), check.classes).value
+            if network_loss < regression_loss:
+                return self._network_logits(holding.rows, holding.test, engine, seed)
+        return regression_logits(table.inputs, classes, holding.rows, holding.people, holding.test.features)
 
     def _network_logits(self, rows: Rows, scored: Rows, engine: Engine, seed: int) -> np.ndarray:
         table = self.table
@@ -127,15 +131,15 @@ class Alone:
         return logits_of(engine, server.released, scored, table)
 
 
-def refitted_logits(training: Training, progress: Progress, own: Holding) -> np.ndarray:
-    """For a party's test rows: from the federated model, and from that personalised."""
+def refitted_logits(training: Training, progress: Progress, holding: Holding) -> np.ndarray:
+    """Return the logits on a party's test rows, from the federated model and from its personalised version."""
     table = training.federation.table
     recipe = training.recipe
     classes = len(table.classes.names)
     if recipe.model == "dense":
         layers = dense_layers(progress.weights, dense_widths(recipe, table))
         last = Linear(*layers[-1])
-    else:  # of another model, only the logits can be refitted
+    else:  # Other models have no known last layer, so a linear map of their logits is fitted.
         last = Linear(np.eye(classes), np.zeros(classes))
 
     def inputs(rows: Rows) -> np.ndarray:
@@ -143,17 +147,18 @@ def refitted_logits(training: Training, progress: Progress, own: Holding) -> np.
             return last_inputs(layers, training.basis(rows.features))
         return logits_of(training.engine, progress.weights, rows, table)
 
-    new = inputs(own.test)
+    new = inputs(holding.test)
     if progress.server.diverged:
         return np.full((2, len(new), classes), np.nan)
-    refits = len(own.people) and len(new)
-    refitted = personalised(last, inputs(own.rows), own.rows.classes, own.people) if refits else last
+    refitted = last
+    if len(holding.people) and len(new):
+        refitted = personalised(last, inputs(holding.rows), holding.rows.classes, holding.people)
     return np.stack([last(new), refitted(new)])
 
 
 @dataclass(frozen=True, eq=False)
 class Arms:
-    """Called with a `Task`. `recipe` and `overrides` are as the user gave them, and `plain` is that without DP."""
+    """Runs a `Task`. `recipe` and `overrides` are as the user gave them, and `plain` is their result without DP."""
 
     folds: Folds
     recipe: str | Recipe
@@ -162,7 +167,7 @@ class Arms:
     delta: float
 
     def federation(self, task: Task) -> Federation:
-        """Zeno and Ratio Loss take the server's rows from the validation rows, and a rule of the user's own may."""
+        """Return the task's fold. It has validation rows for Zeno, Ratio Loss and the user's own fusion rules."""
         rule = task.recipe.fusion if task.recipe else "fedavg"
         needs_rows = not is_built_in(rule) or isinstance(resolve_fusion(rule), Zeno | RatioLoss)
         return self.folds.federation(task.repeat, task.fold, needs_rows)
@@ -176,15 +181,15 @@ class Arms:
                 scored = self._apart(federation, holdings, seed)
             else:
                 scored = self._together(Training(federation, task.recipe, task.epsilon, self.delta, seed), holdings)
-        order = np.argsort(np.concatenate([one.tested for one in holdings]))
+        order = np.argsort(np.concatenate([holding.tested for holding in holdings]))
         return replace(scored, logits=scored.logits[:, order].astype(np.float32))
 
     def _apart(self, federation: Federation, holdings: list[Holding], seed: int) -> Scored:
         alone = Alone(self.folds.table, self.recipe, self.overrides, self.plain, self.delta)
-        *each, pooled = alone.logits(federation, [*holdings, Holding.pooled(holdings)], seed)
-        return Scored(np.stack([np.concatenate(each), pooled]))
+        *by_party, pooled = alone.logits(federation, [*holdings, Holding.pooled(holdings)], seed)
+        return Scored(np.stack([np.concatenate(by_party), pooled]))
 
     def _together(self, training: Training, holdings: list[Holding]) -> Scored:
         progress = training.final(range(len(holdings)))
-        logits = np.concatenate([refitted_logits(training, progress, own) for own in holdings], axis=1)
+        logits = np.concatenate([refitted_logits(training, progress, holding) for holding in holdings], axis=1)
         return Scored(logits, training.guarantee(progress.server))

@@ -32,7 +32,7 @@ from fbhelpers.training.simulation import check_training, trust
 
 
 def _settled(recipe: str | Recipe, overrides: Mapping[str, Any], situation: Situation) -> Recipe:
-    """With shared noise, unless the user has chosen or the recipe cannot take it."""
+    """Resolve the recipe with shared noise, unless the user chose the noise or the recipe cannot share it."""
     if "noise" in overrides or isinstance(recipe, Recipe):
         return resolve_recipe(recipe, overrides, situation)
     shared = resolve_recipe(recipe, {**overrides, "noise": "shared"}, situation)
@@ -53,26 +53,26 @@ def plan_comparison(
     delta: float = 1e-5,
     **overrides: Any,
 ) -> tuple[Arms, list[Task]]:
-    """All the work, checked. The tasks without a recipe come first."""
-    dealt = Folds.of(source, folds, repeats, whole("seed", seed, 0))
-    table = dealt.table
+    """Check the arguments and list the comparison's tasks. The tasks without a recipe come first."""
+    design = Folds.of(source, folds, repeats, whole("seed", seed, 0))
+    table = design.table
     budgets = checked_axis("epsilons", epsilons, check_epsilon)
-    check_limit("runs", len(budgets) * dealt.count * dealt.repeats, "The comparison")
-    trained = dealt.federation(0, 0).sizes.sum() / len(table)
-    situation = Situation(table, len(dealt.whole.clients), None, check_delta(delta), trained)
+    check_limit("runs", len(budgets) * design.count * design.repeats, "The comparison")
+    trained = design.federation(0, 0).sizes.sum() / len(table)
+    situation = Situation(table, len(design.whole.clients), None, check_delta(delta), trained)
     plain = with_built_model(_settled(recipe, overrides, situation), table, seed)
     settings: list[tuple[Recipe | None, float | None]] = [(None, None)]
     for epsilon in budgets:
         settled = _settled(recipe, overrides, replace(situation, epsilon=epsilon))
         settings.append((replace(settled, model=plain.model), epsilon))
     unshared = {name: value for name, value in overrides.items() if name != "honest"}
-    arms = Arms(dealt, recipe, unshared, plain, delta)
-    tasks = [
-        Task(*fold, *setting) for setting in settings for fold in product(range(dealt.repeats), range(dealt.count))
-    ]
-    for task in tasks:
-        if task.recipe:
-            check_training(arms.federation(task), task.recipe, task.epsilon, delta)
+    arms = Arms(design, recipe, unshared, plain, delta)
+    tasks = []
+    for (task_recipe, epsilon), repeat, fold in product(settings, range(design.repeats), range(design.count)):
+        task = Task(repeat, fold, task_recipe, epsilon)
+        if task_recipe:
+            check_training(arms.federation(task), task_recipe, epsilon, delta)
+        tasks.append(task)
     return arms, tasks
 
 
@@ -80,7 +80,8 @@ def _key(arms: Arms, task: Task) -> Key | None:
     folds = arms.folds
     subject = ["fold", COMPARISON_VERSION, folds.whole.fingerprint, folds.count, folds.seed + task.repeat, task.fold]
     if task.recipe:
-        subject += [folds.table.positive] if task.recipe.statistic_share else []
+        if task.recipe.statistic_share:
+            subject.append(folds.table.positive)
         return training_key(subject, task.recipe, task.epsilon, arms.delta)
     if is_linear(arms.plain):
         return training_key([*subject, "apart"], Recipe(), None, 0.0)
@@ -88,6 +89,7 @@ def _key(arms: Arms, task: Task) -> Key | None:
 
 
 def _gathered(arms: Arms, done: list[tuple[Task, Scored]]) -> Comparison:
+    """Put each fold's logits at its rows, and note the privacy guarantee of each ε."""
     folds = arms.folds
     numbers = folds.numbers[:, folds.numbers[0] >= 0]
     logits: dict[Model, np.ndarray] = {}
@@ -95,16 +97,19 @@ def _gathered(arms: Arms, done: list[tuple[Task, Scored]]) -> Comparison:
     privacy = {}
     for task, scored in done:
         epsilon = task.epsilon or math.inf
-        for arm, own in zip((FEDERATED, PERSONALISED) if task.recipe else (ALONE, POOLED), scored.logits, strict=True):
-            every_row = logits.setdefault((arm, epsilon), np.empty((*numbers.shape, own.shape[1]), np.float32))
-            every_row[task.repeat, numbers[task.repeat] == task.fold] = own
+        names = (FEDERATED, PERSONALISED) if task.recipe else (ALONE, POOLED)
+        for arm, fold_logits in zip(names, scored.logits, strict=True):
+            if (arm, epsilon) not in logits:
+                logits[arm, epsilon] = np.empty((*numbers.shape, fold_logits.shape[1]), np.float32)
+            logits[arm, epsilon][task.repeat, numbers[task.repeat] == task.fold] = fold_logits
         if task.recipe and epsilon not in recipes:
             recipes[epsilon] = task.recipe
-            # A client whose only row a fold holds out has it in the real federation.
-            who = trust(folds.whole, task.recipe, task.epsilon)
-            holds = scored.guarantee not in ("none", "void")
-            whom = against(**who, clients=int(np.count_nonzero(folds.whole.sizes))) if holds else "nobody"
-            privacy[epsilon] = {"guarantee": scored.guarantee, "delta": arms.delta, **who, "against": whom}
+            # Count clients in the whole federation, since a fold may hold out a client's only row.
+            trusted = trust(folds.whole, task.recipe, task.epsilon)
+            adversary = "nobody"
+            if scored.guarantee not in ("none", "void"):
+                adversary = against(**trusted, clients=int(np.count_nonzero(folds.whole.sizes)))
+            privacy[epsilon] = {"guarantee": scored.guarantee, "delta": arms.delta, **trusted, "against": adversary}
     return Comparison(folds, recipes, pd.DataFrame.from_dict(privacy, "index").rename_axis("epsilon"), logits)
 
 
@@ -158,7 +163,7 @@ def compare(
     comparison = _gathered(arms, list(zip(tasks, done, strict=True)))
     if details:
         return comparison
-    if not all(np.isfinite(one.logits).all() for one in done):
+    if not all(np.isfinite(scored.logits).all() for scored in done):
         warnings.warn("Some trainings diverged, and what rests on them is NaN. Lower learning_rate.", stacklevel=2)
     if "void" in set(comparison.privacy["guarantee"]):
         warnings.warn(why_void(next(iter(comparison.recipes.values()))), stacklevel=2)

@@ -30,11 +30,12 @@ Model = tuple[str, float]  # an arm and its ε
 def estimates(
     sample: Sample, metric: str, fits: Mapping[str, CrossFit], against: str = ALONE
 ) -> Iterator[tuple[Any, ...]]:
-    """For each arm in `fits`, a row of `COLUMNS` without the ε."""
+    """Yield a row of `COLUMNS`, without the ε, for each arm in `fits`."""
     measure = MEASURES[metric]
     for arm, fit in fits.items():
         gain = sample.change(measure, fit.merit(measure).minus(fits[against].merit(measure)))
-        gain = (gain[0],) * 3 if arm == against else gain
+        if arm == against:  # An arm's gain over itself has no uncertainty.
+            gain = (gain[0],) * 3
         yield arm, metric, *sample.estimate(measure, fit), len(sample.classes), *gain
 
 
@@ -74,12 +75,12 @@ class Comparison:
     @cached_property
     def _members(self) -> dict[Client, np.ndarray]:
         places = pd.Series(self._held_out).groupby(self.folds.whole.owner[self._held_out]).indices
-        return {name: places.get(at, np.empty(0, np.int64)) for at, name in enumerate(self.folds.whole.clients)}
+        return {name: places.get(code, np.empty(0, np.int64)) for code, name in enumerate(self.folds.whole.clients)}
 
     @cached_property
     def rows(self) -> pd.Series:
         """How many rows each client is scored on."""
-        return pd.Series({name: len(own) for name, own in self._members.items()}, name="rows").rename_axis("client")
+        return pd.Series({name: len(rows) for name, rows in self._members.items()}, name="rows").rename_axis("client")
 
     def _fit(self, rows: np.ndarray, measure: Measure, model: Model, strata: np.ndarray | int = 0) -> CrossFit:
         return self._sample.take(rows).fit(measure, self.logits[model][:, rows], strata)
@@ -87,16 +88,22 @@ class Comparison:
     def _estimates(
         self, rows: np.ndarray, metric: str, fit_of: Callable[[Measure, Model], CrossFit], against: str = ALONE
     ) -> Iterator[tuple[Any, ...]]:
-        """A row of `COLUMNS` for each ε and arm."""
+        """Yield a row of `COLUMNS` for each ε and arm."""
         measure = MEASURES[metric]
         sample = self._sample.take(rows)
         fits = {model: fit_of(measure, model) for model in self.logits}
         for epsilon in self.recipes:
-            own = {arm: fits[arm, epsilon if arm in (FEDERATED, PERSONALISED) else math.inf] for arm in ARMS}
-            yield from ((epsilon, *row) for row in estimates(sample, metric, own, against))
+            by_arm = {
+                ALONE: fits[ALONE, math.inf],
+                FEDERATED: fits[FEDERATED, epsilon],
+                PERSONALISED: fits[PERSONALISED, epsilon],
+                POOLED: fits[POOLED, math.inf],
+            }
+            for row in estimates(sample, metric, by_arm, against):
+                yield epsilon, *row
 
     def _frame(self, rows: Iterable[tuple[Any, ...]], *first: str) -> pd.DataFrame:
-        """With a column `guarantee` if any ε is void, or is not that of a record."""
+        """Make the table. It gets a column `guarantee` if any ε is void or protects another unit than a record."""
         frame = pd.DataFrame(rows, columns=[*first, *COLUMNS])
         if {"void", "person", "client"}.isdisjoint(self.privacy["guarantee"]):
             return frame
@@ -105,11 +112,12 @@ class Comparison:
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        def of_client(name: Client, rows: np.ndarray) -> Iterator[tuple[Any, ...]]:
-            by_metric = (self._estimates(rows, metric, partial(self._fit, rows)) for metric in METRICS)
-            return ((name, *row) for same_arm in zip(*by_metric, strict=True) for row in same_arm)
-
-        return self._frame((row for pair in self._members.items() for row in of_client(*pair)), "client")
+        found = []
+        for name, rows in self._members.items():
+            by_metric = [self._estimates(rows, metric, partial(self._fit, rows)) for metric in METRICS]
+            for same_arm in zip(*by_metric, strict=True):
+                found += [(name, *row) for row in same_arm]
+        return self._frame(found, "client")
 
     def mean(
         self, clients: Iterable[Client] | None = None, metrics: Iterable[str] = METRICS, against: str = ALONE
@@ -143,15 +151,17 @@ class Comparison:
 
         The value is the mean over the repeats, and has no interval. `own` is as for `fb.sweep`'s measures.
         """
-        if not (wanted := measure(own)).own:
+        wanted = measure(own)
+        if not wanted.own:
             raise InputError(f"{wanted.name} is not a measure of your own. The built-in ones are in scores.")
         table = self.table
         rows = Rows(self._held_out, self._sample.classes, table.groups.codes[self._held_out])
         found = []
-        for (arm, epsilon), each in self.logits.items():
-            said = [Predictions.of(logits, rows, table.positive_code, len(table.groups.names)) for logits in each]
+        groups = len(table.groups.names)
+        for (arm, epsilon), repeats in self.logits.items():
+            predictions = [Predictions.of(logits, rows, table.positive_code, groups) for logits in repeats]
             for name, places in self._members.items():
-                value = np.mean([wanted.of(one.take(places)) for one in said])
+                value = np.mean([wanted.of(repeat.take(places)) for repeat in predictions])
                 found.append((name, epsilon, arm, wanted.label, value, len(places)))
         return pd.DataFrame(found, columns=["client", "epsilon", "arm", "measure", "value", "n"])
 
@@ -166,22 +176,20 @@ class Comparison:
         groups = self.table.groups.pooled
         owners = self.folds.whole.owner[self._held_out]
         found = []
-        for code, name in enumerate(groups.names if self.table.reports_groups else ()):
+        names = groups.names if self.table.reports_groups else ()
+        for code, name in enumerate(names):
             rows = np.flatnonzero(groups.codes[self._held_out] == code)
             positives = rows[self._sample.classes[rows] == self.table.positive_code]
-            found += [
-                (name, *row) for row in self._estimates(rows, "auc", partial(self._fit, rows, strata=owners[rows]))
-            ]
+            auc = self._estimates(rows, "auc", partial(self._fit, rows, strata=owners[rows]))
             # On the rows of one class, recall is accuracy.
             recall = self._estimates(positives, "true_positive_rate", partial(self._fit, positives))
-            found += [(name, *row) for row in recall]
+            found += [(name, *row) for row in (*auc, *recall)]
         return self._frame(found, "name")
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
-        curves = {
-            (epsilon, arm, repeat): calibration_curve(bands(logits, self._sample.classes), self.table)
-            for (arm, epsilon), each in self.logits.items()
-            for repeat, logits in enumerate(each)
-        }
+        curves = {}
+        for (arm, epsilon), repeats in self.logits.items():
+            for repeat, logits in enumerate(repeats):
+                curves[epsilon, arm, repeat] = calibration_curve(bands(logits, self._sample.classes), self.table)
         return pd.concat(curves, names=["epsilon", "arm", "seed", None]).reset_index([0, 1, 2]).reset_index(drop=True)

@@ -1,4 +1,4 @@
-"""Who holds which row, and which rows each fold holds out."""
+"""Cross-validation folds within each client's rows."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -36,7 +36,7 @@ def _federation_of(source: object) -> Federation:
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    """`whole` has every row that a client holds as a training row. `Folds.of` makes one."""
+    """The folds of a comparison, made by `Folds.of`. In `whole`, every row that a client holds is a training row."""
 
     whole: Federation
     count: int
@@ -45,24 +45,24 @@ class Folds:
 
     @classmethod
     def of(cls, source: object, folds: int, repeats: int, seed: int) -> "Folds":
-        """A table's own clients hold all its rows. Simulated ones do not hold the test rows."""
+        """Plan the folds. A table's own clients hold all its rows, and simulated ones all but the test rows."""
         federation = _federation_of(source)
         table = federation.table
         natural = federation.scenario.kind == "natural"
-        owner = np.where(federation.part == UNUSED, -1, table.owners.codes) if natural else federation.owner
-        whole_federation = replace(federation, owner=owner, part=np.where(owner < 0, TEST, TRAIN))
         if natural:
-            whole_federation = replace(whole_federation, seed=0)
-        if np.count_nonzero(whole_federation.sizes) < 2:
+            owner = np.where(federation.part == UNUSED, -1, table.owners.codes)
+            federation = replace(federation, owner=owner, seed=0)
+        federation = replace(federation, part=np.where(federation.owner < 0, TEST, TRAIN))
+        if np.count_nonzero(federation.sizes) < 2:
             raise InputError(
                 f"All rows of {table.name} are with one client, so there is nobody to federate with. Check that client "
                 "names the right column."
             )
-        people = int((owner[table.first_rows] >= 0).sum())
+        people = int((federation.owner[table.first_rows] >= 0).sum())
         folds = whole("folds", folds, 2, min(MOST_FOLDS, people))
-        return cls(
-            whole_federation, 1 if natural and table.split else folds, whole("repeats", repeats, 1, MOST_FOLDS), seed
-        )
+        if natural and table.split:
+            folds = 1
+        return cls(federation, folds, whole("repeats", repeats, 1, MOST_FOLDS), seed)
 
     @property
     def table(self) -> Table:
@@ -78,18 +78,21 @@ class Folds:
         owners = self.whole.owner[table.first_rows]
         held = owners >= 0
         numbers = np.full((self.repeats, len(owners)), _ALWAYS_TRAINED)
-        for repeat, own in enumerate(numbers):
+        for repeat in range(self.repeats):
             rng = stream(self.seed + repeat, "folds")
-            own[held] = deal_folds(owners[held], table.cells[table.first_rows][held], self.count, rng)
+            numbers[repeat, held] = deal_folds(owners[held], table.cells[table.first_rows][held], self.count, rng)
         return numbers[:, table.people]
 
     def federation(self, repeat: int, fold: int, validation: bool = False) -> Federation:
-        """Its test rows stay with their clients. Without `validation`, all other rows are trained on."""
+        """Return one fold. Test rows stay with their clients. Without `validation`, all others are trained on."""
         table = self.table
         part = np.where(self.numbers[repeat] == fold, TEST, self.whole.part)
         if validation:
-            part, owner, cells = (values[table.first_rows] for values in (part, self.whole.owner, table.cells))
-            part = with_validation(part, owner, cells, self.whole.clients, self.seed + repeat)[table.people]
+            first = table.first_rows
+            by_person = with_validation(
+                part[first], self.whole.owner[first], table.cells[first], self.whole.clients, self.seed + repeat
+            )
+            part = by_person[table.people]
         return replace(self.whole, part=part)
 
 
@@ -105,23 +108,21 @@ class Holding:
     @classmethod
     def pooled(cls, holdings: list["Holding"]) -> "Holding":
         return cls(
-            Rows.concatenate(one.rows for one in holdings),
-            np.concatenate([one.people for one in holdings]),
-            Rows.concatenate(one.test for one in holdings),
-            np.concatenate([one.tested for one in holdings]),
+            Rows.concatenate(holding.rows for holding in holdings),
+            np.concatenate([holding.people for holding in holdings]),
+            Rows.concatenate(holding.test for holding in holdings),
+            np.concatenate([holding.tested for holding in holdings]),
         )
 
 
 def holdings_of(federation: Federation) -> list[Holding]:
-    """For a federation from `Folds.federation`."""
+    """Return each client's rows in a federation from `Folds.federation`."""
     places = pd.Series(federation.part).groupby([federation.owner, federation.part]).indices
     nothing = np.empty(0, np.int64)
-    return [
-        Holding(
-            Rows.concatenate(federation.rows(part, at) for part in (TRAIN, VALIDATION)),
-            federation.table.people[np.concatenate([places.get((at, part), nothing) for part in (TRAIN, VALIDATION)])],
-            federation.rows(TEST, at),
-            places.get((at, TEST), nothing),
-        )
-        for at in range(len(federation.clients))
-    ]
+    holdings = []
+    for client in range(len(federation.clients)):
+        rows = Rows.concatenate(federation.rows(part, client) for part in (TRAIN, VALIDATION))
+        trained = np.concatenate([places.get((client, part), nothing) for part in (TRAIN, VALIDATION)])
+        tested = places.get((client, TEST), nothing)
+        holdings.append(Holding(rows, federation.table.people[trained], federation.rows(TEST, client), tested))
+    return holdings

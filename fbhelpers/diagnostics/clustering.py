@@ -17,7 +17,7 @@ def nearest(features: np.ndarray, centres: np.ndarray) -> np.ndarray:
 
 
 def totals_by(features: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
-    """What a client sends: for each label the sum of its rows, and in the last column their number, as integers."""
+    """Compute what a client sends: each label's sum of rows, with their number as the last column, in integers."""
     members = sparse.csc_array((np.ones(len(labels)), labels, np.arange(len(labels) + 1)), (count, len(labels)))
     return np.column_stack(
         [np.rint(members @ features * _SCALE).astype(np.int64), np.bincount(labels, minlength=count)]
@@ -29,21 +29,21 @@ def means_of(totals: np.ndarray) -> np.ndarray:
 
 
 def own_cluster_counts(shards: Sequence[np.ndarray], add: Summer) -> tuple[np.ndarray, np.ndarray]:
-    """For each client: its own rows in its cluster, and all rows in it. A client without rows has no cluster.
+    """Count each client's own rows in its cluster, and all rows in that cluster. An empty client has no cluster.
 
-    Each centre starts at its client's mean, which that discloses. Lloyd's steps run until nothing moves, or
-    `MAX_STEPS` times; a centre that loses all its rows stays where it is.
+    Each centre starts at its client's mean, so the server learns that mean. Lloyd's steps run until nothing moves, or
+    `MAX_STEPS` times. A centre that loses all its rows stays where it is.
     """
-    holders = [at for at, shard in enumerate(shards) if len(shard)]
-    centres = np.stack([shards[at].mean(axis=0, dtype=np.float64) for at in holders])
+    holders = [client for client, shard in enumerate(shards) if len(shard)]
+    centres = np.stack([shards[client].mean(axis=0, dtype=np.float64) for client in holders])
     for _ in range(MAX_STEPS + 1):
         labels = [nearest(shard, centres) for shard in shards]
-        totals = add(totals_by(shard, own, len(centres)) for shard, own in zip(shards, labels, strict=True))
+        totals = add(totals_by(shard, assigned, len(centres)) for shard, assigned in zip(shards, labels, strict=True))
         moved = np.where(totals[:, -1:] > 0, means_of(totals), centres)
         if np.array_equal(moved, centres):
             break
         centres = moved
     inside, sizes = np.zeros((2, len(shards)), np.int64)
-    inside[holders] = [(labels[at] == cluster).sum() for cluster, at in enumerate(holders)]
+    inside[holders] = [(labels[client] == cluster).sum() for cluster, client in enumerate(holders)]
     sizes[holders] = totals[:, -1]
     return inside, sizes

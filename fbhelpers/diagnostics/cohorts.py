@@ -1,4 +1,4 @@
-"""Simulated federations, with each client's measured benefit and contribution, for the predictors to learn from."""
+"""The poster's cohorts: simulated federations, with each client's measured benefit and contribution."""
 
 from dataclasses import dataclass, replace
 
@@ -77,21 +77,21 @@ def as_federation(table: Table, owner: np.ndarray, clients: int, seed: int) -> F
 
 
 def shrunk(table: Table) -> Table:
-    """With images cut to about 200 inputs by averaging blocks."""
+    """Reduce images to about 200 inputs by averaging blocks of pixels. Other tables are returned as they are."""
     if table.image is None:
         return table
     channels, height, width = table.image
     block = 2 if channels == 1 else 4
     pixels = table.frame[[column.name for column in table.inputs]].to_numpy()
-    pixels = pixels.reshape(-1, channels, height // block, block, width // block, block).mean(
-        axis=(3, 5), dtype=np.float32
-    )
-    frame = pd.DataFrame(pixels.reshape(len(table), -1), table.frame.index).add_prefix("block")
-    # Photographs are centred, to [−1, 1]. Digits are mostly black, which is best left at 0.
-    inputs = tuple(Column(name, "pixel", 1) if channels == 1 else Column(name, "number", 1, (0, 255)) for name in frame)
-    return replace(
-        table, frame=with_columns(frame, {table.target: table.frame[table.target]}), inputs=inputs, image=None
-    )
+    blocks = pixels.reshape(-1, channels, height // block, block, width // block, block)
+    means = blocks.mean(axis=(3, 5), dtype=np.float32)
+    frame = pd.DataFrame(means.reshape(len(table), -1), table.frame.index).add_prefix("block")
+    if channels == 1:  # Digits are mostly black, which is best left at 0.
+        inputs = tuple(Column(name, "pixel", 1) for name in frame)
+    else:  # Photographs are centred, to [−1, 1].
+        inputs = tuple(Column(name, "number", 1, (0, 255)) for name in frame)
+    frame = with_columns(frame, {table.target: table.frame[table.target]})
+    return replace(table, frame=frame, inputs=inputs, image=None)
 
 
 def log_uniform(rng: np.random.Generator, ends: tuple[float, float]) -> float:
@@ -101,16 +101,17 @@ def log_uniform(rng: np.random.Generator, ends: tuple[float, float]) -> float:
 def deal_counts(
     classes: np.ndarray, clients: int, label_alpha: float, quantity_alpha: float, rng: np.random.Generator
 ) -> np.ndarray:
-    """Rows per client and class, in proportion to a client's Dirichlet share of the class times that of all rows.
+    """Draw the number of rows for each client and class, with Dirichlet skew in both labels and quantity.
 
     A client that falls short of `MIN_CLIENT_ROWS` takes rows, in its own mix, from the clients that have most to spare.
     """
-    weights = rng.dirichlet(np.full(clients, label_alpha), len(classes)) * rng.dirichlet(
-        np.full(clients, quantity_alpha)
-    )
-    weights = (weights + 1e-300) / (weights + 1e-300).sum(axis=1, keepdims=True)
+    label_shares = rng.dirichlet(np.full(clients, label_alpha), len(classes))
+    quantity_shares = rng.dirichlet(np.full(clients, quantity_alpha))
+    weights = label_shares * quantity_shares + 1e-300
+    weights /= weights.sum(axis=1, keepdims=True)
     counts = rng.multinomial(classes, weights).T
-    while (sizes := counts.sum(axis=1)).min() < MIN_CLIENT_ROWS:
+    while counts.sum(axis=1).min() < MIN_CLIENT_ROWS:
+        sizes = counts.sum(axis=1)
         poorest = sizes.argmin()
         spare = counts * (sizes > MIN_CLIENT_ROWS)[:, None]
         wanted = weights[:, poorest] * classes * spare.any(axis=0)
@@ -126,7 +127,8 @@ def _deal_rows(counts: np.ndarray, classes: np.ndarray, distance: np.ndarray) ->
     for client in np.argsort(counts.sum(axis=1), kind="stable"):
         for label in np.flatnonzero(counts[client]):
             free = np.flatnonzero((owner < 0) & (classes == label))
-            owner[free[np.argsort(distance[free, client], kind="stable")[: counts[client, label]]]] = client
+            nearest_first = free[np.argsort(distance[free, client], kind="stable")]
+            owner[nearest_first[: counts[client, label]]] = client
     return owner
 
 
@@ -140,13 +142,11 @@ def draw(table: Table, seed: int, number: int) -> PosterCohort:
     label_alpha = log_uniform(rng, LABEL_ALPHA)
     quantity_alpha = log_uniform(rng, QUANTITY_ALPHA)
     clustered = number % 2 == 1
-    part = replace(
-        table, frame=table.frame.iloc[rng.choice(len(table), min(len(table), rows + _SCORING_ROWS), replace=False)]
-    )
+    sample = rng.choice(len(table), min(len(table), rows + _SCORING_ROWS), replace=False)
+    part = replace(table, frame=table.frame.iloc[sample])
     classes = part.classes.codes[:rows]
-    counts = deal_counts(
-        np.bincount(classes, minlength=len(part.classes.names)), clients, label_alpha, quantity_alpha, rng
-    )
+    class_sizes = np.bincount(classes, minlength=len(part.classes.names))
+    counts = deal_counts(class_sizes, clients, label_alpha, quantity_alpha, rng)
     cluster = np.zeros(len(part), np.int64)
     distance = rng.random((rows, clients))
     if clustered:
@@ -154,13 +154,15 @@ def draw(table: Table, seed: int, number: int) -> PosterCohort:
         centres = KMeans(clients, n_init=1, random_state=int(rng.integers(2**31))).fit(features[:rows]).cluster_centers_
         cluster = nearest(features, centres)
         # A row is as near to a client as its cluster is to the client's own; chance decides within a cluster.
-        distance += np.linalg.norm(centres[:, None] - centres, axis=2).argsort(axis=0).argsort(axis=0)[cluster[:rows]]
+        between_centres = np.linalg.norm(centres[:, None] - centres, axis=2)
+        ranks = between_centres.argsort(axis=0).argsort(axis=0)
+        distance += ranks[cluster[:rows]]
     federation = as_federation(part, _deal_rows(counts, classes, distance), clients, seed)
     return PosterCohort(federation, cluster, label_alpha, quantity_alpha, clustered)
 
 
 def _measure_once(federation: Federation, cluster: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each client's benefit and contribution in weighted F1, with less noise than a real federation allows.
+    """Measure each client's benefit and contribution in weighted F1, with less noise than a real federation allows.
 
     Counts are pooled over several late rounds. And in place of a client's few validation rows, all the unused rows
     are weighted to its own mix of classes and feature clusters.
@@ -174,20 +176,21 @@ def _measure_once(federation: Federation, cluster: np.ndarray, seed: int) -> tup
     held = training.engine.hold(test)
 
     def confusion(members: set[int]) -> np.ndarray:
-        late = (state.weights for state in training.rounds(members) if state.number in _SCORED_ROUNDS)
-        answers = [training.engine.predict(weights, held)[0] for weights in late]
-        return sum(
-            (count(test_cluster, test.classes, answer, *shape) for answer in answers), np.zeros((*shape, shape[1]))
-        )
+        total = np.zeros((*shape, shape[1]))
+        for state in training.rounds(members):
+            if state.number in _SCORED_ROUNDS:
+                predicted = training.engine.predict(state.weights, held)[0]
+                total += count(test_cluster, test.classes, predicted, *shape)
+        return total
 
     everyone = set(range(clients))
     together = confusion(everyone)
     benefit = np.empty(clients)
     contribution = np.empty(clients)
     for client in everyone:
-        own = federation.owner == client
+        rows = federation.owner == client
         classes = federation.table.classes.codes
-        mix = count(cluster[own], classes[own], classes[own], *shape).sum(axis=-1)
+        mix = count(cluster[rows], classes[rows], classes[rows], *shape).sum(axis=-1)
         weights = ratio(mix, together.sum(axis=-1), 0.0)[..., None]
         scored = [together * weights, confusion({client}) * weights, together, confusion(everyone - {client})]
         scores = weighted_value(np.stack(scored).sum(axis=1), "f1")

@@ -1,4 +1,4 @@
-"""What the predictors know about a client from everyone's class counts."""
+"""The predictors' inputs that follow from all clients' class counts."""
 
 import numpy as np
 from scipy.special import entr
@@ -12,14 +12,14 @@ def _shares(counts: np.ndarray) -> np.ndarray:
 
 
 def from_counts(counts: np.ndarray) -> dict[str, np.ndarray]:
-    """The measures that class counts give, for two clients or more that all have rows. docs/pdfl.md defines them."""
+    """Compute the measures for two or more clients that all have rows. docs/pdfl.md defines them."""
     counts = counts[:, counts.any(axis=0)].astype(float)
     pooled = counts.sum(axis=0)
     sizes = counts.sum(axis=1)
     mix = _shares(counts)
     overall = _shares(pooled)
     poster = count_measures(counts, pooled)
-    own = {
+    by_client = {
         "LI": np.log((counts.max(axis=1) + 1) / (counts.min(axis=1) + 1)),  # finite when a class is absent
         "LDI": poster["LDI"],
         "QI": poster["QI"],
@@ -37,7 +37,7 @@ def from_counts(counts: np.ndarray) -> dict[str, np.ndarray]:
         "clients": len(counts),
         "classes": len(overall),
         "pooled_top_share": overall.max(),
-        "pooled_distance": own["distance"] @ poster["QI"],
+        "pooled_distance": by_client["distance"] @ poster["QI"],
     }
     # FedAvg weights a client by its rows, and a larger client also takes more steps. So the model sees a mix of
     # classes in which clients count by a power of their size above 1, and that mix need not be the pooled one.
@@ -47,8 +47,8 @@ def from_counts(counts: np.ndarray) -> dict[str, np.ndarray]:
         unseen = _shares(np.maximum(pull.sum(axis=0) - pull, 0))
         for goal_name, goal in (("pooled", overall), ("even", _shares(overall**0.6))):
             miss, miss_without = (-(np.log(shares + 1e-3) @ goal) for shares in (seen, unseen))
-            own[f"{name}_correction_to_{goal_name}"] = np.arcsinh(1e3 * (miss_without - miss))
-            own[f"{name}_direction_to_{goal_name}"] = (mix - seen) @ (goal / (seen + 1e-3))
-        own[f"{name}_misfit"] = -(mix @ np.log(seen + 1e-3)) - own["entropy"]
+            by_client[f"{name}_correction_to_{goal_name}"] = np.arcsinh(1e3 * (miss_without - miss))
+            by_client[f"{name}_direction_to_{goal_name}"] = (mix - seen) @ (goal / (seen + 1e-3))
+        by_client[f"{name}_misfit"] = -(mix @ np.log(seen + 1e-3)) - by_client["entropy"]
         federation[f"{name}_pooled_misfit"] = -(overall @ np.log(seen + 1e-3)) - entr(overall).sum()
-    return own | {name: np.full(len(counts), value, float) for name, value in federation.items()}
+    return by_client | {name: np.full(len(counts), value, float) for name, value in federation.items()}

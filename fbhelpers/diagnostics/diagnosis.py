@@ -3,6 +3,7 @@
 import os
 import warnings
 from functools import cache
+from itertools import compress
 from typing import TypeAlias
 
 import numpy as np
@@ -45,23 +46,22 @@ def _shipped_predictor(choice: str) -> BenefitModel:
 
 
 def _unfamiliar(measures: pd.DataFrame, seen: pd.DataFrame) -> list[str]:
-    """For each client, the ways in which it lies outside all that the predictor learned from."""
+    """Describe, for each client, how it lies outside the range that the predictor learned from."""
     measures, seen = (frame.assign(pooled_rows=frame["rows"] - np.log(frame["QI"])) for frame in (measures, seen))
     flags: dict[str, pd.Series] = {}
     for name, (below, above) in _RANGES.items():
         if name in measures and name in seen:
-            flags |= {below: measures[name] < seen[name].min() - 1e-9} if below else {}
-            flags |= {above: measures[name] > seen[name].max() + 1e-9} if above else {}
-    return [
-        ", ".join(words for words, flag in zip(flags, row, strict=True) if flag)
-        for row in zip(*flags.values(), strict=True)
-    ]
+            if below:
+                flags[below] = measures[name] < seen[name].min() - 1e-9
+            if above:
+                flags[above] = measures[name] > seen[name].max() + 1e-9
+    return [", ".join(compress(flags, row)) for row in zip(*flags.values(), strict=True)]
 
 
 def _settings(
     source: object, epsilon: object, delta: object, noise: str | None, recipe: str
 ) -> tuple[Setting, Setting]:
-    """As `fb.valuate` would train, and as `fb.compare` would."""
+    """Return the setting in which `fb.valuate` would train, and that in which `fb.compare` would."""
     if isinstance(source, Federation):
         recipe = recipe_name(recipe, source.table)
     recipe = one_of("recipe", recipe, NAMES).replace("auto", "tuned")
@@ -91,11 +91,15 @@ def predict_clients(
     examples = shipped_examples(wide=True) if cohorts is None else Examples.of(cohorts)
     if not examples.wide and (valued.epsilon or curves is not None):
         raise InputError("These cohorts are the poster's, which know no ε and no curves. Use fb.cohorts(wide=True).")
-    shards = [source.rows(TRAIN, at) for at in holders] if isinstance(source, Federation) else None
-    if curves is None and isinstance(source, Federation):
-        curves = learning_curves(source)
-    curves = None if curves is None else checked_curves(curves, counts.index[holders])
-    choice = "all" if shards else "counts" if curves is None else "curves"
+    choice = "counts" if curves is None else "curves"
+    shards = None
+    if isinstance(source, Federation):
+        choice = "all"
+        shards = [source.rows(TRAIN, client) for client in holders]
+        if curves is None:
+            curves = learning_curves(source)
+    if curves is not None:
+        curves = checked_curves(curves, counts.index[holders])
     predictor = _shipped_predictor(choice) if cohorts is None else BenefitModel.fit(examples, choice)
     with thread_pools().limit(limits=1):
         moments = from_moments(shards, counts.shape[1]) if shards else None
@@ -105,9 +109,8 @@ def predict_clients(
         measures = pd.DataFrame(shared_measures(counts.to_numpy()[holders], setting, curves))
         if shards:
             with thread_pools().limit(limits=1):
-                measures = measures.join(
-                    [moments, from_stand_ins(shards, counts.shape[1], setting, range(len(shards)))]
-                )
+                stand_ins = from_stand_ins(shards, counts.shape[1], setting, range(len(shards)))
+            measures = measures.join([moments, stand_ins])
         return predictor.predict(measures).assign(unfamiliar=_unfamiliar(measures, examples.measures))
 
     frame = predicted(valued)
@@ -119,7 +122,7 @@ def predict_clients(
 
 
 def in_range(predicted: pd.DataFrame) -> pd.DataFrame:
-    """What a report may show: no number for a client that is unfamiliar."""
+    """Blank the predictions for unfamiliar clients, which a report must not show."""
     return predicted.drop(columns="unfamiliar").mask(predicted["unfamiliar"] != "")
 
 
@@ -157,8 +160,9 @@ def diagnose(
         UserWarning: if any client is unfamiliar.
     """
     frame = predict_clients(source, cohorts, epsilon=epsilon, delta=delta, noise=noise, recipe=recipe, curves=curves)
-    if len(outside := frame.loc[frame["unfamiliar"] != "", "unfamiliar"]):
-        ways = ", ".join(dict.fromkeys(way for ways in outside for way in ways.split(", ")))
+    outside = frame.loc[frame["unfamiliar"] != "", "unfamiliar"]
+    if len(outside):
+        ways = ", ".join(outside.str.split(", ").explode().unique())
         warnings.warn(
             f"Clients {listing(outside.index)} lie outside the cohorts that the predictor has seen ({ways}), so do not "
             "go by their predictions. fb.compare and fb.valuate measure instead.",

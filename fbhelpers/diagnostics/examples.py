@@ -1,4 +1,4 @@
-"""Tables of cohorts: the shipped one or the user's, checked, and turned into what the predictors learn from."""
+"""Read and check a table of cohorts, and turn it into the examples that the predictors learn from."""
 
 import os
 from dataclasses import dataclass, replace
@@ -34,13 +34,13 @@ _TYPES = {**dict.fromkeys(("dataset", "cohort", "kind", "recipe", "noise"), "cat
 
 @cache
 def shipped(name: str) -> pd.DataFrame:
-    """One of the tables that `fbhelpers cohorts` wrote."""
+    """Read one of the tables that ship with the package, which `fbhelpers cohorts` wrote."""
     with as_file(files("fbhelpers.diagnostics") / "shipped" / name) as path:
         return pd.read_csv(path)
 
 
 def _read(path: Path) -> pd.DataFrame:
-    """As a table of data is read, since the file may have been through a spreadsheet. Only the columns that count."""
+    """Read the known columns with the reader for data files, since the file may have been through a spreadsheet."""
     account = Account()
     options = Options(target="cohort")
     try:
@@ -72,7 +72,8 @@ def _checked(cohorts: object) -> pd.DataFrame:
     if "format" in cohorts and cohorts["format"].nunique() > 1:
         raise InputError("The table mixes wide cohorts with the poster's, which have other measures. Keep one kind.")
     needed = _WIDE_COLUMNS if _is_wide(cohorts) else _POSTER_COLUMNS
-    if absent := [name for name in needed if name not in cohorts]:
+    absent = [name for name in needed if name not in cohorts]
+    if absent:
         raise InputError(f"The table of cohorts lacks {listing(absent)}. Make it with fb.cohorts or fbhelpers cohorts.")
     given = cohorts[list(needed)].reset_index(drop=True)
     numbers = given.drop(columns=list(_TYPES), errors="ignore").apply(pd.to_numeric, errors="coerce").astype(float)
@@ -86,22 +87,24 @@ def _checked(cohorts: object) -> pd.DataFrame:
         missing["recipe"] = ~table["recipe"].isin(RECIPES)
         missing["noise"] = ~table["noise"].isin(NOISES)
         missing["epsilon"] |= table["epsilon"] <= 0
-    if (bad := missing.any(axis=1)).any():
-        row = bad.idxmax()
+    if missing.any(axis=None):
+        row = missing.any(axis=1).idxmax()
         name = missing.loc[row].idxmax()
-        found = "no value" if pd.isna(value := given.loc[row, name]) else f"the wrong value “{value}”"
+        value = given.loc[row, name]
+        found = "no value" if pd.isna(value) else f"the wrong value “{value}”"
         raise InputError(f"Row {row + 1} of the cohorts has {found} for {name}. Make the table again.")
     return table
 
 
 def shared_measures(counts: np.ndarray, setting: Setting | None, curves: pd.DataFrame | None) -> dict[str, np.ndarray]:
-    """The measures that follow from what each site can say of itself, for two or more that all have rows."""
+    """Compute the measures that follow from what the sites report, for two or more sites that all have rows."""
     sizes = counts.sum(axis=1)
-    return (
-        from_counts(counts)
-        | (setting.measures(sizes) if setting else {})
-        | ({} if curves is None else from_curves(curves, sizes))
-    )
+    measures = from_counts(counts)
+    if setting:
+        measures |= setting.measures(sizes)
+    if curves is not None:
+        measures |= from_curves(curves, sizes)
+    return measures
 
 
 def _of_cohort(rows: pd.DataFrame, wide: bool) -> dict[str, np.ndarray]:
@@ -111,18 +114,19 @@ def _of_cohort(rows: pd.DataFrame, wide: bool) -> dict[str, np.ndarray]:
         counts = np.empty((0, 0), int)
     if len(counts) < 2 or counts.min() < 0 or not counts.any(axis=1).all():
         raise InputError(f"The counts of the cohort at row {rows.index[0] + 1} are damaged. Make the table again.")
-    setting = None
-    if wide:
-        recipe, epsilon, noise = (rows[name].iloc[0] for name in ("recipe", "epsilon", "noise"))
-        setting = Setting(recipe, None if np.isnan(epsilon) else epsilon, noise)
-    return shared_measures(counts, setting, rows if wide else None)
+    if not wide:
+        return shared_measures(counts, None, None)
+    first = rows.iloc[0]
+    epsilon = None if np.isnan(first["epsilon"]) else first["epsilon"]
+    return shared_measures(counts, Setting(first["recipe"], epsilon, first["noise"]), rows)
 
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """A row per measured client. `about` has its dataset, its cohort's number in the whole table, and the targets.
+    """The predictors' training data, with a row per measured client.
 
-    Of wide cohorts, it also has the setting, and half the difference between each target's two seeds.
+    `about` has the client's dataset, its cohort's number in the whole table, and the targets. For wide cohorts it
+    also has the setting, and half the difference between each target's two seeds.
     """
 
     about: pd.DataFrame
@@ -134,13 +138,17 @@ class Examples:
         wide = _is_wide(table)
         table["cohort"] = table.groupby(["dataset", "cohort"], sort=False).ngroup()
         measured = table["contribution"].notna()
-        if (count := table.loc[measured, "cohort"].nunique()) < MIN_COHORTS:
+        count = table.loc[measured, "cohort"].nunique()
+        if count < MIN_COHORTS:
             raise InputError(f"Learning from cohorts takes {MIN_COHORTS} or more, and these are {count}.")
-        each = [_of_cohort(rows, wide) for _, rows in table.groupby("cohort")]
-        columns = {name: np.concatenate([one[name] for one in each]) for name in each[0]}
+        by_cohort = [_of_cohort(rows, wide) for _, rows in table.groupby("cohort")]
+        columns = {}
+        for name in by_cohort[0]:
+            columns[name] = np.concatenate([cohort[name] for cohort in by_cohort])
         measures = pd.DataFrame(columns, table["cohort"].sort_values(kind="stable").index, dtype=float).sort_index()
-        about = ["dataset", "cohort", *((*_SETTING, *WIDE_TARGETS, *APART) if wide else TARGETS)]
-        return cls(table[about], measures.join(table.filter([*MOMENTS, *STAND_INS])))[measured]
+        measures = measures.join(table.filter([*MOMENTS, *STAND_INS]))
+        described = [*_SETTING, *WIDE_TARGETS, *APART] if wide else TARGETS
+        return cls(table[["dataset", "cohort", *described]], measures)[measured]
 
     def __getitem__(self, rows: np.ndarray | pd.Series) -> "Examples":
         return Examples(self.about[rows], self.measures[rows])
@@ -154,7 +162,7 @@ class Examples:
         return WIDE_TARGETS if self.wide else TARGETS
 
     def columns(self, choice: str) -> list[str]:
-        """The names in a set of measures: "poster", "poster + FI", "counts", "curves" or "all"."""
+        """List the names in a set of measures: "poster", "poster + FI", "counts", "curves" or "all"."""
         poster = ["LI", "LDI", "QI"]
         everything = list(self.measures)
         curves = [name for name in everything if name not in (*MOMENTS, *STAND_INS)]

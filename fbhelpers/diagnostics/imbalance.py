@@ -11,7 +11,7 @@ from fbhelpers.privacy.sums import Summer, plain_sum
 
 
 def checked_counts(counts: pd.DataFrame) -> pd.DataFrame:
-    """A table of counts, a row per client and a column per class, as integers. A `client` column becomes the index."""
+    """Check a table with a row per client and a column per class, and return it as integers, indexed by client."""
     if not isinstance(counts, pd.DataFrame):
         raise InputError(f"Expected a Federation or a DataFrame of class counts, but got {type(counts).__name__}.")
     counts = counts.set_index("client") if "client" in counts.columns else counts.rename_axis(index=None, columns=None)
@@ -22,12 +22,12 @@ def checked_counts(counts: pd.DataFrame) -> pd.DataFrame:
     if not counts.index.is_unique:
         raise InputError(f"Client {counts.index[counts.index.duplicated()][0]!r} has two rows of counts. Add them up.")
     numbers = counts.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+    not_whole = (numbers != np.floor(numbers)) | (numbers >= 1e12)
     problems = {
         "is missing. Write 0 for a class that the client lacks": counts.isna().to_numpy(),
         "is not a number. Put the clients' names in the index": ~np.isfinite(numbers),
         "is negative. Counts are numbers of rows": numbers < 0,
-        "is not a whole number below 10¹². Give numbers of rows, not shares": (numbers != np.floor(numbers))
-        | (numbers >= 1e12),
+        "is not a whole number below 10¹². Give numbers of rows, not shares": not_whole,
     }
     for problem, cells in problems.items():
         if cells.any():
@@ -37,11 +37,9 @@ def checked_counts(counts: pd.DataFrame) -> pd.DataFrame:
             )
     if not numbers.any():
         raise InputError("All counts are 0, so no client has any rows.")
-    return pd.DataFrame(
-        numbers.astype(np.int64),
-        counts.index.set_names("client") if counts.index.nlevels == 1 else counts.index,
-        counts.columns,
-    )
+    if counts.index.nlevels == 1:
+        counts = counts.rename_axis(index="client")
+    return pd.DataFrame(numbers.astype(np.int64), counts.index, counts.columns)
 
 
 def count_measures(local: np.ndarray, pooled: np.ndarray) -> dict[str, np.ndarray]:
@@ -106,5 +104,5 @@ def imbalance(source: Federation | pd.DataFrame, by: str = "target", *, secure: 
         return _measure(counts, None, _summer(len(counts), secure))
     if by == "group":
         source.table.require_groups("by='group'", "use by='target'")
-    shards = [source.rows(TRAIN, at).features for at in range(len(source.clients))]
+    shards = [source.rows(TRAIN, client).features for client in range(len(source.clients))]
     return _measure(source.counts("group" if by == "group" else "target"), shards, _summer(len(shards), secure))

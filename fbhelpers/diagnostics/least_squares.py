@@ -1,4 +1,4 @@
-"""Ridge regression on the classes' indicators, whose fit and left-out predictions have a closed form."""
+"""Ridge regression on one-hot classes, whose fit and leave-one-out predictions have a closed form."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,11 +16,10 @@ _PENALTIES = np.geomspace(300, 0.003, 11)  # for rows of length 1
 
 
 def normalised(features: np.ndarray) -> np.ndarray:
-    """Centred, with a mean squared length of 1. Wide rows are projected first."""
+    """Centre the rows and scale them to a mean squared length of 1. Very wide rows are randomly projected first."""
     if features.shape[1] > _MOST_INPUTS:
-        features = features @ stream(0, "projection").standard_normal(
-            (features.shape[1], _MOST_INPUTS // 2), np.float32
-        )
+        projection = stream(0, "projection").standard_normal((features.shape[1], _MOST_INPUTS // 2), np.float32)
+        features = features @ projection
     centred = features - features.mean(axis=0, dtype=np.float64)
     return centred / max(np.linalg.norm(centred) / np.sqrt(len(centred)), 1e-12)
 
@@ -84,7 +83,10 @@ class FederatedRidge:
 
 
 def left_out(inputs: np.ndarray, targets: np.ndarray, new: np.ndarray | None = None) -> np.ndarray:
-    """Each row's targets as the others predict them, given the means, under the best ridge; then `new` rows'."""
+    """Predict each row from the other rows, under the penalty with the least leave-one-out error.
+
+    The mean of the targets is that of all rows. Predictions for any `new` rows follow those for `inputs`.
+    """
     centre = inputs.mean(axis=0)
     inputs = inputs - centre
     centred = targets - targets.mean(axis=0)
@@ -98,12 +100,14 @@ def left_out(inputs: np.ndarray, targets: np.ndarray, new: np.ndarray | None = N
     leverage = shrinking @ (scores**2).T + 1 / len(inputs)
     errors = (centred - scores @ slopes) / np.maximum(1 - leverage, 1e-9)[:, :, None]
     best = (errors**2).sum(axis=(1, 2)).argmin()
-    own = targets - errors[best] * (1 - 1 / len(inputs))
-    return own if new is None else np.vstack([own, targets.mean(axis=0) + (new - centre) @ (directions @ slopes[best])])
+    predicted = targets - errors[best] * (1 - 1 / len(inputs))
+    if new is None:
+        return predicted
+    return np.vstack([predicted, targets.mean(axis=0) + (new - centre) @ (directions @ slopes[best])])
 
 
 def merits(predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """`SCORES`: AUC over the classes that there are, weighted F1, and the share of variance explained."""
+    """Compute `SCORES`: the mean AUC of the classes present, weighted F1, and the share of variance explained."""
     counts = targets.sum(axis=0)
     pairs = counts * (len(targets) - counts)
     f1 = weighted_value(targets.T @ np.eye(len(counts))[predicted.argmax(axis=1)], "f1")

@@ -1,4 +1,4 @@
-"""What the predictors know about a client from sums over its features. No raw row leaves a client."""
+"""The predictors' inputs that follow from sums over the clients' features. No raw row leaves a client."""
 
 import math
 from collections.abc import Sequence
@@ -25,8 +25,10 @@ _SHARPNESS = 20
 
 
 def _from_class_means(shards: Sequence[Rows], classes: int, sizes: np.ndarray) -> list[np.ndarray | float]:
-    """How far a client's class means lie from the federation's, beyond what its size explains, as a share of the
-    variance; and how often the nearest class mean is right on its rows, which tells how hard the task is.
+    """Measure each client's feature shift and centroid accuracy, and the mean of each over all rows.
+
+    The shift is how far its class means lie from the federation's, beyond what its size explains, as a share of the
+    variance. The accuracy is how often the nearest class mean is right on its rows, which shows how hard the task is.
     """
     totals = [totals_by(rows.features, rows.classes, classes) for rows in shards]
     pooled = plain_sum(totals)
@@ -34,8 +36,8 @@ def _from_class_means(shards: Sequence[Rows], classes: int, sizes: np.ndarray) -
     held = np.flatnonzero(pooled[:, -1])
     squares = sum(float(np.einsum("ij,ij->", rows.features, rows.features, dtype=np.float64)) for rows in shards)
     variance = max((squares - pooled[:, -1] @ (centres**2).sum(axis=1)) / sizes.sum(), 1e-12)
-    apart = np.array([own[:, -1] @ ((means_of(own) - centres) ** 2).sum(axis=1) for own in totals])
-    shift = (apart / variance - np.array([np.count_nonzero(own[:, -1]) for own in totals])) / sizes
+    apart = np.array([sums[:, -1] @ ((means_of(sums) - centres) ** 2).sum(axis=1) for sums in totals])
+    shift = (apart / variance - np.array([np.count_nonzero(sums[:, -1]) for sums in totals])) / sizes
     accuracy = np.array([(held[nearest(rows.features, centres[held])] == rows.classes).mean() for rows in shards])
     return [shift, np.average(shift, weights=sizes), accuracy, np.average(accuracy, weights=sizes)]
 

@@ -1,4 +1,4 @@
-"""A site's learning curve, from its own rows alone, and what the predictors make of everyone's."""
+"""Learning curves from each site's own rows, and the predictors' inputs that follow from them."""
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ _MOST_ROWS = 6_000
 
 
 def curve_of(rows: Rows) -> np.ndarray:
-    """`CURVE` for a site with rows: how well a left-out row is predicted from all the others, and from half."""
+    """Compute `CURVE` for a site with rows: how well a row is predicted from all the others, and from half of them."""
     rows = rows.take(stream(0, "learning curve").permutation(len(rows.classes))[:_MOST_ROWS])
     inputs = normalised(rows.features)
     targets = np.eye(rows.classes.max() + 1)[rows.classes]
@@ -44,15 +44,16 @@ def learning_curves(source: Federation | Table) -> pd.DataFrame:
         raise InputError(f"Expected a Federation or a site's Table, but got {type(source).__name__}.")
     holders = np.flatnonzero(source.sizes).tolist()
     with threadpool_limits(1):
-        curves = [curve_of(source.rows(TRAIN, at)) for at in holders]
-    return pd.DataFrame(curves, pd.Index([source.clients[at] for at in holders], name="client"), CURVE)
+        curves = [curve_of(source.rows(TRAIN, client)) for client in holders]
+    return pd.DataFrame(curves, pd.Index([source.clients[client] for client in holders], name="client"), CURVE)
 
 
 def checked_curves(curves: pd.DataFrame, clients: pd.Index) -> pd.DataFrame:
-    """These clients' rows, in their order. A `client` column becomes the index."""
+    """Check the curves, and return these clients' rows in their order. A `client` column becomes the index."""
     if not isinstance(curves, pd.DataFrame) or not set(CURVE) <= set(curves):
         raise InputError(f"curves must be a table with the columns {', '.join(CURVE)}, as fb.learning_curves gives.")
-    curves = curves.set_index("client") if "client" in curves else curves
+    if "client" in curves:
+        curves = curves.set_index("client")
     if not curves.index.is_unique:
         raise InputError(f"curves has two rows for client {curves.index[curves.index.duplicated()][0]!r}.")
     numbers = curves[CURVE].reindex(clients).apply(pd.to_numeric, errors="coerce").astype(float)
@@ -66,21 +67,21 @@ def checked_curves(curves: pd.DataFrame, clients: pd.Index) -> pd.DataFrame:
 
 
 def from_curves(curves: pd.DataFrame, sizes: np.ndarray) -> dict[str, np.ndarray]:
-    """How steep each curve still is, and where it stands beside the larger sites'."""
-    own = {name: curves[name].to_numpy(float) for name in CURVE}
-    measures = {name: own[name] for name in CURVE if name.startswith("own")}
+    """Measure how steep each site's curve still is, and how far it lags behind the larger sites' curves."""
+    columns = {name: curves[name].to_numpy(float) for name in CURVE}
+    measures = {name: columns[name] for name in CURVE if name.startswith("own")}
     for score in SCORES:
-        slope = own[f"own_{score}"] - own[f"half_{score}"]
-        reached = np.average(own[f"own_{score}"], weights=sizes**2.0)
+        slope = columns[f"own_{score}"] - columns[f"half_{score}"]
+        reached = np.average(columns[f"own_{score}"], weights=sizes**2.0)
         measures |= {
             f"own_slope_{score}": slope,
-            f"own_lag_{score}": reached - own[f"own_{score}"],
+            f"own_lag_{score}": reached - columns[f"own_{score}"],
             f"sites_{score}": np.full(len(sizes), reached),
             f"sites_slope_{score}": np.full(len(sizes), np.average(slope, weights=sizes)),
         }
-    inputs = max(own["inputs"].max(), 1)
+    inputs = max(columns["inputs"].max(), 1)
     return measures | {
         "own_rows_per_input": np.log(sizes / inputs),
-        "own_inputs": own["inputs"] / inputs,
+        "own_inputs": columns["inputs"] / inputs,
         "sites_inputs": np.full(len(sizes), np.log(inputs)),
     }

@@ -1,4 +1,4 @@
-"""A distribution for each client's value, from which its size, its chance of being above 0 and an interval follow."""
+"""Predict a distribution for each client's value, and from it a median, an interval and the chance of a gain."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -43,13 +43,13 @@ _NEIGHBOURS = 60  # the least deviation of the kernel, in examples
 
 @cache
 def thread_pools() -> ThreadpoolController:
-    """The work is small, and on a busy machine waiting for a second thread costs far more than it saves."""
+    """Return the controller that limits work to one thread. On a busy machine, waiting for more costs too much."""
     return ThreadpoolController()
 
 
 @dataclass(frozen=True, eq=False)
 class _HeldOut:
-    """What each of some regressors says of each example, after learning from the other groups' examples."""
+    """Cross-validated predictions, indexed [regressor, example]."""
 
     predictions: np.ndarray
 
@@ -57,13 +57,14 @@ class _HeldOut:
     def of(
         cls, tasks: list[tuple[Any, np.ndarray]], inputs: np.ndarray, groups: np.ndarray, store: Store | None
     ) -> "_HeldOut":
-        """This is most of a fit, so a `store` keeps it, if it can be written to."""
+        """Cross-validate each regressor. This is most of a fit's time, so a writable `store` keeps the result."""
         key = joblib.hash((sklearn.__version__, _FOLDS, tasks, inputs, groups)) if store else ""
-        if store and (found := store.get(key, cls)):
+        found = store.get(key, cls) if store else None
+        if found:
             return found
-        made = cls(
-            np.array([cross_val_predict(one, inputs, y, groups=groups, cv=GroupKFold(_FOLDS)) for one, y in tasks])
-        )
+        folds = GroupKFold(_FOLDS)
+        predictions = [cross_val_predict(regressor, inputs, y, groups=groups, cv=folds) for regressor, y in tasks]
+        made = cls(np.array(predictions))
         if store:
             with suppress(InputError):
                 store.put(key, made)
@@ -72,9 +73,11 @@ class _HeldOut:
 
 @dataclass(frozen=True)
 class _Distribution:
-    """Two regressors say which way a value leans, and how large it is. The rest is how values fell, as multiples of
-    that size, among examples that leant as far: `multiples` is indexed [knot of `leanings`, level]. A whole
-    dataset can be off, so an interval has the least `reach` at which it holds on each of them.
+    """The conditional distribution of one target.
+
+    Two regressors predict which way a value leans and how large it is. `multiples`, indexed [knot of `leanings`,
+    level], has the quantiles of value over predicted size among examples with a similar leaning. A whole dataset can
+    be off, so `reach` is the least half-width, in levels, at which the interval holds on each dataset.
     """
 
     leaning: HistGradientBoostingRegressor
@@ -87,7 +90,7 @@ class _Distribution:
     def fit(
         cls, inputs: np.ndarray, values: np.ndarray, unit: float, about: pd.DataFrame, store: Store | None
     ) -> "_Distribution":
-        """Each example is judged by regressors that have not seen its dataset or, with too few of those, its cohort."""
+        """Fit, and calibrate by cross-validation over datasets or, if there are too few of those, over cohorts."""
         apart = about["dataset" if about["dataset"].nunique() >= _FOLDS else "cohort"]
         tasks = [
             (HistGradientBoostingRegressor(**_TREES), np.arcsinh(values / unit)),
@@ -97,9 +100,9 @@ class _Distribution:
         places = rankdata(leanings) / len(values)
         kernels = np.exp(-(((places - _KNOTS[:, None]) / max(_NEIGHBOURS / len(values), 0.03)) ** 2) / 2)
         multiples = [
-            np.quantile(values / np.exp(sizes), _LEVELS, method="inverted_cdf", weights=one) for one in kernels
+            np.quantile(values / np.exp(sizes), _LEVELS, method="inverted_cdf", weights=kernel) for kernel in kernels
         ]
-        leaning, size = (one.fit(inputs, y) for one, y in tasks)
+        leaning, size = (regressor.fit(inputs, y) for regressor, y in tasks)
         # Sorting makes every quantile rise with the leaning.
         fitted = cls(leaning, size, np.quantile(leanings, _KNOTS), np.sort(multiples, axis=0))
         held_out = fitted._quantiles(leanings, sizes)
@@ -114,7 +117,7 @@ class _Distribution:
         return (np.exp(sizes) * multiples).clip(-1, 1)
 
     def quantiles(self, inputs: np.ndarray) -> np.ndarray:
-        """Indexed [level, client]."""
+        """Return the predicted quantiles, indexed [level, client]."""
         return self._quantiles(self.leaning.predict(inputs), self.size.predict(inputs))
 
 
@@ -135,7 +138,7 @@ class BenefitModel:
         return cls(columns, models)
 
     def predict(self, measures: pd.DataFrame) -> pd.DataFrame:
-        """For each target: `p_` the chance that it is above 0, its median, and `_low` and `_high`."""
+        """Predict each target's median, its chance `p_` of being above 0, and its interval `_low` to `_high`."""
         out: dict[str, np.ndarray] = {}
         with thread_pools().limit(limits=1):
             for target, model in self.models.items():
@@ -147,6 +150,7 @@ class BenefitModel:
         # With one class a client has no AUC. And alone it is always right, unless its few rows missed the others.
         one_class = measures["top_share"] == 1
         frame.loc[one_class, frame.columns.str.contains("gain")] = np.nan
-        surely = one_class & (measures["rows"] >= np.log(SMALL)), frame.columns.str.contains("benefit")
-        frame.loc[surely] = frame.loc[surely].clip(upper=0)
+        cannot_benefit = one_class & (measures["rows"] >= np.log(SMALL))
+        benefit = frame.columns.str.contains("benefit")
+        frame.loc[cannot_benefit, benefit] = frame.loc[cannot_benefit, benefit].clip(upper=0)
         return frame

@@ -1,4 +1,4 @@
-"""How a federation trains, as far as the predictions tell ways apart."""
+"""The training settings that the predictors distinguish: the recipe, the privacy budget and the kind of noise."""
 
 from typing import NamedTuple
 
@@ -27,37 +27,48 @@ class Setting(NamedTuple):
 
     @property
     def overrides(self) -> dict[str, object]:
-        """The thesis's recipe runs as in the poster's cohorts."""
-        poster = {"rounds": cohorts.RECIPE.rounds, "learning_rate": cohorts.RECIPE.learning_rate, "batch_size": "auto"}
-        return {"noise": self.noise} | (poster if self.recipe == "thesis" else {})
+        """The changes to the named recipe. The thesis's recipe runs as it does in the poster's cohorts."""
+        if self.recipe != "thesis":
+            return {"noise": self.noise}
+        poster = cohorts.RECIPE
+        return {
+            "noise": self.noise,
+            "rounds": poster.rounds,
+            "learning_rate": poster.learning_rate,
+            "batch_size": "auto",
+        }
 
     def settled(self, federation: Federation) -> Recipe:
         return resolve_recipe(self.recipe, self.overrides, self.situation(federation))
 
     def pull(self, sizes: np.ndarray) -> np.ndarray:
-        """Each client's share in the model. Under the thesis's recipe a larger one also takes more steps."""
+        """Return each client's weight in the model. Under the thesis's recipe a larger client takes more steps."""
         weights = sizes ** (1.5 if self.recipe == "thesis" else 1.0)
         return weights / weights.sum()
 
     def deviations(self, sizes: np.ndarray) -> tuple[float, np.ndarray]:
-        """DP's noise on a coordinate of the whole run's mean gradient, in clips; and the same without each client."""
+        """Return the DP noise's standard deviation with all clients, and without each client in turn.
+
+        It is that of one coordinate of the whole run's mean gradient, in units of the clipping norm.
+        """
         if self.epsilon is None:
             return 0.0, np.zeros(len(sizes))
         pull = self.pull(sizes)
         variances = (pull / sizes / gaussian_budget(self.epsilon, self.delta)) ** 2
-        variances /= len(sizes) if self.noise == "shared" else 1
+        if self.noise == "shared":
+            variances /= len(sizes)
         return float(np.sqrt(variances.sum())), np.sqrt(variances.sum() - variances) / (1 - pull)
 
     def measures(self, sizes: np.ndarray) -> dict[str, np.ndarray]:
-        """What the predictors know of the setting. Noise is taken together with that from the draw of the rows."""
+        """Compute the predictors' inputs for this setting. The noise level includes sampling noise."""
         noise, without = self.deviations(sizes)
-        drawn = 0.1 / np.sqrt(sizes.sum())
-        level = np.log(np.hypot(noise, drawn))
+        sampling = 0.1 / np.sqrt(sizes.sum())
+        level = np.log(np.hypot(noise, sampling))
         measures = {
             "thesis": self.recipe == "thesis",
             "pooled_rows": np.log(sizes.sum()),
             "noise_level": level,
-            "noise_over_pooled_draw": level - np.log(drawn),
+            "noise_over_pooled_draw": level - np.log(sampling),
             "noise_over_own_draw": level + np.log(sizes) / 2,
             "noise_saved": np.arcsinh(1e3 * (without - noise)),
         }

@@ -19,9 +19,9 @@ DEFAULT_ORDERS = 40
 
 @dataclass(frozen=True)
 class Shapley:
-    """How the values of players 0, 1, … are to be found. `orders` is None for exact values.
+    """A plan for computing the Shapley values of players 0, 1, …. `orders` is None for exact values.
 
-    `coalitions` is known before any utility is, so that they can be evaluated in parallel.
+    `coalitions` is known before any utility is, so that the coalitions can be evaluated in parallel.
     """
 
     players: int
@@ -39,7 +39,7 @@ class Shapley:
     @classmethod
     def sampled(cls, players: int, orders: int, seed: int) -> "Shapley":
         """Each random order comes with its reverse, which cancels much of the noise of arriving early or late."""
-        pairs = -(-whole("shapley, as a number of orders,", orders, 4, LIMITS["orders"]) // 2)
+        pairs = math.ceil(whole("shapley, as a number of orders,", orders, 4, LIMITS["orders"]) / 2)
         check_limit("orders × clients²", orders * players**2, "The sample for Shapley values")
         forward = stream(seed, "shapley").permuted(np.tile(np.arange(players), (pairs, 1)), axis=1)
         return cls(players, np.concatenate([forward, forward[:, ::-1]]))
@@ -53,7 +53,7 @@ class Shapley:
         return list(dict.fromkeys([*sampled, *(frozenset({player}) for player in range(self.players))]))
 
     def values(self, utility: Callable[[Coalition], float]) -> tuple[np.ndarray, np.ndarray]:
-        """The values, which add up to utility(everyone) − utility(no one), and their standard errors."""
+        """Return the values, which add up to utility(everyone) − utility(no one), and their standard errors."""
         worth = {coalition: utility(coalition) for coalition in self.coalitions}
         n = self.players
         if self.orders is None:
@@ -69,9 +69,10 @@ class Shapley:
         first_step = (alone.mean() - worth[frozenset()]) / n + (alone - alone.mean()) / max(n - 1, 1)
         worth |= {coalition: alone.mean() for coalition in worth if len(coalition) < 2}
         orders = self.orders.tolist()
-        steps = np.diff([[worth[frozenset(order[:size])] for size in range(n + 1)] for order in orders]).reshape(
-            2, -1, n
-        )
+        worth_by_place = []
+        for order in orders:
+            worth_by_place.append([worth[frozenset(order[:size])] for size in range(n + 1)])
+        steps = np.diff(worth_by_place).reshape(2, -1, n)
         # Early places gain more whoever holds them. What is usual for a place, judged by the other orders so that no
         # bias enters, is shared equally.
         usual = (steps.sum(axis=(0, 1)) - steps.sum(axis=0)) / (len(orders) - 2)

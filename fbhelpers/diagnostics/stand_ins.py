@@ -1,6 +1,7 @@
-"""Stand-ins for the trainings, in closed form from the clients' sums of xx and xy, with the noise that DP would add."""
+"""Closed-form ridge regressions that stand in for the trainings, with the noise that DP would add."""
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -12,14 +13,9 @@ from fbhelpers.diagnostics.setting import Setting
 from fbhelpers.metrics.intervals import weighted_value
 from fbhelpers.streams import stream
 
-STAND_INS = [
-    *(
-        f"{model}_{score}"
-        for model in ("joined", "refitted", "joined_elsewhere", "refitted_elsewhere", "pooled")
-        for score in SCORES
-    ),
-    *("pooled_noise_cost", "gift_loss", "gift_f1", "gift_loss_per_weight", "gift_f1_per_weight"),
-]
+_MODELS = ("joined", "refitted", "joined_elsewhere", "refitted_elsewhere", "pooled")
+STAND_INS = [f"{model}_{score}" for model, score in product(_MODELS, SCORES)]
+STAND_INS += ["pooled_noise_cost", "gift_loss", "gift_f1", "gift_loss_per_weight", "gift_f1_per_weight"]
 _DRAWS = 4
 _OWN_ROWS = 2_000
 _POOLED_ROWS = 6_000
@@ -77,51 +73,59 @@ class _Federated(FederatedRidge):
         return np.array([-self._loss(fit, noise), self._f1(fit, noise, scored)])
 
 
-def _like(own: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Positions among the `others`, drawn evenly to the mix of classes of these rows. Both are indicators."""
-    odds = (others @ (own.sum(axis=0) / np.maximum(others.sum(axis=0), 1)) + 1e-9).cumsum()
-    return np.searchsorted(odds, (np.arange(_OWN_ROWS) + 0.5) / _OWN_ROWS * odds[-1])
+def _like(targets: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Sample positions in `others` systematically, to match the class mix of `targets`. Both are one-hot."""
+    class_weights = targets.sum(axis=0) / np.maximum(others.sum(axis=0), 1)
+    cumulative = (others @ class_weights + 1e-9).cumsum()
+    return np.searchsorted(cumulative, (np.arange(_OWN_ROWS) + 0.5) / _OWN_ROWS * cumulative[-1])
 
 
-def _gains(model: _Federated, tuned: _Federated, own: np.ndarray, elsewhere: np.ndarray) -> np.ndarray:
-    """Over going alone, of the federated model and of the tuned one refitted; on the `own` rows, and on others."""
-    inputs, new = (model.inputs[rows, :-1] for rows in (own, elsewhere))
-    rows = np.append(own, elsewhere)
+def _gains(model: _Federated, tuned: _Federated, client_rows: np.ndarray, other_rows: np.ndarray) -> np.ndarray:
+    """Measure what the federated model and the refitted tuned model gain over training alone.
+
+    The gains are scored first on the client's rows, then on the other rows.
+    """
+    inputs = model.inputs[client_rows, :-1]
+    other_inputs = model.inputs[other_rows, :-1]
+    rows = np.append(client_rows, other_rows)
     targets = model.targets[rows]
-    mine = slice(len(own))
-    alone = left_out(inputs, targets[mine], new)
-    refitted = [one + left_out(inputs, (targets - one)[mine], new) for one in tuned.predicted(rows)[:2]]
-    arms = model.predicted(rows), refitted
-    return np.ravel(
-        [
-            _mean_merits([one[part] for one in draws], targets[part]) - merits(alone[part], targets[part])
-            for part in (mine, slice(len(own), None))
-            for draws in arms
-        ]
-    )
+    local = slice(len(client_rows))
+    elsewhere = slice(len(client_rows), None)
+    alone = left_out(inputs, targets[local], other_inputs)
+    joined = model.predicted(rows)
+    refitted = [draw + left_out(inputs, (targets - draw)[local], other_inputs) for draw in tuned.predicted(rows)[:2]]
+    gains = []
+    for part in (local, elsewhere):
+        baseline = merits(alone[part], targets[part])
+        for draws in (joined, refitted):
+            gains.append(_mean_merits([draw[part] for draw in draws], targets[part]) - baseline)
+    return np.ravel(gains)
 
 
 def _mean_merits(draws: Iterable[np.ndarray], targets: np.ndarray) -> np.ndarray:
-    return np.mean([merits(one, targets) for one in draws], axis=0)
+    return np.mean([merits(draw, targets) for draw in draws], axis=0)
 
 
 def from_stand_ins(shards: Sequence[Rows], classes: int, setting: Setting, wanted: Sequence[int]) -> pd.DataFrame:
-    """`STAND_INS` for the `wanted` among two clients or more that all have rows. docs/pdfl.md defines them."""
+    """Compute `STAND_INS` for the `wanted` among two or more clients with rows. docs/pdfl.md defines them."""
     sizes = np.array([len(rows.classes) for rows in shards])
     inputs = with_intercept(shards)
     targets = np.eye(classes)[np.concatenate([rows.classes for rows in shards])]
     model = _Federated(inputs, targets, sizes, setting)
-    tuned = model if setting.recipe == "tuned" else _Federated(inputs, targets, sizes, setting._replace(recipe="tuned"))
+    tuned = model
+    if setting.recipe != "tuned":
+        tuned = _Federated(inputs, targets, sizes, setting._replace(recipe="tuned"))
     order = stream(0, "stand-in rows").permutation(len(inputs))
     owner = np.repeat(range(len(sizes)), sizes)[order]
-    some = order[:_POOLED_ROWS]
-    everyone = model.worth(some)
-    pooled = _mean_merits(model.predicted(some), targets[some])
-    noise_cost = merits(model.predicted(some, noised=False)[0], targets[some])[0] - pooled[0]
+    sample = order[:_POOLED_ROWS]
+    everyone = model.worth(sample)
+    pooled = _mean_merits(model.predicted(sample), targets[sample])
+    noise_cost = merits(model.predicted(sample, noised=False)[0], targets[sample])[0] - pooled[0]
     values = []
-    for at in wanted:
-        own, others = order[owner == at][:_OWN_ROWS], order[owner != at][:_POOLED_ROWS]
-        gains = _gains(model, tuned, own, others[_like(targets[own], targets[others])])
-        gift = everyone - model.worth(some, without=at)
-        values.append([*gains, *pooled, noise_cost, *gift, *gift / model.pull[at]])
+    for client in wanted:
+        client_rows = order[owner == client][:_OWN_ROWS]
+        others = order[owner != client][:_POOLED_ROWS]
+        gains = _gains(model, tuned, client_rows, others[_like(targets[client_rows], targets[others])])
+        gift = everyone - model.worth(sample, without=client)
+        values.append([*gains, *pooled, noise_cost, *gift, *gift / model.pull[client]])
     return pd.DataFrame(values, wanted, STAND_INS)

@@ -1,5 +1,6 @@
-"""How good the predictors are, on cohorts and on whole datasets that they did not learn from."""
+"""Evaluate the predictors on cohorts, and on whole datasets, that they did not learn from."""
 
+from itertools import product, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -42,9 +43,10 @@ class Holdout(NamedTuple):
 
 def holdouts(examples: Examples) -> list[Holdout]:
     datasets = examples.about["dataset"].unique()
-    protocols = (SAME, UNSEEN) if len(datasets) > 1 else (SAME,)
-    protocols, choices = (protocols[-1:], WIDE_CHOICES) if examples.wide else (protocols, CHOICES)
-    return [Holdout(protocol, dataset, choice) for protocol in protocols for dataset in datasets for choice in choices]
+    protocols = [SAME, UNSEEN] if len(datasets) > 1 else [SAME]
+    if examples.wide:  # These are tested only under the strictest protocol that they allow.
+        return list(starmap(Holdout, product(protocols[-1:], datasets, WIDE_CHOICES)))
+    return list(starmap(Holdout, product(protocols, datasets, CHOICES)))
 
 
 def _auc(truth: pd.Series, chances: pd.Series) -> float:
@@ -52,7 +54,7 @@ def _auc(truth: pd.Series, chances: pd.Series) -> float:
 
 
 def _scores(about: pd.DataFrame, predicted: pd.DataFrame, target: str) -> dict[str, float]:
-    """Accuracy's 95% interval treats cohorts as the independent units, which clients are not."""
+    """Score the predictions of one target. Accuracy's 95% interval treats cohorts, not clients, as independent."""
     measured = about[target]
     chances, low, high = (predicted[name] for name in (f"p_{target}", f"{target}_low", f"{target}_high"))
     right = (chances > 0.5) == (measured > 0)
@@ -74,7 +76,7 @@ def _scores(about: pd.DataFrame, predicted: pd.DataFrame, target: str) -> dict[s
 
 
 def _across_seeds(about: pd.DataFrame, predicted: pd.DataFrame, target: str) -> dict[str, float]:
-    """How well one seed's sign is told by the other seed's value, and by the prediction; and where the seeds agree."""
+    """Measure how well one seed's sign is predicted by the other seed and by the model, and if the seeds agree."""
     first, second = (about[target] + sign * about[f"{target}_apart"] for sign in (1, -1))
     chances = predicted[f"p_{target}"]
     agree = (first > 0) == (second > 0)
@@ -87,63 +89,65 @@ def _across_seeds(about: pd.DataFrame, predicted: pd.DataFrame, target: str) -> 
 
 
 def _judged(about: pd.DataFrame, predicted: pd.DataFrame) -> dict[str, pd.Series]:
-    """For each target, which clients have both a measured and a predicted value."""
+    """Mark, for each target, the clients that have both a measured and a predicted value."""
     return {name: about[name].notna() & predicted[name].notna() for name in predicted if f"p_{name}" in predicted}
 
 
 def quality(about: pd.DataFrame, predicted: pd.DataFrame) -> pd.DataFrame:
-    """A row per target and, for wide cohorts, per `privacy`."""
+    """Score the predictions, with a row per target and, for wide cohorts, per `privacy`."""
     rows = []
     for target, known in _judged(about, predicted).items():
         if "epsilon" not in about:
             rows.append({"target": target} | _scores(about, predicted, target))
             continue
         parts = {EITHER: known, "no DP": known & about["epsilon"].isna(), "DP": known & about["epsilon"].notna()}
-        for privacy, some in parts.items():
-            if some.sum() > 1:
-                given = about[some], predicted[some], target
+        for privacy, clients in parts.items():
+            if clients.sum() > 1:
+                given = about[clients], predicted[clients], target
                 rows.append({"target": target, "privacy": privacy} | _scores(*given) | _across_seeds(*given))
     return pd.DataFrame(rows)
 
 
 def _importance(predictor: BenefitModel, held_out: Examples) -> pd.DataFrame:
-    """The AUC that is lost when a family of measures is shuffled among the clients."""
+    """Measure the AUC that is lost when a family of measures is shuffled among the clients."""
     measures = held_out.measures
     rng = np.random.default_rng(0)
     rows = []
     intact = predictor.predict(measures)
-    for family, pattern in (WIDE_FAMILIES if held_out.wide else FAMILIES).items():
+    families = WIDE_FAMILIES if held_out.wide else FAMILIES
+    for family, pattern in families.items():
         shuffled = measures.copy()
         names = measures.columns[measures.columns.str.fullmatch(pattern)]
         shuffled[names] = rng.permutation(measures[names].to_numpy())
         broken = predictor.predict(shuffled).fillna(0)
         for target, known in _judged(held_out.about, intact).items():
-            before, after = (
-                _auc(held_out.about[target][known] > 0, one[f"p_{target}"][known]) for one in (intact, broken)
-            )
+            positive = held_out.about[target][known] > 0
+            before = _auc(positive, intact[f"p_{target}"][known])
+            after = _auc(positive, broken[f"p_{target}"][known])
             rows.append((target, family, before - after))
     return pd.DataFrame(rows, columns=["target", "family", "auc_lost"])
 
 
 def run_holdout(examples: Examples, holdout: Holdout) -> dict[str, pd.DataFrame]:
-    """`evaluation` always; for all measures on an unseen dataset, also `importance` and the `predictions`."""
+    """Return the table `evaluation`. For all measures on an unseen dataset, add `importance` and `predictions`."""
     inside = examples.about["dataset"] == holdout.dataset
-    own = examples[inside]
+    tested = examples[inside]
     extras = {}
     if holdout.protocol == SAME:
-        fold = own.about["cohort"] // 2 % _FOLDS  # in pairs, since every second one of the poster's is clustered
-        parts = [
-            BenefitModel.fit(own[fold != at], holdout.measures).predict(own[fold == at].measures)
-            for at in fold.unique()
-        ]
+        # Cohorts go to folds in pairs, since every second one of the poster's is clustered.
+        folds = tested.about["cohort"] // 2 % _FOLDS
+        parts = []
+        for fold in folds.unique():
+            predictor = BenefitModel.fit(tested[folds != fold], holdout.measures)
+            parts.append(predictor.predict(tested[folds == fold].measures))
         predicted = pd.concat(parts).sort_index()
     else:
         predictor = BenefitModel.fit(examples[~inside], holdout.measures)
-        predicted = predictor.predict(own.measures)
+        predicted = predictor.predict(tested.measures)
         if holdout.measures == "all":
             targets = list(examples.targets)
-            both = predicted[targets].add_prefix("predicted_").join(own.about.filter([*targets, "epsilon"]))
-            extras = {"importance": _importance(predictor, own), "predictions": both}
+            both = predicted[targets].add_prefix("predicted_").join(tested.about.filter([*targets, "epsilon"]))
+            extras = {"importance": _importance(predictor, tested), "predictions": both}
     tables = {name: frame.assign(dataset=holdout.dataset) for name, frame in extras.items()}
-    scores = quality(own.about, predicted)
+    scores = quality(tested.about, predicted)
     return tables | {"evaluation": pd.DataFrame(holdout._asdict(), scores.index).join(scores)}

@@ -30,7 +30,7 @@ _WORTH_WORKERS = 10**9  # inputs × rows × rounds of the fused engine, below wh
 
 
 class Task(NamedTuple):
-    """Who trains, and whether it is one client by itself, outside the federation."""
+    """One training: of a coalition, or with `alone` of one client outside the federation."""
 
     members: Coalition
     alone: bool = False
@@ -52,7 +52,9 @@ class _Trainer:
     ready: dict[bool, Training] = field(default_factory=dict)
 
     def setting(self, task: Task) -> tuple[Recipe, float | None, float]:
-        return (self.alone, None, self.delta) if task.alone else (self.together, self.epsilon, self.delta)
+        if task.alone:
+            return self.alone, None, self.delta
+        return self.together, self.epsilon, self.delta
 
     def __call__(self, task: Task) -> _Model:
         with repeatably(self.together):
@@ -62,7 +64,7 @@ class _Trainer:
 
 
 def recipe_alone(recipe: str | Recipe, overrides: dict[str, Any], together: Recipe, situation: Situation) -> Recipe:
-    """By itself a client has the same kind of model as `together`, but no DP, no server, no fault and no round off."""
+    """Return the recipe for training alone: the model of `together`, without DP, fusion, faults or missed rounds."""
     by_itself = {
         "hidden": together.hidden,
         "cuts": together.cuts,
@@ -84,10 +86,12 @@ def _game(shapley: object, players: int, seed: int) -> Shapley | None:
 
 
 def _positions(federation: Federation, only: Iterable[Hashable] | None) -> list[int]:
-    chosen = list(federation.clients if only is None else [only] if isinstance(only, str | int) else only)
+    if only is None:
+        only = federation.clients
+    chosen = [only] if isinstance(only, str | int) else list(only)
     if not chosen or not set(chosen) <= set(federation.clients):
         raise InputError(f"only must name some of the clients, {listing(federation.clients)}, but is {chosen!r}.")
-    return [at for at, name in enumerate(federation.clients) if name in chosen]
+    return [position for position, name in enumerate(federation.clients) if name in chosen]
 
 
 def _train(
@@ -96,11 +100,12 @@ def _train(
     federation = trainer.federation
     recipe = trainer.together
     subject = ["coalition", federation.fingerprint, trainer.seed]
-    subject += [federation.table.positive] if recipe.statistic_share else []
-    keyed = [
-        (training_key([*subject, sorted(task.members)], *trainer.setting(task)) if stored else None, task)
-        for task in tasks
-    ]
+    if recipe.statistic_share:
+        subject.append(federation.table.positive)
+    keyed = []
+    for task in tasks:
+        key = training_key([*subject, sorted(task.members)], *trainer.setting(task)) if stored else None
+        keyed.append((key, task))
     rows = federation.sizes.mean() * sum(len(task.members) for task in tasks)
     little = rows * recipe.rounds * recipe.epochs * federation.table.n_features < _WORTH_WORKERS
     if workers.jobs is None and recipe.fused and little:
@@ -162,36 +167,37 @@ def valuate(
     game = _game(shapley, len(federation.clients), drawn)
 
     everyone = Task(frozenset(range(len(federation.clients))))
-    without = {at: Task(everyone.members - {at}) for at in positions}
-    by_themselves = {at: Task(frozenset({at}), alone=True) for at in positions}
+    without = {client: Task(everyone.members - {client}) for client in positions}
+    by_themselves = {client: Task(frozenset({client}), alone=True) for client in positions}
     coalitions = map(Task, game.coalitions if game else ())
     tasks = dict.fromkeys([everyone, *without.values(), *coalitions, *by_themselves.values()])
     models = _train(trainer, list(tasks), seed is not None, Workers(jobs, scheduler, trusted_network), progress)
-    if failed := {task for task, weights in models.items() if not np.isfinite(weights).all()}:
+    failed = {task for task, weights in models.items() if not np.isfinite(weights).all()}
+    if failed:
         warnings.warn(
             f"{len(failed)} trainings diverged, and what rests on them is NaN. Lower learning_rate.", stacklevel=2
         )
 
-    def said(logits: np.ndarray, rows: Rows) -> Predictions:
+    def predictions(logits: np.ndarray, rows: Rows) -> Predictions:
         return Predictions.of(logits, rows, federation.table.positive_code, len(federation.table.groups.names))
 
-    def difference(name: str, rows: Rows, other: Task, at: int) -> dict[str, float]:
+    def difference(name: str, rows: Rows, other: Task, client: int) -> dict[str, float]:
         value = low = high = np.nan
         if len(rows.classes) and not {everyone, other} & failed:
             held = engine.hold(rows)
             first, second = (engine.logits(models[task], held) for task in (everyone, other))
-            rng = stream(drawn, name, federation.clients[at])
+            rng = stream(drawn, name, federation.clients[client])
             if scoring.own:
-                value, low, high = own_gain(scoring, said(first, rows), said(second, rows), rng)
+                value, low, high = own_gain(scoring, predictions(first, rows), predictions(second, rows), rng)
             else:
                 value, low, high = gain(scoring, rows.classes, first, second, rng)
         return {name: value, f"{name}_low": low, f"{name}_high": high, f"{name}_n": len(rows.classes)}
 
     test = federation.rows(TEST)
     rows = [
-        difference("benefit", federation.rows(VALIDATION, at), by_themselves[at], at)
-        | difference("contribution", test, without[at], at)
-        for at in positions
+        difference("benefit", federation.rows(VALIDATION, client), by_themselves[client], client)
+        | difference("contribution", test, without[client], client)
+        for client in positions
     ]
     frame = pd.DataFrame(rows, pd.Index(federation.clients, name="client")[positions])
     if game is not None:
@@ -201,11 +207,9 @@ def valuate(
             if Task(members) in failed:
                 return np.nan
             logits = engine.logits(models[Task(members)], held)
-            return (
-                scoring.merit(scoring.of(said(logits, test)))
-                if scoring.own
-                else merit_of(scoring, logits, test.classes)
-            )
+            if scoring.own:
+                return scoring.merit(scoring.of(predictions(logits, test)))
+            return merit_of(scoring, logits, test.classes)
 
         frame["shapley"], frame["shapley_error"] = np.array(game.values(utility))[:, positions]
         frame.attrs["total"] = utility(everyone.members) - utility(frozenset())

@@ -1,4 +1,4 @@
-"""Drawing a wide cohort: a federation of the kind that users bring, and unused rows to score each client on."""
+"""Draw a wide cohort: a federation like those that users bring, with unused rows to score each client on."""
 
 from dataclasses import dataclass, replace
 
@@ -29,9 +29,10 @@ _TRIES = 200
 
 @dataclass(frozen=True, eq=False)
 class WideCohort:
-    """The federation's test rows are unused rows. `likeness` [test row, client] weights them to each client's people.
+    """A cohort as it is drawn. The federation's test rows are rows that no client trains on.
 
-    `kind` is "real" for a table's own sites, "column" for sites by a category, and else "tilted".
+    `likeness`, indexed [test row, client], weights the test rows to each client's distribution. `kind` is "real" for
+    a table's own sites, "column" for sites defined by a categorical column, and otherwise "tilted".
     """
 
     federation: Federation
@@ -42,14 +43,14 @@ class WideCohort:
 
 
 def for_wide_cohorts(table: Table) -> Table:
-    """The table with one row for each person, without groups, and with images shrunk."""
+    """Return the table with one row per person, without its groups, and with its images shrunk."""
     table = replace(table, frame=table.frame.iloc[table.first_rows], group=(), person=None, split=None)
     check_size(table, "wide cohort", ROWS[0], MIN_TABLE_ROWS)
     return shrunk(table)
 
 
 def _size(rng: np.random.Generator, least: int, most: float) -> int:
-    """Small ones are commoner, since they cost less. Both ends come up."""
+    """Draw a size on a log scale. Small sizes are commoner, since they cost less, and both ends can come up."""
     return round(least * (most / least) ** np.clip(rng.triangular(-0.1, 0.3, 1.15), 0, 1))
 
 
@@ -62,39 +63,45 @@ def _setting(rng: np.random.Generator) -> Setting:
 
 
 def _variant(table: Table, rng: np.random.Generator) -> Table:
-    """Half the time with fewer classes, and half the time with other shares of them, so that tasks differ more."""
+    """Vary the task: half the time drop some classes, and half the time change the classes' shares."""
     count = len(table.classes.names)
     kept = np.ones(count) if rng.random() < 0.5 else np.exp(rng.normal(0, 1, count))
     if count > 2 and rng.random() < 0.5:
         kept[rng.permutation(count)[rng.integers(2, count) :]] = 0
-    return replace(table, frame=table.frame[rng.random(len(table)) < (kept / kept.max())[table.classes.codes]])
+    chances = (kept / kept.max())[table.classes.codes]
+    return replace(table, frame=table.frame[rng.random(len(table)) < chances])
 
 
 def _fewer_columns(table: Table, rows: int, rng: np.random.Generator) -> Table:
     share = 1.0 if rng.random() < 0.5 else log_uniform(rng, (0.1, 1))
     share = min(share, _MOST_WORK / (rows * table.n_features * len(table.classes.names)))
     chosen = rng.permutation(len(table.inputs))[: max(round(share * len(table.inputs)), 3)]
-    return replace(table, inputs=tuple(table.inputs[at] for at in np.sort(chosen)))
+    return replace(table, inputs=tuple(table.inputs[position] for position in np.sort(chosen)))
 
 
 def _by_sites(sites: Labels, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Some of the sites, each thinned out: the rows that are used, their owners, and the unused ones' likeness."""
+    """Sample some sites and some of their rows. Return the rows, the training rows' owners, and `likeness`."""
     chosen = rng.permutation(len(sites.names))[: _size(rng, CLIENTS[0], min(CLIENTS[1], 2 * len(sites.names)))]
     available = sites.counts[chosen]
     wanted = _size(rng, ROWS[0], np.clip(_MOST_TRAINED * available.sum(), *ROWS))
     shares = available * np.exp(rng.normal(0, rng.random(), len(chosen)))
     sizes = np.ceil(np.minimum(wanted * shares / shares.sum(), _MOST_TRAINED * available)).astype(int)
-    members = [rng.permutation(np.flatnonzero(sites.codes == site)) for site in chosen]
-    trained = [own[:size] for own, size in zip(members, sizes, strict=True)]
-    unused = np.concatenate([own[size:][:_SCORING_ROWS_OF_A_SITE] for own, size in zip(members, sizes, strict=True)])
+    trained = []
+    spare = []
+    for site, size in zip(chosen, sizes, strict=True):
+        members = rng.permutation(np.flatnonzero(sites.codes == site))
+        trained.append(members[:size])
+        spare.append(members[size : size + _SCORING_ROWS_OF_A_SITE])
+    unused = np.concatenate(spare)
     owner = np.repeat(np.arange(len(chosen)), sizes)
     return np.concatenate([*trained, unused]), owner, (sites.codes[unused, None] == chosen).astype(float)
 
 
 def _by_tilts(table: Table, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """As `_by_sites`, where a row's chance of being with each client goes by its class, its inputs, and both together.
+    """Partition rows among simulated clients at random, and return what `_by_sites` returns.
 
-    The last makes the clients differ in P(y|x), and no label is changed for it.
+    A row's odds for each client depend on its class, on its inputs, and on both together. The last makes the clients
+    differ in P(y|x) without changing any label.
     """
     clients = _size(rng, *CLIENTS)
     trained = _size(rng, ROWS[0], np.clip(_MOST_TRAINED * len(table), *ROWS))
@@ -136,23 +143,21 @@ def _attempt(table: Table, seed: int, rng: np.random.Generator) -> WideCohort | 
     sizes = np.bincount(owner)
     effective = likeness.sum(axis=0) ** 2 / ((likeness**2).sum(axis=0) + 1e-300)
     eligible = np.flatnonzero((sizes >= TINY) & (effective >= _FEWEST_SCORING_ROWS))
-    if (
-        len(sizes) < 2
-        or len(owner) < ROWS[0]
-        or not len(eligible)
-        or not np.ptp(table.classes.codes[rows[: len(owner)]])
-    ):
+    has_two_classes = len(np.unique(table.classes.codes[rows[: len(owner)]])) > 1
+    if len(sizes) < 2 or len(owner) < ROWS[0] or not len(eligible) or not has_two_classes:
         return None
     part = _fewer_columns(replace(table, frame=table.frame.iloc[rows], client=None), len(owner), rng)
     federation = as_federation(part, owner, len(sizes), seed)
-    return WideCohort(federation, likeness, sorted(rng.permutation(eligible)[:MEASURED].tolist()), _setting(rng), kind)
+    measured = sorted(rng.permutation(eligible)[:MEASURED].tolist())
+    return WideCohort(federation, likeness, measured, _setting(rng), kind)
 
 
 def draw(table: Table, seed: int, number: int) -> WideCohort:
-    """From a table that `for_wide_cohorts` made."""
+    """Draw one cohort from a table that `for_wide_cohorts` prepared."""
     rng = stream(seed, "wide cohort", table.name, number)
     for _ in range(_TRIES):
-        if cohort := _attempt(table, seed, rng):
+        cohort = _attempt(table, seed, rng)
+        if cohort:
             return cohort
     raise InputError(
         f"The clients of {table.name} are too few or too small for wide cohorts: those take two, with {ROWS[0]} "
