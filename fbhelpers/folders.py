@@ -103,8 +103,8 @@ def workbook_folder() -> Path:
     return packaged if packaged.is_dir() else _PACKAGE.parent
 
 
-def is_workbook(folder: Path) -> bool:
-    return (folder / "parameters/default.yaml").is_file() and (folder / "notebooks").is_dir()
+def _is_workbook(folder: Path) -> bool:
+    return (folder / "parameters").is_dir() and (folder / "notebooks").is_dir()
 
 
 def enter_workbook() -> None:
@@ -112,9 +112,9 @@ def enter_workbook() -> None:
 
     Jupyter starts a kernel in the notebook's own folder.
     """
-    if Path.cwd().name == "notebooks" and is_workbook(Path.cwd().parent):
+    if Path.cwd().name == "notebooks" and _is_workbook(Path.cwd().parent):
         os.chdir("..")
-    if is_workbook(Path.cwd()):
+    if _is_workbook(Path.cwd()):
         folders = str(Path.cwd()), str(Path.cwd() / "notebooks")
         sys.path += [folder for folder in folders if folder not in sys.path]
 

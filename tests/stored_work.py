@@ -1,17 +1,10 @@
-"""One piece of each kind of work that the store keeps, written against the release.
+"""One piece of each kind of work that the store keeps. Release 5c8d2e9 wrote tests/formats/store-1-release from it."""
 
-Run with the release's package and an empty FBHELPERS_CACHE, this file wrote tests/formats/store-1-release.
-"""
-
-from fbhelpers.analysis.drift.streams import Drift, Simulator
-from fbhelpers.analysis.drift.trials import Case
-from fbhelpers.experiments.audit import audit_duplicates
-from fbhelpers.experiments.drift import run_cases
-from fbhelpers.experiments.parameters import Parameters
-from fbhelpers.experiments.workers import Workers
 from samples import make_table
 
 import fbhelpers as fb
+from fbhelpers.chapters.drift.analysis import Case, Drift, Simulator, run_cases
+from fbhelpers.chapters.privacy_audit.analysis import audit_duplicates
 
 SMALL = {"rounds": 4, "hidden": [4], "batch_size": 32, "jobs": 1}
 REMEDIES = {"class_weights": True, "group_weights": True, "clipping": "global-adapt", "thresholds": True}
@@ -26,11 +19,7 @@ WORK = {
     "coalitions": lambda: fb.valuate(fb.federate(make_table(), clients=2), epsilon=2, **SMALL),
     "a cohort": lambda: fb.cohorts(make_table(2500), 1, jobs=1),
     "a stream": lambda: run_cases(
-        Simulator.of(make_table()), [Case(Drift("concept", 1.0, scope="all", onset=6), "restart", 2.0)], [0], Workers(1)
+        Simulator.of(make_table()), [Case(Drift("concept", 1.0, scope="all", onset=6), "restart", 2.0)], [0], jobs=1
     ),
-    "audits": lambda: audit_duplicates(Parameters(canaries=100)),
+    "audits": lambda: audit_duplicates([1, 2, 4, 8], 1.0, delta=1e-5, canaries=100, seed=0),
 }
-
-if __name__ == "__main__":
-    for work in WORK.values():
-        work()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fbhelpers.errors import InputError, unknown
-from fbhelpers.folders import is_workbook, make_folder, workbook_folder
+from fbhelpers.folders import make_folder, workbook_folder
 from fbhelpers.running.notebook_values import assigned_names
 
 
@@ -28,7 +28,7 @@ class Workbook:
     def find(cls) -> "Workbook":
         """The workbook in the current folder if there is one, and else the one that came with the package."""
         here = cls(Path.cwd())
-        return here if is_workbook(here.folder) and here.chapters() else cls(workbook_folder())
+        return here if (here.presets / "default.yaml").is_file() and here.chapters() else cls(workbook_folder())
 
     @property
     def presets(self) -> Path:

@@ -83,8 +83,9 @@ def test_the_results_are_those_that_release_4478b6d_gave(smoke, tmp_path):
         name = path.relative_to(tmp_path)
         then, now = (pd.read_csv(file).select_dtypes("number") for file in (path, smoke / "tables" / name))
         assert len(then) == len(now), name
-        differs = ~np.isclose(now[then.columns], then, atol=0.01, rtol=0.02, equal_nan=True)
-        differs &= ~(then.isin([1, 2, 3, 4]) & now[then.columns].isna()).to_numpy()  # small sizes are withheld
+        then, now = then.to_numpy(float), now[then.columns].to_numpy(float)
+        differs = ~np.isclose(now, then, atol=0.01, rtol=0.02, equal_nan=True)
+        differs &= ~(np.isin(then, [1, 2, 3, 4]) & np.isnan(now))  # small sizes are withheld
         assert differs.sum() <= 0.01 * differs.size, name
 
 
