@@ -103,8 +103,9 @@ def test_many_parties_go_by_size_and_a_tiny_one_has_no_score(tmp_path):
     assert "the average party of each size" in text
     parties = pd.read_csv(tmp_path / "reports/tables/00_decision/parties.csv", index_col="party")
     assert len(parties) == 23
-    assert parties.loc[["tiny", "lone"], ["alone", "value", "brier"]].isna().all(axis=None)
-    assert not {"tiny", "lone"} & set(
+    aliases = ["rare client 1", "rare client 2"]
+    assert parties.loc[aliases, ["alone", "value", "brier"]].isna().all(axis=None)
+    assert not {"tiny", "lone", *aliases} & set(
         pd.read_csv(tmp_path / "reports/tables/00_decision/scores.csv", dtype=str)["client"]
     )
     assert variables["listed"]["parties"].sum() == parties["alone"].count()
