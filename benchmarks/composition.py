@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import fbhelpers as fb
-from fbhelpers.audit.composition import cosine
+from fbhelpers.analyses.audit.composition import cosine
 
 SCENARIO = "dirichlet(alpha=0.3, by=target)"
 SETTINGS = {"no DP": {}, **{f"ε = {epsilon:g}": {"epsilon": epsilon} for epsilon in (10, 1, 0.1)}}

@@ -14,9 +14,9 @@ import pandas as pd
 from real_tables import NAMES, real_table
 
 import fbhelpers as fb
+from fbhelpers.analyses.drift.streams import KINDS, Drift, Simulator
 from fbhelpers.chapters.drift.analysis import USUAL_SIZES, Case, detection_rates, run_cases
-from fbhelpers.drift.streams import KINDS, Drift, Simulator
-from fbhelpers.running.workers import Workers
+from fbhelpers.experiments.workers import Workers
 
 SEEDS = range(150)
 SHUFFLES = range(60)

@@ -1,6 +1,6 @@
 """The shipped wide cohorts, and their test on whole real federations: `python benchmarks/predictions.py [ship] [real]`.
 
-Both parts read FBHELPERS_DATA. `ship` rewrites the wide_ tables in fbhelpers/diagnostics/shipped.
+Both parts read FBHELPERS_DATA. `ship` rewrites the wide_ tables in fbhelpers/analyses/pdfl/shipped.
 """
 
 import sys
@@ -11,11 +11,11 @@ import pandas as pd
 from real_tables import NAMES, real_table
 
 import fbhelpers as fb
+from fbhelpers.analyses.pdfl.cohort_tables import write_cohorts
+from fbhelpers.analyses.pdfl.examples import shipped
 from fbhelpers.chapters.decision.analysis import by_party
 from fbhelpers.chapters.pdfl_prediction.analysis import on_unseen_datasets, wide_summary
-from fbhelpers.diagnostics.cohort_tables import write_cohorts
-from fbhelpers.diagnostics.examples import shipped
-from fbhelpers.running.workers import Workers
+from fbhelpers.experiments.workers import Workers
 
 COHORTS = dict.fromkeys(NAMES, 64) | {"covtype": 128}  # it alone has the rows for the largest federations
 SHIPPED = Path(fb.__file__).parent / "diagnostics" / "shipped"

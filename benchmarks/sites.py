@@ -18,9 +18,9 @@ from private_models import tables
 from sklearn.metrics import roc_auc_score
 
 import fbhelpers as fb
+from fbhelpers.analyses.release.questions import OwnRows
 from fbhelpers.data.federation import TEST
 from fbhelpers.data.people import People
-from fbhelpers.releasing.questions import OwnRows
 from fbhelpers.sites.conducting import Conductor
 from fbhelpers.sites.drafting import StudyParameters, draft
 from fbhelpers.sites.own_file import read_own_file, subset

@@ -11,8 +11,8 @@ import pytest
 from scipy.special import expit
 from scipy.stats import chisquare
 
+from fbhelpers.analyses.release.release import predictor_of, run_release, sites_of, study_of
 from fbhelpers.data.loading import read
-from fbhelpers.releasing.release import predictor_of, run_release, sites_of, study_of
 from fbhelpers.sites import keys
 from fbhelpers.sites.budget import Budget, set_budget, stored_budget
 from fbhelpers.sites.conducting import Conductor

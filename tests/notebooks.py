@@ -17,10 +17,10 @@ from papermill.parameterize import parameterize_notebook
 from typer.testing import CliRunner
 
 from fbhelpers import provenance
+from fbhelpers.analyses.drift import streams
+from fbhelpers.analyses.drift.streams import Drift
 from fbhelpers.chapters.drift import analysis as drift
 from fbhelpers.cli import app
-from fbhelpers.drift import streams
-from fbhelpers.drift.streams import Drift
 from fbhelpers.report import chapter as reporting
 from fbhelpers.report import runner, style
 

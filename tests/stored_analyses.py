@@ -8,9 +8,9 @@ import pandas as pd
 from samples import make_table
 
 import fbhelpers as fb
-from fbhelpers.diagnostics.examples import Examples
-from fbhelpers.diagnostics.predictor import BenefitModel
-from fbhelpers.running.store import Store
+from fbhelpers.analyses.pdfl.examples import Examples
+from fbhelpers.analyses.pdfl.predictor import BenefitModel
+from fbhelpers.experiments.store import Store
 
 SKLEARN_VERSION = "1.9.1"  # part of the key of the predictor's entries
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import fbhelpers as fb
-from fbhelpers.running.grid import Cell
+from fbhelpers.experiments.grid import Cell
 
 
 def loaded_after(code):

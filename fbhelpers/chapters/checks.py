@@ -10,12 +10,12 @@ from typing import Any
 from fbhelpers.chapters.parameters import Parameters
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, brief, one_of
+from fbhelpers.experiments.checks import load_table
+from fbhelpers.experiments.coercion import like
+from fbhelpers.experiments.notebook_values import assigned_names, cell_values
+from fbhelpers.experiments.store import Store
+from fbhelpers.experiments.workers import Workers
 from fbhelpers.report.workbook import Workbook, parameters_cell
-from fbhelpers.running.checks import load_table
-from fbhelpers.running.coercion import like
-from fbhelpers.running.notebook_values import assigned_names, cell_values
-from fbhelpers.running.store import Store
-from fbhelpers.running.workers import Workers
 
 
 def _note(line: str) -> None:

@@ -106,7 +106,7 @@ def inspect(
 ) -> None:
     """Show how data is read: rows, types, roles, values, and what is left out and why."""
     from fbhelpers.chapters.parameters import Parameters
-    from fbhelpers.running.checks import load_table
+    from fbhelpers.experiments.checks import load_table
 
     dataset = files[0] if files and len(files) == 1 else files
     flags = {"dataset": dataset, "target": target, "group": group, "client": client, "time": time, "drop": drop}
@@ -146,13 +146,13 @@ def cohorts(
     """Simulate federations for fb.diagnose to learn from, and test how well they can be predicted."""
     import pandas as pd
 
+    from fbhelpers.analyses.pdfl import cohort_tables as simulation
+    from fbhelpers.analyses.pdfl.cohorts import SHIPPED_DATASETS
+    from fbhelpers.analyses.pdfl.examples import MIN_COHORTS
     from fbhelpers.chapters.parameters import Parameters
-    from fbhelpers.diagnostics import cohort_tables as simulation
-    from fbhelpers.diagnostics.cohorts import SHIPPED_DATASETS
-    from fbhelpers.diagnostics.examples import MIN_COHORTS
     from fbhelpers.errors import whole
-    from fbhelpers.running.checks import load_table
-    from fbhelpers.running.workers import Workers
+    from fbhelpers.experiments.checks import load_table
+    from fbhelpers.experiments.workers import Workers
 
     values = file_values(file) | flag_values(parameter)
     count = whole("--count", count, MIN_COHORTS)
@@ -174,7 +174,7 @@ def cohorts(
 @app.command(cls=Command)
 def cache(clear: Annotated[bool, typer.Option("--clear", help="Delete every stored result.")] = False) -> None:
     """Show the result store, or clear it. FBHELPERS_CACHE says where it is."""
-    from fbhelpers.running.store import Store
+    from fbhelpers.experiments.store import Store
 
     store = Store()
     typer.echo(f"Deleted {counted(store.clear(), 'result')} from {store.folder}." if clear else store.describe())

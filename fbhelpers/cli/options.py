@@ -56,8 +56,8 @@ Pairs = Annotated[
 def file_values(file: str, with_own: bool = False) -> dict[str, Any]:
     """Read a parameter file. Parameters that only the user's notebooks have are left out, unless `with_own`."""
     from fbhelpers.chapters.parameters import Parameters
+    from fbhelpers.experiments.presets import read_parameter_file
     from fbhelpers.report.workbook import Workbook
-    from fbhelpers.running.presets import read_parameter_file
 
     workbook = Workbook.find()
     with saying_warnings():

@@ -48,7 +48,7 @@ def _report(name: str, out: Path) -> None:
 
 def _drafted(values: dict[str, Any], check: Callable[["Table"], None] | None = None) -> tuple["Table", "StudyFile"]:
     from fbhelpers.chapters.parameters import Parameters
-    from fbhelpers.running.checks import load_table
+    from fbhelpers.experiments.checks import load_table
     from fbhelpers.sites.drafting import USED, StudyParameters, draft
 
     for name in values:
@@ -116,7 +116,7 @@ def keys(
 
 def _reading_options(file: Path | None, pairs: list[str] | None) -> dict[str, Any]:
     from fbhelpers.data.reading.matching import READING_OPTIONS
-    from fbhelpers.running.parameters import DataParameters
+    from fbhelpers.experiments.parameters import DataParameters
 
     values = (file_values(str(file)) if file else {}) | flag_values(pairs)
     for name in values:

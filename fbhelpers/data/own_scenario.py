@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.errors import InputError, brief
-from fbhelpers.own.hashing import version_of
-from fbhelpers.own.naming import Named, blaming, label
-from fbhelpers.own.state import on_copies
+from fbhelpers.usercode.hashing import version_of
+from fbhelpers.usercode.naming import Named, blaming, label
+from fbhelpers.usercode.state import on_copies
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,8 +15,8 @@ from fbhelpers.data.own_scenario import OwnDeal
 from fbhelpers.data.splitting import FIFTH
 from fbhelpers.data.table import Labels, Table
 from fbhelpers.errors import InputError, between, finite, one_of, positive, unknown, whole
-from fbhelpers.own.importing import own_code
-from fbhelpers.own.naming import label
+from fbhelpers.usercode.importing import own_code
+from fbhelpers.usercode.naming import label
 
 DEFAULT_CLIENTS = 10
 THESIS_SCENARIOS = ("iid", "non-iid-30", "non-iid-50", "non-iid-70", "non-iid-100", "normal")

@@ -16,12 +16,12 @@ from fbhelpers.data.loading import column_names, files_of
 from fbhelpers.data.named.catalogue import DATASETS
 from fbhelpers.data.options import OPTION_NAMES
 from fbhelpers.errors import InputError, one_of
+from fbhelpers.experiments.checks import load_table
+from fbhelpers.experiments.coercion import to_mapping
 from fbhelpers.explore.paths import in_workbook, unquoted
 from fbhelpers.explore.upload import Upload
 from fbhelpers.folders import create_private_file, writing_to
 from fbhelpers.report.widgets import LABELS, Panel, Words, offer, row
-from fbhelpers.running.checks import load_table
-from fbhelpers.running.coercion import to_mapping
 
 OWN_FILE = "your own file"
 NO_COLUMN = "(none)"

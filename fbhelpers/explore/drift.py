@@ -4,9 +4,9 @@ import ipywidgets as w
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.drift.streams import KINDS, SCOPES, SHAPES, Drift, Simulator
 from fbhelpers.chapters.drift import figures
 from fbhelpers.chapters.drift.analysis import USUAL_SIZES, watch_stream
-from fbhelpers.drift.streams import KINDS, SCOPES, SHAPES, Drift, Simulator
 from fbhelpers.errors import counted
 from fbhelpers.explore.data import DataPanel
 from fbhelpers.report import axes, style

@@ -6,13 +6,13 @@ import ipywidgets as w
 import pandas as pd
 import traitlets
 
+from fbhelpers.analyses.pdfl.diagnosis import in_range, predict_clients
+from fbhelpers.analyses.pdfl.imbalance import imbalance
 from fbhelpers.chapters.parameters import Parameters
 from fbhelpers.chapters.pdfl_prediction import figures, findings
 from fbhelpers.data.federation import Federation, federate
 from fbhelpers.data.partitions import client_multiple, nearest_client_count, usual_n
 from fbhelpers.data.scenarios import labels_of
-from fbhelpers.diagnostics.diagnosis import in_range, predict_clients
-from fbhelpers.diagnostics.imbalance import imbalance
 from fbhelpers.explore.data import DataPanel
 from fbhelpers.report import axes, style
 from fbhelpers.report.tables import number

@@ -12,14 +12,14 @@ from fbhelpers.chapters.parameters import Parameters
 from fbhelpers.chapters.remedies.analysis import REMEDIES
 from fbhelpers.data.federation import Federation
 from fbhelpers.errors import InputError
+from fbhelpers.experiments.checks import cells_of
+from fbhelpers.experiments.grid import THESIS_EPSILONS, Cell
 from fbhelpers.explore import pins
 from fbhelpers.explore.federation import FederationPanel
 from fbhelpers.metrics.scores import select
 from fbhelpers.report import style
 from fbhelpers.report.tables import epsilon_label, interval
 from fbhelpers.report.widgets import DRAWING, LABELS, Panel, Picture, Words, row
-from fbhelpers.running.checks import cells_of
-from fbhelpers.running.grid import THESIS_EPSILONS, Cell
 from fbhelpers.training.evaluation import Evaluator
 from fbhelpers.training.fusion.catalogue import RULES
 from fbhelpers.training.named_recipes import NAMES

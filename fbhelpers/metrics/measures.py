@@ -14,8 +14,8 @@ from fbhelpers.errors import InputError, brief, unknown
 from fbhelpers.metrics import confusion, derived, gaps, probabilities
 from fbhelpers.metrics.intervals import ALPHA, Estimate, class_f1, margins, rate, weighted, weighted_value
 from fbhelpers.metrics.predictions import Predictions
-from fbhelpers.own.importing import own_code
-from fbhelpers.own.naming import Named, blaming
+from fbhelpers.usercode.importing import own_code
+from fbhelpers.usercode.naming import Named, blaming
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 Fraction = tuple[np.ndarray, np.ndarray]  # hits, and out of how many

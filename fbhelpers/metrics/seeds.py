@@ -12,7 +12,7 @@ from fbhelpers.metrics.derived import run_columns
 from fbhelpers.metrics.intervals import ALPHA, rate
 from fbhelpers.metrics.measures import MEASURES, possible, possible_changes
 from fbhelpers.metrics.scores import as_list, per_run
-from fbhelpers.own.naming import label
+from fbhelpers.usercode.naming import label
 
 Names = str | Iterable[str] | None
 Alpha = float | np.ndarray  # one for all rows of the result, or one for each

@@ -22,18 +22,18 @@ from fbhelpers.data.federation import Federation
 from fbhelpers.data.rare_labels import masked
 from fbhelpers.data.table import Table
 from fbhelpers.errors import DataWarning
+from fbhelpers.experiments.parameters import SharedParameters
+from fbhelpers.experiments.progress import interactive
+from fbhelpers.experiments.runs import Runs
 from fbhelpers.folders import OUT_VARIABLE, enter_workbook
 from fbhelpers.metrics.seeds import summarise
-from fbhelpers.own.naming import Named
 from fbhelpers.provenance import Call
 from fbhelpers.report import kernel, lettering, phrases, tables
 from fbhelpers.report.latex import latex
 from fbhelpers.report.provenance import distinct_tables, facts_of, has_simulated_epsilon, name_and_size, with_call
 from fbhelpers.report.style import to_png, use_style
-from fbhelpers.running.parameters import SharedParameters
-from fbhelpers.running.progress import interactive
-from fbhelpers.running.runs import Runs
 from fbhelpers.training.named_recipes import recipe_name
+from fbhelpers.usercode.naming import Named
 
 _KEY = {  # under the answer, for the words that it uses
     "ε|DP": "ε is the budget of differential privacy (DP): the smaller, the more private.",

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 from IPython import get_ipython
 
-from fbhelpers.running.progress import interactive
+from fbhelpers.experiments.progress import interactive
 
 _cell_listeners: list[Callable[[str], None]] = []
 

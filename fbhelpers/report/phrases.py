@@ -9,12 +9,12 @@ from fbhelpers.data.federation import Federation
 from fbhelpers.data.rare_labels import masked_label
 from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import counted
-from fbhelpers.own.naming import label
+from fbhelpers.experiments.runs import Runs
 from fbhelpers.report.tables import number
-from fbhelpers.running.runs import Runs
 from fbhelpers.training.dense import dense_widths
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.run import why_void
+from fbhelpers.usercode.naming import label
 
 _STILL_RISING = 0.01
 _SAID_IN_WORDS = (

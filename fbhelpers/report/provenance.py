@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from fbhelpers.data.table import Table
-from fbhelpers.own.hashing import version_of
-from fbhelpers.own.naming import Named, is_code, label
 from fbhelpers.provenance import Call
 from fbhelpers.training.outcome import ALGORITHM_VERSION
 from fbhelpers.training.recipe import Recipe
+from fbhelpers.usercode.hashing import version_of
+from fbhelpers.usercode.naming import Named, is_code, label
 from fbhelpers.version import __version__
 
 _LIBRARIES = ("numpy", "pandas", "numba", "dp-accounting", "torch", "opacus")

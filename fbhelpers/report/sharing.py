@@ -10,12 +10,12 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_output
 from papermill.translators import PythonTranslator
 
-from fbhelpers.own.importing import without_folder
+from fbhelpers.experiments.notebook_values import assigned_names
+from fbhelpers.experiments.parameters import WORKER_PARAMETERS
+from fbhelpers.experiments.presets import with_import_paths
 from fbhelpers.report.chapter import SHARED, provenance_output
 from fbhelpers.report.html import recorded
-from fbhelpers.running.notebook_values import assigned_names
-from fbhelpers.running.parameters import WORKER_PARAMETERS
-from fbhelpers.running.presets import with_import_paths
+from fbhelpers.usercode.importing import without_folder
 
 _INJECTED = "injected-parameters"
 

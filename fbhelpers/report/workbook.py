@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fbhelpers.errors import InputError, unknown
+from fbhelpers.experiments.notebook_values import assigned_names
 from fbhelpers.folders import make_folder, workbook_folder
-from fbhelpers.running.notebook_values import assigned_names
 
 
 def parameters_cell(chapter: Path) -> str:

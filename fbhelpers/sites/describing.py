@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fbhelpers.errors import counted
-from fbhelpers.releasing.questions import (
+from fbhelpers.analyses.release.questions import (
     Bands,
     Design,
     Gradient,
@@ -19,6 +18,7 @@ from fbhelpers.releasing.questions import (
     Question,
     Size,
 )
+from fbhelpers.errors import counted
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.tallies import TallyQuestion
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator
 
+from fbhelpers.analyses.release.release import study_of
 from fbhelpers.data.reading.recoding import for_all_clients
 from fbhelpers.data.table import MAX_LEVELS, Column, Table, label_text
 from fbhelpers.errors import InputError
-from fbhelpers.releasing.release import study_of
-from fbhelpers.running import coercion
-from fbhelpers.running.parameters import DataParameters, Epsilon, Label, ManyOrNone, MaybeNumber, SharedParameters
+from fbhelpers.experiments import coercion
+from fbhelpers.experiments.parameters import DataParameters, Epsilon, Label, ManyOrNone, MaybeNumber, SharedParameters
 from fbhelpers.sites.own_file import COMMON, foreign_codes
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.training.recipe import FAIRNESS_REMEDIES

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from fbhelpers.analyses.release.rounding import rounded_up
 from fbhelpers.privacy.discrete import epsilon_of, rho_for
-from fbhelpers.releasing.rounding import rounded_up
 from fbhelpers.sites.keys import site_name
 from fbhelpers.sites.messages import RELEASED
 from fbhelpers.sites.records import Journal

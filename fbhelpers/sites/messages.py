@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fbhelpers.releasing.coordinator import RELEASE_VERSION
+from fbhelpers.analyses.release.coordinator import RELEASE_VERSION
 from fbhelpers.version import __version__
 
 _PROTOCOL = 2  # raise it with any change to the messages or the tallies

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.release.questions import OwnRows
 from fbhelpers.data.account import Account
 from fbhelpers.data.distinct import Distinct
 from fbhelpers.data.options import Options, find_column
@@ -19,7 +20,6 @@ from fbhelpers.data.reading.recoding import banded
 from fbhelpers.data.roles import carried, named_parts
 from fbhelpers.data.table import TINY, with_columns
 from fbhelpers.errors import InputError, counted, listing
-from fbhelpers.releasing.questions import OwnRows
 from fbhelpers.sites.study_file import StudyColumn, StudyFile
 
 COMMON = 10  # people. A draft lists the levels that so many have, and a site may not have another that so many have

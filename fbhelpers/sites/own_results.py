@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fbhelpers.comparing.arms import regression_logits
-from fbhelpers.comparing.comparison import ALONE, COLUMNS, FEDERATED, METRICS, PERSONALISED, estimates
+from fbhelpers.analyses.compare.arms import regression_logits
+from fbhelpers.analyses.compare.comparison import ALONE, COLUMNS, FEDERATED, METRICS, PERSONALISED, estimates
+from fbhelpers.analyses.release.questions import OwnRows
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Column, Labels
 from fbhelpers.folders import make_private_folder, write_whole
 from fbhelpers.metrics.folds import Sample
 from fbhelpers.metrics.measures import MEASURES
-from fbhelpers.releasing.questions import OwnRows
 from fbhelpers.sites import log
 from fbhelpers.sites.budget import DEFAULT_DELTA, Budget, stored_budget
 from fbhelpers.sites.ledger import ledger

@@ -8,11 +8,11 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from pydantic import ValidationError
 
+from fbhelpers.analyses.release.questions import UNIT, OwnRows
+from fbhelpers.analyses.release.site import Site, site_step
 from fbhelpers.errors import InputError, brief, listing, one_of
 from fbhelpers.privacy.discrete import add_discrete_gaussian
 from fbhelpers.privacy.secure_sum import pair_masks
-from fbhelpers.releasing.questions import UNIT, OwnRows
-from fbhelpers.releasing.site import Site, site_step
 from fbhelpers.sites import keys, log
 from fbhelpers.sites.budget import admit
 from fbhelpers.sites.describing import as_json, in_words

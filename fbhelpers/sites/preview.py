@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.release.questions import UNIT, OwnRows, Size
+from fbhelpers.analyses.release.site import MOST_SUMS, Request, Site, site_step
 from fbhelpers.data.table import label_text
 from fbhelpers.errors import counted
-from fbhelpers.releasing.questions import UNIT, OwnRows, Size
-from fbhelpers.releasing.site import MOST_SUMS, Request, Site, site_step
 from fbhelpers.sites.describing import QUESTIONS
 from fbhelpers.sites.own_file import OwnFile
 from fbhelpers.sites.study_file import StudyFile

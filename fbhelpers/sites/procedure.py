@@ -11,11 +11,11 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from fbhelpers.releasing.coordinator import Coordinator, Released
-from fbhelpers.releasing.questions import UNIT
-from fbhelpers.releasing.release import predictor_of
-from fbhelpers.releasing.site import Request
-from fbhelpers.releasing.study import Study
+from fbhelpers.analyses.release.coordinator import Coordinator, Released
+from fbhelpers.analyses.release.questions import UNIT
+from fbhelpers.analyses.release.release import predictor_of
+from fbhelpers.analyses.release.site import Request
+from fbhelpers.analyses.release.study import Study
 from fbhelpers.sites.describing import QUESTIONS, as_json
 from fbhelpers.sites.messages import VERSION, Greeting, digest
 from fbhelpers.sites.records import Record

@@ -12,17 +12,17 @@ import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic import Field as Constraint
 
+from fbhelpers.analyses.release.study import Field, Study
 from fbhelpers.data.options import Options, fold
 from fbhelpers.data.reading.recoding import label_key
 from fbhelpers.data.table import MAX_LEVELS
 from fbhelpers.data.yaml_text import parse_yaml, repeated_key
 from fbhelpers.errors import InputError, counted, listing, nearest
+from fbhelpers.experiments.parameters import Label, Many, Numeric
 from fbhelpers.folders import write_whole
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.privacy.discrete import rho_for
 from fbhelpers.privacy.secure_sum import MAX_PARTIES
-from fbhelpers.releasing.study import Field, Study
-from fbhelpers.running.parameters import Label, Many, Numeric
 from fbhelpers.training.sharing import against
 
 FORMAT = "fbhelpers study"

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.release.questions import Design, Grid, Model, OwnRows
+from fbhelpers.analyses.release.site import Request
+from fbhelpers.analyses.release.study import Study
 from fbhelpers.data.encoding import Encoder, Scaler
 from fbhelpers.data.table import MAX_LEVELS, label_text
-from fbhelpers.releasing.questions import Design, Grid, Model, OwnRows
-from fbhelpers.releasing.site import Request
-from fbhelpers.releasing.study import Study
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.training.basis import Basis
 from fbhelpers.training.saved_model import SavedModel

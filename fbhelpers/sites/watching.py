@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from fbhelpers.drift.detectors import Detection
-from fbhelpers.drift.signals import Signals
-from fbhelpers.drift.watching import Monitor
+from fbhelpers.analyses.drift.detectors import Detection
+from fbhelpers.analyses.drift.signals import Signals
+from fbhelpers.analyses.drift.watching import Monitor
 from fbhelpers.sites.noised import Counts
 from fbhelpers.sites.records import Record
 

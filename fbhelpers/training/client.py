@@ -11,7 +11,6 @@ from fbhelpers.data.people import People
 from fbhelpers.data.rows import Rows
 from fbhelpers.errors import InputError
 from fbhelpers.metrics.predictions import Predictions
-from fbhelpers.own.naming import blaming
 from fbhelpers.privacy.plan import Ledger, PrivacyPlan
 from fbhelpers.streams import stream
 from fbhelpers.training.engine import Engine
@@ -20,6 +19,7 @@ from fbhelpers.training.fusion.interface import Brief, Fusion, Turn, as_numbers,
 from fbhelpers.training.fusion.statistic import by_row
 from fbhelpers.training.messages import Message, Reply
 from fbhelpers.training.recipe import Recipe
+from fbhelpers.usercode.naming import blaming
 
 if TYPE_CHECKING:
     from fbhelpers.training.draws import Draws

@@ -9,11 +9,11 @@ from torch import nn
 
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
-from fbhelpers.own.naming import blaming, label
 from fbhelpers.streams import stream
 from fbhelpers.training.basis import Basis
 from fbhelpers.training.dense import dense_start, dense_widths
 from fbhelpers.training.recipe import Recipe
+from fbhelpers.usercode.naming import blaming, label
 
 
 def trainable(module: nn.Module) -> list[nn.Parameter]:

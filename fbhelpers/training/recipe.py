@@ -7,13 +7,13 @@ from typing import Any
 
 from fbhelpers.data.limits import LIMITS, check_limit
 from fbhelpers.errors import InputError, between, one_of, positive, whole
-from fbhelpers.own.importing import own_code
-from fbhelpers.own.naming import label
 from fbhelpers.privacy.plan import PrivacyPlan
 from fbhelpers.training.fusion.catalogue import Rule, resolve_fusion, the_rule
 from fbhelpers.training.fusion.interface import reads_only_mean
 from fbhelpers.training.fusion.statistic import budget_share
 from fbhelpers.training.thresholds import checked_criterion
+from fbhelpers.usercode.importing import own_code
+from fbhelpers.usercode.naming import label
 
 FAULTS = ("flip", "scale", "reverse")
 NOISES = ("local", "shared")

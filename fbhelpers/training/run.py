@@ -16,7 +16,6 @@ from fbhelpers.metrics import scores
 from fbhelpers.metrics.confusion import headline
 from fbhelpers.metrics.measures import OF_PROBABILITIES
 from fbhelpers.metrics.predictions import Predictions
-from fbhelpers.own.state import leaving_state
 from fbhelpers.provenance import record, scenario_settings
 from fbhelpers.streams import resolve_seed
 from fbhelpers.training.engine import Engine, with_built_model
@@ -27,6 +26,7 @@ from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.predictor import Predictor, make_predictor
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.simulation import Training, basis_for, engine_for
+from fbhelpers.usercode.state import leaving_state
 
 if TYPE_CHECKING:
     import torch

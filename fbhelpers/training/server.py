@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fbhelpers.errors import InputError
-from fbhelpers.own.naming import blaming
 from fbhelpers.privacy.plan import Ledger, PrivacyPlan
 from fbhelpers.streams import stream
 from fbhelpers.training.fusion.catalogue import resolve_fusion, the_rule
 from fbhelpers.training.fusion.interface import Updates, as_numbers, no_rows
 from fbhelpers.training.messages import Message, Reply
 from fbhelpers.training.recipe import Recipe
+from fbhelpers.usercode.naming import blaming
 
 if TYPE_CHECKING:
     from fbhelpers.training.server_rows import ServerRows

@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_limits
 from fbhelpers.data.federation import TRAIN, Federation
 from fbhelpers.data.limits import check_limit
 from fbhelpers.errors import InputError, counted
-from fbhelpers.own.state import on_copies
 from fbhelpers.streams import stream
 from fbhelpers.training.basis import Basis
 from fbhelpers.training.client import Client, ClientState, make_client
@@ -30,6 +29,7 @@ from fbhelpers.training.round import run_round
 from fbhelpers.training.server import Server
 from fbhelpers.training.server_rows import ServerRows
 from fbhelpers.training.sharing import honest_clients
+from fbhelpers.usercode.state import on_copies
 
 _WORKING_COPIES = 10  # of the model, in the engine and the server
 

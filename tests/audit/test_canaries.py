@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from fbhelpers.audit.bound import lower_bound
-from fbhelpers.audit.canaries import RECIPE, Audit, run_audit
+from fbhelpers.analyses.audit.bound import lower_bound
+from fbhelpers.analyses.audit.canaries import RECIPE, Audit, run_audit
 from fbhelpers.chapters.privacy_audit.analysis import audit_power
 from fbhelpers.privacy.plan import Ledger, PrivacyPlan
 from fbhelpers.training.fused.engine import FusedEngine

@@ -4,12 +4,12 @@ from samples import make_frame, make_table, table_of
 from sklearn.metrics import roc_auc_score
 
 import fbhelpers as fb
-from fbhelpers.audit.membership import EVERYONE, exposure
+from fbhelpers.analyses.audit.membership import EVERYONE, exposure
 from fbhelpers.chapters.privacy_audit.analysis import exposures
 from fbhelpers.data.federation import TEST, TRAIN
-from fbhelpers.running.grid import make_cells
-from fbhelpers.running.sweep import run_cells
-from fbhelpers.running.workers import Workers
+from fbhelpers.experiments.grid import make_cells
+from fbhelpers.experiments.sweep import run_cells
+from fbhelpers.experiments.workers import Workers
 
 
 def test_the_auc_is_scikit_learn_s_within_each_class():

@@ -9,6 +9,7 @@ import pytest
 from samples import make_frame, make_table, table_of
 
 import fbhelpers as fb
+from fbhelpers.analyses.drift.streams import Drift
 from fbhelpers.chapters.data_bias import findings as bias
 from fbhelpers.chapters.dp_sweep import findings as sweep
 from fbhelpers.chapters.dp_sweep.hypotheses import Verdict
@@ -21,7 +22,6 @@ from fbhelpers.chapters.remedies import findings as remedies
 from fbhelpers.chapters.remedies.analysis import RECALL, THESIS, TUNED, Choice
 from fbhelpers.chapters.sampling import findings as sampling
 from fbhelpers.data.account import Account
-from fbhelpers.drift.streams import Drift
 from fbhelpers.metrics.measures import ACCURACY, BALANCED, CLASS_GAP, GROUP_GAP, MACRO_F1, SHORTFALL
 from fbhelpers.report import phrases
 from fbhelpers.training.fusion.catalogue import RULES

@@ -4,10 +4,10 @@ import pytest
 from samples import DATA, make_frame, make_table, needs
 
 import fbhelpers as fb
+from fbhelpers.analyses.drift.monitoring import replay
+from fbhelpers.analyses.drift.streams import Drift, Simulator, rounds_by_time
 from fbhelpers.chapters.drift import analysis as trials
 from fbhelpers.chapters.drift.analysis import run_cases
-from fbhelpers.drift.monitoring import replay
-from fbhelpers.drift.streams import Drift, Simulator, rounds_by_time
 from fbhelpers.training.fused.engine import FusedEngine
 
 

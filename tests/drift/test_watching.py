@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fbhelpers as fb
-from fbhelpers.drift.detectors import DETECTORS
+from fbhelpers.analyses.drift.detectors import DETECTORS
 
 NAMES = [f"site {letter}" for letter in "ABCDEF"]
 

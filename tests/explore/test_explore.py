@@ -11,13 +11,13 @@ from processes import until
 from samples import make_table, make_visits, mode
 
 import fbhelpers as fb
+from fbhelpers.experiments.presets import read_parameter_file
 from fbhelpers.explore import pins
 from fbhelpers.explore.data import DataPanel
 from fbhelpers.explore.drift import DriftPanel
 from fbhelpers.explore.federation import KINDS, FederationPanel
 from fbhelpers.explore.saving import SavePanel
 from fbhelpers.explore.training import TrainingPanel
-from fbhelpers.running.presets import read_parameter_file
 
 
 def upload(data, name, content):

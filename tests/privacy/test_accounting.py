@@ -7,9 +7,9 @@ from opacus.accountants import PRVAccountant
 from scipy.stats import norm
 
 import fbhelpers as fb
+from fbhelpers.experiments.grid import THESIS_EPSILONS
 from fbhelpers.privacy.accounting import calibrate, check_delta, check_epsilon, epsilon_spent
 from fbhelpers.privacy.plan import Ledger
-from fbhelpers.running.grid import THESIS_EPSILONS
 from fbhelpers.training.recipe import Recipe
 
 

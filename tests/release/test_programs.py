@@ -8,7 +8,7 @@ from manual import examples_of
 from released import LATEST_RELEASE, ROOT, checked_out
 
 import fbhelpers as fb
-from fbhelpers.running.presets import read_parameter_file
+from fbhelpers.experiments.presets import read_parameter_file
 
 
 @pytest.fixture(scope="module")

@@ -12,10 +12,10 @@ from stored_analyses import ANALYSES, SKLEARN_VERSION, fit_predictor
 from stored_work import WORK
 
 import fbhelpers as fb
+from fbhelpers.analyses.pdfl.examples import Examples
 from fbhelpers.chapters.drift import analysis as drift
-from fbhelpers.diagnostics.examples import Examples
-from fbhelpers.running.store import Store
-from fbhelpers.running.workers import Workers
+from fbhelpers.experiments.store import Store
+from fbhelpers.experiments.workers import Workers
 from fbhelpers.training.outcome import Outcome
 
 

@@ -9,13 +9,13 @@ import pytest
 from samples import table_of
 
 import fbhelpers as fb
-from fbhelpers.audit import files
-from fbhelpers.audit.bound import lower_bound
-from fbhelpers.audit.files import ODD, FileAudit, neighbours, run_file_audit
+from fbhelpers.analyses.audit import files
+from fbhelpers.analyses.audit.bound import lower_bound
+from fbhelpers.analyses.audit.files import ODD, FileAudit, neighbours, run_file_audit
+from fbhelpers.analyses.release.release import predictor_of, run_release, sites_of, study_of
+from fbhelpers.analyses.release.site import simulated_noise
 from fbhelpers.data.codes import codes_of
 from fbhelpers.data.federation import TRAIN
-from fbhelpers.releasing.release import predictor_of, run_release, sites_of, study_of
-from fbhelpers.releasing.site import simulated_noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 WITHOUT, WITH = neighbours()

@@ -14,15 +14,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import fbhelpers as fb
+from fbhelpers.analyses.release.coordinator import Coordinator
+from fbhelpers.analyses.release.questions import UNIT, Grid, Size
+from fbhelpers.analyses.release.release import _in_one_process, predictor_of, run_release, sites_of, study_of
+from fbhelpers.analyses.release.site import Request, simulated_noise, site_step
+from fbhelpers.analyses.release.survey import Histogram
 from fbhelpers.data.codes import codes_of
 from fbhelpers.data.federation import TEST
 from fbhelpers.privacy.discrete import add_discrete_gaussian, epsilon_of, rho_for
 from fbhelpers.privacy.secure_sum import SecureSum
-from fbhelpers.releasing.coordinator import Coordinator
-from fbhelpers.releasing.questions import UNIT, Grid, Size
-from fbhelpers.releasing.release import _in_one_process, predictor_of, run_release, sites_of, study_of
-from fbhelpers.releasing.site import Request, simulated_noise, site_step
-from fbhelpers.releasing.survey import Histogram
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 REMEDIES = {"thresholds": True, "group_weights": True}

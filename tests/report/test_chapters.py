@@ -16,9 +16,9 @@ from released import ROOT
 from report_checks import check_fit_to_share, check_pages, command, visible_text
 
 import fbhelpers as fb
+from fbhelpers.experiments.presets import read_parameter_file
 from fbhelpers.report.html import Entry
 from fbhelpers.report.workbook import Workbook
-from fbhelpers.running.presets import read_parameter_file
 from notebooks import run_here, short_streams
 
 WORKBOOK = Workbook(ROOT)

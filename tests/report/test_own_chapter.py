@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import fbhelpers as fb
 from fbhelpers.cli import app
-from fbhelpers.running.coercion import like
+from fbhelpers.experiments.coercion import like
 from notebooks import Kernel, run_here
 
 SECRET = "Quux"

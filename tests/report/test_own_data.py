@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 import fbhelpers as fb
 from fbhelpers.cli import app
 from fbhelpers.data import loading
+from fbhelpers.experiments import checks
 from fbhelpers.report.workbook import Workbook
-from fbhelpers.running import checks
 from notebooks import run_here, short_streams
 
 QUICK = [

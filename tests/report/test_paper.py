@@ -13,7 +13,7 @@ from released import ROOT
 from samples import make_table
 
 import fbhelpers as fb
-from fbhelpers.running.workers import Workers
+from fbhelpers.experiments.workers import Workers
 
 needs_latex = pytest.mark.skipif(
     not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext on the PATH"

@@ -16,9 +16,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fbhelpers as fb
+from fbhelpers.analyses.release.questions import UNIT, Gradient, Size
 from fbhelpers.privacy.discrete import add_discrete_gaussian
 from fbhelpers.privacy.secure_sum import pair_masks
-from fbhelpers.releasing.questions import UNIT, Gradient, Size
 from fbhelpers.sites import keys, participant
 from fbhelpers.sites.ledger import ledger
 from fbhelpers.sites.messages import HELLO, RELEASED, VERSION, Greeting

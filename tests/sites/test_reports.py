@@ -8,9 +8,9 @@ import pytest
 from consortium import ROLES, Consortium, make_patients
 from report_checks import check_pages, visible_text
 
+from fbhelpers.analyses.release.questions import Bands
 from fbhelpers.chapters.consortium import findings
 from fbhelpers.folders import workbook_folder
-from fbhelpers.releasing.questions import Bands
 from fbhelpers.report.runner import run_report
 from fbhelpers.sites.own_results import OwnResults, write_results
 from fbhelpers.sites.records import write_record

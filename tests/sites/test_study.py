@@ -22,7 +22,7 @@ from scipy.stats import kstest
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import fbhelpers as fb
-from fbhelpers.releasing.questions import UNIT
+from fbhelpers.analyses.release.questions import UNIT
 from fbhelpers.sites import keys, participant
 from fbhelpers.sites.ledger import ledger
 from fbhelpers.sites.messages import Greeting

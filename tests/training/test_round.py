@@ -10,8 +10,8 @@ from samples import make_frame, make_table, value
 from torch import nn
 
 import fbhelpers as fb
-from fbhelpers.audit.canaries import Audit, run_audit
-from fbhelpers.audit.membership import row_losses
+from fbhelpers.analyses.audit.canaries import Audit, run_audit
+from fbhelpers.analyses.audit.membership import row_losses
 from fbhelpers.data.federation import TEST, TRAIN
 from fbhelpers.training.client import client_step, make_client
 from fbhelpers.training.counts import weighted

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from fbhelpers.diagnostics.diagnosis import in_range, predict_clients
-from fbhelpers.diagnostics.imbalance import imbalance
+from fbhelpers.analyses.pdfl.diagnosis import in_range, predict_clients
+from fbhelpers.analyses.pdfl.imbalance import imbalance
 from fbhelpers.sites.released import Figures
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.watching import watch

@@ -6,8 +6,8 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.release.notes import is_weak
 from fbhelpers.errors import counted
-from fbhelpers.releasing.notes import is_weak
 from fbhelpers.report.phrases import joined, sentences, signed
 from fbhelpers.report.tables import number
 from fbhelpers.sites.released import Figures

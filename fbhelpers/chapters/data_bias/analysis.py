@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.pdfl.imbalance import count_measures, imbalance
 from fbhelpers.data.federation import PARTS, TEST, Federation
 from fbhelpers.data.summary import column_summary, dropped_rows, left_out
 from fbhelpers.data.suppression import is_tiny
-from fbhelpers.diagnostics.imbalance import count_measures, imbalance
 from fbhelpers.metrics.composition import class_sizes, group_sizes, positive_rates, shown_groups
 
 __all__ = [

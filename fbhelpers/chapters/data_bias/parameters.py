@@ -2,8 +2,8 @@
 
 from fbhelpers.data.scenarios import usual_scenarios
 from fbhelpers.data.table import Table
-from fbhelpers.running.checks import check_grid
-from fbhelpers.running.parameters import SharedParameters
+from fbhelpers.experiments.checks import check_grid
+from fbhelpers.experiments.parameters import SharedParameters
 
 
 def check(parameters: SharedParameters, table: Table) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from fbhelpers.comparing.comparison import ARMS, FEDERATED, PERSONALISED, Comparison
+from fbhelpers.analyses.compare.comparison import ARMS, FEDERATED, PERSONALISED, Comparison
 from fbhelpers.data.federation import Client
 from fbhelpers.data.table import TINY
 from fbhelpers.metrics.confusion import SMALL

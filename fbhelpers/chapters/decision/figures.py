@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fbhelpers.analyses.compare.comparison import ALONE, FEDERATED, PERSONALISED, POOLED
 from fbhelpers.chapters.decision.analysis import JOIN, OPEN, STAY
-from fbhelpers.comparing.comparison import ALONE, FEDERATED, PERSONALISED, POOLED
 from fbhelpers.metrics.seeds import pooled_curves
 from fbhelpers.report import axes, style
 from fbhelpers.report.phrases import setting

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.compare.comparison import ALONE, ARMS, FEDERATED, PERSONALISED, POOLED, Comparison
 from fbhelpers.chapters.decision.analysis import JOIN, OPEN, STAY, WORTHWHILE
-from fbhelpers.comparing.comparison import ALONE, ARMS, FEDERATED, PERSONALISED, POOLED, Comparison
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import counted

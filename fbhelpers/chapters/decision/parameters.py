@@ -4,13 +4,13 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from fbhelpers.comparing.compare import plan_comparison
-from fbhelpers.comparing.folds import MOST_FOLDS
+from fbhelpers.analyses.compare.compare import plan_comparison
+from fbhelpers.analyses.compare.folds import MOST_FOLDS
 from fbhelpers.data.federation import Federation, federate
 from fbhelpers.data.loading import read
 from fbhelpers.data.named import adult
 from fbhelpers.data.table import Table
-from fbhelpers.running.parameters import Epsilon, Optional, ScenarioName, SharedParameters, Whole
+from fbhelpers.experiments.parameters import Epsilon, Optional, ScenarioName, SharedParameters, Whole
 
 STAND_IN = {"client": "occupation", "sample": 15_000}
 

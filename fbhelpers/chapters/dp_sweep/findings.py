@@ -10,11 +10,11 @@ from fbhelpers.chapters.dp_sweep.hypotheses import Verdict
 from fbhelpers.chapters.dp_sweep.thesis import AGREEMENT, AGREEMENT_FROM, ROUNDS
 from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import counted
+from fbhelpers.experiments.runs import Runs
 from fbhelpers.metrics.measures import ACCURACY, AUC, CLASS_GAP, GROUP_GAP, SHORTFALL
 from fbhelpers.report.phrases import joined, named_minorities, nearest_one, room_left, sentences, setting, signed, under
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import interval, number, size
-from fbhelpers.running.runs import Runs
 
 _MOST_OF_IT = 0.75
 _LITTLE_BETTER = 0.01  # of accuracy

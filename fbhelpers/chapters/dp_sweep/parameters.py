@@ -6,10 +6,10 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from fbhelpers.data.scenarios import usual_scenarios
 from fbhelpers.data.table import Table
+from fbhelpers.experiments.checks import check_grid
+from fbhelpers.experiments.coercion import to_items_or_none
+from fbhelpers.experiments.parameters import Many, Number, SharedParameters
 from fbhelpers.privacy.accounting import check_epsilon
-from fbhelpers.running.checks import check_grid
-from fbhelpers.running.coercion import to_items_or_none
-from fbhelpers.running.parameters import Many, Number, SharedParameters
 
 _Share = Annotated[Number, Field(ge=1e-6, lt=1)]
 _NoneIsEmpty = BeforeValidator(lambda value: to_items_or_none(value) or [])

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.drift.detectors import DETECTORS
+from fbhelpers.analyses.drift.online import RECIPE, Online, timeline
+from fbhelpers.analyses.drift.streams import KINDS, ROWS_PER_ROUND, Drift, Simulator
+from fbhelpers.analyses.drift.watching import Monitor
 from fbhelpers.data.table import TINY
-from fbhelpers.drift.detectors import DETECTORS
-from fbhelpers.drift.online import RECIPE, Online, timeline
-from fbhelpers.drift.streams import KINDS, ROWS_PER_ROUND, Drift, Simulator
-from fbhelpers.drift.watching import Monitor
+from fbhelpers.experiments.keys import training_key
+from fbhelpers.experiments.stored import run_stored
+from fbhelpers.experiments.workers import Workers
 from fbhelpers.metrics.differences import score_of
 from fbhelpers.metrics.intervals import rate
 from fbhelpers.metrics.measures import scorer
 from fbhelpers.provenance import record
-from fbhelpers.running.keys import training_key
-from fbhelpers.running.stored import run_stored
-from fbhelpers.running.workers import Workers
 
-DRIFT_VERSION = 2  # part of a stored trial's key; raise it with any change to the results of fbhelpers.drift
+DRIFT_VERSION = 2  # part of a stored trial's key; raise it with any change to the results of fbhelpers.analyses.drift
 WATCHERS = ("default", *DETECTORS)
 USUAL_SIZES = {"label": 0.5, "feature": 0.5, "concept": 0.15}
 QUIET_ROUNDS = 100  # of a stream without drift

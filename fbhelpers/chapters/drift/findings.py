@@ -2,9 +2,9 @@
 
 import pandas as pd
 
+from fbhelpers.analyses.drift.streams import CLIENTS, ROWS_PER_ROUND, Drift
 from fbhelpers.chapters.drift.analysis import HORIZON, PROMPT, QUIET_ROUNDS
 from fbhelpers.data.table import Table
-from fbhelpers.drift.streams import CLIENTS, ROWS_PER_ROUND, Drift
 from fbhelpers.errors import counted
 from fbhelpers.report.phrases import joined, sentences
 from fbhelpers.report.tables import number

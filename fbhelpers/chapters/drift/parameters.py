@@ -5,11 +5,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from fbhelpers.analyses.drift.streams import ROWS_PER_ROUND, rounds_by_time, without_dates
 from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.named.catalogue import DATASETS
 from fbhelpers.data.table import Table
-from fbhelpers.drift.streams import ROWS_PER_ROUND, rounds_by_time, without_dates
-from fbhelpers.running.parameters import Numeric, SharedParameters, Whole
+from fbhelpers.experiments.parameters import Numeric, SharedParameters, Whole
 
 STREAMS = 6
 

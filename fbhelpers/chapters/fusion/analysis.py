@@ -5,11 +5,11 @@ import pandas as pd
 
 from fbhelpers.chapters.fusion.parameters import BASELINE, CLEAN
 from fbhelpers.data.federation import Federation
+from fbhelpers.experiments.runs import Runs
 from fbhelpers.metrics.intervals import ratio
 from fbhelpers.metrics.measures import ACCURACY, AUC, BALANCED, SMALL_RECALL
 from fbhelpers.metrics.scores import per_run
 from fbhelpers.metrics.seeds import over_seeds, paired_with
-from fbhelpers.running.runs import Runs
 
 VOICE = "voice"
 TOLERANCE = 0.02  # a rule withstands a fault that costs it no more accuracy than this

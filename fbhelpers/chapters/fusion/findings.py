@@ -6,6 +6,7 @@ from fbhelpers.chapters.fusion.analysis import TOLERANCE, VOICE, worst_fault
 from fbhelpers.chapters.fusion.parameters import BASELINE, CLEAN
 from fbhelpers.data.table import Table
 from fbhelpers.errors import counted
+from fbhelpers.experiments.runs import Runs
 from fbhelpers.metrics.measures import ACCURACY, SMALL_RECALL
 from fbhelpers.report.phrases import (
     grid_size,
@@ -24,7 +25,6 @@ from fbhelpers.report.phrases import (
 )
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import number
-from fbhelpers.running.runs import Runs
 from fbhelpers.training.fusion.catalogue import caution_of, is_built_in
 
 _TIED = 0.01

@@ -10,14 +10,14 @@ from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.scenarios import main_scenario
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
-from fbhelpers.own.hashing import Walk
-from fbhelpers.own.naming import label
-from fbhelpers.running.checks import check_grid
-from fbhelpers.running.parameters import Many, RuleName, SharedParameters, Whole
+from fbhelpers.experiments.checks import check_grid
+from fbhelpers.experiments.parameters import Many, RuleName, SharedParameters, Whole
 from fbhelpers.training.fusion.catalogue import check_rule, is_built_in, resolve_fusion, the_rule
 from fbhelpers.training.fusion.robust import Tolerant
 from fbhelpers.training.named_recipes import recipe_name
 from fbhelpers.training.recipe import Recipe
+from fbhelpers.usercode.hashing import Walk
+from fbhelpers.usercode.naming import label
 
 BASELINE = "fedavg"
 CLEAN = "no fault"

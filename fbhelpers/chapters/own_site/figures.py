@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from fbhelpers.comparing.comparison import ALONE
+from fbhelpers.analyses.compare.comparison import ALONE
 from fbhelpers.report import axes, style
 
 _TITLES = {"auc": "Gain in AUC", "brier": "Gain in Brier score"}

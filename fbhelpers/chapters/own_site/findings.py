@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.compare.comparison import ALONE, FEDERATED, PERSONALISED
 from fbhelpers.chapters.consortium.findings import (
     PREDICTIONS,
     change,
@@ -15,7 +16,6 @@ from fbhelpers.chapters.consortium.findings import (
 )
 from fbhelpers.chapters.consortium.findings import set_up as study_set_up
 from fbhelpers.chapters.decision.analysis import JOIN, OPEN, STAY, WORTHWHILE
-from fbhelpers.comparing.comparison import ALONE, FEDERATED, PERSONALISED
 from fbhelpers.errors import counted
 from fbhelpers.report.phrases import joined, sentences, signed
 from fbhelpers.report.tables import interval, number

@@ -6,10 +6,10 @@ from importlib.resources import as_file, files
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.pdfl.examples import TARGETS, Examples, shipped, shipped_examples
+from fbhelpers.analyses.pdfl.validation import EITHER, SAME, UNSEEN, Holdout, run_holdout
 from fbhelpers.chapters.decision.analysis import by_party
 from fbhelpers.data.federation import Federation
-from fbhelpers.diagnostics.examples import TARGETS, Examples, shipped, shipped_examples
-from fbhelpers.diagnostics.validation import EITHER, SAME, UNSEEN, Holdout, run_holdout
 from fbhelpers.metrics.intervals import CRITICAL_Z
 from fbhelpers.metrics.seeds import over_seeds
 from fbhelpers.streams import stream

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from fbhelpers.diagnostics.diagnosis import in_range
-from fbhelpers.diagnostics.examples import TARGETS, WIDE_TARGETS
+from fbhelpers.analyses.pdfl.diagnosis import in_range
+from fbhelpers.analyses.pdfl.examples import TARGETS, WIDE_TARGETS
 from fbhelpers.metrics.measures import measure
 from fbhelpers.report import axes, style
 from fbhelpers.report.axes import name_clients

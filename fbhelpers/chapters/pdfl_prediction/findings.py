@@ -5,11 +5,11 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.pdfl.diagnosis import NO_ROWS, in_range
+from fbhelpers.analyses.pdfl.examples import TARGETS, Examples, shipped
 from fbhelpers.chapters.decision.analysis import JOIN
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.table import TINY, Table
-from fbhelpers.diagnostics.diagnosis import NO_ROWS, in_range
-from fbhelpers.diagnostics.examples import TARGETS, Examples, shipped
 from fbhelpers.errors import counted
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.report.phrases import joined, protection, sentences, setting, signed, span, whose_clients

@@ -4,17 +4,17 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from fbhelpers.analyses.pdfl.examples import MIN_COHORTS
+from fbhelpers.analyses.pdfl.wide_dealing import for_wide_cohorts
 from fbhelpers.chapters.decision import parameters as decision
 from fbhelpers.chapters.decision.parameters import DecisionParameters
 from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.scenarios import usual_scenarios
 from fbhelpers.data.table import Table
-from fbhelpers.diagnostics.examples import MIN_COHORTS
-from fbhelpers.diagnostics.wide_dealing import for_wide_cohorts
 from fbhelpers.errors import whole
+from fbhelpers.experiments.checks import check_grid
+from fbhelpers.experiments.parameters import MeasureName, Optional, Whole
 from fbhelpers.metrics.measures import score_measure
-from fbhelpers.running.checks import check_grid
-from fbhelpers.running.parameters import MeasureName, Optional, Whole
 
 
 def _zero_or_between(least: int, most: int) -> AfterValidator:

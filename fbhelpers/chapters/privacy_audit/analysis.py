@@ -6,18 +6,18 @@ from typing import Any
 
 import pandas as pd
 
-from fbhelpers.audit.canaries import AUDIT_VERSION, RECIPE, Audit, AuditResult, run_audit
-from fbhelpers.audit.files import FILE_AUDIT_VERSION, MAKERS, FileAudit, FileAuditResult, run_file_audit
-from fbhelpers.audit.membership import LARGE_ONES, SMALL_ONES, exposure, row_losses
+from fbhelpers.analyses.audit.canaries import AUDIT_VERSION, RECIPE, Audit, AuditResult, run_audit
+from fbhelpers.analyses.audit.files import FILE_AUDIT_VERSION, MAKERS, FileAudit, FileAuditResult, run_file_audit
+from fbhelpers.analyses.audit.membership import LARGE_ONES, SMALL_ONES, exposure, row_losses
+from fbhelpers.analyses.release.coordinator import RELEASE_VERSION
 from fbhelpers.errors import InputError
+from fbhelpers.experiments.grid import Dealer
+from fbhelpers.experiments.keys import Key, training_key
+from fbhelpers.experiments.runs import Runs
+from fbhelpers.experiments.stored import run_stored
+from fbhelpers.experiments.workers import Workers
 from fbhelpers.metrics.measures import AUC
 from fbhelpers.metrics.seeds import jointly, paired_with
-from fbhelpers.releasing.coordinator import RELEASE_VERSION
-from fbhelpers.running.grid import Dealer
-from fbhelpers.running.keys import Key, training_key
-from fbhelpers.running.runs import Runs
-from fbhelpers.running.stored import run_stored
-from fbhelpers.running.workers import Workers
 
 _MOST_CONTROLS = 4
 _ROWS_OF_A_PERSON = 4

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from fbhelpers.audit.membership import EVERYONE
+from fbhelpers.analyses.audit.membership import EVERYONE
 from fbhelpers.chapters.privacy_audit.mixes import GUESS, MONITOR
 from fbhelpers.data.table import Table
 from fbhelpers.report.phrases import (

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fbhelpers.audit.composition import COMPOSITION_VERSION, composition
+from fbhelpers.analyses.audit.composition import COMPOSITION_VERSION, composition
 from fbhelpers.data.table import Table
-from fbhelpers.running.grid import Cell, make_cells
-from fbhelpers.running.stored import run_stored
-from fbhelpers.running.workers import Workers
+from fbhelpers.experiments.grid import Cell, make_cells
+from fbhelpers.experiments.stored import run_stored
+from fbhelpers.experiments.workers import Workers
 from fbhelpers.training.server_rows import CannotProbe
 
 MONITOR = "from its updates"

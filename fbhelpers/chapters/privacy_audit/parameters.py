@@ -6,9 +6,9 @@ from pydantic import AfterValidator, Field
 
 from fbhelpers.data.scenarios import main_scenario, subject_of
 from fbhelpers.data.table import Table
+from fbhelpers.experiments.checks import check_grid
+from fbhelpers.experiments.parameters import Many, SharedParameters, Whole
 from fbhelpers.privacy.accounting import check_epsilon
-from fbhelpers.running.checks import check_grid
-from fbhelpers.running.parameters import Many, SharedParameters, Whole
 
 _Epsilon = Annotated[float, AfterValidator(check_epsilon)]
 

@@ -11,12 +11,12 @@ from fbhelpers.data.options import fold
 from fbhelpers.data.splitting import FIFTH
 from fbhelpers.data.table import TINY, Labels, Table
 from fbhelpers.errors import InputError, unknown
+from fbhelpers.experiments.grid import Cell
+from fbhelpers.experiments.runs import Runs
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.derived import enough_of
 from fbhelpers.metrics.measures import ACCURACY, CLASS_GAP, GROUP_GAP, MEASURES, OF_PROBABILITIES, Counts, measure
 from fbhelpers.metrics.seeds import over_seeds
-from fbhelpers.running.grid import Cell
-from fbhelpers.running.runs import Runs
 
 THESIS = "thesis recipe"
 TUNED = "tuned"

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from fbhelpers.data.rare_labels import masked
-from fbhelpers.running.grid import Cell
-from fbhelpers.running.parameters import SharedParameters
-from fbhelpers.running.presets import write_parameter_file
+from fbhelpers.experiments.grid import Cell
+from fbhelpers.experiments.parameters import SharedParameters
+from fbhelpers.experiments.presets import write_parameter_file
 from fbhelpers.training.recipe import Recipe
 
 _ALWAYS_SPELT = ("rounds", "batch_size", "learning_rate", "momentum", "average", "centre", "clip", "hidden", "unit")

@@ -19,6 +19,7 @@ from fbhelpers.chapters.remedies.analysis import (
 )
 from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import counted
+from fbhelpers.experiments.runs import Runs
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.measures import ACCURACY, AUC, BRIER, CLASS_GAP, GROUP_GAP, SLOPE, measure
 from fbhelpers.report.phrases import (
@@ -34,7 +35,6 @@ from fbhelpers.report.phrases import (
 )
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import epsilon_label, interval, number
-from fbhelpers.running.runs import Runs
 
 _SLIGHT = 0.002  # of accuracy
 _FEW_FOUND = 0.25  # of the positive class

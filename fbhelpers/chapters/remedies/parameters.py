@@ -8,10 +8,10 @@ from fbhelpers.chapters.remedies.analysis import choose_gap
 from fbhelpers.data.scenarios import main_scenario, subject_of
 from fbhelpers.data.table import Table
 from fbhelpers.errors import between, one_of
+from fbhelpers.experiments.checks import check_grid
+from fbhelpers.experiments.coercion import to_mapping
+from fbhelpers.experiments.parameters import MaybeText, Number, Numeric, SharedParameters
 from fbhelpers.metrics.measures import MEASURES, OF_PROBABILITIES
-from fbhelpers.running.checks import check_grid
-from fbhelpers.running.coercion import to_mapping
-from fbhelpers.running.parameters import MaybeText, Number, Numeric, SharedParameters
 
 
 def _checked(goal: dict[str, float] | None) -> dict[str, float] | None:

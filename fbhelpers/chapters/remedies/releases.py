@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.release.coordinator import RELEASE_VERSION
+from fbhelpers.analyses.release.release import predictor_of, run_release, sites_of, study_of
+from fbhelpers.analyses.release.site import simulated_noise
 from fbhelpers.chapters.remedies.analysis import ComparedGroups, measure_values, with_own_rows
 from fbhelpers.data.federation import TEST, federate
 from fbhelpers.data.table import Table
+from fbhelpers.experiments.grid import Cell
+from fbhelpers.experiments.keys import training_key
+from fbhelpers.experiments.stored import run_stored
+from fbhelpers.experiments.workers import Workers
 from fbhelpers.metrics import probabilities
 from fbhelpers.metrics.confusion import count
-from fbhelpers.releasing.coordinator import RELEASE_VERSION
-from fbhelpers.releasing.release import predictor_of, run_release, sites_of, study_of
-from fbhelpers.releasing.site import simulated_noise
-from fbhelpers.running.grid import Cell
-from fbhelpers.running.keys import training_key
-from fbhelpers.running.stored import run_stored
-from fbhelpers.running.workers import Workers
 from fbhelpers.streams import stream
 from fbhelpers.training.recipe import FAIRNESS_REMEDIES, Recipe
 

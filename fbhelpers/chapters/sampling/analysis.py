@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.pdfl.imbalance import count_measures
 from fbhelpers.chapters.sampling.deciding import effects, planned_looks, recommend, with_more_seeds
 from fbhelpers.chapters.sampling.scoring import NOTHING, method_scores, with_rules_marked, with_threshold
 from fbhelpers.data.federation import Federation
-from fbhelpers.diagnostics.imbalance import count_measures
 from fbhelpers.metrics.derived import steady_groups
 from fbhelpers.metrics.measures import MACRO_F1
 

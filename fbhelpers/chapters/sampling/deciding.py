@@ -10,12 +10,12 @@ import pandas as pd
 
 from fbhelpers.chapters.sampling.scoring import CHOOSING, NOTHING, THRESHOLD, VOIDS, method_scores, with_threshold
 from fbhelpers.data.resampling import METHODS
+from fbhelpers.experiments.runs import Runs
+from fbhelpers.experiments.sweep import run_cells
+from fbhelpers.experiments.workers import Workers
 from fbhelpers.metrics.intervals import ALPHA
 from fbhelpers.metrics.measures import ACCURACY, BALANCED, MACRO_F1
 from fbhelpers.metrics.seeds import over_seeds, paired_with, with_sides
-from fbhelpers.running.runs import Runs
-from fbhelpers.running.sweep import run_cells
-from fbhelpers.running.workers import Workers
 
 WORTHWHILE = 0.005  # a smaller gain in macro F1 is not worth changing the data for
 _SETTING = ["scenario", "epsilon"]

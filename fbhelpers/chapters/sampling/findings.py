@@ -10,11 +10,11 @@ from fbhelpers.chapters.sampling.deciding import WORTHWHILE
 from fbhelpers.chapters.sampling.scoring import NOTHING, ROUNDS, THRESHOLD, VOIDS
 from fbhelpers.data.resampling import METHODS
 from fbhelpers.errors import counted
+from fbhelpers.experiments.runs import Runs
 from fbhelpers.metrics.measures import ACCURACY, AUC, BALANCED, BRIER, MACRO_F1
 from fbhelpers.report.phrases import grid_size, joined, left_out, scored_on, sentences, setting, signed, span, under
 from fbhelpers.report.style import sentence_case
 from fbhelpers.report.tables import number
-from fbhelpers.running.runs import Runs
 
 LEAVE = "leave the data alone"
 

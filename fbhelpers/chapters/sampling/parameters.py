@@ -7,8 +7,8 @@ from pydantic import Field
 
 from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.table import Table
-from fbhelpers.running.checks import check_grid
-from fbhelpers.running.parameters import Many, SharedParameters, Whole
+from fbhelpers.experiments.checks import check_grid
+from fbhelpers.experiments.parameters import Many, SharedParameters, Whole
 from fbhelpers.training.recipe import Recipe
 
 _EVALUATIONS = 20

@@ -7,9 +7,9 @@ import pandas as pd
 
 from fbhelpers.chapters.sampling.threshold import with_moved_threshold
 from fbhelpers.data.splitting import FIFTH
+from fbhelpers.experiments.grid import Dealer
+from fbhelpers.experiments.runs import Runs
 from fbhelpers.metrics.measures import ACCURACY, BALANCED, MACRO_F1, OF_PROBABILITIES, measure, scorer
-from fbhelpers.running.grid import Dealer
-from fbhelpers.running.runs import Runs
 from fbhelpers.training.outcome import Outcome
 
 NOTHING = "none"

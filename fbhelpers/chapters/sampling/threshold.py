@@ -6,9 +6,9 @@ import numpy as np
 
 from fbhelpers.data.federation import TEST, VALIDATION, Federation
 from fbhelpers.data.rows import Rows
+from fbhelpers.experiments.grid import Cell
 from fbhelpers.metrics.confusion import count
 from fbhelpers.metrics.measures import scorer
-from fbhelpers.running.grid import Cell
 from fbhelpers.training.evaluation import TENTHS, answers_of, by_tenth, logits_of
 from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.simulation import engine_for

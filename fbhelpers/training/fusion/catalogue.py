@@ -10,13 +10,13 @@ import numpy as np
 
 from fbhelpers.data.inline import name_and_options
 from fbhelpers.errors import InputError, unknown
-from fbhelpers.own.hashing import as_made
-from fbhelpers.own.naming import Named, blaming, is_code, label, unnamed
 from fbhelpers.training.fusion.averaging import FedAdam, FedAvg, FedProx, FedYogi, QFedAvg
 from fbhelpers.training.fusion.heterogeneous import FairFed, FedNova, RatioLoss, Scaffold
 from fbhelpers.training.fusion.interface import Fusion, Updates
 from fbhelpers.training.fusion.personal import FedAvgPlus, FedCoMedPlus, FedGeoMedPlus
 from fbhelpers.training.fusion.robust import Krum, Median, MultiKrum, TrimmedMean, Zeno
+from fbhelpers.usercode.hashing import as_made
+from fbhelpers.usercode.naming import Named, blaming, is_code, label, unnamed
 
 RULES: dict[str, Any] = {
     "fedavg": FedAvg,

@@ -8,8 +8,8 @@ from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, between
 from fbhelpers.metrics.predictions import Predictions
-from fbhelpers.own.naming import blaming
 from fbhelpers.training.fusion.interface import Fusion, as_numbers, overrides
+from fbhelpers.usercode.naming import blaming
 
 _PROBE_ROWS = 40
 _MOST_SHARE = 0.5  # of the budget, which leaves some for the gradients whatever remedies take

@@ -1,0 +1,195 @@
+"""`Comparison`: every arm's predictions for held-out rows, and the tables that follow from them."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.analyses.compare.folds import Folds
+from fbhelpers.data.federation import Client
+from fbhelpers.data.rows import Rows
+from fbhelpers.data.table import Table
+from fbhelpers.errors import InputError, counted, unknown
+from fbhelpers.metrics.folds import CrossFit, Sample, mean_fit
+from fbhelpers.metrics.measures import MEASURES, Measure, measure
+from fbhelpers.metrics.predictions import Predictions
+from fbhelpers.metrics.probabilities import bands
+from fbhelpers.metrics.scores import calibration_curve
+from fbhelpers.training.recipe import Recipe
+
+ARMS = ALONE, FEDERATED, PERSONALISED, POOLED = ("alone", "federated", "personalised", "pooled")
+METRICS = ("auc", "brier", "log_loss", "calibration_slope", "accuracy")
+COLUMNS = ("epsilon", "arm", "metric", "value", "low", "high", "n", "gain", "gain_low", "gain_high")
+Model = tuple[str, float]  # an arm and its ε
+
+
+def estimates(
+    sample: Sample, metric: str, fits: Mapping[str, CrossFit], against: str = ALONE
+) -> Iterator[tuple[Any, ...]]:
+    """Yield a row of `COLUMNS`, without the ε, for each arm in `fits`."""
+    measure = MEASURES[metric]
+    for arm, fit in fits.items():
+        gain = sample.change(measure, fit.merit(measure).minus(fits[against].merit(measure)))
+        if arm == against:  # An arm's gain over itself has no uncertainty.
+            gain = (gain[0],) * 3
+        yield arm, metric, *sample.estimate(measure, fit), len(sample.classes), *gain
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """All that `fb.compare(..., details=True)` found. No DP is ε = ∞.
+
+    Attributes:
+        scores: As `fb.compare` returns them.
+        overall: The same for all clients' rows together. AUC still compares only rows of one client.
+        by_group: That for each reported group (`name`), by AUC and recall of the positive class.
+        calibration: As `run.calibration` for each ε and arm, over all clients, with a `seed` for each repeat.
+        privacy: By ε: the `guarantee`, the `noise`, how many clients must be `honest`, and whom ε holds `against`.
+        recipes: By ε, the recipe of the federated model.
+    """
+
+    folds: Folds
+    recipes: Mapping[float, Recipe]
+    privacy: pd.DataFrame
+    logits: Mapping[Model, np.ndarray]  # indexed [repeat, held-out row, class]
+
+    def __repr__(self) -> str:
+        return f"<Comparison {self.table.name}: {counted(len(self.rows), 'client')} at {len(self.recipes)} ε>"
+
+    @property
+    def table(self) -> Table:
+        return self.folds.table
+
+    @cached_property
+    def _held_out(self) -> np.ndarray:
+        return np.flatnonzero(self.folds.numbers[0] >= 0)
+
+    @cached_property
+    def _sample(self) -> Sample:
+        return Sample(self.table.classes.codes, self.table.people, self.folds.numbers).take(self._held_out)
+
+    @cached_property
+    def _members(self) -> dict[Client, np.ndarray]:
+        places = pd.Series(self._held_out).groupby(self.folds.whole.owner[self._held_out]).indices
+        return {name: places.get(code, np.empty(0, np.int64)) for code, name in enumerate(self.folds.whole.clients)}
+
+    @cached_property
+    def rows(self) -> pd.Series:
+        """How many rows each client is scored on."""
+        return pd.Series({name: len(rows) for name, rows in self._members.items()}, name="rows").rename_axis("client")
+
+    def _fit(self, rows: np.ndarray, measure: Measure, model: Model, strata: np.ndarray | int = 0) -> CrossFit:
+        return self._sample.take(rows).fit(measure, self.logits[model][:, rows], strata)
+
+    def _estimates(
+        self, rows: np.ndarray, metric: str, fit_of: Callable[[Measure, Model], CrossFit], against: str = ALONE
+    ) -> Iterator[tuple[Any, ...]]:
+        """Yield a row of `COLUMNS` for each ε and arm."""
+        measure = MEASURES[metric]
+        sample = self._sample.take(rows)
+        fits = {model: fit_of(measure, model) for model in self.logits}
+        for epsilon in self.recipes:
+            by_arm = {
+                ALONE: fits[ALONE, math.inf],
+                FEDERATED: fits[FEDERATED, epsilon],
+                PERSONALISED: fits[PERSONALISED, epsilon],
+                POOLED: fits[POOLED, math.inf],
+            }
+            for row in estimates(sample, metric, by_arm, against):
+                yield epsilon, *row
+
+    def _frame(self, rows: Iterable[tuple[Any, ...]], *first: str) -> pd.DataFrame:
+        """Make the table. It gets a column `guarantee` if any ε is void or protects another unit than a record."""
+        frame = pd.DataFrame(rows, columns=[*first, *COLUMNS])
+        if {"void", "person", "client"}.isdisjoint(self.privacy["guarantee"]):
+            return frame
+        guarantees = frame["epsilon"].map(self.privacy["guarantee"])
+        return frame.assign(guarantee=guarantees.where(frame["arm"].isin([FEDERATED, PERSONALISED]), "none"))
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        found = []
+        for name, rows in self._members.items():
+            by_metric = [self._estimates(rows, metric, partial(self._fit, rows)) for metric in METRICS]
+            for same_arm in zip(*by_metric, strict=True):
+                found += [(name, *row) for row in same_arm]
+        return self._frame(found, "client")
+
+    def mean(
+        self, clients: Iterable[Client] | None = None, metrics: Iterable[str] = METRICS, against: str = ALONE
+    ) -> pd.DataFrame:
+        """The plain mean of `scores` over these clients, or over all. Those without a score are left out of it.
+
+        The gains are `against` that arm.
+        """
+        names = list(self._members if clients is None else clients)
+        metrics = list(metrics)
+        for what, given, known in (
+            ("client", names, self._members),
+            ("metric", metrics, METRICS),
+            ("arm", [against], ARMS),
+        ):
+            for name in given:
+                if name not in known:
+                    raise unknown(what, name, map(str, known))
+        if not names:
+            return self._frame([])
+        members = [self._members[name] for name in names]
+
+        def fit_of(measure: Measure, model: Model) -> CrossFit:
+            return mean_fit([self._fit(rows, measure, model) for rows in members])
+
+        rows = np.concatenate(members)
+        return self._frame(row for metric in metrics for row in self._estimates(rows, metric, fit_of, against))
+
+    def measured(self, own: Any) -> pd.DataFrame:
+        """Your own measure on each client's rows: `client`, `epsilon`, `arm`, `measure`, `value` and `n`.
+
+        The value is the mean over the repeats, and has no interval. `own` is as for `fb.sweep`'s measures.
+        """
+        wanted = measure(own)
+        if not wanted.own:
+            raise InputError(f"{wanted.name} is not a measure of your own. The built-in ones are in scores.")
+        table = self.table
+        rows = Rows(self._held_out, self._sample.classes, table.groups.codes[self._held_out])
+        found = []
+        groups = len(table.groups.names)
+        for (arm, epsilon), repeats in self.logits.items():
+            predictions = [Predictions.of(logits, rows, table.positive_code, groups) for logits in repeats]
+            for name, places in self._members.items():
+                value = np.mean([wanted.of(repeat.take(places)) for repeat in predictions])
+                found.append((name, epsilon, arm, wanted.label, value, len(places)))
+        return pd.DataFrame(found, columns=["client", "epsilon", "arm", "measure", "value", "n"])
+
+    @cached_property
+    def overall(self) -> pd.DataFrame:
+        rows = np.arange(len(self._held_out))
+        fit_of = partial(self._fit, rows, strata=self.folds.whole.owner[self._held_out])
+        return self._frame(row for metric in METRICS for row in self._estimates(rows, metric, fit_of))
+
+    @cached_property
+    def by_group(self) -> pd.DataFrame:
+        groups = self.table.groups.pooled
+        owners = self.folds.whole.owner[self._held_out]
+        found = []
+        names = groups.names if self.table.reports_groups else ()
+        for code, name in enumerate(names):
+            rows = np.flatnonzero(groups.codes[self._held_out] == code)
+            positives = rows[self._sample.classes[rows] == self.table.positive_code]
+            auc = self._estimates(rows, "auc", partial(self._fit, rows, strata=owners[rows]))
+            # On the rows of one class, recall is accuracy.
+            recall = self._estimates(positives, "true_positive_rate", partial(self._fit, positives))
+            found += [(name, *row) for row in (*auc, *recall)]
+        return self._frame(found, "name")
+
+    @cached_property
+    def calibration(self) -> pd.DataFrame:
+        curves = {}
+        for (arm, epsilon), repeats in self.logits.items():
+            for repeat, logits in enumerate(repeats):
+                curves[epsilon, arm, repeat] = calibration_curve(bands(logits, self._sample.classes), self.table)
+        return pd.concat(curves, names=["epsilon", "arm", "seed", None]).reset_index([0, 1, 2]).reset_index(drop=True)

@@ -1,0 +1,277 @@
+"""What the server can ask. A question holds only public facts and what earlier noised sums have shown.
+
+An answer is exact: a sum of multiples of `UNIT`, which one person moves by at most the question's sensitivity.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import helmert
+from scipy.special import softmax
+
+from fbhelpers.analyses.release.rounding import rounded
+from fbhelpers.data.codes import CODES, codes_of
+from fbhelpers.data.encoding import Encoder, as_numbers
+from fbhelpers.data.people import People
+from fbhelpers.data.reading.matching import as_known, with_known_levels
+from fbhelpers.data.rows import Rows
+from fbhelpers.training.basis import Basis
+from fbhelpers.training.calibration import band_counts
+from fbhelpers.training.thresholds import FEW_EDGES, margin_counts
+
+UNIT = 2.0**-28
+_ROOT_UNIT = 2.0**-14
+_INSIDE = 1 - 1e-9  # leaves room for the rounding error of a norm
+_CHUNK = 2**21  # numbers in the rows' gradients at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """How a row becomes inputs. `groups` lists the codes of the groups that are told apart."""
+
+    encoder: Encoder
+    basis: Basis
+    group: tuple[str, ...]
+    groups: tuple[int, ...]
+
+    @property
+    def centre(self) -> np.ndarray:
+        assert self.basis.centre is not None
+        return self.basis.centre
+
+
+@dataclass(eq=False)
+class OwnRows:
+    """A site's rows, in the order of `people`."""
+
+    frame: pd.DataFrame
+    classes: np.ndarray
+    people: People
+    _latest: tuple[Design, Rows] | None = None
+
+    def encoded(self, design: Design) -> Rows:
+        """Encode the rows as rounded inputs from −1 to 1. A row of no known group has the group −1."""
+        if self._latest is None or self._latest[0] is not design:
+            groups = np.full(len(self.classes), -1)
+            if design.groups:
+                groups = pd.Index(design.groups).get_indexer(codes_of(*(self.frame[name] for name in design.group)))
+            inputs = design.encoder.transform(with_known_levels(self.frame, design.encoder))
+            self._latest = design, Rows(rounded(design.basis(inputs), 1), self.classes, groups)
+        return self._latest[1]
+
+
+class Question(Protocol):
+    @property
+    def sensitivity(self) -> float: ...
+
+    @property
+    def size(self) -> int:
+        """The length of an answer, which does not depend on the rows."""
+
+    def answer(self, rows: OwnRows) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The cells of one histogram. Each row falls in exactly one cell.
+
+    With `edges`, the cells are the intervals (low, high] between them, and one beyond each end. With `levels`, each
+    level has a cell, and all other values share one. In both cases, a last cell holds the missing values. With
+    neither, there is a cell for each hash code.
+    """
+
+    columns: tuple[str, ...]
+    edges: np.ndarray | None = None
+    levels: tuple[str, ...] | None = None
+
+    def __len__(self) -> int:
+        if self.edges is not None:
+            return len(self.edges) + 2
+        if self.levels is not None:
+            return len(self.levels) + 2
+        return CODES
+
+    def cells(self, frame: pd.DataFrame) -> np.ndarray:
+        values = frame[self.columns[0]]
+        if self.edges is not None:
+            numbers = as_numbers(values)
+            return np.where(np.isnan(numbers), len(self) - 1, np.searchsorted(self.edges, numbers))
+        if self.levels is None:
+            return codes_of(*(frame[name] for name in self.columns))
+        known = as_known(values, self.levels)
+        places = pd.Index(self.levels).get_indexer(known)
+        return np.where(known.isna(), len(self) - 1, np.where(places < 0, len(self.levels), places))
+
+
+@dataclass(frozen=True)
+class Size:
+    """Ask for the number of privacy units, which are rows or people."""
+
+    sensitivity = 1.0
+    size = 1
+
+    def answer(self, rows: OwnRows) -> np.ndarray:
+        return np.array([float(len(rows.people.sizes))])
+
+
+@dataclass(frozen=True)
+class Histograms:
+    """Ask for the counts in the cells of several grids."""
+
+    grids: tuple[Grid, ...]
+
+    @property
+    def sensitivity(self) -> float:
+        return len(self.grids) ** 0.5
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.grids))
+
+    def answer(self, rows: OwnRows) -> np.ndarray:
+        shares = rows.people.shares
+        return np.concatenate([np.bincount(grid.cells(rows.frame), shares, len(grid)) for grid in self.grids])
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Ask for the counts by group and class.
+
+    `shape` is the number of groups and of classes. Where it is 1, they are not told apart. The last group holds the
+    rows of no known group.
+    """
+
+    design: Design
+    shape: tuple[int, int]
+    sensitivity = 1.0
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def cells(self, rows: OwnRows) -> np.ndarray:
+        groups, classes = self.shape
+        return rows.encoded(self.design).groups % groups * classes + rows.classes % classes
+
+    def answer(self, rows: OwnRows) -> np.ndarray:
+        return np.bincount(self.cells(rows), rows.people.shares, self.size)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Ask for the upper triangle of the inputs' second moments, with each row clipped to `bound` and divided by it."""
+
+    design: Design
+    bound: float
+    sensitivity = 1.0
+
+    @property
+    def size(self) -> int:
+        width = len(self.design.centre)
+        return width * (width + 1) // 2
+
+    def answer(self, rows: OwnRows) -> np.ndarray:
+        inputs = rows.encoded(self.design).features.astype(float)
+        factors = _INSIDE * np.sqrt(rows.people.shares) / np.maximum(np.linalg.norm(inputs, axis=1), self.bound)
+        whole = np.trunc(inputs * (factors / _ROOT_UNIT)[:, None])
+        return (whole.T @ whole)[np.triu_indices(whole.shape[1])] * UNIT
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Logistic regression. `weights` is indexed [class, input], with the bias last."""
+
+    design: Design
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, design: Design, weights: np.ndarray) -> "Model":
+        """Make a model from any weights. They are rounded, so that its logits are exact."""
+        return cls(design, rounded(weights.astype(float)))
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return features @ self.weights[:, :-1].T + self.weights[:, -1]
+
+
+@dataclass(frozen=True, eq=False)
+class Gradient:
+    """Ask for the sum of the people's gradients, each clipped to a norm of 1 and then rounded toward zero.
+
+    A gradient is that of the weights on `scaling` × the inputs, in the contrasts between the classes. `weights`, each
+    at most 1, go with the cells of `labels`, and scale a gradient as in `Engine.hold`.
+    """
+
+    model: Model
+    scaling: np.ndarray
+    labels: Labels
+    weights: np.ndarray
+    sensitivity = 1.0
+
+    @property
+    def size(self) -> int:
+        return (len(self.model.weights) - 1) * len(self.scaling)
+
+    def _chunks(self, people: People) -> Iterator[np.ndarray]:
+        """Split the rows into chunks that divide no person. Each is given as the row edges of its people."""
+        rows = max(_CHUNK // self.model.weights.size, 1)
+        cuts = np.union1d(np.searchsorted(people.edges, np.arange(0, people.edges[-1], rows)), len(people.sizes))
+        return (people.edges[start : stop + 1] for start, stop in pairwise(cuts))
+
+    def answer(self, rows: OwnRows) -> np.ndarray:
+        classes = len(self.model.weights)
+        features = rows.encoded(self.model.design).features
+        row_weights = self.weights.clip(1e-6, 1)[self.labels.cells(rows)]
+        errors = softmax(self.model.logits(features), axis=1) - np.eye(classes)[rows.classes]
+        errors = np.einsum("rc,kc->rk", errors, helmert(classes)) * row_weights[:, None]  # BLAS rounds by row count
+        total = np.zeros(self.size)
+        for edges in self._chunks(rows.people):
+            chunk = slice(edges[0], edges[-1])
+            inputs = features[chunk] @ self.scaling[:-1] + self.scaling[-1]
+            gradients = (errors[chunk, :, None] * inputs[:, None]).reshape(len(inputs), -1)
+            heaviest = np.maximum.reduceat(row_weights[chunk], edges[:-1] - edges[0])
+            if len(heaviest) < len(gradients):
+                gradients = np.add.reduceat(gradients, edges[:-1] - edges[0])
+            norms = np.sqrt(np.einsum("pw,pw->p", gradients, gradients))
+            gradients *= (_INSIDE / UNIT / np.maximum(norms / heaviest, 1))[:, None]
+            total += np.trunc(gradients, out=gradients).sum(axis=0, where=np.isfinite(norms)[:, None])
+        return total * UNIT
+
+
+@dataclass(frozen=True, eq=False)
+class Bands:
+    """Ask for the counts that calibration is fitted to."""
+
+    model: Model
+    knots: np.ndarray
+    sensitivity = 1.0
+
+    @property
+    def size(self) -> int:
+        return 2 * len(self.knots)
+
+    def answer(self, rows: OwnRows) -> np.ndarray:
+        logits = self.model.logits(rows.encoded(self.model.design).features)
+        return band_counts(logits, rows.classes, rows.people.shares, self.knots).ravel()
+
+
+@dataclass(frozen=True)
+class Margins:
+    """Ask for the counts from which each group's decision threshold is chosen."""
+
+    model: Model
+    positive: int
+    sensitivity = 1.0
+
+    @property
+    def size(self) -> int:
+        return len(self.model.design.groups) * (len(FEW_EDGES) + 1)
+
+    def answer(self, rows: OwnRows) -> np.ndarray:
+        design = self.model.design
+        encoded = rows.encoded(design)
+        logits = self.model.logits(encoded.features)
+        return margin_counts(logits, encoded, rows.people.shares, self.positive, len(design.groups), FEW_EDGES).ravel()

@@ -1,0 +1,206 @@
+"""`Runs`: the outcomes of a sweep's cells, as tidy tables."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.data.federation import TEST, VALIDATION
+from fbhelpers.data.table import EVERYONE, Table
+from fbhelpers.errors import InputError, one_of
+from fbhelpers.experiments.grid import Cell, Dealer
+from fbhelpers.experiments.variants import distinct_from
+from fbhelpers.metrics.measures import Measure, measure
+from fbhelpers.metrics.scores import as_list, calibration_curve, per_run, score_many
+from fbhelpers.training.evaluation import predictions_of
+from fbhelpers.training.fusion.catalogue import caution_of
+from fbhelpers.training.outcome import Outcome
+from fbhelpers.training.run import Run
+from fbhelpers.training.simulation import engine_for
+
+
+class Troubles(NamedTuple):
+    """How many runs give all rows one answer, or never the positive one; and mean accuracy's last rise."""
+
+    constant: int
+    no_positives: int
+    last_rise: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Runs:
+    """All that a sweep found. `fb.sweep(..., details=True)` returns one, and `len` counts its runs.
+
+    Every table starts with scenario, epsilon, seed and the sweep's other dimensions. No DP is ε = ∞, which sorts last
+    and survives grouping. Where a table has a column of a dimension's name, such as `model`, that one is `grid_model`.
+
+    Attributes:
+        keys: A row per run, with those columns alone.
+        metrics: The final models on the test rows, as `fb.sweep` returns them.
+        validation: The same on the clients' validation rows, which are the ones to choose by.
+        history, calibration, metrics_by_client, privacy, clients: As those of an `fb.Run`.
+        diverged: The runs whose weights stopped being finite, and the round in which they did.
+        chosen: After `best`, the keys of the runs that it chose, with their score on the validation rows.
+    """
+
+    table: Table
+    cells: list[Cell]
+    outcomes: list[Outcome]
+    labels: Mapping[str, Sequence[object]] = field(default_factory=dict)  # further columns, with a value per cell
+    pooled: bool = False
+    settings: tuple[str, ...] = ()  # the labels that came from `grid`
+    measures: tuple[Measure, ...] = ()  # that were asked for
+    chosen: pd.DataFrame | None = None
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    def __repr__(self) -> str:
+        return f"<Runs {self.table.name}: {len(self):,} runs, with metrics, validation, history, privacy and clients>"
+
+    @cached_property
+    def keys(self) -> pd.DataFrame:
+        rows = [(cell.scenario.label, cell.epsilon or math.inf, cell.seed) for cell in self.cells]
+        return pd.DataFrame(rows, columns=["scenario", "epsilon", "seed"]).assign(**self.labels)
+
+    def labelled(self, **labels: Sequence[object]) -> "Runs":
+        return replace(self, labels={**self.labels, **labels})
+
+    def best(self, by: Any = "accuracy", over: str | Iterable[str] | None = None) -> "Runs":
+        """Of the runs that differ only in the columns `over`, the one that does best on its validation rows.
+
+        Each seed chooses for itself, since its test rows are validation rows at other seeds. The choice lies outside ε.
+
+        Args:
+            by: An overall measure, or your own.
+            over: The columns to choose among, which the result no longer has; by default those of `grid`.
+        """
+        columns = [one_of("column to choose among,", one, self.labels) for one in as_list(over or self.settings)]
+        if not columns:
+            raise InputError("There is nothing to choose among. Give fb.sweep a grid, or name columns with over.")
+        wanted = measure(by)
+        scored = self if wanted in self.measures or not wanted.own else replace(self, measures=(wanted,))
+        values = per_run(scored.validation, wanted.name, "overall")["value"].to_numpy()
+        merits = pd.Series(wanted.merit(values)).fillna(-np.inf)
+        places = merits.groupby([self.keys[name] for name in self.keys if name not in columns], sort=False).idxmax()
+        return replace(
+            self,
+            cells=[self.cells[at] for at in places],
+            outcomes=[self.outcomes[at] for at in places],
+            labels={name: [own[at] for at in places] for name, own in self.labels.items() if name not in columns},
+            settings=tuple(name for name in self.settings if name not in columns),
+            chosen=self.keys.assign(validation=values).iloc[places].reset_index(drop=True),
+        )
+
+    def pool_tiny_groups(self) -> "Runs":
+        """The same runs, fit to share: groups of under five rows are counted in with the smallest other group."""
+        return self if self.pooled or not self.table.group else replace(self, pooled=True)
+
+    def _by_group(self, each: list[np.ndarray]) -> np.ndarray:
+        return self.table.groups.pool(np.stack(each)) if self.pooled else np.stack(each)
+
+    @property
+    def guarantees(self) -> list[str]:
+        return [outcome.guarantee for outcome in self.outcomes]
+
+    @property
+    def cautions(self) -> list[str]:
+        """What the fusion rules have to say of federations this small."""
+        holders = (int(np.count_nonzero(outcome.roles[:, 0])) for outcome in self.outcomes)
+        notes = (caution_of(cell.recipe.fusion, n) for cell, n in zip(self.cells, holders, strict=True))
+        return list(dict.fromkeys(filter(None, notes)))
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Final test counts, indexed [cell, group, true class, predicted class]."""
+        return self._by_group([outcome.final_counts for outcome in self.outcomes])
+
+    @cached_property
+    def validation_counts(self) -> np.ndarray:
+        return self._by_group([outcome.validation_counts[-1] for outcome in self.outcomes])
+
+    def _own_scores(self, keys: pd.DataFrame, part: int) -> pd.DataFrame:
+        """The user's measures, from the stored weights. Its index is the run's number."""
+        deal = Dealer(self.table)
+        rows = []
+        for at in sorted(range(len(self)), key=lambda at: self.cells[at].division(self.table)):
+            cell = self.cells[at]
+            federation = deal(cell)
+            engine = engine_for(cell.recipe, federation, cell.seed)
+            said = predictions_of(engine, self.outcomes[at], federation, VALIDATION if part else TEST)
+            rows += [(at, one.name, one.of(said), len(said)) for one in self.measures if one.own]
+        found = pd.DataFrame(rows, columns=["run", "metric", "value", "n"]).set_index("run")
+        return keys.join(found).assign(scope="overall", name=EVERYONE)
+
+    def _scored(self, counts: np.ndarray, part: int) -> pd.DataFrame:
+        """With a column `guarantee` if any cell's ε is void, or is not that of a record."""
+        marked = {"guarantee": self.guarantees} if {"void", "person", "client"} & set(self.guarantees) else {}
+        estimated = np.stack([outcome.estimated[part] for outcome in self.outcomes])
+        keys = self.keys.assign(**marked)
+        scores = score_many(counts, self.table, keys, self.pooled, estimated)
+        if not any(one.own for one in self.measures):
+            return scores
+        by_run = scores.set_axis(keys.index.repeat(len(scores) // len(keys)))
+        return pd.concat([by_run, self._own_scores(keys, part)]).sort_index(kind="stable", ignore_index=True)
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        return self._scored(self.counts, 0)
+
+    @cached_property
+    def validation(self) -> pd.DataFrame:
+        return self._scored(self.validation_counts, 1)
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        return self._stacked(Outcome.history)
+
+    @cached_property
+    def calibration(self) -> pd.DataFrame:
+        return self._stacked(lambda outcome: calibration_curve(outcome.bands, self.table))
+
+    @cached_property
+    def metrics_by_client(self) -> pd.DataFrame:
+        deal = Dealer(self.table)
+        cells = dict(zip(self.outcomes, self.cells, strict=True))
+
+        def scores(outcome: Outcome) -> pd.DataFrame:
+            cell = cells[outcome]
+            return Run(deal(cell), cell.recipe, cell.epsilon, cell.seed, outcome).metrics_by_client
+
+        return self._stacked(scores)
+
+    @cached_property
+    def privacy(self) -> pd.DataFrame:
+        """`epsilon` is the target, and `spent` what the client's ledger shows."""
+        return self._stacked(lambda outcome: outcome.privacy().rename(columns={"epsilon": "spent"}).reset_index())
+
+    @cached_property
+    def clients(self) -> pd.DataFrame:
+        return self._stacked(lambda outcome: outcome.client_roles().reset_index())
+
+    @property
+    def diverged(self) -> pd.DataFrame:
+        frame = self.keys.assign(round=[outcome.diverged for outcome in self.outcomes])
+        return frame[frame["round"] > 0]
+
+    def troubles(self) -> Troubles:
+        answers = self.counts.sum(axis=(1, 2))
+        answers = answers[answers.any(axis=1)]
+        constant = (answers > 0).sum(axis=1) == 1
+        no_positives = ~constant & (answers[:, self.table.positive_code] == 0)
+        curve = self.history.query("model == 'global' and part == 'test'").groupby("round")["accuracy"].mean()
+        rise = curve.iloc[-1] - curve.iloc[-2] if len(curve) > 1 else 0.0
+        return Troubles(int(constant.sum()), int(no_positives.sum()), float(rise))
+
+    def _stacked(self, table_of: Callable[[Outcome], pd.DataFrame]) -> pd.DataFrame:
+        frames = [table_of(outcome) for outcome in self.outcomes]
+        keys = self.keys.loc[self.keys.index.repeat([len(frame) for frame in frames])].reset_index(drop=True)
+        keys = keys.rename(columns=lambda name: distinct_from(name, frames[0].columns))
+        stacked = pd.concat([keys, pd.concat(frames, ignore_index=True)], axis=1)
+        stacked.attrs["keys"] = list(keys)  # so that a summary does not take a setting for a score
+        return stacked

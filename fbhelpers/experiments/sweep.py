@@ -1,0 +1,130 @@
+"""`fb.sweep`: train a grid of cells in parallel, storing each as it finishes."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fbhelpers.data.scenarios import THESIS_SCENARIOS
+from fbhelpers.data.table import Table
+from fbhelpers.experiments.grid import THESIS_EPSILONS, Cell, Dealer, check_cells
+from fbhelpers.experiments.runs import Runs
+from fbhelpers.experiments.stored import run_stored
+from fbhelpers.experiments.variants import Variants, grid_variants, variant_cells
+from fbhelpers.experiments.workers import Workers
+from fbhelpers.metrics.measures import overall_measures
+from fbhelpers.provenance import record, scenario_settings
+from fbhelpers.training.evaluation import final_scores
+from fbhelpers.training.fusion.catalogue import Rule
+from fbhelpers.training.outcome import Outcome
+from fbhelpers.training.run import why_void
+from fbhelpers.training.simulation import engine_for, repeatably, trust
+from fbhelpers.usercode.naming import label
+
+
+def _train(deal: Dealer, cell: Cell) -> Outcome:
+    with repeatably(cell.recipe):
+        return deal.training(cell).run()
+
+
+def _completed(deal: Dealer, cell: Cell, outcome: Outcome) -> Outcome:
+    """What version 0.1 did not store follows from the weights that it did."""
+    if outcome.noise:
+        return outcome
+    federation = deal(cell)
+    scores = final_scores(federation, engine_for(cell.recipe, federation, cell.seed), outcome.weights, outcome.offsets)
+    return replace(outcome, **trust(federation, cell.recipe, cell.epsilon), **scores)
+
+
+def _settings(cell: Cell, table: Table) -> dict[str, Any]:
+    return vars(cell) | scenario_settings(cell.scenario, table)
+
+
+def run_cells(table: Table, cells: list[Cell], workers: Workers, progress: bool = True) -> Runs:
+    """Read the cells that are stored, and train the rest."""
+    record("sweep", table, (_settings(cell, table) for cell in cells))
+    order = sorted(range(len(cells)), key=lambda at: cells[at].division(table))
+    tasks = [(cells[at].key(table), cells[at]) for at in order]
+    counting = "cells trained" if progress else None
+    done = run_stored(
+        partial(_train, Dealer(table)),
+        Outcome,
+        tasks,
+        workers=workers,
+        progress=counting,
+        check=partial(check_cells, table),
+    )
+    deal = Dealer(table)
+    done = [_completed(deal, cell, outcome) for (_, cell), outcome in zip(tasks, done, strict=True)]
+    return Runs(table, cells, [done[at] for at in np.argsort(order)])
+
+
+def sweep(
+    table: Table,
+    scenarios: Iterable[Any] = THESIS_SCENARIOS,
+    epsilons: Iterable[float | None] = THESIS_EPSILONS,
+    seeds: Iterable[int] = (0,),
+    *,
+    fusions: Iterable[Rule] | None = None,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    variants: Variants | None = None,
+    measures: Iterable[Any] | None = None,
+    details: bool = False,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    trusted_network: bool = False,
+    progress: bool = True,
+    **keywords: Any,
+) -> Any:
+    """Train every combination of scenario, ε and seed, and return each cell's `run.metrics`, in grid order.
+
+    A cell's seed decides both its federation and its training. Finished cells are stored in `FBHELPERS_CACHE`, and
+    are never trained twice. If any ε is void, or protects people or clients, a column `guarantee` says so.
+
+    Args:
+        table: From `fb.load`.
+        scenarios: Ways of dealing the rows: "iid", "non-iid-P" for a percentage P, "normal", "dirichlet", "quantity",
+            "feature-noise", "feature-cluster" or "natural". Options stand in the name: "dirichlet(alpha=0.1)".
+            Your own function can be one, as for `fb.federate`.
+        epsilons: Budgets; None is no DP, and appears as ∞ in the result's `epsilon` column.
+        seeds: Whole numbers.
+        fusions: Fusion rules, as a further dimension after the scenario. The result then has a column `fusion`.
+        grid: Further dimensions, as {setting: values}, with a column for each: {"learning_rate": [0.05, 0.2]}. A
+            setting is anything that `keywords` can be. `runs.best` chooses among them by the validation rows.
+        variants: Further dimensions, as {column: {name: keywords}}. The grid runs once for each name, with its
+            keywords in place of those given here: {"step": {"short": {}, "long": {"learning_rate": 0.2}}}.
+        measures: Your own, each a function from `fb.Predictions` to a number, or an import path to one. They are added
+            to the result. Stored runs are scored without training them again.
+        details: Return an `fb.Runs`, which has the metrics as `.metrics`, beside learning curves and ledgers. It marks
+            a void ε and a run that diverged in its tables, and gives no warning of them.
+        jobs: Worker processes; one per core by default. The number changes no result.
+        scheduler: A Dask client, or a scheduler's address, to train on in place of this machine. Workers see the data.
+        trusted_network: Allow a cluster on other machines without TLS. The table then crosses the network unencrypted.
+        progress: Whether to show progress on standard error.
+        **keywords: `recipe`, `clients`, `delta`, `resample` (a method of `fb.resample`), any field of `Recipe`, and
+            any scenario option. `clients` and `batch_size` can be "auto", as for `fb.federate` and `fb.train`.
+    """
+    axes = {"scenarios": scenarios, "epsilons": epsilons, "seeds": seeds, "fusions": fusions}
+    keywords |= {name: list(axis) if isinstance(axis, Iterator) else axis for name, axis in axes.items()}
+    tuned = grid_variants(grid, keywords)
+    cells, labels = variant_cells(table, variants or {}, tuned, keywords)
+    further = overall_measures(measures)
+    if fusions is not None:
+        labels = {"fusion": [label(cell.recipe.fusion) for cell in cells], **labels}
+    runs = run_cells(table, cells, Workers(jobs, scheduler, trusted_network), progress)
+    runs = replace(runs, labels=labels, settings=tuple(tuned), measures=further)
+    if details:
+        return runs
+    if len(runs.diverged):
+        listed = runs.diverged.to_string(index=False)
+        warnings.warn(f"These cells diverged, and have no scores. Lower learning_rate.\n{listed}", stacklevel=2)
+    if "void" in runs.guarantees:
+        resampled = "Resampling makes ε void: one person can move several rows. undersample=True keeps it."
+        void = cells[runs.guarantees.index("void")]
+        warnings.warn(resampled if void.resample else why_void(void.recipe), stacklevel=2)
+    for note in runs.cautions:
+        warnings.warn(note, stacklevel=2)
+    return runs.metrics

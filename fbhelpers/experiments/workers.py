@@ -1,0 +1,133 @@
+"""Running many tasks that share one large value, on worker processes or on a cluster."""
+
+import os
+import pickle
+import signal
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import cloudpickle
+from joblib import Parallel, cpu_count, delayed, effective_n_jobs, parallel_config
+
+from fbhelpers.data.limits import LIMITS
+from fbhelpers.errors import InputError, whole
+from fbhelpers.usercode.sending import CannotSend, with_own_code
+
+Key = TypeVar("Key")
+Result = TypeVar("Result")
+_NEIGHBOURS = 2  # tasks that go to one worker together, since neighbours share work such as a resampled federation
+_MOST_PER_CORE = 4  # more processes would only take memory
+_IDLE_SECONDS = 5  # after which a worker ends, and with it its copy of the data
+_worker: dict[str, Any] = {}
+
+
+def _exit_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def _start(packed: bytes, parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent ends its workers
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    _worker["function"] = pickle.loads(packed)
+
+
+def _work(key: Key, task: Any) -> tuple[Key, Any]:
+    """Bad input comes back as a value: raised here, it would take with it the results that are on their way."""
+    try:
+        return key, _worker["function"](task)
+    except InputError as error:
+        error.add_note("".join(traceback.format_exception(error.__cause__ or error)))
+        return key, error
+
+
+def _run_here(function: Callable[[Any], Result], tasks: Mapping[Key, Any]) -> Generator[tuple[Key, Result], None, None]:
+    for key, task in tasks.items():
+        yield key, function(task)
+
+
+def _send(
+    run: Callable[..., Generator[tuple[Key, Result], None, None]],
+    function: Callable[[Any], Result],
+    tasks: Mapping[Key, Any],
+) -> Generator[tuple[Key, Result], None, None]:
+    """Have `run` do the tasks on workers, with a copy of the user's code. Code that cannot be copied runs here."""
+    try:
+        function, tasks = with_own_code(function, tasks)
+    except CannotSend as reason:
+        warnings.warn(f"Your code cannot be sent to workers, so it runs in this process: {reason}.", stacklevel=1)
+        return _run_here(function, tasks)
+    return run(function, tasks)
+
+
+def _run_locally(
+    function: Callable[[Any], Result], tasks: Mapping[Key, Any], most: int
+) -> Generator[tuple[Key, Result], None, None]:
+    jobs = effective_n_jobs(max(min(most, len(tasks)), 1))
+    if jobs == 1:
+        return _run_here(function, tasks)
+    return _send(partial(_run_on_processes, jobs=jobs), function, tasks)
+
+
+def _run_on_processes(
+    function: Callable[[Any], Result], tasks: Mapping[Key, Any], jobs: int
+) -> Generator[tuple[Key, Result], None, None]:
+    """Workers that are still alive are used again if they were started with the same pickle of `function`."""
+    start = {"initializer": _start, "initargs": (cloudpickle.dumps(function), os.getpid())}
+    with parallel_config("loky", inner_max_num_threads=1, idle_worker_timeout=_IDLE_SECONDS, **start):
+        batch = _NEIGHBOURS if len(tasks) >= 4 * jobs else 1
+        parallel = Parallel(jobs, return_as="generator_unordered", batch_size=batch, max_nbytes=None)
+    try:
+        with warnings.catch_warnings():
+            # joblib replaces a worker that has grown, as one does that loads torch, and tells of tasks left undone.
+            warnings.filterwarnings("ignore", "A worker stopped|.*tasks .* (cancelled|not used)")
+            with closing(parallel(delayed(_work)(key, task) for key, task in tasks.items())) as finished:
+                for key, result in finished:
+                    if isinstance(result, InputError):
+                        raise result
+                    yield key, result
+    except BrokenProcessPool:
+        raise InputError(
+            "A worker process was killed, most likely for lack of memory. What has finished is stored. Use fewer jobs."
+        ) from None
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Who does the work: so many processes here, one per core by default, or else a Dask cluster."""
+
+    jobs: int | None = None
+    scheduler: Any = None
+    trusted_network: bool = False
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None:
+            whole("jobs", self.jobs, 1, LIMITS["jobs"])
+
+    def check(self) -> None:
+        if self.scheduler is not None:
+            from fbhelpers.experiments.cluster import connected
+
+            with connected(self.scheduler, self.trusted_network):
+                pass
+
+    def run(
+        self, function: Callable[[Any], Result], tasks: Mapping[Key, Any]
+    ) -> Generator[tuple[Key, Result], None, None]:
+        """Yield each task's key and result as it finishes. `function`, with all it holds, goes to each worker once."""
+        if self.scheduler is not None:
+            from fbhelpers.experiments.cluster import run_on_cluster
+
+            run = partial(run_on_cluster, scheduler=self.scheduler, trusted_network=self.trusted_network)
+            return _send(run, function, tasks)
+        cores = int(cpu_count())
+        return _run_locally(function, tasks, min(self.jobs or cores, _MOST_PER_CORE * cores))
