@@ -1,4 +1,7 @@
 # The public names. `__init__.py` reads this file, and imports each name on first use.
+from .analyses import audit as audit
+from .analyses import drift as drift
+from .analyses import pdfl as pdfl
 from .analyses.audit.composition import composition as composition
 from .analyses.compare.compare import compare as compare
 from .analyses.compare.comparison import Comparison as Comparison
@@ -18,20 +21,26 @@ from .chapters.parameters import Parameters as Parameters
 from .data.federation import Federation as Federation
 from .data.federation import federate as federate
 from .data.loading import load as load
+from .data.published import published as published
 from .data.resampling import resample as resample
 from .data.scenarios import main_scenario as main_scenario
 from .data.scenarios import usual_scenarios as usual_scenarios
 from .data.table import Table as Table
 from .errors import InputError as InputError
 from .experiments.grid import federations as federations
+from .experiments.minorities import minority_sweeps as minority_sweeps
 from .experiments.runs import Runs as Runs
+from .experiments.sampling_noise import sampling_noise as sampling_noise
 from .experiments.sweep import sweep as sweep
+from .metrics.composition import positive_rates as positive_rates
 from .metrics.predictions import Predictions as Predictions
 from .metrics.scores import available_measures as available_measures
 from .metrics.scores import per_run as per_run
 from .metrics.seeds import differences as differences
 from .metrics.seeds import summarise as summarise
+from .metrics.seeds import with_enough_rows as with_enough_rows
 from .report import plots as plots
+from .report import text as text
 from .report.chapter import Chapter as Chapter
 from .report.latex import latex as latex
 from .report.tables import wide as wide
@@ -39,6 +48,7 @@ from .training.fusion.interface import Brief as Brief
 from .training.fusion.interface import Fusion as Fusion
 from .training.fusion.interface import Turn as Turn
 from .training.fusion.interface import Updates as Updates
+from .training.named_recipes import recipe_name as recipe_name
 from .training.predictor import Predictor as Predictor
 from .training.recipe import Recipe as Recipe
 from .training.run import Run as Run

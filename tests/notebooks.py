@@ -8,12 +8,14 @@ import ast
 import sys
 from contextlib import chdir
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from matplotlib.figure import Figure
 from nbformat.v4 import new_output
 from papermill.iorw import load_notebook_node
 from papermill.parameterize import parameterize_notebook
+from released import ROOT
 from typer.testing import CliRunner
 
 from fbhelpers import provenance
@@ -23,6 +25,8 @@ from fbhelpers.chapters.drift import analysis as drift
 from fbhelpers.cli import app
 from fbhelpers.report import chapter as reporting
 from fbhelpers.report import runner, style
+
+_DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef)
 
 
 class Kernel:
@@ -62,6 +66,16 @@ class Kernel:
         patch.setattr(provenance, "listeners", [])
         patch.setattr(reporting, "display", self.display)
         patch.setattr(reporting, "DisplayHandle", Handle)
+
+
+def definitions(chapter, **variables):
+    """The imports and the functions that a notebook defines, with these values for the variables that they read."""
+    notebook = load_notebook_node(str(ROOT / f"notebooks/{chapter}.ipynb"))
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            kept = [node for node in ast.parse(cell.source).body if isinstance(node, _DEFINITIONS)]
+            exec(compile(ast.Module(kept, []), chapter, "exec"), variables)
+    return SimpleNamespace(**variables)
 
 
 def quick_figures(patch):
@@ -104,7 +118,14 @@ def run_here(*arguments, cwd, store=None):
             patch.setattr(sys, "path", sys.path.copy())
             for cell in notebook.cells:
                 if cell.cell_type == "code":
-                    cell.outputs = kernel.run(cell.source)
+                    try:
+                        cell.outputs = kernel.run(cell.source)
+                    except SystemExit:  # from `chapter.require`
+                        cell.outputs = [
+                            *kernel.outputs,
+                            new_output("error", ename="SystemExit", evalue="0", traceback=[]),
+                        ]
+                        break
         return notebook
 
     def reraise(name, error):

@@ -5,11 +5,16 @@ import re
 import subprocess
 import sys
 import tempfile
+import zipfile
 from html import unescape
 from pathlib import Path
 
 import nbformat
+import numpy as np
+import pandas as pd
+from released import ROOT
 from samples import DATA
+from scipy.optimize import linear_sum_assignment
 
 import fbhelpers
 
@@ -54,3 +59,25 @@ def check_pages(out):
         notebook = nbformat.read(path, 4)
         nbformat.validate(notebook)
         assert {output.output_type for cell in notebook.cells for output in cell.get("outputs", ())} == {"display_data"}
+
+
+def _differing(then, now):
+    """Another processor rounds differently, which can change the answer for a row or two. Small sizes are withheld."""
+    withheld = np.isin(then, [1, 2, 3, 4]) & np.isnan(now)
+    return ~np.isclose(now, then, atol=0.01, rtol=0.02, equal_nan=True) & ~withheld
+
+
+def check_frozen_tables(reports, chapter):
+    """The numbers in a smoke run's CSV files are those of release 4478b6d. A short table's rows may be in any order."""
+    frozen = list(zipfile.Path(ROOT / "tests/formats/smoke-tables.zip", f"{chapter}/").iterdir())
+    assert frozen
+    for path in frozen:
+        with path.open() as file:
+            then = pd.read_csv(file).select_dtypes("number").drop(columns="leaning", errors="ignore")
+        now = pd.read_csv(reports / "tables" / chapter / path.name)[then.columns].to_numpy(float)
+        then = then.to_numpy(float)
+        assert len(then) == len(now), path.name
+        if len(now) <= 500:
+            now = now[linear_sum_assignment(_differing(then[:, None], now[None]).sum(axis=-1))[1]]
+        differs = _differing(then, now)
+        assert differs.sum() <= 0.01 * differs.size, path.name

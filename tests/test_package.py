@@ -88,7 +88,7 @@ print(len(random_bits.stats.cache_hits))
 
 def test_every_public_name_leads_to_the_thing_of_that_name():
     names = [name for name in fb.__all__ if name != "__version__"]
-    assert [getattr(fb, name).__name__.removeprefix("fbhelpers.report.") for name in names] == names
+    assert [getattr(fb, name).__name__.rpartition(".")[2] for name in names] == names
 
 
 def test_input_error_is_a_value_error():

@@ -159,9 +159,12 @@ def usual_scenarios(table: Table) -> list[str]:
     return ["natural", *THESIS_SCENARIOS] if table.client else list(THESIS_SCENARIOS)
 
 
-def main_scenario(table: Table) -> str:
-    """The scenario to study if there is room for one only: `natural` if the table has clients, and else `iid`."""
-    return "natural" if table.client else "iid"
+def main_scenario(table: Table, among: Iterable[str] | None = None) -> str:
+    """Return the scenario that a chapter's answer is about: `natural` if the table has clients, and else `iid`.
+
+    Given scenarios to choose `among`, it is `natural` if that is one of them, and else the first.
+    """
+    return subject_of(among or usual_scenarios(table))
 
 
 def subject_of(scenarios: Iterable[str]) -> str:

@@ -96,6 +96,12 @@ class Runs:
             chosen=self.keys.assign(validation=values).iloc[places].reset_index(drop=True),
         )
 
+    def partition(self, scenario: str) -> dict[str, Any]:
+        """Return the keywords with which another `fb.sweep` gets the same clients as these runs of one scenario."""
+        labels = self.keys["scenario"].tolist()
+        cell = self.cells[labels.index(one_of("scenario of these runs,", scenario, dict.fromkeys(labels)))]
+        return {"scenarios": [cell.scenario], "clients": cell.clients}
+
     def pool_tiny_groups(self) -> "Runs":
         """The same runs, fit to share: groups of under five rows are counted in with the smallest other group."""
         return self if self.pooled or not self.table.group else replace(self, pooled=True)

@@ -24,7 +24,11 @@ def shown_groups(table: Table) -> list[str]:
 
 
 def positive_rates(table: Table) -> pd.DataFrame:
-    """The share of each group that belongs to the positive class: value, low, high and n, largest group first."""
+    """Return the share of each group that belongs to the positive class, largest group first.
+
+    The columns are value, low and high, a 95% interval, and n, the group's rows. Groups of under five rows are pooled.
+    The result is empty if the table has no groups.
+    """
     groups = table.groups.pooled
     hits = np.bincount(groups.codes, table.classes.codes == table.positive_code, len(groups.names))
     rates = pd.DataFrame(rate(hits, groups.counts)._asdict(), pd.Index(groups.names, name="group"))

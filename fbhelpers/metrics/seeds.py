@@ -8,7 +8,7 @@ from scipy.special import ndtri, stdtrit
 
 from fbhelpers.data.table import TINY
 from fbhelpers.errors import InputError, one_of, unknown
-from fbhelpers.metrics.derived import run_columns
+from fbhelpers.metrics.derived import enough_of, run_columns
 from fbhelpers.metrics.intervals import ALPHA, rate
 from fbhelpers.metrics.measures import MEASURES, possible, possible_changes
 from fbhelpers.metrics.scores import as_list, per_run
@@ -123,11 +123,21 @@ def _with_guarantee(summary: pd.DataFrame, rows: pd.DataFrame, by: list[str]) ->
     return summary.join(marks, on=by)
 
 
+def _has_no_rows(grid: object) -> bool:
+    return isinstance(grid, pd.DataFrame) and grid.empty
+
+
+def _empty_summary(by: Names, *more: str) -> pd.DataFrame:
+    keys = dict.fromkeys(["measure", "name", *as_list(by or ()), *more], object)
+    types = keys | dict.fromkeys(["value", "low", "high", "seeds", "n"], float)
+    return pd.DataFrame(columns=list(types)).astype(types)
+
+
 def summarise(grid: pd.DataFrame, measures: Names = None, by: Names = None, scope: str | None = None) -> pd.DataFrame:
     """Means over seeds, with a 95% interval: `measure`, the columns in `by`, value, low, high, seeds and n.
 
     Seeds split the same rows, so Student's interval is widened to hold for new ones, and is never narrower than the
-    `n` rows of one seed allow.
+    `n` rows of one seed allow. A table without rows gives a summary without rows.
 
     >>> fb.summarise(grid, "accuracy", by=["scenario", "epsilon"])
     >>> fb.summarise(grid, "recall", by="epsilon", scope="class")
@@ -138,15 +148,25 @@ def summarise(grid: pd.DataFrame, measures: Names = None, by: Names = None, scop
         by: The columns to keep apart; by default all but `seed`. What is left out is averaged within each seed first.
         scope: "overall", or "class" or "group" for a row per class or group, which the column `name` then holds.
     """
+    if _has_no_rows(grid):
+        return _empty_summary(by)
     rows = _chosen(grid, measures, by, scope)
-    if not (columns := _grouping(rows, by)):
+    columns = _grouping(rows, by)
+    if not columns:
         raise InputError("Give at least one column to go by.")
     summary = _with_guarantee(over_seeds(rows, columns), rows, columns)
     return possible(summary) if "measure" in summary else summary
 
 
 def differences(
-    grid: pd.DataFrame, measures: Names = None, *, of: str, against: object, by: Names = None, scope: str | None = None
+    grid: pd.DataFrame,
+    measures: Names = None,
+    *,
+    of: str,
+    against: object,
+    by: Names = None,
+    scope: str | None = None,
+    joint: bool = True,
 ) -> pd.DataFrame:
     """How each value of the column `of` differs from the value `against`, in runs that are otherwise the same.
 
@@ -155,7 +175,10 @@ def differences(
     Runs at one seed share their test rows, so this is sharper than comparing two means. The result is like that of
     `fb.summarise`, whose other arguments it takes, but its 95% intervals hold for all its rows together (Bonferroni).
     `side` is 1 or −1 where an interval lies wholly above or below zero, and else 0. No DP is `float("inf")`.
+    With `joint=False`, each interval holds by itself.
     """
+    if _has_no_rows(grid):
+        return _empty_summary(by, of).assign(side=0)
     rows = _chosen(grid, measures, by, scope)
     if against not in set(rows[one_of("column", of, rows.columns)]):
         raise unknown(f"value of {of},", against, map(str, rows[of].unique()))
@@ -165,4 +188,14 @@ def differences(
     columns = list(dict.fromkeys([*_grouping(rows, by), of]))
     if "guarantee" in rows and "void" in set(rows.loc[rows[of] == against, "guarantee"]):
         paired["guarantee"] = paired["guarantee"].where(paired["guarantee"] == "none", "void")
-    return _with_guarantee(jointly(paired, columns), paired, columns)
+    changes = jointly(paired, columns) if joint else with_sides(over_seeds(paired, columns))
+    return _with_guarantee(changes, paired, columns)
+
+
+def with_enough_rows(summary: pd.DataFrame) -> pd.DataFrame:
+    """Keep the classes or groups of a summary that have enough test rows to be compared.
+
+    That is 30 rows. If under two have so many, five will do. The measure `group_recall_gap` compares the same groups.
+    """
+    sizes = summary.groupby("name")["n"].max()
+    return summary[summary["name"].isin(sizes.index[enough_of(sizes)])]

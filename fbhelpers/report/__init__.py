@@ -2,4 +2,4 @@
 
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["plots"])  # for `fb.plots`
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["plots", "text"])  # for `fb.plots` and `fb.text`

@@ -203,13 +203,24 @@ def over_rounds(ax: Axes, estimates: pd.DataFrame, line: str) -> Axes:
     return ax
 
 
-def intervals(ax: Axes, series: Mapping[str, pd.DataFrame], order: Sequence[object], mark: float | None = 0) -> Axes:
-    """For each name in `order`, an estimate with its interval from each series. The series are indexed by name."""
+def intervals(
+    ax: Axes,
+    series: Mapping[str, pd.DataFrame],
+    order: Sequence[object],
+    mark: float | None = 0,
+    palette: Colours | None = None,
+) -> Axes:
+    """For each name in `order`, an estimate with its interval from each series. The series are indexed by name.
+
+    Series lie side by side, unless no two of them have the same name.
+    """
     if mark is not None:
         ax.axvline(mark, color=INK, linewidth=0.8)
-    for index, ((label, rows), colour, marker) in enumerate(zip(series.items(), PALETTE, MARKERS, strict=False)):
+    spread = 0.72 if pd.concat(series).index.get_level_values(-1).has_duplicates else 0
+    for index, ((label, rows), usual, marker) in enumerate(zip(series.items(), PALETTE, MARKERS, strict=False)):
+        colour = (palette or {}).get(label, usual)
         rows = rows.reindex(order[:MOST_ROWS])
-        places = np.arange(len(rows)) + 0.72 / len(series) * (index - (len(series) - 1) / 2)
+        places = np.arange(len(rows)) + spread / len(series) * (index - (len(series) - 1) / 2)
         ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1.5)
         ax.plot(rows["value"], places, marker, color=colour, markersize=5, label=plain(label))
     label_rows(ax, order)

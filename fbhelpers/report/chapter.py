@@ -31,7 +31,7 @@ from fbhelpers.provenance import Call
 from fbhelpers.report import kernel, lettering, phrases, tables
 from fbhelpers.report.latex import latex
 from fbhelpers.report.provenance import distinct_tables, facts_of, has_simulated_epsilon, name_and_size, with_call
-from fbhelpers.report.style import to_png, use_style
+from fbhelpers.report.style import EMPTY, to_png, use_style
 from fbhelpers.training.named_recipes import recipe_name
 from fbhelpers.usercode.naming import Named
 
@@ -58,6 +58,10 @@ def _html(body: str, kind: str) -> dict[str, str]:
 
 def _show(body: str, kind: str) -> None:
     display(_html(body, kind), raw=True, metadata={SHARED: True})
+
+
+def _pass_over(caption: str) -> None:
+    _show(f'<p class="about">Not shown, since it does not apply here: {_escaped(caption)}</p>', "prose")
 
 
 def _table_html(frame: pd.DataFrame, caption: str, folded: bool, whole: bool) -> str:
@@ -139,6 +143,9 @@ class Chapter:
     `finding`. Text given to it is shown as text, never as HTML or maths. A report has only figures and what these
     methods show: previews and printed text stay in JupyterLab or the terminal. If you run a cell again, the chapter
     forgets what that cell and all later ones found. Relative paths start at the workbook's folder.
+
+    An analysis that does not apply gives a table without rows. Such a table, and a figure of it, are passed over with
+    a note. A finding without text is left out.
     """
 
     def __init__(self) -> None:
@@ -202,16 +209,22 @@ class Chapter:
 
     def finding(self, title: str, text: str, here: bool = True) -> None:
         """State a result in the answer at the top, in the index of the reports, and here."""
+        if not text:
+            return
         if here:
             self.result(title, text)
         self._update(findings={**self._state.findings, masked(title): masked(text)})
 
     def result(self, title: str, text: str) -> None:
         """State a result here only: one that a reader with five minutes can do without."""
-        _show(f"<p>{_sentence(title, text)}</p>", "finding")
+        if text:
+            _show(f"<p>{_sentence(title, text)}</p>", "finding")
 
-    def headline(self, text: str, card: Axes) -> None:
-        """The chapter in a sentence or two, which opens the answer, and a small figure's axes for the index."""
+    def headline(self, text: str, card: Axes | Figure) -> None:
+        """Open the answer with a sentence or two, and give the index a small figure, such as one on `fb.plots.card`."""
+        if not text:
+            return
+        lettering.mask_rare_labels(card.figure)
         image = base64.b64encode(to_png(card.figure)).decode()
         key = lettering.key_text(card.figure)
         self._update(headline={"text": masked(text), "image": image, "alt": card.figure.get_suptitle(), "key": key})
@@ -233,6 +246,10 @@ class Chapter:
 
     def figure(self, figure: Figure, caption: str) -> None:
         """Show a figure. The caption is also its alt text. Under `fbhelpers run`, it is also saved as a PDF."""
+        if figure.get_label() == EMPTY:
+            _pass_over(caption)
+            return
+        lettering.mask_rare_labels(figure)
         caption = masked(caption)
         number = self._state.figures + 1
         self._state = replace(self._state, figures=number)
@@ -276,6 +293,9 @@ class Chapter:
 
         A `folded` one opens on a click. A long one is cut short, unless it is wanted `whole`.
         """
+        if frame.empty:
+            _pass_over(caption)
+            return
         self.export(name, frame)
         shown = tables.shareable(frame if shown is None else shown, tables.UNDER_FIVE)
         caption = masked(caption)
@@ -285,8 +305,8 @@ class Chapter:
         _show(_table_html(shown, caption, folded, whole), "table")
 
     def export(self, name: str, frame: pd.DataFrame) -> None:
-        """Under `fbhelpers run`, write tables/<chapter>/<name>.csv."""
-        if self.out is not None:
+        """Under `fbhelpers run`, write tables/<chapter>/<name>.csv, if the table has rows."""
+        if self.out is not None and not frame.empty:
             tables.write_csv(tables.shareable(frame), self.out / "tables" / f"{name}.csv")
 
     def file(self, name: str) -> Path:

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Any, TextIO
 
 from IPython import get_ipython
+from matplotlib.figure import Figure
 
 from fbhelpers.experiments.progress import interactive
+from fbhelpers.report.lettering import mask_rare_labels
 
 _cell_listeners: list[Callable[[str], None]] = []
 
@@ -36,5 +38,11 @@ def attach(on_cell: Callable[[str], None]) -> None:
     shell.events.register("pre_run_cell", _announce_cell)
     if not interactive():
         format_as = shell.display_formatter.format
-        shell.display_formatter.format = lambda value, **_: format_as(value, include=["image/png"])
+
+        def only_figures(value: object, **_: Any) -> Any:
+            if isinstance(value, Figure):
+                mask_rare_labels(value)
+            return format_as(value, include=["image/png"])
+
+        shell.display_formatter.format = only_figures
         sys.stdout = sys.stderr = _terminal()

@@ -22,7 +22,7 @@ _fallbacks: list[str] = []  # the families that have been needed
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """That a fallback has no bold is not."""
+    """Ignore warnings about fallback fonts without bold."""
     return not any(f"for {family}, now using" in record.getMessage() for family in _fallbacks)
 
 
@@ -75,6 +75,23 @@ def plain(label: object) -> str:
         ends = f"{text[:_KEPT_AT_EACH_END]}…{text[-_KEPT_AT_EACH_END:]}"
         text = f"{ends} {_marker(text)}" if _is_drawable(text) else _marker(text)
     return _drawable(" " + text if text.startswith("_") else text)
+
+
+def mask_rare_labels(figure: Any) -> None:
+    """Give rare labels their aliases in a figure that was drawn without `plain`, as a user's own may be."""
+    for ax in figure.axes:
+        for axis in (ax.xaxis, ax.yaxis):  # these texts are written anew at every drawing
+            labels = [tick.get_text() for tick in axis.get_ticklabels()]
+            if any(_is_rare_name(label) for label in labels):
+                axis.set_ticks(axis.get_ticklocs(), list(map(masked, labels)))
+    for text in figure.findobj(Text):
+        if _is_rare_name(text.get_text()):
+            text.set_text(masked(text.get_text()))
+
+
+def _is_rare_name(text: str) -> bool:
+    """A bare number in a figure is a value on a scale, even if a rare label reads the same."""
+    return masked(text) != text and not re.fullmatch(r"[-+−\d.,]+", text)
 
 
 def use_fonts(figure: Any) -> None:

@@ -1,16 +1,18 @@
 """Phrases, and the sentences that several chapters need."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
 from fbhelpers.data.federation import Federation
-from fbhelpers.data.rare_labels import masked_label
 from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import counted
 from fbhelpers.experiments.runs import Runs
 from fbhelpers.report.tables import number
+from fbhelpers.report.text import at as setting
+from fbhelpers.report.text import joined, sentences, signed, span, under  # noqa: F401
+from fbhelpers.report.text import ruled_out as room_left  # noqa: F401
 from fbhelpers.training.dense import dense_widths
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.run import why_void
@@ -22,46 +24,13 @@ _SAID_IN_WORDS = (
 )
 
 
-def sentences(*parts: str | None) -> str:
-    """Those that there are, as one text."""
-    return " ".join(filter(None, parts))
-
-
-def joined(items: Iterable[object], most: int = 6) -> str:
-    names = [str(masked_label(item)) for item in items]
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1} others"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def span(values: Iterable[float], write: Callable[[float], str] = number) -> str:
-    """ "0.812 to 0.834", or one number if both ends read the same."""
-    finite = [value for value in values if not np.isnan(value)] or [np.nan]
-    return " to ".join(dict.fromkeys([write(min(finite)), write(max(finite))]))
-
-
-def setting(epsilon: float) -> str:
-    return "without DP" if np.isinf(epsilon) else f"at ε = {epsilon:g}"
-
-
 def nearest_one(epsilons: Iterable[float]) -> float:
     return float(min(epsilons, key=lambda epsilon: abs(np.log(epsilon))))
-
-
-def signed(value: float) -> str:
-    return f"+{number(value)}" if value >= 0.0005 else number(value)
 
 
 def widest(differences: pd.DataFrame) -> str:
     """The size of difference that these intervals rule out, rounded up."""
     return number(np.ceil(1000 * differences[["low", "high"]].abs().max(axis=None)) / 1000)
-
-
-def room_left(differences: pd.DataFrame) -> str:
-    """What unclear differences in a score still allow. A bound of half its range would only seem to reassure."""
-    if differences[["low", "high"]].abs().max(axis=None) >= 0.5:
-        return "the runs vary too much to rule out a large difference"
-    return f"any difference is at most {widest(differences)}"
 
 
 def minorities(table: Table, of_classes: bool = False) -> str:
@@ -103,11 +72,6 @@ def protection(guarantees: Iterable[tuple[str, str]]) -> str:
     units = {"record": "one row", "person": "one person's rows at one client", "client": "a whole client"}
     kinds = [f"{units[unit]} against {whom}" for unit, whom in dict.fromkeys(guarantees) if unit in units]
     return f". ε protects {'; or '.join(kinds)}" if kinds else ""
-
-
-def under(scenario: str) -> str:
-    """Whose clients a result is about."""
-    return "with the data's own clients" if scenario == "natural" else f"with simulated clients ({scenario})"
 
 
 def whose_clients(federation: Federation, stands_in: bool = False, *noun: str) -> str:
@@ -190,6 +154,10 @@ def training(runs: Runs) -> str:
         private = (cell.recipe for cell in runs.cells if cell.epsilon)
         clips = span((one.update_clip if one.unit == "client" else one.clip for one in private), "{:g}".format)
         parts.append(f"Under DP each {clipped} is clipped to a norm of {clips}, and δ = {first.delta:g}.")
+        if recipe.unit != "client" and first.delta * runs.clients["rows"].max() >= 1:
+            parts.append(
+                "δ is not below 1 / rows for the largest client, which weakens the guarantee: set a smaller delta."
+            )
     if runs.keys["seed"].nunique() > 1:
         parts.append(
             "Scores are means over seeds, with 95% intervals; a seed redraws the split, the deal and the training."

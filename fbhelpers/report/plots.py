@@ -1,12 +1,18 @@
-"""Figures of what `fb.summarise` and `fb.differences` return. Each function gives a matplotlib figure.
+"""Figures of what `fb.summarise` and `fb.differences` return. Each function gives a Matplotlib figure.
 
 `heat_map` and `against_epsilon` show a grid of scenarios and ε, `against` a numeric setting, `dots` and `intervals`
 compare named things, `over_rounds` draws learning curves, `calibration` how true the probabilities are, and `holdings`
 who holds what. There is a panel for each measure in the summary. `for_paper` fits any of them to a paper's column.
+
+Give `ax=` to draw in axes of your own, one for each panel. Titles and the legend are then yours to add. `panels`,
+`card`, `legend` and `label` help to build such figures in the same style. A table without rows gives an empty figure,
+which a chapter passes over.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import wraps
+from inspect import signature
+from typing import Any, ParamSpec
 
 import numpy as np
 import pandas as pd
@@ -15,14 +21,17 @@ from matplotlib.figure import Figure
 
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.table import Table
-from fbhelpers.errors import InputError, listing, one_of
+from fbhelpers.errors import InputError, counted, listing, one_of
 from fbhelpers.metrics.measures import BY_LABEL
 from fbhelpers.metrics.seeds import pooled_curves
-from fbhelpers.report import axes, style
+from fbhelpers.report import axes, lettering, style
 from fbhelpers.report.paper import for_paper as for_paper
 from fbhelpers.report.tables import epsilon_label, varying
 
 Colours = Mapping[str, str] | None
+OwnAxes = Axes | Sequence[Axes] | None
+Arguments = ParamSpec("Arguments")
+_VOID = " (some ε are void)"
 
 
 def _name(column: str, value: Any) -> str:
@@ -35,22 +44,85 @@ def _check(summary: pd.DataFrame, *columns: str | None) -> None:
     """These columns must tell all rows apart, or some would be drawn over others."""
     if not isinstance(summary, pd.DataFrame) or not {"value", "low", "high"} <= set(summary) or "metric" in summary:
         raise InputError("Expected a summary over seeds. Make one with fb.summarise(grid, measure, by=[...]).")
-    if summary.empty:
-        raise InputError("The summary has no rows, so there is nothing to draw.")
     used = [one_of("column of the summary,", name, summary.columns) for name in columns if name]
-    if summary.duplicated(used).any():
+    if used and summary.duplicated(used).any():
         raise InputError(
             f"This figure has no place for {listing(varying(summary, *used))}. Leave that out of fb.summarise's "
             "by, to average over it, or pick some rows."
         )
 
 
-def _panels(summary: pd.DataFrame, panel: str, **layout: Any) -> tuple[Figure, Iterator[tuple[Axes, pd.DataFrame]]]:
+def _plot(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
+    """Give a plot the package's style, and an empty figure for a table without rows."""
+
+    @wraps(draw)
+    def plot(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Figure:
+        given = signature(draw).bind(*arguments, **keywords).arguments
+        rows = next(iter(given.values()))
+        if not (isinstance(rows, pd.DataFrame) and rows.empty):
+            return draw(*arguments, **keywords)
+        if given.get("ax") is None:
+            return style.empty_figure()
+        return np.ravel(given["ax"])[0].figure
+
+    return style.styled(plot)
+
+
+def _axes(titles: Sequence[str], ax: OwnAxes, **layout: Any) -> tuple[Figure, list[Axes]]:
+    """Return a new figure with these titled panels, or else the caller's own axes."""
+    if ax is None:
+        return style.panels(titles, **layout)
+    given = list(np.ravel(np.array(ax, dtype=object)))
+    if len(given) != len(titles):
+        raise InputError(
+            f"This figure has {counted(len(titles), 'panel')} ({listing(titles)}), but ax has {len(given)}."
+        )
+    for own_axes, title in zip(given, titles, strict=True):
+        if title.endswith(_VOID):
+            own_axes.set_title((own_axes.get_title("left") + _VOID).strip(), loc="left")
+    return given[0].figure, given
+
+
+def _panels(
+    summary: pd.DataFrame, panel: str, ax: OwnAxes, **layout: Any
+) -> tuple[Figure, Iterator[tuple[Axes, pd.DataFrame]]]:
     parts = dict(list(summary.groupby(panel, sort=False)))
-    void = {name for name, rows in parts.items() if "void" in set(rows.get("guarantee", ()))}
-    titles = [_name(panel, name) + (" (some ε are void)" if name in void else "") for name in parts]
-    figure, panels = style.panels(titles, **layout)
-    return figure, zip(panels, parts.values(), strict=True)
+    titles = []
+    for name, rows in parts.items():
+        is_void = "void" in set(rows.get("guarantee", ()))
+        titles.append(_name(panel, name) + (_VOID if is_void else ""))
+    figure, each = _axes(titles, ax, **layout)
+    return figure, zip(each, parts.values(), strict=True)
+
+
+def _with_legend(figure: Figure, ax: OwnAxes) -> Figure:
+    return style.legend_below(figure) if ax is None else figure
+
+
+@style.styled
+def panels(titles: Sequence[str], columns: int = 3, height: float = 3.4, **share: Any) -> tuple[Figure, list[Axes]]:
+    """Make a figure as wide as the page, and a titled panel for each title. `height` is one row's, in inches.
+
+    >>> figure, (left, right) = fb.plots.panels(["Accuracy", "AUC"], sharey=True)
+    """
+    return style.panels(titles, columns, height, **share)
+
+
+@style.styled
+def card(title: str) -> Axes:
+    """Make the axes of a figure that is small enough for the index, to give to `chapter.headline`."""
+    return style.card(title)
+
+
+@style.styled
+def legend(figure: Figure) -> Figure:
+    """Put one legend for all panels under a figure from `panels`, and return the figure."""
+    return style.legend_below(figure)
+
+
+def label(value: object) -> str:
+    """Make a label from the data safe for Matplotlib: never read as maths, not too long, and aliased if it is rare."""
+    return lettering.plain(value)
 
 
 def colours(table: Table, of: str = "group") -> dict[str, str]:
@@ -59,37 +131,46 @@ def colours(table: Table, of: str = "group") -> dict[str, str]:
     return style.group_colours(table) if by_group else style.class_colours(table)
 
 
-@style.styled
-def heat_map(summary: pd.DataFrame, rows: str = "scenario") -> Figure:
+@_plot
+def heat_map(summary: pd.DataFrame, rows: str = "scenario", ax: OwnAxes = None) -> Figure:
     """A number for each ε and each value of the column `rows`. Darker is worse.
 
     >>> fb.plots.heat_map(fb.summarise(grid, "accuracy", by=["scenario", "epsilon"]))
     """
     _check(summary, "measure", rows, "epsilon")
     height = 1.1 + 0.34 * min(summary[rows].nunique(), style.MOST_ROWS)
-    figure, panels = _panels(summary, "measure", columns=1, height=height)
-    for ax, part in panels:
+    figure, each = _panels(summary, "measure", ax, columns=1, height=height)
+    for panel_axes, part in each:
         known = BY_LABEL.get(part["measure"].iloc[0])
-        axes.heat_map(ax, part, known is None or known.higher_is_better, rows, known.ideal if known else None)
+        axes.heat_map(panel_axes, part, known is None or known.higher_is_better, rows, known.ideal if known else None)
     return figure
 
 
-@style.styled
-def against_epsilon(summary: pd.DataFrame, line: str | None = None, colours: Colours = None) -> Figure:
+@_plot
+def against_epsilon(
+    summary: pd.DataFrame, line: str | None = None, colours: Colours = None, ax: OwnAxes = None
+) -> Figure:
     """A curve over ε, with its 95% band, for each value of the column `line`; by default the one other that varies.
 
     >>> fb.plots.against_epsilon(fb.summarise(grid, ["accuracy", "f1"], by=["scenario", "epsilon"]))
     """
-    _check(summary, "measure", "epsilon", line := line or next(iter(varying(summary, "measure", "epsilon")), "measure"))
-    figure, panels = _panels(summary, "measure", height=3.8)
-    for ax, part in panels:
-        axes.against_epsilon(ax, part, line, colours or style.colours(summary[line].unique()))
-    return figure if line == "measure" else style.legend_below(figure)
+    _check(summary)
+    line = line or next(iter(varying(summary, "measure", "epsilon")), "measure")
+    _check(summary, "measure", "epsilon", line)
+    figure, each = _panels(summary, "measure", ax, height=3.8)
+    for panel_axes, part in each:
+        axes.against_epsilon(panel_axes, part, line, colours or style.colours(summary[line].unique()))
+    return figure if line == "measure" else _with_legend(figure, ax)
 
 
-@style.styled
+@_plot
 def against(
-    summary: pd.DataFrame, x: str, line: str | None = None, panel: str = "measure", label: str | None = None
+    summary: pd.DataFrame,
+    x: str,
+    line: str | None = None,
+    panel: str = "measure",
+    label: str | None = None,
+    ax: OwnAxes = None,
 ) -> Figure:
     """A curve over the numeric column `x`, with its 95% band, for each value of `line`; by default one that varies.
 
@@ -99,19 +180,23 @@ def against(
         panel: The column whose values get a panel each.
         label: What to write under the axes, in place of the column's name.
     """
-    _check(summary, x, panel, line := line or next(iter(varying(summary, x, panel)), None))
+    _check(summary)
+    line = line or next(iter(varying(summary, x, panel)), None)
+    _check(summary, x, panel, line)
     if summary[x].dtype.kind not in "if" or not np.isfinite(summary[x]).all():
         raise InputError(f"{x} must hold finite numbers. Use against_epsilon for ε, and intervals for names.")
     named = summary.assign(line=[_name(line, value) for value in summary[line]] if line else "")
     palette = style.colours(named["line"].unique())
-    figure, panels = _panels(named, panel, height=3.2, sharey=panel != "measure")
-    for ax, part in panels:
-        axes.against(ax, part, x, palette).set_xlabel(style.verbatim(x.replace("_", " ") if label is None else label))
-    return style.legend_below(figure) if line else figure
+    figure, each = _panels(named, panel, ax, height=3.2, sharey=panel != "measure")
+    for panel_axes, part in each:
+        axes.against(panel_axes, part, x, palette).set_xlabel(
+            style.verbatim(x.replace("_", " ") if label is None else label)
+        )
+    return _with_legend(figure, ax) if line else figure
 
 
-@style.styled
-def over_rounds(summary: pd.DataFrame, line: str = "epsilon", panel: str = "scenario") -> Figure:
+@_plot
+def over_rounds(summary: pd.DataFrame, line: str = "epsilon", panel: str = "scenario", ax: OwnAxes = None) -> Figure:
     """Learning curves: one for each value of `line`, in a panel for each value of `panel`.
 
     >>> test = runs.history.query("model == 'global' and part == 'test'")
@@ -119,29 +204,31 @@ def over_rounds(summary: pd.DataFrame, line: str = "epsilon", panel: str = "scen
     """
     _check(summary, "round", line, panel)
     named = summary.assign(line=[_name(line, value) for value in summary[line]])
-    figure, panels = _panels(named, panel, height=2.5, sharey=panel != "measure")
-    for ax, part in panels:
-        axes.over_rounds(ax, part, "line")
-    if panel != "measure" and "measure" in summary:
+    figure, each = _panels(named, panel, ax, height=2.5, sharey=panel != "measure")
+    for panel_axes, part in each:
+        axes.over_rounds(panel_axes, part, "line")
+    if ax is None and panel != "measure" and "measure" in summary:
         figure.supylabel(_name("measure", summary["measure"].iloc[0]), fontsize=10)
-    return style.legend_below(figure)
+    return _with_legend(figure, ax)
 
 
-@style.styled
-def dots(summary: pd.DataFrame, rows: str, order: Sequence[str] | None = None, colours: Colours = None) -> Figure:
+@_plot
+def dots(
+    summary: pd.DataFrame, rows: str, order: Sequence[str] | None = None, colours: Colours = None, ax: OwnAxes = None
+) -> Figure:
     """A dot with its interval and its test rows for each value of `rows`. A hollow dot rests on under 30 rows.
 
     >>> fb.plots.dots(fb.summarise(grid, "true_positive_rate", by="name"), "name")
     """
     _check(summary, "measure", rows)
     order = list(summary[rows].unique() if order is None else order)
-    figure, panels = _panels(summary, "measure", height=style.height_for(len(order)), sharey=True)
-    for ax, part in panels:
-        axes.dots(ax, part, rows, order, colours)
+    figure, each = _panels(summary, "measure", ax, height=style.height_for(len(order)), sharey=True)
+    for panel_axes, part in each:
+        axes.dots(panel_axes, part, rows, order, colours)
     return figure
 
 
-@style.styled
+@_plot
 def intervals(
     summary: pd.DataFrame,
     rows: str,
@@ -149,6 +236,8 @@ def intervals(
     panel: str = "measure",
     mark: float | None = None,
     label: str = "",
+    colours: Colours = None,
+    ax: OwnAxes = None,
 ) -> Figure:
     """Estimates with their intervals, for each value of `rows`, and side by side for each value of `series`.
 
@@ -159,6 +248,7 @@ def intervals(
         panel: The column whose values get a panel each.
         mark: Where to draw a line of reference.
         label: What to write under the axes.
+        colours: The colour of each series, by its name.
     """
     _check(summary, rows, series, panel)
     if series and summary[series].nunique() > len(style.PALETTE):
@@ -166,17 +256,17 @@ def intervals(
     named = summary.assign(row=[_name(rows, value) for value in summary[rows]]).set_index("row")
     order = list(named.index.unique())
     height = style.height_for(len(order)) + 0.5
-    figure, panels = _panels(named, panel, height=height, sharey=True, sharex=panel != "measure")
-    for ax, part in panels:
-        each = {"": part}
+    figure, each = _panels(named, panel, ax, height=height, sharey=True, sharex=panel != "measure")
+    for panel_axes, part in each:
+        by_series = {"": part}
         if series:
-            each = {_name(series, value): part[part[series] == value] for value in summary[series].unique()}
-        axes.intervals(ax, each, order, mark).set_xlabel(style.verbatim(label))
-    return style.legend_below(figure)
+            by_series = {_name(series, value): part[part[series] == value] for value in summary[series].unique()}
+        axes.intervals(panel_axes, by_series, order, mark, colours).set_xlabel(style.verbatim(label))
+    return _with_legend(figure, ax)
 
 
-@style.styled
-def calibration(curves: pd.DataFrame, name: str | None = None, line: str = "epsilon") -> Figure:
+@_plot
+def calibration(curves: pd.DataFrame, name: str | None = None, line: str = "epsilon", ax: OwnAxes = None) -> Figure:
     """For one class, the share of rows that are of it against the probability that the model gave, with 95% bands.
 
     Seeds are pooled, and a tenth of the probabilities with under five rows to a seed is left out.
@@ -188,28 +278,29 @@ def calibration(curves: pd.DataFrame, name: str | None = None, line: str = "epsi
         name: The class; by default the last.
         line: The column whose values get a curve each, if there is such a column.
     """
-    if not isinstance(curves, pd.DataFrame) or curves.empty or not {"name", "band", "predicted"} <= set(curves):
-        raise InputError("Expected run.calibration or runs.calibration, with some rows.")
+    if not isinstance(curves, pd.DataFrame) or not {"name", "band", "predicted"} <= set(curves):
+        raise InputError("Expected run.calibration or runs.calibration.")
     name = one_of("class", str(curves["name"].iloc[-1] if name is None else name), curves["name"].unique())
     rows = curves[curves["name"] == name]
     rows = rows.assign(line=[_name(line, value) for value in rows[line]] if line in rows else "the model")
     _check(rows.drop(columns="predicted"), "line", "band", "seed" if "seed" in rows else None)
-    figure, (ax,) = style.panels([f"Calibration for “{name}”"], height=4.2)
-    axes.calibration(ax, pooled_curves(rows), "line")
-    return style.legend_below(figure)
+    figure, (panel_axes,) = _axes([f"Calibration for “{name}”"], ax, height=4.2)
+    axes.calibration(panel_axes, pooled_curves(rows), "line")
+    return _with_legend(figure, ax)
 
 
-@style.styled
-def holdings(federations: Mapping[str, Federation], by: str = "target") -> Figure:
+@_plot
+def holdings(federations: Mapping[str, Federation], by: str = "target", ax: OwnAxes = None) -> Figure:
     """Each client's training rows, stacked by class ("target") or by "group", in a panel for each federation.
 
     The figure is fit to share: tiny groups are pooled, and a client in `federation.withheld` has a cross for a bar.
 
     >>> fb.plots.holdings({"skewed": fb.federate(table, "non-iid-70")}, by="group")
     """
-    figure, panels = style.panels(list(federations), height=2.9, sharey=True)
-    for ax, federation in zip(panels, federations.values(), strict=True):
+    figure, each = _axes(list(federations), ax, height=2.9, sharey=True)
+    for panel_axes, federation in zip(each, federations.values(), strict=True):
         palette = colours(federation.table, by)
-        axes.holdings(ax, federation.reported_counts("group" if by == "group" else "target"), palette)
-    figure.supylabel("Training rows", fontsize=10)
-    return style.legend_below(figure)
+        axes.holdings(panel_axes, federation.reported_counts("group" if by == "group" else "target"), palette)
+    if ax is None:
+        figure.supylabel("Training rows", fontsize=10)
+    return _with_legend(figure, ax)

@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from fbhelpers.data.table import Table
 from fbhelpers.report import lettering
 from fbhelpers.report.lettering import plain, verbatim
+from fbhelpers.report.text import capitalised as sentence_case  # noqa: F401
 
 # Paul Tol's "muted" scheme, which stays distinct under the common kinds of colour blindness, and a dark grey.
 PALETTE = ("#332288", "#CC6677", "#117733", "#DDAA33", "#88CCEE", "#882255", "#44AA99", "#999933", "#AA4499", "#444444")
@@ -27,6 +28,7 @@ PALE = "#CCCCCC"
 WIDTH = 9.6
 _DPI = 130
 MOST_ROWS = 40
+EMPTY = "an empty figure"  # its label
 _LOOK: dict[Any, Any] = {
     **sns.axes_style("whitegrid"),
     **sns.plotting_context("notebook"),
@@ -73,10 +75,6 @@ def use_style() -> None:
     plt.close(plt.figure())  # starts the backend, after which a notebook shows pyplot's figures too
 
 
-def sentence_case(text: str) -> str:
-    return text[:1].upper() + text[1:]
-
-
 def colours(names: Iterable[str]) -> dict[str, str]:
     """Colours in order. Names beyond the palette are pale grey."""
     return {name: PALETTE[index] if index < len(PALETTE) else PALE for index, name in enumerate(names)}
@@ -106,6 +104,14 @@ def panels(titles: Sequence[str], columns: int = 3, height: float = 3.4, **share
     for ax in axes[len(titles) :]:
         ax.remove()
     return figure, axes[: len(titles)]
+
+
+def empty_figure() -> Figure:
+    """What is drawn of a table without rows."""
+    figure = _Figure((WIDTH, 0.5))
+    figure.set_label(EMPTY)
+    figure.text(0.01, 0.4, "There is nothing to draw, since the table has no rows.", color=GREY)
+    return figure
 
 
 def card(title: str) -> Axes:

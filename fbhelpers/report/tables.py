@@ -74,6 +74,8 @@ def wide(rows: pd.DataFrame, index: str | list[str], columns: str, values: pd.Se
 
     A cell is the mean ± half its interval, with † if it rests on under 30 rows; or else its text in `values`.
     """
+    if rows.empty:
+        return pd.DataFrame()
     rows = rows.assign(cell=plus_minus(rows) if values is None else values)
     if "epsilon" in rows:
         rows = rows.sort_values("epsilon", kind="stable").assign(

@@ -13,7 +13,7 @@ from papermill.iorw import load_notebook_node
 from papermill.parameterize import parameterize_notebook
 from playwright.sync_api import sync_playwright
 from released import ROOT
-from report_checks import check_fit_to_share, check_pages, command, visible_text
+from report_checks import check_fit_to_share, check_frozen_tables, check_pages, command, visible_text
 
 import fbhelpers as fb
 from fbhelpers.experiments.presets import read_parameter_file
@@ -74,19 +74,9 @@ def test_the_answer_is_short_and_names_its_setting_and_cells_show_their_results(
 
 
 @ON_SMOKE
-def test_the_results_are_those_that_release_4478b6d_gave(smoke, tmp_path):
-    """Another processor rounds differently, which can change the answer for a row or two."""
-    shutil.unpack_archive(ROOT / "tests/formats/smoke-tables.zip", tmp_path)
-    frozen = sorted(tmp_path.glob("*/*.csv"))
-    assert {path.parent.name for path in frozen} == set(NAMES)
-    for path in frozen:
-        name = path.relative_to(tmp_path)
-        then, now = (pd.read_csv(file).select_dtypes("number") for file in (path, smoke / "tables" / name))
-        assert len(then) == len(now), name
-        then, now = then.to_numpy(float), now[then.columns].to_numpy(float)
-        differs = ~np.isclose(now, then, atol=0.01, rtol=0.02, equal_nan=True)
-        differs &= ~(np.isin(then, [1, 2, 3, 4]) & np.isnan(now))  # small sizes are withheld
-        assert differs.sum() <= 0.01 * differs.size, name
+@pytest.mark.parametrize("name", NAMES)
+def test_the_results_are_those_that_release_4478b6d_gave(smoke, name):
+    check_frozen_tables(smoke, name)
 
 
 @pytest.mark.slow

@@ -1,0 +1,234 @@
+"""Results in words: three templates for a finding, and the phrases from which to write any other sentence.
+
+`level` says what a score is, `difference` how it differs from a reference, and `choice` what the validation rows
+picked. Each takes rows of `fb.summarise` or `fb.differences`, names the setting of every number from the columns
+before `value`, marks a void ε, and gives no text for no rows.
+"""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pandas as pd
+
+from fbhelpers.data.rare_labels import masked_label
+from fbhelpers.data.table import EVERYONE
+from fbhelpers.errors import counted as counted
+from fbhelpers.metrics.confusion import SMALL
+from fbhelpers.report.tables import interval as interval
+from fbhelpers.report.tables import number as number
+from fbhelpers.report.tables import size as size
+
+_MOST_LISTED = 3  # values in one sentence
+_NO_REAL_BOUND = 0.5  # half of a score's range
+
+
+def sentences(*parts: str | None) -> str:
+    """Join sentences into one text, leaving out those that are empty or None."""
+    return " ".join(filter(None, parts))
+
+
+def capitalised(text: str) -> str:
+    """Start the text with a capital letter, and leave the rest as it is."""
+    return text[:1].upper() + text[1:]
+
+
+def joined(items: Iterable[object], most: int = 6) -> str:
+    """Write a list as "a, b and c". A list longer than `most` ends in "and 4 others"."""
+    names = [str(masked_label(item)) for item in items]
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} others"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def span(values: Iterable[float], write: Callable[[float], str] = number) -> str:
+    """Write a range as "0.812 to 0.834", or as one number if both ends read the same."""
+    known = [value for value in values if not np.isnan(value)] or [np.nan]
+    return " to ".join(dict.fromkeys([write(min(known)), write(max(known))]))
+
+
+def signed(value: float) -> str:
+    """Write a change with its sign, as "+0.012" or "−0.012"."""
+    return f"+{number(value)}" if value >= 0.0005 else number(value)
+
+
+def at(epsilon: float | None) -> str:
+    """Name a privacy setting: "at ε = 1", or "without DP" for None and infinity."""
+    if epsilon is None or np.isinf(epsilon):
+        return "without DP"
+    return f"at ε = {epsilon:g}"
+
+
+def under(scenario: str) -> str:
+    """Say whether a scenario's clients are the data's own or simulated."""
+    if scenario == "natural":
+        return "with the data's own clients"
+    return f"with simulated clients ({scenario})"
+
+
+def ruled_out(changes: pd.DataFrame) -> str:
+    """Say how large a difference these intervals still allow, as "any difference is at most 0.012"."""
+    widest = changes[["low", "high"]].abs().max(axis=None)
+    if not widest < _NO_REAL_BOUND:
+        return "the runs vary too much to rule out a large difference"
+    return f"any difference is at most {number(np.ceil(1000 * widest) / 1000)}"
+
+
+def _phrase(column: str, value: object, alone: bool) -> str:
+    """Name one setting. A scenario that stands `alone` says whose clients it has."""
+    if column == "epsilon":
+        return at(float(str(value)))
+    if column == "scenario":
+        return under(str(value)) if alone or value == "natural" else f"under {value}"
+    if column in ("name", "client"):
+        return "" if value == EVERYONE else f"for “{value}”"
+    if isinstance(value, int | float | np.number):
+        return f"with {column.replace('_', ' ')} {value:,g}"
+    return str(value) if str(value).startswith("with") else f"with {value}"
+
+
+def _settings(rows: pd.DataFrame, label: str | None) -> tuple[str, pd.DataFrame]:
+    """Return the words for what all rows share, and the rows with a column `words` for what sets each apart."""
+    keys = [name for name in rows.columns[: list(rows).index("value")] if name not in ("measure", "scope")]
+    varying = [name for name in keys if rows[name].nunique() > 1 or f"{{{name}" in (label or "")]
+    shared = [_phrase(name, rows[name].iloc[0], alone=True) for name in keys if name not in varying]
+    words = []
+    for row in rows.to_dict("records"):
+        parts = [_phrase(name, row[name], alone=False) for name in varying if f"{{{name}" not in (label or "")]
+        if label:
+            parts.insert(0, label.format_map(row))
+        if row.get("guarantee") == "void":
+            parts.append("(ε void)")
+        if "name" in keys and 0 < row.get("n", 0) < SMALL:
+            parts.append(f"({size(row['n'])} test rows)")
+        words.append(sentences(*parts))
+    return sentences(*shared), rows.assign(words=words)
+
+
+def _in_sentences(lead: Iterable[str], clauses: Iterable[str]) -> str:
+    """Write a sentence for each clause. The first starts with the lead."""
+    first, *rest = clauses
+    first = ", ".join([*filter(None, lead), first])
+    return " ".join(f"{capitalised(clause)}." for clause in (first, *rest))
+
+
+def _level_clause(measure: str, rows: pd.DataFrame) -> str:
+    lowest = rows.iloc[rows["value"].argmin()]
+    highest = rows.iloc[rows["value"].argmax()]
+    if len(rows) <= _MOST_LISTED:
+        values = [sentences(number(value), words) for value, words in zip(rows["value"], rows["words"], strict=True)]
+        clause = f"the {measure} is {joined(values)}"
+    elif number(lowest["value"]) == number(highest["value"]):
+        return f"the {measure} is {number(lowest['value'])} in all {len(rows)} cases"
+    else:
+        ends = [f"{number(row['value'])} {row['words']}" for row in (lowest, highest)]
+        clause = f"the {measure} runs from {ends[0]} to {ends[1]}"
+    if lowest.get("name") != highest.get("name") and not lowest["high"] < highest["low"]:
+        clause += ", a gap that may be chance"
+    return clause
+
+
+def level(summary: pd.DataFrame, label: str | None = None) -> str:
+    """Say what each measure is: up to three values in the rows' order, or else the lowest and the highest.
+
+    >>> fb.text.level(fb.summarise(grid, "accuracy", by="epsilon"))
+    'The accuracy is 0.831 without DP and 0.821 at ε = 1.'
+
+    Where classes or groups are compared, it says if their intervals overlap, and if one has under 30 test rows.
+
+    Args:
+        label: Your own words for a row, with columns in braces, such as "at a share of {minority_share:.0%}".
+    """
+    known = summary.dropna(subset="value")
+    if known.empty:
+        return ""
+    shared, rows = _settings(known, label)
+    return _in_sentences(
+        [shared], [_level_clause(str(name), part) for name, part in rows.groupby("measure", sort=False)]
+    )
+
+
+def _one_change(measure: str, row: pd.Series) -> str:
+    subject = sentences(f"the {measure}", row["words"])
+    if row["side"]:
+        return f"{subject} is {number(abs(row['value']))} {'higher' if row['side'] > 0 else 'lower'}"
+    return f"{subject} changes by {signed(row['value'])}, perhaps by chance ({ruled_out(row.to_frame().T)})"
+
+
+def _several_changes(measure: str, rows: pd.DataFrame) -> str:
+    largest_first = rows.sort_values("value", key=abs, ascending=False, kind="stable")
+    ways = []
+    for side, way in ((-1, "lower"), (1, "higher")):
+        clear = largest_first[largest_first["side"] == side]
+        named = [f"{words} ({signed(value)})" for value, words in zip(clear["value"], clear["words"], strict=True)]
+        if named:
+            ways.append(f"{way} {joined(named, _MOST_LISTED)}")
+    unclear = largest_first[largest_first["side"] == 0]
+    if not ways:
+        return f"the {measure} differs clearly in none of {len(rows)} cases ({ruled_out(unclear)})"
+    clause = f"the {measure} is clearly {', and '.join(ways)}"
+    if unclear.empty:
+        return clause
+    largest = largest_first.iloc[0]
+    if largest["side"] == 0:  # a small steady difference must not hide a large unsteady one
+        return f"{clause}, but the largest difference, {signed(largest['value'])} {largest['words']}, may be chance"
+    return f"{clause}; elsewhere {ruled_out(unclear)}"
+
+
+def difference(changes: pd.DataFrame, against: str, label: str | None = None) -> str:
+    """Say how each measure differs from a reference. An unclear difference comes with the size that is ruled out.
+
+    >>> fb.text.difference(fb.differences(grid, "accuracy", of="epsilon", against=inf, by=[]), "no DP")
+    'At ε = 1, compared with no DP, the accuracy is 0.010 lower.'
+
+    Args:
+        changes: Rows of `fb.differences`.
+        against: The reference, in words that can follow "compared with".
+        label: As for `level`.
+    """
+    known = changes.dropna(subset="value")
+    if known.empty:
+        return ""
+    shared, rows = _settings(known, label)
+    lead = [shared, f"compared with {against}"]
+    measures = [(str(name), part) for name, part in rows.groupby("measure", sort=False)]
+    if rows["low"].isna().all():
+        clauses = [f"the {name} changes by {span(part['value'], signed)}" for name, part in measures]
+        void = "Some of these ε are void." if "void" in set(rows.get("guarantee", ())) else None
+        return sentences(_in_sentences(lead, clauses), "One seed cannot tell that from chance.", void)
+    clauses = []
+    for name, part in measures:
+        if len(part) == 1:
+            clauses.append(_one_change(name, part.iloc[0]))
+        else:
+            clauses.append(_several_changes(name, part))
+    return _in_sentences(lead, clauses)
+
+
+def choice(tested: pd.DataFrame, of: str, chosen: object, against: object) -> str:
+    """Say which value of the column `of` the validation rows chose, and how it then does on the test rows.
+
+    >>> fb.text.choice(summary, "recipe", "a clip of 5", "your recipe")
+    'The validation rows choose a clip of 5. On the test rows, the accuracy is 0.833, against 0.821 with your recipe.'
+
+    Args:
+        tested: A summary of the test rows in one setting, with a row for each measure and value of `of`.
+        against: The value that would be used otherwise. A gap is called chance if the chosen one's interval holds it.
+    """
+    rows = tested[tested[of] == chosen].dropna(subset="value")
+    if rows.empty:
+        return ""
+    shared, rows = _settings(rows.drop(columns=of), None)
+    if chosen == against:
+        return _in_sentences([shared], [f"the validation rows find nothing better than {against}"])
+    references = tested[tested[of] == against].set_index("measure")["value"]
+    clauses = []
+    for row in rows.to_dict("records"):
+        reference = references.get(row["measure"], np.nan)
+        clause = f"the {row['measure']} is {sentences(number(row['value']), row['words'])}"
+        clause += f", against {number(reference)} with {against}"
+        if not (reference < row["low"] or reference > row["high"]):
+            clause += ", a gap that may be chance"
+        clauses.append(clause)
+    return sentences(
+        _in_sentences([shared], [f"the validation rows choose {chosen}"]), _in_sentences(["on the test rows"], clauses)
+    )
