@@ -4,7 +4,7 @@ PRESET ?= default
 BIN := .venv/bin
 
 ifeq ($(OS),Windows_NT)
-$(error This Makefile cannot work on Windows. Use WSL, or see docs/installing.md for the commands without make)
+$(error This Makefile cannot work on Windows. Use WSL, or see docs/parameters.md for the commands without make)
 endif
 
 .PHONY: reports lab test test-full lint benchmark clean

@@ -1,4 +1,4 @@
-"""What `fb.composition` recovers on skewed MNIST. docs/privacy.md has the result. Needs mnist in FBHELPERS_DATA.
+"""What `fb.composition` recovers on skewed MNIST. docs/results.md has the result. Needs mnist in FBHELPERS_DATA.
 
 20 clients with Dirichlet(0.3) classes train by the thesis recipe for 20 rounds. In one study each joins a quarter of
 the rounds. In the other all do, and the table is skewed as a whole: each digit is half as common as the one before.

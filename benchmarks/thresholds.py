@@ -1,6 +1,6 @@
 """Each criterion's thresholds beside Fairlearn's ThresholdOptimizer, on the same scores.
 
-Both are fitted on the training rows and scored on the test rows, by Fairlearn's measures. docs/remedies.md has the
+Both are fitted on the training rows and scored on the test rows, by Fairlearn's measures. docs/results.md has the
 result. Needs stroke in FBHELPERS_DATA.
 """
 

@@ -19,6 +19,7 @@ from fbhelpers.report.tables import number as number
 from fbhelpers.report.tables import size as size
 
 _MOST_LISTED = 3  # values in one sentence
+_VOID = "(ε void)"
 _NO_REAL_BOUND = 0.5  # half of a score's range
 
 
@@ -97,7 +98,7 @@ def _settings(rows: pd.DataFrame, label: str | None) -> tuple[str, pd.DataFrame]
         if label:
             parts.insert(0, label.format_map(row))
         if row.get("guarantee") == "void":
-            parts.append("(ε void)")
+            parts.append(_VOID)
         if "name" in keys and 0 < row.get("n", 0) < SMALL:
             parts.append(f"({size(row['n'])} test rows)")
         words.append(sentences(*parts))
@@ -109,6 +110,13 @@ def _in_sentences(lead: Iterable[str], clauses: Iterable[str]) -> str:
     first, *rest = clauses
     first = ", ".join([*filter(None, lead), first])
     return " ".join(f"{capitalised(clause)}." for clause in (first, *rest))
+
+
+def _with_void_marked(text: str, rows: pd.DataFrame) -> str:
+    """Add a warning if the text sums up rows with a void ε, and names none of them."""
+    if "void" in set(rows.get("guarantee", ())) and _VOID not in text:
+        return f"{text} This includes runs whose ε is void."
+    return text
 
 
 def _level_clause(measure: str, rows: pd.DataFrame) -> str:
@@ -142,9 +150,8 @@ def level(summary: pd.DataFrame, label: str | None = None) -> str:
     if known.empty:
         return ""
     shared, rows = _settings(known, label)
-    return _in_sentences(
-        [shared], [_level_clause(str(name), part) for name, part in rows.groupby("measure", sort=False)]
-    )
+    clauses = [_level_clause(str(name), part) for name, part in rows.groupby("measure", sort=False)]
+    return _with_void_marked(_in_sentences([shared], clauses), rows)
 
 
 def _one_change(measure: str, row: pd.Series) -> str:
@@ -193,15 +200,14 @@ def difference(changes: pd.DataFrame, against: str, label: str | None = None) ->
     measures = [(str(name), part) for name, part in rows.groupby("measure", sort=False)]
     if rows["low"].isna().all():
         clauses = [f"the {name} changes by {span(part['value'], signed)}" for name, part in measures]
-        void = "Some of these ε are void." if "void" in set(rows.get("guarantee", ())) else None
-        return sentences(_in_sentences(lead, clauses), "One seed cannot tell that from chance.", void)
+        return _with_void_marked(f"{_in_sentences(lead, clauses)} One seed cannot tell that from chance.", rows)
     clauses = []
     for name, part in measures:
         if len(part) == 1:
             clauses.append(_one_change(name, part.iloc[0]))
         else:
             clauses.append(_several_changes(name, part))
-    return _in_sentences(lead, clauses)
+    return _with_void_marked(_in_sentences(lead, clauses), rows)
 
 
 def choice(tested: pd.DataFrame, of: str, chosen: object, against: object) -> str:
@@ -219,7 +225,9 @@ def choice(tested: pd.DataFrame, of: str, chosen: object, against: object) -> st
         return ""
     shared, rows = _settings(rows.drop(columns=of), None)
     if chosen == against:
-        return _in_sentences([shared], [f"the validation rows find nothing better than {against}"])
+        return _with_void_marked(
+            _in_sentences([shared], [f"the validation rows find nothing better than {against}"]), rows
+        )
     references = tested[tested[of] == against].set_index("measure")["value"]
     clauses = []
     for row in rows.to_dict("records"):
