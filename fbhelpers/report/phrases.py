@@ -160,7 +160,7 @@ def training(runs: Runs) -> str:
             )
     if runs.keys["seed"].nunique() > 1:
         parts.append(
-            "Scores are means over seeds, with 95% intervals; a seed redraws the split, the deal and the training."
+            "Scores are means over seeds, with 95% intervals; a seed redraws the split, the partition and the training."
         )
     else:
         parts.append("With one seed there are no intervals over seeds, and no difference can be called clear.")
@@ -178,7 +178,7 @@ def caveats(runs: Runs) -> str:
     total = counted(len(runs), "run")
     notes = runs.cautions
     if len(runs.diverged):
-        where = joined((f"{row.scenario} {setting(row.epsilon)}" for row in runs.diverged.itertuples()), 3)
+        where = joined(dict.fromkeys(f"{row.scenario} {setting(row.epsilon)}" for row in runs.diverged.itertuples()), 3)
         notes.append(f"{left_out(runs)} Lower learning_rate for {where}.")
     if troubles.constant:
         notes.append(f"In {troubles.constant} of {total} the model gives every test row the same answer.")
