@@ -67,7 +67,8 @@ def dots(ax: Axes, estimates: pd.DataFrame, row: str, order: Sequence[str], pale
 def holdings(ax: Axes, counts: pd.DataFrame, palette: Colours) -> Axes:
     """A stacked bar per client. Labels that have no colour of their own are pooled. Missing counts are withheld."""
     own = [name for name, colour in palette.items() if colour != PALE and name in counts]
-    if len(withheld := np.flatnonzero(counts.isna().any(axis=1))):
+    withheld = np.flatnonzero(counts.isna().any(axis=1))
+    if len(withheld):
         ax.plot(withheld, np.zeros(len(withheld)), "x", color=INK, clip_on=False, label="withheld")
     counts = counts.fillna(0)
     stacks = [(name, counts[name], palette[name]) for name in own]
@@ -109,7 +110,8 @@ def per_client(ax: Axes, frame: pd.DataFrame, measure: str) -> Axes:
         shown = values[np.isfinite(values)]
         offsets = np.linspace(-0.22, 0.22, len(shown) + 2)[1:-1]
         ax.plot(shown, place + offsets, "o", color=PALETTE[0], alpha=0.6, markersize=5, markeredgewidth=0)
-        if infinite := int(np.isinf(values).sum()):
+        infinite = int(np.isinf(values).sum())
+        if infinite:
             ax.text(1.02, place, f"{infinite} at ∞", transform=ax.get_yaxis_transform(), va="center", fontsize=8.5)
     label_rows(ax, order)
     ax.xaxis.set_major_locator(MaxNLocator(3))

@@ -1,13 +1,12 @@
 """`Chapter`: how a notebook shows its findings, figures and tables, so that they also make a report."""
 
 import base64
-import html
 import io
 import os
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,26 +28,14 @@ from fbhelpers.folders import OUT_VARIABLE, enter_workbook
 from fbhelpers.metrics.seeds import summarise
 from fbhelpers.provenance import Call
 from fbhelpers.report import kernel, lettering, phrases, tables
+from fbhelpers.report.answer import ChapterState, escaped, finding_html
 from fbhelpers.report.latex import latex
-from fbhelpers.report.provenance import distinct_tables, facts_of, has_simulated_epsilon, name_and_size, with_call
+from fbhelpers.report.provenance import facts_of, name_and_size, with_call
 from fbhelpers.report.style import EMPTY, to_png, use_style
 from fbhelpers.training.named_recipes import recipe_name
-from fbhelpers.usercode.naming import Named
 
-_KEY = {  # under the answer, for the words that it uses
-    "ε|DP": "ε is the budget of differential privacy (DP): the smaller, the more private.",
-    "AUC": "AUC is how well a model ranks the rows: 0.5 by chance, 1 at best.",
-    "[Rr]ecall": "Recall is the share of a class's rows that the model finds.",
-    "[Cc]lear": "A difference is clear if its 95% interval excludes zero.",
-}
 _NOT_OF_THE_RECIPE = ("recipe", "rounds", "delta", "evaluate_every", "engine", "device")
-_SIMULATED = "The ε of a seeded run is simulated: it shows what that budget costs, and protects nobody in this report."
 SHARED = "fbhelpers"  # in the metadata of every output that a report may have
-
-
-def _escaped(text: str) -> str:
-    """Write text as HTML, with rare labels under their aliases. All that a chapter says passes through here."""
-    return html.escape(masked(text))
 
 
 def _html(body: str, kind: str) -> dict[str, str]:
@@ -61,26 +48,20 @@ def _show(body: str, kind: str) -> None:
 
 
 def _pass_over(caption: str) -> None:
-    _show(f'<p class="about">Not shown, since it does not apply here: {_escaped(caption)}</p>', "prose")
+    _show(f'<p class="about">Not shown, since it does not apply here: {escaped(caption)}</p>', "prose")
 
 
 def _table_html(frame: pd.DataFrame, caption: str, folded: bool, whole: bool) -> str:
     body = f'<div class="scroll" tabindex="0">{tables.to_html(frame, whole)}</div>'
     if folded:
-        return f'<details><summary class="caption">{_escaped(caption)}</summary>{body}</details>'
-    return f'<p class="caption">{_escaped(caption)}</p>{body}'
+        return f'<details><summary class="caption">{escaped(caption)}</summary>{body}</details>'
+    return f'<p class="caption">{escaped(caption)}</p>{body}'
 
 
 def provenance_output(frame: pd.DataFrame) -> tuple[dict[str, str], dict[str, bool]]:
     """Return the data and the metadata of the output that shows a provenance table."""
     body = _table_html(frame, "The data, settings and code that made this report.", folded=True, whole=True)
     return _html(body, "table"), {SHARED: True, "provenance_table": True}
-
-
-def _sentence(title: str, text: str) -> str:
-    stop = "" if title.endswith("?") else "."
-    kept_together = re.sub(r"ε [=≥] [\d.]+", r'<span class="together">\g<0></span>', _escaped(text))
-    return f"<strong>{_escaped(title)}{stop}</strong> {kept_together}"
 
 
 def _study(table: Table, training: Mapping[str, Any]) -> dict[str, str]:
@@ -99,41 +80,6 @@ def _study(table: Table, training: Mapping[str, Any]) -> dict[str, str]:
             [recipe_name(training["recipe"], table), *(one for one in own if one != "batch_size = auto")]
         )
     return facts | {name: str(training[name]) for name in ("rounds", "delta") if name in training}
-
-
-@dataclass(frozen=True)
-class _State:
-    """What a chapter has gathered so far. It is replaced and never changed, so that an earlier one can be restored."""
-
-    findings: Mapping[str, str] = field(default_factory=dict)
-    headline: Mapping[str, str] = field(default_factory=dict)
-    setting: str = ""
-    figures: int = 0
-    calls: tuple[Call, ...] = ()
-    described: tuple[Table, ...] = ()
-    study: Mapping[str, str] = field(default_factory=dict)
-    own_code: tuple[Named, ...] = ()
-
-    @property
-    def tables(self) -> list[Table]:
-        """The tables that were trained on, or else those that the chapter described."""
-        return distinct_tables([call.table for call in self.calls] or self.described)
-
-    @property
-    def answer_html(self) -> str:
-        body = ""
-        if self.setting:
-            body += f'<p class="about">Setting: {_escaped(self.setting)}.</p>'
-        if self.headline:
-            body += f'<p class="lead"><strong>{_escaped(self.headline["text"])}</strong></p>'
-        items = "".join(f"<li>{_sentence(*finding)}</li>" for finding in self.findings.items())
-        if not body and not items:
-            return "<p>The findings appear here as the cells below run.</p>"
-        body += f"<ul>{items}</ul>"
-        key = [text for word, text in _KEY.items() if re.search(word, body)]
-        if has_simulated_epsilon(self.calls):
-            key.append(_SIMULATED)
-        return f'{body}<p class="about">{" ".join(key)}</p>'
 
 
 class Chapter:
@@ -155,8 +101,8 @@ class Chapter:
         self.out = Path(folder) if folder else None
         if self.out is not None:
             warnings.filterwarnings("ignore", category=DataWarning)  # `fbhelpers run` has said these once
-        self._state = _State()
-        self._before_cells: dict[str, _State] = {}
+        self._state = ChapterState()
+        self._before_cells: dict[str, ChapterState] = {}
         self._answer: DisplayHandle | None = None
         self._record = DisplayHandle()
         self._record.display(_html("", "study"), raw=True, metadata={SHARED: True})
@@ -218,7 +164,7 @@ class Chapter:
     def result(self, title: str, text: str) -> None:
         """State a result here only: one that a reader with five minutes can do without."""
         if text:
-            _show(f"<p>{_sentence(title, text)}</p>", "finding")
+            _show(f"<p>{finding_html(title, text)}</p>", "finding")
 
     def headline(self, text: str, card: Axes | Figure) -> None:
         """Open the answer with a sentence or two, and give the index a small figure, such as one on `fb.plots.card`."""
@@ -236,12 +182,12 @@ class Chapter:
     def say(self, text: str) -> None:
         """Show a paragraph."""
         if text:
-            _show(f"<p>{_escaped(text)}</p>", "prose")
+            _show(f"<p>{escaped(text)}</p>", "prose")
 
     def notes(self, lines: Sequence[str], warning: bool = False) -> None:
         """Show a list, if there are any lines."""
         if lines:
-            items = "".join(f"<li>{_escaped(line)}</li>" for line in lines)
+            items = "".join(f"<li>{escaped(line)}</li>" for line in lines)
             _show(f"<ul>{items}</ul>", "take-care" if warning else "prose")
 
     def figure(self, figure: Figure, caption: str) -> None:
@@ -266,7 +212,7 @@ class Chapter:
         caption = phrases.sentences(caption, key)
         metadata = {"image/png": {"alt": caption, "width": round(figure.get_figwidth() * 96)}}
         display({"image/png": base64.b64encode(image).decode()}, raw=True, metadata=metadata)
-        _show(f"<p><strong>Figure {number}.</strong> {_escaped(caption)}</p>", "caption")
+        _show(f"<p><strong>Figure {number}.</strong> {escaped(caption)}</p>", "caption")
 
     def browse(self, draw: Callable[..., tuple[Figure, str]], **choices: Iterable[Any]) -> None:
         """A figure with a menu for each keyword of `draw`, which returns it with its caption.
@@ -329,8 +275,7 @@ class Chapter:
         """Say how these runs trained. The answer gets their setting, and whatever makes their scores or ε doubtful."""
         self.setting(runs)
         self.say(phrases.training(runs))
-        if warning := phrases.caveats(runs):
-            self.finding("Take care", warning)
+        self.finding("Take care", phrases.caveats(runs))
         self.guarantee(runs)
 
     def measures(self, runs: Runs) -> None:
@@ -347,8 +292,7 @@ class Chapter:
 
     def guarantee(self, study: Runs) -> None:
         """Say so in the answer if these runs' ε is void, or is not that of a record."""
-        if text := phrases.guarantee(study):
-            self.finding("What ε means here", text)
+        self.finding("What ε means here", phrases.guarantee(study))
 
     def provenance(
         self,

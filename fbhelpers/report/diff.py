@@ -46,7 +46,8 @@ def _read(path: Path) -> pd.DataFrame:
 def _facts(path: Path | None) -> dict[str, str]:
     if path is None:
         return {}
-    if list((frame := _read(path)).columns) != ["item", "value"]:
+    frame = _read(path)
+    if list(frame.columns) != ["item", "value"]:
         raise InputError(f"{path} must have the columns item and value. Run its chapter again.")
     return dict(zip(frame["item"], frame["value"].astype(str), strict=True))
 
@@ -108,14 +109,16 @@ def table_changes(old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
     differs = pd.DataFrame(
         {name: _differs(old.loc[rows, name], new.loc[rows, name]) for name in columns}, rows, dtype=bool
     )
-    if count := int(differs.any(axis=1).sum()):
+    count = int(differs.any(axis=1).sum())
+    if count:
         largest = _largest(old.loc[rows], new.loc[rows], differs)
         changes.append(f"{count:,} of {counted(len(rows), 'shared row')} changed, {largest}")
     for which, frame in (("first", old), ("second", new)):
         if len(frame) > len(rows):
             changes.append(f"{counted(len(frame) - len(rows), 'row')} only in the {which}")
-        if len(own := frame.columns.difference(columns, sort=False)):
-            changes.append(f"only the {which} has the column {', '.join(own)}")
+        unshared = frame.columns.difference(columns, sort=False)
+        if len(unshared):
+            changes.append(f"only the {which} has the column {', '.join(unshared)}")
     return changes
 
 
@@ -127,10 +130,12 @@ def _only_in_one(first: Mapping[str, object], second: Mapping[str, object]) -> I
 
 def _changed_tables(first: Mapping[str, Path], second: Mapping[str, Path]) -> Iterator[str]:
     names = [name for name in first if name in second and name != _PROVENANCE]
-    changed = {name: found for name in names if (found := table_changes(_read(first[name]), _read(second[name])))}
+    compared = {name: table_changes(_read(first[name]), _read(second[name])) for name in names}
+    changed = {name: changes for name, changes in compared.items() if changes}
     yield from (f"{name}: {'; '.join(changes)}" for name, changes in changed.items())
     yield from _only_in_one(first, second)
-    if same := len(names) - len(changed):
+    same = len(names) - len(changed)
+    if same:
         yield f"{counted(same, 'other table' if changed else 'table')} unchanged"
 
 

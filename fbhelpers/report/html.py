@@ -31,7 +31,7 @@ class Entry:
 
     @classmethod
     def of(cls, name: str, notebook: NotebookNode) -> "Entry":
-        titles = (match[1] for cell in _markdown(notebook) if (match := re.match(r"# (.+)", cell)))
+        titles = (title for cell in _markdown(notebook) for title in re.findall(r"\A# (.+)", cell))
         record = recorded(notebook)
         fields = {key: record[key] for key in ("findings", "headline", "setting", "study") if key in record}
         return cls(name, next(titles, name), notebook.metadata.get("fbhelpers", {}).get("about", ""), **fields)

@@ -32,7 +32,8 @@ def _editable_workbook() -> Path:
     workbook = Workbook.find()
     if workbook.folder == Path.cwd() or (workbook.folder / "pyproject.toml").is_file():
         return workbook.folder
-    written, _ = Workbook(workbook_folder()).copy_to(folder := Path.cwd() / OWN_COPY)
+    folder = Path.cwd() / OWN_COPY
+    written, _ = Workbook(workbook_folder()).copy_to(folder)
     print(f"{'Copied the workbook to' if written else 'Using the workbook in'} {folder}", file=sys.stderr, flush=True)
     return folder
 

@@ -40,7 +40,8 @@ def _letters(path: Any) -> frozenset[int]:
 @cache
 def _has_font(word: str, usual: Any) -> bool:
     """Whether one installed family has all the letters that the usual font lacks. It is then among the fallbacks."""
-    if not (lacking := set(map(ord, word)) - _letters(usual)):
+    lacking = set(map(ord, word)) - _letters(usual)
+    if not lacking:
         return True
     # Matplotlib's Last Resort has a box for every letter.
     fonts = (font for font in font_manager.fontManager.ttflist if not font.name.startswith("Last Resort"))

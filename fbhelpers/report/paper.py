@@ -52,7 +52,8 @@ def for_paper(figure: Figure, width: float = 3.3, points: float = 8) -> Figure:
     points = between("points", points, 5, most=24)
     figure = deepcopy(figure)
     panels = figure.axes
-    columns = max(place.get_gridspec().ncols for ax in panels if (place := ax.get_subplotspec()))
+    places = filter(None, (ax.get_subplotspec() for ax in panels))
+    columns = max(place.get_gridspec().ncols for place in places)
     named_rows = 0 if panels[0].get_ylabel() or not panels[0].yaxis_inverted() else len(panels[0].get_yticks())
     columns = max(1, min(columns, int(width / _NARROWEST_PANEL)))
     each = 0.75 + named_rows * points / 40 if named_rows else min(0.65 * width / columns, 2.4)

@@ -51,9 +51,9 @@ def named_minorities(table: Table, of_classes: bool = False) -> str:
 def withheld(federations: Mapping[str, Federation]) -> str:
     """Whose mix of classes is not shown, and why. Empty if all are."""
     where = [
-        f"{counted(len(names), 'client')} under {scenario} ({joined(names, 4)})"
+        f"{counted(len(federation.withheld), 'client')} under {scenario} ({joined(federation.withheld, 4)})"
         for scenario, federation in federations.items()
-        if (names := federation.withheld)
+        if federation.withheld
     ]
     why = f"Their rows would show the outcomes of under {TINY} people, directly or when taken from a total."
     return f"Withheld: {joined(where)}. {why}" if where else ""
@@ -141,13 +141,15 @@ def training(runs: Runs) -> str:
         f"The server {fuses}, {'weighted by size' if recipe.weighting == 'size' else 'with equal weights'}.",
     ]
     others = {name: value for name, value in vars(recipe).items() if name not in _SAID_IN_WORDS.split()}
-    if changed := [f"{name} = {value}" for name, value in others.items() if value != getattr(Recipe, name)]:
+    changed = [f"{name} = {value}" for name, value in others.items() if value != getattr(Recipe, name)]
+    if changed:
         parts.append(f"Also: {', '.join(changed)}.")
     if any(cell.recipe != recipe for cell in runs.cells):
         parts.append("The settings differ between runs; these are the first run's.")
     skewed = (cell.scenario.settings(runs.table) for cell in runs.cells if cell.scenario.kind == "non-iid")
     nouns = {"group": ("group", "groups"), "target": ("class", "classes")}
-    if takes := sorted({counted(one["n"], *nouns[one["by"]]) for one in skewed}):
+    takes = sorted({counted(options["n"], *nouns[options["by"]]) for options in skewed})
+    if takes:
         parts.append(f"Under non-iid, a client's skewed rows come from {' or '.join(takes)}.")
     if np.isfinite(runs.keys["epsilon"]).any():
         clipped = {"record": "row's gradient", "person": "person's gradient", "client": "client's update"}[recipe.unit]

@@ -62,7 +62,8 @@ class _Figure(Figure):
         return to_png(self), {"width": round(self.get_figwidth() * 96)}
 
     def _repr_html_(self) -> str | None:
-        if not (key := lettering.key_text(self)):
+        key = lettering.key_text(self)
+        if not key:
             return None
         image = f"data:image/png;base64,{base64.b64encode(to_png(self)).decode()}"
         return (
@@ -141,7 +142,8 @@ def legend_below(figure: Figure, letters: int = 130, **look: Any) -> Figure:
             handles, labels = ax.get_legend_handles_labels()
             yield from zip(labels, handles, strict=True)
 
-    if unique := dict(entries()):
+    unique = dict(entries())
+    if unique:
         columns = max(1, min(len(unique), letters // (max(map(len, unique)) + 7)))
         figure.legend(unique.values(), unique.keys(), loc="outside lower center", ncols=columns, frameon=False, **look)
     return figure
