@@ -13,6 +13,8 @@ from fbhelpers.data.yaml_text import parse_yaml
 from fbhelpers.usercode.importing import own_code
 from fbhelpers.usercode.naming import Named
 
+_COMMA_OUTSIDE_PARENTHESES = re.compile(r",(?![^()]*\))")
+
 
 def to_none(value: Any) -> Any:
     if isinstance(value, str) and value.strip().casefold() in ("none", "null", "~", ""):
@@ -31,13 +33,18 @@ def to_number_or_auto(value: Any) -> Any:
 
 
 def to_items(value: Any) -> Any:
-    """A list from one value, or from text such as "[1, 2]" or "iid, dirichlet(alpha=1, by=target)"."""
+    """Make a list from one value, or from text such as "[1, 2]" or "iid, dirichlet(alpha=1, by=target)"."""
     if isinstance(value, Named):
         return [value]
     if isinstance(value, str):
-        inner = value.strip()[1:-1] if re.fullmatch(r"\s*\[.*\]\s*", value, re.DOTALL) else value
-        return [item.strip().strip("'\"") for item in re.split(r",(?![^()]*\))", inner) if item.strip()]
-    return list(value) if isinstance(value, Sequence) else [value]
+        text = value.strip()
+        if text.startswith("[") and text.endswith("]"):
+            text = text[1:-1]
+        items = _COMMA_OUTSIDE_PARENTHESES.split(text)
+        return [item.strip().strip("'\"") for item in items if item.strip()]
+    if isinstance(value, Sequence):
+        return list(value)
+    return [value]
 
 
 def to_items_or_none(value: Any) -> Any:
@@ -45,16 +52,17 @@ def to_items_or_none(value: Any) -> Any:
 
 
 def to_name_or_own(what: str, value: Any) -> Any:
-    """A built-in name as it is, or the user's own code under its name."""
-    if own := own_code(value, what, build_classes=what != "model", short=True):
-        return own
+    """Return a built-in name as it is, or the user's own code under its name."""
+    user_code = own_code(value, what, build_classes=what != "model", short=True)
+    if user_code:
+        return user_code
     if not isinstance(value, str | int | float):
         raise ValueError(f"Give a name, an import path such as 'mine.py:name', or your own {what}")
     return str(value)
 
 
 def as_given(value: Any) -> Any:
-    """Code that came by import path goes on as that path."""
+    """Serialise code that came from an import path as that path."""
     return getattr(value, "source", None) or value
 
 
@@ -65,25 +73,30 @@ def to_flag_or_text(value: Any) -> Any:
 
 
 def to_names(value: Any) -> Any:
-    """Column names. The word none, unlike a blank or null, turns off those that a named dataset has by default."""
-    return [] if isinstance(value, str) and value.strip().casefold() == "none" else to_items_or_none(value)
+    """Read column names. The word none, unlike a blank or null, turns off a named dataset's default columns."""
+    if isinstance(value, str) and value.strip().casefold() == "none":
+        return []
+    return to_items_or_none(value)
 
 
 def to_label(value: Any) -> Any:
-    """Text that may well be "None" or a space."""
+    """Read text for which "None" and a space are real values."""
     return None if value in (None, "", "null", "~") else str(value)
 
 
 def to_mapping(value: Any) -> Any:
-    """A mapping, also from text such as "{age: [0, 100]}"."""
+    """Read a mapping, also from text such as "{age: [0, 100]}"."""
+    value = to_none(value)
+    if not isinstance(value, str):
+        return value
     try:
-        return parse_yaml(value) if isinstance(to_none(value), str) else to_none(value)
+        return parse_yaml(value)
     except yaml.YAMLError:
         raise ValueError("Write it as {column: value, ...}") from None
 
 
 def to_words(value: Any) -> Any:
-    """A list of words, or a list for each column."""
+    """Read a list of words, or a list for each column."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
         value = to_mapping(value)
     if isinstance(value, Mapping):
@@ -116,7 +129,9 @@ def like(default: Any, value: Any) -> Any:
 
 
 def to_sources(value: Any) -> Any:
-    """One name or path, or a list of paths. A comma separates paths unless it is part of an existing one."""
-    if isinstance(value, os.PathLike) or (isinstance(value, str) and ("," not in value or os.path.exists(value))):  # noqa: PTH110
+    """Read one name or path, or a list of paths. A comma separates paths unless it is part of an existing one."""
+    if isinstance(value, os.PathLike):
         return os.fspath(value)
-    return [os.fspath(one) if isinstance(one, os.PathLike) else one for one in to_items(value)]
+    if isinstance(value, str) and ("," not in value or os.path.exists(value)):  # noqa: PTH110
+        return value
+    return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in to_items(value)]

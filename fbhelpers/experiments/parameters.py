@@ -2,9 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_origin, get_type_hints
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    create_model,
+)
 
 from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.scenarios import Scenario
@@ -14,6 +23,7 @@ from fbhelpers.experiments.notebook_values import notebook_values
 from fbhelpers.folders import enter_workbook
 from fbhelpers.metrics.measures import overall_measures
 from fbhelpers.privacy.accounting import check_epsilon
+from fbhelpers.training.recipe import Recipe
 from fbhelpers.usercode.naming import Named
 
 WORKER_PARAMETERS = ("jobs", "scheduler", "trusted_network")  # they change no result, and no shared file records them
@@ -43,7 +53,7 @@ class _Values(BaseModel):
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        """From values or their text, as in a parameter file."""
+        """Build the parameters from values, or from their text as a parameter file gives it."""
         for name in values:
             if name not in cls.model_fields:
                 raise unknown("parameter", name, cls.model_fields)
@@ -57,7 +67,7 @@ class _Values(BaseModel):
 
     @classmethod
     def from_notebook(cls, variables: Mapping[str, Any]) -> Self:
-        """Given `globals()`: what the parameters cell sets, and what papermill injected. No other variable counts."""
+        """Read from `globals()` what the parameters cell sets and what papermill injected, and nothing else."""
         enter_workbook()
         return cls.of(notebook_values(variables, cls.model_fields))
 
@@ -65,7 +75,8 @@ class _Values(BaseModel):
         return self.model_copy(update=changes)
 
     def _given(self, names: Iterable[str]) -> dict[str, Any]:
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
+        values = {name: getattr(self, name) for name in names}
+        return {name: value for name, value in values.items() if value is not None}
 
 
 class DataParameters(_Values):
@@ -106,10 +117,15 @@ class GridParameters(_Values):
     seeds: Annotated[list[Whole], Many, Field(min_length=1, max_length=LIMITS["seeds"])] = [0, 1, 2, 3, 4]
 
     def dealing(self, scenarios: Iterable[str]) -> dict[str, Any]:
-        """The keywords for `fb.federate` and `fb.sweep` that these scenarios take, of clients, by and n."""
-        simulated = [one for one in map(Scenario.parse, scenarios) if one.kind != "natural"]
-        taken = [name for name in ("by", "n") if any(one.takes(name) for one in simulated)]
-        return self._given(["clients", *taken] if simulated else [])
+        """Return those of `clients`, `by` and `n` that these scenarios take, for `fb.federate` and `fb.sweep`."""
+        simulated = [scenario for scenario in map(Scenario.parse, scenarios) if scenario.kind != "natural"]
+        if not simulated:
+            return {}
+        names = ["clients"]
+        for option in ("by", "n"):
+            if any(scenario.takes(option) for scenario in simulated):
+                names.append(option)
+        return self._given(names)
 
     @property
     def with_and_without_dp(self) -> list[float | None]:
@@ -117,41 +133,42 @@ class GridParameters(_Values):
         return list(dict.fromkeys([None, self.remedy_epsilon]))
 
 
-class RecipeParameters(_Values):
-    """A setting that is None keeps the recipe's value. `Recipe` checks the values."""
+_PARAMETER_TYPES: dict[Any, Any] = {  # by the type of a field of `Recipe`
+    bool: MaybeFlag,
+    int: MaybeWhole,
+    int | None: MaybeWhole,
+    float: MaybeNumber,
+    float | None: MaybeNumber,
+    str: MaybeText,
+    bool | str: Annotated[bool | str | None, BeforeValidator(coercion.to_flag_or_text)],
+    tuple[int, ...]: Annotated[list[Whole] | None, ManyOrNone],
+}
+
+
+def _optional_fields(cls: type) -> dict[str, Any]:
+    """Return a pydantic field for each field of a dataclass. It reads that type from text, and defaults to None."""
+    fields = {}
+    for name, field_type in get_type_hints(cls).items():
+        if get_origin(field_type) is Literal:
+            field_type = str
+        fields[name] = (_PARAMETER_TYPES.get(field_type, Annotated[Any, Optional]), None)
+    return fields
+
+
+_RecipeFields: Any = create_model("_RecipeFields", __base__=_Values, **_optional_fields(Recipe))
+
+
+class RecipeParameters(_RecipeFields, _Values):
+    """Every field of `Recipe` is a parameter. None keeps the recipe's value, and `Recipe` checks the range.
+
+    Only the settings that have another default in a notebook, or that take more forms there, are declared again.
+    """
 
     recipe: str = "auto"
     rounds: MaybeWhole = 100
-    epochs: MaybeWhole = None
     batch_size: WholeOrAuto = "auto"
-    batches: MaybeWhole = None
-    learning_rate: MaybeNumber = None
-    momentum: MaybeNumber = None
-    average: MaybeNumber = None
-    centre: MaybeFlag = None
-    cuts: MaybeWhole = None
-    calibrate: MaybeFlag = None
-    unit: MaybeText = None
-    noise: MaybeText = None
-    honest: MaybeWhole = None
-    add_noise: MaybeFlag = None
-    clip: MaybeNumber = None
-    clipping: MaybeText = None
-    update_clip: MaybeNumber = None
-    class_weights: MaybeFlag = None
-    group_weights: MaybeFlag = None
-    undersample: MaybeFlag = None
-    thresholds: Annotated[bool | str | None, BeforeValidator(coercion.to_flag_or_text)] = None
     model: Annotated[ModelName | None, Optional] = None
-    hidden: Annotated[list[Whole] | None, ManyOrNone] = None
     fusion: Annotated[RuleName | None, Optional] = None
-    weighting: MaybeText = None
-    participation: MaybeNumber = None
-    faulty: MaybeWhole = None
-    fault: MaybeText = None
-    fault_scale: MaybeNumber = None
-    engine: MaybeText = None
-    device: MaybeText = None
     evaluate_every: MaybeWhole = 20
     delta: Number = 1e-5
 
@@ -168,7 +185,9 @@ class RecipeParameters(_Values):
     @property
     def own_rule(self) -> dict[str, dict[str, Any]]:
         """`fusion`, unless that is FedAvg, as one more variant for a study that brings its own."""
-        return {} if self.fusion in (None, "fedavg") else {f"the rule {self.fusion}": {"fusion": self.fusion}}
+        if self.fusion in (None, "fedavg"):
+            return {}
+        return {f"the rule {self.fusion}": {"fusion": self.fusion}}
 
     @property
     def trust(self) -> dict[str, Any]:
@@ -182,7 +201,7 @@ def _measurable(names: list[str] | None) -> list[str] | None:
 
 
 class SharedParameters(RecipeParameters, GridParameters, DataParameters):
-    """What a chapter's own parameters are added to."""
+    """The parameters of every chapter. A chapter subclasses this to add its own."""
 
     measures: Annotated[list[MeasureName] | None, ManyOrNone, AfterValidator(_measurable)] = None
     jobs: Annotated[int | None, Field(ge=1, le=LIMITS["jobs"]), Numeric] = None
@@ -192,10 +211,13 @@ class SharedParameters(RecipeParameters, GridParameters, DataParameters):
     @property
     def own_code(self) -> list[Named]:
         """The user's own rules, scenarios, measures and models among the values."""
-        each = (value if isinstance(value, list) else [value] for _, value in self)
-        return [one for values in each for one in values if isinstance(one, Named)]
+        found = []
+        for _, value in self:
+            items = value if isinstance(value, list) else [value]
+            found += [item for item in items if isinstance(item, Named)]
+        return found
 
     @property
     def workers(self) -> dict[str, Any]:
-        """The keywords that say who does the work."""
+        """The keywords that choose the worker processes or the Dask cluster."""
         return self._given(WORKER_PARAMETERS)

@@ -1,13 +1,16 @@
-"""`Recipe`: how to train."""
+"""`Recipe`: the training settings. Each is declared here once, with its type, its constraints and its default."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
 from fbhelpers.data.limits import LIMITS, check_limit
-from fbhelpers.errors import InputError, between, one_of, positive, whole
+from fbhelpers.errors import InputError, brief, one_of
 from fbhelpers.privacy.plan import PrivacyPlan
+from fbhelpers.training.constraints import from_numpy, validate_fields
 from fbhelpers.training.fusion.catalogue import Rule, resolve_fusion, the_rule
 from fbhelpers.training.fusion.interface import reads_only_mean
 from fbhelpers.training.fusion.statistic import budget_share
@@ -15,19 +18,40 @@ from fbhelpers.training.thresholds import checked_criterion
 from fbhelpers.usercode.importing import own_code
 from fbhelpers.usercode.naming import label
 
-FAULTS = ("flip", "scale", "reverse")
-NOISES = ("local", "shared")
+Noise = Literal["local", "shared"]
+NOISES = get_args(Noise)
 FAIRNESS_REMEDIES = ("thresholds", "class_weights", "group_weights")
-_WHOLE_OR_NONE = ("batch_size", "batches", "honest")
-_MOST_CUTS = 50
-_CHOICES = {
-    "clipping": ("flat", "global-adapt"),
-    "unit": ("record", "person", "client"),
-    "noise": NOISES,
-    "weighting": ("size", "uniform"),
-    "fault": FAULTS,
-    "engine": ("auto", "fused", "opacus"),
-}
+LayerWidth = Annotated[int, Field(ge=1, le=8192)]
+
+
+def _to_widths(hidden: Any) -> tuple[Any, ...]:
+    if isinstance(hidden, str) or not isinstance(hidden, Sequence):
+        raise InputError(f"hidden must be a list of widths such as [32, 32], but is {brief(hidden)}.")
+    check_limit("hidden layers", len(hidden), "The model")
+    return tuple(map(from_numpy, hidden))
+
+
+def _to_model(model: Any) -> Any:
+    """Import a model that is given by its path, and refuse an unknown name."""
+    if isinstance(model, str):
+        imported = own_code(model, "model", build_classes=False)
+        if imported:
+            model = imported.thing
+    if callable(model):
+        return model
+    return one_of("model", model, ("dense", "cnn"))
+
+
+def _to_fusion(fusion: Any) -> Rule:
+    """Import a fusion rule that is given by its path, and refuse one that is unknown or has bad options."""
+    if isinstance(fusion, str):
+        fusion = own_code(fusion, "fusion rule") or fusion
+    budget_share(resolve_fusion(fusion))
+    return fusion
+
+
+def _cap_at_round_limit(rounds: int) -> int:
+    return min(rounds, LIMITS["rounds"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,13 +62,13 @@ class Recipe:
         rounds: Rounds of local training and fusion.
         epochs: Local epochs per round.
         batch_size: The largest expected size of a Poisson batch. None is all of a client's rows.
-        batches: So many steps to an epoch in every client, however large. It takes the place of `batch_size`.
+        batches: The number of steps per epoch, the same in every client. It replaces `batch_size`.
         learning_rate: The step size of plain SGD.
-        momentum: The server's, on the fused update.
-        average: The model is the mean of the global models of this last share of the rounds.
+        momentum: The server's momentum on the aggregated update.
+        average: The final model is the mean of the global models over this last fraction of the rounds.
         centre: Whether to subtract the training rows' mean from every input.
-        cuts: Into how many pieces to cut each number, at the training rows' quantiles. 0 leaves it whole.
-        calibrate: Whether to refit the slope and intercept of the final logits. Under DP it goes by noised counts.
+        cuts: The number of piecewise-linear bins per numeric feature, at the training rows' quantiles. 0 is none.
+        calibrate: Whether to refit the slope and intercept of the final logits. Under DP it uses noised counts.
         model: "dense", "cnn" (for images), a `torch.nn.Module`, or a function from (inputs, classes) to one,
             which an import path such as "models.py:network" can name.
         hidden: The dense network's hidden widths. `()` is logistic regression.
@@ -58,89 +82,64 @@ class Recipe:
         clip: The bound on the norm of one row's gradient, or of one person's.
         clipping: "flat", or "global-adapt", which scales all but the largest gradients alike.
         update_clip: The bound on the norm of one client's update, under client-level DP.
-        class_weights: Whether each client weights its classes equally. Under DP it goes by noised counts.
+        class_weights: Whether each client weights its classes equally. Under DP it uses noised counts.
         group_weights: The same for groups. With both, it is every class within every group.
-        undersample: Whether each client evens out its classes by keeping each row independently, with its class's
-            weight as the chance. Unlike `fb.resample`, this keeps ε. With `group_weights` it evens out groups so too.
+        undersample: Whether each client balances its classes by keeping each row independently, with its class's
+            weight as the probability. Unlike `fb.resample`, this keeps ε. With `group_weights` it balances groups too.
         thresholds: Whether to move each group's threshold. True, or "equal-opportunity", gives all the same recall of
             the positive class; "equalised-odds" the same false positive rate too; and "demographic-parity" the same
-            selection rate. The last two decide some rows by lot.
+            selection rate. The last two use randomised thresholds.
         fusion: How the server combines the clients' updates: a name such as "krum(f=2)", a `Fusion`, a function, or
             an import path such as "rules.py:MyRule(rate=2)".
         weighting: "size" weights a client by its training rows; "uniform" weights all alike.
-        participation: The chance that a client takes part in a round.
+        participation: The probability that a client takes part in a round.
         faulty: How many clients misbehave. The seed picks them.
-        fault: "flip" trains on wrong labels, "scale" enlarges the update, and "reverse" also turns it round.
-        fault_scale: How many times larger.
+        fault: "flip" trains on wrong labels, "scale" enlarges the update, and "reverse" also negates it.
+        fault_scale: The factor by which a faulty update is enlarged.
         engine: "fused", "opacus", or "auto" for fused wherever it applies.
         device: The torch device of the opacus engine.
-        evaluate_every: Score all models after every so many rounds, and after the last.
+        evaluate_every: The number of rounds between evaluations. The last round is always evaluated.
     """
 
-    rounds: int = 500
-    epochs: int = 1
-    batch_size: int | None = 256
-    batches: int | None = None
-    learning_rate: float = 0.05
-    momentum: float = 0.0
-    average: float = 0.0
+    rounds: Annotated[int, Field(ge=1, le=LIMITS["rounds"])] = 500
+    epochs: Annotated[int, Field(ge=1, le=LIMITS["epochs"])] = 1
+    batch_size: Annotated[int | None, Field(ge=1)] = 256
+    batches: Annotated[int | None, Field(ge=1)] = None
+    learning_rate: Annotated[float, Field(gt=0)] = 0.05
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    average: Annotated[float, Field(ge=0, le=1)] = 0.0
     centre: bool = False
-    cuts: int = 0
+    cuts: Annotated[int, Field(ge=0, le=50)] = 0
     calibrate: bool = False
-    model: Any = "dense"
-    hidden: tuple[int, ...] = (32, 32)
-    unit: str = "record"
-    noise: str = "local"
-    honest: int | None = None
+    model: Annotated[Any, PlainValidator(_to_model)] = "dense"
+    hidden: Annotated[tuple[LayerWidth, ...], BeforeValidator(_to_widths)] = (32, 32)
+    unit: Literal["record", "person", "client"] = "record"
+    noise: Noise = "local"
+    honest: Annotated[int | None, Field(ge=1)] = None
     add_noise: bool = True
-    clip: float = 1.0
-    clipping: str = "flat"
-    update_clip: float = 0.1
+    clip: Annotated[float, Field(gt=0)] = 1.0
+    clipping: Literal["flat", "global-adapt"] = "flat"
+    update_clip: Annotated[float, Field(gt=0)] = 0.1
     class_weights: bool = False
     group_weights: bool = False
     undersample: bool = False
-    thresholds: bool | str = False
-    fusion: Rule = "fedavg"
-    weighting: str = "size"
-    participation: float = 1.0
-    faulty: int = 0
-    fault: str = "reverse"
-    fault_scale: float = 10.0
-    engine: str = "auto"
-    device: str = "cpu"
-    evaluate_every: int = 25
+    thresholds: Annotated[bool | str, PlainValidator(checked_criterion)] = False
+    fusion: Annotated[Rule, PlainValidator(_to_fusion)] = "fedavg"
+    weighting: Literal["size", "uniform"] = "size"
+    participation: Annotated[float, Field(ge=0.001, le=1)] = 1.0
+    faulty: Annotated[int, Field(ge=0)] = 0
+    fault: Literal["flip", "scale", "reverse"] = "reverse"
+    fault_scale: Annotated[float, Field(gt=0)] = 10.0
+    engine: Literal["auto", "fused", "opacus"] = "auto"
+    device: Annotated[str, BeforeValidator(str)] = "cpu"
+    evaluate_every: Annotated[int, Field(ge=1), AfterValidator(_cap_at_round_limit)] = 25
 
     def __post_init__(self) -> None:
-        if isinstance(self.hidden, str) or not isinstance(self.hidden, Sequence):
-            raise InputError(f"hidden must be a list of widths such as [32, 32], but is {self.hidden!r}.")
-        check_limit("hidden layers", len(self.hidden), "The model")
-        checked = {
-            **{name: whole(name, getattr(self, name), 1, LIMITS[name]) for name in ("rounds", "epochs")},
-            "evaluate_every": min(whole("evaluate_every", self.evaluate_every, 1), LIMITS["rounds"]),
-            **{n: positive(n, getattr(self, n)) for n in ("learning_rate", "clip", "update_clip", "fault_scale")},
-            **{name: one_of(name, getattr(self, name), choices) for name, choices in _CHOICES.items()},
-            **{n: whole(n, getattr(self, n), 1) for n in _WHOLE_OR_NONE if getattr(self, n) is not None},
-            "cuts": whole("cuts", self.cuts, 0, _MOST_CUTS),
-            "momentum": between("momentum", self.momentum, 0, below=1),
-            "average": between("average", self.average, 0, most=1),
-            "participation": between("participation", self.participation, 0.001, most=1),
-            "faulty": whole("faulty", self.faulty, 0),
-            "hidden": tuple(whole("A width in hidden", width, 1, 8192) for width in self.hidden),
-            "device": str(self.device),
-            "thresholds": checked_criterion(self.thresholds),
-        }
-        if isinstance(self.fusion, str):
-            checked["fusion"] = own_code(self.fusion, "fusion rule") or self.fusion
-        if isinstance(self.model, str) and (model := own_code(self.model, "model", build_classes=False)):
-            checked["model"] = model.thing
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
-        for name in ("centre", "calibrate", "add_noise", "undersample", "class_weights", "group_weights"):
-            if not isinstance(getattr(self, name), bool):
-                raise InputError(f"{name} must be True or False, but is {getattr(self, name)!r}.")
-        if not callable(self.model):
-            one_of("model", self.model, ("dense", "cnn"))
-        budget_share(resolve_fusion(self.fusion))
+        vars(self).update(validate_fields(Recipe, vars(self)))
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
+        """Refuse settings that are valid alone, but contradict each other."""
         if self.model != "dense" and (self.cuts or self.calibrate):
             raise InputError("cuts and calibrate change the layers of model='dense', and cannot serve another model.")
         if self.calibrate and self.evens_classes:
@@ -162,7 +161,7 @@ class Recipe:
 
     @property
     def statistic_share(self) -> float:
-        """Of the budget, for the statistic that the fusion rule asks for; 0 if it asks for none."""
+        """The share of the privacy budget that the fusion rule's statistic takes; 0 if it has none."""
         return budget_share(resolve_fusion(self.fusion))
 
     @property
@@ -170,10 +169,13 @@ class Recipe:
         return reads_only_mean(resolve_fusion(self.fusion))
 
     def steps_per_epoch(self, rows: float) -> int:
-        return self.batches or math.ceil(rows / (self.batch_size or rows or 1))
+        if self.batches:
+            return self.batches
+        batch_size = self.batch_size or rows or 1
+        return math.ceil(rows / batch_size)
 
     def plan(self, rows: int, epsilon: float | None, delta: float, rounds: int | None = None) -> PrivacyPlan:
-        """The plan of a client with these many training rows, which takes part in so many rounds, or in all."""
+        """Return the privacy plan of a client with `rows` training rows. By default it takes part in all rounds."""
         plan = PrivacyPlan.make(
             rows,
             epsilon=None if self.unit == "client" else epsilon,
@@ -191,28 +193,26 @@ class Recipe:
         return plan if self.add_noise else plan.without_noise()
 
     def check_sharing(self) -> None:
-        """Refuse what shared noise would not cover."""
-        rule = f"the fusion rule {label(self.fusion)!r}"
-        obstacles = {
-            f"{rule}, which reads single clients' updates. The server sees only their sum. Use one that reads "
-            "only that, such as fedavg, fedprox or fedadam": not self.needs_only_mean,
-            "unit='client', whose noise the server adds. Use unit='record'": self.unit == "client",
-            "weighting='uniform', which would weight some clients' rows beyond the clip. Use 'size'": (
-                self.weighting == "uniform"
-            ),
-            "participation below 1: a sum that lacks a share of the noise is never opened. Use 1": (
-                self.participation < 1
-            ),
-            "clients that scale their updates, and with them their rows' weight in the sum. Use fault='flip'": (
-                self.faulty and self.fault != "flip"
-            ),
-        }
-        for obstacle, applies in obstacles.items():
-            if applies:
-                raise InputError(f"Shared noise cannot serve {obstacle}, or noise='local'.")
+        """Refuse settings under which shared noise would not give the stated ε."""
+        if not self.needs_only_mean:
+            obstacle = (
+                f"the fusion rule {label(self.fusion)!r}, which reads single clients' updates. The server sees only "
+                "their sum. Use one that reads only that, such as fedavg, fedprox or fedadam"
+            )
+        elif self.unit == "client":
+            obstacle = "unit='client', whose noise the server adds. Use unit='record'"
+        elif self.weighting == "uniform":
+            obstacle = "weighting='uniform', which would weight some clients' rows beyond the clip. Use 'size'"
+        elif self.participation < 1:
+            obstacle = "participation below 1: a sum that lacks a share of the noise is never opened. Use 1"
+        elif self.faulty and self.fault != "flip":
+            obstacle = "clients that scale their updates, and with them their rows' weight in the sum. Use fault='flip'"
+        else:
+            return
+        raise InputError(f"Shared noise cannot serve {obstacle}, or noise='local'.")
 
     def server_plan(self, clients: int, epsilon: float | None, delta: float) -> PrivacyPlan | None:
-        """The server's plan under client-level DP. Refuses what its noise would not cover."""
+        """Return the server's privacy plan under client-level DP, and refuse settings that its noise cannot cover."""
         if epsilon is None or self.unit != "client":
             return None
         if not self.needs_only_mean:
@@ -224,7 +224,15 @@ class Recipe:
         for name in ("thresholds", "calibrate"):
             if getattr(self, name):
                 raise InputError(f"Client-level DP does not cover the counts behind {name}. Use unit='record'.")
-        plan = PrivacyPlan(clients, self.participation, 1, self.rounds, self.update_clip, 0.0, delta)
+        plan = PrivacyPlan(
+            rows=clients,
+            sample_rate=self.participation,
+            steps_per_round=1,
+            rounds=self.rounds,
+            clip=self.update_clip,
+            noise_multiplier=0.0,
+            delta=delta,
+        )
         return plan.calibrated(epsilon) if self.add_noise else plan
 
 
@@ -232,8 +240,10 @@ SETTINGS = tuple(field.name for field in fields(Recipe))
 
 
 def fitting_batch_size(recipe: Recipe, rows_per_client: float) -> int | None:
-    """The recipe's batch size, or less if that is needed for about ten steps to an epoch, as the thesis has.
+    """Return the recipe's batch size, reduced if need be to give about ten steps per epoch, as in the thesis.
 
-    With one step to an epoch, a small federation would still be near its starting weights after the last round.
+    With one step per epoch, a small federation would still be near its starting weights after the last round.
     """
-    return recipe.batch_size and min(recipe.batch_size, max(8, math.ceil(rows_per_client / 10)))
+    if recipe.batch_size is None:
+        return None
+    return min(recipe.batch_size, max(8, math.ceil(rows_per_client / 10)))

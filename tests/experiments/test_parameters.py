@@ -1,3 +1,5 @@
+from dataclasses import fields
+
 import pytest
 from samples import make_table
 
@@ -33,6 +35,20 @@ def test_text_from_flags_and_yaml_is_coerced(name, given, meant):
 def test_values_of_the_wrong_kind_are_refused(values):
     with pytest.raises(fb.InputError, match=f"Parameter {next(iter(values))} cannot be"):
         Parameters.of(values)
+
+
+@pytest.mark.parametrize("field", fields(fb.Recipe), ids=lambda field: field.name)
+def test_every_field_of_the_recipe_is_a_parameter_that_reads_its_value_from_text(field):
+    text = str(list(field.default) if field.name == "hidden" else field.default)
+    value = Parameters.of({field.name: text}).training.get(field.name)
+    assert fb.Recipe(**{field.name: value}) == fb.Recipe()
+
+
+def test_only_the_settings_that_are_given_override_the_recipe():
+    defaults = {"recipe": "auto", "rounds": 100, "batch_size": "auto", "evaluate_every": 20, "delta": 1e-5}
+    assert Parameters().training == defaults
+    given = Parameters.of({"clip": "2", "centre": "no", "cuts": "none", "unit": "auto", "thresholds": "yes"})
+    assert given.training == defaults | {"clip": 2.0, "centre": False, "unit": "auto", "thresholds": True}
 
 
 def test_what_papermill_injects_overrides_a_cell_of_any_form():
