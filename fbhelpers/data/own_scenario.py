@@ -12,7 +12,7 @@ import pandas as pd
 
 from fbhelpers.errors import InputError, brief
 from fbhelpers.usercode.hashing import version_of
-from fbhelpers.usercode.naming import Named, blaming, label
+from fbhelpers.usercode.naming import Named, call_user_code, label
 from fbhelpers.usercode.state import on_copies
 
 
@@ -47,7 +47,7 @@ class OwnDeal:
 
     def _once(self, rows: pd.DataFrame, clients: int, rng: np.random.Generator) -> np.ndarray:
         with on_copies(self.function):
-            dealt = blaming(self._who, self.function, rows.copy(deep=False), clients, deepcopy(rng))
+            dealt = call_user_code(self._who, self.function, rows.copy(deep=False), clients, deepcopy(rng))
         owner = np.asarray(
             dealt.reindex(rows.index) if isinstance(dealt, pd.Series) and rows.index.is_unique else dealt
         )

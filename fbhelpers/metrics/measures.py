@@ -15,7 +15,7 @@ from fbhelpers.metrics import confusion, derived, gaps, probabilities
 from fbhelpers.metrics.intervals import ALPHA, Estimate, class_f1, margins, rate, weighted, weighted_value
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.usercode.importing import own_code
-from fbhelpers.usercode.naming import Named, blaming
+from fbhelpers.usercode.naming import Named, call_user_code
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 Fraction = tuple[np.ndarray, np.ndarray]  # hits, and out of how many
@@ -99,7 +99,7 @@ class Measure:
         if not len(rows) or np.isnan(rows.probabilities).any():
             return np.nan
         who = f"The measure {self.name!r}"
-        value: Any = blaming(who, self.own, rows.take(np.arange(len(rows))))  # a copy, which it may change
+        value: Any = call_user_code(who, self.own, rows.take(np.arange(len(rows))))  # a copy, which it may change
         if not isinstance(value := np.asarray(value, object)[()], Real):
             raise InputError(f"{who} must return one number, but returned {brief(value)}.")
         return float(value)

@@ -19,7 +19,7 @@ from fbhelpers.training.fusion.interface import Brief, Fusion, Turn, as_numbers,
 from fbhelpers.training.fusion.statistic import by_row
 from fbhelpers.training.messages import Message, Reply
 from fbhelpers.training.recipe import Recipe
-from fbhelpers.usercode.naming import blaming
+from fbhelpers.usercode.naming import call_user_code
 
 if TYPE_CHECKING:
     from fbhelpers.training.draws import Draws
@@ -147,11 +147,11 @@ def client_step(client: Client, state: ClientState, message: Message, draws: "Dr
         name, own = (None, message.model) if client.shares_noise else (client.name, state.model)
         about = client.learning_rate, draws.steps, state.memory, dict(message.broadcast)
         turn = Turn(name, message.round, message.model, own, *about)
-        brief = blaming(client.rule_name, _brief, client, turn)
+        brief = call_user_code(client.rule_name, _brief, client, turn)
         held, plan = _weighted(client, brief.class_weights)
         state.model, state.bound = client.engine.train(brief, held, plan, draws, state.bound)
         update = client.gain * (state.model - message.model)
-        if (extra := blaming(client.rule_name, client.rule.end_turn, turn, state.model)) is not None:
+        if (extra := call_user_code(client.rule_name, client.rule.end_turn, turn, state.model)) is not None:
             extra = as_numbers(extra, client.rule_name, "end_turn")
     state.further += sum(one.size for one in (extra, statistic) if one is not None)
     return Reply(update, plan.rows, client.name, draws.steps, extra, statistic, plan.round_statistic_noise)

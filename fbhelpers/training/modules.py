@@ -13,7 +13,7 @@ from fbhelpers.streams import stream
 from fbhelpers.training.basis import Basis
 from fbhelpers.training.dense import dense_start, dense_widths
 from fbhelpers.training.recipe import Recipe
-from fbhelpers.usercode.naming import blaming, label
+from fbhelpers.usercode.naming import call_user_code, label
 
 
 def trainable(module: nn.Module) -> list[nn.Parameter]:
@@ -93,7 +93,7 @@ def build_module(recipe: Recipe, table: Table, seed: int) -> nn.Module:
         if isinstance(recipe.model, nn.Module):
             module = copy.deepcopy(recipe.model)
         elif callable(recipe.model):
-            module = blaming(
+            module = call_user_code(
                 f"The model {label(recipe.model)!r}", recipe.model, table.n_features, table.label_counts[1]
             )
         elif recipe.model == "cnn":

@@ -13,7 +13,7 @@ from fbhelpers.training.fusion.catalogue import resolve_fusion, the_rule
 from fbhelpers.training.fusion.interface import Updates, as_numbers, no_rows
 from fbhelpers.training.messages import Message, Reply
 from fbhelpers.training.recipe import Recipe
-from fbhelpers.usercode.naming import blaming
+from fbhelpers.usercode.naming import call_user_code
 
 if TYPE_CHECKING:
     from fbhelpers.training.server_rows import ServerRows
@@ -151,7 +151,7 @@ class Server:
 
     def _fuse(self, updates: Updates) -> np.ndarray:
         who = self._rule_name
-        step = blaming(f"{who}, in round {self.rounds},", self._rule.fuse, updates)
+        step = call_user_code(f"{who}, in round {self.rounds},", self._rule.fuse, updates)
         if step is None or (step := as_numbers(step, who, "fuse")).shape != self.model.shape:
             raise InputError(
                 f"{who} must return one number for each of the model's {len(self.model):,} weights, but in round "

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fbhelpers.errors import InputError, nearest
-from fbhelpers.usercode.naming import Named, blaming, described, is_code, named
+from fbhelpers.usercode.naming import Named, call_user_code, described, is_code, named
 
 _CALL = r"(?P<name>[^\W\d][\w.]*)\s*(?P<options>\(.*\))?"
 _WITH_COLON = re.compile(rf"(?P<where>.+?\.py|[\w.]+):{_CALL}", re.DOTALL)
@@ -102,9 +102,9 @@ def own_code(given: Any, what: str, build_classes: bool = True, short: bool = Fa
     if not is_code(thing) or (options and not callable(thing)):
         raise InputError(f"{who} must be a function or a class, but is of type {type(thing).__name__}.")
     if isinstance(thing, type) and build_classes:
-        thing = blaming(who, thing, **options)
+        thing = call_user_code(who, thing, **options)
     elif options:
-        blaming(who, inspect.signature(thing).bind_partial, **options)
+        call_user_code(who, inspect.signature(thing).bind_partial, **options)
         thing = partial(thing, **options)
     own = named(thing, parts["name"] + (parts["options"] or "") if short else given)
     own.source = given

@@ -65,7 +65,7 @@ def described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
-def blaming(who: str, function: Callable[..., Result], *arguments: Any, **keywords: Any) -> Result:
+def call_user_code(who: str, function: Callable[..., Result], *arguments: Any, **keywords: Any) -> Result:
     """Call the user's code. `who` starts the message if it raises, as in "The scenario 'by_age'"."""
     try:
         return function(*arguments, **keywords)

@@ -16,7 +16,7 @@ from fbhelpers.training.fusion.interface import Fusion, Updates
 from fbhelpers.training.fusion.personal import FedAvgPlus, FedCoMedPlus, FedGeoMedPlus
 from fbhelpers.training.fusion.robust import Krum, Median, MultiKrum, TrimmedMean, Zeno
 from fbhelpers.usercode.hashing import as_made
-from fbhelpers.usercode.naming import Named, blaming, is_code, label, unnamed
+from fbhelpers.usercode.naming import Named, call_user_code, is_code, label, unnamed
 
 RULES: dict[str, Any] = {
     "fedavg": FedAvg,
@@ -90,11 +90,11 @@ def check_rule(rule: Any, clients: int) -> None:
     if is_built_in(rule):
         resolve_fusion(rule).check(clients)
     else:
-        blaming(the_rule(rule), resolve_fusion(rule).check, clients)
+        call_user_code(the_rule(rule), resolve_fusion(rule).check, clients)
 
 
 def caution_of(rule: Any, clients: int) -> str:
-    return blaming(the_rule(rule), resolve_fusion(rule).caution, clients)
+    return call_user_code(the_rule(rule), resolve_fusion(rule).caution, clients)
 
 
 def distinct_labels(rules: Sequence[Any]) -> list[str]:

@@ -9,7 +9,7 @@ from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, between
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.training.fusion.interface import Fusion, as_numbers, overrides
-from fbhelpers.usercode.naming import blaming
+from fbhelpers.usercode.naming import call_user_code
 
 _PROBE_ROWS = 40
 _MOST_SHARE = 0.5  # of the budget, which leaves some for the gradients whatever remedies take
@@ -24,7 +24,7 @@ def budget_share(rule: Fusion) -> float:
 
 def by_row(rule: Fusion, who: str, rows: Predictions) -> np.ndarray:
     """Indexed [row, …], and cut to a length of 1. A copy of the rule answers, so that the rule itself keeps no row."""
-    values = blaming(who, lambda: deepcopy(rule).row_statistic(rows))
+    values = call_user_code(who, lambda: deepcopy(rule).row_statistic(rows))
     values = as_numbers(values, who, "row_statistic")
     if values.shape[:1] != (len(rows),):
         raise InputError(
