@@ -1,1 +1,1 @@
-"""A client's step, the server's step and one round; the two engines; fusion."""
+"""Federated training: a client's step, the server's step, the two engines, and the fusion rules."""

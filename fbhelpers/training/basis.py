@@ -1,6 +1,7 @@
-"""From encoded inputs to what the first layer takes: numbers cut into ramps, and everything centred."""
+"""The inputs of the first layer: a piecewise-linear encoding of numeric features, and centring."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from fbhelpers.data.table import Column
 
 _SPIKE = 0.3  # a value with this share of the rows, such as 0, is set aside before the others are cut
-_TAIL = 0.02  # of the rows, beyond each outer cut point
+_TAIL = 0.02  # the share of the rows that lies beyond each outer cut point
 
 
 class Ramp(NamedTuple):
@@ -20,48 +21,66 @@ class Ramp(NamedTuple):
 
 
 def cut_points(values: np.ndarray, counts: np.ndarray, pieces: int) -> np.ndarray:
-    """Up to `pieces` + 2 of these sorted values: the spike, if there is one, and even quantiles of the others."""
+    """Pick up to `pieces` + 2 of these sorted values: a very common one, if any, and quantiles of the others."""
     spike = (counts == counts.max()) & (counts >= _SPIKE * counts.sum())
     spike &= spike.cumsum() == 1
-    shares = np.where(spike, 0, counts).cumsum()
-    levels = np.linspace(_TAIL, 1 - _TAIL, pieces + 1) * shares[-1]
-    return np.union1d(values[spike], values[np.searchsorted(shares, levels)] if shares[-1] else [])
+    cumulative = np.where(spike, 0, counts).cumsum()
+    levels = np.linspace(_TAIL, 1 - _TAIL, pieces + 1) * cumulative[-1]
+    quantiles = values[np.searchsorted(cumulative, levels)] if cumulative[-1] else []
+    return np.union1d(values[spike], quantiles)
 
 
 def numbers_at(columns: tuple[Column, ...]) -> dict[int, Column]:
-    """The columns that can be cut, by the position of their encoded input."""
-    starts = np.cumsum([0, *(column.width for column in columns)]).tolist()
-    return {at: column for at, column in zip(starts, columns, strict=False) if column.kind in ("number", "date")}
+    """Return the numeric and date columns, keyed by the position of their encoded input."""
+    numeric = {}
+    position = 0
+    for column in columns:
+        if column.kind in ("number", "date"):
+            numeric[position] = column
+        position += column.width
+    return numeric
+
+
+def _column_cut_points(column: Column, position: int, features: np.ndarray, pieces: int) -> np.ndarray:
+    """Cut a column with public bounds evenly, without reading a row. Cut any other at its quantiles."""
+    if column.bounds is not None:
+        return np.linspace(-1, 1, pieces + 2)
+    values = features[:, position]
+    if column.width > 1:  # the next input flags the rows in which the value is missing
+        values = values[features[:, position + 1] < 0.5]
+    if not len(values):
+        return np.zeros(1)
+    distinct, counts = np.unique(values, return_counts=True)
+    return cut_points(distinct, counts, pieces)
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """The inputs that no ramp stands for, then the ramps, less `centre`."""
+    """Maps encoded inputs to those that no ramp replaces, followed by the ramps, and subtracts `centre`."""
 
     ramps: tuple[Ramp, ...] = ()
     centre: np.ndarray | None = None
 
     @classmethod
     def fit(cls, columns: tuple[Column, ...], features: np.ndarray, pieces: int) -> "Basis":
-        """`pieces` + 1 ramps for each number, whatever its values, so that the model's shape follows from the table.
+        """Fit `pieces` + 1 ramps to each numeric feature.
 
-        Those that it does not need are flat. A number with public bounds is cut evenly, and no row is read.
+        Ramps that a feature does not need are flat, so the model's shape depends on the columns and not on the values.
         """
+        if not pieces:
+            return cls()
         ramps = []
-        for at, column in numbers_at(columns).items() if pieces else ():
-            points = np.linspace(-1, 1, pieces + 2)
-            if column.bounds is None:
-                present = features[:, at] if column.width == 1 else features[features[:, at + 1] < 0.5, at]
-                points = cut_points(*np.unique(present, return_counts=True), pieces) if len(present) else np.zeros(1)
+        for position, column in numbers_at(columns).items():
+            points = _column_cut_points(column, position, features, pieces)
             edges = np.pad(points, (0, pieces + 2 - len(points)), "edge").tolist()
-            ramps += [Ramp(at, edges[piece], edges[piece + 1]) for piece in range(pieces + 1)]
+            ramps += [Ramp(position, low, high) for low, high in pairwise(edges)]
         return cls(tuple(ramps))
 
     def centred(self, features: np.ndarray) -> "Basis":
         return replace(self, centre=self(features).mean(axis=0, dtype=np.float64).astype(np.float32))
 
     def parts(self, inputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The positions of the inputs that stay; and each ramp's source, start and slope."""
+        """Return the positions of the inputs that are kept, and each ramp's source, start and slope."""
         sources, lows, highs = np.array(self.ramps, float).reshape(-1, 3).T
         slopes = np.divide(1, highs - lows, out=np.zeros(len(lows)), where=highs - lows > 1e-30)
         kept = np.setdiff1d(np.arange(inputs), sources)

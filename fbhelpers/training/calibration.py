@@ -1,4 +1,4 @@
-"""A slope and an intercept for the model's logits, from noised counts by band of score.
+"""Platt scaling under DP: a slope and an intercept for the logits, fitted to a noised histogram of the scores.
 
 Clipping makes the logits too large. A row is counted by the margin between its own class and each other class. Each
 margin is split between the two nearest knots, and all of a row's parts add up to 1 at most.
@@ -11,8 +11,8 @@ from scipy.special import expit
 
 from fbhelpers.data.people import GRAIN
 
-_REACH = 8.0  # a score beyond this counts as this
-USUAL_SLOPE = 0.55  # after DP-SGD with a small clip
+_MAX_MARGIN = 8.0  # a margin is clipped to this
+_USUAL_SLOPE = 0.55  # after DP-SGD with a small clip
 _PRIOR_PRECISION = np.diag([0.7**-2, 0.35**-2])  # of the intercept, and of the slope's logarithm
 _ITERATIONS = 40
 
@@ -24,7 +24,7 @@ class Calibration(NamedTuple):
     intercept: float
 
     def applied(self, weights: np.ndarray, inputs: int, classes: int) -> np.ndarray:
-        """A dense network's weights with this built into its last layer, which has so many inputs."""
+        """Return a dense network's weights with this calibration folded into the last layer, of `inputs` inputs."""
         changed = weights.copy()
         changed[-(inputs + 1) * classes :] *= self.slope
         changed[-1] += self.intercept
@@ -32,43 +32,47 @@ class Calibration(NamedTuple):
 
 
 def knots_for(rows: float, deviation: float) -> np.ndarray:
-    """As many as the noise allows: each adds some."""
+    """Return the histogram's knots. Each knot's count is noised, so less noise per row allows more knots."""
     signal = max(rows, 0) / deviation if deviation else np.inf
-    return np.linspace(-_REACH, _REACH, 1 + 2 * int(np.clip(signal**0.4, 4, 16)))
+    return np.linspace(-_MAX_MARGIN, _MAX_MARGIN, 1 + 2 * int(np.clip(signal**0.4, 4, 16)))
 
 
 def band_counts(logits: np.ndarray, classes: np.ndarray, shares: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """Indexed [whether the row is of the later of the two classes, knot]. Each row counts for its share."""
-    rows, others = np.nonzero(np.arange(logits.shape[1]) != classes[:, None])
-    own = classes[rows]
-    margins = logits[rows, np.maximum(own, others)] - logits[rows, np.minimum(own, others)]
-    place = np.interp(np.nan_to_num(margins), knots, np.arange(len(knots)))
-    below = np.minimum(place.astype(int), len(knots) - 2)
-    parts = np.floor(shares[rows] / (logits.shape[1] - 1) / GRAIN) * GRAIN
-    above = np.floor(parts * (place - below) / GRAIN) * GRAIN
-    cells = (own > others) * len(knots) + below
+    """Count margins, indexed [whether the row is of the later of the two classes, knot]. A row adds its share."""
+    rows, other_class = np.nonzero(np.arange(logits.shape[1]) != classes[:, None])
+    true_class = classes[rows]
+    margins = logits[rows, np.maximum(true_class, other_class)] - logits[rows, np.minimum(true_class, other_class)]
+    position = np.interp(np.nan_to_num(margins), knots, np.arange(len(knots)))
+    lower_knot = np.minimum(position.astype(int), len(knots) - 2)
+    weight = np.floor(shares[rows] / (logits.shape[1] - 1) / GRAIN) * GRAIN
+    upper_weight = np.floor(weight * (position - lower_knot) / GRAIN) * GRAIN
+    bins = (true_class > other_class) * len(knots) + lower_knot
     size = 2 * len(knots)
-    return (np.bincount(cells, parts - above, size) + np.bincount(cells + 1, above, size)).reshape(2, -1)
+    counts = np.bincount(bins, weight - upper_weight, size) + np.bincount(bins + 1, upper_weight, size)
+    return counts.reshape(2, -1)
 
 
 def calibration_from(
-    counts: np.ndarray, knots: np.ndarray, deviation: float, classes: int, usual: float = USUAL_SLOPE
+    counts: np.ndarray, knots: np.ndarray, deviation: float, classes: int, usual: float = _USUAL_SLOPE
 ) -> Calibration:
-    """Logistic regression on `band_counts` with noise of this deviation, by Fisher scoring.
+    """Fit a logistic regression, by Fisher scoring, to `band_counts` whose noise has this standard deviation.
 
-    A knot counts by the share of its variance that is not noise. A prior about the `usual` slope decides what the
-    noise leaves open. With more than two classes there is no intercept.
+    A knot is weighted by the share of its variance that is not noise. A prior centred on the `usual` slope decides
+    what the noise leaves open. With more than two classes there is no intercept.
     """
     rows = counts.sum(axis=0)
-    surely = np.maximum(rows - deviation, 0)
+    least_rows = np.maximum(rows - deviation, 0)
     prior = np.array([0.0, np.log(usual) if deviation else 0.0])
     estimate = prior.copy()
     for _ in range(_ITERATIONS):
         scores = np.exp(estimate[1]) * knots
-        chance = expit(estimate[0] + scores)
-        spread = surely * chance * (1 - chance)
-        trust = spread / (spread + deviation**2 * (chance**2 + (1 - chance) ** 2) + 1e-12)
+        probability = expit(estimate[0] + scores)
+        variance = least_rows * probability * (1 - probability)
+        noise_variance = deviation**2 * (probability**2 + (1 - probability) ** 2)
+        reliability = variance / (variance + noise_variance + 1e-12)
         design = np.stack([np.full(len(knots), float(classes == 2)), scores])
-        gradient = design @ (trust * (counts[1] - rows * chance)) - _PRIOR_PRECISION @ (estimate - prior)
-        estimate += np.linalg.solve(design * trust * spread @ design.T + _PRIOR_PRECISION, gradient).clip(-1, 1) / 2
+        residuals = counts[1] - rows * probability
+        gradient = design @ (reliability * residuals) - _PRIOR_PRECISION @ (estimate - prior)
+        information = (design * reliability * variance) @ design.T + _PRIOR_PRECISION
+        estimate += np.linalg.solve(information, gradient).clip(-1, 1) / 2
     return Calibration(float(np.exp(estimate[1])), float(estimate[0]))

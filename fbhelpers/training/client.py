@@ -1,4 +1,4 @@
-"""A client's step: from its own rows, its own state and the server's message, to its reply."""
+"""A client's step: local training from the server's message to the client's reply."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from fbhelpers.streams import stream
 from fbhelpers.training.engine import Engine
 from fbhelpers.training.fusion.catalogue import resolve_fusion, the_rule
 from fbhelpers.training.fusion.interface import Brief, Fusion, Turn, as_numbers, overrides
-from fbhelpers.training.fusion.statistic import by_row
+from fbhelpers.training.fusion.statistic import clipped_row_statistics
 from fbhelpers.training.messages import Message, Reply
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.usercode.naming import call_user_code
@@ -27,21 +27,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Client:
-    """What stays the same all through a run. `make_client` makes one.
+    """The parts of a client that stay fixed during a run. Build one with `make_client`.
 
     Attributes:
-        held: `rows`, in the form that the engine takes.
-        rule_name: Starts a message about the rule.
-        positive, group_count: The table's, for a rule's statistic.
-        people: Whose the rows are, under the unit `person`. `rows` are in its order.
-        draws: From a round's number to its batches and noise.
-        shares_noise: Whether its own model has only a share of the noise, and so must not steer its next step.
-        gain: Multiplies the update that is sent. It is 1 unless the client is faulty.
+        engine_rows: `rows`, in the form that the engine takes.
+        rule_name: The words that start an error message about the fusion rule.
+        draws: Gives the batches and the noise of a round, from the round's number.
+        people: Which rows belong to one person, under the unit `person`. `rows` are sorted to match.
+        shares_noise: Whether its local model has only a share of the noise, and so must not affect its next step.
+        update_factor: Multiplies the update that is sent. It is 1 unless the client is faulty.
+        positive, group_count: The table's positive class and number of groups, for a rule's statistic.
     """
 
     name: Hashable
     rows: Rows
-    held: Any
+    engine_rows: Any
     plan: PrivacyPlan
     engine: Engine
     rule: Fusion
@@ -51,52 +51,54 @@ class Client:
     draws: Callable[[int], "Draws"]
     people: People | None = None
     shares_noise: bool = False
-    gain: float = 1.0
+    update_factor: float = 1.0
     positive: int = 0
     group_count: int = 1
 
     @property
     def shares(self) -> np.ndarray:
-        """What each row adds to a count."""
+        """What each row adds to a count: 1, or under the unit `person` an equal part of 1."""
         return np.ones(len(self.rows.classes)) if self.people is None else self.people.shares
 
     @cached_property
     def trains_plainly(self) -> bool:
-        """Whether it has no fault, and the rule leaves its turn alone."""
-        methods = ("row_statistic", "start_turn", "brief", "end_turn")
-        return self.gain == 1 and not any(overrides(self.rule, one) or one in vars(self.rule) for one in methods)
+        """Whether the client is not faulty, and the fusion rule does not change local training."""
+        hooks = ("row_statistic", "start_turn", "brief", "end_turn")
+        has_hook = any(overrides(self.rule, hook) or hook in vars(self.rule) for hook in hooks)
+        return self.update_factor == 1 and not has_hook
 
-    def holding(self, weights: np.ndarray | None = None) -> "Client":
+    def with_engine_rows(self, row_weights: np.ndarray | None = None) -> "Client":
         edges = None if self.people is None else self.people.edges
-        return replace(self, held=self.engine.hold(self.rows, weights, edges))
+        return replace(self, engine_rows=self.engine.hold(self.rows, row_weights, edges))
 
     def start(self) -> "ClientState":
         return ClientState(Ledger(self.plan), self.engine.initial_weights, self.plan.clip)
 
     def loss(self, model: np.ndarray) -> float:
-        """Exact, and so outside ε."""
-        return self.engine.predict(model, self.held)[1]
+        """Return the model's exact loss on the training rows, which ε does not cover."""
+        return self.engine.predict(model, self.engine_rows)[1]
 
     def statistic(self, message: Message) -> np.ndarray:
-        """The rule's, summed and noised. A person's rows share the length of one."""
-        logits = self.engine.logits(message.model, self.held)
-        values = by_row(self.rule, self.rule_name, Predictions.of(logits, self.rows, self.positive, self.group_count))
+        """Return the noised sum of the rule's row statistic. All rows of one person count as one row."""
+        logits = self.engine.logits(message.model, self.engine_rows)
+        predictions = Predictions.of(logits, self.rows, self.positive, self.group_count)
+        values = clipped_row_statistics(self.rule, self.rule_name, predictions)
         rng = stream(self.seed, "statistic", self.name, message.round)
         return self.plan.noised(np.tensordot(self.shares, values, 1), self.plan.round_statistic_noise, rng)
 
 
 @dataclass(eq=False)
 class ClientState:
-    """What a client keeps between rounds: its ledger, its own last model, its clipping bound and the rule's memory.
+    """What a client keeps between rounds: its ledger, its local model, its clipping bound and the rule's memory.
 
-    `further` counts the numbers that it has sent beside its updates.
+    `extra_numbers_sent` counts the numbers that it has sent beside its updates.
     """
 
     ledger: Ledger
     model: np.ndarray
     bound: float
     memory: dict[str, Any] = field(default_factory=dict)
-    further: int = 0
+    extra_numbers_sent: int = 0
 
 
 def make_client(
@@ -110,48 +112,73 @@ def make_client(
 ) -> Client:
     from fbhelpers.training.draws import Draws  # loads Numba
 
-    rows = rows if people is None else rows.take(people.order)
-    draws = partial(Draws.make, plan, seed, name)
-    rule = resolve_fusion(recipe.fusion), the_rule(recipe.fusion)
-    shares_noise = recipe.noise == "shared" and plan.private
-    client = Client(name, rows, None, plan, engine, *rule, recipe.learning_rate, seed, draws, people, shares_noise)
-    return client.holding() if plan.steps else client
+    if people is not None:
+        rows = rows.take(people.order)
+    client = Client(
+        name=name,
+        rows=rows,
+        engine_rows=None,
+        plan=plan,
+        engine=engine,
+        rule=resolve_fusion(recipe.fusion),
+        rule_name=the_rule(recipe.fusion),
+        learning_rate=recipe.learning_rate,
+        seed=seed,
+        draws=partial(Draws.make, plan, seed, name),
+        people=people,
+        shares_noise=recipe.noise == "shared" and plan.private,
+    )
+    return client.with_engine_rows() if plan.steps else client
 
 
-def _brief(client: Client, turn: Turn) -> Brief:
+def _start_turn(client: Client, turn: Turn) -> Brief:
     brief = client.rule.start_turn(turn)
     if not isinstance(brief, Brief):
         raise InputError(f"Its brief or start_turn must return an fb.Brief, but returned {type(brief).__name__}.")
     return brief.checked(len(turn.model), client.engine.classes)
 
 
-def _weighted(client: Client, class_weights: np.ndarray | None) -> tuple[Any, PrivacyPlan]:
-    """The rows get weights of at most 1, so that the clip still bounds each. The divisor makes up the rest."""
+def _with_class_weights(client: Client, class_weights: np.ndarray | None) -> tuple[Any, PrivacyPlan]:
+    """Return the engine's rows and the plan under these class weights.
+
+    The weights are scaled to at most 1, so that the clip still bounds each row. The plan's divisor undoes that scaling.
+    """
     if class_weights is None:
-        return client.held, client.plan
+        return client.engine_rows, client.plan
     largest = class_weights.max()
-    held = client.engine.scaled(client.held, (class_weights / largest)[client.rows.classes])
-    return held, replace(client.plan, mean_weight=client.plan.mean_weight / largest)
+    rows = client.engine.scaled(client.engine_rows, (class_weights / largest)[client.rows.classes])
+    return rows, replace(client.plan, mean_weight=client.plan.mean_weight / largest)
 
 
 def client_step(client: Client, state: ClientState, message: Message, draws: "Draws | None" = None) -> Reply:
     """Train for one round. The ledger is charged first, so a step that the plan does not cover is never taken."""
     draws = draws or client.draws(message.round)
     state.ledger.charge(draws.steps)
-    with np.errstate(all="ignore"):  # a run that diverges says so itself
+    with np.errstate(all="ignore"):  # divergence is detected by the server, and reported once
         if client.trains_plainly:
             brief = Brief(message.model)
-            state.model, state.bound = client.engine.train(brief, client.held, client.plan, draws, state.bound)
+            state.model, state.bound = client.engine.train(brief, client.engine_rows, client.plan, draws, state.bound)
             return Reply(state.model - message.model, client.plan.rows, client.name, draws.steps)
-        statistic = client.statistic(message) if overrides(client.rule, "row_statistic") else None
-        name, own = (None, message.model) if client.shares_noise else (client.name, state.model)
-        about = client.learning_rate, draws.steps, state.memory, dict(message.broadcast)
-        turn = Turn(name, message.round, message.model, own, *about)
-        brief = call_user_code(client.rule_name, _brief, client, turn)
-        held, plan = _weighted(client, brief.class_weights)
-        state.model, state.bound = client.engine.train(brief, held, plan, draws, state.bound)
-        update = client.gain * (state.model - message.model)
-        if (extra := call_user_code(client.rule_name, client.rule.end_turn, turn, state.model)) is not None:
+        statistic = None
+        if overrides(client.rule, "row_statistic"):
+            statistic = client.statistic(message)
+            state.extra_numbers_sent += statistic.size
+        turn = Turn(
+            client=None if client.shares_noise else client.name,
+            round=message.round,
+            model=message.model,
+            own=message.model if client.shares_noise else state.model,
+            learning_rate=client.learning_rate,
+            steps=draws.steps,
+            memory=state.memory,
+            broadcast=dict(message.broadcast),
+        )
+        brief = call_user_code(client.rule_name, _start_turn, client, turn)
+        rows, plan = _with_class_weights(client, brief.class_weights)
+        state.model, state.bound = client.engine.train(brief, rows, plan, draws, state.bound)
+        update = client.update_factor * (state.model - message.model)
+        extra = call_user_code(client.rule_name, client.rule.end_turn, turn, state.model)
+        if extra is not None:
             extra = as_numbers(extra, client.rule_name, "end_turn")
-    state.further += sum(one.size for one in (extra, statistic) if one is not None)
+            state.extra_numbers_sent += extra.size
     return Reply(update, plan.rows, client.name, draws.steps, extra, statistic, plan.round_statistic_noise)

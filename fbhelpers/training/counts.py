@@ -1,8 +1,7 @@
-"""The noised counts that clients send once, and what comes of their sum: weights, calibration, thresholds."""
+"""Class weights, calibration and thresholds, each fitted to the sum of noised counts that clients send once."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -12,23 +11,28 @@ from fbhelpers.streams import stream
 from fbhelpers.training.calibration import band_counts, calibration_from, knots_for
 from fbhelpers.training.client import Client
 from fbhelpers.training.recipe import Recipe
-from fbhelpers.training.thresholds import FEW_EDGES, MANY_EDGES, lots_from, margin_counts, offsets_from
+from fbhelpers.training.thresholds import FEW_EDGES, MANY_EDGES, margin_counts, offsets_from, randomised_offsets_from
 
 
-def _deviation(clients: Sequence[Client], noise: str) -> float:
-    """Of the noise on the sum of these clients' counts. `noise` names a field of their plans."""
-    return float(np.sqrt(sum(getattr(one.plan, noise) ** 2 / one.plan.honest for one in clients)))
+def _noise_deviation(clients: Sequence[Client], noise: str) -> float:
+    """Return the standard deviation of the noise on these clients' summed counts. `noise` names a field of a plan."""
+    variance = sum(getattr(client.plan, noise) ** 2 / client.plan.honest for client in clients)
+    return float(np.sqrt(variance))
 
 
-def _summed(
+def _noised_sum(
     clients: Sequence[Client], count: Callable[[Client], np.ndarray], noise: str, purpose: str, seed: int
 ) -> np.ndarray:
-    sent = (one.plan.noised(count(one), getattr(one.plan, noise), stream(seed, purpose, one.name)) for one in clients)
-    return plain_sum(sent)
+    """Sum the clients' counts, each with that client's noise. `purpose` labels the random stream."""
+
+    def noised_count(client: Client) -> np.ndarray:
+        return client.plan.noised(count(client), getattr(client.plan, noise), stream(seed, purpose, client.name))
+
+    return plain_sum(map(noised_count, clients))
 
 
 def weighted(clients: Sequence[Client], recipe: Recipe, shape: tuple[int, int], seed: int) -> list[Client]:
-    """The clients with weights that even out their pooled counts. `shape` is the number of groups and of classes."""
+    """Return the clients with row weights that balance their pooled counts. `shape` is (groups, classes)."""
     groups = shape[0] if recipe.group_weights else 1
     classes = shape[1] if recipe.evens_classes else 1
 
@@ -39,49 +43,51 @@ def weighted(clients: Sequence[Client], recipe: Recipe, shape: tuple[int, int], 
         return np.bincount(labels(client), client.shares, groups * classes)
 
     def row_weights(client: Client) -> np.ndarray:
-        """A row that is not kept gets the weight 0, so no batch, step or divisor depends on how many were."""
+        """Undersampling gives a dropped row the weight 0, so that no batch or divisor depends on how many are kept."""
         weights = np.array(client.plan.weights)[labels(client)]
         if not recipe.undersample:
             return weights
         return (stream(seed, "undersampling", client.name).random(len(weights)) < weights).astype(float)
 
-    counts = _summed(clients, count, "weights_noise", "class counts", seed)
-    deviation = _deviation(clients, "weights_noise")
-    planned = (replace(one, plan=one.plan.weighted(counts, deviation)) for one in clients)
-    return [one.holding(row_weights(one)) for one in planned]
+    counts = _noised_sum(clients, count, "weights_noise", "class counts", seed)
+    deviation = _noise_deviation(clients, "weights_noise")
+    planned = (replace(client, plan=client.plan.weighted(counts, deviation)) for client in clients)
+    return [client.with_engine_rows(row_weights(client)) for client in planned]
 
 
 def calibrated(weights: np.ndarray, clients: Sequence[Client], widths: tuple[int, ...], seed: int) -> np.ndarray:
-    """The weights of a dense network of these widths, with its logits' slope and intercept refitted."""
-    deviation = _deviation(clients, "calibration_noise")
+    """Return the weights of a dense network of these widths, with its logits' slope and intercept refitted."""
+    deviation = _noise_deviation(clients, "calibration_noise")
     knots = knots_for(sum(client.plan.rows for client in clients), deviation)
 
     def count(client: Client) -> np.ndarray:
-        return band_counts(client.engine.logits(weights, client.held), client.rows.classes, client.shares, knots)
+        logits = client.engine.logits(weights, client.engine_rows)
+        return band_counts(logits, client.rows.classes, client.shares, knots)
 
-    counts = _summed(clients, count, "calibration_noise", "calibration counts", seed)
+    counts = _noised_sum(clients, count, "calibration_noise", "calibration counts", seed)
     return calibration_from(counts, knots, deviation, widths[-1]).applied(weights, *widths[-2:])
 
 
 def fit_offsets(
     weights: np.ndarray, clients: Sequence[Client], table: Table, criterion: bool | str, seed: int
 ) -> np.ndarray:
-    """What to add to the positive class's logit in each group."""
+    """Return what to add to the positive class's logit in each group, so that the fairness criterion holds."""
     if not clients:
         return np.zeros(len(table.groups.names))
     edges = FEW_EDGES if clients[0].plan.private else MANY_EDGES
 
     def count(client: Client) -> np.ndarray:
-        logits = client.engine.logits(weights, client.held)
-        of = partial(
-            margin_counts, logits, client.rows, client.shares, table.positive_code, table.label_counts[0], edges
-        )
-        return of() if criterion is True else np.stack([of(), of(others=True)], axis=1)
+        logits = client.engine.logits(weights, client.engine_rows)
+        positive = table.positive_code
+        groups = table.label_counts[0]
+        positives = margin_counts(logits, client.rows, client.shares, positive, groups, edges)
+        if criterion is True:
+            return positives
+        negatives = margin_counts(logits, client.rows, client.shares, positive, groups, edges, negatives=True)
+        return np.stack([positives, negatives], axis=1)
 
-    counts = _summed(clients, count, "thresholds_noise", "threshold counts", seed)
-    deviation = _deviation(clients, "thresholds_noise")
-    return (
-        lots_from(counts, edges, deviation, criterion)
-        if isinstance(criterion, str)
-        else offsets_from(counts, edges, deviation)
-    )
+    counts = _noised_sum(clients, count, "thresholds_noise", "threshold counts", seed)
+    deviation = _noise_deviation(clients, "thresholds_noise")
+    if isinstance(criterion, str):
+        return randomised_offsets_from(counts, edges, deviation, criterion)
+    return offsets_from(counts, edges, deviation)

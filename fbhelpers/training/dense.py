@@ -13,11 +13,13 @@ Layers = tuple[tuple[np.ndarray, np.ndarray], ...]
 
 
 def dense_widths(recipe: Recipe, table: Table) -> tuple[int, ...]:
-    return (table.n_features + recipe.cuts * len(numbers_at(table.inputs)), *recipe.hidden, len(table.classes.names))
+    """Return the width of each layer, from the inputs to the classes."""
+    inputs = table.n_features + recipe.cuts * len(numbers_at(table.inputs))
+    return (inputs, *recipe.hidden, len(table.classes.names))
 
 
 def dense_layers(weights: np.ndarray, widths: tuple[int, ...]) -> Layers:
-    """A vector of weights as each layer's matrix, indexed [output, input], and bias."""
+    """Split a vector of weights into each layer's matrix, indexed [output, input], and bias."""
     layers = []
     for inputs, outputs in pairwise(widths):
         matrix, bias, weights = np.split(weights, [inputs * outputs, (inputs + 1) * outputs])
@@ -26,14 +28,14 @@ def dense_layers(weights: np.ndarray, widths: tuple[int, ...]) -> Layers:
 
 
 def last_inputs(layers: Layers, values: np.ndarray) -> np.ndarray:
-    """What the last layer takes, when the first takes these values."""
+    """Run the hidden layers on these values, and return the inputs of the last layer."""
     for weights, bias in layers[:-1]:
         values = np.maximum(values @ weights.T + bias, 0)
     return values
 
 
 def dense_start(widths: tuple[int, ...], seed: int) -> np.ndarray:
-    """Uniform in ±1/√inputs for every weight and bias, which is torch's default for a linear layer."""
+    """Draw every weight and bias uniformly from ±1/√inputs, which is torch's default for a linear layer."""
     rng = stream(seed, "initial weights")
     layers = [rng.uniform(-1, 1, (inputs + 1) * outputs) / np.sqrt(inputs) for inputs, outputs in pairwise(widths)]
     return np.concatenate(layers).astype(np.float32)

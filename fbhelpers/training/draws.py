@@ -12,22 +12,25 @@ from fbhelpers.training.compiling import compiled
 
 
 def poisson_batches(seed: np.ndarray, rows: int, rate: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
-    """Put each row in each step's batch independently with chance `rate`. Batch s is `members[edges[s]:edges[s+1]]`.
+    """Put each row in each step's batch independently with probability `rate`.
 
-    Walks the steps × rows grid in geometric gaps, so the cost follows the rows drawn, not the size of the grid.
+    Batch s is `members[edges[s]:edges[s+1]]`. The gaps between members are drawn from a geometric distribution, so the
+    cost grows with the rows drawn, not with steps × rows.
     """
     mean_gap = -1 / math.log1p(-rate) if rate < 1 else 0.0
     expected = rows * rate * steps
     members = np.empty(int(expected + 3 * expected**0.5) + 1, np.int32)
     edges = np.zeros(steps + 1, np.int64)
-    while (filled := _walk(seed, mean_gap, rows, members, edges)) < 0:
+    while True:
+        filled = _fill_batches(seed, mean_gap, rows, members, edges)
+        if filled >= 0:
+            return members[:filled], edges
         members = np.empty(2 * len(members), np.int32)
-    return members[:filled], edges
 
 
 @compiled
-def _walk(seed: np.ndarray, mean_gap: float, rows: int, members: np.ndarray, edges: np.ndarray) -> int:
-    """How many members there are, or −1 if they do not fit."""
+def _fill_batches(seed: np.ndarray, mean_gap: float, rows: int, members: np.ndarray, edges: np.ndarray) -> int:
+    """Fill `members` and `edges`. Return the number of members, or −1 if they do not fit."""
     state = seeded(seed, np.empty(10, np.uint32))
     filled = 0
     gap = 0.0
@@ -56,8 +59,8 @@ class Draws(NamedTuple):
 
     @classmethod
     def make(cls, plan: PrivacyPlan, seed: int, client: object, round_: int) -> "Draws":
-        of_batches = stream_seed(seed, "batches", client, round_)
-        members, edges = poisson_batches(of_batches, plan.rows, plan.sample_rate, plan.steps_per_round)
+        batch_seed = stream_seed(seed, "batches", client, round_)
+        members, edges = poisson_batches(batch_seed, plan.rows, plan.sample_rate, plan.steps_per_round)
         return cls(members, edges, stream_words(seed, "noise", client, round_))
 
     @property

@@ -1,4 +1,4 @@
-"""What a client asks of an engine."""
+"""The interface of an engine, which runs a client's SGD steps and computes a model's outputs."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
@@ -17,39 +17,39 @@ if TYPE_CHECKING:
 
 
 class Engine(Protocol):
-    """Weights travel as one float32 vector, in the order of the torch module's trainable parameters."""
+    """An engine takes and returns a model as one float32 vector, in the order of its trainable parameters."""
 
     initial_weights: np.ndarray
     shapes: list[tuple[int, ...]]  # of those parameters
     classes: int
 
     def hold(self, rows: Rows, weights: np.ndarray | None = None, people: np.ndarray | None = None) -> Any:
-        """The rows in the form that the other methods take. A row's weight, at most 1, scales its clipped gradient.
+        """Convert rows to the form that the other methods take as `held`.
 
-        With `people`, the edges of a `People`, a batch lists people. Each one's weighted gradients are added, and
-        clipped as one to the clip times their largest weight.
+        A row's weight, at most 1, scales its clipped gradient. With `people`, the edges of a `People`, a batch samples
+        people. A person's weighted gradients are summed, and clipped together to the clip times their largest weight.
         """
 
     def scaled(self, held: Any, factors: np.ndarray) -> Any:
-        """The same rows, with each one's weight multiplied by its factor."""
+        """Return the same rows, with each one's weight multiplied by its factor."""
 
     def train(
         self, brief: Brief, held: Any, plan: PrivacyPlan, draws: "Draws", bound: float
     ) -> tuple[np.ndarray, float]:
-        """The weights and the bound after one SGD step, private if the plan is, for each of the batches in `draws`.
+        """Take one SGD step per batch in `draws`, privately if the plan is. Return the new weights and the bound.
 
         A row's gradient g is scaled by clip / max(bound, ‖g‖). The bound is the clip, unless the plan adapts it.
         """
 
     def predict(self, weights: np.ndarray, held: Any) -> tuple[np.ndarray, float]:
-        """Each row's predicted class, and the mean cross-entropy."""
+        """Return each row's predicted class, and the mean cross-entropy."""
 
     def logits(self, weights: np.ndarray, held: Any) -> np.ndarray:
-        """Indexed [row, class]."""
+        """Return the logits, indexed [row, class]."""
 
 
 def make_engine(recipe: Recipe, table: Table, seed: int, basis: Basis | None = None) -> Engine:
-    """Every row's inputs pass through `basis`."""
+    """Make the engine that the recipe asks for. Every row's inputs pass through `basis`."""
     basis = basis or Basis()
     if recipe.fused:
         from fbhelpers.training.fused.engine import FusedEngine
@@ -61,7 +61,7 @@ def make_engine(recipe: Recipe, table: Table, seed: int, basis: Basis | None = N
 
 
 def with_built_model(recipe: Recipe, table: Table, seed: int) -> Recipe:
-    """The recipe with the user's own model built once, so that every engine made from it has the same frozen layers."""
+    """Build the user's own model once, so that every engine made from the result has the same frozen layers."""
     if not callable(recipe.model):
         return recipe
     from fbhelpers.training.modules import build_module

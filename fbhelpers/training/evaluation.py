@@ -1,5 +1,6 @@
-"""Scoring the global model and the clients' models as the rounds go by."""
+"""Evaluate the global model and the clients' local models during training."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,107 +18,132 @@ from fbhelpers.metrics.scores import probability_estimates
 from fbhelpers.training.engine import Engine
 from fbhelpers.training.outcome import CLIENT_VIEWS, Outcome
 from fbhelpers.training.recipe import Recipe
-from fbhelpers.training.thresholds import decide, drawn
+from fbhelpers.training.thresholds import decide, row_offsets
 
-MAX_COUNTS = 250_000_000  # 1 GB
+_MAX_COUNTS = 250_000_000  # 1 GB
 TENTHS = 10
 
 
 def history_shape(recipe: Recipe, table: Table, clients: int) -> tuple[int, ...]:
-    """The shape of `Outcome.confusion`. Refuses one that would not fit in memory."""
+    """Return the shape of `Outcome.confusion`, and refuse one that would not fit in memory."""
     classes = len(table.classes.names)
-    evaluations = -(-recipe.rounds // recipe.evaluate_every)
+    evaluations = math.ceil(recipe.rounds / recipe.evaluate_every)
     shape = (evaluations, 1 + len(CLIENT_VIEWS) * clients, len(table.groups.names), classes, classes)
-    if (size := int(np.prod(shape, dtype=float))) > MAX_COUNTS:
+    size = math.prod(shape)
+    if size > _MAX_COUNTS:
         raise InputError(
             f"Scoring {clients:,} clients {evaluations:,} times over {shape[2]} groups and {classes} classes would "
-            f"keep {size:,} counts; the limit is {MAX_COUNTS:,}. Raise evaluate_every, or use fewer clients or groups."
+            f"keep {size:,} counts; the limit is {_MAX_COUNTS:,}. Raise evaluate_every, or use fewer clients or groups."
         )
     return shape
 
 
 def answers_of(logits: np.ndarray, rows: Rows, offsets: np.ndarray, table: Table) -> np.ndarray:
-    return decide(logits, drawn(offsets, rows.groups), table.positive_code) if len(offsets) else logits.argmax(axis=1)
+    """Return each row's predicted class, under the groups' thresholds if there are `offsets`."""
+    if not len(offsets):
+        return logits.argmax(axis=1)
+    return decide(logits, row_offsets(offsets, rows.groups), table.positive_code)
 
 
 def predictions_of(engine: Engine, outcome: Outcome, federation: Federation, part: int) -> Predictions:
-    """On the test rows, or on all validation rows, where each client draws its own lots as it did when scored."""
+    """Return the final model's predictions on the test rows, or on all clients' validation rows.
+
+    Randomised thresholds are drawn client by client, as they were when the model was evaluated.
+    """
     table = federation.table
-    shards = [federation.rows(part, at) for at in ([-1] if part == TEST else range(len(federation.clients)))]
-    logits = [logits_of(engine, outcome.weights, rows, table) for rows in shards]
-    answers = np.concatenate([answers_of(*pair, outcome.offsets, table) for pair in zip(logits, shards, strict=True)])
-    rows = Rows.concatenate(shards)
-    return Predictions.of(np.concatenate(logits), rows, table.positive_code, len(table.groups.names), answers)
+    if part == TEST:
+        shards = [federation.rows(TEST)]
+    else:
+        shards = [federation.rows(part, index) for index in range(len(federation.clients))]
+    logits = []
+    predicted = []
+    for rows in shards:
+        logits.append(logits_of(engine, outcome.weights, rows, table))
+        predicted.append(answers_of(logits[-1], rows, outcome.offsets, table))
+    return Predictions.of(
+        logits=np.concatenate(logits),
+        rows=Rows.concatenate(shards),
+        positive=table.positive_code,
+        group_count=len(table.groups.names),
+        predicted=np.concatenate(predicted),
+    )
 
 
 def by_tenth(actual: np.ndarray, answers: np.ndarray, classes: int) -> np.ndarray:
-    """Counts by [tenth, true class, predicted class]. Every tenth row is in the same one."""
+    """Count the rows by [tenth, true class, predicted class]. Row i falls in tenth i mod 10."""
     return count(np.arange(len(actual)) % TENTHS, actual, answers, TENTHS, classes)
 
 
 def final_scores(federation: Federation, engine: Engine, weights: np.ndarray, offsets: np.ndarray) -> dict[str, Any]:
-    """`estimated`, `bands` and `tenths`, for an `Outcome` with these weights and offsets."""
+    """Return the fields `estimated`, `bands` and `tenths` of an `Outcome` with these weights and offsets."""
     table = federation.table
     test = federation.rows(TEST)
     validation = federation.validation_rows
-    logits = [logits_of(engine, weights, rows, table) for rows in (test, validation)]
-    estimated = [
-        probability_estimates(*pair, federation.group_hosts) for pair in zip(logits, (test, validation), strict=True)
-    ]
-    tenths = [
-        by_tenth(rows.classes, answers_of(own, rows, offsets, table), own.shape[1]) * np.isfinite(weights).all()
-        for own, rows in zip(logits, (test, validation), strict=True)
-    ]
-    return {"estimated": np.stack(estimated), "bands": bands(logits[0], test.classes), "tenths": np.stack(tenths)}
+    test_logits = logits_of(engine, weights, test, table)
+    validation_logits = logits_of(engine, weights, validation, table)
+    estimated = []
+    tenths = []
+    for rows, logits in ((test, test_logits), (validation, validation_logits)):
+        estimated.append(probability_estimates(logits, rows, federation.group_hosts))
+        counts = by_tenth(rows.classes, answers_of(logits, rows, offsets, table), logits.shape[1])
+        tenths.append(counts * np.isfinite(weights).all())  # a model that diverged counts no row
+    return {"estimated": np.stack(estimated), "bands": bands(test_logits, test.classes), "tenths": np.stack(tenths)}
 
 
 def logits_of(engine: Engine, weights: np.ndarray, rows: Rows, table: Table) -> np.ndarray:
-    """NaN for a model that diverged."""
+    """Return the model's logits for these rows. They are NaN if the model diverged."""
     if len(rows.classes) and np.isfinite(weights).all():
         return engine.logits(weights, engine.hold(rows))
     return np.full((len(rows.classes), len(table.classes.names)), np.nan)
 
 
 class Evaluator:
-    """Fills `confusion` and `loss`. A view with no rows or no model keeps zero counts and an undefined loss."""
+    """Fills the arrays `confusion` and `loss` of an `Outcome` as training proceeds.
+
+    A view is a pair of a model and the rows that it is scored on. One with no rows or no model keeps zero counts and an
+    undefined loss.
+    """
 
     def __init__(self, federation: Federation, recipe: Recipe, engine: Engine) -> None:
         shape = history_shape(recipe, federation.table, len(federation.clients))
         self.rounds = np.minimum(np.arange(1, shape[0] + 1) * recipe.evaluate_every, recipe.rounds)
         self.confusion = np.zeros(shape, np.int32)
         self.loss = np.full(shape[:2], np.nan)
-        self._due = {int(round_): evaluation for evaluation, round_ in enumerate(self.rounds)}
+        self._evaluation_of_round = {int(round_): evaluation for evaluation, round_ in enumerate(self.rounds)}
         self._engine = engine
         self._table = federation.table
-        self._test = self._hold(federation.rows(TEST))
-        self._validation = [self._hold(federation.rows(VALIDATION, at)) for at in range(len(federation.clients))]
+        self._test = self._with_engine_rows(federation.rows(TEST))
+        self._validation = [
+            self._with_engine_rows(federation.rows(VALIDATION, index)) for index in range(len(federation.clients))
+        ]
 
-    def _hold(self, rows: Rows) -> tuple[Rows, Any]:
+    def _with_engine_rows(self, rows: Rows) -> tuple[Rows, Any]:
         return rows, self._engine.hold(rows)
 
     def after_round(
-        self, round_: int, weights: np.ndarray, local: Mapping[int, np.ndarray], offsets: np.ndarray
+        self, round_: int, weights: np.ndarray, local_models: Mapping[int, np.ndarray], offsets: np.ndarray
     ) -> None:
-        """Score the models if that is due.
+        """Score the models if an evaluation is due after this round.
 
-        `local` holds the clients' models of this round, by position. `offsets`, unless empty, are the global model's.
+        `local_models` are those of this round, by the client's position. `offsets` apply to the global model only.
         """
-        if (evaluation := self._due.get(round_)) is None:
+        evaluation = self._evaluation_of_round.get(round_)
+        if evaluation is None:
             return
         views: list[tuple[np.ndarray | None, tuple[Rows, Any]]] = [(weights, self._test)]
         for position, validation in enumerate(self._validation):
-            models = {"global": weights, "local": local.get(position)}
+            models = {"global": weights, "local": local_models.get(position)}
             parts = {"test": self._test, "validation": validation}
             views += [(models[model], parts[part]) for model, part in CLIENT_VIEWS]
         groups, classes = self.confusion.shape[2:4]
-        for view, (model, (rows, held)) in enumerate(views):
+        for view, (model, (rows, engine_rows)) in enumerate(views):
             if model is not None and len(rows.classes):
-                predicted, self.loss[evaluation, view] = self._engine.predict(model, held)
+                predicted, self.loss[evaluation, view] = self._engine.predict(model, engine_rows)
                 if len(offsets) and model is weights:
-                    predicted = answers_of(self._engine.logits(model, held), rows, offsets, self._table)
+                    predicted = answers_of(self._engine.logits(model, engine_rows), rows, offsets, self._table)
                 self.confusion[evaluation, view] = count(rows.groups, rows.classes, predicted, groups, classes)
 
     def curve(self) -> pd.DataFrame:
-        """The global model's loss and overall scores on the test rows, at each evaluation so far."""
+        """Return the global model's loss and overall scores on the test rows, at each evaluation so far."""
         frame = pd.DataFrame({"round": self.rounds, "loss": self.loss[:, 0], **headline(self.confusion[:, 0])})
         return frame[frame["n"] > 0]

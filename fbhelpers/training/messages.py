@@ -1,4 +1,4 @@
-"""All that travels between the server and a client in a round."""
+"""The messages between the server and a client in a round."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Message(NamedTuple):
-    """From the server: the round's number, from 1, the global model, and whatever the fusion rule broadcasts."""
+    """The server's message: the round, counted from 1, the global model, and what the fusion rule broadcasts."""
 
     round: int
     model: np.ndarray
@@ -15,9 +15,10 @@ class Message(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """From a client: its model minus the global one, and its number of training rows. A sum has no `client`.
+    """A client's reply: its local model minus the global one, and its number of training rows.
 
-    `extra` and `statistic` are what the fusion rule asked for, and `noise` is the deviation of that on the statistic.
+    `extra` and `statistic` are what the fusion rule asked for, and `noise` is the standard deviation of the noise on
+    the statistic. In a sum of replies, `client` is None.
     """
 
     update: np.ndarray

@@ -11,14 +11,15 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from fbhelpers.errors import InputError
-from fbhelpers.training.modules import linear_weights, trainable
+from fbhelpers.training.modules import linear_weights, trainable, weight_count
 
 _REMEDY = (
     "Use GroupNorm or LayerNorm in place of BatchNorm, and Opacus's DPLSTM, DPGRU or DPMultiheadAttention in place of "
     "torch's; opacus.validators.ModuleValidator.fix(module) makes these changes."
 )
 _PROBE_ROWS = 5
-_FEWEST_FOR_GHOST = 4_000  # weights in linear layers. With fewer, its second backward pass costs more than it saves
+# With fewer weights in linear layers than this, ghost clipping's second backward pass costs more than it saves.
+_MIN_GHOST_WEIGHTS = 4_000
 
 
 def _check_layers(module: nn.Module) -> None:
@@ -31,7 +32,8 @@ def _check_layers(module: nn.Module) -> None:
                 f"The model cannot be made private: layer {name!r} ({type(layer).__name__}) pools statistics over "
                 f"rows. {_REMEDY}"
             )
-    if problems := ModuleValidator.validate(module, strict=False):
+    problems = ModuleValidator.validate(module, strict=False)
+    if problems:
         raise InputError(f"The model cannot be made private: {str(problems[0]).rstrip('. ')}. {_REMEDY}")
 
 
@@ -88,28 +90,27 @@ def _probe(inputs: int) -> torch.Tensor:
 
 
 def row_norms(gradients: list[torch.Tensor]) -> torch.Tensor:
-    """Of each row's whole gradient, from each parameter's per-row gradients."""
-    return torch.stack([one.reshape(len(one), -1).norm(dim=1) for one in gradients]).norm(dim=0)
+    """Return the norm of each row's whole gradient, from each parameter's per-row gradients."""
+    per_parameter = [gradient.reshape(len(gradient), -1).norm(dim=1) for gradient in gradients]
+    return torch.stack(per_parameter).norm(dim=0)
 
 
 def ghost_clipping_pays(module: nn.Module, inputs: int) -> bool:
-    """Whether most weights are in linear layers, and ghost clipping finds the norms of the per-row gradients.
+    """Return whether ghost clipping is both faster and correct for this module.
 
-    It does not where a layer is used twice, or shares its weights.
+    It is faster if most weights are in linear layers. Its norms are wrong if a layer is used twice or shares weights.
     """
-    if linear_weights(module) < max(_FEWEST_FOR_GHOST, sum(one.numel() for one in trainable(module)) / 2):
+    if linear_weights(module) < max(_MIN_GHOST_WEIGHTS, weight_count(module) / 2):
         return False
-    per_row, ghost = (
-        kind(copy.deepcopy(module).train(), loss_reduction="sum")
-        for kind in (GradSampleModule, GradSampleModuleFastGradientClipping)
-    )
+    per_row = GradSampleModule(copy.deepcopy(module).train(), loss_reduction="sum")
+    ghost = GradSampleModuleFastGradientClipping(copy.deepcopy(module).train(), loss_reduction="sum")
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
         try:
             for wrapped in (per_row, ghost):
                 _outputs(wrapped, _probe(inputs)).square().sum().backward()
         except NotImplementedError:
             return False
-    norms = row_norms([vars(one)["grad_sample"] for one in trainable(per_row)])
+    norms = row_norms([vars(parameter)["grad_sample"] for parameter in trainable(per_row)])
     return torch.allclose(ghost.get_norm_sample(), norms, rtol=1e-3)
 
 

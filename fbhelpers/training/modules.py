@@ -20,9 +20,13 @@ def trainable(module: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
+def weight_count(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in trainable(module))
+
+
 def linear_weights(module: nn.Module) -> int:
-    """How many of the trainable numbers are in linear layers."""
-    return sum(one.numel() for layer in module.modules() if type(layer) is nn.Linear for one in trainable(layer))
+    """Count the trainable weights in linear layers."""
+    return sum(weight_count(layer) for layer in module.modules() if type(layer) is nn.Linear)
 
 
 def get_weights(module: nn.Module) -> np.ndarray:
@@ -30,7 +34,7 @@ def get_weights(module: nn.Module) -> np.ndarray:
 
 
 def split_like(vector: np.ndarray, parameters: list[nn.Parameter]) -> list[torch.Tensor]:
-    """The vector cut into tensors with the parameters' shapes, type and device."""
+    """Cut the vector into tensors with the parameters' shapes, type and device."""
     pieces = torch.tensor(vector).to(parameters[0]).split([parameter.numel() for parameter in parameters])
     return [piece.view(parameter.shape) for piece, parameter in zip(pieces, parameters, strict=True)]
 
@@ -63,14 +67,16 @@ class Inputs(nn.Module):
 
 
 def _dense(widths: tuple[int, ...], seed: int) -> nn.Module:
-    layers = [layer for inputs, outputs in pairwise(widths) for layer in (nn.Linear(inputs, outputs), nn.ReLU())]
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
     module = nn.Sequential(*layers[:-1])
     set_weights(module, dense_start(widths, seed))
     return module
 
 
 def _cnn(table: Table) -> nn.Module:
-    """Two strided convolutions with tanh, which keeps gradients small enough to survive clipping."""
+    """Build two strided convolutions with tanh, which keeps gradients small enough to survive clipping."""
     if table.image is None:
         raise InputError(
             f"model='cnn' needs images, such as mnist or cifar10, and {table.name} is a table. Use 'dense'."
@@ -78,8 +84,12 @@ def _cnn(table: Table) -> nn.Module:
     channels, height, width = table.image
     return nn.Sequential(
         nn.Unflatten(1, table.image),
-        *(nn.Conv2d(channels, 16, 5, stride=2, padding=2), nn.GroupNorm(4, 16), nn.Tanh()),
-        *(nn.Conv2d(16, 32, 3, stride=2, padding=1), nn.GroupNorm(4, 32), nn.Tanh()),
+        nn.Conv2d(channels, 16, 5, stride=2, padding=2),
+        nn.GroupNorm(4, 16),
+        nn.Tanh(),
+        nn.Conv2d(16, 32, 3, stride=2, padding=1),
+        nn.GroupNorm(4, 32),
+        nn.Tanh(),
         nn.AvgPool2d(2),
         nn.Flatten(),
         nn.Linear(32 * (height // 8) * (width // 8), len(table.classes.names)),
@@ -87,7 +97,7 @@ def _cnn(table: Table) -> nn.Module:
 
 
 def build_module(recipe: Recipe, table: Table, seed: int) -> nn.Module:
-    """A new module on the CPU, with its starting weights. A module that the user gave is copied, never changed."""
+    """Build the recipe's module on the CPU, with its starting weights. The user's own is copied, never changed."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(stream(seed, "initial weights").integers(2**63)))
         if isinstance(recipe.model, nn.Module):

@@ -1,4 +1,4 @@
-"""Recipes by name. `tuned` follows from the budget and from the table's shape, and looks at no row."""
+"""Recipes by name. `tuned` is computed from the privacy budget and the table's shape, and reads no row."""
 
 import math
 from collections.abc import Mapping
@@ -18,29 +18,29 @@ from fbhelpers.training.sharing import honest_clients
 NAMES = ("thesis", "tuned", "auto")
 TRAINING_SHARE = 0.8 * 0.8  # what the test and validation splits leave
 _LONGEST_STEP = 6.0  # in clipped gradients, with momentum counted in; longer ones oscillate
-# A hidden layer needs so many rows, and noise × √inputs below this. By whether there are more than two classes.
-_HIDDEN_PAYS = {False: (20_000, 0.002), True: (2_000, 0.0075)}
+# A hidden layer helps from this many rows on, if noise × √inputs is below this. The key is whether classes exceed two.
+_HIDDEN_LAYER_LIMITS = {False: (20_000, 0.002), True: (2_000, 0.0075)}
 _MOST_CUTS = 12
-_MOST_RAMPS = 400  # over all numbers
-# A parameter file that gives all of these keeps its meaning, whatever else `tuned` comes to choose.
-_SPELT_OUT = {"learning_rate", "momentum", "average", "centre", "clip", "hidden"}
-# Weights scale most gradients down, and leave the noise as it is. By whether classes, and groups, are weighted.
-_WEAKENED = {(False, False): 1, (True, False): 2, (False, True): 3, (True, True): 4}
+_MOST_RAMPS = 400  # over all numeric features
+# A parameter file that gives all of these keeps its meaning, even if a later version of `tuned` chooses differently.
+_FULL_SPECIFICATION = {"learning_rate", "momentum", "average", "centre", "clip", "hidden"}
+# Row weights shrink most gradients but not the noise. The key is whether classes, and groups, are weighted.
+_NOISE_FACTOR_OF_WEIGHTS = {(False, False): 1, (True, False): 2, (False, True): 3, (True, True): 4}
 
 
 @dataclass(frozen=True)
 class Situation:
-    """What a recipe may adapt to."""
+    """What a named recipe may depend on: the table's shape, the number of clients, and the privacy budget."""
 
     table: Table
     clients: int
     epsilon: float | None
     delta: float
-    share: float = TRAINING_SHARE  # of the table's rows, that are trained on
+    share: float = TRAINING_SHARE  # the share of the table's rows that are training rows
 
     @classmethod
     def of(cls, federation: Federation, epsilon: object, delta: object) -> "Situation":
-        """With ε and δ checked."""
+        """Describe a run on this federation, and check ε and δ."""
         share = TRAINING_SHARE * federation.scenario.dealt_share(federation.table)
         return cls(federation.table, len(federation.clients), check_epsilon(epsilon), check_delta(delta), share)
 
@@ -49,73 +49,123 @@ class Situation:
         return self.share * len(self.table)
 
 
-def _noise(situation: Situation, given: Recipe) -> float:
-    """The deviation, in clips, of one coordinate of the whole run's mean gradient: DP's, and the draw of the rows'."""
-    drawn = 0.03 / math.sqrt(situation.rows)
+def _gradient_noise(situation: Situation, given: Recipe) -> float:
+    """Return the standard deviation of one coordinate of the whole run's mean gradient, in units of the clip.
+
+    It combines the sampling error of the rows with the noise of DP.
+    """
+    sampling_error = 0.03 / math.sqrt(situation.rows)
     if situation.epsilon is None:
-        return drawn
+        return sampling_error
     clients = situation.clients
     budget = gaussian_budget(situation.epsilon, situation.delta)
     if given.unit == "client":
-        return math.hypot(drawn, 1 / (budget * clients))
-    units = situation.share * (situation.table.people.max() + 1) if given.unit == "person" else situation.rows
+        return math.hypot(sampling_error, 1 / (budget * clients))
+    units = situation.rows
+    if given.unit == "person":
+        units = situation.share * (situation.table.people.max() + 1)
     honest = honest_clients(given.honest, clients) if given.noise == "shared" else 1
-    weakened = _WEAKENED[given.evens_classes, given.group_weights]
-    return math.hypot(drawn, weakened * math.sqrt(clients / honest / given.participation) / (budget * units))
+    factor = _NOISE_FACTOR_OF_WEIGHTS[given.evens_classes, given.group_weights]
+    dp_noise = factor * math.sqrt(clients / honest / given.participation) / (budget * units)
+    return math.hypot(sampling_error, dp_noise)
+
+
+def _hidden_widths(situation: Situation, noise: float) -> tuple[int, ...]:
+    """Choose one hidden layer if there are enough rows and little enough noise, and else logistic regression."""
+    table = situation.table
+    least_rows, most_noise = _HIDDEN_LAYER_LIMITS[len(table.classes.names) > 2]
+    if situation.rows >= least_rows and noise * math.sqrt(table.n_features) < most_noise:
+        return (64,)
+    return ()
+
+
+def _path_length(noise: float, linear: bool, private: bool) -> float:
+    """Return how far the weights should travel in the whole run, in clipped gradients.
+
+    A path of length L leaves noise of L × `noise` on each weight, so the path is as long as that allows.
+    """
+    if not linear:
+        return 0.3 / noise
+    if private:
+        return 0.7 / noise
+    return 0.2 / noise  # without clipping, a linear model overfits sooner
+
+
+def _cuts(table: Table, noise: float) -> int:
+    """Give each numeric feature more bins as the noise falls."""
+    numeric_features = max(len(numbers_at(table.inputs)), 1)
+    cuts = min(round(noise**-0.5 / 6), _MOST_CUTS, _MOST_RAMPS // numeric_features)
+    return cuts if cuts > 1 else 0
+
+
+def _two_digits(value: float) -> float:
+    return float(f"{value:.2g}")
 
 
 def tuned(situation: Situation, overrides: Mapping[str, Any]) -> Recipe:
-    """Equal steps in all clients, cut and centred inputs, momentum, averaging and calibration, set by the noise.
+    """Choose every setting that is not in `overrides` from the level of the noise.
 
-    A run that travels a `path` of so many clipped gradients leaves path × noise on each weight, so the path is as long
-    as that allows. The constants were chosen on validation rows.
+    All clients take the same number of steps, on binned and centred inputs, and the server adds momentum, averaging and
+    calibration. The constants were chosen on validation rows.
     """
     given = Recipe(**overrides)
-    if overrides.keys() >= _SPELT_OUT:
+    if overrides.keys() >= _FULL_SPECIFICATION:
         return Recipe(**{"rounds": 100, "batch_size": None, **overrides})
-    table = situation.table
 
-    def choose(name: str, value: Any) -> Any:
+    def given_or(name: str, value: Any) -> Any:
         return getattr(given, name) if name in overrides else value
 
-    noise = _noise(situation, given)
+    noise = _gradient_noise(situation, given)
+    private = situation.epsilon is not None
+    client_level = private and given.unit == "client"
     dense = given.model == "dense"
-    by_client = situation.epsilon is not None and given.unit == "client"
-    rounds = choose("rounds", 100)
-    clip = choose("clip", round(min(max(1e-3 / noise, 0.3), 3.0), 2))
-    least_rows, most_noise = _HIDDEN_PAYS[len(table.classes.names) > 2]
-    pays = situation.rows >= least_rows and noise * math.sqrt(table.n_features) < most_noise
-    hidden = choose("hidden", (64,) if pays else ())
-    linear = not hidden and dense
-    path = (0.3 if not linear else 0.7 if situation.epsilon else 0.2) / noise  # unclipped, a line overfits sooner
-    rows_each = situation.rows / situation.clients
-    batches = min(round(path / (_LONGEST_STEP * rounds * given.epochs)), 10, int(rows_each / 100))
-    batching = {"batch_size": None, "batches": batches if batches > 1 and "batch_size" not in overrides else None}
-    steps = rounds * given.epochs * Recipe(**{**batching, **overrides}).steps_per_epoch(rows_each)
-    momentum = choose("momentum", round(max(0.0, min(0.7 if linear else 0.9, 1 - 10 / rounds)), 2))
-    rate = min(path / steps, _LONGEST_STEP) * (1 - momentum) / (clip if situation.epsilon else max(clip, 2.0))
-    cuts = min(round(noise**-0.5 / 6), _MOST_CUTS, _MOST_RAMPS // max(len(numbers_at(table.inputs)), 1))
+    rounds = given_or("rounds", 100)
+    clip = given_or("clip", round(min(max(1e-3 / noise, 0.3), 3.0), 2))
+    hidden = given_or("hidden", _hidden_widths(situation, noise))
+    linear = dense and not hidden
+    path = _path_length(noise, linear, private)
+
+    rows_per_client = situation.rows / situation.clients
+    batches = min(round(path / (_LONGEST_STEP * rounds * given.epochs)), 10, int(rows_per_client / 100))
+    batching: dict[str, Any] = {"batch_size": None, "batches": None}
+    if batches > 1 and "batch_size" not in overrides:
+        batching["batches"] = batches
+    steps = rounds * given.epochs * Recipe(**{**batching, **overrides}).steps_per_epoch(rows_per_client)
+
+    most_momentum = 0.7 if linear else 0.9
+    momentum = given_or("momentum", round(max(0.0, min(most_momentum, 1 - 10 / rounds)), 2))
+    gradient_norm = clip if private else max(clip, 2.0)
+    learning_rate = min(path / steps, _LONGEST_STEP) * (1 - momentum) / gradient_norm
+
     # Calibration would undo class weights, and would let a faulty client past a robust rule.
-    evens = given.evens_classes or isinstance(resolve_fusion(given.fusion), RatioLoss)
+    weights_classes = given.evens_classes or isinstance(resolve_fusion(given.fusion), RatioLoss)
     chosen = {
-        **{"rounds": rounds, "clip": clip, "hidden": hidden, "momentum": momentum, **batching},
-        **{"learning_rate": float(f"{rate:.2g}"), "average": 0.5 if linear else 0.3, "centre": True},
-        "cuts": cuts if cuts > 1 and dense and choose("centre", True) else 0,
-        "calibrate": dense and given.needs_only_mean and not by_client and not evens,
+        **batching,
+        "rounds": rounds,
+        "clip": clip,
+        "hidden": hidden,
+        "momentum": momentum,
+        "learning_rate": _two_digits(learning_rate),
+        "average": 0.5 if linear else 0.3,
+        "centre": True,
+        "calibrate": dense and given.needs_only_mean and not client_level and not weights_classes,
     }
-    if by_client:  # a client's mean gradient is clipped as a row's would be
-        chosen["update_clip"] = float(f"{choose('learning_rate', rate) * clip * steps / rounds:.2g}")
+    if dense and given_or("centre", True):
+        chosen["cuts"] = _cuts(situation.table, noise)
+    if client_level:  # a client's mean gradient is clipped as a row's would be
+        chosen["update_clip"] = _two_digits(given_or("learning_rate", learning_rate) * clip * steps / rounds)
     return Recipe(**{**chosen, **overrides})
 
 
 def recipe_name(recipe: str, table: Table) -> str:
-    """ "auto" is "tuned" for a table with its own clients, and else the thesis's, whose study simulates them."""
+    """Resolve "auto": to "tuned" for a table with its own clients, and to "thesis" if clients are simulated."""
     if one_of("recipe", recipe, NAMES) != "auto":
         return recipe
     return "tuned" if table.client else "thesis"
 
 
 def resolve_recipe(recipe: str | Recipe, overrides: Mapping[str, Any], situation: Situation) -> Recipe:
+    """Return the recipe that a name or a `Recipe` stands for here, with the overrides applied and "auto" resolved."""
     for name in overrides:
         if name not in SETTINGS:
             raise unknown("setting", name, [*SETTINGS, "epsilon", "delta", "seed"])
@@ -128,11 +178,11 @@ def resolve_recipe(recipe: str | Recipe, overrides: Mapping[str, Any], situation
     if fit_batches:
         del given["batch_size"]
     if isinstance(recipe, Recipe):
-        settled = replace(recipe, **given)
+        resolved = replace(recipe, **given)
     elif recipe_name(recipe, situation.table) == "tuned":
         return tuned(situation, given)
     else:
-        settled = Recipe(**given)
+        resolved = Recipe(**given)
     if fit_batches:
-        return replace(settled, batch_size=fitting_batch_size(settled, situation.rows / situation.clients))
-    return settled
+        return replace(resolved, batch_size=fitting_batch_size(resolved, situation.rows / situation.clients))
+    return resolved

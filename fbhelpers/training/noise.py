@@ -22,12 +22,12 @@ u64 = np.uint64
 
 @contracted_kernel
 def box_muller(radii: np.ndarray, angles: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.uint32:
-    """Two normals from each pair of unsigned and signed 32 bits. Returns the smallest of the radii's bits."""
+    """Make two normals from each pair of an unsigned and a signed 32-bit word. Return the smallest radius word."""
     least = np.uint32(2**32 - 1)
-    for at in range(len(radii)):
-        least = min(least, radii[at])
+    for index in range(len(radii)):
+        least = min(least, radii[index])
         # u = 2ᵉ·m with m within √2 of 1, and log m = 2·atanh(s)
-        bits = f32((f32(radii[at]) + f32(0.5)) * f32(2.0**-32)).view(i32)
+        bits = f32((f32(radii[index]) + f32(0.5)) * f32(2.0**-32)).view(i32)
         exponent = i32(i32(bits - i32(0x3F3504F3)) >> 23)
         m = i32(bits - i32(exponent << 23)).view(f32)
         s = (m - f32(1)) / (m + f32(1))
@@ -35,14 +35,14 @@ def box_muller(radii: np.ndarray, angles: np.ndarray, first: np.ndarray, second:
         atanh = s * (f32(1) + q * (f32(1 / 3) + q * (f32(1 / 5) + q * (f32(1 / 7) + q * f32(1 / 9)))))
         radius = np.sqrt(f32(exponent) * f32(-2 * math.log(2)) - f32(4) * atanh)
         # The series for half the angle, which lies within ±π/2
-        h = f32(angles[at]) * f32(math.pi * 2.0**-32)
+        h = f32(angles[index]) * f32(math.pi * 2.0**-32)
         q = h * h
         sine = f32(1 / 120) + q * (f32(-1 / 5040) + q * (f32(1 / 362880) + q * f32(-1 / 39916800)))
         sine = h * (f32(1) + q * (f32(-1 / 6) + q * sine))
         cosine = f32(-1 / 720) + q * (f32(1 / 40320) + q * (f32(-1 / 3628800) + q * f32(1 / 479001600)))
         cosine = f32(1) + q * (f32(-1 / 2) + q * (f32(1 / 24) + q * cosine))
-        first[at] = radius * (cosine * cosine - sine * sine)
-        second[at] = radius * f32(2) * sine * cosine
+        first[index] = radius * (cosine * cosine - sine * sine)
+        second[index] = radius * f32(2) * sine * cosine
     return least
 
 
@@ -68,12 +68,12 @@ def fill_normal(state: np.ndarray, out: np.ndarray) -> None:
         first = out[start : start + pairs]
         second = out[start + pairs : start + 2 * pairs]
         if box_muller(radii, angles, first, second) < _FAR:
-            for at in np.flatnonzero(radii < _FAR):
-                stretch = _far_radius(state) / math.hypot(first[at], second[at])
-                first[at] *= stretch
-                second[at] *= stretch
+            for index in np.flatnonzero(radii < _FAR):
+                stretch = _far_radius(state) / math.hypot(first[index], second[index])
+                first[index] *= stretch
+                second[index] *= stretch
 
 
 def step_length(weights: int) -> int:
-    """How many normals a step takes: one for each weight, then one for Global-Adapt's count, made up to even."""
+    """Return how many normals a step takes: one per weight and one for Global-Adapt's count, rounded up to even."""
     return weights // 2 * 2 + 2

@@ -24,12 +24,12 @@ from fbhelpers.training.modules import build_module, get_weights, linear_weights
 from fbhelpers.training.noise import fill_normal, step_length
 from fbhelpers.training.recipe import Recipe
 
-_MOST_GRADIENT_NUMBERS = 2**25  # a batch is cut into pieces whose per-row gradients stay below 128 MB
+_MOST_GRADIENT_NUMBERS = 2**25  # a batch is cut into microbatches whose per-row gradients stay below 128 MB
 _PREDICTION_ROWS = 1024
 
 
-class Held(NamedTuple):
-    """`people` is as for `Engine.hold`; without it, each row is a person."""
+class DeviceRows(NamedTuple):
+    """Rows as tensors on the engine's device. Person p has the rows from `people[p]` to `people[p + 1]`."""
 
     features: torch.Tensor
     classes: torch.Tensor
@@ -47,7 +47,7 @@ def _device(name: str) -> torch.device:
 
 
 class OpacusEngine:
-    """Opacus takes each row's gradient or its norm. The batches, the clip, the noise and the divisor are the plan's."""
+    """Opacus computes each row's gradient or its norm. The plan sets the batches, clip, noise and divisor."""
 
     def __init__(self, recipe: Recipe, table: Table, seed: int, basis: Basis) -> None:
         module = build_module(recipe, table, seed)
@@ -55,7 +55,8 @@ class OpacusEngine:
             check_module(module, table.n_features, len(table.classes.names))
         self.initial_weights = get_weights(module)
         self._device = _device(recipe.device)
-        self._ghost = ghost_clipping_pays(module, basis(np.zeros((1, table.n_features), np.float32)).shape[1])
+        inputs = basis(np.zeros((1, table.n_features), np.float32)).shape[1]
+        self._ghost = ghost_clipping_pays(module, inputs)
         self._module = module.to(self._device).train()
         wrapper = GradSampleModuleFastGradientClipping if self._ghost else GradSampleModule
         self._per_row = wrapper(self._module, loss_reduction="sum")
@@ -65,24 +66,35 @@ class OpacusEngine:
         self.classes = len(table.classes.names)
         self._learning_rate = recipe.learning_rate
         self._basis = basis
-        per_row = len(self.initial_weights) - self._ghost * linear_weights(module)
-        self._piece = max(1, min(1024, _MOST_GRADIENT_NUMBERS // max(per_row, 1)))
+        numbers_per_row = len(self.initial_weights)
+        if self._ghost:
+            numbers_per_row -= linear_weights(module)
+        self._microbatch_size = max(1, min(1024, _MOST_GRADIENT_NUMBERS // max(numbers_per_row, 1)))
 
-    def hold(self, rows: Rows, weights: np.ndarray | None = None, people: np.ndarray | None = None) -> Held:
+    def hold(self, rows: Rows, weights: np.ndarray | None = None, people: np.ndarray | None = None) -> DeviceRows:
         inputs = self._basis(rows.features)
-        features, classes, scales = (
-            torch.from_numpy(one).to(self._device)
-            for one in (inputs, rows.classes, np.float32(np.ones(len(inputs)) if weights is None else weights))
+        if weights is None:
+            weights = np.ones(len(inputs))
+        if people is None:
+            people = np.arange(len(inputs) + 1)  # each row is a person
+        return DeviceRows(
+            features=torch.from_numpy(inputs).to(self._device),
+            classes=torch.from_numpy(rows.classes).to(self._device),
+            weights=torch.from_numpy(weights.astype(np.float32)).to(self._device),
+            people=people,
         )
-        return Held(features, classes, scales, np.arange(len(inputs) + 1) if people is None else people)
 
-    def scaled(self, held: Held, factors: np.ndarray) -> Held:
+    def scaled(self, held: DeviceRows, factors: np.ndarray) -> DeviceRows:
         return held._replace(weights=held.weights * torch.from_numpy(factors).to(held.weights))
 
-    def _add_person(self, held: Held, person: int, sums: list[torch.Tensor], clip: float, bound: float) -> bool:
-        """Opacus clips rows only, so this takes the plain gradient. Returns whether it was above the bound."""
+    def _add_person(self, held: DeviceRows, person: int, sums: list[torch.Tensor], clip: float, bound: float) -> bool:
+        """Add one person's clipped gradient to `sums`, and return whether its norm exceeded the bound.
+
+        Opacus clips single rows only, so this uses plain autograd.
+        """
         rows = slice(*held.people[person : person + 2])
-        if not (heaviest := held.weights[rows].max()):
+        heaviest = held.weights[rows].max()
+        if not heaviest:
             return False
         losses = cross_entropy(self._module(held.features[rows]), held.classes[rows], reduction="none")
         parts = torch.autograd.grad(losses @ held.weights[rows] / heaviest, self._parameters)
@@ -94,7 +106,7 @@ class OpacusEngine:
     def _clipped(
         self, features: torch.Tensor, classes: torch.Tensor, weights: torch.Tensor, clip: float, bound: float
     ) -> tuple[Sequence[torch.Tensor], torch.Tensor]:
-        """The weighted sum of these rows' clipped gradients, and each gradient's norm."""
+        """Return the weighted sum of these rows' clipped gradients, and each gradient's norm."""
         self._per_row.zero_grad(set_to_none=True)
         self._per_row.enable_hooks()
         losses = cross_entropy(self._per_row(features), classes, reduction="none")
@@ -103,33 +115,38 @@ class OpacusEngine:
         if self._ghost:
             norms = self._per_row.get_norm_sample() + 1e-6
             return torch.autograd.grad(losses @ (weights * clip / norms.clamp(min=bound)), self._parameters), norms
-        each = [vars(parameter)["grad_sample"] for parameter in self._parameters]
-        norms = row_norms(each) + 1e-6
+        per_row_gradients = [vars(parameter)["grad_sample"] for parameter in self._parameters]
+        norms = row_norms(per_row_gradients) + 1e-6
         factors = weights * clip / norms.clamp(min=bound)
-        return [torch.tensordot(factors, one, 1) for one in each], norms
+        return [torch.tensordot(factors, gradients, 1) for gradients in per_row_gradients], norms
 
     def _gradient_sum(
-        self, held: Held, members: np.ndarray, plan: PrivacyPlan, bound: float
+        self, held: DeviceRows, members: np.ndarray, plan: PrivacyPlan, bound: float
     ) -> tuple[list[torch.Tensor], int]:
-        """The weighted sum of the clipped gradients, and, if the plan adapts the bound, how many exceed it."""
+        """Return the weighted sum of the clipped gradients, and, if the plan adapts the bound, how many exceed it."""
         features, classes, weights, people = held
         sums = [torch.zeros_like(parameter) for parameter in self._parameters]
-        alone = people[members + 1] - people[members] == 1
-        above = sum(self._add_person(held, person, sums, plan.clip, bound) for person in members[~alone])
-        batch = torch.from_numpy(members[alone]).to(self._device, torch.int64)
-        for piece in batch.split(self._piece) if len(batch) else ():
+        has_one_row = people[members + 1] - people[members] == 1
+        above = 0
+        for person in members[~has_one_row]:
+            above += self._add_person(held, person, sums, plan.clip, bound)
+        batch = torch.from_numpy(members[has_one_row]).to(self._device, torch.int64)
+        if not len(batch):
+            return sums, above
+        for rows in batch.split(self._microbatch_size):
             if plan.private:
-                parts, norms = self._clipped(features[piece], classes[piece], weights[piece], plan.clip, bound)
-                above += int((norms > bound).sum()) if plan.bound_noise else 0
+                parts, norms = self._clipped(features[rows], classes[rows], weights[rows], plan.clip, bound)
+                if plan.bound_noise:
+                    above += int((norms > bound).sum())
             else:
-                losses = cross_entropy(self._module(features[piece]), classes[piece], reduction="none")
-                parts = torch.autograd.grad(losses @ weights[piece], self._parameters)
+                losses = cross_entropy(self._module(features[rows]), classes[rows], reduction="none")
+                parts = torch.autograd.grad(losses @ weights[rows], self._parameters)
             for summed, part in zip(sums, parts, strict=True):
                 summed += part
         return sums, above
 
     def train(
-        self, brief: Brief, held: Held, plan: PrivacyPlan, draws: Draws, bound: float
+        self, brief: Brief, held: DeviceRows, plan: PrivacyPlan, draws: Draws, bound: float
     ) -> tuple[np.ndarray, float]:
         set_weights(self._module.train(), brief.start)
         rate = self._learning_rate * brief.pace
@@ -152,23 +169,23 @@ class OpacusEngine:
                     bound = next_bound(
                         bound, plan.clip, above, normals[count], plan.bound_noise, plan.expected_batch_size
                     )
-                for at, parameter in enumerate(self._parameters):
-                    gradient = sums[at] / plan.divisor
+                for index, parameter in enumerate(self._parameters):
+                    gradient = sums[index] / plan.divisor
                     if corrections:
-                        gradient += corrections[at]
+                        gradient += corrections[index]
                     if brief.pull:
-                        gradient += brief.pull * (parameter.detach() - anchors[at])
+                        gradient += brief.pull * (parameter.detach() - anchors[index])
                     parameter.detach().sub_(gradient, alpha=rate)
         return get_weights(self._module), bound
 
     @torch.no_grad()
-    def _logits(self, weights: np.ndarray, held: Held) -> torch.Tensor:
+    def _logits(self, weights: np.ndarray, held: DeviceRows) -> torch.Tensor:
         set_weights(self._module.eval(), weights)
         return torch.cat([self._module(piece) for piece in held.features.split(_PREDICTION_ROWS)])
 
-    def predict(self, weights: np.ndarray, held: Held) -> tuple[np.ndarray, float]:
+    def predict(self, weights: np.ndarray, held: DeviceRows) -> tuple[np.ndarray, float]:
         logits = self._logits(weights, held)
         return logits.argmax(dim=1).cpu().numpy(), float(cross_entropy(logits, held.classes))
 
-    def logits(self, weights: np.ndarray, held: Held) -> np.ndarray:
+    def logits(self, weights: np.ndarray, held: DeviceRows) -> np.ndarray:
         return self._logits(weights, held).cpu().numpy()

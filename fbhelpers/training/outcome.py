@@ -1,4 +1,4 @@
-"""`Outcome`: what training leaves behind, as plain arrays, and the tables that follow from it."""
+"""`Outcome`: the result of training as plain arrays, and the tables that are computed from them."""
 
 from dataclasses import dataclass, field
 
@@ -24,20 +24,20 @@ _GLOBAL_ON_VALIDATION = slice(1 + CLIENT_VIEWS.index(("global", "validation")), 
 
 
 def ledger_row(ledger: Ledger) -> tuple[float, ...]:
-    """In the order of `LEDGER_COLUMNS`."""
+    """Return a ledger's values in the order of `LEDGER_COLUMNS`."""
     plan = ledger.plan
     return ledger.epsilon, plan.delta, plan.noise_multiplier, plan.sample_rate, ledger.steps, plan.count_noise
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """Holds counts and weights, and no row of the data.
+    """The result of a run. It holds counts and weights, and no row of the data.
 
     Attributes:
         clients: The clients' names.
         weights: The final global model.
         offsets: What each group adds to its logit for the positive class; empty without `thresholds`. With a second
-            axis, each row draws one of its group's by lot.
+            axis, each row draws one of its group's offsets at random.
         rounds: The rounds after which the models were scored.
         confusion: Counts, indexed [evaluation, view, group, true class, predicted class].
         loss: Mean cross-entropy, indexed [evaluation, view].
@@ -45,8 +45,8 @@ class Outcome:
         roles: `ROLE_COLUMNS` for each client.
         guarantee: The unit that ε protects, "record", "person" or "client"; or "void"; or "none" without DP.
         diverged: The round in which the weights stopped being finite, or 0.
-        noise: Who added it: "local", "shared", "server" or "none". Empty in entries that version 0.1 stored.
-        honest: How many clients' noise ε rests on.
+        noise: Who added the noise: "local", "shared", "server" or "none". Empty in entries that version 0.1 stored.
+        honest: How many clients' noise is needed for ε to hold.
         estimated: The final model's `probability_estimates`, on the test rows and on all validation rows.
         bands: Its `probabilities.bands` on the test rows.
         tenths: Its counts `by_tenth`, on the test rows and on all validation rows. They pair two runs on the same rows.
@@ -71,9 +71,9 @@ class Outcome:
     further: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def _views(self) -> pd.DataFrame:
-        """Round, model, client and part for each pair of evaluation and view."""
+        """Return the round, model, client and part of each pair of evaluation and view."""
         models, parts = np.array([("global", "test"), *CLIENT_VIEWS * len(self.clients)], object).T
-        owners = np.repeat(np.arange(-1, len(self.clients)), len(CLIENT_VIEWS))[len(CLIENT_VIEWS) - 1 :]
+        owners = np.append(-1, np.repeat(np.arange(len(self.clients)), len(CLIENT_VIEWS)))  # the first view has none
         evaluation, view = np.divmod(np.arange(self.loss.size), len(owners))
         clients = pd.array(list(self.clients)).take(owners[view], allow_fill=True)
         return pd.DataFrame(
@@ -110,12 +110,17 @@ class Outcome:
         return self.confusion[-1, _GLOBAL_ON_VALIDATION]
 
     def client_roles(self) -> pd.DataFrame:
-        """A number takes 4 bytes. Under shared noise every step sends an update, masked, at 8 bytes a number."""
-        roles = {name: own.astype(kind) for (name, kind), own in zip(ROLE_COLUMNS.items(), self.roles.T, strict=True)}
+        """Return the table `run.clients`.
+
+        A number takes 4 bytes. Under shared noise every step sends a masked update, at 8 bytes a number.
+        """
+        columns = zip(ROLE_COLUMNS.items(), self.roles.T, strict=True)
+        roles = {name: values.astype(dtype) for (name, dtype), values in columns}
         if self.noise == "shared":
             sent = 8 * len(self.weights) * self.ledgers[:, LEDGER_COLUMNS.index("steps")]
         else:
-            sent = 4 * (len(self.weights) * roles["rounds"] + (self.further if len(self.further) else 0))
+            extra_numbers = self.further if len(self.further) else 0
+            sent = 4 * (len(self.weights) * roles["rounds"] + extra_numbers)
         return pd.DataFrame(roles | {"bytes_sent": sent.astype(np.int64)}, pd.Index(self.clients, name="client"))
 
     @property

@@ -3,7 +3,6 @@
 import json
 import os
 import warnings
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,7 @@ from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.ridge import Linear, personalised
 from fbhelpers.training.saved_model import SavedModel
 from fbhelpers.training.simulation import basis_for
-from fbhelpers.training.thresholds import decide, drawn
+from fbhelpers.training.thresholds import decide, row_offsets
 
 FORMAT = "fbhelpers model"
 FORMAT_VERSION = 2  # the newest that can be read
@@ -38,11 +37,11 @@ _ENCODER = "the encoder's exact means, scales, cut points and category names"
 _SPLIT = "the split, which changes for many rows when one is added"
 _SIZES = "the clients' exact sizes"
 _LARGEST_FILE = 2_000_000_000
-Labels = tuple[str | None, ...]
-Offsets = dict[Labels, float | list[float]]
+GroupKey = tuple[str | None, ...]  # a group's value in each of the group columns
+Offsets = dict[GroupKey, float | list[float]]
 
 
-def _labels(values: Any) -> Labels:
+def _labels(values: Any) -> tuple[str | None, ...]:
     return tuple(None if pd.isna(value) else label_text(value) for value in values)
 
 
@@ -50,7 +49,7 @@ def _group_offsets(table: Table, offsets: np.ndarray) -> Offsets:
     codes, first_rows = np.unique(table.groups.codes, return_index=True)
     examples = table.frame[list(table.group)].iloc[first_rows].astype(object).to_numpy()
     pairs = zip(examples, offsets[codes], strict=True)
-    return {_labels(row): own.tolist() for row, own in pairs if own.any()}
+    return {_labels(row): offset.tolist() for row, offset in pairs if offset.any()}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,7 +86,7 @@ class Predictor:
 
     @property
     def _saw_all_rows(self) -> bool:
-        """A release knows only what stood out of the noise."""
+        """Whether the encoder was fitted to the exact rows. That of a release knows only noised counts."""
         return self.privacy.get("covers") != WHOLE_FILE
 
     @property
@@ -103,79 +102,91 @@ class Predictor:
     def _format_version(self) -> int:
         """The oldest format that can hold this model, so that older versions of fbhelpers can read it if possible."""
         has_codes = any(isinstance(part, Coded) for part in self._encoder.parts)
-        has_lots = any(isinstance(offset, list) for offset in self._offsets.values())
-        if self._recode or self._ramps or self._groups_by_code or has_codes or has_lots or not self._saw_all_rows:
+        is_randomised = any(isinstance(offset, list) for offset in self._offsets.values())
+        has_newer_fields = self._recode or self._ramps or self._groups_by_code
+        if has_newer_fields or has_codes or is_randomised or not self._saw_all_rows:
             return 2
         return 1
 
-    def _doubt(self, part: ColumnEncoder, values: pd.Series) -> str:
-        """What is unlike the training rows in this column, if anything is."""
+    def _column_warning(self, part: ColumnEncoder, values: pd.Series) -> str:
+        """Return a warning if this column's values are unlike those in training, and else an empty text."""
         if isinstance(part, Coded):
-            unknown = part.codes and not np.isin(codes_of(values), part.codes).any()
-            return f"No value of {values.name!r} is one that the model knows. Check the labels." if unknown else ""
+            if part.codes and not np.isin(codes_of(values), part.codes).any():
+                return f"No value of {values.name!r} is one that the model knows. Check the labels."
+            return ""
         if isinstance(part, OneHot):
-            rows = 0 if part.pooled else (values.notna() & ~values.isin(part.levels)).sum()
-            oddity = f"has a value that {'training never saw' if self._saw_all_rows else 'categories did not list'}"
+            if part.pooled:
+                return ""
+            rows = (values.notna() & ~values.isin(part.levels)).sum()
+            problem = f"has a value that {'training never saw' if self._saw_all_rows else 'categories did not list'}"
+        elif self._saw_all_rows and part.column.width == 1:
+            rows = values.isna().sum()
+            problem = "is missing, as it never was in training"
         else:
-            rows = values.isna().sum() if self._saw_all_rows and part.column.width == 1 else 0
-            oddity = "is missing, as it never was in training"
-        return f"In {counted(int(rows), 'row')}, {values.name!r} {oddity}." if rows else ""
+            return ""
+        return f"In {counted(int(rows), 'row')}, {values.name!r} {problem}." if rows else ""
 
     def _read(self, rows: Any, options: dict[str, Any], *labels: str) -> tuple[pd.DataFrame, np.ndarray]:
-        """The rows, with any further columns of `labels`, and what the last layer takes for each."""
+        """Read the rows, with the further columns `labels`. Return them, and the inputs of the last layer."""
         kinds = self._kinds | dict.fromkeys(labels, "category")
         frame, notes = read_like(rows, kinds, {"recode": self._recode} | options)
         frame = with_known_levels(frame, self._encoder)
-        doubts = (self._doubt(part, frame[part.column.name]) for part in self._encoder.parts)
-        for note in [*notes, *filter(None, doubts)]:
+        column_notes = (self._column_warning(part, frame[part.column.name]) for part in self._encoder.parts)
+        for note in [*notes, *filter(None, column_notes)]:
             warnings.warn(note, stacklevel=3)
-        return frame, last_inputs(self._layers, Basis(self._ramps)(self._encoder.transform(frame)))
+        features = Basis(self._ramps)(self._encoder.transform(frame))
+        return frame, last_inputs(self._layers, features)
 
     @property
-    def _last(self) -> Linear:
+    def _last_layer(self) -> Linear:
         return Linear(*self._layers[-1])
+
+    def _group_keys(self, frame: pd.DataFrame) -> list[GroupKey]:
+        """Return each row's group, spelt as in the keys of `_offsets`."""
+        columns = [frame[name] for name in self._group]
+        if self._groups_by_code:
+            return [(str(code),) for code in codes_of(*columns)]
+        known_labels = zip(*self._offsets, strict=True)
+        labels = [_labels(as_known(column, known)) for column, known in zip(columns, known_labels, strict=True)]
+        return list(zip(*labels, strict=True))
 
     def _row_offsets(self, frame: pd.DataFrame, seed: int | None) -> np.ndarray:
         if not self._offsets:
             return np.zeros(len(frame))
-        if self._groups_by_code:
-            groups: Iterable[Labels] = ((str(code),) for code in codes_of(*(frame[name] for name in self._group)))
-        else:
-            known = zip(self._group, zip(*self._offsets, strict=True), strict=True)
-            groups = zip(*(_labels(as_known(frame[name], labels)) for name, labels in known), strict=True)
-        places = {group: at for at, group in enumerate(self._offsets)}
-        moved = np.array(list(self._offsets.values()))
-        offsets = np.concatenate([moved, np.zeros_like(moved[:1])])
-        return drawn(offsets, np.array([places.get(group, -1) for group in groups], int), resolve_seed(seed))
+        positions = {group: position for position, group in enumerate(self._offsets)}
+        groups = np.array([positions.get(group, -1) for group in self._group_keys(frame)], int)
+        known = np.array(list(self._offsets.values()))
+        offsets = np.concatenate([known, np.zeros_like(known[:1])])  # the last serves every other group
+        return row_offsets(offsets, groups, resolve_seed(seed))
 
     def predict(
         self, rows: pd.DataFrame | str | os.PathLike[str], *, seed: int | None = None, **options: Any
     ) -> pd.Series:
-        """Each row's class, with its group's threshold if the run had `thresholds`.
+        """Predict each row's class, with its group's threshold if the run had `thresholds`.
 
         Args:
             rows: A DataFrame or a file with the columns that the model was trained on. Others are ignored.
-            seed: Thresholds for parity or equalised odds decide some rows by lot. A seed makes the lots repeatable.
+            seed: Thresholds for parity or equalised odds are randomised. A seed makes their draws repeatable.
             **options: `columns`, `missing`, `dayfirst`, `decimal`, `separator`, `encoding`, `sheet`, as for `fb.load`.
                 `recode` takes the place of the rules that the model keeps, which are those for all clients.
         """
         frame, inputs = self._read(rows, options)
         offsets = self._row_offsets(frame, seed)
-        return (
-            pd.Series(self.classes, name=self.target)
-            .take(decide(self._last(inputs), offsets, self._positive))
-            .set_axis(frame.index)
-        )
+        predicted = decide(self._last_layer(inputs), offsets, self._positive)
+        return pd.Series(self.classes, name=self.target).take(predicted).set_axis(frame.index)
 
     def probabilities(self, rows: pd.DataFrame | str | os.PathLike[str], **options: Any) -> pd.DataFrame:
-        """A column per class, before any thresholds. They are calibrated in a release, and with `calibrate`."""
+        """Return the probabilities, with a column per class, before any thresholds.
+
+        They are calibrated in a release, and with `calibrate`.
+        """
         frame, inputs = self._read(rows, options)
-        return pd.DataFrame(softmax(self._last(inputs), axis=1), frame.index, list(self.classes))
+        return pd.DataFrame(softmax(self._last_layer(inputs), axis=1), frame.index, list(self.classes))
 
     def personalised(
         self, rows: pd.DataFrame | str | os.PathLike[str], person: str | None = None, **options: Any
     ) -> "Predictor":
-        """This model with its last layer refitted on one party's rows, as far as they show that to help.
+        """Refit the last layer on one party's rows, as far as leave-one-out validation shows that to help.
 
         The result has no DP for those rows, and no thresholds. It costs no ε as long as it stays with that party.
 
@@ -186,13 +197,15 @@ class Predictor:
         frame, inputs = self._read(rows, options, self.target, *filter(None, [person]))
         known = _labels(self.classes)
         labels = as_known(frame[self.target], known)
-        if others := set(labels.dropna()) - set(known):
+        others = set(labels.dropna()) - set(known)
+        if others:
             raise InputError(f"{self.target!r} has {listing(sorted(others))}, but the model knows {listing(known)}.")
-        if not (labelled := labels.notna().to_numpy()).any():
+        labelled = labels.notna().to_numpy()
+        if not labelled.any():
             raise InputError(f"No row has a value of {self.target!r}, so there is nothing to personalise on.")
         people = number_people(frame[person]) if person else np.arange(len(frame))
         classes = pd.Index(known).get_indexer(labels)
-        last = personalised(self._last, inputs[labelled], classes[labelled], people[labelled])
+        last = personalised(self._last_layer, inputs[labelled], classes[labelled], people[labelled])
         layers = (*self._layers[:-1], (last.weights.astype(np.float32), last.bias.astype(np.float32)))
         privacy = {"guarantee": "none", "epsilon": None, "delta": None, "seeded": self.privacy.get("seeded", False)}
         privacy["personalised"] = int(labelled.sum())
@@ -201,7 +214,7 @@ class Predictor:
         return replace(self, privacy=privacy, _layers=layers, _group=(), _offsets={}, _groups_by_code=False)
 
     def to_json(self, *, outside_epsilon: bool = False) -> str:
-        """The text that `save` writes. It refuses the same models, and takes the same `outside_epsilon`."""
+        """Return the text that `save` writes. It refuses the same models, and takes the same `outside_epsilon`."""
         if self._outside_epsilon and outside_epsilon is not True:
             raise InputError(
                 "This model can give rows away, because the ε of its run does not cover "
@@ -238,7 +251,8 @@ class Predictor:
             UserWarning: for a personalised model, which must stay with the rows that it was refitted on.
         """
         write_whole(Path(path), self.to_json(outside_epsilon=outside_epsilon), private=self._saw_all_rows)
-        if rows := self.privacy.get("personalised"):
+        rows = self.privacy.get("personalised")
+        if rows:
             warnings.warn(
                 f"This model was refitted on {counted(rows, 'row')} without DP. Keep it with them.", stacklevel=2
             )
@@ -268,13 +282,22 @@ class Predictor:
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> "Predictor":
-        """From `to_json`, once parsed."""
+        """Build the model from the parsed text of `to_json`."""
         model = SavedModel.of(saved)
-        encoder = Encoder(tuple(part.built() for part in model.inputs))
-        layers = tuple((np.array(one.weights, np.float32), np.array(one.bias, np.float32)) for one in model.layers)
-        about = model.target, model.classes, model.privacy
-        newer = model.recode, model.ramps, model.groups_by_code
-        return cls(*about, encoder, layers, model.positive, model.group, dict(model.offsets), *newer)
+        layers = [(np.array(layer.weights, np.float32), np.array(layer.bias, np.float32)) for layer in model.layers]
+        return cls(
+            target=model.target,
+            classes=model.classes,
+            privacy=model.privacy,
+            _encoder=Encoder(tuple(part.built() for part in model.inputs)),
+            _layers=tuple(layers),
+            _positive=model.positive,
+            _group=model.group,
+            _offsets=dict(model.offsets),
+            _recode=model.recode,
+            _ramps=model.ramps,
+            _groups_by_code=model.groups_by_code,
+        )
 
 
 def classes_of(table: Table) -> tuple[Any, ...]:
@@ -282,14 +305,14 @@ def classes_of(table: Table) -> tuple[Any, ...]:
 
 
 def common_rules(table: Table) -> dict[str, Any]:
-    """The rules of `recode` that new rows need: those for all clients, on the inputs and the groups."""
+    """Return the rules of `recode` that new rows need: those for all clients, on the inputs and the groups."""
     rules = {name: for_all_clients(rule) for name, rule in table.recode.items()}
     used = {*table.group, *(column.name for column in table.inputs)}
     return {name: rule for name, rule in rules.items() if rule and name in used}
 
 
 def _privacy(outcome: Outcome, seeded: bool) -> dict[str, Any]:
-    """Whoever knows the seed can remove the noise, so a seeded model's ε is void."""
+    """Return `Predictor.privacy`. Whoever knows the seed can remove the noise, so a seeded model's ε is void."""
     if outcome.guarantee == "none":
         return {"guarantee": "none", "epsilon": None, "delta": None, "seeded": seeded}
     epsilon, delta = outcome.privacy()[["epsilon", "delta"]].max().tolist()
@@ -321,19 +344,22 @@ def make_predictor(federation: Federation, recipe: Recipe, outcome: Outcome, see
     table = federation.table
     layers = list(dense_layers(outcome.weights, dense_widths(recipe, table)))
     basis = basis_for(recipe, federation)
-    if basis.centre is not None:
-        layers[0] = layers[0][0], layers[0][1] - layers[0][0] @ basis.centre
-    parts = (replace(p, levels=_labels(p.levels)) if isinstance(p, OneHot) else p for p in federation.encoder.parts)
+    if basis.centre is not None:  # fold the centring into the first layer's bias
+        matrix, bias = layers[0]
+        layers[0] = matrix, bias - matrix @ basis.centre
+    parts = []
+    for part in federation.encoder.parts:
+        parts.append(replace(part, levels=_labels(part.levels)) if isinstance(part, OneHot) else part)
     offsets = _group_offsets(table, outcome.offsets) if len(outcome.offsets) else {}
     return Predictor(
-        table.target,
-        classes_of(table),
-        _privacy(outcome, seeded),
-        Encoder(tuple(parts)),
-        tuple(layers),
-        table.positive_code,
-        table.group if offsets else (),
-        offsets,
-        common_rules(table),
-        basis.ramps,
+        target=table.target,
+        classes=classes_of(table),
+        privacy=_privacy(outcome, seeded),
+        _encoder=Encoder(tuple(parts)),
+        _layers=tuple(layers),
+        _positive=table.positive_code,
+        _group=table.group if offsets else (),
+        _offsets=offsets,
+        _recode=common_rules(table),
+        _ramps=basis.ramps,
     )

@@ -1,7 +1,7 @@
-"""Logistic regression on one party's own rows, without DP, with a ridge whose strength those rows choose.
+"""Ridge logistic regression on one party's rows, without DP, with the penalty chosen by leave-one-out validation.
 
 The fit is added to given logits, so the ridge pulls toward the model that gave them: toward the federated model in
-personalising, and toward nothing for a model trained alone.
+personalising, and toward zero for a model trained alone.
 """
 
 from collections.abc import Sequence
@@ -18,14 +18,17 @@ from fbhelpers.metrics.probabilities import log_probabilities
 _PENALTIES = (1e4, 1e3, 300, 100, 30, 10, 3, 1, 0.3, 0.1, 0.01)
 _INTERCEPT_PENALTY = 0.5  # nearly free, yet finite for a party that has one class
 _MOST_DIRECTIONS = 300  # principal components; the ridge would leave little of the others
-_HOPELESS = 8.0  # a fit with this much more loss than the best gets no weight to speak of
-_SETTLED = 1e-3  # the fall in the summed loss at which Newton's method stops
+_MOST_EXCESS_LOSS = 8.0  # a fit with this much more loss than the best gets a negligible weight
+_TOLERANCE = 1e-3  # the fall in the summed loss at which Newton's method stops
 _MOST_STEPS = 50
-_HALVINGS = 0.5 ** np.arange(20)
+_STEP_LENGTHS = 0.5 ** np.arange(20)
 
 
 class Linear(NamedTuple):
-    """`weights` is indexed [class, input]. `loss` is the summed log loss with each person left out in turn."""
+    """A linear model whose `weights` are indexed [class, input].
+
+    `loss` is the summed log loss with each person left out in turn.
+    """
 
     weights: np.ndarray
     bias: np.ndarray
@@ -36,7 +39,7 @@ class Linear(NamedTuple):
 
 
 class _Problem(NamedTuple):
-    """Coefficients are indexed [class, column of `design`]. Of two classes, only the second has any."""
+    """The data of a regression. Its coefficients are indexed [class, column of `design`]."""
 
     design: np.ndarray
     offsets: np.ndarray
@@ -44,7 +47,8 @@ class _Problem(NamedTuple):
     people: np.ndarray
 
     @property
-    def free(self) -> np.ndarray:
+    def free_classes(self) -> np.ndarray:
+        """The classes that have coefficients. Of two classes, only the second has."""
         count = self.offsets.shape[1]
         return np.arange(int(count == 2), count)
 
@@ -52,8 +56,8 @@ class _Problem(NamedTuple):
         return -float(logs[self.classes, np.arange(len(self.classes))].sum())
 
 
-class _Point:
-    """Some coefficients, with all that follows from them whatever the ridge."""
+class _Iterate:
+    """An iterate of Newton's method: coefficients, and the quantities that do not depend on the penalty."""
 
     def __init__(self, problem: _Problem, coefficients: np.ndarray) -> None:
         self.problem = problem
@@ -67,57 +71,59 @@ class _Point:
     @cached_property
     def by_class(self) -> list[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
         """Each free class, with the rows' residuals, their variances, and its block of the loss's Hessian."""
-        found = []
-        for label in self.problem.free:
-            chances = np.exp(self.logs[label])
-            variances = chances * (1 - chances)
+        terms = []
+        for label in self.problem.free_classes:
+            probabilities = np.exp(self.logs[label])
+            residuals = (self.problem.classes == label) - probabilities
+            variances = probabilities * (1 - probabilities)
             scaled = self.problem.design * np.sqrt(variances)[:, None]
-            found.append((label, (self.problem.classes == label) - chances, variances, scaled.T @ scaled))
-        return found
+            terms.append((label, residuals, variances, scaled.T @ scaled))
+        return terms
 
-    def stepped(self, ridge: np.ndarray) -> "_Point":
-        """After a step of Newton's method, with a block of the Hessian for each class."""
+    def newton_step(self, ridge: np.ndarray) -> "_Iterate":
+        """Take a Newton step with a block-diagonal Hessian, halving it until the objective does not rise."""
         step = np.zeros_like(self.coefficients)
         for label, residuals, _, hessian in self.by_class:
             slope = residuals @ self.problem.design - ridge * self.coefficients[label]
             step[label] = np.linalg.solve(hessian + np.diag(ridge), slope)
         before = self.objective(ridge)
-        for length in _HALVINGS:
-            if (point := _Point(self.problem, self.coefficients + length * step)).objective(ridge) <= before:
+        for length in _STEP_LENGTHS:
+            point = _Iterate(self.problem, self.coefficients + length * step)
+            if point.objective(ridge) <= before:
                 break
         return point
 
-    def solved(self, ridge: np.ndarray) -> "_Point":
+    def minimise(self, ridge: np.ndarray) -> "_Iterate":
         point = self
         for _ in range(_MOST_STEPS):
             before = point.objective(ridge)
-            point = point.stepped(ridge)
-            if before - point.objective(ridge) < _SETTLED:
+            point = point.newton_step(ridge)
+            if before - point.objective(ridge) < _TOLERANCE:
                 break
         return point
 
     def left_out_loss(self, ridge: np.ndarray) -> float:
-        """Approximate leave-one-out: a Newton step away from each person's rows (Rahnama Rad and Maleki, 2020)."""
+        """Approximate the leave-one-person-out loss by one Newton step each (Rahnama Rad and Maleki, 2020)."""
         people = self.problem.people
         logits = self.logits.copy()
-        firsts = np.flatnonzero(np.diff(people, prepend=-1))
+        first_rows = np.flatnonzero(np.diff(people, prepend=-1))
         for label, residuals, variances, hessian in self.by_class:
             whitener = dtrtri(np.linalg.cholesky(hessian + np.diag(ridge)), lower=True)[0]
-            white = dtrmm(1.0, whitener, self.problem.design.T, lower=True).T
-            if len(firsts) == len(white):
-                lengths = np.einsum("ij,ij->i", white, white)
-                moves = residuals * lengths
-                leverage = variances * lengths
+            whitened = dtrmm(1.0, whitener, self.problem.design.T, lower=True).T
+            if len(first_rows) == len(whitened):  # each person has one row
+                squared_norms = np.einsum("ij,ij->i", whitened, whitened)
+                shifts = residuals * squared_norms
+                leverage = variances * squared_norms
             else:
-                pulls = np.add.reduceat(white * residuals[:, None], firsts)
-                moves = np.einsum("ij,ij->i", white, pulls[people])
-                leverage = np.bincount(people, variances * moves**2) / ((pulls**2).sum(axis=1) + 1e-300)
-            logits[:, label] -= moves / np.maximum(1 - leverage, 1e-6)[people]
+                gradients = np.add.reduceat(whitened * residuals[:, None], first_rows)
+                shifts = np.einsum("ij,ij->i", whitened, gradients[people])
+                leverage = np.bincount(people, variances * shifts**2) / ((gradients**2).sum(axis=1) + 1e-300)
+            logits[:, label] -= shifts / np.maximum(1 - leverage, 1e-6)[people]
         return self.problem.loss(log_probabilities(logits))
 
 
 def ridge_path(inputs: np.ndarray, offsets: np.ndarray, classes: np.ndarray, people: np.ndarray) -> list[Linear]:
-    """What to add to the logits `offsets`, under ever weaker ridges, until they clearly overfit."""
+    """Fit what to add to the logits `offsets` under ever weaker penalties, until the fits clearly overfit."""
     order = np.argsort(people, kind="stable")
     centre = inputs.mean(axis=0, dtype=float)
     centred = inputs[order] - centre
@@ -127,30 +133,31 @@ def ridge_path(inputs: np.ndarray, offsets: np.ndarray, classes: np.ndarray, peo
         directions = np.linalg.eigh(centred.T @ centred)[1].T[-_MOST_DIRECTIONS:]
     design = np.column_stack([centred @ directions.T, np.ones(len(centred))])
     problem = _Problem(design, offsets[order], classes[order], np.unique(people[order], return_inverse=True)[1])
-    point = _Point(problem, np.zeros((offsets.shape[1], design.shape[1])))
+    point = _Iterate(problem, np.zeros((offsets.shape[1], design.shape[1])))
     path: list[Linear] = []
     for penalty in _PENALTIES:
         ridge = np.append(np.full(len(directions), penalty), _INTERCEPT_PENALTY)
-        point = point.solved(ridge)
+        point = point.minimise(ridge)
         coefficients = point.coefficients
         weights = coefficients[:, :-1] @ directions
         path.append(Linear(weights, coefficients[:, -1] - weights @ centre, point.left_out_loss(ridge)))
-        if path[-1].loss > min(fit.loss for fit in path) + _HOPELESS:
+        if path[-1].loss > min(fit.loss for fit in path) + _MOST_EXCESS_LOSS:
             break
     return path
 
 
 def shares_of(fits: Sequence[Linear]) -> np.ndarray:
-    """Each fit's weight in an average: its likelihood on left-out rows. On few rows that beats picking the best."""
+    """Weight each fit by its likelihood on left-out rows. On few rows, averaging so beats picking the best."""
     return softmax([-fit.loss for fit in fits])
 
 
 def averaged(fits: Sequence[Linear]) -> Linear:
-    weights, bias, loss = (np.average(field, axis=0, weights=shares_of(fits)) for field in zip(*fits, strict=True))
+    shares = shares_of(fits)
+    weights, bias, loss = (np.average(field, axis=0, weights=shares) for field in zip(*fits, strict=True))
     return Linear(weights, bias, float(loss))
 
 
 def personalised(last: Linear, inputs: np.ndarray, classes: np.ndarray, people: np.ndarray) -> Linear:
-    """A model's last layer, refitted on these rows and pulled toward what it was."""
+    """Refit a model's last layer on these rows, with a penalty toward its present weights."""
     change = averaged(ridge_path(inputs, last(inputs.astype(float)), classes, people))
     return Linear(last.weights + change.weights, last.bias + change.bias, change.loss)

@@ -32,21 +32,22 @@ if TYPE_CHECKING:
     import torch
 
 READS_LOSSES = "ε is void: the fusion rule reads each client's exact loss on its training rows, which no noise covers."
-READS_ROWS = (
+_READS_ROWS = (
     "ε is void for a whole client: the fusion rule reads the server's rows, which are clients' validation rows."
 )
 
 
 def why_void(recipe: Recipe) -> str:
-    """For a run of this recipe whose ε is void, on rows that were not resampled."""
+    """Explain why the ε of a run of this recipe is void, given that its rows were not resampled."""
     if not recipe.add_noise:
         return "ε is void: with add_noise=False, training clips and adds no noise."
-    return READS_ROWS if recipe.unit == "client" else READS_LOSSES
+    return _READS_ROWS if recipe.unit == "client" else READS_LOSSES
 
 
 def two_units(table: Table) -> str:
-    """A warning if some people have rows at several of the table's own clients."""
-    if not (count := table.shared_people):
+    """Return a warning if some people have rows at several of the table's own clients, and else an empty text."""
+    count = table.shared_people
+    if not count:
         return ""
     return (
         f"{counted(count, 'person has', 'people have')} rows at more than one client. ε covers a person's rows at one "
@@ -66,7 +67,7 @@ class Run:
     epsilon: float | None
     seed: int | None
     outcome: Outcome
-    _built: Recipe | None = None  # with the very module that training began with, whose frozen layers no seed restores
+    _built: Recipe | None = None  # holds the module that was trained, since no seed restores its frozen layers
 
     def __repr__(self) -> str:
         privacy = "no DP" if self.epsilon is None else f"ε ≤ {self.epsilon:g}"
@@ -76,6 +77,10 @@ class Run:
         return f"<Run {self.federation.table.name}, {self.federation.scenario.label}, {privacy}: {result}>"
 
     def _repr_html_(self) -> str:
+        title = repr(self).strip("<>")
+        if self.outcome.diverged:
+            return card(title, [], {})
+
         def by_name(scope: str, *metrics: str) -> pd.DataFrame:
             rows = self.metrics[self.metrics["scope"] == scope].set_index("name")
             values = {name.replace("_", " "): rows.loc[rows["metric"] == name, "value"] for name in metrics}
@@ -85,7 +90,7 @@ class Run:
         table = self.federation.table
         notes = [f"95% interval: {accuracy['low']:.3f} to {accuracy['high']:.3f}, on {accuracy['n']:,} test rows."]
         overall = self.metrics[self.metrics["scope"] == "overall"].set_index("metric")["value"]
-        notes.append(", ".join(f"{one.label} {overall[one.name]:.3f}" for one in OF_PROBABILITIES) + ".")
+        notes.append(", ".join(f"{measure.label} {overall[measure.name]:.3f}" for measure in OF_PROBABILITIES) + ".")
         tables = {"By class": by_name("class", "recall", "precision", "f1")}
         if table.group:
             rates = by_name("group", "accuracy", "true_positive_rate", "false_positive_rate")
@@ -94,7 +99,7 @@ class Run:
             notes.append(f"ε holds against {self.outcome.against}.")
             ledgers = self.privacy.drop(columns="against")
             tables["Privacy spent"] = ledgers.assign(delta=ledgers["delta"].map("{:g}".format))
-        return card(repr(self).strip("<>"), *(([], {}) if self.outcome.diverged else (notes, tables)))
+        return card(title, notes, tables)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -107,20 +112,21 @@ class Run:
         federation = self.federation
         table = federation.table
         engine = self._engine
-        held_out = (federation.rows(VALIDATION, at) for at in range(len(federation.clients)))
-        estimated = [
-            scores.probability_estimates(
-                logits_of(engine, self.outcome.weights, rows, table), rows, federation.group_hosts
-            )
-            for rows in held_out
-        ]
+        estimated = []
+        for index in range(len(federation.clients)):
+            rows = federation.rows(VALIDATION, index)
+            logits = logits_of(engine, self.outcome.weights, rows, table)
+            estimated.append(scores.probability_estimates(logits, rows, federation.group_hosts))
         keys = pd.DataFrame({"client": federation.clients})
         frame = scores.score_many(self.outcome.client_counts, table, keys, estimated=np.stack(estimated))
         return frame[frame["scope"] == "overall"].reset_index(drop=True)
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
-        """On test rows, by class (`name`) and tenth of its probability: the mean `predicted`, and the share seen."""
+        """The calibration curve on the test rows.
+
+        It has a row per class (`name`) and tenth of its probability: the mean `predicted`, and the observed share.
+        """
         return scores.calibration_curve(self.outcome.bands, self.federation.table)
 
     @property
@@ -139,14 +145,20 @@ class Run:
 
     @cached_property
     def privacy(self) -> pd.DataFrame:
-        """Per client: the ε spent, delta, noise_multiplier, sample_rate, steps, count_noise and guarantee; and the
-        noise ("local" or "shared"), how many clients must be honest, and whom ε holds against."""
+        """The privacy that each client has spent.
+
+        The columns are epsilon, delta, noise_multiplier, sample_rate, steps, count_noise and guarantee; and the noise
+        ("local" or "shared"), how many clients must be honest, and whom ε holds against.
+        """
         return self.outcome.privacy()
 
     @cached_property
     def clients(self) -> pd.DataFrame:
-        """Per client: training rows, rounds taken part in, influence (its share of what was fused), faulty, and
-        bytes_sent, in its updates and in whatever else the fusion rule asked for."""
+        """Each client's part in the run.
+
+        The columns are its training rows, the rounds that it took part in, influence (its share of the aggregate),
+        faulty, and bytes_sent, which counts its updates and whatever else the fusion rule asked for.
+        """
         return self.outcome.client_roles()
 
     @property
@@ -178,13 +190,13 @@ class Run:
         return make_predictor(self.federation, self.recipe, self.outcome, self.seed is not None)
 
     def personalised(self, client: Client) -> Predictor:
-        """`predictor`, refitted on this client's training and validation rows. It has no DP, and must stay there."""
+        """Refit `predictor` on this client's training and validation rows. It has no DP, and must stay there."""
         federation = self.federation
         if client not in federation.clients:
             raise unknown("client", client, map(str, federation.clients))
         table = federation.table
-        own = table.frame[federation.owner == federation.clients.index(client)]
-        return self.predictor.personalised(own, person=table.person, recode={})  # the table's rows are recoded already
+        rows = table.frame[federation.owner == federation.clients.index(client)]
+        return self.predictor.personalised(rows, person=table.person, recode={})  # the rows are recoded already
 
     @cached_property
     def model(self) -> "torch.nn.Module":
@@ -195,8 +207,10 @@ class Run:
 
         module = build_module(self._built or self.recipe, self.federation.table, self.seed or 0)
         set_weights(module, self.outcome.weights)
-        inputs = Inputs(basis_for(self.recipe, self.federation), self.federation.table.n_features)
-        return (nn.Sequential(inputs, module) if self.recipe.centre or self.recipe.cuts else module).eval()
+        if self.recipe.centre or self.recipe.cuts:
+            inputs = Inputs(basis_for(self.recipe, self.federation), self.federation.table.n_features)
+            module = nn.Sequential(inputs, module)
+        return module.eval()
 
 
 def federation_settings(
@@ -208,6 +222,18 @@ def federation_settings(
     settings["seed of the federation"] = federation.seed
     settings["resample"] = federation.resampling and federation.resampling.method
     return settings | {"recipe": recipe, "epsilon": epsilon, "delta": delta, "seed": seed}
+
+
+def _warnings_about(federation: Federation, recipe: Recipe, outcome: Outcome) -> list[str]:
+    notes = []
+    if outcome.guarantee == "void" and not federation.resampling:
+        notes.append(why_void(recipe))
+    if outcome.guarantee == "person" and federation.scenario.kind == "natural":
+        notes.append(two_units(federation.table))
+    notes.append(caution_of(recipe.fusion, int(np.count_nonzero(federation.sizes))))
+    if outcome.diverged:
+        notes.append(f"Training diverged in round {outcome.diverged}. Lower learning_rate.")
+    return [note for note in notes if note]
 
 
 def train(
@@ -237,20 +263,10 @@ def train(
     epsilon = situation.epsilon
     recipe = resolve_recipe(recipe, overrides, situation)
     record("train", federation.table, [federation_settings(federation, recipe, epsilon, situation.delta, seed)])
-    drawn = resolve_seed(seed)
-    built = with_built_model(recipe, federation.table, drawn)
+    actual_seed = resolve_seed(seed)
+    built = with_built_model(recipe, federation.table, actual_seed)
     with leaving_state(recipe.fusion):
-        outcome = Training(federation, built, epsilon, situation.delta, drawn).run()
-    if outcome.guarantee == "void" and not federation.resampling:
-        warnings.warn(why_void(recipe), stacklevel=2)
-    if (
-        outcome.guarantee == "person"
-        and federation.scenario.kind == "natural"
-        and (note := two_units(federation.table))
-    ):
+        outcome = Training(federation, built, epsilon, situation.delta, actual_seed).run()
+    for note in _warnings_about(federation, recipe, outcome):
         warnings.warn(note, stacklevel=2)
-    if note := caution_of(recipe.fusion, int(np.count_nonzero(federation.sizes))):
-        warnings.warn(note, stacklevel=2)
-    if outcome.diverged:
-        warnings.warn(f"Training diverged in round {outcome.diverged}. Lower learning_rate.", stacklevel=2)
     return Run(federation, recipe, epsilon, seed, outcome, built)

@@ -4,6 +4,7 @@ import json
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -45,12 +46,14 @@ class _Input(_Saved):
 
     @model_validator(mode="after")
     def _fits_its_column(self) -> Self:
-        is_category = self.column.kind == "category"
-        of_category = {"levels", "pooled"} if self.codes is None else {"codes"}
-        needed = of_category if is_category else {"centre", "scale"}
-        known = self.levels if self.codes is None else self.codes
-        fits = len(set(known)) == len(known) <= self.column.width - self.pooled
-        if not needed <= self.model_fields_set or not (fits if is_category else self.column.width <= 2):
+        if self.column.kind == "category":
+            needed = {"levels", "pooled"} if self.codes is None else {"codes"}
+            known = self.levels if self.codes is None else self.codes
+            fits = len(set(known)) == len(known) <= self.column.width - self.pooled
+        else:
+            needed = {"centre", "scale"}
+            fits = self.column.width <= 2
+        if not fits or not needed <= self.model_fields_set:
             raise ValueError(f"the input {self.column.name!r} does not fit its kind and width")
         return self
 
@@ -102,14 +105,17 @@ class SavedModel(_Saved):
         inputs = encoded + len(self.ramps) - len({ramp.source for ramp in self.ramps})
         widths = [inputs, *(len(layer.bias) for layer in self.layers)]
         shapes = [(len(layer.weights), set(map(len, layer.weights))) for layer in self.layers]
-        if shapes != [(outputs, {inputs}) for inputs, outputs in pairwise(widths)] or widths[-1] != len(self.classes):
+        expected_shapes = [(outputs, {inputs}) for inputs, outputs in pairwise(widths)]
+        if shapes != expected_shapes or widths[-1] != len(self.classes):
             raise ValueError("its layers do not fit together")
         if self.positive >= len(self.classes) or len(set(self.classes)) < len(self.classes):
             raise ValueError("its classes repeat, or lack the positive one")
-        keys = {len(labels) for labels, _ in self.offsets}
-        if keys - {1 if self.groups_by_code else len(self.group)} or (not self.group and (keys or self.groups_by_code)):
+        key_length = 1 if self.groups_by_code else len(self.group)
+        keys_fit = all(len(key) == key_length for key, _ in self.offsets)
+        lacks_groups = not self.group and (self.offsets or self.groups_by_code)
+        if not keys_fit or lacks_groups:
             raise ValueError("its thresholds do not fit its groups")
-        if len({isinstance(own, list) and len(own) for _, own in self.offsets}) > 1:
+        if len({np.shape(offset) for _, offset in self.offsets}) > 1:
             raise ValueError("its groups have different numbers of thresholds")
         return self
 
@@ -120,4 +126,5 @@ class SavedModel(_Saved):
         except ValidationError as error:
             first = error.errors(include_input=False)[0]
             place = ".".join(map(str, first["loc"]))
-            raise ValueError(f"{place}{': ' if place else ''}{first['msg'].removeprefix('Value error, ')}") from None
+            reason = first["msg"].removeprefix("Value error, ")
+            raise ValueError(f"{place}: {reason}" if place else reason) from None

@@ -1,4 +1,4 @@
-"""The server's step: fusion, client-level DP, momentum, and the mean of the later models."""
+"""The server's step: aggregation, client-level DP, momentum, and averaging over the last rounds."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,19 +20,26 @@ if TYPE_CHECKING:
 
 
 def noised_mean(vectors: np.ndarray, plan: PrivacyPlan, rng: np.random.Generator) -> np.ndarray:
-    """The sum of the clipped updates, with noise, over the expected number of clients. One that is not finite is 0."""
+    """Return the noised sum of the clipped updates, divided by the expected number of clients.
+
+    An update that is not finite counts as 0.
+    """
     norms = np.linalg.norm(vectors.astype(float), axis=1)
     finite = np.isfinite(norms)
-    clipped = np.einsum("c,cp->p", np.minimum(1, plan.clip / (norms[finite] + 1e-12)), vectors[finite], dtype=float)
-    return (clipped + plan.noise_deviation * rng.standard_normal(vectors.shape[1])) / plan.divisor
+    clip_factors = np.minimum(1, plan.clip / (norms[finite] + 1e-12))
+    clipped_sum = np.einsum("c,cp->p", clip_factors, vectors[finite], dtype=float)
+    return (clipped_sum + plan.noise_deviation * rng.standard_normal(vectors.shape[1])) / plan.divisor
 
 
 def fusion_weights(replies: Sequence[Reply], recipe: Recipe) -> np.ndarray:
-    return np.array([reply.rows if recipe.weighting == "size" else 1 for reply in replies], float)
+    if recipe.weighting == "uniform":
+        return np.ones(len(replies))
+    return np.array([reply.rows for reply in replies], float)
 
 
 def _stacked(sent: list[np.ndarray | None], who: str, method: str) -> np.ndarray:
-    shapes = {None if one is None else one.shape for one in sent}
+    """Stack what the rule's `method` returned at each client, as one row per client."""
+    shapes = {None if array is None else array.shape for array in sent}
     if len(shapes) > 1:
         raise InputError(f"{who} must return the same shape from {method} for every client, but returned {shapes}.")
     return np.empty((len(sent), 0)) if None in shapes else np.array(sent)
@@ -43,16 +50,16 @@ class Server:
 
     Args:
         start: The first global model.
-        plan: The server's own, under client-level DP.
-        rows: Its own, if it has any.
+        plan: The server's privacy plan, under client-level DP.
+        rows: The server's own rows, if it has any.
         parties: Under shared noise, how many clients each sum needs. The server then gets only that sum.
-        total_weight: Of all clients, if some may be absent from a round.
+        total_weight: The summed weight of all clients, if some may be absent from a round.
 
     Attributes:
-        model: What the clients start from.
-        released: What the run would give if it ended now.
+        model: The global model that the clients start from.
+        released: The model that the run would give if it ended now.
         shares: Each reply's share in the latest round's result; NaN if the rule does not say.
-        updates: What the rule was given in the latest round; None if nobody came.
+        updates: What the rule was given in the latest round; None if no client took part.
         read_losses, read_rows: Whether the rule has asked for the clients' losses, and for the server's own rows.
     """
 
@@ -92,7 +99,7 @@ class Server:
     def message(self) -> Message:
         return Message(self.rounds + 1, self.model, self._broadcast)
 
-    @np.errstate(all="ignore")  # a run that diverges says so itself
+    @np.errstate(all="ignore")  # divergence is reported once, through `diverged`
     def step(self, replies: Sequence[Reply], ask_losses: Callable[[], np.ndarray]) -> None:
         """Fuse one round's replies, of which there may be none. `ask_losses` is called only if the rule needs them."""
 
@@ -103,27 +110,41 @@ class Server:
             self.read_losses = True
             return ask_losses()
 
-        recipe = self._recipe
         self.rounds += 1
         vectors = np.array([reply.update for reply in replies], np.float32).reshape(-1, len(self.model))
         self.shares = np.full(len(replies), np.nan)
         if self.ledger:
             self.ledger.charge(1)
-            vectors = noised_mean(vectors, self.ledger.plan, stream(self._seed, "server noise", "", self.rounds))[None]
+            rng = stream(self._seed, "server noise", "", self.rounds)
+            vectors = noised_mean(vectors, self.ledger.plan, rng)[None]
             self.shares[:] = 1 / max(len(replies), 1)
             replies = [Reply(vectors[0], 1)]
-        self.updates = updates = self._updates(replies, vectors, client_losses) if replies else None
-        if updates is not None:
-            self._velocity = self._fuse(updates) + (recipe.momentum * self._velocity if recipe.momentum else 0)
-            self.model = (self.model + self._velocity).astype(np.float32)
-            if updates.shares is not None and not self.ledger:
-                self.shares = updates.shares
+        self.updates = None
+        if replies:
+            self.updates = self._updates(replies, vectors, client_losses)
+            self._apply(self.updates)
+        self._update_released()
+
+    def _apply(self, updates: Updates) -> None:
+        """Move the global model by the aggregated update, with momentum."""
+        momentum = self._recipe.momentum
+        carried = momentum * self._velocity if momentum else 0
+        self._velocity = self._fuse(updates) + carried
+        self.model = (self.model + self._velocity).astype(np.float32)
+        if updates.shares is not None and not self.ledger:
+            self.shares = updates.shares
+
+    def _update_released(self) -> None:
+        """Release the global model, or in the last `average` of the rounds its running mean."""
+        recipe = self._recipe
+        rounds_before_averaging = recipe.rounds - math.ceil(recipe.average * recipe.rounds)
+        rounds_averaged = self.rounds - rounds_before_averaging
         self.released = self.model
-        if (averaged := self.rounds - (recipe.rounds - math.ceil(recipe.average * recipe.rounds))) > 0:
-            self._mean += (self.model - self._mean) / averaged
+        if rounds_averaged > 0:
+            self._mean += (self.model - self._mean) / rounds_averaged
             self.released = self._mean.astype(np.float32)
 
-    def _own_rows(self) -> "ServerRows":
+    def _read_rows(self) -> "ServerRows":
         self.read_rows = True
         return self._rows or no_rows()
 
@@ -136,8 +157,8 @@ class Server:
             learning_rate=self._recipe.learning_rate,
             memory=self._memory,
             client_losses=losses,
-            server_loss=lambda model: self._own_rows().loss(model),
-            server_gradients=lambda model: self._own_rows().gradients(model),
+            server_loss=lambda model: self._read_rows().loss(model),
+            server_gradients=lambda model: self._read_rows().gradients(model),
             round=self.rounds,
             clients=tuple(reply.client for reply in replies),
             steps=np.array([reply.steps for reply in replies]),
@@ -152,9 +173,13 @@ class Server:
     def _fuse(self, updates: Updates) -> np.ndarray:
         who = self._rule_name
         step = call_user_code(f"{who}, in round {self.rounds},", self._rule.fuse, updates)
-        if step is None or (step := as_numbers(step, who, "fuse")).shape != self.model.shape:
-            raise InputError(
-                f"{who} must return one number for each of the model's {len(self.model):,} weights, but in round "
-                f"{self.rounds} it returned {'nothing' if step is None else f'shape {step.shape}'}."
-            )
-        return step
+        returned = "nothing"
+        if step is not None:
+            step = as_numbers(step, who, "fuse")
+            if step.shape == self.model.shape:
+                return step
+            returned = f"shape {step.shape}"
+        raise InputError(
+            f"{who} must return one number for each of the model's {len(self.model):,} weights, but in round "
+            f"{self.rounds} it returned {returned}."
+        )

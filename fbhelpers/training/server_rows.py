@@ -1,4 +1,4 @@
-"""Rows of the server's own, for which some validation rows stand in. ε does not protect them."""
+"""The server's auxiliary data, simulated by a sample of the validation rows. ε does not protect these rows."""
 
 import math
 from collections.abc import Callable
@@ -14,16 +14,16 @@ from fbhelpers.streams import stream
 from fbhelpers.training.engine import Engine
 from fbhelpers.training.fusion.interface import Brief
 
-SERVER_ROWS = 512
-ROWS_OF_A_CLASS = 32
+_SAMPLE_ROWS = 512
+_ROWS_PER_CLASS = 32
 
 
 class CannotProbe(InputError):
-    """The server has no rows, or the model no output layer for them to show anything in."""
+    """The server has no rows, or the model has no linear output layer whose gradients it could read."""
 
 
 class ServerRows:
-    """`pool` gives the rows to draw from. It is called only if a rule needs some."""
+    """The server's rows. `pool` gives the rows to sample from, and is called only if a rule needs them."""
 
     def __init__(self, pool: Callable[[], Rows], engine: Engine, learning_rate: float, seed: int) -> None:
         self._pool = pool
@@ -40,36 +40,44 @@ class ServerRows:
 
     @cached_property
     def sample(self) -> Any:
-        return self._engine.hold(self._shuffled.take(slice(SERVER_ROWS)))
+        return self._engine.hold(self._shuffled.take(slice(_SAMPLE_ROWS)))
 
     @cached_property
     def _by_class(self) -> list[Any]:
         rows = self._shuffled
-        places = (np.flatnonzero(rows.classes == code) for code in range(self._engine.classes))
-        return [self._engine.hold(rows.take(own[:ROWS_OF_A_CLASS])) for own in places]
+        by_class = []
+        for code in range(self._engine.classes):
+            indices = np.flatnonzero(rows.classes == code)[:_ROWS_PER_CLASS]
+            by_class.append(self._engine.hold(rows.take(indices)))
+        return by_class
 
     @cached_property
     def outputs(self) -> np.ndarray:
-        """Where each class's weights and bias of the output layer lie in a model, indexed [class, input]."""
+        """The positions of the output layer's weights and bias in a model's vector, indexed [class, input]."""
         classes = self._engine.classes
         *_, matrix, bias = [(), *self._engine.shapes]
         if len(matrix) != 2 or matrix[0] != classes or bias != (classes,):
             raise CannotProbe("The server reads the output layer, so the model must end in a linear layer with a bias.")
-        places = len(self._engine.initial_weights) + np.arange(-classes * (matrix[1] + 1), 0)
-        return np.column_stack([places[:-classes].reshape(matrix), places[-classes:]])
+        positions = len(self._engine.initial_weights) + np.arange(-classes * (matrix[1] + 1), 0)
+        return np.column_stack([positions[:-classes].reshape(matrix), positions[-classes:]])
 
     def loss(self, model: np.ndarray) -> float:
         return self._engine.predict(np.asarray(model, np.float32), self.sample)[1]
 
     def gradients(self, model: np.ndarray, clip: float = math.inf) -> np.ndarray:
-        """The mean gradient of each class's rows at the output layer, indexed [the rows' class, class, input]."""
+        """Return the output layer's mean gradient on each class's rows, indexed [the rows' class, output, input]."""
         from fbhelpers.training.draws import Draws  # loads Numba
 
         brief = Brief(model).checked(len(self._engine.initial_weights))
         gradients = np.zeros((len(self.outputs), *self.outputs.shape))
-        for gradient, held in zip(gradients, self._by_class, strict=True):
-            if rows := len(held.classes):
-                plan = PrivacyPlan(rows, 1.0, 1, 1, clip, 0.0, 0.0)
-                stepped, _ = self._engine.train(brief, held, plan, Draws.make(plan, self._seed, "server", 0), clip)
-                gradient[:] = (brief.start - stepped)[self.outputs] / self._learning_rate
+        for code, rows in enumerate(self._by_class):
+            count = len(rows.classes)
+            if not count:
+                continue
+            # One noiseless step on all the rows moves the weights by the learning rate times their mean gradient.
+            plan = PrivacyPlan(
+                rows=count, sample_rate=1.0, steps_per_round=1, rounds=1, clip=clip, noise_multiplier=0.0, delta=0.0
+            )
+            stepped, _ = self._engine.train(brief, rows, plan, Draws.make(plan, self._seed, "server", 0), clip)
+            gradients[code] = (brief.start - stepped)[self.outputs] / self._learning_rate
         return gradients

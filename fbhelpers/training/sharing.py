@@ -10,7 +10,7 @@ from fbhelpers.training.messages import Reply
 
 
 def honest_clients(honest: int | None, clients: int) -> int:
-    """How many clients' shares make up the whole noise: all but one, unless the user says."""
+    """Return how many clients' shares add up to the whole noise. By default it is all but one."""
     if honest is not None and honest > clients:
         raise InputError(
             f"honest={honest} is more than the {counted(clients, 'client')} that take part. Give 1 to {clients}, or "
@@ -19,8 +19,8 @@ def honest_clients(honest: int | None, clients: int) -> int:
     return max(clients - 1, 1) if honest is None else honest
 
 
-def summed(replies: Sequence[Reply], parties: int, add: Summer = plain_sum) -> Reply:
-    """All replies as one. A sum that lacks a client's share of the noise is never opened."""
+def sum_replies(replies: Sequence[Reply], parties: int, add: Summer = plain_sum) -> Reply:
+    """Combine the replies into their weighted mean. Refuse a sum that lacks a client's share of the noise."""
     if len(replies) < parties:
         raise InputError(
             f"Only {len(replies)} of {parties} clients replied, so their sum has too little noise to open."
@@ -30,13 +30,15 @@ def summed(replies: Sequence[Reply], parties: int, add: Summer = plain_sum) -> R
 
 
 def against(noise: str, honest: int, clients: int) -> str:
-    """Whom ε holds against, to follow "ε holds against"."""
+    """Describe the adversary, in words that complete the sentence "ε holds against …"."""
     if noise == "server":
         return "all but the server, which adds the noise"
     if clients == 1:
         return "anyone but the one client that holds the rows"
     if noise == "local" or honest == 1:
         return "the server and all other clients together"
-    others = clients - honest
-    allies = f"together with any {counted(others, 'client') if others > 1 else 'one client'}" if others else "alone"
-    return f"the server {allies}, given a secure sum"
+    dishonest = clients - honest
+    if dishonest == 0:
+        return "the server alone, given a secure sum"
+    allies = counted(dishonest, "client") if dishonest > 1 else "one client"
+    return f"the server together with any {allies}, given a secure sum"

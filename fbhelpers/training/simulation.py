@@ -1,8 +1,8 @@
-"""A `Federation` as clients and a server in one process, trained round by round."""
+"""Simulate a `Federation` in one process: its clients and a server, trained round by round."""
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import compress, pairwise
@@ -36,10 +36,10 @@ _WORKING_COPIES = 10  # of the model, in the engine and the server
 
 @contextmanager
 def repeatably(recipe: Recipe) -> Iterator[None]:
-    """A run inside depends neither on earlier runs nor on the number of workers.
+    """Make a run independent of earlier runs and of the number of workers.
 
-    The user's rule and model work on copies of their state. Torch keeps to one thread, since parallel sums come in
-    any order.
+    The user's rule and model work on copies of their state. Torch uses one thread, since the order of a parallel sum
+    varies.
     """
     with ExitStack() as stack:
         if not is_built_in(recipe.fusion):
@@ -53,13 +53,18 @@ def repeatably(recipe: Recipe) -> Iterator[None]:
         yield
 
 
+def _clients_with_rows(federation: Federation) -> int:
+    return int(np.count_nonzero(federation.sizes))
+
+
 def _check_size(federation: Federation, recipe: Recipe, epsilon: float | None) -> None:
     clients = len(federation.clients)
     rows = int(federation.sizes.max())
     history_shape(recipe, federation.table, clients)
     check_limit("clients × rounds", clients * recipe.rounds, "The run")
     if epsilon is not None and recipe.noise == "shared":
-        sums = recipe.plan(math.ceil(federation.sizes.sum() / np.count_nonzero(federation.sizes)), None, 0.0).steps
+        mean_rows = math.ceil(federation.sizes.sum() / _clients_with_rows(federation))
+        sums = recipe.plan(mean_rows, None, 0.0).steps
         check_limit("rounds", sums, "With a sum for every step, the run")
         check_limit("clients × rounds", clients * sums, "With a sum for every step, the run")
     check_limit("rows × epochs", rows * recipe.epochs, "The largest client")
@@ -73,10 +78,10 @@ def _check_size(federation: Federation, recipe: Recipe, epsilon: float | None) -
 
 
 def check_training(federation: Federation, recipe: Recipe, epsilon: float | None, delta: float) -> None:
-    """Raise now whatever this federation cannot do with this recipe."""
-    holders = int(np.count_nonzero(federation.sizes))
+    """Raise `InputError`, before any training, if the recipe cannot run on this federation."""
+    clients = _clients_with_rows(federation)
     _check_size(federation, recipe, epsilon)
-    check_rule(recipe.fusion, holders)
+    check_rule(recipe.fusion, clients)
     rule = resolve_fusion(recipe.fusion)
     if rule.needs_groups:
         federation.table.require_groups(the_rule(recipe.fusion), "use another rule")
@@ -84,18 +89,19 @@ def check_training(federation: Federation, recipe: Recipe, epsilon: float | None
         check_statistic(rule, the_rule(recipe.fusion), federation.table)
     if epsilon is not None and recipe.noise == "shared":
         recipe.check_sharing()
-        honest_clients(recipe.honest, holders)
+        honest_clients(recipe.honest, clients)
     recipe.server_plan(len(federation.clients), epsilon, delta)
     if recipe.unit == "person" and federation.table.person is None:
         raise InputError("unit='person' needs a column that says whose each row is. Name it with person= in fb.load.")
-    if recipe.faulty > holders:
-        raise InputError(f"faulty={recipe.faulty} is more than the {counted(holders, 'client')} with training rows.")
+    if recipe.faulty > clients:
+        raise InputError(f"faulty={recipe.faulty} is more than the {counted(clients, 'client')} with training rows.")
     for name in ("group_weights", "thresholds"):
         if getattr(recipe, name):
             federation.table.require_groups(name, f"leave {name} out")
 
 
 def basis_for(recipe: Recipe, federation: Federation) -> Basis:
+    """Fit the recipe's binning and centring of the inputs to the federation's training rows."""
     if not recipe.cuts and not recipe.centre:
         return Basis()
     features = federation.training_inputs
@@ -108,23 +114,44 @@ def engine_for(recipe: Recipe, federation: Federation, seed: int) -> Engine:
 
 
 def trust(federation: Federation, recipe: Recipe, epsilon: float | None) -> dict[str, Any]:
-    """`noise` and `honest`, for an `Outcome`."""
-    if epsilon is None or recipe.unit == "client":
-        return {"noise": "none" if epsilon is None else "server", "honest": 0}
-    holders = int(np.count_nonzero(federation.sizes))
-    return {"noise": recipe.noise, "honest": honest_clients(recipe.honest, holders) if recipe.noise == "shared" else 1}
+    """Return the fields `noise` and `honest` of an `Outcome`: who adds the noise, and how many must be honest."""
+    if epsilon is None:
+        return {"noise": "none", "honest": 0}
+    if recipe.unit == "client":
+        return {"noise": "server", "honest": 0}
+    if recipe.noise == "local":
+        return {"noise": "local", "honest": 1}
+    return {"noise": "shared", "honest": honest_clients(recipe.honest, _clients_with_rows(federation))}
 
 
-def pick_faulty(federation: Federation, count: int, seed: int) -> np.ndarray:
-    """A flag per client. Each client with rows draws its own lot, so a larger count only adds to those of a smaller."""
-    holders: list[int] = np.flatnonzero(federation.sizes).tolist() if count else []
-    chosen = sorted(holders, key=lambda at: stream(seed, "faults", federation.clients[at]).random())[:count]
-    return np.isin(np.arange(len(federation.clients)), chosen)
+def _pick_faulty(federation: Federation, count: int, seed: int) -> np.ndarray:
+    """Flag `count` of the clients that have rows. A larger count keeps the clients that a smaller one flags."""
+    faulty = np.zeros(len(federation.clients), bool)
+    if count:
+        candidates: list[int] = np.flatnonzero(federation.sizes).tolist()
+        candidates.sort(key=lambda index: stream(seed, "faults", federation.clients[index]).random())
+        faulty[candidates[:count]] = True
+    return faulty
+
+
+def _draw_participation(federation: Federation, recipe: Recipe, seed: int) -> np.ndarray:
+    """Return whether each client takes part in each round, indexed [client, round]. One without rows never does."""
+    uniforms = (stream(seed, "participation", name).random(recipe.rounds) for name in federation.clients)
+    sampled = np.array([uniform < recipe.participation for uniform in uniforms])
+    return sampled & (federation.sizes > 0)[:, None]
 
 
 @dataclass(eq=False)
 class Progress:
-    """A run so far. All goes by the client's position; `present` lists those of the latest round."""
+    """The state of a run after a round. Clients are indexed by their position in the federation.
+
+    Attributes:
+        attended: How many rounds each client has taken part in.
+        shares: Each client's weight in the aggregate, summed over the rounds.
+        present: The clients that took part in the latest round.
+        weights: The model that the run would give if it ended now.
+        number: The latest round, counted from 1.
+    """
 
     server: Server
     clients: list[Client]
@@ -141,7 +168,7 @@ class Progress:
 
 
 class Training:
-    """A federation made ready to train, with all its clients or with any coalition of them.
+    """A federation that is ready to train, with all its clients or with any coalition of them.
 
     A client's batches and noise are the same in every coalition.
     """
@@ -156,94 +183,134 @@ class Training:
         self._epsilon = epsilon
         self._seed = seed
         self._server_plan = recipe.server_plan(len(federation.clients), epsilon, delta)
-        self._faulty = pick_faulty(federation, recipe.faulty, seed)
-        lots = (stream(seed, "participation", name).random(recipe.rounds) for name in federation.clients)
-        self._attends = np.array([lot < recipe.participation for lot in lots]) & (federation.sizes > 0)[:, None]
-        self._holders = int(np.count_nonzero(federation.sizes))
-        self._shared = recipe.noise == "shared" and epsilon is not None
-        self._sums = 1  # in each round
-        if self._shared:
-            self.recipe = replace(recipe, batches=recipe.steps_per_epoch(federation.sizes.sum() / self._holders))
-            self._sums = self.recipe.steps_per_epoch(0) * recipe.epochs
-        self.clients = [self._client(at, delta) for at in range(len(federation.clients))]
+        self._faulty = _pick_faulty(federation, recipe.faulty, seed)
+        self._participates = _draw_participation(federation, recipe, seed)
+        self._clients_with_rows = _clients_with_rows(federation)
+        self._shares_noise = recipe.noise == "shared" and epsilon is not None
+        self._exchanges_per_round = 1
+        if self._shares_noise:  # all clients take the same number of steps, and each step ends in a secure sum
+            batches = recipe.steps_per_epoch(federation.sizes.sum() / self._clients_with_rows)
+            self.recipe = replace(recipe, batches=batches)
+            self._exchanges_per_round = batches * recipe.epochs
+        self.clients = [self._make_client(index, delta) for index in range(len(federation.clients))]
 
-    def _client(self, at: int, delta: float) -> Client:
-        """A client knows beforehand in which rounds it takes part, and plans its budget for those.
+    def _make_client(self, index: int, delta: float) -> Client:
+        """Make a client whose privacy plan covers exactly the rounds that it will take part in.
 
         The server sees who takes part, so a record gains no privacy from its client's being sampled.
         """
         recipe = self.recipe
         federation = self.federation
-        rows = federation.rows(TRAIN, at)
-        fault = recipe.fault if self._faulty[at] else ""
-        if fault == "flip":
-            rows = rows._replace(classes=(rows.classes + 1) % len(federation.table.classes.names))
-        people = federation.people(at) if recipe.unit == "person" and self._epsilon is not None else None
-        units = len(rows.classes if people is None else people.sizes)
-        plan = recipe.plan(units, self._epsilon, delta, int(self._attends[at].sum()))
-        if self._shared and plan.steps:  # to a client, each sum is a round of one step
-            plan = replace(plan, rounds=plan.steps, steps_per_round=1)
-        client = make_client(federation.clients[at], rows, plan, recipe, self.engine, self._seed, people)
-        if plan.steps and not self._shared:
-            (client,) = self._weighted([client])
-        gain = {"scale": recipe.fault_scale, "reverse": -recipe.fault_scale}.get(fault, 1.0)
         table = federation.table
-        return replace(client, gain=gain, positive=table.positive_code, group_count=len(table.groups.names))
+        rows = federation.rows(TRAIN, index)
+        fault = recipe.fault if self._faulty[index] else ""
+        if fault == "flip":
+            rows = rows._replace(classes=(rows.classes + 1) % len(table.classes.names))
+        people = None
+        privacy_units = len(rows.classes)
+        if recipe.unit == "person" and self._epsilon is not None:
+            people = federation.people(index)
+            privacy_units = len(people.sizes)
+        plan = recipe.plan(privacy_units, self._epsilon, delta, int(self._participates[index].sum()))
+        if self._shares_noise and plan.steps:  # to a client, each sum is a round of one step
+            plan = replace(plan, rounds=plan.steps, steps_per_round=1)
+        client = make_client(federation.clients[index], rows, plan, recipe, self.engine, self._seed, people)
+        if plan.steps and not self._shares_noise:
+            (client,) = self._with_row_weights([client])
+        factor = {"scale": recipe.fault_scale, "reverse": -recipe.fault_scale}.get(fault, 1.0)
+        return replace(client, update_factor=factor, positive=table.positive_code, group_count=len(table.groups.names))
 
-    def _weighted(self, clients: list[Client]) -> list[Client]:
+    def _with_row_weights(self, clients: list[Client]) -> list[Client]:
         if not self.recipe.evens_classes and not self.recipe.group_weights:
             return clients
         return weighted(clients, self.recipe, self.federation.table.label_counts, self._seed)
 
-    def _sharing(self, members: list[int]) -> list[Client]:
-        """All clients, with these sharing the noise. A coalition distrusts as many clients as the whole federation."""
-        honest = max(len(members) - self._holders + honest_clients(self.recipe.honest, self._holders), 1)
-        chosen = [replace(self.clients[at], plan=replace(self.clients[at].plan, honest=honest)) for at in members]
-        changed = dict(zip(members, self._weighted(chosen), strict=True))
-        return [changed.get(at, client) for at, client in enumerate(self.clients)]
+    def _with_shared_noise(self, members: list[int]) -> list[Client]:
+        """Return all clients, with `members` sharing the noise.
+
+        A coalition allows for as many dishonest clients as the whole federation does.
+        """
+        dishonest = self._clients_with_rows - honest_clients(self.recipe.honest, self._clients_with_rows)
+        honest = max(len(members) - dishonest, 1)
+        sharing = [self.clients[index] for index in members]
+        sharing = [replace(client, plan=replace(client.plan, honest=honest)) for client in sharing]
+        clients = list(self.clients)
+        for index, client in zip(members, self._with_row_weights(sharing), strict=True):
+            clients[index] = client
+        return clients
+
+    def _start(self, members: Sequence[int]) -> Progress:
+        """Return the state of a run of these clients before its first round."""
+        clients = self.clients
+        noise_sharers = [index for index in members if self._shares_noise and clients[index].plan.steps]
+        if noise_sharers:
+            clients = self._with_shared_noise(noise_sharers)
+        server_plan = None
+        if self._server_plan and members:
+            server_plan = replace(self._server_plan, rows=len(members))
+        sizes = [clients[index].plan.rows for index in members]
+        total_weight = sum(sizes) if self.recipe.weighting == "size" else np.count_nonzero(sizes)
+        server = Server(
+            recipe=replace(self.recipe, rounds=self.recipe.rounds * self._exchanges_per_round),
+            start=self.engine.initial_weights,
+            plan=server_plan,
+            seed=self._seed,
+            rows=self.server_rows,
+            parties=len(noise_sharers),
+            total_weight=float(total_weight),
+        )
+        return Progress(
+            server=server,
+            clients=clients,
+            states=[client.start() for client in clients],
+            attended=np.zeros(len(clients)),
+            shares=np.zeros(len(clients)),
+            present=[],
+            weights=self.engine.initial_weights,
+        )
 
     def rounds(self, coalition: Iterable[int] | None = None) -> Iterator[Progress]:
-        """Train from the start, and stop early only after a round that diverged."""
-        count = len(self.clients)
-        members = range(count) if coalition is None else sorted(coalition)
-        plan = replace(self._server_plan, rows=len(members)) if self._server_plan and members else None
-        sharers = [at for at in members if self._shared and self.clients[at].plan.steps]
-        clients = self._sharing(sharers) if sharers else self.clients
-        start = self.engine.initial_weights
-        recipe = replace(self.recipe, rounds=self.recipe.rounds * self._sums)
-        sizes = [clients[at].plan.rows for at in members]
-        total_weight = float(sum(sizes) if recipe.weighting == "size" else np.count_nonzero(sizes))
-        server = Server(recipe, start, plan, self._seed, self.server_rows, len(sharers), total_weight)
-        states = [client.start() for client in clients]
-        progress = Progress(server, clients, states, np.zeros(count), np.zeros(count), [], start)
-        for attends in self._attends.T:
-            progress.present = present = [at for at in members if attends[at]]
-            for _ in range(self._sums):
-                replies = run_round(server, [(clients[at], states[at]) for at in present])
+        """Train from the start, and yield the progress after each round. A round that diverges is the last."""
+        members = range(len(self.clients)) if coalition is None else sorted(coalition)
+        progress = self._start(members)
+        server = progress.server
+        for participates in self._participates.T:
+            present = [index for index in members if participates[index]]
+            participants = [(progress.clients[index], progress.states[index]) for index in present]
+            for _ in range(self._exchanges_per_round):
+                replies = run_round(server, participants)
             progress.number += 1
+            progress.present = present
             progress.attended[present] += 1
-            progress.shares[present] += [reply.rows for reply in replies] if sharers else server.shares
+            progress.shares[present] += [reply.rows for reply in replies] if server.parties else server.shares
             progress.weights = server.released
-            if recipe.calibrate and progress.number == self.recipe.rounds and progress.trained and not server.diverged:
-                widths = dense_widths(recipe, self.federation.table)
+            is_last = progress.number == self.recipe.rounds
+            if self.recipe.calibrate and is_last and progress.trained and not server.diverged:
+                widths = dense_widths(self.recipe, self.federation.table)
                 progress.weights = calibrated(server.released, progress.trained, widths, self._seed)
             yield progress
             if server.diverged:
                 return
 
     def final(self, coalition: Iterable[int]) -> Progress:
+        """Train this coalition to the end."""
         return deque(self.rounds(coalition), maxlen=1)[0]
 
     def guarantee(self, server: Server) -> str:
-        """A client's whole data is covered under client-level DP, whatever it does to its own rows."""
+        """Return the unit that ε protects, "void" if something in the run escapes ε, or "none" without DP.
+
+        Client-level DP covers a client's whole data, whatever the client does to its own rows.
+        """
         if self._epsilon is None:
             return "none"
         if not self.recipe.add_noise:
             return "void"
         resampling = self.federation.resampling
-        if self.recipe.unit == "client":  # dynamic resampling goes by the other clients' sizes too
-            return "void" if server.read_rows or (resampling and resampling.method == "dynamic") else "client"
-        return "void" if resampling or server.read_losses else self.recipe.unit
+        if self.recipe.unit == "client":  # dynamic resampling depends on the other clients' sizes too
+            void = server.read_rows or (resampling is not None and resampling.method == "dynamic")
+        else:
+            void = server.read_losses or resampling is not None
+        return "void" if void else self.recipe.unit
 
     def run(self, watch: Callable[[int, Evaluator], None] | None = None) -> Outcome:
         """Train the whole federation, scoring its models along the way. `watch` is called after each round."""
@@ -255,8 +322,8 @@ class Training:
             if self.recipe.thresholds and progress.number == self.recipe.rounds:
                 table = self.federation.table
                 offsets = fit_offsets(progress.weights, progress.trained, table, self.recipe.thresholds, self._seed)
-            local = {at: progress.states[at].model for at in progress.present}
-            evaluator.after_round(progress.number, progress.weights, local, offsets)
+            local_models = {index: progress.states[index].model for index in progress.present}
+            evaluator.after_round(progress.number, progress.weights, local_models, offsets)
             if watch is not None:
                 watch(progress.number, evaluator)
         server = progress.server
@@ -270,7 +337,7 @@ class Training:
             loss=evaluator.loss,
             ledgers=np.array([ledger_row(server.ledger or state.ledger) for state in progress.states]),
             roles=np.column_stack([self.federation.sizes, progress.attended, influence, self._faulty]),
-            further=np.array([state.further for state in progress.states]),
+            further=np.array([state.extra_numbers_sent for state in progress.states]),
             guarantee=self.guarantee(server),
             diverged=progress.number if server.diverged else 0,
             **trust(self.federation, self.recipe, self._epsilon),

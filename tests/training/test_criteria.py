@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import fbhelpers as fb
 from fbhelpers.cli import app
-from fbhelpers.training.thresholds import FEW_EDGES, lots_from
+from fbhelpers.training.thresholds import FEW_EDGES, randomised_offsets_from
 
 TABLE = make_table(3000, numbers=2, groups=2)
 BY_LOT = ["demographic-parity", "equalised-odds"]
@@ -41,7 +41,7 @@ def test_lots_by_hand():
     The second can do no better, so the first is given its rates: it keeps its threshold in a third of its lots.
     """
     counts = np.array([[[20, 80], [80, 20]], [[40, 60], [60, 40]], [[5, 5], [99, 99]]])
-    offsets = lots_from(counts, np.zeros(1), 0, "equalised-odds")
+    offsets = randomised_offsets_from(counts, np.zeros(1), 0, "equalised-odds")
     assert selected(counts[:2], offsets[:2], np.zeros(1)) == pytest.approx(np.array([[60, 40], [60, 40]]), abs=0.3)
     assert (offsets == 0).mean(axis=1) == pytest.approx([1 / 3, 1, 1], abs=0.003)
 
@@ -50,7 +50,7 @@ def test_lots_by_hand():
 @given(groups=st.integers(2, 6), seed=st.integers(0, 999))
 def test_the_counted_rows_get_equal_rates(criterion, groups, seed):
     counts = np.random.default_rng(seed).integers(5, 500, (groups, 2, 6))
-    called = selected(counts, lots_from(counts, FEW_EDGES, 0, criterion), FEW_EDGES)
+    called = selected(counts, randomised_offsets_from(counts, FEW_EDGES, 0, criterion), FEW_EDGES)
     totals = counts.sum(axis=2)
     rates = called / totals if criterion == "equalised-odds" else called.sum(axis=1) / totals.sum(axis=1)
     assert np.ptp(rates, axis=0).max() < 0.005
@@ -59,7 +59,9 @@ def test_the_counted_rows_get_equal_rates(criterion, groups, seed):
 @pytest.mark.parametrize("criterion", BY_LOT)
 def test_they_cost_what_equal_opportunity_does_and_see_only_noised_counts(criterion, monkeypatch):
     seen = []
-    monkeypatch.setattr("fbhelpers.training.counts.lots_from", lambda counts, *_: seen.append(counts) or np.zeros(40))
+    monkeypatch.setattr(
+        "fbhelpers.training.counts.randomised_offsets_from", lambda counts, *_: seen.append(counts) or np.zeros(40)
+    )
     federation = fb.federate(make_table(1500, groups=40), clients=4)
     run, plain = (fb.train(federation, epsilon=0.05, thresholds=one, rounds=1) for one in (criterion, True))
     pd.testing.assert_frame_equal(run.privacy, plain.privacy)
@@ -70,7 +72,8 @@ def test_a_saved_model_keeps_its_lots(tmp_path):
     frame = TABLE.frame.assign(x0=TABLE.frame["x0"].mask(TABLE.frame["g"] == "g1", 0.0))
     table = fb.load(frame, target="y", group="g")
     run = fb.train(fb.federate(table), "tuned", thresholds="Equalized_Odds", rounds=20)
-    run.predictor.save(path := tmp_path / "model.json")
+    path = tmp_path / "model.json"
+    run.predictor.save(path)
     model, rows = fb.Predictor.load(path), table.frame.loc[run.predictions.index]
     assert model.predict(rows, seed=0).tolist() == run.predictions["predicted"].tolist()
     assert 0 < (model.predict(rows) != model.predict(rows)).mean() < 0.5

@@ -42,7 +42,10 @@ def by_numpy(seed, rows, rate, steps):
     gaps = iter(stream(seed, "test").standard_exponential(int(2 * rows * rate * steps) + steps + 50))
     for _ in range(steps):
         row, batch = -1, []
-        while (row := row + 1 + int(next(gaps) / -np.log1p(-rate))) < rows:
+        while True:
+            row += 1 + int(next(gaps) / -np.log1p(-rate))
+            if row >= rows:
+                break
             batch.append(row)
         yield batch
 

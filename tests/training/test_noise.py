@@ -8,7 +8,8 @@ from fbhelpers.training.noise import _far_radius, box_muller, fill_normal
 
 
 def normals(count, *name):
-    fill_normal(stream_words(0, "noise", *name or (0, 0)), out := np.empty(count, np.float32))
+    out = np.empty(count, np.float32)
+    fill_normal(stream_words(0, "noise", *name or (0, 0)), out)
     return out
 
 

@@ -16,7 +16,7 @@ from fbhelpers.training import ridge
 def test_a_fit_and_its_left_out_loss_are_scikit_learn_s(classes, monkeypatch):
     monkeypatch.setattr(ridge, "_PENALTIES", (3.0,))
     monkeypatch.setattr(ridge, "_INTERCEPT_PENALTY", 1e-6)
-    monkeypatch.setattr(ridge, "_SETTLED", 1e-9)
+    monkeypatch.setattr(ridge, "_TOLERANCE", 1e-9)
     frame = make_frame(80, classes, groups=0)
     inputs, actual = frame.drop(columns="y").to_numpy() / 2, frame["y"].cat.codes.to_numpy(int)
     (fit,) = ridge.ridge_path(inputs, np.zeros((80, classes)), actual, np.arange(80))

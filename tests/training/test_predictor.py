@@ -47,9 +47,8 @@ def test_a_loaded_model_predicts_raw_rows_as_the_run_did(run, saved):
 
 def test_a_file_is_read_however_it_is_written(run, tmp_path):
     rows = FRAME[:200].assign(sex=FRAME["sex"].str.upper(), ward=FRAME["ward"].fillna("NA"), note="1/2/2020")
-    rows.iloc[:, ::-1].rename(columns=str.title).to_csv(
-        path := tmp_path / "new.csv", sep=";", decimal=",", encoding="cp1252"
-    )
+    path = tmp_path / "new.csv"
+    rows.iloc[:, ::-1].rename(columns=str.title).to_csv(path, sep=";", decimal=",", encoding="cp1252")
     pd.testing.assert_frame_equal(run.predictor.probabilities(path), run.predictor.probabilities(FRAME[:200]))
     assert run.predictor.predict(path).equals(run.predictor.predict(FRAME[:200]))
 

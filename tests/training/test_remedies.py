@@ -53,7 +53,8 @@ def test_a_step_of_global_adapt_follows_the_paper(engine):
     made, draws = make_engine(recipe, TABLE, 0), Draws.make(plan, 0, 0, 1)
     weights, moved_bound = made.train(Brief(made.initial_weights), made.hold(rows), plan, draws, bound)
 
-    fill_normal(draws.noise.copy(), normals := np.empty(step_length(len(weights)), np.float32))
+    normals = np.empty(step_length(len(weights)), np.float32)
+    fill_normal(draws.noise.copy(), normals)
     sigma_g, sigma_count = plan.noise_deviation / 0.3, plan.bound_noise
     assert (sigma_g**-2 + sigma_count**-2) ** -0.5 == pytest.approx(plan.noise_multiplier)
     summed = np.where(norms <= bound, 0.3 / bound, 0.3 / norms) @ each + 0.3 * sigma_g * normals[: len(weights)]

@@ -27,7 +27,7 @@ def federation():
 def sharers(federation, members=None, **settings):
     recipe = fb.Recipe(noise="shared", rounds=4, batch_size=None, **settings)
     training = Training(federation, recipe, 1.0, 1e-5, 0)
-    return training, training._sharing(list(range(len(SIZES))) if members is None else members)
+    return training, training._with_shared_noise(list(range(len(SIZES))) if members is None else members)
 
 
 @pytest.mark.parametrize("engine", ["fused", "opacus"])
@@ -48,9 +48,9 @@ def test_the_honest_clients_summed_noise_has_the_planned_deviation(federation, e
 
 def test_the_counts_noise_is_shared_too(federation):
     _, clients = sharers(federation, thresholds=True)
-    noise = counts._summed(clients[:4], lambda _: np.zeros(20_000), "thresholds_noise", "test", 0)
+    noise = counts._noised_sum(clients[:4], lambda _: np.zeros(20_000), "thresholds_noise", "test", 0)
     assert noise.std() == pytest.approx(clients[0].plan.thresholds_noise, rel=0.02)
-    assert counts._deviation(clients[:4], "thresholds_noise") == pytest.approx(clients[0].plan.thresholds_noise)
+    assert counts._noise_deviation(clients[:4], "thresholds_noise") == pytest.approx(clients[0].plan.thresholds_noise)
 
 
 def test_a_second_accountant_confirms_the_epsilon_of_every_step_and_count(federation):

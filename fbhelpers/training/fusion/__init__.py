@@ -1,1 +1,1 @@
-"""How the server turns the clients' updates into the next global model."""
+"""Fusion (aggregation): how the server turns the clients' updates into the next global model."""

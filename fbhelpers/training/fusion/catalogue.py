@@ -1,7 +1,7 @@
 """Fusion rules by name."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -40,15 +40,15 @@ RULES: dict[str, Any] = {
 Rule = str | Fusion | Callable[[Updates], np.ndarray]
 
 
-def _folded(name: str) -> str:
+def _normalised(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.casefold())
 
 
-_BY_FOLDED = {_folded(name): kind for name, kind in RULES.items()} | {"fedavg+": FedAvgPlus}
+_BY_NORMALISED_NAME = {_normalised(name): rule for name, rule in RULES.items()} | {"fedavg+": FedAvgPlus}
 
 
 @dataclass(frozen=True)
-class _Function(Fusion):
+class _FunctionRule(Fusion):
     function: Callable[[Updates], np.ndarray]
 
     def fuse(self, updates: Updates) -> np.ndarray:
@@ -56,7 +56,7 @@ class _Function(Fusion):
 
 
 def resolve_fusion(rule: Any) -> Fusion:
-    """The rule that a name such as "krum(f=2)" stands for, or the user's own."""
+    """Return the rule that a name such as "krum(f=2)" stands for, or the user's own."""
     rule = unnamed(rule)
     if isinstance(rule, type):
         raise InputError(f"fusion is the class {rule.__name__}. Give an instance of it: {rule.__name__}().")
@@ -65,16 +65,18 @@ def resolve_fusion(rule: Any) -> Fusion:
             raise InputError(f"The fusion rule {type(rule).__name__} has no method fuse(self, updates). Write one.")
         return rule
     if callable(rule):
-        return _Function(rule)
+        return _FunctionRule(rule)
     if isinstance(rule, list | tuple):
         raise InputError(f"fusion must be one rule, but is {rule!r}. To compare several, use fb.sweep's fusions.")
     name, options = name_and_options(rule, "krum(f=2)")
-    if (kind := _BY_FOLDED.get(_folded(name))) is None:
+    rule_class = _BY_NORMALISED_NAME.get(_normalised(name))
+    if rule_class is None:
         raise InputError(f"{unknown('fusion rule', name or rule, RULES)} Your own goes as in 'rules.py:MyRule'.")
+    known_options = [field.name for field in fields(rule_class)]
     for option in options:
-        if option not in (own := [field.name for field in fields(kind)]):
-            raise unknown(f"option of {name},", option, own)
-    return kind(**options)
+        if option not in known_options:
+            raise unknown(f"option of {name},", option, known_options)
+    return rule_class(**options)
 
 
 def is_built_in(rule: Any) -> bool:
@@ -82,7 +84,7 @@ def is_built_in(rule: Any) -> bool:
 
 
 def the_rule(rule: Any) -> str:
-    """To start a message with."""
+    """Return the words that start an error message about this rule."""
     return f"The fusion rule {label(rule)!r}"
 
 
@@ -97,20 +99,27 @@ def caution_of(rule: Any, clients: int) -> str:
     return call_user_code(the_rule(rule), resolve_fusion(rule).caution, clients)
 
 
+def _differing_settings(settings: dict[str, Any], others: list[dict[str, Any]]) -> list[str]:
+    """Return "name=value" for each public setting that is not the same in all the others."""
+    differing = []
+    for name, value in settings.items():
+        if not name.startswith("_") and any(repr(other.get(name)) != repr(value) for other in others):
+            differing.append(f"{name}={value}")
+    return differing
+
+
 def distinct_labels(rules: Sequence[Any]) -> list[str]:
-    """Objects of one class are told apart by the settings in which they differ."""
+    """Return a label for each rule. Rules of the same name are told apart by the settings in which they differ."""
     names = list(map(label, rules))
-    things = map(unnamed, rules)
-    settings = [as_made(one) if is_code(one) else {} for one in things]
+    all_settings = [as_made(rule) if is_code(rule) else {} for rule in map(unnamed, rules)]
+    settings_by_name = defaultdict(list)
+    for name, settings in zip(names, all_settings, strict=True):
+        settings_by_name[name].append(settings)
     labels = []
-    for name, own in zip(names, settings, strict=True):
-        alike = [other for same, other in zip(names, settings, strict=True) if same == name]
-        differing = [
-            f"{key}={own[key]}"
-            for key in own
-            if key[0] != "_" and any(repr(one.get(key)) != repr(own[key]) for one in alike)
-        ]
+    for name, settings in zip(names, all_settings, strict=True):
+        differing = _differing_settings(settings, settings_by_name[name])
         labels.append(f"{name}({', '.join(differing)})" if differing else name)
-    if twice := [name for name, count in Counter(labels).items() if count > 1]:
-        raise InputError(f"Two of your own have the same name, {twice[0]!r}. Give each its own with fb.named.")
+    for name, count in Counter(labels).items():
+        if count > 1:
+            raise InputError(f"Two of your own have the same name, {name!r}. Give each its own with fb.named.")
     return labels

@@ -11,7 +11,7 @@ from fbhelpers.metrics.predictions import Predictions
 
 
 def as_numbers(values: Any, who: str, method: str) -> np.ndarray:
-    """What a rule's method returned, as an array."""
+    """Convert what a rule's method returned to an array, and refuse anything but numbers."""
     try:
         array = np.asarray(values)
     except (ValueError, TypeError, RuntimeError):
@@ -45,10 +45,13 @@ class Brief(NamedTuple):
             raise InputError(
                 f"A Brief's start and anchor, and any correction, must be vectors of the model's {weights:,} weights."
             )
-        by_class = None if self.class_weights is None else np.asarray(self.class_weights, float)
-        if by_class is not None and not (by_class.shape == (classes,) and by_class.min() >= 0 < by_class.max()):
-            raise InputError(f"A Brief's class_weights must be {classes} numbers, none below 0 and not all 0.")
-        return Brief(start, anchor, float(self.pull), float(self.pace), correction=correction, class_weights=by_class)
+        class_weights = None
+        if self.class_weights is not None:
+            class_weights = np.asarray(self.class_weights, float)
+            valid = class_weights.shape == (classes,) and class_weights.min() >= 0 and class_weights.max() > 0
+            if not valid:
+                raise InputError(f"A Brief's class_weights must be {classes} numbers, none below 0 and not all 0.")
+        return Brief(start, anchor, float(self.pull), float(self.pace), correction, class_weights)
 
 
 class Turn(NamedTuple):
@@ -56,12 +59,12 @@ class Turn(NamedTuple):
 
     Attributes:
         client: Its name. Under shared noise it is None, since all must then train alike.
-        round: From 1.
+        round: The round's number, counted from 1.
         model: The global model.
-        own: Its own model, as its last round left it.
-        learning_rate: The recipe's.
-        steps: How many it takes in this round.
-        memory: Its own, kept from round to round. It is empty at the start of every run.
+        own: Its local model, as its last round left it.
+        learning_rate: The recipe's learning rate.
+        steps: How many local steps it takes in this round.
+        memory: The client's state, kept from round to round. It is empty at the start of every run.
         broadcast: What the server has put into `updates.broadcast` so far.
     """
 
@@ -76,7 +79,10 @@ class Turn(NamedTuple):
 
 
 def weighted_sum(vectors: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """The shares are per vector, or per vector and coordinate. What has no share has no effect, even if not finite."""
+    """Sum the vectors, weighted by `shares` per vector, or per vector and coordinate.
+
+    A value whose share is 0 has no effect, even if it is not finite.
+    """
     if shares.ndim == 1:
         used = slice(None) if shares.all() else shares != 0
         return np.einsum("c,cp->p", shares[used], vectors[used], dtype=np.float64)
@@ -87,7 +93,7 @@ def no_rows(*_: object) -> Any:
     raise InputError("It needs rows of the server's own, and the server has none.")
 
 
-def _nothing() -> np.ndarray:
+def _empty_array() -> np.ndarray:
     return np.empty(0)
 
 
@@ -99,14 +105,14 @@ class Updates:
         model: The global model with which the round began.
         vectors: A row per client that took part: its model minus `model`. A faulty client's can hold NaN.
         weights: Each client's training rows, or ones under `weighting="uniform"`.
-        learning_rate: The recipe's.
+        learning_rate: The recipe's learning rate.
         memory: Kept from round to round, for the rule's own use. It is empty at the start of every run.
         client_losses: Called with nothing, it gives each client's exact loss of `model` on its training rows. That
             makes a record-level ε void.
         server_loss: Called with a model, it gives the loss on the server's own rows.
         server_gradients: Called with a model, it gives the output layer's mean gradient on up to 32 of the server's
             rows of each class, indexed [the rows' class, output, input]. The last input is the bias.
-        round: From 1.
+        round: The round's number, counted from 1.
         clients: Who sent each row of `vectors`. Where the server sees only a sum, there is one row, from None.
         steps: How many local steps each took.
         total_weight: The sum of `weights` over all the federation's clients, present or not.
@@ -114,7 +120,7 @@ class Updates:
         extras: A row per client, from the rule's `end_turn`.
         statistics: A row per client: the noised sum of the rule's `row_statistic` over its training rows.
         statistic_noise: The standard deviation of each client's noise on that; 0 without DP.
-        rng: A generator that follows from the run's seed.
+        rng: A random generator that is seeded by the run's seed.
     """
 
     model: np.ndarray
@@ -127,12 +133,12 @@ class Updates:
     server_gradients: Callable[[np.ndarray], np.ndarray] = no_rows
     round: int = 1
     clients: tuple[Hashable, ...] = ()
-    steps: np.ndarray = field(default_factory=_nothing)
+    steps: np.ndarray = field(default_factory=_empty_array)
     total_weight: float = 1.0
     broadcast: dict[str, Any] = field(default_factory=dict)
-    extras: np.ndarray = field(default_factory=_nothing)
-    statistics: np.ndarray = field(default_factory=_nothing)
-    statistic_noise: np.ndarray = field(default_factory=_nothing)
+    extras: np.ndarray = field(default_factory=_empty_array)
+    statistics: np.ndarray = field(default_factory=_empty_array)
+    statistic_noise: np.ndarray = field(default_factory=_empty_array)
     rng: np.random.Generator = field(default_factory=np.random.default_rng)
     shares: np.ndarray | None = field(default=None, init=False)
 
@@ -140,7 +146,7 @@ class Updates:
         return len(self.vectors)
 
     def mean(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """The mean update under these weights, which are per client or per client and coordinate.
+        """Return the mean update under these weights, which are per client or per client and coordinate.
 
         An update with no weight has no effect, even if it is not finite. The weights of the round's last mean are
         what `run.clients` reports as each client's influence.
@@ -170,25 +176,25 @@ class Fusion:
     statistic_share: ClassVar[float] = 0.1
 
     def fuse(self, updates: Updates) -> np.ndarray:
-        """What to add to the global model."""
+        """Return what to add to the global model."""
         raise NotImplementedError
 
     def brief(self, model: np.ndarray, own: np.ndarray, learning_rate: float) -> Brief:
-        """How a client is to train, from the global model and from its own last one."""
+        """Return how a client is to train, given the global model and its last local model, `own`."""
         return Brief(model)
 
     def start_turn(self, turn: Turn) -> Brief:
-        """The same as `brief`, for a rule that needs to know more."""
+        """Return how a client is to train. Override this instead of `brief` if the rule needs the whole `Turn`."""
         return self.brief(turn.model, turn.own, turn.learning_rate)
 
     def end_turn(self, turn: Turn, trained: np.ndarray) -> np.ndarray | None:
-        """What the client sends beside its update, if anything, once its steps have led to the model `trained`."""
+        """Return what the client sends beside its update, if anything, given its newly `trained` local model."""
         return None
 
     def row_statistic(self, rows: Predictions) -> np.ndarray:
-        """A number or an array for each of a client's training rows, from that row alone, under the global model.
+        """Return a number or an array for each training row, from the global model's prediction of that row alone.
 
-        Each is cut to a length of 1. Their sum is noised, charged to ε, and sent.
+        Each is clipped to a norm of 1. Their sum is noised, charged to ε, and sent.
         """
         raise NotImplementedError
 
@@ -196,7 +202,7 @@ class Fusion:
         """Raise `InputError`, before any training, if the rule cannot serve this many clients."""
 
     def caution(self, clients: int) -> str:
-        """A warning, if with this many clients the rule does less than its name promises."""
+        """Return a warning, if with this many clients the rule does less than its name promises."""
         return ""
 
 
@@ -205,5 +211,5 @@ def overrides(rule: Fusion, method: str) -> bool:
 
 
 def reads_only_mean(rule: Fusion) -> bool:
-    """A rule that has clients send more does not, whatever it says."""
+    """Return whether the rule needs only the mean update. One that has clients send more never does."""
     return rule.needs_only_mean and not overrides(rule, "end_turn") and not overrides(rule, "row_statistic")

@@ -25,12 +25,13 @@ class FedAvgPlus(Fusion):
         positive("alpha", self.alpha)
         positive("rho", self.rho)
 
-    def _toward(self, difference: np.ndarray) -> np.ndarray:
-        """λ · (w̃ − w)"""
+    def _pull_to_global(self, difference: np.ndarray) -> np.ndarray:
+        """Return λ · (w̃ − w), given w̃ − w."""
         return self.rho / (1 + self.rho) * difference
 
     def brief(self, model: np.ndarray, own: np.ndarray, learning_rate: float) -> Brief:
-        return Brief(own, own + self._toward(model - own), self.alpha, 1 / (1 + self.alpha * learning_rate))
+        anchor = own + self._pull_to_global(model - own)
+        return Brief(start=own, anchor=anchor, pull=self.alpha, pace=1 / (1 + self.alpha * learning_rate))
 
     def fuse(self, updates: Updates) -> np.ndarray:
         return updates.mean()
@@ -38,11 +39,11 @@ class FedAvgPlus(Fusion):
 
 @dataclass(frozen=True)
 class FedGeoMedPlus(FedAvgPlus):
-    def _toward(self, difference: np.ndarray) -> np.ndarray:
+    def _pull_to_global(self, difference: np.ndarray) -> np.ndarray:
         return self.rho / max(self.rho, float(np.linalg.norm(difference))) * difference
 
     def fuse(self, updates: Updates) -> np.ndarray:
-        """The geometric median, by Weiszfeld's iteration."""
+        """Return the geometric median, by Weiszfeld's iteration."""
         finite = np.isfinite(updates.vectors).all(axis=1)
         if not finite.any():
             return updates.mean()
@@ -62,7 +63,7 @@ class FedGeoMedPlus(FedAvgPlus):
 
 @dataclass(frozen=True)
 class FedCoMedPlus(FedAvgPlus):
-    def _toward(self, difference: np.ndarray) -> np.ndarray:
+    def _pull_to_global(self, difference: np.ndarray) -> np.ndarray:
         return difference.clip(-self.rho, self.rho)
 
     def fuse(self, updates: Updates) -> np.ndarray:

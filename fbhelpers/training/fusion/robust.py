@@ -11,12 +11,12 @@ from fbhelpers.training.fusion.interface import Fusion, Updates
 
 
 def _lowest(scores: np.ndarray, count: int) -> np.ndarray:
-    """A mask of the lowest scores. NaN sorts last, and of equal scores the first wins."""
+    """Flag the `count` lowest scores. NaN sorts last, and of equal scores the first wins."""
     return np.argsort(np.argsort(scores, kind="stable")) < count
 
 
-def middle_mean(updates: Updates, trim: int) -> np.ndarray:
-    """Per coordinate, the plain mean without the `trim` lowest and highest. Equal values share their ranks."""
+def _trimmed_mean(updates: Updates, trim: int) -> np.ndarray:
+    """Average each coordinate without its `trim` lowest and highest values. Equal values share their ranks."""
     values = np.nan_to_num(updates.vectors, nan=np.inf, posinf=np.inf, neginf=-np.inf)
     ordered = np.sort(values, axis=0)
     kept = len(updates) - 2 * trim
@@ -34,67 +34,81 @@ class Median(Fusion):
     """Yin et al., 2018: the median of each coordinate."""
 
     def fuse(self, updates: Updates) -> np.ndarray:
-        return middle_mean(updates, (len(updates) - 1) // 2)
+        return _trimmed_mean(updates, (len(updates) - 1) // 2)
 
 
 @dataclass(frozen=True)
 class Tolerant(Fusion):
-    """`f` is a fifth of the round's clients unless given. In a round with too few, it is the most that they allow."""
+    """The base of rules that tolerate `f` faulty clients.
 
-    _needs: ClassVar[tuple[int, int]]  # the rule needs a × f + b clients
+    By default `f` is a fifth of the round's clients. In a round with too few clients, it is the most that they allow.
+    """
+
+    # The rule needs at least _clients_per_fault × f + _base_clients clients.
+    _clients_per_fault: ClassVar[int]
+    _base_clients: ClassVar[int]
     f: int | None = None
 
     def __post_init__(self) -> None:
         if self.f is not None:
             whole("f", self.f, 0)
 
-    def _most(self, clients: int) -> int:
-        return (clients - self._needs[1]) // self._needs[0]
+    def _clients_needed(self, faults: int) -> int:
+        return self._clients_per_fault * faults + self._base_clients
+
+    def _most_faults(self, clients: int) -> int:
+        return (clients - self._base_clients) // self._clients_per_fault
 
     def _faults(self, clients: int) -> int:
-        return max(0, min(clients // 5 if self.f is None else self.f, self._most(clients)))
+        wanted = clients // 5 if self.f is None else self.f
+        return max(0, min(wanted, self._most_faults(clients)))
 
     def for_faults(self, faulty: int, clients: int) -> int | None:
-        """The `f` to give, if that would withstand more of these faulty clients than the default does."""
-        wanted = min(faulty, self._most(clients))
+        """Return the `f` to give, if that would tolerate more of these faulty clients than the default does."""
+        wanted = min(faulty, self._most_faults(clients))
         return wanted if self.f is None and wanted > self._faults(clients) else None
 
     def caution(self, clients: int) -> str:
         if self.f is not None or self._faults(clients):
             return ""
-        remedy = "Give f=1." if self._most(clients) > 0 else f"f=1 takes {sum(self._needs)} clients."
+        remedy = "Give f=1." if self._most_faults(clients) > 0 else f"f=1 takes {self._clients_needed(1)} clients."
         return f"With {counted(clients, 'client')}, {type(self).__name__} has f = 0, and allows for no fault. {remedy}"
 
     def check(self, clients: int) -> None:
-        if (f := self.f or 0) > self._most(clients):
-            remedy = f"Use f={self._most(clients)} or less" if self._most(clients) >= 0 else "Use another rule"
+        faults = self.f or 0
+        most = self._most_faults(clients)
+        if faults > most:
+            remedy = f"Use f={most} or less" if most >= 0 else "Use another rule"
             raise InputError(
-                f"{type(self).__name__} with f={f} needs {self._needs[0] * f + self._needs[1]} clients or more, and "
+                f"{type(self).__name__} with f={faults} needs {self._clients_needed(faults)} clients or more, and "
                 f"there are {counted(clients, 'client')} with training rows. {remedy}, or more clients."
             )
 
 
 @dataclass(frozen=True)
 class TrimmedMean(Tolerant):
-    """Yin et al., 2018."""
+    """Yin et al., 2018: the mean of each coordinate without its f lowest and f highest values."""
 
-    _needs = 2, 1
+    _clients_per_fault = 2
+    _base_clients = 1
 
     def fuse(self, updates: Updates) -> np.ndarray:
-        return middle_mean(updates, self._faults(len(updates)))
+        return _trimmed_mean(updates, self._faults(len(updates)))
 
 
 @dataclass(frozen=True)
 class Krum(Tolerant):
     """Blanchard et al., 2017: the update with the least summed squared distance to its n − f − 2 nearest."""
 
-    _needs = 2, 3
+    _clients_per_fault = 2
+    _base_clients = 3
 
     def _kept(self, clients: int) -> int:
         return 1
 
     def fuse(self, updates: Updates) -> np.ndarray:
-        if (clients := len(updates)) < 3:  # no majority can tell who is odd
+        clients = len(updates)
+        if clients < 3:  # there is no majority to tell an outlier by
             return updates.mean()
         distances = np.sort(squareform(pdist(updates.vectors, "sqeuclidean")), axis=1)
         scores = distances[:, 1 : clients - self._faults(clients) - 1].sum(axis=1)
@@ -113,7 +127,8 @@ class MultiKrum(Krum):
 class Zeno(Tolerant):
     """Xie et al., 2019: the server keeps the n − f updates u of highest L(w) − L(w + u) − ρ‖u‖² on its own rows."""
 
-    _needs = 1, 1
+    _clients_per_fault = 1
+    _base_clients = 1
     rho: float = 0.1
 
     def __post_init__(self) -> None:

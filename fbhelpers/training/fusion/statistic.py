@@ -1,4 +1,4 @@
-"""The statistic that a rule asks of each client: a sum over its rows, which no row can move by more than 1."""
+"""The statistic that a rule asks of each client: a sum over its rows, with a sensitivity of 1."""
 
 from copy import deepcopy
 
@@ -12,18 +12,21 @@ from fbhelpers.training.fusion.interface import Fusion, as_numbers, overrides
 from fbhelpers.usercode.naming import call_user_code
 
 _PROBE_ROWS = 40
-_MOST_SHARE = 0.5  # of the budget, which leaves some for the gradients whatever remedies take
+_MOST_SHARE = 0.5  # of the privacy budget, so that some is left for the gradients under every remedy
 
 
 def budget_share(rule: Fusion) -> float:
-    """0 if the rule asks for no statistic."""
+    """Return the share of the privacy budget that the rule's statistic takes; 0 if it has none."""
     if not overrides(rule, "row_statistic"):
         return 0.0
     return between(f"statistic_share of {type(rule).__name__}", rule.statistic_share, 0.001, most=_MOST_SHARE)
 
 
-def by_row(rule: Fusion, who: str, rows: Predictions) -> np.ndarray:
-    """Indexed [row, …], and cut to a length of 1. A copy of the rule answers, so that the rule itself keeps no row."""
+def clipped_row_statistics(rule: Fusion, who: str, rows: Predictions) -> np.ndarray:
+    """Return the rule's statistic of each row, clipped to a norm of 1.
+
+    A copy of the rule computes it, so that the rule itself can keep nothing of the rows.
+    """
     values = call_user_code(who, lambda: deepcopy(rule).row_statistic(rows))
     values = as_numbers(values, who, "row_statistic")
     if values.shape[:1] != (len(rows),):
@@ -36,15 +39,18 @@ def by_row(rule: Fusion, who: str, rows: Predictions) -> np.ndarray:
 
 
 def check_statistic(rule: Fusion, who: str, table: Table) -> None:
-    """Refuse one for which ε would not be true: on made-up rows, each must get alone what it gets among the others."""
+    """Refuse a statistic for which ε would not hold, because its value for one row depends on other rows.
+
+    The check runs on synthetic rows.
+    """
     groups, classes = table.label_counts
     rng = np.random.default_rng(0)
-    made_up = Rows(np.empty(0), rng.integers(classes, size=_PROBE_ROWS), rng.integers(groups, size=_PROBE_ROWS))
-    rows = Predictions.of(rng.normal(0, 2, (_PROBE_ROWS, classes)), made_up, table.positive_code, groups)
+    synthetic = Rows(np.empty(0), rng.integers(classes, size=_PROBE_ROWS), rng.integers(groups, size=_PROBE_ROWS))
+    rows = Predictions.of(rng.normal(0, 2, (_PROBE_ROWS, classes)), synthetic, table.positive_code, groups)
     with np.errstate(all="ignore"):
-        together = by_row(rule, who, rows)
-        for at, among_others in enumerate(together):
-            (alone,) = by_row(rule, who, rows.take(slice(at, at + 1)))
+        together = clipped_row_statistics(rule, who, rows)
+        for index, among_others in enumerate(together):
+            (alone,) = clipped_row_statistics(rule, who, rows.take(slice(index, index + 1)))
             if alone.shape != among_others.shape or not np.allclose(alone, among_others, atol=1e-9):
                 raise InputError(
                     f"{who} cannot be made private: what row_statistic gives for one row depends on the other rows. "

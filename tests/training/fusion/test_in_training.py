@@ -66,7 +66,8 @@ def test_two_of_ten_reversed_updates_ruin_fedavg_and_no_robust_rule(adult, epsil
 
     assert accuracy("fedavg", 2) < 0.3 < 0.81 < accuracy("fedavg", 0)
     for rule in ("median", "trimmed-mean", "krum", "multi-krum", "zeno"):
-        assert 0.81 < (clean := accuracy(rule, 0)) < accuracy(rule, 2) + 0.02, (rule, clean)
+        clean = accuracy(rule, 0)
+        assert 0.81 < clean < accuracy(rule, 2) + 0.02, (rule, clean)
 
 
 def sent(**settings):

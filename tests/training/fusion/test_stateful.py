@@ -54,7 +54,9 @@ class Counting(Watcher):
 
 def test_a_rule_knows_who_sent_what_and_each_client_has_its_own_memory():
     table = table_of(make_frame(400).assign(site=np.repeat(list("abcd"), [40, 80, 120, 160])), "site")
-    run = fb.train(federation := fb.federate(table), fusion=(rule := Watcher()), participation=0.6, **SMALL)
+    federation = fb.federate(table)
+    rule = Watcher()
+    run = fb.train(federation, fusion=rule, participation=0.6, **SMALL)
     sizes = dict(zip(federation.clients, federation.sizes, strict=True))
     for updates in rule.seen:
         assert updates.weights.tolist() == [sizes[name] for name in updates.clients]
@@ -81,7 +83,8 @@ def test_a_correction_and_class_weights_give_autograd_s_step(engine):
         def start_turn(self, turn):
             return fb.Brief(turn.model, correction=correction, class_weights=[3, 0.5])
 
-    fb.train(federation, recipe, fusion=(rule := Corrected()))
+    rule = Corrected()
+    fb.train(federation, recipe, fusion=rule)
     np.testing.assert_allclose(rule.seen[0].vectors[0], -0.5 * (gradient + correction), atol=1e-6)
 
 
@@ -94,7 +97,8 @@ def test_under_dp_class_weights_scale_the_noise_with_the_rows():
 
 
 def test_the_server_s_gradients_are_autograd_s():
-    training = Training(FEDERATION, recipe := fb.Recipe(hidden=(4,)), None, 1e-5, 0)
+    recipe = fb.Recipe(hidden=(4,))
+    training = Training(FEDERATION, recipe, None, 1e-5, 0)
     found = training.server_rows.gradients(training.engine.initial_weights)
     module, rows = build_module(recipe, TABLE, 0), training.server_rows._shuffled
     for code in range(2):
@@ -106,7 +110,8 @@ def test_the_server_s_gradients_are_autograd_s():
 
 
 def test_without_dp_a_statistic_is_the_exact_sum_of_rows_cut_to_length_one():
-    fb.train(FEDERATION, fusion=(rule := Counting()), **SMALL)
+    rule = Counting()
+    fb.train(FEDERATION, fusion=rule, **SMALL)
     np.testing.assert_allclose(rule.seen[0].statistics, FEDERATION.counts() @ [[0.6, 0.8, 0], [0, 0, 0.5]])
 
 
@@ -115,7 +120,8 @@ def test_without_dp_a_statistic_is_the_exact_sum_of_rows_cut_to_length_one():
 def test_the_noise_on_a_statistic_is_real_and_a_second_accountant_confirms_its_charge(participation):
     federation = with_sizes(TABLE, [600])
     settings = SMALL | {"rounds": 300, "batch_size": 200, "participation": participation, "epsilon": 1.0}
-    run = fb.train(federation, fusion=(rule := Counting()), **settings)
+    rule = Counting()
+    run = fb.train(federation, fusion=rule, **settings)
     sent = np.array([updates.statistics[0] for updates in rule.seen])
     (deviation,) = {updates.statistic_noise[0] for updates in rule.seen}
     exact = (federation.counts() @ [[0.6, 0.8, 0], [0, 0, 0.5]]).to_numpy()
@@ -138,8 +144,9 @@ def test_a_person_s_rows_move_a_statistic_by_one_in_all():
             return np.ones(len(rows))
 
     federation = fb.federate(table, clients=2)
+    rule = Units()
     with pytest.warns(UserWarning, match="void"):
-        fb.train(federation, fusion=(rule := Units()), epsilon=1.0, add_noise=False, **SMALL)
+        fb.train(federation, fusion=rule, epsilon=1.0, add_noise=False, **SMALL)
     assert rule.seen[0].statistics == pytest.approx(federation.sizes / 9, rel=1e-3)
 
 
@@ -159,7 +166,8 @@ def test_a_statistic_cannot_leave_rows_on_the_rule():
             self.seen.append(rows)
             return rows.losses
 
-    fb.train(FEDERATION, fusion=(rule := Keeping()), epsilon=1.0, **SMALL)
+    rule = Keeping()
+    fb.train(FEDERATION, fusion=rule, epsilon=1.0, **SMALL)
     assert {type(one) for one in rule.seen} == {fb.Updates}
 
 
@@ -168,7 +176,8 @@ def test_where_the_server_sees_only_a_sum_no_client_is_named_and_none_sends_more
     class Summing(Watcher):
         needs_only_mean = True
 
-    fb.train(FEDERATION, fusion=(rule := Summing()), epsilon=1.0, **SMALL, **cover)
+    rule = Summing()
+    fb.train(FEDERATION, fusion=rule, epsilon=1.0, **SMALL, **cover)
     assert {updates.clients for updates in rule.seen} == {(None,)}
     assert "unit" in cover or {turn[0] for turn in rule.turns} == {None}
     for method in ("end_turn", "row_statistic"):
