@@ -1,4 +1,4 @@
-"""Measures that follow from a table of metrics. Each gives `value` and `n` per run, or None if the data has none."""
+"""Measures derived from a table of metrics. Each returns `value` and `n` per run, or None if it is undefined."""
 
 import pandas as pd
 
@@ -9,7 +9,7 @@ ESTIMATE_COLUMNS = ("scope", "name", "metric", "measure", "value", "low", "high"
 
 
 def run_columns(frame: pd.DataFrame) -> list[str]:
-    """The columns that tell one run from another."""
+    """Return the columns that tell one run from another."""
     return [name for name in frame if name not in ESTIMATE_COLUMNS]
 
 
@@ -22,18 +22,19 @@ def _by_run(rows: pd.DataFrame) -> pd.api.typing.DataFrameGroupBy:
 
 
 def enough_of(rows: pd.Series) -> pd.Series:
-    """True for those to compare: with 30 rows or more. If that leaves under two, five will do, with wide intervals."""
-    return rows >= (SMALL if (rows >= SMALL).sum() > 1 else TINY)
+    """Flag the groups with enough rows to compare: 30, or 5 if fewer than two groups have 30."""
+    large = rows >= SMALL
+    return large if large.sum() > 1 else rows >= TINY
 
 
 def steady_groups(metrics: pd.DataFrame) -> list[str]:
-    """The groups with enough positive test rows for their recall to mean something."""
+    """Return the groups with enough positive test rows for their recall to mean something."""
     positives = rows_of(metrics, "group", "true_positive_rate").groupby("name", sort=False)["n"].max()
     return list(positives.index[enough_of(positives)])
 
 
 def under_represented(metrics: pd.DataFrame, scope: str = "group") -> list[str]:
-    """The groups, or classes, with less than an even share of the rows."""
+    """Return the groups, or classes, with less than an even share of the rows."""
     rows = rows_of(metrics, scope, "accuracy").groupby("name", sort=False)["n"].max()
     return list(rows.index[rows < rows.mean()])
 
@@ -49,32 +50,40 @@ def macro_f1(metrics: pd.DataFrame) -> pd.DataFrame:
 
 
 def group_recall_gap(metrics: pd.DataFrame) -> pd.DataFrame | None:
-    """Over the steady groups. A gap over all is set by whichever has the fewest positives, and is mostly noise."""
-    if len(steady := steady_groups(metrics)) < 2:
+    """Compute the gap in recall between the groups that have enough positive rows.
+
+    A gap over all groups would be set by the one with the fewest positives, and would be mostly noise.
+    """
+    steady = steady_groups(metrics)
+    if len(steady) < 2:
         return None
     recalls = rows_of(metrics, "group", "true_positive_rate")
     runs = _by_run(recalls[recalls["name"].isin(steady)])
     return pd.DataFrame({"value": runs["value"].max() - runs["value"].min(), "n": runs["n"].min()})
 
 
-def _pooled(recalls: pd.DataFrame, chosen: pd.Series) -> pd.DataFrame:
+def _pooled_recall(recalls: pd.DataFrame, chosen: pd.Series) -> pd.DataFrame:
     rows = recalls["n"].where(chosen, 0)
     sums = _by_run(recalls.assign(value=recalls["value"] * rows, n=rows))[["value", "n"]].sum()
     return sums.assign(value=sums["value"] / sums["n"].where(sums["n"] > 0))
 
 
 def small_group_recall(metrics: pd.DataFrame) -> pd.DataFrame:
-    """Without groups, the rare classes take their place."""
-    scope, metric = ("group", "true_positive_rate") if (metrics["scope"] == "group").any() else ("class", "recall")
-    recalls = rows_of(metrics, scope, metric)
-    return _pooled(recalls, recalls["name"].isin(under_represented(metrics, scope)))
+    """Compute the pooled recall of the under-represented groups, or without groups that of the rare classes."""
+    if (metrics["scope"] == "group").any():
+        scope = "group"
+        recalls = rows_of(metrics, scope, "true_positive_rate")
+    else:
+        scope = "class"
+        recalls = rows_of(metrics, scope, "recall")
+    return _pooled_recall(recalls, recalls["name"].isin(under_represented(metrics, scope)))
 
 
 def small_group_shortfall(metrics: pd.DataFrame) -> pd.DataFrame | None:
     recalls = rows_of(metrics, "group", "true_positive_rate")
     small = recalls["name"].isin(under_represented(metrics))
-    few = _pooled(recalls, small)
-    many = _pooled(recalls, ~small)
-    if not (few["n"].max() >= SMALL and many["n"].max() >= SMALL):
+    minority = _pooled_recall(recalls, small)
+    majority = _pooled_recall(recalls, ~small)
+    if not (minority["n"].max() >= SMALL and majority["n"].max() >= SMALL):
         return None
-    return few.assign(value=many["value"] - few["value"])
+    return minority.assign(value=majority["value"] - minority["value"])

@@ -18,7 +18,7 @@ from fbhelpers.metrics.probabilities import Fit, log_probabilities
 
 
 class CrossFit(NamedTuple):
-    """A `Fit` in every repeat. `influence` is indexed [repeat, row]."""
+    """A `Fit` for each repeat of a cross-validation. `influence` is indexed [repeat, row]."""
 
     values: np.ndarray
     influence: np.ndarray
@@ -29,9 +29,8 @@ class CrossFit(NamedTuple):
         return float(self.values.mean())
 
     def merit(self, measure: Measure) -> "CrossFit":
-        """Turned so that higher is better."""
-        rises = measure.higher_is_better if measure.ideal is None else self.value < measure.ideal
-        sign = 1 if rises else -1
+        """Transform the fit so that higher is better."""
+        sign = 1 if measure.improves_upward_at(self.value) else -1
         return CrossFit(sign * (self.values - (measure.ideal or 0)), sign * self.influence, self.grain)
 
     def minus(self, other: "CrossFit") -> "CrossFit":
@@ -39,7 +38,7 @@ class CrossFit(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Held-out rows: their classes and people, and indexed [repeat, row] the fold that held each out."""
+    """Held-out rows: their classes, their people, and their folds, which are indexed [repeat, row]."""
 
     classes: np.ndarray
     people: np.ndarray
@@ -49,60 +48,69 @@ class Sample(NamedTuple):
         return Sample(self.classes[rows], np.unique(self.people[rows], return_inverse=True)[1], self.folds[:, rows])
 
     def fit(self, measure: Measure, logits: np.ndarray, strata: np.ndarray | int = 0) -> CrossFit:
-        """From logits indexed [repeat, row, class].
+        """Compute the measure from logits indexed [repeat, row, class].
 
-        AUC goes by pairs of rows that one model scored, within a stratum. Across folds, a model that has learned little
-        but its base rate would seem worse than chance.
+        AUC compares only rows that the same model scored, within a stratum. Across folds, a model that has learned
+        little but its base rate would seem worse than chance.
         """
         fits = [probabilities.UNDEFINED]
         if len(self.classes) and np.isfinite(logits).all():
-            logs = map(log_probabilities, logits)
+            by_repeat = map(log_probabilities, logits)
             if measure.fitter is probabilities.auc:
-                blocks = strata * (self.folds.max() + 1) + self.folds
-                fits = [probabilities.auc(one, self.classes, own) for one, own in zip(logs, blocks, strict=True)]
+                all_blocks = strata * (self.folds.max() + 1) + self.folds
+                pairs = zip(by_repeat, all_blocks, strict=True)
+                fits = [probabilities.auc(logs, self.classes, blocks) for logs, blocks in pairs]
             else:
-                fits = [(measure.fitter or probabilities.accuracy)(one, self.classes) for one in logs]
+                fitter = measure.fitter or probabilities.accuracy
+                fits = [fitter(logs, self.classes) for logs in by_repeat]
         if any(np.isnan(fit.value) for fit in fits):
             return CrossFit(np.full(len(logits), np.nan), np.full(self.folds.shape, np.nan), np.nan)
         values, influence, grains = map(np.array, zip(*fits, strict=True))
         return CrossFit(values, influence, float(grains.max()))
 
-    def _as_one(self, measure: Measure, fit: CrossFit) -> Fit:
-        def variance_by(units: Iterable[np.ndarray]) -> float:
-            return float(np.mean([(np.bincount(*pair) ** 2).sum() for pair in zip(units, fit.influence, strict=True)]))
+    def _combine_repeats(self, measure: Measure, fit: CrossFit) -> Fit:
+        """Return one `Fit`, with an influence per person and a last one for the variance between the folds' models."""
+
+        def clustered_variance(clusters: Iterable[np.ndarray]) -> float:
+            variances = []
+            for cluster, influence in zip(clusters, fit.influence, strict=True):
+                variances.append((np.bincount(cluster, influence) ** 2).sum())
+            return float(np.mean(variances))
 
         repeats = len(fit.values)
-        if (folds := len(np.unique(self.folds[0]))) > 1:
-            of_models = variance_by(self.folds) * folds / (folds - 1) - variance_by([self.people] * repeats)
+        folds = len(np.unique(self.folds[0]))
+        if folds > 1:
+            between_folds = clustered_variance(self.folds) * folds / (folds - 1)
+            model_variance = between_folds - clustered_variance([self.people] * repeats)
         else:
-            of_models = fit.values.var(ddof=int(repeats > 1))
+            model_variance = fit.values.var(ddof=int(repeats > 1))
         by_person = np.bincount(self.people, fit.influence.mean(axis=0))
-        influence = np.append(by_person, np.sqrt(max(of_models, 0) / repeats))
+        influence = np.append(by_person, np.sqrt(max(model_variance, 0) / repeats))
         if measure.fitter is not probabilities.auc:
             return Fit(fit.value, influence, fit.grain)
-        # An AUC's variance is known only as well as its rarer side tells it, so that sets the degrees of freedom.
+        # An AUC's variance is estimated from the rarer classes' rows, so they set the degrees of freedom.
         rarer = len(self.classes) - np.bincount(self.classes).max()
         wider = stdtrit(rarer, 1 - ALPHA / 2) / stdtrit(len(self.classes), 1 - ALPHA / 2)
         return Fit(fit.value, wider * influence, wider * fit.grain)
 
     def estimate(self, measure: Measure, fit: CrossFit) -> tuple[float, float, float]:
-        """The value and its 95% interval."""
+        """Return the value and its 95% interval."""
         if np.isnan(fit.value):
             return np.nan, np.nan, np.nan
-        low, high = probabilities.interval_of(measure.fitter or probabilities.accuracy, self._as_one(measure, fit))
+        fitter = measure.fitter or probabilities.accuracy
+        low, high = probabilities.interval_of(fitter, self._combine_repeats(measure, fit))
         return fit.value, low, min(high, measure.most)
 
     def change(self, measure: Measure, fit: CrossFit) -> tuple[float, float, float]:
-        """The same for a difference."""
+        """Return a difference and its 95% interval."""
         if np.isnan(fit.value):
             return np.nan, np.nan, np.nan
-        widest = measure.most - measure.least
-        low, high = np.clip(probabilities.student(self._as_one(measure, fit)), -widest, widest)
-        return fit.value, float(low), float(high)
+        low, high = measure.difference_interval(self._combine_repeats(measure, fit))
+        return fit.value, low, high
 
 
 def mean_fit(fits: Sequence[CrossFit]) -> CrossFit:
-    """The plain mean of those that are defined, for the rows of all in turn."""
+    """Return the unweighted mean of the fits that are defined. Its rows are those of all the fits, in order."""
     defined = [fit for fit in fits if not np.isnan(fit.value)] or fits[:1]
     influence = np.nan_to_num(np.hstack([fit.influence for fit in fits])) / len(defined)
     grain = np.linalg.norm([fit.grain for fit in defined]) / len(defined)

@@ -9,36 +9,40 @@ import numpy as np
 from fbhelpers.metrics.intervals import ALPHA, Estimate, rate
 
 
-def _jointly(hits: np.ndarray, n: np.ndarray, alpha: float) -> Estimate:
+def _simultaneous_rates(hits: np.ndarray, n: np.ndarray, alpha: float) -> Estimate:
     return rate(hits, n, alpha / np.maximum((n > 0).sum(axis=-1, keepdims=True), 1))
 
 
 def _count_at_lowest(values: np.ndarray, n: np.ndarray) -> np.ndarray:
-    return np.take_along_axis(n, np.nan_to_num(values, nan=np.inf).argmin(axis=-1)[..., None], axis=-1)[..., 0]
+    lowest = np.nan_to_num(values, nan=np.inf).argmin(axis=-1, keepdims=True)
+    return np.take_along_axis(n, lowest, axis=-1)[..., 0]
 
 
 def gap(hits: np.ndarray, n: np.ndarray, alpha: float = ALPHA) -> Estimate:
-    """The highest rate minus the lowest; undefined with fewer than two rates. `n` is the smaller of their counts."""
-    each = _jointly(hits, n, alpha)
-    top = np.fmax.reduce
-    bottom = np.fmin.reduce
+    """Estimate the highest rate minus the lowest. It is undefined with fewer than two rates.
+
+    The result's `n` is the smaller of those two rates' counts.
+    """
+    rates = _simultaneous_rates(hits, n, alpha)
+    highest = np.fmax.reduce
+    lowest = np.fmin.reduce
     defined = np.where((n > 0).sum(axis=-1) > 1, 1.0, np.nan)
     return Estimate(
-        defined * (top(each.value, axis=-1) - bottom(each.value, axis=-1)),
-        defined * np.maximum(top(each.low, axis=-1) - bottom(each.high, axis=-1), 0),
-        defined * (top(each.high, axis=-1) - bottom(each.low, axis=-1)),
-        np.minimum(_count_at_lowest(each.value, n), _count_at_lowest(-each.value, n)),
+        defined * (highest(rates.value, axis=-1) - lowest(rates.value, axis=-1)),
+        defined * np.maximum(highest(rates.low, axis=-1) - lowest(rates.high, axis=-1), 0),
+        defined * (highest(rates.high, axis=-1) - lowest(rates.low, axis=-1)),
+        np.minimum(_count_at_lowest(rates.value, n), _count_at_lowest(-rates.value, n)),
     )
 
 
 def larger(first: Estimate, second: Estimate) -> Estimate:
-    """The larger of two gaps; undefined if either is."""
+    """Return the larger of two gaps. It is undefined if either is."""
     value, low, high = (np.maximum(a, b) for a, b in zip(first[:3], second[:3], strict=True))
     return Estimate(value, low, high, np.where(first.value >= second.value, first.n, second.n))
 
 
 def worst(hits: np.ndarray, n: np.ndarray) -> Estimate:
-    """The lowest rate."""
-    each = _jointly(hits, n, ALPHA)
-    value, low, high = (np.fmin.reduce(values, axis=-1) for values in each[:3])
-    return Estimate(value, low, high, _count_at_lowest(each.value, n))
+    """Estimate the lowest rate."""
+    rates = _simultaneous_rates(hits, n, ALPHA)
+    value, low, high = (np.fmin.reduce(values, axis=-1) for values in rates[:3])
+    return Estimate(value, low, high, _count_at_lowest(rates.value, n))

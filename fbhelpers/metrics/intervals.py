@@ -16,13 +16,14 @@ class Estimate(NamedTuple):
     n: np.ndarray
 
 
-def ratio(top: np.ndarray, bottom: np.ndarray, undefined: float = np.nan) -> np.ndarray:
-    out = np.full(np.broadcast_shapes(np.shape(top), np.shape(bottom)), undefined)
-    return np.divide(top, bottom, out=out, where=bottom > 0)
+def ratio(numerator: np.ndarray, denominator: np.ndarray, undefined: float = np.nan) -> np.ndarray:
+    """Divide, and give `undefined` wherever the denominator is not positive."""
+    out = np.full(np.broadcast_shapes(np.shape(numerator), np.shape(denominator)), undefined)
+    return np.divide(numerator, denominator, out=out, where=denominator > 0)
 
 
 def rate(hits: np.ndarray, n: np.ndarray, alpha: float | np.ndarray = ALPHA) -> Estimate:
-    """hits / n with the Clopper–Pearson interval, whose coverage is at least 1 − α at every n. Undefined for n = 0."""
+    """Estimate hits / n with the Clopper–Pearson interval, which covers at least 1 − α. It is NaN for n = 0."""
     misses = n - hits
     low = np.where(hits > 0, betaincinv(np.maximum(hits, 1e-9), misses + 1, alpha / 2), 0.0)
     high = np.where(misses > 0, betaincinv(hits + 1, np.maximum(misses, 1e-9), 1 - alpha / 2), 1.0)
@@ -30,26 +31,29 @@ def rate(hits: np.ndarray, n: np.ndarray, alpha: float | np.ndarray = ALPHA) -> 
 
 
 def margins(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Per class: rows predicted rightly, rows that belong to it, and rows predicted to."""
+    """Return each class's true positives, its actual rows, and its predicted rows."""
     return np.einsum("...ii->...i", confusion), confusion.sum(axis=-1), confusion.sum(axis=-2)
 
 
 def class_f1(confusion: np.ndarray) -> Estimate:
-    """F1 is 2J / (1 + J) for the rate J = TP / (TP + FP + FN), so J's interval carries over exactly."""
-    right, actual, predicted = margins(confusion)
-    value, low, high, n = rate(right, actual + predicted - right)
+    """Estimate each class's F1.
+
+    F1 is 2J / (1 + J) for the rate J = TP / (TP + FP + FN), so J's interval carries over exactly.
+    """
+    correct, actual, predicted = margins(confusion)
+    value, low, high, n = rate(correct, actual + predicted - correct)
     return Estimate(2 * value / (1 + value), 2 * low / (1 + low), 2 * high / (1 + high), n)
 
 
 def weighted_value(confusion: np.ndarray, metric: Literal["precision", "f1"]) -> np.ndarray:
-    """The classes' precision or F1, weighted by their support. A class that is never predicted counts as 0."""
-    right, actual, predicted = margins(confusion)
-    per_class = ratio(right, predicted, 0.0) if metric == "precision" else ratio(2 * right, actual + predicted, 0.0)
+    """Average the classes' precision or F1, weighted by support. A class that is never predicted counts as 0."""
+    correct, actual, predicted = margins(confusion)
+    per_class = ratio(correct, predicted, 0.0) if metric == "precision" else ratio(2 * correct, actual + predicted, 0.0)
     return ratio((actual * per_class).sum(axis=-1), actual.sum(axis=-1))
 
 
 def weighted(confusion: np.ndarray, metric: Literal["precision", "f1"]) -> Estimate:
-    """`weighted_value` with a Korn–Graubard interval.
+    """Estimate `weighted_value` with a Korn–Graubard interval.
 
     The delta method gives the variance, on counts smoothed by two rows so that empty cells do not make it vanish.
     The interval is Clopper–Pearson's for the number of trials, at most n, that has the same variance.
@@ -57,19 +61,20 @@ def weighted(confusion: np.ndarray, metric: Literal["precision", "f1"]) -> Estim
     classes = confusion.shape[-1]
     n = confusion.sum(axis=(-1, -2))
     shares = (confusion + 2 / classes**2) / (n + 2)[..., None, None]
-    right, actual, predicted = margins(shares)
+    correct, actual, predicted = margins(shares)
+    # The partial derivatives of the metric with respect to the three margins.
     if metric == "precision":
-        by_right = actual / predicted
-        by_actual = right / predicted
-        by_predicted = -actual * right / predicted**2
+        by_correct = actual / predicted
+        by_actual = correct / predicted
+        by_predicted = -actual * correct / predicted**2
     else:
         both = actual + predicted
-        by_right = 2 * actual / both
-        by_actual = 2 * right * predicted / both**2
-        by_predicted = -2 * right * actual / both**2
-    slopes = by_actual[..., :, None] + by_predicted[..., None, :] + by_right[..., None] * np.eye(classes)
+        by_correct = 2 * actual / both
+        by_actual = 2 * correct * predicted / both**2
+        by_predicted = -2 * correct * actual / both**2
+    gradient = by_actual[..., :, None] + by_predicted[..., None, :] + by_correct[..., None] * np.eye(classes)
     smooth = weighted_value(shares, metric)
-    variance = (shares * slopes**2).sum(axis=(-1, -2)) - (shares * slopes).sum(axis=(-1, -2)) ** 2
+    variance = (shares * gradient**2).sum(axis=(-1, -2)) - (shares * gradient).sum(axis=(-1, -2)) ** 2
     trials = n * np.minimum(1, ratio(smooth * (1 - smooth), variance, 1.0))
     value = weighted_value(confusion, metric)
     interval = rate(np.nan_to_num(value) * trials, trials)

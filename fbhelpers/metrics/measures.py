@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fbhelpers.errors import InputError, brief, unknown
+from fbhelpers.errors import InputError, brief, one_of, unknown
 from fbhelpers.metrics import confusion, derived, gaps, probabilities
 from fbhelpers.metrics.intervals import ALPHA, Estimate, class_f1, margins, rate, weighted, weighted_value
 from fbhelpers.metrics.predictions import Predictions
@@ -18,7 +18,7 @@ from fbhelpers.usercode.importing import own_code
 from fbhelpers.usercode.naming import Named, call_user_code
 
 Scorer = Callable[[np.ndarray], np.ndarray]
-Fraction = tuple[np.ndarray, np.ndarray]  # hits, and out of how many
+Proportion = tuple[np.ndarray, np.ndarray]  # successes and trials
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,39 +33,44 @@ class Counts:
         return self.by_group.sum(axis=1)
 
     @property
-    def class_recall(self) -> Fraction:
-        return margins(self.pooled)[:2]
+    def class_recall(self) -> Proportion:
+        correct, actual, _ = margins(self.pooled)
+        return correct, actual
 
     @property
-    def class_precision(self) -> Fraction:
-        return margins(self.pooled)[::2]
+    def class_precision(self) -> Proportion:
+        correct, _, predicted = margins(self.pooled)
+        return correct, predicted
 
     @property
-    def true_positives(self) -> Fraction:
+    def true_positives(self) -> Proportion:
         of_positives = self.by_group[..., self.positive, :]
         return of_positives[..., self.positive], of_positives.sum(axis=-1)
 
     @property
-    def selected(self) -> Fraction:
+    def selected(self) -> Proportion:
         return self.by_group[..., self.positive].sum(axis=-1), self.by_group.sum(axis=(-1, -2))
 
     @property
-    def false_positives(self) -> Fraction:
-        found, positives = self.true_positives
+    def false_positives(self) -> Proportion:
+        true_positives, positives = self.true_positives
         selected, rows = self.selected
-        return selected - found, rows - positives
+        return selected - true_positives, rows - positives
 
 
 @dataclass(frozen=True)
 class Measure:
-    """A measure is estimated from counts or from probabilities, and is then in `run.metrics`, or derived from that.
+    """One measure of a model.
+
+    It is either in `run.metrics`, estimated from confusion counts or from probabilities, or derived from that table.
 
     Attributes:
-        estimators: By scope: "overall", "class" or "group".
-        scorer: From pooled confusion counts to the value, for a measure that `fb.valuate` can go by.
-        fitter: For a measure of probabilities, which `fb.valuate` can also go by.
+        estimators: The functions that estimate it from counts, by scope: "overall", "class" or "group".
+        derive: Computes it from a table of other metrics.
+        scorer: Computes it from pooled confusion counts, for a measure that `fb.valuate` can use.
+        fitter: Computes it from log probabilities. `fb.valuate` can use such a measure too.
         ideal: The best value, if that is neither the highest nor the lowest.
-        least, most: The values that it lies between.
+        least, most: Its range.
         own: The user's function, for a measure of theirs.
     """
 
@@ -85,7 +90,9 @@ class Measure:
 
     @property
     def scopes(self) -> list[str]:
-        return ["overall", "group"] if self.fitter else list(self.estimators) or ["overall"]
+        if self.fitter:
+            return ["overall", "group"]
+        return list(self.estimators) or ["overall"]
 
     @property
     def better(self) -> str:
@@ -94,53 +101,79 @@ class Measure:
         return "higher" if self.higher_is_better else "lower"
 
     def of(self, rows: Predictions) -> float:
-        """The value of the user's own measure. NaN without rows, and for a model that diverged."""
+        """Compute the user's own measure. It is NaN without rows, and for a model that diverged."""
         assert self.own
         if not len(rows) or np.isnan(rows.probabilities).any():
             return np.nan
         who = f"The measure {self.name!r}"
         value: Any = call_user_code(who, self.own, rows.take(np.arange(len(rows))))  # a copy, which it may change
-        if not isinstance(value := np.asarray(value, object)[()], Real):
+        value = np.asarray(value, object)[()]  # unwraps an array of no dimensions
+        if not isinstance(value, Real):
             raise InputError(f"{who} must return one number, but returned {brief(value)}.")
         return float(value)
 
     def merit(self, values: Any) -> Any:
-        """The values, turned so that higher is better."""
+        """Transform the values so that higher is better."""
         if self.ideal is not None:
             return -abs(values - self.ideal)
         return values if self.higher_is_better else -values
+
+    def improves_upward_at(self, value: float) -> bool:
+        """Return whether a slightly higher value would be better than this one."""
+        return self.higher_is_better if self.ideal is None else value < self.ideal
+
+    def difference_interval(self, difference: probabilities.Fit) -> tuple[float, float]:
+        """Return the 95% interval of a difference in this measure, clipped to the width of the measure's range."""
+        widest = self.most - self.least
+        low, high = np.clip(probabilities.t_interval(difference), -widest, widest)
+        return float(low), float(high)
 
 
 def _in_every_scope(
     estimate: Callable[[np.ndarray], Estimate], by_class: Callable[[Counts], Estimate]
 ) -> dict[str, Callable[[Counts], Estimate]]:
-    return {"overall": lambda c: estimate(c.pooled), "class": by_class, "group": lambda c: estimate(c.by_group)}
+    return {
+        "overall": lambda counts: estimate(counts.pooled),
+        "class": by_class,
+        "group": lambda counts: estimate(counts.by_group),
+    }
 
 
 def _equalised_odds(counts: Counts) -> Estimate:
-    rates = (counts.true_positives, counts.false_positives)
-    return gaps.larger(*(gaps.gap(hits, n, ALPHA / 2) for hits, n in rates))
+    true_positive_gap = gaps.gap(*counts.true_positives, ALPHA / 2)
+    false_positive_gap = gaps.gap(*counts.false_positives, ALPHA / 2)
+    return gaps.larger(true_positive_gap, false_positive_gap)
 
 
-# Recall weighted by support is the share of rows that are right, and a class's accuracy is its recall.
-_RIGHT = _in_every_scope(lambda counts: rate(*confusion.right_of_all(counts)), lambda c: rate(*c.class_recall))
-_of_groups = partial(Measure, needs_groups=True)
+# Accuracy and recall share these: recall weighted by support is accuracy, and a class's accuracy is its recall.
+_ACCURACY_ESTIMATORS = _in_every_scope(
+    lambda matrix: rate(*confusion.correct_and_total(matrix)), lambda counts: rate(*counts.class_recall)
+)
+_group_measure = partial(Measure, needs_groups=True)
 _group_gap = partial(Measure, needs_groups=True, higher_is_better=False)
-_ALL = (
-    Measure("accuracy", "accuracy", "The share of rows that are right", _RIGHT, scorer=confusion.accuracy),
+_BUILT_IN = (
+    Measure(
+        "accuracy", "accuracy", "The share of rows that are right", _ACCURACY_ESTIMATORS, scorer=confusion.accuracy
+    ),
     Measure(
         "precision",
         "precision",
         "The share of a class's predictions that are right, weighted by the classes' sizes",
-        _in_every_scope(partial(weighted, metric="precision"), lambda c: rate(*c.class_precision)),
+        _in_every_scope(partial(weighted, metric="precision"), lambda counts: rate(*counts.class_precision)),
         scorer=partial(weighted_value, metric="precision"),
     ),
-    Measure("recall", "recall", "The share of a class's rows that the model finds", _RIGHT, scorer=confusion.accuracy),
+    Measure(
+        "recall",
+        "recall",
+        "The share of a class's rows that the model finds",
+        _ACCURACY_ESTIMATORS,
+        scorer=confusion.accuracy,
+    ),
     Measure(
         "f1",
         "weighted F1",
         "The harmonic mean of a class's precision and recall, weighted by the classes' sizes",
-        _in_every_scope(partial(weighted, metric="f1"), lambda c: class_f1(c.pooled)),
+        _in_every_scope(partial(weighted, metric="f1"), lambda counts: class_f1(counts.pooled)),
         scorer=partial(weighted_value, metric="f1"),
     ),
     Measure(
@@ -157,39 +190,39 @@ _ALL = (
         "class_recall_gap",
         "recall gap between classes",
         "The best class's recall minus the worst's",
-        {"overall": lambda c: gaps.gap(*c.class_recall)},
+        {"overall": lambda counts: gaps.gap(*counts.class_recall)},
         higher_is_better=False,
     ),
-    _of_groups(
+    _group_measure(
         "true_positive_rate",
         "recall of the positive class",
         "The share of a group's positive rows that the model finds",
-        {"group": lambda c: rate(*c.true_positives)},
+        {"group": lambda counts: rate(*counts.true_positives)},
     ),
-    _of_groups(
+    _group_measure(
         "false_positive_rate",
         "false positive rate",
         "The share of a group's other rows that the model calls positive",
-        {"group": lambda c: rate(*c.false_positives)},
+        {"group": lambda counts: rate(*counts.false_positives)},
         higher_is_better=False,
     ),
-    _of_groups(
+    _group_measure(
         "selection_rate",
         "selection rate",
         "The share of a group's rows that the model calls positive",
-        {"group": lambda c: rate(*c.selected)},
+        {"group": lambda counts: rate(*counts.selected)},
     ),
     _group_gap(
         "demographic_parity_gap",
         "demographic parity gap",
         "The highest selection rate of any group minus the lowest",
-        {"overall": lambda c: gaps.gap(*c.selected)},
+        {"overall": lambda counts: gaps.gap(*counts.selected)},
     ),
     _group_gap(
         "equal_opportunity_gap",
         "equal opportunity gap",
         "The highest true positive rate of any group, however small, minus the lowest",
-        {"overall": lambda c: gaps.gap(*c.true_positives)},
+        {"overall": lambda counts: gaps.gap(*counts.true_positives)},
     ),
     _group_gap(
         "equalised_odds_gap",
@@ -197,11 +230,11 @@ _ALL = (
         "The larger of the gaps in true and in false positive rate",
         {"overall": _equalised_odds},
     ),
-    _of_groups(
+    _group_measure(
         "worst_group_accuracy",
         "worst group's accuracy",
         "The lowest accuracy of any group",
-        {"overall": lambda c: gaps.worst(*confusion.right_of_all(c.by_group))},
+        {"overall": lambda counts: gaps.worst(*confusion.correct_and_total(counts.by_group))},
     ),
     _group_gap(
         "group_recall_gap",
@@ -254,81 +287,91 @@ _ALL = (
         most=np.inf,
     ),
 )
-MEASURES = {one.name: one for one in _ALL}
-BY_LABEL = {one.label: one for one in _ALL}  # the user's own join these, so that tables and figures know them
-OF_PROBABILITIES = [next(one for one in _ALL if one.fitter is fitter) for fitter in probabilities.FITTERS]
+MEASURES = {entry.name: entry for entry in _BUILT_IN}
+BY_LABEL = {entry.label: entry for entry in _BUILT_IN}  # users' measures are added, so that tables and plots know them
+_BY_FITTER = {entry.fitter: entry for entry in _BUILT_IN}
+OF_PROBABILITIES = [_BY_FITTER[fitter] for fitter in probabilities.FITTERS]
 
 
-def _registered(own: Named) -> Measure:
-    name = str(own)
-    if (known := MEASURES.get(name) or BY_LABEL.get(name)) and not known.own:
+def _register(user_code: Named) -> Measure:
+    """Add the user's own measure to the registry, and return it."""
+    name = str(user_code)
+    known = MEASURES.get(name) or BY_LABEL.get(name)
+    if known and not known.own:
         raise InputError(f"There is a built-in measure {name!r}. Give yours another name, or use fb.named.")
     try:
-        inspect.signature(own.thing).bind("rows")
+        inspect.signature(user_code.thing).bind("rows")
     except (TypeError, ValueError):
         raise InputError(f"The measure {name!r} must be a function of one argument, an fb.Predictions.") from None
-    function = getattr(own.thing, "func", own.thing)
-    meaning = (inspect.getdoc(function) or "Your own measure").splitlines()[0].removesuffix(".")
-    higher = bool(getattr(function, "higher_is_better", True))
-    BY_LABEL[name] = Measure(name, name, meaning, higher_is_better=higher, least=-np.inf, most=np.inf, own=own.thing)
+    function = getattr(user_code.thing, "func", user_code.thing)  # the function inside a partial
+    BY_LABEL[name] = Measure(
+        name=name,
+        label=name,
+        meaning=(inspect.getdoc(function) or "Your own measure").splitlines()[0].removesuffix("."),
+        higher_is_better=bool(getattr(function, "higher_is_better", True)),
+        least=-np.inf,
+        most=np.inf,
+        own=user_code.thing,
+    )
     return BY_LABEL[name]
 
 
 def measure(name: object) -> Measure:
-    """By its name, or by the label that tables and figures show; or the user's own."""
-    if own := own_code(name, "measure"):
-        return _registered(own)
-    if (found := MEASURES.get(str(name)) or BY_LABEL.get(str(name))) is None:
+    """Look a measure up by its name or by the label that tables and figures show, or register the user's own."""
+    user_code = own_code(name, "measure")
+    if user_code:
+        return _register(user_code)
+    found = MEASURES.get(str(name)) or BY_LABEL.get(str(name))
+    if found is None:
         raise unknown("measure", name, MEASURES)
     return found
 
 
 def overall_measures(given: Any) -> tuple[Measure, ...]:
-    """Several, or one, or None."""
-    found = tuple(
-        map(measure, given if isinstance(given, Iterable) and not isinstance(given, str) else filter(None, [given]))
-    )
-    if len({one.name for one in found}) < len(found):
+    """Look up several measures, one, or none, and refuse any that has no value for the whole model."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        given = [given] if given else []
+    found = tuple(map(measure, given))
+    if len({entry.name for entry in found}) < len(found):
         raise InputError("Two measures have the same name. Give each its own with fb.named.")
-    if by_group := [one.name for one in found if "overall" not in one.scopes]:
-        raise InputError(f"measures takes those of a whole model, and {by_group[0]} has a value for each group.")
+    for entry in found:
+        if "overall" not in entry.scopes:
+            raise InputError(f"measures takes those of a whole model, and {entry.name} has a value for each group.")
     return found
 
 
 def score_measure(name: object) -> Measure:
-    """A measure of a whole model, which a valuation or a goal can go by."""
-    if own := own_code(name, "measure"):
-        return _registered(own)
-    scores = {one.name: one for one in _ALL if one.scorer or one.fitter}
-    if not isinstance(name, str) or name not in scores:
-        raise unknown("score", name, scores)
-    return scores[name]
+    """Look up a measure of a whole model that a valuation or a goal can use."""
+    user_code = own_code(name, "measure")
+    if user_code:
+        return _register(user_code)
+    usable = [entry.name for entry in _BUILT_IN if entry.scorer or entry.fitter]
+    return MEASURES[one_of("score", name, usable)]
 
 
 def scorer(name: str) -> Scorer:
-    scorers = {one.name: one.scorer for one in _ALL if one.scorer}
-    if not isinstance(name, str) or name not in scorers:
-        raise unknown("score", name, scorers)
-    return scorers[name]
+    """Return the function that computes this measure from pooled confusion counts."""
+    scorers = {entry.name: entry.scorer for entry in _BUILT_IN if entry.scorer}
+    return scorers[one_of("score", name, scorers)]
 
 
 def possible(estimates: pd.DataFrame) -> pd.DataFrame:
-    """Intervals cut to where their measure can lie. Without a column `measure`, they are those of rates."""
+    """Clip intervals to the range of their `measure`. Without that column, clip them to 0 and 1."""
     least = 0.0
     most = 1.0
     if "measure" in estimates:  # what is not in the registry, such as a loss, has no limits
-        least = estimates["measure"].map({one.label: one.least for one in _ALL})
-        most = estimates["measure"].map({one.label: one.most for one in _ALL})
+        least = estimates["measure"].map({entry.label: entry.least for entry in _BUILT_IN})
+        most = estimates["measure"].map({entry.label: entry.most for entry in _BUILT_IN})
     return estimates.assign(low=estimates["low"].clip(lower=least), high=estimates["high"].clip(upper=most))
 
 
 def possible_changes(differences: pd.DataFrame) -> pd.DataFrame:
-    """Intervals of differences, cut to the most that their `measure` can change by."""
-    most = differences["measure"].map({one.label: one.most - one.least for one in _ALL}).astype(float)
+    """Clip intervals of differences to the most that their `measure` can change by."""
+    most = differences["measure"].map({entry.label: entry.most - entry.least for entry in _BUILT_IN}).astype(float)
     return differences.assign(low=differences["low"].clip(lower=-most), high=differences["high"].clip(upper=most))
 
 
-# The labels that several chapters go by.
+# The labels that several chapters use.
 ACCURACY = MEASURES["accuracy"].label
 AUC = MEASURES["auc"].label
 BRIER = MEASURES["brier"].label

@@ -1,4 +1,4 @@
-"""`Predictions`: what a model says of some rows, for a measure or a statistic of the user's own."""
+"""`Predictions`: a model's output on some rows, for a measure or a statistic of the user's own."""
 
 from dataclasses import dataclass, replace
 
@@ -10,7 +10,9 @@ from fbhelpers.data.rows import Rows
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """A model's answers for some rows. Classes and groups are numbers, in the order of their names in the table.
+    """A model's predictions for some rows.
+
+    Classes and groups are numbers, in the order of their names in the table.
 
     Attributes:
         actual: Each row's class.
@@ -32,9 +34,10 @@ class Predictions:
     def of(
         cls, logits: np.ndarray, rows: Rows, positive: int, group_count: int, predicted: np.ndarray | None = None
     ) -> "Predictions":
-        answers = logits.argmax(axis=1) if predicted is None else predicted
-        chances = softmax(logits.astype(float), axis=1)
-        return cls(rows.classes.copy(), answers, chances, rows.groups.copy(), positive, group_count)
+        if predicted is None:
+            predicted = logits.argmax(axis=1)
+        probabilities = softmax(logits.astype(float), axis=1)
+        return cls(rows.classes.copy(), predicted, probabilities, rows.groups.copy(), positive, group_count)
 
     def __len__(self) -> int:
         return len(self.actual)
@@ -45,6 +48,6 @@ class Predictions:
         return -np.log(self.probabilities[np.arange(len(self)), self.actual].clip(1e-300))
 
     def take(self, which: np.ndarray | slice) -> "Predictions":
-        """Those of some of the rows."""
+        """Return the predictions for the selected rows."""
         by_row = ("actual", "predicted", "probabilities", "groups")
         return replace(self, **{name: getattr(self, name)[which] for name in by_row})

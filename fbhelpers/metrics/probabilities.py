@@ -15,7 +15,12 @@ _NEWTON_STEPS = 30
 
 
 class Fit(NamedTuple):
-    """A measure's value, each row's part in its sampling error, and what one more contrary row would change it by."""
+    """A measure's value, with what is needed for its interval.
+
+    Attributes:
+        influence: Each row's contribution to the sampling error.
+        grain: How much one more adverse row would change the value.
+    """
 
     value: float
     influence: np.ndarray
@@ -30,24 +35,26 @@ UNDEFINED = Fit(np.nan, np.full(1, np.nan), np.nan)
 
 
 def log_probabilities(logits: np.ndarray) -> np.ndarray:
-    """Indexed [class, row], which is the faster way round."""
+    """Return the log softmax, indexed [class, row], which is the faster layout."""
     shifted = np.array(logits.T, float, order="C")
     shifted -= shifted.max(axis=0)
     return shifted - np.log(np.exp(shifted).sum(axis=0))
 
 
 def _wins(rows: np.ndarray, rivals: np.ndarray, ranks: np.ndarray, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each of these rows: how many rivals in its block rank below it, with ties as half; and how many it has.
+    """Count, for each of `rows`, the rivals in its block that rank below it, and all the rivals in its block.
 
-    Rivals are flagged. A later block has higher ranks.
+    `rivals` is a mask, and a tie counts as half. A later block must have higher ranks.
     """
-    tied = np.bincount(ranks, rivals)
-    held = np.bincount(blocks, rivals)
-    return (tied.cumsum() - tied / 2)[ranks[rows]] - (held.cumsum() - held)[blocks[rows]], held[blocks[rows]]
+    per_rank = np.bincount(ranks, rivals)
+    per_block = np.bincount(blocks, rivals)
+    below_rank = per_rank.cumsum() - per_rank / 2
+    in_earlier_blocks = per_block.cumsum() - per_block
+    return below_rank[ranks[rows]] - in_earlier_blocks[blocks[rows]], per_block[blocks[rows]]
 
 
 def auc(logs: np.ndarray, classes: np.ndarray, blocks: np.ndarray | None = None) -> Fit:
-    """The mean, over the classes that have rows, of one class against the rest. The influence is DeLong's.
+    """Compute the one-vs-rest AUC, averaged over the classes that have rows. The influence is DeLong's.
 
     With `blocks`, only rows of one block are compared, and a pair counts for one over its block's rows (van Elteren).
     """
@@ -60,11 +67,13 @@ def auc(logs: np.ndarray, classes: np.ndarray, blocks: np.ndarray | None = None)
         ranks = np.unique(score, return_inverse=True)[1]
         if blocks.any():
             ranks = np.unique(blocks * count + ranks, return_inverse=True)[1]
-        members = np.flatnonzero(inside := classes == label)
+        inside = classes == label
+        members = np.flatnonzero(inside)
         others = np.flatnonzero(~inside)
         wins, pairs = _wins(members, ~inside, ranks, blocks)
         losses, other_pairs = _wins(others, inside, ranks, blocks)
-        if not (total := weights[members] @ pairs):
+        total = weights[members] @ pairs
+        if not total:
             continue
         value = weights[members] @ wins / total
         influence = weights / total
@@ -79,6 +88,7 @@ def auc(logs: np.ndarray, classes: np.ndarray, blocks: np.ndarray | None = None)
 
 
 def _mean(losses: np.ndarray, large: float) -> Fit:
+    """Fit the mean of the losses. One more adverse row has a loss of `large`, or the largest seen if that is more."""
     return Fit(losses.mean(), (losses - losses.mean()) / len(losses), max(losses.max(), large) / len(losses))
 
 
@@ -87,7 +97,7 @@ def accuracy(logs: np.ndarray, classes: np.ndarray) -> Fit:
 
 
 def brier(logs: np.ndarray, classes: np.ndarray) -> Fit:
-    """From 0 to 1 for two classes, and to 2 for more, as in scikit-learn."""
+    """Compute the Brier score, which is at most 1 for two classes and 2 for more, as in scikit-learn."""
     errors = np.exp(logs) - (np.arange(len(logs))[:, None] == classes)
     scale = 0.5 if len(logs) == 2 else 1.0
     return _mean(scale * (errors**2).sum(axis=0), scale)
@@ -98,9 +108,9 @@ def log_loss(logs: np.ndarray, classes: np.ndarray) -> Fit:
 
 
 def calibration_slope(logs: np.ndarray, classes: np.ndarray) -> Fit:
-    """The factor on the logits that fits the rows best, with a free intercept for each class that has rows.
+    """Find the factor on the logits that fits the rows best, with a free intercept for each class that has rows.
 
-    Undefined if the logits part the classes without error, since no factor is then large enough.
+    It is undefined if the logits separate the classes perfectly, since no factor is then large enough.
     """
     present = np.flatnonzero(np.bincount(classes))
     if len(present) < 2:
@@ -108,39 +118,42 @@ def calibration_slope(logs: np.ndarray, classes: np.ndarray) -> Fit:
     scores = logs[present[1:]] - logs[present[0]]
     scores -= scores.mean(axis=1, keepdims=True)
     actual = present[1:, None] == classes
-    seen = np.vstack([actual, (actual * scores).sum(axis=0)])
-    seen_sums = seen.sum(axis=1)
+    observed = np.vstack([actual, (actual * scores).sum(axis=0)])
+    observed_sums = observed.sum(axis=1)
     estimate = np.zeros(len(present))  # the intercepts, and last the slope
     for _ in range(_NEWTON_STEPS):
         odds = np.exp((estimate[:-1, None] + estimate[-1] * scores).clip(-300, 300))
-        chances = odds / (1 + odds.sum(axis=0))
-        weighted = chances * scores
-        expected = np.concatenate([chances, weighted.sum(axis=0, keepdims=True)])
+        fitted = odds / (1 + odds.sum(axis=0))
+        weighted = fitted * scores
+        expected = np.concatenate([fitted, weighted.sum(axis=0, keepdims=True)])
         sums = expected.sum(axis=1)
         information = np.diag(sums)
         information[-1, -1] = np.vdot(weighted, scores)
         information[-1, :-1] = information[:-1, -1] = weighted.sum(axis=1)
         information -= np.einsum("ir,jr->ij", expected, expected)
-        sizes, axes, failed = dsyev(information)
-        if failed or not abs(sizes).min() * 1e14 > abs(sizes).max():
+        eigenvalues, eigenvectors, failed = dsyev(information)
+        if failed or not abs(eigenvalues).min() * 1e14 > abs(eigenvalues).max():
             break
-        inverse = axes / sizes @ axes.T
-        estimate += (step := inverse @ (seen_sums - sums))
+        inverse = (eigenvectors / eigenvalues) @ eigenvectors.T
+        step = inverse @ (observed_sums - sums)
+        estimate += step
         if np.abs(step).max() < 1e-5 * (1 + abs(estimate[-1])):
-            return Fit(estimate[-1], inverse[-1] @ (seen - expected), np.sqrt(inverse[-1, -1] / len(classes)))
+            return Fit(estimate[-1], inverse[-1] @ (observed - expected), np.sqrt(inverse[-1, -1] / len(classes)))
     return UNDEFINED
 
 
-def _as_rate(fit: Fit) -> tuple[float, float]:
-    """Clopper–Pearson's, for the number of trials that has this variance, up to those of a nearly perfect ranking."""
-    spread = fit.value * (1 - fit.value)
-    trials = np.float64(min(spread / fit.variance if fit.variance > 1e-20 else np.inf, 1 / fit.grain))
+def _rate_interval(fit: Fit) -> tuple[float, float]:
+    """Return the Clopper–Pearson interval for the number of trials that has this variance, at most 1 / grain."""
+    effective_trials = np.inf
+    if fit.variance > 1e-20:
+        effective_trials = fit.value * (1 - fit.value) / fit.variance
+    trials = np.float64(min(effective_trials, 1 / fit.grain))
     estimate = rate(min(fit.value, 1.0) * trials, trials)  # type: ignore[arg-type]
     return float(estimate.low), float(estimate.high)
 
 
-def _as_loss(fit: Fit) -> tuple[float, float]:
-    """From gamma distributions, the upper one with one more large loss (Fay and Feuer, 1997)."""
+def _loss_interval(fit: Fit) -> tuple[float, float]:
+    """Return a gamma interval, whose upper end allows for one more large loss (Fay and Feuer, 1997)."""
 
     def quantile(mean: float, variance: float, level: float) -> float:
         return gammaincinv(mean**2 / variance, level) * variance / mean if mean > 1e-100 else 0.0
@@ -149,52 +162,73 @@ def _as_loss(fit: Fit) -> tuple[float, float]:
     return quantile(fit.value, variance, ALPHA / 2), quantile(fit.value + fit.grain, variance, 1 - ALPHA / 2)
 
 
-def student(fit: Fit) -> tuple[float, float]:
+def t_interval(fit: Fit) -> tuple[float, float]:
+    """Return Student's t interval, widened by the grain."""
     margin = stdtrit(max(len(fit.influence) - 2, 1), 1 - ALPHA / 2) * np.sqrt(fit.variance + fit.grain**2)
     return fit.value - margin, fit.value + margin
 
 
 Fitter = Callable[[np.ndarray, np.ndarray], Fit]
 _INTERVALS: dict[Fitter, Callable[[Fit], tuple[float, float]]] = {
-    auc: _as_rate,
-    brier: _as_loss,
-    log_loss: _as_loss,
-    calibration_slope: student,
+    auc: _rate_interval,
+    brier: _loss_interval,
+    log_loss: _loss_interval,
+    calibration_slope: t_interval,
 }
 FITTERS: tuple[Fitter, ...] = tuple(_INTERVALS)
 
 
 def interval_of(fitter: Fitter, fit: Fit) -> tuple[float, float]:
-    return _as_rate(fit) if fitter is accuracy else _INTERVALS[fitter](fit)
+    return _rate_interval(fit) if fitter is accuracy else _INTERVALS[fitter](fit)
+
+
+def _estimate_all(logs: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return each measure's value and interval, indexed [measure in `FITTERS`, value or low or high]."""
+    found = np.full((len(FITTERS), 3), np.nan)
+    for index, (fitter, interval) in enumerate(_INTERVALS.items()):
+        fit = fitter(logs, classes)
+        if np.isnan(fit.value):
+            continue
+        low, high = interval(fit)
+        if fitter is brier:
+            high = min(high, 1 if len(logs) == 2 else 2)
+        found[index] = fit.value, low, high
+    return found
 
 
 def estimates(logits: np.ndarray, classes: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
-    """Indexed [set of rows in `members`, measure in `FITTERS`, field of `Estimate`]. A set is a flag for each row."""
+    """Estimate every measure on each subset of the rows. `members` holds a mask for each subset.
+
+    The result is indexed [subset, measure in `FITTERS`, field of `Estimate`].
+    """
     found = np.full((len(members), len(FITTERS), 4), np.nan)
-    logs = log_probabilities(logits) if np.isfinite(logits).all() else None
-    known: dict[bytes, np.ndarray] = {}
-    for own, rows in zip(found, members, strict=True):
-        own[:, 3] = 0 if logs is None else rows.sum()
-        if logs is None or not rows.any():
+    found[..., 3] = 0
+    if not np.isfinite(logits).all():
+        return found
+    logs = log_probabilities(logits)
+    by_mask: dict[bytes, np.ndarray] = {}  # subsets often repeat, and are fitted once
+    for index, mask in enumerate(members):
+        if not mask.any():
             continue
-        if (same := known.setdefault(np.packbits(rows).tobytes(), own)) is not own:
-            own[:] = same
-            continue
-        chosen = logs.compress(rows, axis=1), classes[rows]
-        for at, (fitter, interval) in enumerate(_INTERVALS.items()):
-            if not np.isnan((fit := fitter(*chosen)).value):
-                own[at, :3] = fit.value, *interval(fit)
-        own[1, 2] = min(own[1, 2], 1 if len(logs) == 2 else 2)
+        key = np.packbits(mask).tobytes()
+        if key not in by_mask:
+            by_mask[key] = _estimate_all(logs.compress(mask, axis=1), classes[mask])
+        found[index, :, :3] = by_mask[key]
+        found[index, :, 3] = mask.sum()
     return found
 
 
 def bands(logits: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """For each class and tenth of its probability: the rows, their summed probability, and those of that class.
+    """Bin each class's probability into tenths, for a calibration curve.
 
-    Indexed [those three, class, band].
+    The result is indexed [statistic, class, band]. The three statistics are the number of rows, their summed
+    probability, and how many of them are of that class.
     """
     found = np.zeros((3, logits.shape[1], BANDS))
-    for label, chances in enumerate(np.exp(log_probabilities(logits)) if np.isfinite(logits).all() else ()):
-        band = np.searchsorted(np.linspace(0, 1, BANDS + 1)[1:-1], chances)
-        found[:, label] = [np.bincount(band, weights, BANDS) for weights in (None, chances, classes == label)]
+    if not np.isfinite(logits).all():
+        return found
+    edges = np.linspace(0, 1, BANDS + 1)[1:-1]
+    for label, probabilities in enumerate(np.exp(log_probabilities(logits))):
+        band = np.searchsorted(edges, probabilities)
+        found[:, label] = [np.bincount(band, weights, BANDS) for weights in (None, probabilities, classes == label)]
     return found

@@ -1,4 +1,4 @@
-"""From counts and probabilities to tidy tables of metrics, and from those to the measures that are asked for."""
+"""Build tidy tables of metrics from counts and probabilities, and select measures from such tables."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -16,7 +16,7 @@ from fbhelpers.metrics.measures import BY_LABEL, MEASURES, OF_PROBABILITIES, Cou
 
 
 def probability_estimates(logits: np.ndarray, rows: Rows, hosts: np.ndarray) -> np.ndarray:
-    """`probabilities.estimates` for everyone, then for each group, then for the groups pooled with their `hosts`."""
+    """Run `probabilities.estimates` on all rows, on each group, and on the groups pooled with their `hosts`."""
     members = [np.ones(len(logits), bool), *(rows.groups == code for code in range(len(hosts)))]
     members += [hosts[rows.groups] == host for host in np.unique(hosts)]
     return probabilities.estimates(logits, rows.classes, members)
@@ -24,49 +24,57 @@ def probability_estimates(logits: np.ndarray, rows: Rows, hosts: np.ndarray) -> 
 
 def _of_probabilities(estimated: np.ndarray, scope: str, table: Table, pooled: bool) -> dict[str, Estimate]:
     first_pooled = 1 + len(table.groups.names)
-    which = 0 if scope == "overall" else slice(first_pooled, None) if pooled else slice(1, first_pooled)
-    own = np.moveaxis(estimated[:, which], (-2, -1), (0, 1))
-    return {one.name: Estimate(*fields) for one, fields in zip(OF_PROBABILITIES, own, strict=True)}
+    if scope == "overall":
+        selected = estimated[:, 0]
+    elif pooled:
+        selected = estimated[:, first_pooled:]
+    else:
+        selected = estimated[:, 1:first_pooled]
+    by_measure = np.moveaxis(selected, (-2, -1), (0, 1))
+    return {entry.name: Estimate(*fields) for entry, fields in zip(OF_PROBABILITIES, by_measure, strict=True)}
 
 
 def score_many(
     confusion: np.ndarray, table: Table, keys: pd.DataFrame, pooled: bool = False, estimated: np.ndarray | None = None
 ) -> pd.DataFrame:
-    """All scores of a stack of confusion counts. Row `i` of `keys` is repeated beside the scores of `confusion[i]`.
+    """Score a stack of confusion counts. Row `i` of `keys` is repeated beside the scores of `confusion[i]`.
 
     The counts are `pooled` if their groups are those of a report. `estimated`, a stack of `probability_estimates`, adds
     the measures of probabilities.
     """
     counts = Counts(confusion.astype(np.int64), table.positive_code)
     has_groups = table.reports_groups if pooled else bool(table.group)
-    usable = [one for one in MEASURES.values() if has_groups or not one.needs_groups]
+    usable = [entry for entry in MEASURES.values() if has_groups or not entry.needs_groups]
     scopes = {"overall": (EVERYONE,), "class": table.classes.names}
     if has_groups:
         scopes["group"] = (table.groups.pooled if pooled else table.groups).names
     labels: list[tuple[str, str, str]] = []
     fields = []
     for scope, names in scopes.items():
-        estimates = {one.name: one.estimators[scope](counts) for one in usable if scope in one.estimators}
+        estimates = {entry.name: entry.estimators[scope](counts) for entry in usable if scope in entry.estimators}
         if estimated is not None and scope != "class":
             estimates |= _of_probabilities(estimated, scope, table, pooled)
         labels += [(scope, name, metric) for name in names for metric in estimates]
         stacked = np.stack([np.stack(estimate) for estimate in estimates.values()], axis=-1)
         fields.append(stacked.reshape(len(Estimate._fields), len(confusion), -1))
     value, low, high, n = np.concatenate(fields, axis=-1).reshape(len(Estimate._fields), -1)
-    which, label = np.divmod(np.arange(len(value)), len(labels))
-    parts = [keys.iloc[which], pd.DataFrame(labels, columns=["scope", "name", "metric"]).iloc[label]]
+    run, label = np.divmod(np.arange(len(value)), len(labels))
+    parts = [keys.iloc[run], pd.DataFrame(labels, columns=["scope", "name", "metric"]).iloc[label]]
     frame = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
     return frame.assign(value=value, low=low, high=high, n=n.astype(np.int64))
 
 
 def score(confusion: np.ndarray, table: Table, estimated: np.ndarray | None = None) -> pd.DataFrame:
-    """All scores of one set of counts: scope, name, metric, value, low, high, n."""
+    """Score one set of confusion counts. The columns are scope, name, metric, value, low, high, n."""
     stacked = None if estimated is None else estimated[None]
     return score_many(confusion[None], table, pd.DataFrame(index=[0]), estimated=stacked)
 
 
 def calibration_curve(bands: np.ndarray, table: Table) -> pd.DataFrame:
-    """From `probabilities.bands`: name (the class), band, predicted, and the observed share as value, low, high, n."""
+    """Turn the result of `probabilities.bands` into a table.
+
+    The columns are name (the class), band and predicted, and the observed share as value, low, high and n.
+    """
     rows, predicted, hits = bands.reshape(3, -1)
     label, band = np.divmod(np.arange(len(rows)), probabilities.BANDS)
     about = {"name": table.classes.named(label), "band": band, "predicted": ratio(predicted, rows)}
@@ -75,7 +83,7 @@ def calibration_curve(bands: np.ndarray, table: Table) -> pd.DataFrame:
 
 
 def select(metrics: pd.DataFrame, scope: str, metric: str, name: str | None = None) -> pd.DataFrame:
-    """The rows of a table of scores that hold one metric in one scope."""
+    """Return the rows of a table of scores that hold one metric in one scope."""
     chosen = rows_of(metrics, scope, measure(metric).name)
     return chosen if name is None else chosen[chosen["name"] == name]
 
@@ -107,10 +115,11 @@ def per_run(grid: pd.DataFrame, measures: str | Iterable[str], scope: str | None
         raise InputError("Expected the table that fb.sweep returns, or runs.metrics with details=True.")
     frames = []
     for wanted in map(measure, as_list(measures)):
-        if (values := _values(grid, wanted, scope)) is None:
-            lacks = (
-                "was not given, in measures," if wanted.own else "does not have the groups, or enough rows in them, for"
-            )
+        values = _values(grid, wanted, scope)
+        if values is None:
+            lacks = "does not have the groups, or enough rows in them, for"
+            if wanted.own:
+                lacks = "was not given, in measures,"
             raise InputError(f"This grid {lacks} {wanted.name}. It has {listing(available_measures(grid).index, 40)}.")
         values.insert(values.shape[1] - 2, "measure", wanted.label)
         frames.append(values)
@@ -125,9 +134,9 @@ def available_measures(grid: pd.DataFrame | None = None) -> pd.DataFrame:
     Args:
         grid: The result of `fb.sweep`, to list only the measures that its data supports.
     """
-    rows = {
-        one.name: (one.label, ", ".join(one.scopes), one.better, one.meaning)
-        for one in (MEASURES if grid is None else BY_LABEL).values()
-        if grid is None or _values(grid, one, None) is not None
-    }
+    if grid is None:
+        listed = list(MEASURES.values())
+    else:
+        listed = [entry for entry in BY_LABEL.values() if _values(grid, entry, None) is not None]
+    rows = {entry.name: (entry.label, ", ".join(entry.scopes), entry.better, entry.meaning) for entry in listed}
     return pd.DataFrame(rows.values(), pd.Index(rows, name="name"), ["label", "scopes", "better", "meaning"])
