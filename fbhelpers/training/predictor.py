@@ -317,13 +317,15 @@ def _privacy(outcome: Outcome, seeded: bool) -> dict[str, Any]:
         return {"guarantee": "none", "epsilon": None, "delta": None, "seeded": seeded}
     epsilon, delta = outcome.privacy()[["epsilon", "delta"]].max().tolist()
     void = seeded or outcome.guarantee == "void"
+    noised = bool(np.isfinite(epsilon))
     causes = {
+        "the weights, which were trained without noise": not noised,
         "the noise, which its known seed gives away": seeded,
-        "what resampling or the fusion rule read of the rows": outcome.guarantee == "void",
+        "what resampling or the fusion rule read of the rows": noised and outcome.guarantee == "void",
     }
     return {
         "guarantee": "void" if void else outcome.guarantee,
-        "epsilon": epsilon,
+        "epsilon": epsilon if noised else None,
         "delta": delta,
         "seeded": seeded,
         "covers": "nothing" if void else "the training steps and the noised counts, given what lies outside",

@@ -65,3 +65,13 @@ def test_only_a_file_that_is_wholly_inside_epsilon_is_open_to_others(released, t
         released.personalised(TABLE.frame).save(tmp_path / "personalised.json")
     modes = {path.stem: mode(path) for path in tmp_path.iterdir()}
     assert modes == {"released": 0o666, "no-dp": 0o600, "personalised": 0o600}
+
+
+@pytest.mark.filterwarnings("ignore:ε is void")
+def test_a_model_that_was_trained_without_noise_is_saved_with_no_epsilon(tmp_path):
+    predictor = fb.train(fb.federate(make_table()), epsilon=1, rounds=1, add_noise=False).predictor
+    with pytest.raises(fb.InputError, match="without noise"):
+        predictor.save(tmp_path / "model.json")
+    predictor.save(tmp_path / "model.json", outside_epsilon=True)
+    privacy = fb.Predictor.load(tmp_path / "model.json").privacy
+    assert (privacy["guarantee"], privacy["epsilon"]) == ("void", None)
