@@ -23,11 +23,11 @@ from fbhelpers.data.federation import TEST
 from fbhelpers.data.people import People
 from fbhelpers.sites.conducting import Conductor
 from fbhelpers.sites.drafting import StudyParameters, draft
-from fbhelpers.sites.own_file import read_own_file, subset
 from fbhelpers.sites.participant import Participant
 from fbhelpers.sites.records import Record
 from fbhelpers.sites.rehearsal import agreed_study
 from fbhelpers.sites.released import Figures
+from fbhelpers.sites.site_file import read_site_file, subset
 from fbhelpers.sites.tallies import HELD_OUT, TALLIES, TallyQuestion
 from fbhelpers.sites.watching import KINDS, watch
 
@@ -61,7 +61,7 @@ def in_process(table: fb.Table) -> tuple[Figures, list[Participant]]:
         sites = {}
         for name, rows in table.frame.groupby(table.client, observed=True):
             rows.to_csv(path := home / "rows.csv", index=False)
-            sites[name] = Participant(study, name, read_own_file(path, study, {}), home, study.epsilon)
+            sites[name] = Participant(study, name, read_site_file(path, study, {}), home, study.epsilon)
         conductor = Conductor(study, home, lambda line: None)
         conductor.conduct(lambda message, names: ((name, sites[name](message)) for name in names))
         return Figures(conductor.released), list(sites.values())
@@ -95,8 +95,8 @@ def tallied(figures: Figures, sites: list[OwnRows], rng: np.random.Generator | N
 def monitoring(stroke: fb.Table) -> pd.DataFrame:
     """Four sites draw their rows from the whole trial, for an earlier study and a later one."""
     figures, sites = in_process(stroke)
-    frame = pd.concat([site.own.rows.frame for site in sites], ignore_index=True)
-    classes = np.concatenate([site.own.rows.classes for site in sites])
+    frame = pd.concat([site.data.rows.frame for site in sites], ignore_index=True)
+    classes = np.concatenate([site.data.rows.classes for site in sites])
     rng = np.random.default_rng(0)
 
     def drawn(size: int) -> OwnRows:

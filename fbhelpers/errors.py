@@ -12,7 +12,7 @@ class InputError(ValueError):
 
 
 class DataWarning(UserWarning):
-    """Something about the user's data that they should know. Reports say it too."""
+    """A warning about the user's data, which reports repeat."""
 
 
 _BRIEF = reprlib.Repr()
@@ -21,30 +21,36 @@ _BRIEF.maxstring = _BRIEF.maxother = 200
 
 
 def brief(value: object) -> str:
-    """A value for a message, cut short if it is long or deep."""
+    """Return a value's repr for a message, cut short if it is long or deeply nested."""
     return _BRIEF.repr(value)
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:
-    """The first few items, for a message."""
+    """List the first few items for a message, and count the rest."""
     names = list(items)
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(brief, names[:most])) + rest
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    """Write a count with its noun, as in "1 row" or "2,000 rows"."""
+    if count != 1:
+        noun = plural or f"{noun}s"
+    return f"{count:,} {noun}"
 
 
 def nearest(value: object, choices: Iterable[str]) -> str:
-    """A sentence that offers the choices closest to the value, or nothing if none is close."""
+    """Return a sentence that suggests the choices closest to the value, or an empty string if none is close."""
     by_folded = {choice.casefold(): choice for choice in choices}
-    near = difflib.get_close_matches(str(value)[:200].casefold(), by_folded, n=3, cutoff=0.6)
-    return f" Did you mean {' or '.join(repr(by_folded[name]) for name in near)}?" if near else ""
+    matches = difflib.get_close_matches(str(value)[:200].casefold(), by_folded, n=3, cutoff=0.6)
+    if not matches:
+        return ""
+    suggestions = " or ".join(repr(by_folded[match]) for match in matches)
+    return f" Did you mean {suggestions}?"
 
 
 def unknown(what: str, value: object, choices: Iterable[str]) -> InputError:
-    """The error for a name that is not among the choices."""
+    """Build the error for a name that is not among the choices."""
     choices = list(choices)
     valid = f" The choices are {listing(choices, 40)}." if choices else " There are none to choose from."
     return InputError(f"Unknown {what} {brief(value)}.{nearest(value, choices)}{valid}")
@@ -58,7 +64,7 @@ def one_of(what: str, value: object, choices: Iterable[str]) -> str:
 
 
 def whole(name: str, value: object, low: int, high: int | None = None) -> int:
-    """`value` as an int, if it is a whole number from `low` to `high`."""
+    """Check that `value` is a whole number from `low` to `high`, and return it as an int."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise InputError(f"{name} must be a whole number, {low:,} or more, but is {brief(value)}.")
     number = int(value)
@@ -83,8 +89,13 @@ def positive(name: str, value: object) -> float:
 
 
 def between(name: str, value: object, least: float, *, below: float = math.inf, most: float = math.inf) -> float:
+    """Check that `value` is at least `least`, and either less than `below` or at most `most`."""
     number = finite(name, value)
-    if not least <= number <= most or number >= below:
-        upper = f" and below {below:g}" if below < math.inf else f" and at most {most:g}" if most < math.inf else ""
-        raise InputError(f"{name} must be at least {least:g}{upper}, but is {brief(value)}.")
-    return number
+    if least <= number <= most and number < below:
+        return number
+    allowed = f"at least {least:g}"
+    if below < math.inf:
+        allowed += f" and below {below:g}"
+    elif most < math.inf:
+        allowed += f" and at most {most:g}"
+    raise InputError(f"{name} must be {allowed}, but is {brief(value)}.")

@@ -17,10 +17,10 @@ from fbhelpers.sites import keys
 from fbhelpers.sites.budget import Budget, set_budget, stored_budget
 from fbhelpers.sites.conducting import Conductor
 from fbhelpers.sites.drafting import StudyParameters, draft
-from fbhelpers.sites.own_file import read_own_file
 from fbhelpers.sites.participant import Participant
 from fbhelpers.sites.records import Journal
 from fbhelpers.sites.released import Figures
+from fbhelpers.sites.site_file import read_site_file
 from fbhelpers.sites.study_file import StudyFile
 
 ROLES = {"target": "ill", "group": "sex", "client": "site"}
@@ -91,7 +91,7 @@ class Consortium:
 
     def start(self, name, budget=None, study=None):
         study = study or self.study
-        self.sites[name] = Participant(study, name, read_own_file(self.files[name], study, {}), self.home, budget)
+        self.sites[name] = Participant(study, name, read_site_file(self.files[name], study, {}), self.home, budget)
         return self.sites[name]
 
     def exchange(self, message, names):

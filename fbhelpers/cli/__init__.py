@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from fbhelpers.cli import sites
 from fbhelpers.cli.options import (
     Command,
     File,
@@ -18,6 +17,7 @@ from fbhelpers.cli.options import (
     flag_values,
     stopping_tidily,
 )
+from fbhelpers.cli.sites import coordinator, ledger, site, study
 from fbhelpers.errors import InputError, counted, listing
 from fbhelpers.folders import make_folder, workbook_folder, writing_to
 from fbhelpers.version import __version__
@@ -201,5 +201,5 @@ def lab(context: typer.Context) -> None:
     start_lab(context.args)
 
 
-for command in (sites.study, sites.keys, sites.site, sites.coordinate, sites.ledger, sites.rehearse):
+for command in (study.study, study.keys, site.site, coordinator.coordinate, ledger.ledger, coordinator.rehearse):
     app.command(cls=Command)(command)

@@ -6,10 +6,10 @@ import sys
 import typer
 
 from fbhelpers.cli.options import Command
-from fbhelpers.cli.sites import run_site
+from fbhelpers.cli.sites.site import run_site
 from fbhelpers.sites.children import end_with_parent
-from fbhelpers.sites.own_file import read_own_file
 from fbhelpers.sites.rehearsal import SiteJob
+from fbhelpers.sites.site_file import read_site_file
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -18,8 +18,8 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 def main() -> None:
     job: SiteJob = pickle.load(sys.stdin.buffer)
     end_with_parent()
-    own = read_own_file(job.rows, job.study, job.reading)
-    run_site(job.study, job.name, own, job.coordinator, job.budget, job.home, job.out)
+    data = read_site_file(job.rows, job.study, job.reading)
+    run_site(job.study, job.name, data, job.coordinator, job.budget, job.home, job.out)
 
 
 if __name__ == "__main__":

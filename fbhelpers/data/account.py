@@ -9,9 +9,12 @@ _LINES_SHOWN = 8
 
 
 def at_lines(lines: Sequence[object], unit: str = "line") -> str:
-    """ "lines 3, 8 and 2 more". Reports are shared, so an account says where a cell is and never what it holds."""
-    rest = f" and {len(lines) - _LINES_SHOWN:,} more" if len(lines) > _LINES_SHOWN else ""
-    return f"{unit}{'s' if len(lines) > 1 else ''} {', '.join(map(str, lines[:_LINES_SHOWN]))}{rest}"
+    """Name places in a file, as in "lines 3, 8 and 2 more". Reports give these in place of the cells' values."""
+    noun = f"{unit}s" if len(lines) > 1 else unit
+    text = f"{noun} {', '.join(map(str, lines[:_LINES_SHOWN]))}"
+    if len(lines) > _LINES_SHOWN:
+        text += f" and {len(lines) - _LINES_SHOWN:,} more"
+    return text
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class DroppedRows:
 
 @dataclass
 class Account:
-    """Filled in while a table loads.
+    """The record of how a table was read, which is filled in while it loads.
 
     Attributes:
         steps: How the data was read.
@@ -42,7 +45,7 @@ class Account:
         only_roles: The columns in `drop` that stay for their role, with that role.
         remarks: What else there is to say of each column.
         disagreements: The warnings on clients whose codes or units differ from the others'.
-        alike: The group columns, if all rows have the same values in them, so that the table has no groups.
+        constant_groups: The group columns, if all rows have the same values in them, so that the table has no groups.
     """
 
     steps: list[str] = field(default_factory=list)
@@ -52,7 +55,7 @@ class Account:
     only_roles: dict[str, str] = field(default_factory=dict)
     remarks: dict[str, list[str]] = field(default_factory=dict)
     disagreements: list[str] = field(default_factory=list)
-    alike: tuple[str, ...] = ()
+    constant_groups: tuple[str, ...] = ()
     shared_warnings: list[str] = field(default_factory=list)
 
     def warn(self, text: str, shared: str | None = None) -> None:

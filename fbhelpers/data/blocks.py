@@ -1,4 +1,4 @@
-"""Cutting many rows into blocks of near ones, so that a search for neighbours grows only as the rows do."""
+"""Split rows into blocks of nearby rows, so that a nearest-neighbour search takes time linear in their number."""
 
 import numpy as np
 
@@ -7,12 +7,19 @@ _POWER_STEPS = 4
 
 
 def near_blocks(features: np.ndarray) -> list[np.ndarray]:
-    """The rows' positions, in blocks of `BLOCK_ROWS` at most. More rows are halved across their widest direction."""
+    """Return the rows' positions in blocks of at most `BLOCK_ROWS`.
+
+    A larger block is halved along its first principal component, which a few steps of power iteration approximate.
+    """
     if len(features) <= BLOCK_ROWS:
         return [np.arange(len(features))]
     centred = features - features.mean(axis=0)
-    along = centred @ centred[np.einsum("ij,ij->i", centred, centred).argmax()]
+    farthest_row = centred[np.einsum("ij,ij->i", centred, centred).argmax()]
+    projection = centred @ farthest_row
     for _ in range(_POWER_STEPS):
-        along = centred @ (along / (abs(along).max() + 1e-30) @ centred)
-    halves = np.array_split(np.argsort(along, kind="stable"), 2)
-    return [half[block] for half in halves for block in near_blocks(features[half])]
+        direction = projection / (abs(projection).max() + 1e-30) @ centred
+        projection = centred @ direction
+    blocks = []
+    for half in np.array_split(np.argsort(projection, kind="stable"), 2):
+        blocks += [half[block] for block in near_blocks(features[half])]
+    return blocks

@@ -1,4 +1,4 @@
-"""Categories by a hash of their names, so that a model can know a level without anyone having sent its name."""
+"""Encode categories by a hash of their names, so that a model can use a level whose name no client has sent."""
 
 import hashlib
 from dataclasses import dataclass
@@ -18,26 +18,30 @@ _FLAGS = {"true": "1", "false": "0"}
 
 @lru_cache(maxsize=2**16)
 def _code(labels: tuple[str, ...]) -> int:
-    """Of labels as reading new rows would match them. A missing one is empty."""
-    keys = ("" if label == MISSING or means_missing(label) else label_key(label) for label in labels)
-    text = "\x1f".join(_FLAGS.get(key, key) for key in keys)
-    return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest(), "little") % CODES
+    """Hash a combination of labels. Spellings that reading treats as the same label get the same code."""
+    keys = []
+    for label in labels:
+        key = "" if label == MISSING or means_missing(label) else label_key(label)
+        keys.append(_FLAGS.get(key, key))
+    digest = hashlib.blake2b("\x1f".join(keys).encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(digest, "little") % CODES
 
 
 def codes_of(*columns: pd.Series) -> np.ndarray:
-    """For each row, a code below `CODES` that follows from its own values alone."""
-    places, combinations = np.zeros(len(columns[0]), np.int64), [tuple[str, ...]()]
+    """Give each row a code below `CODES` that depends only on its own values in these columns."""
+    combinations: list[tuple[str, ...]] = [()]  # only those that occur, so that each is hashed once
+    row_combinations = np.zeros(len(columns[0]), np.int64)
     for values in columns:
-        own, distinct = pd.factorize(values.array)
-        labels = [MISSING, *map(label_text, distinct)]
-        places, pairs = pd.factorize(places * len(labels) + own + 1)
+        row_levels, levels = pd.factorize(values.array)
+        labels = [MISSING, *map(label_text, levels)]
+        row_combinations, pairs = pd.factorize(row_combinations * len(labels) + row_levels + 1)
         combinations = [(*combinations[pair // len(labels)], labels[pair % len(labels)]) for pair in pairs]
-    return np.array([*map(_code, combinations)], np.int64)[places]
+    return np.array([*map(_code, combinations)], np.int64)[row_combinations]
 
 
 @dataclass(frozen=True)
 class Coded(ColumnEncoder):
-    """An input for each of these codes. A level with another code sets none."""
+    """One-hot encodes a column by its hashed codes. A level whose code is not in `codes` sets no input."""
 
     codes: tuple[int, ...]
 

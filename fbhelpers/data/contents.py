@@ -33,22 +33,24 @@ class Column:
 
     @classmethod
     def of(cls, values: pd.Series, bounds: tuple[float, float] | None = None) -> "Column":
-        """Describe a typed column. A category gets an input per level; a number a second if any is missing."""
+        """Describe a typed column. A category gets an input per level, and a number a second one if any is missing."""
         return cls.described(str(values.name), Distinct.of(values), bounds)
 
     @classmethod
-    def described(cls, name: str, found: Distinct, bounds: tuple[float, float] | None) -> "Column":
-        absent = int(found.has_missing)
-        if found.is_category:
-            return cls(name, "category", min(len(found) + absent, MAX_LEVELS))
-        if found.column.dtype.kind == "M":
-            return cls(name, "date", 1 + absent)
-        # Standardising a rare flag would make it huge, and its rows' gradients would be all clip.
-        return cls(name, "boolean" if bounds is None and found.is_flag else "number", 1 + absent, bounds)
+    def described(cls, name: str, distinct: Distinct, bounds: tuple[float, float] | None) -> "Column":
+        missing_flag = int(distinct.has_missing)
+        if distinct.is_category:
+            return cls(name, "category", min(len(distinct) + missing_flag, MAX_LEVELS))
+        if distinct.column.dtype.kind == "M":
+            return cls(name, "date", 1 + missing_flag)
+        # A flag is not standardised: a rare one would become huge, and dominate its rows' clipped gradients.
+        if bounds is None and distinct.is_flag:
+            return cls(name, "boolean", 1 + missing_flag)
+        return cls(name, "number", 1 + missing_flag, bounds)
 
 
 def with_columns(frame: pd.DataFrame, columns: Mapping[str, pd.Series]) -> pd.DataFrame:
-    """`assign`, for the user's names: that fails on a column called "self"."""
+    """Return a frame with these columns set. `DataFrame.assign` would fail on a column called "self"."""
     frame = frame.copy(deep=False)
     for name, values in columns.items():
         frame[name] = values
@@ -88,10 +90,10 @@ class TableContents:
 
     @cached_property
     def groups(self) -> Labels:
-        found = Labels.of(self.frame[list(self.group)])
+        present = Labels.of(self.frame[list(self.group)])
         if self.group_names is None:
-            return found
-        return Labels(pd.Index(self.group_names).get_indexer(found.names)[found.codes], self.group_names)
+            return present
+        return Labels(pd.Index(self.group_names).get_indexer(present.names)[present.codes], self.group_names)
 
     @property
     def reports_groups(self) -> bool:
@@ -100,27 +102,27 @@ class TableContents:
 
     @property
     def groups_or_classes(self) -> Labels:
-        """The labelling whose small members count as minorities in a report."""
+        """The labels among which a report looks for minorities: the groups if it reports any, and else the classes."""
         return self.groups.pooled if self.reports_groups else self.classes
 
     @property
     def label_counts(self) -> tuple[int, int]:
-        """How many groups there are, and how many classes."""
+        """The number of groups, and the number of classes."""
         return len(self.groups.names), len(self.classes.names)
 
     @cached_property
     def owners(self) -> Labels:
-        """The table's own clients."""
+        """The client of each row, according to the table's client column."""
         return Labels.of(self.frame[[self.client] if self.client else []])
 
     @cached_property
     def positive(self) -> str:
-        """The class that group rates count as positive: the one named, else the yes beside a no, else the rarest."""
+        """The positive class: the one that the user named, or else the "yes" of a yes and a no, or else the rarest."""
         return self.named_positive or usual_positive(self.classes.names, self.classes.counts)
 
     @cached_property
     def people(self) -> np.ndarray:
-        """Each row's person. Without `person`, each row is one."""
+        """The number of each row's person. Without `person`, each row is its own person."""
         return np.arange(len(self)) if self.person is None else number_people(self.frame[self.person])
 
     @cached_property
@@ -130,7 +132,7 @@ class TableContents:
 
     @property
     def cells(self) -> np.ndarray:
-        """A number for each row's pair of class and group."""
+        """The stratum of each row: a number for its pair of class and group."""
         return self.classes.codes * len(self.groups.names) + self.groups.codes
 
     @property
@@ -138,14 +140,18 @@ class TableContents:
         """How many people have rows with more than one of the table's own clients."""
         if self.person is None or self.client is None:
             return 0
-        return int((np.bincount(np.unique([self.people, self.owners.codes], axis=1)[0]) > 1).sum())
+        person_of_pair, _ = np.unique([self.people, self.owners.codes], axis=1)
+        clients_per_person = np.bincount(person_of_pair)
+        return int((clients_per_person > 1).sum())
 
     def require_groups(self, what: str, otherwise: str) -> None:
+        """Refuse a table without groups. The message says `what` needs them, and what to do `otherwise`."""
         if self.group:
             return
-        if alike := self.account.alike:
+        constant = self.account.constant_groups
+        if constant:
             raise InputError(
-                f"{what} needs groups to compare, but the group column {listing(alike)} has only one value. Choose "
+                f"{what} needs groups to compare, but the group column {listing(constant)} has only one value. Choose "
                 f"another, or {otherwise}."
             )
         raise InputError(f"{what} needs a group column. Name one with group=, or {otherwise}.")
@@ -155,7 +161,7 @@ class TableContents:
         return self.classes.names.index(self.positive)
 
     def target_values(self, codes: np.ndarray) -> np.ndarray:
-        """Class numbers as the values that the target column holds."""
+        """Convert class numbers to the values that the target column holds."""
         first_rows = np.unique(self.classes.codes, return_index=True)[1]
         return self.frame[self.target].iloc[first_rows].to_numpy()[codes]
 

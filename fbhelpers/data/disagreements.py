@@ -1,4 +1,4 @@
-"""Where clients seem to write one column in different codes or units."""
+"""Detect columns that clients seem to record in different codes or units."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fbhelpers.data.column_warnings import MAX_CODES
 from fbhelpers.data.distinct import Distinct
 from fbhelpers.data.encoding import as_numbers
-from fbhelpers.data.questions import MANY
 from fbhelpers.data.table import TINY, Labels, label_text
 from fbhelpers.errors import listing
 
-_ENOUGH_ROWS = 15  # of a client, to be compared
-_MOST_ROWS = 1_000  # of a client, for its quartiles
-_FOREIGN = 0.2  # the share of rows with codes that the other side never uses
-_OTHER_UNITS = 1.7  # less than that between pounds and kilograms, or °F and °C
-_OTHER_SPREAD = 6
+_MIN_ROWS = 15  # a client with fewer is not compared
+_QUARTILE_SAMPLE = 1_000  # the most rows of a client that its quartiles are taken from
+_UNSHARED_CODES = 0.2  # the share of rows with codes that the other side never uses
+_SIZE_RATIO = 1.7  # less than that between pounds and kilograms, or °F and °C
+_SPREAD_RATIO = 6
 
 
 class Disagreement(NamedTuple):
@@ -26,89 +26,126 @@ class Disagreement(NamedTuple):
     shared: str
 
 
-def _in_codes(name: str, found: Distinct, clients: Labels) -> Disagreement | None:
-    cells = found.column.array.codes if found.is_category else as_numbers(found.column)
-    filled = cells >= 0 if found.is_category else cells == cells
-    levels = cells if found.is_category and found.values[-1] == len(found) - 1 else np.searchsorted(found.values, cells)
-    places = (clients.codes * len(found) + levels)[filled]
-    counts = np.bincount(places, minlength=len(clients.names) * len(found)).reshape(-1, len(found))
-    if counts.all():
-        return None
-    compared = np.flatnonzero(counts.sum(axis=1) >= _ENOUGH_ROWS)
+def _level_counts(distinct: Distinct, clients: Labels) -> np.ndarray:
+    """Count the rows by [client, distinct value]."""
+    if distinct.is_category:
+        values = distinct.column.array.codes
+        filled = values >= 0
+    else:
+        values = as_numbers(distinct.column)
+        filled = ~np.isnan(values)
+    width = len(distinct)
+    uses_every_code = distinct.is_category and distinct.values[-1] == width - 1
+    levels = values if uses_every_code else np.searchsorted(distinct.values, values)
+    pairs = (clients.codes * width + levels)[filled]
+    return np.bincount(pairs, minlength=len(clients.names) * width).reshape(-1, width)
+
+
+def _code_disagreement(name: str, distinct: Distinct, clients: Labels) -> Disagreement | None:
+    counts = _level_counts(distinct, clients)
+    compared = np.flatnonzero(counts.sum(axis=1) >= _MIN_ROWS)
     counts = counts[compared]
     uses = counts > 0
-    # A ward or a district belongs to one client, so that no two have any in common.
-    if len(counts) < 2 or uses.all() or (len(counts) > 2 and uses.sum(axis=0).max() == 1 and found.is_category):
+    if len(counts) < 2 or uses.all():
         return None
+    # A ward or a district belongs to one client, so that no two clients have any in common.
+    if distinct.is_category and len(counts) > 2 and uses.sum(axis=0).max() == 1:
+        return None
+
+    # The typical client is the one whose codes cover most of everyone's rows. Ties go to the largest.
     shares = counts / counts.sum(axis=1, keepdims=True)
-    usual = np.lexsort((counts.sum(axis=1), (uses @ shares.sum(axis=0) - 1e-3 * uses.sum(axis=1)).round(1)))[-1]
-    odd = (shares @ ~uses[usual] >= _FOREIGN) & (~uses @ shares[usual] >= _FOREIGN)
-    odd &= (uses.sum(axis=1) > 1) | (uses[usual].sum() > 1)  # else it describes the client, or the client has one class
-    if not odd.any():
+    levels_used = uses.sum(axis=1)
+    coverage = (uses @ shares.sum(axis=0) - 1e-3 * levels_used).round(1)
+    typical = np.lexsort((counts.sum(axis=1), coverage))[-1]
+    differs = (shares @ ~uses[typical] >= _UNSHARED_CODES) & (~uses @ shares[typical] >= _UNSHARED_CODES)
+    # With one value on each side, the column describes the client, or the client has only one class.
+    differs &= (levels_used > 1) | (levels_used[typical] > 1)
+    if not differs.any():
         return None
-    first = int(odd.argmax())
-    own, others = (list(map(label_text, found.labels[counts[at] >= TINY])) for at in (first, usual))
-    if not own or not others:
+
+    first = int(differs.argmax())
+    its_labels = list(map(label_text, distinct.labels[counts[first] >= TINY]))
+    typical_labels = list(map(label_text, distinct.labels[counts[typical] >= TINY]))
+    if not its_labels or not typical_labels:
         return None
     names = clients.named(compared)
-    example = next((label for label in own if label not in others), own[0])
-    doubt = f"Column {name!r} may be coded differently at {listing(names[odd], 5)}"
+    example = next((label for label in its_labels if label not in typical_labels), its_labels[0])
+    problem = f"Column {name!r} may be coded differently at {listing(names[differs], 5)}"
     return Disagreement(
-        f"{doubt}: {names[first]!r} has {listing(own, 6)} "
-        f"where {names[usual]!r} has {listing(others, 6)}. If these mean the same, align them with recode, as in "
+        f"{problem}: {names[first]!r} has {listing(its_labels, 6)} where {names[typical]!r} has "
+        f"{listing(typical_labels, 6)}. If these mean the same, align them with recode, as in "
         f"{{{name!r}: {{{names[first]!r}: {{{example!r}: ...}}}}}}.",
-        shared=f"{doubt}. If the codes mean the same, align them with recode.",
+        shared=f"{problem}. If the codes mean the same, align them with recode.",
     )
 
 
 def _quartiles(numbers: np.ndarray) -> np.ndarray:
-    """Of each row's filled cells; NaN where they are too few."""
-    filled = (numbers == numbers).sum(axis=1, keepdims=True)
-    places = (np.maximum(filled - 1, 0) * np.array([0.25, 0.5, 0.75])).round().astype(int)
-    return np.where(filled >= _ENOUGH_ROWS, np.take_along_axis(np.sort(numbers), places, axis=1), np.nan)
+    """Return the three quartiles of each row, ignoring NaN. They are NaN for a row with too few numbers."""
+    filled = (~np.isnan(numbers)).sum(axis=1, keepdims=True)
+    ranks = (np.maximum(filled - 1, 0) * np.array([0.25, 0.5, 0.75])).round().astype(int)
+    return np.where(filled >= _MIN_ROWS, np.take_along_axis(np.sort(numbers), ranks, axis=1), np.nan)
 
 
-def _in_units(columns: Mapping[str, pd.Series], clients: Labels) -> Iterator[Disagreement]:
-    members = pd.Series(clients.codes).groupby(clients.codes).indices
-    samples = {at: rows[:: len(rows) // _MOST_ROWS + 1] for at, rows in members.items() if len(rows) >= _ENOUGH_ROWS}
+def _rough_range(low: float, high: float) -> str:
+    return f"{float(f'{low:.2g}'):g} to {float(f'{high:.2g}'):g}"
+
+
+def _unit_disagreements(columns: Mapping[str, pd.Series], clients: Labels) -> Iterator[Disagreement]:
+    samples = {}
+    for client, rows in pd.Series(clients.codes).groupby(clients.codes).indices.items():
+        if len(rows) >= _MIN_ROWS:
+            samples[client] = rows[:: len(rows) // _QUARTILE_SAMPLE + 1]
     if len(samples) < 2 or not columns:
         return
-    chosen = np.concatenate(list(samples.values()))
-    numbers = np.stack([as_numbers(values)[chosen] for values in columns.values()])
-    blocks = np.split(numbers, np.cumsum(list(map(len, samples.values())))[:-1], axis=1)
-    low, middle, high = np.stack([_quartiles(block) for block in blocks]).T  # each indexed [column, client]
+    sampled = np.concatenate(list(samples.values()))
+    numbers = np.stack([as_numbers(values)[sampled] for values in columns.values()])
+    ends = np.cumsum([len(rows) for rows in samples.values()])
+    blocks = np.split(numbers, ends[:-1], axis=1)
+    low, median, high = np.stack([_quartiles(block) for block in blocks]).T  # each indexed [column, client]
     spread = np.where(high > low, high - low, np.nan)
-    size = np.abs(middle) + spread
-    usual = np.take_along_axis(np.argsort(size), np.maximum((size == size).sum(axis=1, keepdims=True) - 1, 0) // 2, 1)
-    usual_low, usual_high, usual_size, usual_spread = (
-        np.take_along_axis(x, usual, 1) for x in (low, high, size, spread)
-    )
-    apart = (low > usual_high) | (high < usual_low)
-    odd = apart & (np.abs(np.log(size / usual_size)) > np.log(_OTHER_UNITS))
-    odd |= np.abs(np.log(spread / usual_spread)) > np.log(_OTHER_SPREAD)
+    size = np.abs(median) + spread
+
+    # For each column, the typical client is the one whose values have the median size.
+    comparable = (~np.isnan(size)).sum(axis=1, keepdims=True)
+    typical = np.take_along_axis(np.argsort(size), np.maximum(comparable - 1, 0) // 2, axis=1)
+
+    def of_typical(statistic: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(statistic, typical, axis=1)
+
+    is_disjoint = (low > of_typical(high)) | (high < of_typical(low))
+    has_other_size = np.abs(np.log(size / of_typical(size))) > np.log(_SIZE_RATIO)
+    has_other_spread = np.abs(np.log(spread / of_typical(spread))) > np.log(_SPREAD_RATIO)
+    differs = (is_disjoint & has_other_size) | has_other_spread
+
     names = clients.named(np.array(list(samples)))
-    for at in np.flatnonzero(odd.any(axis=1)):
-        name = list(columns)[at]
-        first = odd[at].argmax()
-        own, others = (
-            f"{float(f'{low[at, one]:.2g}'):g} to {float(f'{high[at, one]:.2g}'):g}" for one in (first, usual[at, 0])
-        )
-        doubt = f"Column {name!r} may be in other units at {listing(names[odd[at]], 5)}"
+    for column in np.flatnonzero(differs.any(axis=1)):
+        name = list(columns)[column]
+        first = differs[column].argmax()
+        reference = typical[column, 0]
+        its_range = _rough_range(low[column, first], high[column, first])
+        typical_range = _rough_range(low[column, reference], high[column, reference])
+        problem = f"Column {name!r} may be in other units at {listing(names[differs[column]], 5)}"
         yield Disagreement(
-            f"{doubt}: the middle half runs from about "
-            f"{own} at {names[first]!r}, and from {others} at {names[usual[at, 0]]!r}. If so, convert it with recode, "
-            f"as in {{{name!r}: {{{names[first]!r}: {{'times': ...}}}}}}.",
-            shared=f"{doubt}. If so, convert it with recode.",
+            f"{problem}: the middle half runs from about {its_range} at {names[first]!r}, and from {typical_range} at "
+            f"{names[reference]!r}. If so, convert it with recode, as in "
+            f"{{{name!r}: {{{names[first]!r}: {{'times': ...}}}}}}.",
+            shared=f"{problem}. If so, convert it with recode.",
         )
+
+
+def _holds_codes(distinct: Distinct) -> bool:
+    if distinct.is_category:
+        return 1 < len(distinct) <= MAX_CODES
+    return 1 < len(distinct) <= MAX_CODES // 2 and distinct.is_whole
 
 
 def disagreements(columns: Mapping[str, Distinct], clients: Labels) -> list[Disagreement]:
-    """A warning for each column in which a client stands apart from the most typical one."""
-    coded = {
-        name: found
-        for name, found in columns.items()
-        if 1 < len(found) <= (MANY if found.is_category else MANY // 2) and (found.is_category or found.is_whole)
-    }
-    measured = {name: found.column for name, found in columns.items() if found.is_number and name not in coded}
-    in_codes = (_in_codes(name, found, clients) for name, found in coded.items())
-    return [*filter(None, in_codes), *_in_units(measured, clients)]
+    """Return a warning for each column in which a client stands apart from the most typical one."""
+    in_codes = []
+    measurements = {}
+    for name, distinct in columns.items():
+        if _holds_codes(distinct):
+            in_codes.append(_code_disagreement(name, distinct, clients))
+        elif distinct.is_number:
+            measurements[name] = distinct.column
+    return [*filter(None, in_codes), *_unit_disagreements(measurements, clients)]

@@ -8,12 +8,12 @@ import pandas as pd
 
 
 def is_whole(numbers: np.ndarray) -> bool:
-    """A missing value is not. The first few settle it for most columns."""
+    """Return whether all numbers are whole, which NaN is not. The first hundred settle it for most columns."""
     return all((part == np.rint(part)).all() for part in (numbers[:100], numbers))
 
 
 def _are_small_codes(cells: np.ndarray) -> bool:
-    """Whether these can be counted by their value, which is quicker than sorting."""
+    """Return whether `np.bincount` can count these values, which is quicker than sorting them."""
     return bool(cells.dtype.kind == "i" and cells.min(initial=0) == 0 and cells.max(initial=0) < len(cells))
 
 
@@ -24,7 +24,7 @@ def _counted(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class Distinct:
-    """`values` are sorted and lack the missing value. A category's are its codes."""
+    """A column with its sorted distinct `values`, other than missing ones. For a category, those are its codes."""
 
     column: pd.Series
     values: np.ndarray
@@ -73,4 +73,6 @@ class Distinct:
 
     @property
     def labels(self) -> pd.Index:
-        return self.column.dtype.categories[self.values] if self.is_category else pd.Index(self.values)
+        if self.is_category:
+            return self.column.dtype.categories[self.values]
+        return pd.Index(self.values)

@@ -1,4 +1,4 @@
-"""From a table's columns to the model's inputs."""
+"""Encode a table's columns as the model's inputs."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -10,10 +10,12 @@ from fbhelpers.data.contents import Column
 
 
 def as_numbers(values: pd.Series) -> np.ndarray:
-    """Numbers, booleans or dates (in days since 1970) as floats, with NaN for missing values."""
+    """Convert numbers, booleans or dates (as days since 1970) to floats, with NaN for missing values."""
     if values.dtype.kind == "M":
         return (values.values - np.datetime64(0, "s")) / np.timedelta64(1, "D")
-    return values.to_numpy(float) if isinstance(values.dtype, np.dtype) else values.to_numpy(float, na_value=np.nan)
+    if isinstance(values.dtype, np.dtype):
+        return values.to_numpy(float)
+    return values.to_numpy(float, na_value=np.nan)
 
 
 @dataclass(frozen=True)
@@ -39,29 +41,32 @@ class Scaler(ColumnEncoder):
 
     @classmethod
     def fit(cls, column: Column, values: pd.Series) -> "Scaler":
-        if column.kind in ("boolean", "pixel"):
-            return cls(column, 0.0, 255.0 if column.kind == "pixel" else 1.0)
+        if column.kind == "boolean":
+            return cls(column, 0.0, 1.0)
+        if column.kind == "pixel":
+            return cls(column, 0.0, 255.0)
         if column.bounds is not None:
             low, high = column.bounds
             return cls(column, (low + high) / 2, (high - low) / 2)
         numbers = as_numbers(values.dropna())
         if len(numbers) == 0:
             return cls(column, 0.0, 1.0)
-        return cls(column, float(numbers.mean()), float(numbers.std()) if np.ptp(numbers) > 0 else 1.0)
+        scale = float(numbers.std()) if np.ptp(numbers) > 0 else 1.0
+        return cls(column, float(numbers.mean()), scale)
 
     def write(self, values: pd.Series, out: np.ndarray) -> None:
         scaled = (as_numbers(values) - self.centre) / self.scale
         # Without bounds the limit only keeps a wild value from overflowing 32-bit arithmetic.
         limit = 1e6 if self.column.bounds is None else 1.0
-        absent = np.isnan(scaled)
-        out[:, 0] = np.where(absent, 0.0, scaled.clip(-limit, limit))
+        is_missing = np.isnan(scaled)
+        out[:, 0] = np.where(is_missing, 0.0, scaled.clip(-limit, limit))
         if self.column.width == 2:
-            out[:, 1] = absent
+            out[:, 1] = is_missing
 
 
 @dataclass(frozen=True)
 class OneHot(ColumnEncoder):
-    """An input per level; a missing value (`None`) is a level too.
+    """Gives each level an input. A missing value (`None`) is a level too.
 
     With more levels than inputs, the commonest get their own and the rest share the last. Otherwise a level that was
     not seen in fitting sets no input.
@@ -76,16 +81,18 @@ class OneHot(ColumnEncoder):
         counts = counts[counts > 0]
         pooled = len(counts) > column.width
         if pooled:
-            counts = counts.iloc[np.sort(np.argsort(-counts.to_numpy(), kind="stable")[: column.width - 1])]
+            commonest = np.argsort(-counts.to_numpy(), kind="stable")[: column.width - 1]
+            counts = counts.iloc[np.sort(commonest)]
         return cls(column, tuple(None if pd.isna(level) else level for level in counts.index), pooled)
 
     def write(self, values: pd.Series, out: np.ndarray) -> None:
-        place = {level: index for index, level in enumerate(self.levels)}
+        input_of = {level: index for index, level in enumerate(self.levels)}
         other = self.column.width - 1 if self.pooled else -1
         # A missing value has the code −1, which picks the last entry.
-        slots = np.array([place.get(level, other) for level in [*values.cat.categories, None]])[values.cat.codes]
-        rows = np.flatnonzero(slots >= 0)
-        out[rows, slots[rows]] = 1.0
+        code_inputs = np.array([input_of.get(level, other) for level in [*values.cat.categories, None]])
+        row_inputs = code_inputs[values.cat.codes]
+        rows = np.flatnonzero(row_inputs >= 0)
+        out[rows, row_inputs[rows]] = 1.0
 
 
 @dataclass(frozen=True)
@@ -95,8 +102,11 @@ class Encoder:
     @classmethod
     def fit(cls, columns: tuple[Column, ...], frame: pd.DataFrame, rows: np.ndarray) -> "Encoder":
         """Fit on the rows at these positions, and on no others."""
-        kinds = (OneHot if column.kind == "category" else Scaler for column in columns)
-        return cls(tuple(kind.fit(c, frame[c.name].iloc[rows]) for kind, c in zip(kinds, columns, strict=True)))
+        parts = []
+        for column in columns:
+            encoder_class = OneHot if column.kind == "category" else Scaler
+            parts.append(encoder_class.fit(column, frame[column.name].iloc[rows]))
+        return cls(tuple(parts))
 
     def transform(self, frame: pd.DataFrame) -> np.ndarray:
         edges = np.cumsum([0, *(part.column.width for part in self.parts)])

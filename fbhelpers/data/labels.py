@@ -14,10 +14,21 @@ TINY = 5  # reports show no outcome for a group or a client with fewer rows, sin
 
 
 def label_text(value: object) -> str:
-    """A value as a label: 1.0 is "1", and a missing value is "(missing)"."""
+    """Write a value as a label: 1.0 is "1", and a missing value is "(missing)"."""
     if pd.isna(value):
         return MISSING
-    return str(int(value)) if isinstance(value, float | np.floating) and value.is_integer() else str(value)
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def _level_codes(values: pd.Series) -> tuple[np.ndarray, int]:
+    """Number a column's values in sorted order, with missing values last. Also return how many numbers there are."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        codes, levels = values.array.codes, values.dtype.categories
+    else:
+        codes, levels = pd.factorize(values, sort=True)
+    return np.where(codes < 0, len(levels), codes), len(levels) + 1
 
 
 @dataclass(frozen=True)
@@ -34,18 +45,15 @@ class Labels:
             return cls(np.zeros(len(columns), np.int64), (EVERYONE,))
         codes = np.zeros(len(columns), np.int64)
         for _, values in columns.items():
-            is_category = isinstance(values.dtype, pd.CategoricalDtype)
-            own, levels = (
-                (values.array.codes, values.dtype.categories) if is_category else pd.factorize(values, sort=True)
-            )
-            codes = codes * (len(levels) + 1) + np.where(own < 0, len(levels), own)
+            level_codes, level_count = _level_codes(values)
+            codes = codes * level_count + level_codes
             codes = pd.factorize(codes, sort=True)[0].astype(np.int64, copy=False)
-        rows = np.zeros(codes.max(initial=-1) + 1, np.int64)
-        rows[codes] = np.arange(len(codes))
-        examples = columns.iloc[rows].astype(object)
-        words = [[label_text(value) for value in row] for row in examples.to_numpy()]
+        example_rows = np.zeros(codes.max(initial=-1) + 1, np.int64)
+        example_rows[codes] = np.arange(len(codes))
+        examples = columns.iloc[example_rows].astype(object)
+        words = [list(map(label_text, row)) for row in examples.to_numpy()]
         names = ["_".join(row) for row in words]
-        if len(set(names)) < len(names):  # ("a_b", "c") beside ("a", "b_c")
+        if len(set(names)) < len(names):  # ("a_b", "c") and ("a", "b_c") would have the same name
             names = [" | ".join(row) for row in words]
         return cls(codes, tuple(names))
 
@@ -64,19 +72,19 @@ class Labels:
     @cached_property
     def hosts(self) -> np.ndarray:
         """The label that each is reported with: itself, or for a tiny one the smallest that is not tiny."""
-        tiny = self.counts < TINY
-        return np.where(tiny, np.where(tiny, np.inf, self.counts).argmin(), np.arange(len(self.names)))
+        is_tiny = self.counts < TINY
+        smallest_other = np.where(is_tiny, np.inf, self.counts).argmin()
+        return np.where(is_tiny, smallest_other, np.arange(len(self.names)))
 
     @cached_property
     def pooled(self) -> "Labels":
-        """With the tiny labels counted in with their host. Were they only left out, a total would give them away."""
-        hosts, pools, members = np.unique(self.hosts, return_inverse=True, return_counts=True)
-        names = (
-            f"{name} + {counted(size - 1, 'tiny group')}" if size > 1 else name
-            for name, size in zip(self.named(hosts), members.tolist(), strict=True)
-        )
-        return Labels(pools[self.codes], tuple(names))
+        """The labels with each tiny one merged into its host. If they were only left out, a total would reveal them."""
+        hosts, new_codes, members = np.unique(self.hosts, return_inverse=True, return_counts=True)
+        names = []
+        for name, count in zip(self.named(hosts), members.tolist(), strict=True):
+            names.append(f"{name} + {counted(count - 1, 'tiny group')}" if count > 1 else name)
+        return Labels(new_codes[self.codes], tuple(names))
 
     def pool(self, counts: np.ndarray) -> np.ndarray:
-        """Counts with a label on their second axis, as counts of the `pooled` labels."""
+        """Convert counts that have these labels on their second axis to counts of the `pooled` labels."""
         return np.stack([counts[:, self.hosts == host].sum(axis=1) for host in np.unique(self.hosts)], axis=1)

@@ -1,4 +1,4 @@
-"""What the user says about their data, and matching the names in it to the data's own."""
+"""The options of `fb.load`: checked, and matched to the data's column names."""
 
 import codecs
 import re
@@ -16,11 +16,12 @@ SPELLINGS = {"true": ("true", "yes", "1", "y", "on"), "false": ("false", "no", "
 SURELY_MISSING = ("", "?", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _SINGLE_ROLES = ("time", "person", "split", "client", "target")
+_COMMON_ENCODINGS = ("utf-8", "utf-16", "cp1250", "cp1251", "cp1252", "gbk", "shift_jis")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 def fold(name: object) -> str:
-    """A name without what people type differently: letter case, padding, and spaces for underscores or hyphens."""
+    """Normalise a name, so that letter case, padding, and spaces for underscores or hyphens make no difference."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", str(name)).casefold()).strip()
 
 
@@ -35,12 +36,14 @@ def find_column(name: str, columns: Iterable[str], role: str) -> str:
 
 
 def _names(value: Any) -> tuple[str, ...]:
-    many = isinstance(value, Iterable) and not isinstance(value, str)
-    return tuple(map(str, value)) if many else (str(value),)
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return tuple(map(str, value))
+    return (str(value),)
 
 
 def _name(option: str, value: Any) -> str:
-    if len(names := _names(value)) != 1:
+    names = _names(value)
+    if len(names) != 1:
         raise InputError(f"{option} must name one column, but is {brief(value)}.")
     return names[0]
 
@@ -48,7 +51,7 @@ def _name(option: str, value: Any) -> str:
 def _per_column(option: str, value: Any, example: str) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise InputError(f"{option} must map column names to values, as in {example}, but is {brief(value)}.")
-    return {str(name): one for name, one in value.items()}
+    return {str(name): setting for name, setting in value.items()}
 
 
 def _bounds(column: str, pair: Any) -> tuple[float, float]:
@@ -59,27 +62,34 @@ def _bounds(column: str, pair: Any) -> tuple[float, float]:
 
 
 def _number(name: str, value: Any) -> float:
-    return finite(name, float(value) if isinstance(value, str) and _NUMBER.fullmatch(value) else value)
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        value = float(value)
+    return finite(name, value)
 
 
 def _rule(column: str, rule: Any, of_one_client: bool = False) -> Any:
-    """Cut points, {old: new}, {"times": a, "plus": b}, or either of the last two under a client's name."""
+    """Check a recode rule: cut points, {old: new}, {"times": a, "plus": b}, or one of the last two for a client."""
     if isinstance(rule, list | tuple) and rule and not of_one_client:
         cuts = tuple(_number(f"A cut point of {column!r}", cut) for cut in rule)
         if list(cuts) != sorted(set(cuts)):
             raise InputError(f"The cut points of {column!r} must rise, but are {listing(rule)}.")
         return cuts
-    nested = (list, tuple, set, *([Mapping] if of_one_client else []))
-    if not isinstance(rule, Mapping) or any(isinstance(new, nested) for new in rule.values()):
+    too_nested = (list, tuple, set, Mapping) if of_one_client else (list, tuple, set)
+    if not isinstance(rule, Mapping) or any(isinstance(new, too_nested) for new in rule.values()):
         raise InputError(
             f"recode cannot read its rule for {column!r}. Give new labels, as in {{'1': 'yes', '2': 'yes'}}; cut "
             "points, as in [40, 65]; or a client's own rule, as in {'west': {'times': 0.4536}}."
         )
-    own = {client: _rule(column, one, True) for client, one in rule.items() if isinstance(one, Mapping)}
-    shared = {old: new for old, new in rule.items() if old not in own}
+    per_client = {}
+    shared = {}
+    for key, value in rule.items():
+        if isinstance(value, Mapping):
+            per_client[key] = _rule(column, value, of_one_client=True)
+        else:
+            shared[key] = value
     if shared.keys() <= set(CONVERSION):
-        return own | {step: _number(f"{step} in recode", value) for step, value in shared.items()}
-    return own | {old: None if new in ("", "null", "~") else new for old, new in shared.items()}
+        return per_client | {step: _number(f"{step} in recode", value) for step, value in shared.items()}
+    return per_client | {old: None if new in ("", "null", "~") else new for old, new in shared.items()}
 
 
 def _checked(option: str, value: Any) -> Any:
@@ -95,10 +105,10 @@ def _checked(option: str, value: Any) -> Any:
             return {name: one_of("column type", kind, TYPES) for name, kind in given.items()}
         case "recode":
             return {name: _rule(name, rule) for name, rule in _per_column(option, value, "{'age': [40, 65]}").items()}
+        case "missing" if isinstance(value, Mapping):
+            return {str(name): _names(words) for name, words in value.items()}
         case "missing":
-            return (
-                {str(k): _names(words) for k, words in value.items()} if isinstance(value, Mapping) else _names(value)
-            )
+            return _names(value)
         case "sample":
             return whole("sample", value, 2)
         case "decimal":
@@ -106,17 +116,16 @@ def _checked(option: str, value: Any) -> Any:
         case "dayfirst" if not isinstance(value, bool):
             raise InputError(f"dayfirst must be True or False, but is {brief(value)}.")
         case "separator":
-            if len(mark := _SEPARATORS.get(str(value), str(value))) != 1 or mark in '"\r\n':
+            mark = _SEPARATORS.get(str(value), str(value))
+            if len(mark) != 1 or mark in '"\r\n':
                 raise InputError(f"separator must be one character, 'tab' or 'space', but is {brief(value)}.")
             return mark
         case "encoding":
             try:
-                "".encode(value)
+                "".encode(value)  # refuses codecs that are not for text, such as hex
                 return codecs.lookup(value).name
             except (LookupError, TypeError):
-                raise unknown(
-                    "encoding", value, ("utf-8", "utf-16", "cp1250", "cp1251", "cp1252", "gbk", "shift_jis")
-                ) from None
+                raise unknown("encoding", value, _COMMON_ENCODINGS) from None
     return value
 
 
@@ -152,7 +161,7 @@ class Options:
         return cls(**{name: _checked(name, value) for name, value in given.items() if value is not None})
 
     def matched(self, columns: Iterable[str]) -> "Options":
-        """The same options, with every column named as the data names it."""
+        """Return the same options, with every column spelt as it is in the data."""
         columns = list(columns)
         if self.target is None:
             raise InputError(f"Name the column to predict with target. The columns are {listing(columns, 40)}.")
@@ -162,7 +171,7 @@ class Options:
             if isinstance(value, str):
                 changes[option] = find_column(value, columns, option)
             elif isinstance(value, Mapping):
-                changes[option] = {find_column(name, columns, option): one for name, one in value.items()}
+                changes[option] = {find_column(name, columns, option): setting for name, setting in value.items()}
             elif option in ("group", "drop"):
                 changes[option] = tuple(dict.fromkeys(find_column(name, columns, option) for name in value))
         matched = replace(self, **changes)
@@ -178,27 +187,33 @@ class Options:
 
     @cached_property
     def roles(self) -> dict[str, str]:
-        """The columns that have a job besides being an input."""
+        """The role of each column that has one other than being an input."""
         single = {getattr(self, role): role for role in _SINGLE_ROLES if getattr(self, role) is not None}
         return dict.fromkeys(self.group, "group") | single
 
     def missing_in(self, column: str) -> tuple[str, ...] | None:
-        """The words that the user says mean “missing” in this column; None if they did not say."""
+        """Return the words that the user has listed as missing in this column, or None if they gave no list."""
         return self.missing.get(column) if isinstance(self.missing, Mapping) else self.missing
 
     def missing_numbers(self, column: str) -> list[float]:
         return [float(word) for word in self.missing_in(column) or () if _NUMBER.fullmatch(word)]
 
     def settles_words(self, column: str) -> bool:
-        """Whether the user has said which words are missing. Codes such as 999 say nothing of words."""
-        said = self.missing_in(column)
-        return said is not None and not 0 < len(said) == len(self.missing_numbers(column))
+        """Return whether the user has said which words are missing. A list of only numbers, such as 999, does not."""
+        listed = self.missing_in(column)
+        if listed is None:
+            return False
+        only_numbers = len(listed) > 0 and len(listed) == len(self.missing_numbers(column))
+        return not only_numbers
 
     def missing_words(self, column: str) -> tuple[str, ...]:
-        """In lower case. "?" and spreadsheet errors are among them, unless the user says that nothing is."""
-        said = self.missing_in(column)
-        usual = ("",) if said == () or self.types.get(column) == "verbatim" else SURELY_MISSING
-        return (*usual, *(word.strip().lower() for word in said or ()))
+        """Return the words that mean a missing value in this column, in lower case.
+
+        They include "?" and spreadsheet errors, unless the user gave an empty list or the column is verbatim.
+        """
+        listed = self.missing_in(column)
+        usual = ("",) if listed == () or self.types.get(column) == "verbatim" else SURELY_MISSING
+        return (*usual, *(word.strip().lower() for word in listed or ()))
 
 
 OPTION_NAMES = tuple(option.name for option in fields(Options))

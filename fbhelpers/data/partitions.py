@@ -1,4 +1,4 @@
-"""Ways to deal rows to clients. Each returns, for every row, the number of the client that gets it."""
+"""Ways to partition rows among clients. Each returns, for every row, the number of the client that gets it."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,32 +14,35 @@ _NARROW_IN_THESIS = ("Female_Asian-Pac-Islander", "Female_Black", "Female_Other"
 
 
 def evenly(labels: np.ndarray, clients: int, rng: np.random.Generator) -> np.ndarray:
-    """Deal like cards, so that clients differ by at most one row, in total and in each label."""
+    """Assign rows in turn, so that clients differ by at most one row, in total and in each label."""
     owner = np.empty(len(labels), np.int64)
     owner[shuffled_by_label(labels, rng)] = rng.permutation(clients)[np.arange(len(labels)) % clients]
     return owner
 
 
 def client_multiple(n: int, labels: int) -> int:
-    """With n labels each, the clients must be a multiple of this for every label to split into equally many parts."""
+    """Return what the number of clients must be a multiple of, if each takes n labels and the labels split evenly."""
     return labels // int(np.gcd(n, labels))
 
 
 def _multiples_around(step: int, near: int) -> list[int]:
-    return sorted({count for count in (near // step * step, -(-near // step) * step) if count > 0})
+    below = near // step * step
+    above = below if below == near else below + step
+    return sorted(count for count in {below, above} if count > 0)
 
 
 def nearest_client_count(multiple: int, clients: int) -> int:
+    """Return the nearest number of clients that is a multiple of `multiple`, preferring any to a single client."""
     return min(_multiples_around(multiple, clients), key=lambda count: (count < 2, abs(count - clients)))
 
 
 def usual_n(labels: int) -> int:
-    """The thesis gives each client two labels, which is no skew at all if there are only two."""
+    """Return the default number of labels per client: the thesis's two, or one if two would be all of them."""
     return 2 if labels > 2 else 1
 
 
 def check_n_class(n: int, labels: int, clients: int, noun: str) -> None:
-    """The thesis's validity check: clients × n / labels must be a whole number."""
+    """Apply the thesis's validity check, that clients × n / labels is a whole number."""
     if n > labels:
         raise InputError(f"n={n} asks for {n} {noun} per client, but the data has {labels}. Use n={labels} or less.")
     if clients * n % labels == 0:
@@ -54,7 +57,7 @@ def check_n_class(n: int, labels: int, clients: int, noun: str) -> None:
 
 
 def partly_n_class(labels: Labels, clients: int, rng: np.random.Generator, percent: float, n: int) -> np.ndarray:
-    """`percent` of every label goes to clients that take `n` labels each; the rest is dealt evenly."""
+    """Give `percent` of every label to clients that take `n` labels each, and spread the rest evenly."""
     count = len(labels.names)
     # Any n consecutive entries of a repeated permutation differ, so each client gets n different labels.
     slots = np.resize(rng.permutation(count), clients * n)
@@ -68,6 +71,7 @@ def partly_n_class(labels: Labels, clients: int, rng: np.random.Generator, perce
 
 
 def _per_label(given: float | Mapping[str, float] | None, defaults: Sequence[float], labels: Labels) -> np.ndarray:
+    """Return an option's value for each label, given one value for all or a mapping for some."""
     if given is None:
         return np.array(defaults)
     if not isinstance(given, Mapping):
@@ -90,8 +94,8 @@ def along_an_axis(
     narrow = _NARROW_IN_THESIS if set(_NARROW_IN_THESIS) <= set(names) else names[: len(names) // 2]
     centres = _per_label(mu, [0.0] * len(names), labels)
     spreads = _per_label(sigma, [0.5 if name in narrow else 1.0 for name in names], labels)
-    places = rng.normal(centres[labels.codes], spreads[labels.codes])
-    return np.digitize(places, np.linspace(places.min(), places.max(), clients + 1)[1:-1])
+    positions = rng.normal(centres[labels.codes], spreads[labels.codes])
+    return np.digitize(positions, np.linspace(positions.min(), positions.max(), clients + 1)[1:-1])
 
 
 def by_dirichlet(labels: np.ndarray, clients: int, rng: np.random.Generator, alpha: float, min_size: int) -> np.ndarray:
@@ -117,7 +121,7 @@ def by_dirichlet(labels: np.ndarray, clients: int, rng: np.random.Generator, alp
 
 
 def by_cluster(features: np.ndarray, clients: int, rng: np.random.Generator) -> np.ndarray:
-    """One k-means cluster of the inputs per client."""
+    """Give each client one k-means cluster of the inputs."""
     from sklearn.cluster import KMeans
     from threadpoolctl import threadpool_limits
 

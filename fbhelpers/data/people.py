@@ -9,15 +9,15 @@ GRAIN = 2.0**-16  # every share is a multiple of this, so that sums of shares ar
 
 
 def number_people(names: pd.Series) -> np.ndarray:
-    """Each row's person, numbered in order of appearance. A row without one is a person of its own."""
+    """Number each row's person, in order of appearance. A row without one is a person of its own."""
     codes = pd.factorize(names)[0]
     return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
 
 
 class People(NamedTuple):
-    """With the rows taken in `order`, person p has those from `edges[p]` to `edges[p + 1]`.
+    """Rows grouped by person. With the rows taken in `order`, person p has those from `edges[p]` to `edges[p + 1]`.
 
-    Those with one row come first, so that the p-th of them has row p.
+    People with one row come first, so that the p-th of them has row p.
     """
 
     order: np.ndarray
@@ -25,9 +25,10 @@ class People(NamedTuple):
 
     @classmethod
     def of(cls, persons: np.ndarray) -> "People":
-        """From each row's person."""
-        _, own, sizes = np.unique(persons, return_inverse=True, return_counts=True)
-        return cls(np.lexsort((own, sizes[own])), np.append(0, np.sort(sizes).cumsum()))
+        """Group rows, given each row's person."""
+        _, person_of_row, sizes = np.unique(persons, return_inverse=True, return_counts=True)
+        order = np.lexsort((person_of_row, sizes[person_of_row]))
+        return cls(order, np.append(0, np.sort(sizes).cumsum()))
 
     @property
     def sizes(self) -> np.ndarray:

@@ -13,18 +13,28 @@ _NO_ANSWER = re.compile(
 )
 
 
+def _affirms(word: str, other: str) -> bool:
+    """Return whether two classes are a yes and a no, or a word and its negation, in this order."""
+    is_negation = re.fullmatch(rf"(no|not|non)[ _-]?{re.escape(word)}", other)
+    return bool(is_negation or (_YES.fullmatch(word) and _NO.fullmatch(other)))
+
+
 def usual_positive(names: Sequence[str], counts: np.ndarray) -> str:
-    """The yes beside a no, and else the rarest. A class such as "invalid" or −9 is no answer, and is passed over."""
+    """Choose the "yes" of a yes and a no, and otherwise the rarest class.
+
+    A class such as "invalid" or −9 stands for a missing answer, and is passed over.
+    """
     words = [name.casefold() for name in names]
-    answers = [at for at, word in enumerate(words) if not _NO_ANSWER.fullmatch(word)]
-    yes = [at for at in answers if _YES.fullmatch(words[at])]
-    if len(names) == 2 and len(yes) == 1 and "2" not in names:
+    answers = [index for index, word in enumerate(words) if not _NO_ANSWER.fullmatch(word)]
+    yes = [index for index in answers if _YES.fullmatch(words[index])]
+    if len(names) == 2 and len(yes) == 1 and "2" not in names:  # of the codes 1 and 2, either may mean yes
         return names[yes[0]]
     if len(answers) == 2:
-        for one, other in (answers, answers[::-1]):
-            is_denied = re.fullmatch(rf"(no|not|non)[ _-]?{re.escape(words[one])}", words[other])
-            if is_denied or (_NO.fullmatch(words[other]) and one in yes):
-                return names[one]
+        for index, other in (answers, answers[::-1]):
+            if _affirms(words[index], words[other]):
+                return names[index]
     are_codes = all(word.lstrip("-").isdigit() for word in words)
-    candidates = answers if len(answers) == 2 or (len(answers) > 2 and not are_codes) else range(len(names))
-    return names[min(reversed(candidates), key=lambda at: counts[at])]
+    candidates = list(range(len(names)))
+    if len(answers) == 2 or (len(answers) > 2 and not are_codes):
+        candidates = answers
+    return names[min(reversed(candidates), key=lambda index: counts[index])]

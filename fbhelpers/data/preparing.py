@@ -1,4 +1,4 @@
-"""From typed columns to a `Table`: choosing the inputs, and warning of what may mislead."""
+"""Build a `Table` from typed columns: choose the inputs, and warn of what may mislead."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,11 +8,11 @@ import pandas as pd
 
 from fbhelpers.data import screening
 from fbhelpers.data.account import Account
+from fbhelpers.data.column_warnings import MAX_CODES, warn_about_column
 from fbhelpers.data.disagreements import disagreements
 from fbhelpers.data.distinct import Distinct
 from fbhelpers.data.limits import check_limit
 from fbhelpers.data.options import SPELLINGS, Options, fold
-from fbhelpers.data.questions import MANY, question_column
 from fbhelpers.data.reading.assembly import Origins
 from fbhelpers.data.roles import Columns, check_target, checked_roles, complete_rows
 from fbhelpers.data.table import MAX_LEVELS, TINY, Column, Labels, Table, label_text
@@ -22,17 +22,20 @@ from fbhelpers.streams import stream
 
 
 def _find_class(wanted: object, classes: Labels) -> str:
-    if (text := label_text(wanted)) in classes.names:
+    text = label_text(wanted)
+    if text in classes.names:
         return text
     spellings = SPELLINGS.get(fold(text), (fold(text),))  # YAML turns yes into true
-    if len(matches := [name for name in classes.names if fold(name) in spellings]) != 1:
+    matches = [name for name in classes.names if fold(name) in spellings]
+    if len(matches) != 1:
         raise unknown("positive class", text, classes.names)
     return matches[0]
 
 
-def _leave_out(name: str, found: Distinct, reason: str, options: Options, account: Account) -> None:
+def _leave_out(name: str, distinct: Distinct, reason: str, options: Options, account: Account) -> None:
     account.dropped_columns.setdefault(name, reason)
-    if reason == screening.IDENTIFIER and options.person is None and (repeats := found.filled - len(found)):
+    repeats = distinct.filled - len(distinct)
+    if reason == screening.IDENTIFIER and options.person is None and repeats:
         account.warn(
             f"The identifier {name!r} repeats in {counted(repeats, 'row')}, and is left out. ε protects one row, not "
             f"all of a person's rows. If it names a person, set person to {name!r}. Their rows are then protected "
@@ -40,34 +43,41 @@ def _leave_out(name: str, found: Distinct, reason: str, options: Options, accoun
         )
 
 
-def _as_input(name: str, found: Distinct, options: Options, account: Account) -> Distinct:
-    """Whole numbers whose size means nothing become a category."""
-    are_groups = name in options.group and found.is_whole and len(found) <= MANY and not found.is_flag
-    if name not in options.types and name not in options.bounds and (are_groups or screening.is_code(name, found)):
+def _is_declared(name: str, options: Options) -> bool:
+    """Return whether the user has given this column a type or bounds, which overrides any guess about it."""
+    return name in options.types or name in options.bounds
+
+
+def _as_input(name: str, distinct: Distinct, options: Options, account: Account) -> Distinct:
+    """Turn a column of whole numbers into a category if they are codes, whose size means nothing."""
+    are_groups = name in options.group and distinct.is_whole and len(distinct) <= MAX_CODES and not distinct.is_flag
+    if not _is_declared(name, options) and (are_groups or screening.is_code(name, distinct)):
         account.remark(name, "codes, since they name groups" if are_groups else "codes, going by the name")
-        found = Distinct.of(found.column.astype("category"))
-    if found.is_category and len(found) + found.has_missing > MAX_LEVELS:
+        distinct = Distinct.of(distinct.column.astype("category"))
+    if distinct.is_category and len(distinct) + distinct.has_missing > MAX_LEVELS:
         account.remark(name, f"the {MAX_LEVELS - 1} commonest levels get an input each, and the rest share one")
-    return found
+    return distinct
 
 
 def _inputs(
     columns: Mapping[str, Distinct], options: Options, account: Account
 ) -> tuple[dict[str, pd.Series], tuple[Column, ...]]:
-    """The columns without the useless ones, and the inputs."""
+    """Return the columns that the table keeps, and a description of those that are inputs."""
     kept = {}
     inputs = []
-    for name, found in columns.items():
+    for name, distinct in columns.items():
         role = options.roles.get(name)
-        vouched = name in options.types or name in options.bounds
-        reason = None if vouched or role not in (None, "group") else screening.reason_to_drop(name, found)
+        may_be_input = role in (None, "group")
+        reason = None
+        if may_be_input and not _is_declared(name, options):
+            reason = screening.reason_to_drop(name, distinct)
         if reason and role is None:
-            _leave_out(name, found, reason, options, account)
+            _leave_out(name, distinct, reason, options, account)
             continue
-        if role in (None, "group") and not reason and name not in options.drop:
-            found = _as_input(name, found, options, account)
-            inputs.append(Column.described(name, found, options.bounds.get(name)))
-        kept[name] = found.column
+        if may_be_input and not reason and name not in options.drop:
+            distinct = _as_input(name, distinct, options, account)
+            inputs.append(Column.described(name, distinct, options.bounds.get(name)))
+        kept[name] = distinct.column
     for name in options.bounds:
         if not any(column.name == name and column.bounds for column in inputs):
             raise InputError(f"bounds names {name!r}, which is not an input that holds numbers.")
@@ -77,18 +87,18 @@ def _inputs(
     return kept, tuple(inputs)
 
 
-def _question(table: Table, columns: Mapping[str, Distinct], options: Options) -> None:
+def _warn_about_columns(table: Table, columns: Mapping[str, Distinct], options: Options) -> None:
     account = table.account
     used = {table.target, *table.group, *(column.name for column in table.inputs)}
-    columns = {name: found for name, found in columns.items() if name in used}
-    for name, found in columns.items():
+    columns = {name: distinct for name, distinct in columns.items() if name in used}
+    for name, distinct in columns.items():
         if name not in options.types:
-            question_column(name, found, options.roles.get(name), account)
+            warn_about_column(name, distinct, options.roles.get(name), account)
     if table.client:
-        doubts = disagreements(columns, table.owners)
-        account.disagreements = [doubt.text for doubt in doubts]
+        found = disagreements(columns, table.owners)
+        account.disagreements = [disagreement.text for disagreement in found]
         account.warnings[:0] = account.disagreements
-        account.shared_warnings[:0] = [doubt.shared for doubt in doubts]
+        account.shared_warnings[:0] = [disagreement.shared for disagreement in found]
 
 
 def _warn_of_tiny_labels(labels: Labels, noun: str, plural: str, consequence: str, account: Account) -> None:
@@ -105,7 +115,7 @@ def _warn_of_tiny_labels(labels: Labels, noun: str, plural: str, consequence: st
 
 def _warn_of_leaks(table: Table, columns: Columns) -> None:
     inputs = ((column.name, columns[column.name]) for column in table.inputs)
-    for name, accuracy in screening.giving_away(inputs, table.classes.codes):
+    for name, accuracy in screening.leaking_columns(inputs, table.classes.codes):
         table.account.warn(
             f"Column {name!r} alone predicts the target in {accuracy:.0%} of rows. If it is not known "
             "before the outcome, it gives the answer away: leave it out with drop."
@@ -115,8 +125,9 @@ def _warn_of_leaks(table: Table, columns: Columns) -> None:
 def prepare(
     name: str, frame: Columns, options: Options, origins: Origins, account: Account, curated: bool = False
 ) -> Table:
-    """A named dataset is `curated`: its codes and units are known to be right."""
-    frame, options = checked_roles(complete_rows(frame, options, origins, account), options, account)
+    """Build a table from typed columns. The codes and units of a `curated` dataset are not questioned."""
+    frame = complete_rows(frame, options, origins, account)
+    frame, options = checked_roles(frame, options, account)
     index = frame[str(options.target)].index
     columns = dict(zip(frame, by_column(Distinct.of, frame.values(), len(index)), strict=True))
     kept, inputs = _inputs(columns, options, account)
@@ -134,13 +145,13 @@ def prepare(
         recode=options.recode,
     )
     if not curated:
-        _question(table, columns, options)
+        _warn_about_columns(table, columns, options)
     _warn_of_leaks(table, kept)
     return table
 
 
 def finish(table: Table, options: Options) -> Table:
-    """The last checks, which hold for a table from any source."""
+    """Take the sample, choose the positive class, and make the checks that apply to a table from any source."""
     if options.sample is not None and options.sample < len(table):
         table.account.warn(f"Only a random sample of {options.sample:,} of the {len(table):,} rows is used.")
         rows = np.sort(stream(0, "sample").choice(len(table), options.sample, replace=False))

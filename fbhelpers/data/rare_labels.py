@@ -16,10 +16,10 @@ _aliases: dict[str, str] = {}
 
 
 def _labellings(table: TableContents) -> list[tuple[str, Labels]]:
-    found = [("class", table.classes), ("group", table.groups), ("client", table.owners)]
+    labellings = [("class", table.classes), ("group", table.groups), ("client", table.owners)]
     if len(table.group) > 1:
-        found += [("value", Labels.of(table.frame[[column]])) for column in table.group]
-    return found
+        labellings += [("value", Labels.of(table.frame[[column]])) for column in table.group]
+    return labellings
 
 
 def record_rare_labels(table: TableContents, public: bool = False) -> None:
@@ -45,7 +45,7 @@ def forget_rare_labels() -> None:
 
 
 def _pattern(name: str) -> str:
-    """Where a name stands in a longer text. One that could be an ordinary word must be in quotation marks."""
+    """Return a pattern that finds a name in a text. A name that could be an ordinary word must be in quotes."""
     if _ORDINARY.fullmatch(name):
         return f"(?<=“){re.escape(name)}(?=”)"
     return rf"(?<![^\W_]){re.escape(name)}(?![^\W_])"
@@ -53,7 +53,7 @@ def _pattern(name: str) -> str:
 
 @lru_cache(maxsize=1)
 def _replacements() -> tuple[dict[str, str], re.Pattern[str]]:
-    """The alias of every recorded name, also as it would start a sentence, and a pattern that finds them all."""
+    """Return each recorded name's alias, also capitalised as at a sentence's start, and a pattern that finds them."""
     aliases = dict(_aliases)
     for name, alias in _aliases.items():
         if not _ORDINARY.fullmatch(name):
@@ -65,7 +65,7 @@ def _replacements() -> tuple[dict[str, str], re.Pattern[str]]:
 
 
 def masked(text: str) -> str:
-    """A label or a sentence, with each rare label replaced by its alias, such as "rare class 1"."""
+    """Replace each rare label in a text by its alias, such as "rare class 1"."""
     aliases, pattern = _replacements()
     if not aliases:
         return text
@@ -75,7 +75,7 @@ def masked(text: str) -> str:
 
 
 def masked_label(label: object) -> object:
-    """`masked` for a value that may not be text. A simulated client's number is no label from the data."""
+    """Mask a label if it is text. A simulated client's number does not come from the data, and stays."""
     if isinstance(label, str):
         return masked(label)
     return label

@@ -15,7 +15,7 @@ from fbhelpers.errors import InputError, counted, one_of
 from fbhelpers.streams import resolve_seed, stream
 
 METHODS = ("under", "smote", "hybrid", "smote-tomek", "dynamic")
-_GOALS: dict[str, Callable[[np.ndarray], Any]] = {
+_TARGET_SIZES: dict[str, Callable[[np.ndarray], Any]] = {
     "under": np.min,
     "smote": np.max,
     "smote-tomek": np.max,
@@ -23,16 +23,16 @@ _GOALS: dict[str, Callable[[np.ndarray], Any]] = {
 }
 
 
-def _undersampled(rows: np.ndarray, classes: np.ndarray, goal: int, rng: np.random.Generator) -> np.ndarray:
+def _undersampled(rows: np.ndarray, classes: np.ndarray, target_size: int, rng: np.random.Generator) -> np.ndarray:
     from imblearn.under_sampling import RandomUnderSampler
 
-    sizes = {label: min(size, goal) for label, size in enumerate(np.bincount(classes[rows])) if size}
+    sizes = {label: min(size, target_size) for label, size in enumerate(np.bincount(classes[rows])) if size}
     sampler = RandomUnderSampler(sampling_strategy=sizes, random_state=int(rng.integers(2**31)))
     return np.sort(sampler.fit_resample(rows[:, None], classes[rows])[0][:, 0])
 
 
 def _outside_tomek_links(features: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """A mask of the rows to keep. All are kept if a class would lose its last row."""
+    """Return a mask of the rows that are in no Tomek link. All rows are kept if a class would lose its last one."""
     from imblearn.under_sampling import TomekLinks
 
     keep = np.ones(len(classes), bool)
@@ -41,40 +41,50 @@ def _outside_tomek_links(features: np.ndarray, classes: np.ndarray) -> np.ndarra
             sampler = TomekLinks(sampling_strategy="all")
             sampler.fit_resample(features[block], classes[block])
             keep[np.delete(block, sampler.sample_indices_)] = False
-    return keep if set(classes[keep]) == set(classes) else np.ones_like(keep)
+    if set(classes[keep]) != set(classes):
+        return np.ones_like(keep)
+    return keep
 
 
-def _one_client(
+def _resample_client(
     federation: Federation, rows: np.ndarray, method: str, rng: np.random.Generator
 ) -> tuple[np.ndarray, pd.DataFrame, str]:
-    """The rows that it keeps, those that it adds, and what was special."""
+    """Resample one client's rows. Return those that it keeps, those that it adds, and a note on special cases."""
     from fbhelpers.data.synthesis import NEIGHBOURS, Synthesiser  # loads scikit-learn
 
     table = federation.table
     classes = table.classes.codes
-    nothing = table.frame.iloc[:0]
+    no_rows = table.frame.iloc[:0]
     labels, sizes = np.unique(classes[rows], return_counts=True)
-    if len(labels) < 2:
-        return rows, nothing, "left alone: one class" if len(labels) else "left alone: no rows"
-    goal = round(_GOALS[method](sizes))
+    if len(labels) == 0:
+        return rows, no_rows, "left alone: no rows"
+    if len(labels) == 1:
+        return rows, no_rows, "left alone: one class"
+
+    target_size = round(_TARGET_SIZES[method](sizes))
+    too_small = {int(label): int(size) for label, size in zip(labels, sizes, strict=True) if size < target_size}
     synthesiser = Synthesiser.of(table, federation.encoder)
-    short = [(int(label), int(size)) for label, size in zip(labels, sizes, strict=True) if size < goal]
-    added = pd.concat([nothing, *(synthesiser.new_rows(rows, label, goal - size, rng) for label, size in short)])
-    kept = _undersampled(rows, classes, goal, rng)
+    synthetic = [synthesiser.new_rows(rows, label, target_size - size, rng) for label, size in too_small.items()]
+    added = pd.concat([no_rows, *synthetic])
+    kept = _undersampled(rows, classes, target_size, rng)
     if method == "smote-tomek":
         features = federation.encoder.transform(pd.concat([table.frame.iloc[kept], added]))
-        keep = _outside_tomek_links(
-            features, np.concatenate([classes[kept], *(np.full(goal - n, k) for k, n in short)])
-        )
-        kept, added = kept[keep[: len(kept)]], added[keep[len(kept) :]]
-    notes = [
-        f"“{table.classes.names[label]}”: " + ("its one row duplicated" if size == 1 else f"k = {size - 1} neighbours")
-        for label, size in short
-        if size <= NEIGHBOURS
-    ]
-    if goal <= NEIGHBOURS and len(kept) < len(rows):
-        notes.append(f"cut to {counted(goal, 'row')} per class")
-    if lacking := len(table.classes.names) - len(labels):
+        added_classes = [np.full(target_size - size, label) for label, size in too_small.items()]
+        keep = _outside_tomek_links(features, np.concatenate([classes[kept], *added_classes]))
+        keep_real, keep_synthetic = np.split(keep, [len(kept)])
+        kept = kept[keep_real]
+        added = added[keep_synthetic]
+
+    notes = []
+    for label, size in too_small.items():
+        if size == 1:
+            notes.append(f"“{table.classes.names[label]}”: its one row duplicated")
+        elif size <= NEIGHBOURS:
+            notes.append(f"“{table.classes.names[label]}”: k = {size - 1} neighbours")
+    if target_size <= NEIGHBOURS and len(kept) < len(rows):
+        notes.append(f"cut to {counted(target_size, 'row')} per class")
+    lacking = len(table.classes.names) - len(labels)
+    if lacking:
         notes.append(f"lacks {counted(lacking, 'class', 'classes')}")
     return kept, added, "; ".join(notes)
 
@@ -86,7 +96,7 @@ def _new_index(old: pd.Index, count: int) -> pd.Index:
 
 
 def resample(federation: Federation, method: str, seed: int | None = 0) -> Federation:
-    """A new federation in which each client has evened out its classes. Validation and test rows stay as they are.
+    """Return a federation in which each client has balanced its classes. Validation and test rows stay as they are.
 
     Its table and `assignment` lack the rows that were removed and have those that were made, marked in the column
     `synthetic`. Its `resampling.record` says what each client did. No client is dropped.
@@ -113,29 +123,33 @@ def resample(federation: Federation, method: str, seed: int | None = 0) -> Feder
         )
     counts = federation.counts()
     if method != "under":
-        most = len(table) + int((counts.max(axis=1) * (counts > 0).sum(axis=1)).sum())
-        check_limit("rows × inputs", most * table.n_features, f"{table.name} after {method}")
+        max_rows = len(table) + int((counts.max(axis=1) * (counts > 0).sum(axis=1)).sum())
+        check_limit("rows × inputs", max_rows * table.n_features, f"{table.name} after {method}")
+    mean_size = counts.sum(axis=1).mean()
     keep = federation.part != TRAIN
     frames = []
     record = []
-    for at, client in enumerate(federation.clients):
-        rows = np.flatnonzero((federation.owner == at) & (federation.part == TRAIN))
-        own = method if method != "dynamic" else "under" if len(rows) > counts.sum(axis=1).mean() else "smote"
+    for position, client in enumerate(federation.clients):
+        rows = np.flatnonzero((federation.owner == position) & (federation.part == TRAIN))
+        client_method = method
+        if method == "dynamic":
+            client_method = "under" if len(rows) > mean_size else "smote"
         with threadpool_limits(1):
-            kept, added, note = _one_client(federation, rows, own, stream(seed, "resampling", client))
+            kept, added, note = _resample_client(federation, rows, client_method, stream(seed, "resampling", client))
         keep[kept] = True
         frames.append(added)
-        record.append((own, len(rows), len(rows) - len(kept), len(added), len(kept) + len(added), note))
+        record.append((client_method, len(rows), len(rows) - len(kept), len(added), len(kept) + len(added), note))
 
-    made = pd.concat(frames)
-    frame = pd.concat([table.frame[keep], made.set_axis(_new_index(table.frame.index, len(made)))])
-    owner = np.append(federation.owner[keep], np.repeat(np.arange(len(frames)), [len(added) for added in frames]))
+    synthetic = pd.concat(frames)
+    frame = pd.concat([table.frame[keep], synthetic.set_axis(_new_index(table.frame.index, len(synthetic)))])
+    synthetic_owner = np.repeat(np.arange(len(frames)), [len(added) for added in frames])
+    owner = np.append(federation.owner[keep], synthetic_owner)
     columns = ["method", "before", "removed", "added", "after", "note"]
     return replace(
         federation,
         table=replace(table, frame=frame, named_positive=table.positive, group_names=table.groups.names),
         owner=owner,
-        part=np.append(federation.part[keep], np.full(len(made), TRAIN)),
+        part=np.append(federation.part[keep], np.full(len(synthetic), TRAIN)),
         resampling=Resampling(
             method,
             pd.DataFrame(record, counts.index, columns),

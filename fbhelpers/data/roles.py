@@ -1,4 +1,4 @@
-"""Checking the columns that have a role, and leaving out the rows that lack one."""
+"""Check the columns that have a role, and leave out the rows that lack a target or a client."""
 
 from dataclasses import replace
 
@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data.account import Account
+from fbhelpers.data.column_warnings import MAX_CODES, banding_advice
 from fbhelpers.data.distinct import Distinct
 from fbhelpers.data.limits import LIMITS, check_limit
 from fbhelpers.data.options import Options, fold
-from fbhelpers.data.questions import MANY, bands_for
 from fbhelpers.data.reading.assembly import Origins
 from fbhelpers.data.splitting import PARTS
 from fbhelpers.data.table import TINY, label_text
@@ -19,8 +19,11 @@ Columns = dict[str, pd.Series]
 _PART_NAMES = {"training": "train", "val": "validation", "valid": "validation", "dev": "validation", "testing": "test"}
 
 
-def carried(frame: pd.DataFrame, kept: np.ndarray, options: Options, account: Account) -> Columns:
-    """An export with a row per visit fills some columns in the first row only, and the outcome in a later one."""
+def fill_from_other_rows(frame: pd.DataFrame, kept: np.ndarray, options: Options, account: Account) -> Columns:
+    """Fill the columns that have values only in rows that are not `kept`, from the same person's other rows.
+
+    An export with a row per visit may fill some columns in the first row only, and the outcome in a later one.
+    """
     filled = frame.notna()
     elsewhere = frame.columns[filled.any() & ~filled[kept].any()].tolist()
     if not elsewhere:
@@ -37,7 +40,9 @@ def carried(frame: pd.DataFrame, kept: np.ndarray, options: Options, account: Ac
         account.dropped_columns |= {name: where for name in elsewhere if name not in options.types}
         return {}
     # Each client may number its people from 1.
-    keys = [options.person, *([options.client] if options.client and filled[options.client].all() else [])]
+    keys = [options.person]
+    if options.client and filled[options.client].all():
+        keys.append(options.client)
     people = frame.groupby(keys, observed=True, sort=False)[elsewhere]
     only_value = people.transform("first").where(people.transform("nunique") == 1)
     account.steps.append(f"{listing(elsewhere)}: {where}, and carried along to the same person's other rows.")
@@ -45,9 +50,11 @@ def carried(frame: pd.DataFrame, kept: np.ndarray, options: Options, account: Ac
 
 
 def complete_rows(frame: Columns, options: Options, origins: Origins, account: Account) -> Columns:
+    """Leave out the rows that have no target or no client."""
     keep = np.ones(len(origins.line), bool)
     for role in ("target", "client"):
-        if (name := getattr(options, role)) is not None:
+        name = getattr(options, role)
+        if name is not None:
             lacking = frame[name].isna().to_numpy() & keep
             for source, unit, lines in origins.of(lacking):
                 account.drop_rows(source, f"no value for the {role}, {name!r}", lines, unit)
@@ -55,7 +62,7 @@ def complete_rows(frame: Columns, options: Options, origins: Origins, account: A
             if not keep.any():
                 raise InputError(f"The {role} column {name!r} is empty in every row.")
             if role == "target" and lacking.any():
-                frame = frame | carried(pd.DataFrame(frame, copy=False), keep, options, account)
+                frame = frame | fill_from_other_rows(pd.DataFrame(frame, copy=False), keep, options, account)
     if keep.all():
         return frame
     columns = dict(pd.DataFrame(frame, copy=False)[keep].items())
@@ -69,31 +76,33 @@ def complete_rows(frame: Columns, options: Options, origins: Origins, account: A
 
 def check_target(values: pd.Series) -> None:
     name = str(values.name)
-    found = Distinct.of(values)
-    if len(found) < 2:
+    distinct = Distinct.of(values)
+    if len(distinct) < 2:
         raise InputError(
             f"The target {name!r} has only one class, {label_text(values.iloc[0])!r}, so there is nothing to predict. "
             "Check that it is the right column, and that the data is not already filtered by it."
         )
-    if found.is_category or found.is_flag:
+    if distinct.is_category or distinct.is_flag:
         return
-    fractional = not found.is_whole and len(found) > min(MANY, len(values) / 3)
-    if fractional or len(found) > max(MANY, min(len(values) / 10, LIMITS["classes"])):
-        remedy = bands_for(name, found) if found.is_number else "choose another"
+    fractional = not distinct.is_whole and len(distinct) > min(MAX_CODES, len(values) / 3)
+    if fractional or len(distinct) > max(MAX_CODES, min(len(values) / 10, LIMITS["classes"])):
+        remedy = banding_advice(name, distinct) if distinct.is_number else "choose another"
         raise InputError(
-            f"The target {name!r} looks continuous: it has {len(found):,} different values in {len(values):,} rows, "
+            f"The target {name!r} looks continuous: it has {len(distinct):,} different values in {len(values):,} rows, "
             f"and only classes can be predicted: {remedy}. If these are classes, set types to {{{name!r}: 'category'}}."
         )
 
 
 def _check_labels(frame: pd.DataFrame, columns: list[str], what: str) -> None:
-    """Labels appear in reports, so they must not be one to a row."""
+    """Refuse columns that make nearly a label for each row, since labels appear in reports."""
     count = frame[columns].groupby(columns, observed=True, dropna=False).ngroups
     check_limit(what, count, listing(columns))
-    if count > MANY and count * TINY > len(frame):
+    if count > MAX_CODES and count * TINY > len(frame):
         widest = max(columns, key=lambda name: frame[name].nunique())
-        found = Distinct.of(frame[widest])
-        remedy = bands_for(widest, found) if found.is_number and what != "clients" else "merge values with recode"
+        distinct = Distinct.of(frame[widest])
+        remedy = "merge values with recode"
+        if distinct.is_number and what != "clients":
+            remedy = banding_advice(widest, distinct)
         raise InputError(
             f"{listing(columns)} makes {count:,} {what} of {len(frame):,} rows, which is too few rows for each. Check "
             f"that it is the right column, or {remedy}."
@@ -101,11 +110,13 @@ def _check_labels(frame: pd.DataFrame, columns: list[str], what: str) -> None:
 
 
 def named_parts(frame: pd.DataFrame, options: Options) -> pd.Series:
-    """The split column as the three parts' own names."""
+    """Check the split column, and return it with the values train, validation and test."""
     name = str(options.split)
     codes, labels = pd.factorize(frame[name], use_na_sentinel=False)
-    words = [_PART_NAMES.get(word, word) for word in (fold(label_text(label)) for label in labels)]
-    if others := [label_text(label) for label, word in zip(labels, words, strict=True) if word not in PARTS]:
+    texts = [label_text(label) for label in labels]
+    words = [_PART_NAMES.get(word, word) for word in map(fold, texts)]
+    others = [text for text, word in zip(texts, words, strict=True) if word not in PARTS]
+    if others:
         raise InputError(
             f"The split column {name!r} must hold train, validation or test in every row, but has "
             f"{listing(others, 5)}. Say what each means with recode, as in {{{name!r}: {{{others[0]!r}: 'train'}}}}."
@@ -114,51 +125,62 @@ def named_parts(frame: pd.DataFrame, options: Options) -> pd.Series:
         if part not in words:
             raise InputError(f"The split column {name!r} marks no row as {part}. It needs both train and test rows.")
     parts = pd.Series(pd.Categorical(words, PARTS)[codes], frame.index)
-    if options.person and (torn := int((parts.groupby(frame[options.person], observed=True).nunique() > 1).sum())):
+    if not options.person:
+        return parts
+    parts_per_person = parts.groupby(frame[options.person], observed=True).nunique()
+    divided = int((parts_per_person > 1).sum())
+    if divided:
         raise InputError(
-            f"The split column {name!r} puts the rows of {counted(torn, 'person', 'people')} in different parts. Mend "
-            "it, or leave split out to have whole people drawn at random."
+            f"The split column {name!r} puts the rows of {counted(divided, 'person', 'people')} in different parts. "
+            "Mend it, or leave split out to have whole people drawn at random."
         )
     return parts
 
 
+def _check_time(values: pd.Series, name: str) -> None:
+    if isinstance(values.dtype, pd.CategoricalDtype) or values.isna().all():
+        raise InputError(f"The time column {name!r} holds neither dates nor numbers. Write dates as 2024-01-31.")
+
+
+def _check_people(values: pd.Series, name: str, account: Account) -> None:
+    people = Distinct.of(values)
+    if len(people) < TINY:
+        raise InputError(
+            f"The person column {name!r} names {counted(len(people), 'person', 'people')}, which is too few to split. "
+            "Check that it is the right column."
+        )
+    if people.has_missing:
+        unnamed = counted(len(values) - people.filled, "row")
+        account.warn(f"{unnamed} without a value for {name!r}: each is taken for a person of its own.")
+    account.steps.append(
+        f"{name!r} names {len(people):,} people with up to {counted(people.counts.max(), 'row')} each. A person's "
+        "rows stay in one part, and ε protects them together."
+    )
+
+
 def checked_roles(columns: Columns, options: Options, account: Account) -> tuple[Columns, Options]:
-    """The columns with a tidy split column, and the options without groups that are all one."""
+    """Check each column that has a role.
+
+    Return the columns with the split's values normalised, and the options without `group` if it makes only one group.
+    """
     frame = pd.DataFrame({name: columns[name] for name in options.roles}, copy=False)
     target = str(options.target)
     check_target(frame[target])
-    for what, named in (("classes", [target]), ("groups", options.group), ("clients", [options.client])):
-        if names := [column for column in named if column is not None]:
-            _check_labels(frame, names, what)
-    if options.time and (
-        isinstance(frame[options.time].dtype, pd.CategoricalDtype) or frame[options.time].isna().all()
-    ):
-        raise InputError(
-            f"The time column {options.time!r} holds neither dates nor numbers. Write dates as 2024-01-31."
-        )
+    _check_labels(frame, [target], "classes")
+    if options.group:
+        _check_labels(frame, list(options.group), "groups")
+    if options.client is not None:
+        _check_labels(frame, [options.client], "clients")
+    if options.time:
+        _check_time(frame[options.time], options.time)
     if options.person:
-        people = Distinct.of(frame[options.person])
-        if len(people) < TINY:
-            raise InputError(
-                f"The person column {options.person!r} names {counted(len(people), 'person', 'people')}, which is too "
-                "few to split. Check that it is the right column."
-            )
-        if people.has_missing:
-            account.warn(
-                f"{counted(len(frame) - people.filled, 'row')} without a value for {options.person!r}: each is taken "
-                "for a person of its own."
-            )
-        account.steps.append(
-            f"{options.person!r} names {len(people):,} people with up to {counted(people.counts.max(), 'row')} each. A "
-            "person's rows stay in one part, and ε protects them together."
-        )
+        _check_people(frame[options.person], options.person, account)
     if options.split:
         columns = columns | {options.split: named_parts(frame, options)}
     if options.group and all(frame[name].nunique(dropna=False) == 1 for name in options.group):
-        alike = (
-            "No row has a value for" if frame[list(options.group)].isna().all(axis=None) else "All rows have the same"
-        )
-        account.warn(f"{alike} {listing(options.group)}, so there are no groups to compare.")
-        account.alike = options.group
+        is_empty = frame[list(options.group)].isna().all(axis=None)
+        cause = "No row has a value for" if is_empty else "All rows have the same"
+        account.warn(f"{cause} {listing(options.group)}, so there are no groups to compare.")
+        account.constant_groups = options.group
         options = replace(options, group=())
     return columns, options

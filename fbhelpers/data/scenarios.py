@@ -11,9 +11,9 @@ import numpy as np
 from fbhelpers.data import partitions, thinning
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.inline import name_and_options
-from fbhelpers.data.own_scenario import OwnDeal
 from fbhelpers.data.splitting import FIFTH
 from fbhelpers.data.table import Labels, Table
+from fbhelpers.data.user_scenario import UserScenario
 from fbhelpers.errors import InputError, between, finite, one_of, positive, unknown, whole
 from fbhelpers.usercode.importing import own_code
 from fbhelpers.usercode.naming import label
@@ -61,7 +61,7 @@ class Scenario:
     label: str
     kind: str
     options: Mapping[str, Any]
-    own: OwnDeal | None = None
+    own: UserScenario | None = None
 
     @classmethod
     def parse(cls, text: Any) -> "Scenario":
@@ -69,7 +69,7 @@ class Scenario:
         if isinstance(text, Scenario):
             return text
         if own := own_code(text, "scenario"):
-            return cls(label(text), "own", {}, OwnDeal(own, own.thing))
+            return cls(label(text), "own", {}, UserScenario(own, own.thing))
         name, options = name_and_options(text, "dirichlet(alpha=0.3)")
         share = re.fullmatch(r"non-iid-(-?\d+(?:\.\d+)?)", name)
         if not (share or (name in _DEFAULTS and name != "own")):

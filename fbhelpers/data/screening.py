@@ -1,4 +1,4 @@
-"""Which columns cannot serve as inputs, and which serve too well."""
+"""Find the columns that are useless as inputs, and those that leak the target."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -22,11 +22,11 @@ _PERSON = (
 )
 _WITH_A_KEY = f"{_PERSON}|pat|pt|subj|cust|emp|client|child|mother|record|study|case"
 _KEY = "id|identifier|no|nr|nbr|num|number|key|code|uuid"
-_OF_A_NAME = (
+_NAME_COLUMN = (
     rf"({_PERSON})?(first|last|given|family|middle|maiden|full|sur|fore|nick|f|l)names?|name(first|last|given)"
     rf"|({_PERSON}|doctor|physician|mother|father)s?name|initials|(vor|nach)name|pr[eé]nom|apellidos?"
 )
-_ENOUGH_ROWS = 10  # below this, values are all different by chance
+_MIN_ROWS = 10  # below this, values are all different by chance
 _LEAK_ROWS = 20_000
 _LEAK_ERRORS = 0.1  # a column gives the target away if it removes all but this share of the majority guess's errors
 
@@ -40,74 +40,92 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W\d_]", "", name.casefold())
 
 
-def _is_a_person_s_key(name: str, found: Distinct) -> bool:
-    """A bare "subject" may be one of school, so its values must look like keys."""
+def _is_person_key(name: str, distinct: Distinct) -> bool:
+    """Return whether a column identifies people. A bare "subject" may be a school subject, so it must hold digits."""
     letters = _letters(name)
-    if len(found) < _ENOUGH_ROWS:
-        return len(found) > 2 and bool(re.fullmatch(rf"({_SURELY_PERSON})({_KEY})", letters))
+    if len(distinct) < _MIN_ROWS:
+        return len(distinct) > 2 and bool(re.fullmatch(rf"({_SURELY_PERSON})({_KEY})", letters))
     if re.fullmatch(rf"(unique)?({_WITH_A_KEY})({_KEY})|id({_WITH_A_KEY})?|mrn|ssn", letters):
         return True
-    return bool(re.fullmatch(_PERSON, letters)) and all(re.search(r"\d", str(label)) for label in found.labels[:20])
+    return bool(re.fullmatch(_PERSON, letters)) and all(re.search(r"\d", str(label)) for label in distinct.labels[:20])
 
 
-def _are_names(name: str, found: Distinct) -> bool:
-    """A bare "name" that many rows share is more likely that of a product or a place."""
-    is_bare = _letters(name) in ("name", "nom", "nombre") and len(found) * _ENOUGH_ROWS > found.filled
-    return len(found) >= _ENOUGH_ROWS and (is_bare or bool(re.fullmatch(_OF_A_NAME, _letters(name))))
+def _are_names(name: str, distinct: Distinct) -> bool:
+    """Return whether a column holds people's names. A bare "name" that many rows share is rather a product or place."""
+    is_bare = _letters(name) in ("name", "nom", "nombre") and len(distinct) * _MIN_ROWS > distinct.filled
+    return len(distinct) >= _MIN_ROWS and (is_bare or bool(re.fullmatch(_NAME_COLUMN, _letters(name))))
 
 
-def reason_to_drop(name: str, found: Distinct) -> str | None:
-    distinct = len(found)
-    word = _last_word(name)
-    if distinct == 0:
-        return "empty"
-    if distinct == 1 and not found.has_missing:
-        return "constant"
-    if not found.is_category and not found.is_whole:
-        return None
-    all_differ = distinct == found.filled >= _ENOUGH_ROWS
-    mostly_differ = all_differ or (distinct > MAX_LEVELS and distinct > found.filled / 2)
-    if found.is_category and (mostly_differ or distinct > MAX_LEVELS):
-        words = np.mean([str(label).count(" ") for label in found.labels[:1000].tolist()]) + 1
-        if words >= (3 if mostly_differ else 6):
-            return FREE_TEXT
-    is_key = word in _KEYS and (distinct > MAX_LEVELS or distinct > found.filled / 2 >= 2)
-    if is_key or (word in _WEAK_KEYS and mostly_differ) or _is_a_person_s_key(name, found):
-        return IDENTIFIER
-    if found.is_category:
-        return IDENTIFIER if mostly_differ else NAMES if _are_names(name, found) else None
-    if not all_differ or distinct < 2 * _ENOUGH_ROWS:
-        return None
-    low, high = found.values[[0, -1]].astype(float)
-    is_rising = high - low < 2 * distinct and found.column.dropna().is_monotonic_increasing
+def _is_serial_number(distinct: Distinct) -> bool:
+    """Return whether whole numbers that all differ look like row numbers, or like long keys of one length."""
+    count = len(distinct)
+    if count < 2 * _MIN_ROWS:
+        return False
+    low, high = distinct.values[[0, -1]].astype(float)
+    is_dense = high - low < 1.1 * count
+    is_rising = high - low < 2 * count and distinct.column.dropna().is_monotonic_increasing
     is_long_key = low >= 1e7 and len(str(int(low))) == len(str(int(high)))
-    return IDENTIFIER if high - low < 1.1 * distinct or is_rising or is_long_key else None
+    return bool(is_dense or is_rising or is_long_key)
 
 
-def is_code(name: str, found: Distinct) -> bool:
-    """Whole numbers under a name such as ward_id or zip, whose size means nothing."""
-    return _last_word(name) in _CODES and found.is_whole
+def reason_to_drop(name: str, distinct: Distinct) -> str | None:
+    """Return why a column cannot be an input, or None if it can."""
+    count = len(distinct)
+    if count == 0:
+        return "empty"
+    if count == 1 and not distinct.has_missing:
+        return "constant"
+    if not distinct.is_category and not distinct.is_whole:
+        return None
+    all_differ = count == distinct.filled >= _MIN_ROWS
+    mostly_differ = all_differ or (count > MAX_LEVELS and count > distinct.filled / 2)
+    if distinct.is_category and (mostly_differ or count > MAX_LEVELS):
+        mean_words = np.mean([str(label).count(" ") for label in distinct.labels[:1000].tolist()]) + 1
+        if mean_words >= (3 if mostly_differ else 6):
+            return FREE_TEXT
+    last_word = _last_word(name)
+    is_key = last_word in _KEYS and (count > MAX_LEVELS or count > distinct.filled / 2 >= 2)
+    if is_key or (last_word in _WEAK_KEYS and mostly_differ) or _is_person_key(name, distinct):
+        return IDENTIFIER
+    if distinct.is_category:
+        if mostly_differ:
+            return IDENTIFIER
+        if _are_names(name, distinct):
+            return NAMES
+    elif all_differ and _is_serial_number(distinct):
+        return IDENTIFIER
+    return None
 
 
-def giving_away(columns: Iterable[tuple[str, pd.Series]], classes: np.ndarray) -> Iterator[tuple[str, float]]:
-    """The columns that all but give the classes away, with how well each predicts them by itself.
+def is_code(name: str, distinct: Distinct) -> bool:
+    """Return whether a column holds whole numbers under a name such as ward_id or zip, so that they are codes."""
+    return _last_word(name) in _CODES and distinct.is_whole
 
-    Half of the rows each get the commonest class of the nearest value in the other half.
+
+def leaking_columns(columns: Iterable[tuple[str, pd.Series]], classes: np.ndarray) -> Iterator[tuple[str, float]]:
+    """Yield each column that predicts the classes almost perfectly by itself, with its accuracy.
+
+    A nearest-neighbour classifier on that column is fitted on half of a sample of the rows, and tested on the rest.
     """
-    rows = np.random.default_rng(0).choice(len(classes), min(len(classes), _LEAK_ROWS), replace=False)
-    half = len(rows) // 2
-    known_classes, asked_classes = np.split(classes[rows], [half])
-    baseline = len(asked_classes) - np.bincount(asked_classes).max()
-    width = classes.max() + 1
-    for name, values in columns if baseline >= _ENOUGH_ROWS else ():
-        is_category = isinstance(values.dtype, pd.CategoricalDtype)
-        numbers = np.fmax((values.array.codes if is_category else as_numbers(values))[rows], -1e300, dtype=float)
-        known, place = np.unique(numbers[:half], return_inverse=True)
-        votes = np.bincount(place * width + known_classes, minlength=len(known) * width).reshape(-1, width)
-        edges = (known[1:] + known[:-1]) / 2
-        for asked in (half // 6, half + 1):  # most columns have made too many errors after a few rows
-            answers = votes[np.searchsorted(edges, numbers[half:][:asked])].argmax(axis=1)
-            if (errors := np.count_nonzero(answers != asked_classes[:asked])) > _LEAK_ERRORS * baseline:
+    sample = np.random.default_rng(0).choice(len(classes), min(len(classes), _LEAK_ROWS), replace=False)
+    half = len(sample) // 2
+    train_classes, test_classes = np.split(classes[sample], [half])
+    majority_errors = len(test_classes) - np.bincount(test_classes).max()
+    if majority_errors < _MIN_ROWS:
+        return
+    class_count = classes.max() + 1
+    for name, values in columns:
+        numbers = values.array.codes if isinstance(values.dtype, pd.CategoricalDtype) else as_numbers(values)
+        numbers = np.fmax(numbers[sample], -1e300, dtype=float)  # a missing value becomes the lowest
+        train, test = np.split(numbers, [half])
+        levels, train_levels = np.unique(train, return_inverse=True)
+        votes = np.bincount(train_levels * class_count + train_classes, minlength=len(levels) * class_count)
+        votes = votes.reshape(-1, class_count)
+        midpoints = (levels[1:] + levels[:-1]) / 2
+        for tested in (half // 6, len(test)):  # most columns have made too many errors after a few rows
+            predicted = votes[np.searchsorted(midpoints, test[:tested])].argmax(axis=1)
+            errors = np.count_nonzero(predicted != test_classes[:tested])
+            if errors > _LEAK_ERRORS * majority_errors:
                 break
         else:
-            yield name, 1 - errors / len(asked_classes)
+            yield name, 1 - errors / len(test_classes)

@@ -1,4 +1,4 @@
-"""Holding rows out: the test set, and each client's validation rows."""
+"""Hold rows out: the test set, folds, and each client's validation rows. A stratum is a pair of class and group."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,59 +9,60 @@ from fbhelpers.streams import stream
 
 PARTS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
-UNUSED = -1  # neither dealt nor tested
+UNUSED = -1  # neither given to a client nor tested on
 FIFTH = 0.2
 
 
-def _held_out(count: int, share: float) -> int:
-    """This share, rounded up, but never the last row."""
+def _held_out_count(count: int, share: float) -> int:
+    """Return this share of `count` rows, rounded up, but always leave one row."""
     return min(math.ceil(round(count * share, 6)), count - 1)
 
 
 def shuffled_by_label(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Positions sorted by label, in random order within a label."""
+    """Return the positions sorted by label, in random order within each label."""
     order = rng.permutation(len(labels))
     return order[np.argsort(labels[order], kind="stable")]
 
 
 def each_label(labels: np.ndarray, rng: np.random.Generator) -> Iterator[tuple[int, np.ndarray]]:
-    """Each label that occurs, with its positions in random order."""
+    """Yield each label that occurs, with its positions in random order."""
     present, counts = np.unique(labels, return_counts=True)
     return zip(present.tolist(), np.split(shuffled_by_label(labels, rng), np.cumsum(counts)[:-1]), strict=False)
 
 
-def hold_out_test(cells: np.ndarray, rng: np.random.Generator, share: float = FIFTH) -> np.ndarray:
-    """A mask of the test rows: this share of every cell (a group and class pair), as in the thesis."""
-    mask = np.zeros(len(cells), bool)
-    for _, rows in each_label(cells, rng):
-        mask[rows[: _held_out(len(rows), share)]] = True
+def hold_out_test(strata: np.ndarray, rng: np.random.Generator, share: float = FIFTH) -> np.ndarray:
+    """Return a mask of the test rows: this share of every stratum, as in the thesis."""
+    mask = np.zeros(len(strata), bool)
+    for _, rows in each_label(strata, rng):
+        mask[rows[: _held_out_count(len(rows), share)]] = True
     return mask
 
 
-def deal_folds(owners: np.ndarray, cells: np.ndarray, folds: int, rng: np.random.Generator) -> np.ndarray:
-    """Each row's fold. They are dealt like cards, so that every owner's rows of every cell are spread evenly."""
-    fold = np.empty(len(cells), np.int64)
-    fold[shuffled_by_label(owners * (cells.max() + 1) + cells, rng)] = np.arange(len(cells)) % folds
+def deal_folds(owners: np.ndarray, strata: np.ndarray, folds: int, rng: np.random.Generator) -> np.ndarray:
+    """Assign rows to folds in turn, so that each client's rows of each stratum are spread evenly."""
+    fold = np.empty(len(strata), np.int64)
+    fold[shuffled_by_label(owners * (strata.max() + 1) + strata, rng)] = np.arange(len(strata)) % folds
     return fold
 
 
-def hold_out_validation(cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The positions of a fifth of one client's rows, spread over its cells in proportion."""
-    count = _held_out(len(cells), FIFTH)
+def hold_out_validation(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the positions of a stratified fifth of one client's rows, by systematic sampling."""
+    count = _held_out_count(len(strata), FIFTH)
     if count <= 0:
         return np.empty(0, np.int64)
-    picks = (np.arange(count) * len(cells) + rng.integers(len(cells))) // count
-    return shuffled_by_label(cells, rng)[picks]
+    picks = (np.arange(count) * len(strata) + rng.integers(len(strata))) // count
+    return shuffled_by_label(strata, rng)[picks]
 
 
 def with_validation(
-    part: np.ndarray, owner: np.ndarray, cells: np.ndarray, clients: Sequence[object], seed: int
+    part: np.ndarray, owner: np.ndarray, strata: np.ndarray, clients: Sequence[object], seed: int
 ) -> np.ndarray:
-    """These parts, with a fifth of each client's training rows turned into validation rows."""
+    """Return the rows' parts, with a fifth of each client's training rows turned into validation rows."""
     part = part.copy()
-    dealt = np.flatnonzero(part == TRAIN)
-    ends = np.cumsum(np.bincount(owner[dealt], minlength=len(clients)))
-    shards = np.split(dealt[np.argsort(owner[dealt], kind="stable")], ends[:-1])
-    for client, own in zip(clients, shards, strict=True):
-        part[own[hold_out_validation(cells[own], stream(seed, "validation split", client))]] = VALIDATION
+    training = np.flatnonzero(part == TRAIN)
+    ends = np.cumsum(np.bincount(owner[training], minlength=len(clients)))
+    shards = np.split(training[np.argsort(owner[training], kind="stable")], ends[:-1])
+    for client, shard in zip(clients, shards, strict=True):
+        held_out = hold_out_validation(strata[shard], stream(seed, "validation split", client))
+        part[shard[held_out]] = VALIDATION
     return part

@@ -1,4 +1,4 @@
-"""Work on a table's columns side by side."""
+"""Process a large table's columns on several threads."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -6,13 +6,13 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-Column = TypeVar("Column")
+Item = TypeVar("Column")
 Result = TypeVar("Result")
-_LONG = 50_000  # rows, from which Arrow and NumPy, which let other threads run, take most of the time
+_MIN_ROWS = 50_000  # from this size on, most of the time is spent in Arrow and NumPy, which release the GIL
 
 
-def by_column(function: Callable[[Column], Result], columns: Iterable[Column], rows: int) -> list[Result]:
-    if rows < _LONG:
+def by_column(function: Callable[[Item], Result], columns: Iterable[Item], rows: int) -> list[Result]:
+    if rows < _MIN_ROWS:
         return list(map(function, columns))
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         return list(pool.map(function, columns))

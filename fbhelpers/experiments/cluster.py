@@ -1,4 +1,4 @@
-"""Running many tasks that share one large value, on a dask.distributed cluster."""
+"""Run many tasks that share one large value on a dask.distributed cluster."""
 
 import ipaddress
 import pickle
@@ -18,20 +18,20 @@ from fbhelpers import version
 from fbhelpers.errors import InputError, brief
 from fbhelpers.training import outcome
 
-Key = TypeVar("Key")
+TaskId = TypeVar("Key")
 Result = TypeVar("Result")
 CONNECT_SECONDS = 5
 _PATIENCE_SECONDS = 10  # without a result, before looking whether any worker is left
 _SAFE_SCHEMES = ("tls", "wss", "inproc")  # two that are encrypted, and one that stays inside the process
-_ONE_AT_A_TIME = threading.Lock()  # a task's engine, and torch's and BLAS's settings, are not for two threads
+_ONE_AT_A_TIME = threading.Lock()  # a task's engine, and torch's and BLAS's settings, are not thread-safe
 
 
-def _release() -> str:
+def _our_version() -> str:
     return f"{version.__version__} (algorithm {outcome.ALGORITHM_VERSION})"
 
 
 class SharedFunction:
-    """A pickled function, with whatever it holds. A worker opens it once, and passes it on unopened."""
+    """A pickled function with its data. A worker unpickles it once, and forwards it to others still pickled."""
 
     def __init__(self, packed: bytes, release: str) -> None:
         self._packed = packed
@@ -42,32 +42,36 @@ class SharedFunction:
         return SharedFunction, (self._packed, self._release)
 
     def __sizeof__(self) -> int:
-        """Dask goes by this when it weighs moving a task against moving the data."""
+        """Report the data's size, from which Dask decides whether to move a task or the data."""
         return len(self._packed)
 
     def run(self, task: bytes) -> Any:
-        if self._release != _release():  # a worker can join after the first check
-            raise InputError(_mismatch("A Dask worker", f"fbhelpers {_release()}", f"fbhelpers {self._release}"))
+        if self._release != _our_version():  # a worker can join after the first check
+            raise InputError(
+                _version_mismatch("A Dask worker", f"fbhelpers {_our_version()}", f"fbhelpers {self._release}")
+            )
         with _ONE_AT_A_TIME:
             self._function = self._function or pickle.loads(self._packed)
             return self._function(pickle.loads(task))
 
 
-def _mismatch(who: str, theirs: str, ours: str) -> str:
+def _version_mismatch(who: str, theirs: str, ours: str) -> str:
     return f"{who} has {theirs}, and this process has {ours}. Install the same on both, and restart the workers."
 
 
-def _check_workers(client: Any) -> None:
-    def releases(packages: Mapping[str, Any]) -> list[str]:
-        python = ".".join(packages["python"].split(".")[:2])
-        ours = packages.get("fbhelpers")
-        return [f"Python {python}", f"fbhelpers {ours}" if ours else "no fbhelpers"]
+def _software(packages: Mapping[str, Any]) -> list[str]:
+    """Describe the versions of Python and of fbhelpers that Dask reports for one process."""
+    python = ".".join(packages["python"].split(".")[:2])
+    installed = packages.get("fbhelpers")
+    return [f"Python {python}", f"fbhelpers {installed}" if installed else "no fbhelpers"]
 
-    found = client.get_versions(packages=["fbhelpers"])
-    for address, worker in found["workers"].items():
-        for theirs, ours in zip(releases(worker["packages"]), releases(found["client"]["packages"]), strict=True):
+
+def _check_workers(client: Any) -> None:
+    versions = client.get_versions(packages=["fbhelpers"])
+    for address, worker in versions["workers"].items():
+        for theirs, ours in zip(_software(worker["packages"]), _software(versions["client"]["packages"]), strict=True):
             if theirs != ours:
-                raise InputError(_mismatch(f"The Dask worker at {address}", theirs, ours))
+                raise InputError(_version_mismatch(f"The Dask worker at {address}", theirs, ours))
 
 
 def _has_safe_scheme(address: str) -> bool:
@@ -78,7 +82,7 @@ def _has_safe_scheme(address: str) -> bool:
 
 
 def _is_loopback(address: str) -> bool:
-    """Names are not looked up, since Dask's own look-up could give another answer."""
+    """Return whether an address is on this machine. Names are not resolved, since Dask could get another answer."""
     from distributed.comm import parse_host_port
 
     try:
@@ -99,7 +103,7 @@ def _check_address(who: str, address: str) -> None:
 
 
 def _check_network(client: Any) -> None:
-    """A scheduler that is reached on loopback may still listen on the network, or have workers on other machines."""
+    """Check every address in the cluster. A scheduler on loopback may also listen outside, or have remote workers."""
     _check_address("The Dask scheduler is at", client.scheduler.address)
     _check_address("The Dask scheduler listens at", client.scheduler_info()["address"])
     for address in client.nthreads():
@@ -107,7 +111,7 @@ def _check_network(client: Any) -> None:
 
 
 def _allowed_hosts(client: Any, trusted_network: bool) -> list[str] | None:
-    """The hosts to which the scheduler may give the data, or None for any.
+    """Return the hosts to which the scheduler may give the data, or None for any.
 
     A worker elsewhere can join after the check. Without TLS the data goes to a worker on loopback, from which only
     workers on the same machine can fetch it. The tasks need no such limit, and with one Dask balances them worse.
@@ -125,7 +129,7 @@ def _allowed_hosts(client: Any, trusted_network: bool) -> list[str] | None:
 
 @contextmanager
 def _client_of(scheduler: Any, trusted_network: bool) -> Iterator[Any]:
-    """The user's own client stays open."""
+    """Connect to a scheduler's address, or use the user's client, which then stays open."""
     try:
         from distributed import Client
     except ImportError:
@@ -160,7 +164,7 @@ def _client_of(scheduler: Any, trusted_network: bool) -> Iterator[Any]:
 
 @contextmanager
 def connected(scheduler: Any, trusted_network: bool) -> Iterator[Any]:
-    """A client whose network and workers have been checked. No data has been sent yet."""
+    """Yield a client whose network and workers have been checked. No data has been sent yet."""
     if not isinstance(trusted_network, bool):
         raise InputError(f"trusted_network must be True or False, but is {brief(trusted_network)}.")
     with _client_of(scheduler, trusted_network) as client:
@@ -171,12 +175,13 @@ def connected(scheduler: Any, trusted_network: bool) -> Iterator[Any]:
 
 
 def _finished(client: Any, futures: list[Any], trusted_network: bool) -> Iterator[Any]:
+    """Yield the futures as they finish, and check on the cluster whenever none has for a while."""
     arrivals: SimpleQueue[Any] = SimpleQueue()
     for future in futures:
         future.add_done_callback(arrivals.put)
-    left = len(futures)
-    said = False
-    while left:
+    remaining = len(futures)
+    has_warned = False
+    while remaining:
         try:
             arrived = arrivals.get(timeout=_PATIENCE_SECONDS)
         except Empty:
@@ -184,18 +189,18 @@ def _finished(client: Any, futures: list[Any], trusted_network: bool) -> Iterato
                 raise CancelledError from None
             if not trusted_network:
                 _check_network(client)  # a worker that joined from elsewhere gets no data, so waiting may never end
-            if not said and not client.nthreads():
+            if not has_warned and not client.nthreads():
                 print("The Dask cluster has no workers. Waiting for some; Ctrl-C stops.", file=sys.stderr, flush=True)
-                said = True
+                has_warned = True
         else:
-            left -= 1
+            remaining -= 1
             yield arrived
 
 
 def run_on_cluster(
-    function: Callable[[Any], Result], tasks: Mapping[Key, Any], scheduler: Any, trusted_network: bool
-) -> Generator[tuple[Key, Result], None, None]:
-    """Yield each task's key and result as it arrives.
+    function: Callable[[Any], Result], tasks: Mapping[TaskId, Any], scheduler: Any, trusted_network: bool
+) -> Generator[tuple[TaskId, Result], None, None]:
+    """Yield each task's ID and result as it arrives.
 
     The function is the result of a task, and not scattered, so the scheduler can make it again if its worker dies.
     """
@@ -208,18 +213,18 @@ def run_on_cluster(
                 "Note: a Dask worker trains on one thread. Start more with --nworkers N --nthreads 1.", file=sys.stderr
             )
         warnings.filterwarnings("ignore", "Sending large graph")
-        name = uuid.uuid4().hex
+        batch_id = uuid.uuid4().hex
         hosts = _allowed_hosts(client, trusted_network)
         shared = client.submit(
-            SharedFunction, cloudpickle.dumps(function), _release(), key=f"data-{name}", workers=hosts
+            SharedFunction, cloudpickle.dumps(function), _our_version(), key=f"data-{batch_id}", workers=hosts
         )
-        names = [f"fbhelpers-{name}-{at}" for at in range(len(tasks))]
+        names = [f"fbhelpers-{batch_id}-{number}" for number in range(len(tasks))]
         packed = [cloudpickle.dumps(task) for task in tasks.values()]
         futures = client.map(SharedFunction.run, [shared] * len(tasks), packed, key=names)
-        keys = dict(zip(futures, tasks, strict=True))
+        task_ids = dict(zip(futures, tasks, strict=True))
         try:
             for future in _finished(client, futures, trusted_network):
-                yield keys[future], future.result()
+                yield task_ids[future], future.result()
         except KilledWorker:
             raise InputError(
                 "Several Dask workers died on the same task, most likely for lack of memory. What has finished is "
@@ -231,4 +236,4 @@ def run_on_cluster(
             ) from None
         finally:
             if client.status == "running":
-                client.cancel([shared, *keys])
+                client.cancel([shared, *task_ids])

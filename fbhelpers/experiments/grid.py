@@ -1,4 +1,4 @@
-"""A sweep's cells: checked before any of them trains, and each with the key that it is stored under."""
+"""The runs of a sweep. A `Cell` specifies one: it is checked before any run trains, and has a key in the store."""
 
 import json
 from collections import defaultdict
@@ -23,7 +23,7 @@ from fbhelpers.training.simulation import Training, check_training
 from fbhelpers.usercode.naming import Named, label, named
 
 THESIS_EPSILONS = (None, 0.1, 0.2, 0.5, 0.8, 1.0, 1.2, 1.5, 2.0, 10.0, 100.0)
-_OWN_KEYWORDS = (
+_SWEEP_KEYWORDS = (
     "scenarios epsilons seeds recipe clients delta resample fusions grid variants measures details jobs scheduler "
     "trusted_network progress"
 )
@@ -42,17 +42,20 @@ class Cell:
 
     def federate(self, table: Table) -> Federation:
         federation = federate(table, self.scenario, self.clients, self.seed)
-        return resampling.resample(federation, self.resample, self.seed) if self.resample else federation
+        if self.resample:
+            return resampling.resample(federation, self.resample, self.seed)
+        return federation
 
     def division(self, table: Table) -> str:
-        """Text that is the same for two cells exactly when they train on the same federation."""
+        """Return a text that two cells share exactly when they train on the same federation. It is part of the key."""
         scenario = [self.scenario.kind, self.scenario.settings(table)]
-        if own := self.scenario.own:
-            scenario.append(own.version or str(id(own.function)))
+        user_scenario = self.scenario.own
+        if user_scenario:
+            scenario.append(user_scenario.version or str(id(user_scenario.function)))
         return json.dumps([table.fingerprint, scenario, self.clients, self.seed, self.resample], sort_keys=True)
 
     def key(self, table: Table, *kind: object) -> Key | None:
-        """`kind` marks a result other than the run's `Outcome`."""
+        """Return the run's key, or None if it cannot be stored. `kind` marks a result other than its `Outcome`."""
         if self.scenario.own and not self.scenario.own.version:
             warn_unstored(self.scenario.own.name)
             return None
@@ -60,43 +63,94 @@ class Cell:
         return training_key([self.division(table), positive, *kind], self.recipe, self.epsilon, self.delta)
 
 
+def _identity(value: Any) -> Any:
+    """Return what makes two values on an axis the same. Two pieces of the user's code may share a name."""
+    if isinstance(value, Named):
+        return value, id(value.thing)
+    if isinstance(value, int | float | str):
+        return value
+    return repr(value)
+
+
 def checked_axis(name: str, values: Any, check: Callable[[Any], T]) -> list[T]:
-    many = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-    given = list(islice(values, LIMITS["seeds"] + 1)) if many else [values]
+    """Check each of the values of one dimension of a grid, and refuse duplicates. A single value needs no list."""
+    given = [values]
+    if isinstance(values, Iterable) and not isinstance(values, str | Mapping):
+        given = list(islice(values, LIMITS["seeds"] + 1))
     if len(given) > LIMITS["seeds"]:
         raise InputError(f"{name} lists over {LIMITS['seeds']:,} values, which is the limit. Give fewer.")
     checked = [check(value) for value in given]
     if not checked:
         raise InputError(f"{name} is empty. Give at least one value.")
     seen = set()
-    for as_given, value in zip(given, checked, strict=True):
-        plain = value if isinstance(value, int | float | str) else repr(value)
-        if (key := (plain, id(value.thing)) if isinstance(value, Named) else plain) in seen:
+    for as_given, identity in zip(given, map(_identity, checked), strict=True):
+        if identity in seen:
             raise InputError(f"{name} lists {as_given!r} twice. Give each value once.")
-        seen.add(key)
+        seen.add(identity)
     return checked
 
 
-def _hashed_anew(scenario: Scenario) -> Scenario:
-    """A scenario that is taken from an earlier sweep remembers the hash that its code had then."""
+def _without_cached_hash(scenario: Scenario) -> Scenario:
+    """Copy a user's scenario, since one from an earlier sweep has cached the hash that its code had then."""
     if scenario.own is None:
         return scenario
     return replace(scenario, own=replace(scenario.own))
 
 
 def checked_scenarios(given: Any) -> list[Scenario]:
-    scenarios = [_hashed_anew(scenario) for scenario in checked_axis("scenarios", given, Scenario.parse)]
-    if any(one.own for one in scenarios):
-        distinct_labels([one.label for one in scenarios])
+    scenarios = [_without_cached_hash(scenario) for scenario in checked_axis("scenarios", given, Scenario.parse)]
+    if any(scenario.own for scenario in scenarios):
+        distinct_labels([scenario.label for scenario in scenarios])
     return scenarios
 
 
 def _with_options(scenarios: list[Scenario], options: Mapping[str, Any]) -> list[Scenario]:
-    """Each option goes to the scenarios that take it."""
+    """Give each option to the scenarios that take it."""
     for name in options:
         if not any(scenario.takes(name) for scenario in scenarios):
-            raise InputError(f"None of the scenarios {listing(s.label for s in scenarios)} takes the option {name!r}.")
-    return [one.with_options({name: value for name, value in options.items() if one.takes(name)}) for one in scenarios]
+            labels = listing(scenario.label for scenario in scenarios)
+            raise InputError(f"None of the scenarios {labels} takes the option {name!r}.")
+    result = []
+    for scenario in scenarios:
+        taken = {name: value for name, value in options.items() if scenario.takes(name)}
+        result.append(scenario.with_options(taken))
+    return result
+
+
+def _split_keywords(scenarios: list[Scenario], keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Separate the scenarios' options from the recipe's settings, and refuse any other keyword."""
+    option_names = set(OPTIONS)
+    for scenario in scenarios:
+        if scenario.own:
+            option_names.update(name for name in scenario.own.options if name not in SETTINGS)
+    for name in keywords.keys() - option_names - set(SETTINGS):
+        if name == "client":
+            raise InputError("There is no keyword 'client'. Give a number as clients=, or a Dask client as scheduler=.")
+        raise unknown("keyword", name, [*_SWEEP_KEYWORDS.split(), *SETTINGS, *sorted(option_names)])
+    options = {name: value for name, value in keywords.items() if name in option_names}
+    # `noise` is both the recipe's trust model and the strength of the scenario feature-noise.
+    noise = options.get("noise")
+    if noise in NOISES:
+        del options["noise"]
+    elif isinstance(noise, str) and not any(char.isdigit() for char in noise):
+        raise unknown("noise", noise, NOISES)
+    settings = {name: value for name, value in keywords.items() if name not in options}
+    return options, settings
+
+
+def _fusion_settings(fusions: Any, settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the recipe's settings once for each fusion rule. Rules that share a name are given distinct ones."""
+    if fusions is None:
+        return [dict(settings)]
+    if "fusion" in settings:
+        raise InputError("Give fusion for one rule, or fusions for several, but not both.")
+    rules = checked_axis("fusions", fusions, lambda rule: rule)
+    result = []
+    for rule, name in zip(rules, distinct_labels(rules), strict=True):
+        if name != label(rule):
+            rule = named(rule, name)
+        result.append({**settings, "fusion": rule})
+    return result
 
 
 def make_cells(
@@ -112,64 +166,50 @@ def make_cells(
     fusions: Any = None,
     **keywords: Any,
 ) -> list[Cell]:
-    """The cells in grid order: by scenario, then fusion rule, then ε, then seed."""
+    """List a sweep's runs in grid order: by scenario, then fusion rule, then ε, then seed."""
     check_table(table)
-    parsed = checked_scenarios(scenarios)
-    known = OPTIONS | {name for one in parsed if one.own for name in one.own.options if name not in SETTINGS}
-    for name in keywords.keys() - known - set(SETTINGS):
-        if name == "client":
-            raise InputError("There is no keyword 'client'. Give a number as clients=, or a Dask client as scheduler=.")
-        raise unknown("keyword", name, [*_OWN_KEYWORDS.split(), *SETTINGS, *sorted(known)])
-    options = {name: value for name, value in keywords.items() if name in known}
-    if options.get("noise") in NOISES:  # any other is that of the scenario feature-noise
-        del options["noise"]
-    elif isinstance(options.get("noise"), str) and not any(char.isdigit() for char in options["noise"]):
-        raise unknown("noise", options["noise"], NOISES)
-    settings = {name: value for name, value in keywords.items() if name not in options}
-    rules = [dict[str, Any]()]
-    if fusions is not None:
-        if "fusion" in settings:
-            raise InputError("Give fusion for one rule, or fusions for several, but not both.")
-        given = checked_axis("fusions", fusions, lambda rule: rule)
-        pairs = zip(given, distinct_labels(given), strict=True)
-        rules = [{"fusion": rule if name == label(rule) else named(rule, name)} for rule, name in pairs]
+    scenarios = checked_scenarios(scenarios)
+    options, settings = _split_keywords(scenarios, keywords)
+    settings_per_rule = _fusion_settings(fusions, settings)
     if resample is not None:
         one_of("resampling method", resample, resampling.METHODS)
-    parsed = _with_options(parsed, options)
+    scenarios = _with_options(scenarios, options)
     if clients == "auto":
-        clients = usual_clients(table, parsed)
-    simulated = DEFAULT_CLIENTS if clients is None else whole("clients", clients, 1)
-    cells = []
+        clients = usual_clients(table, scenarios)
+    simulated_clients = DEFAULT_CLIENTS if clients is None else whole("clients", clients, 1)
     delta = check_delta(delta)
-    budgets = checked_axis("epsilons", epsilons, check_epsilon)
+    epsilons = checked_axis("epsilons", epsilons, check_epsilon)
     seeds = checked_axis("seeds", seeds, lambda seed: whole("A seed", seed, 0))
-    check_limit("runs", len(parsed) * len(rules) * len(budgets) * len(seeds), "The grid")
-    for scenario, rule, epsilon in product(parsed, rules, budgets):
-        count = None if scenario.kind == "natural" else simulated
-        share = TRAINING_SHARE * scenario.dealt_share(table)
-        situation = Situation(table, count or len(table.owners.names), epsilon, delta, share)
-        fitted = resolve_recipe(recipe, settings | rule, situation)
-        cells += [Cell(scenario, count, seed, epsilon, delta, fitted, resample) for seed in seeds]
+    check_limit("runs", len(scenarios) * len(settings_per_rule) * len(epsilons) * len(seeds), "The grid")
+
+    cells = []
+    for scenario, settings, epsilon in product(scenarios, settings_per_rule, epsilons):
+        client_count = None if scenario.kind == "natural" else simulated_clients
+        training_share = TRAINING_SHARE * scenario.dealt_share(table)
+        situation = Situation(table, client_count or len(table.owners.names), epsilon, delta, training_share)
+        resolved = resolve_recipe(recipe, settings, situation)
+        cells += [Cell(scenario, client_count, seed, epsilon, delta, resolved, resample) for seed in seeds]
     return cells
 
 
 def federations(
     table: Table, scenarios: Iterable[str], seed: int = 0, clients: int | str | None = None, **options: Any
 ) -> dict[str, Federation]:
-    """Each scenario's federation, as `fb.sweep` deals it at this seed with the same `clients` and options."""
+    """Return each scenario's federation, as `fb.sweep` partitions it at this seed with these `clients` and options."""
     cells = make_cells(table, scenarios, [None], [seed], clients=clients, **options)
     return {cell.scenario.label: cell.federate(table) for cell in cells}
 
 
 class Dealer:
-    """Deals cells' federations, and keeps the last one, since neighbouring cells often share it."""
+    """Builds the federation of a run, and caches the last one, since consecutive runs often share it."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
         self._latest: dict[str, Federation] = {}
 
     def __call__(self, cell: Cell) -> Federation:
-        if (division := cell.division(self._table)) not in self._latest:
+        division = cell.division(self._table)
+        if division not in self._latest:
             self._latest = {division: cell.federate(self._table)}
         return self._latest[division]
 
@@ -178,18 +218,20 @@ class Dealer:
 
 
 def check_cells(table: Table, cells: list[Cell]) -> None:
-    """Raise now what training these cells would raise later: deal every federation, and build the model."""
-    alike = defaultdict(list)
-    for cell in (replace(cell, resample=None) for cell in cells):
-        alike[cell.division(table)].append(cell)
-    for same in alike.values():
+    """Raise now any error that training would raise later, by building every federation and every torch model."""
+    by_federation = defaultdict(list)
+    for cell in cells:
+        cell = replace(cell, resample=None)
+        by_federation[cell.division(table)].append(cell)
+    for sharing in by_federation.values():
+        first = sharing[0]
         try:
-            federation = same[0].federate(table)
-            for cell in same:
+            federation = first.federate(table)
+            for cell in sharing:
                 check_training(federation, cell.recipe, cell.epsilon, cell.delta)
         except InputError as error:
-            raise InputError(f"Scenario {same[0].scenario.label!r}: {error}") from None
-    for recipe in {
-        (id(cell.recipe.model), cell.recipe.device): cell.recipe for cell in cells if not cell.recipe.fused
-    }.values():
+            raise InputError(f"Scenario {first.scenario.label!r}: {error}") from None
+    torch_recipes = [cell.recipe for cell in cells if not cell.recipe.fused]
+    recipe_per_model = {(id(recipe.model), recipe.device): recipe for recipe in torch_recipes}
+    for recipe in recipe_per_model.values():
         make_engine(recipe, table, seed=0)

@@ -1,4 +1,4 @@
-"""The names that results are stored under."""
+"""The keys that results are stored under."""
 
 import hashlib
 import json
@@ -12,9 +12,9 @@ from fbhelpers.training.recipe import Recipe
 from fbhelpers.usercode.hashing import Walk, version_of
 from fbhelpers.usercode.naming import label
 
-# Version 0.1 left settings with these values out of its keys. They are written out, so that a change to `Recipe`'s
-# defaults cannot make an old entry stand for another recipe. Add a new setting with the value that changes nothing.
-_LEFT_OUT_OF_RELEASED_KEYS = {
+# A short key leaves out the settings that have these values. They are listed here, and not read from `Recipe`, so that
+# a changed default cannot make a stored entry stand for another recipe. Add a new setting with its neutral value.
+_LEFT_OUT_OF_SHORT_KEYS = {
     **{"rounds": 500, "epochs": 1, "batch_size": 256, "learning_rate": 0.05, "momentum": 0.0, "average": 0.0},
     **{"centre": False, "model": "dense", "hidden": (32, 32), "unit": "record", "clip": 1.0, "clipping": "flat"},
     **{"update_clip": 0.1, "class_weights": False, "group_weights": False, "thresholds": False, "weighting": "size"},
@@ -25,33 +25,44 @@ _LEFT_OUT_OF_RELEASED_KEYS = {
 
 
 class Key(NamedTuple):
-    """A result is written under `current`, and also looked for under the name that version 0.1 gave it."""
+    """The two names that a result can have in a store. It is written under `full`, and looked up under both."""
 
-    current: str
-    released: str
+    full: str
+    short: str
 
 
-def warn_unstored(own: Any) -> None:
+def warn_unstored(code: Any) -> None:
     warnings.warn(
-        f"The runs of {label(own)!r} are not stored: it refers to {listing(sorted(Walk(own).unseen))}, which the hash "
-        "of its code cannot follow. Pass what it needs as plain values, or give the function or class an attribute "
-        "version, which stands for its code but not for its settings.",
+        f"The runs of {label(code)!r} are not stored: it refers to {listing(sorted(Walk(code).unseen))}, which the "
+        "hash of its code cannot follow. Pass what it needs as plain values, or give the function or class an "
+        "attribute version, which stands for its code but not for its settings.",
         stacklevel=1,
     )
 
 
 def training_key(subject: Any, recipe: Recipe, epsilon: float | None, delta: float) -> Key | None:
-    """A hash of all that decides a result. None if the user's own model or rule has no version and cannot be hashed."""
-    own = {"model": callable(recipe.model), "fusion": not is_built_in(recipe.fusion)}
-    versions = {name: version_of(getattr(recipe, name)) for name, is_own in own.items() if is_own}
-    if unknown := [name for name, version in versions.items() if version is None]:
-        warn_unstored(getattr(recipe, unknown[0]))
-        return None
+    """Hash everything that determines a result. `subject` is JSON that identifies the data and the kind of result.
+
+    Return None if the user's model or fusion rule declares no version and cannot be hashed.
+    """
+    user_code: dict[str, Any] = {}
+    if callable(recipe.model):
+        user_code["model"] = recipe.model
+    if not is_built_in(recipe.fusion):
+        user_code["fusion"] = recipe.fusion
+
+    settings = vars(recipe) | {"engine": "fused" if recipe.fused else "opacus"}
+    for name, code in user_code.items():
+        settings[name] = version_of(code)
+        if settings[name] is None:
+            warn_unstored(code)
+            return None
+    if "fusion" not in user_code:
+        settings["fusion"] = repr(resolve_fusion(recipe.fusion))
 
     def digest(settings: dict[str, Any]) -> str:
         text = json.dumps([ALGORITHM_VERSION, subject, settings, epsilon and [epsilon, delta]], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
-    engine = "fused" if recipe.fused else "opacus"
-    whole = vars(recipe) | {"engine": engine, "fusion": own["fusion"] or repr(resolve_fusion(recipe.fusion))} | versions
-    return Key(digest(whole), digest(dict(whole.items() - _LEFT_OUT_OF_RELEASED_KEYS.items())))
+    short_settings = dict(settings.items() - _LEFT_OUT_OF_SHORT_KEYS.items())
+    return Key(digest(settings), digest(short_settings))

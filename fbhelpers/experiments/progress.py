@@ -7,11 +7,11 @@ from typing import TypeVar
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 15
-_FEWEST = 4  # results, which come in pairs, to tell a pace from
+_TOO_FEW_TO_ESTIMATE = 4  # results arrive in pairs, so this many say little about the pace
 
 
 def interactive() -> bool:
-    """True at a terminal or in a notebook that someone is running; False under papermill and in a pipe."""
+    """Return whether someone is watching, as at a terminal or in JupyterLab, but not under papermill or in a pipe."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell is not None and hasattr(shell, "kernel"):
         return bool(shell.get_parent().get("content", {}).get("allow_stdin"))
@@ -21,7 +21,9 @@ def interactive() -> bool:
 def roughly(seconds: float) -> str:
     if seconds < 55:
         return f"about {max(round(seconds / 10) * 10, 5)} s"
-    return f"about {seconds / 60:.0f} min" if seconds < 5400 else f"about {seconds / 3600:.1f} h"
+    if seconds < 5400:
+        return f"about {seconds / 60:.0f} min"
+    return f"about {seconds / 3600:.1f} h"
 
 
 def with_progress(items: Iterable[T], total: int, noun: str) -> Iterator[T]:
@@ -35,8 +37,11 @@ def with_progress(items: Iterable[T], total: int, noun: str) -> Iterator[T]:
         yield item
         now = time.monotonic()
         if done == 1:
-            first = now  # it also waited for the workers to start
+            first_done = now  # the pace is measured from here, since the first item waited for the workers to start
         if done == total or now - last_line >= _SECONDS_BETWEEN_LINES:
-            left = f", {roughly((now - first) / (done - 1) * (total - done))} to go" if _FEWEST < done < total else ""
-            print(f"{done} of {total} {noun} in {now - start:.0f} s{left}", file=sys.stderr, flush=True)
+            line = f"{done} of {total} {noun} in {now - start:.0f} s"
+            if _TOO_FEW_TO_ESTIMATE < done < total:
+                seconds_each = (now - first_done) / (done - 1)
+                line += f", {roughly(seconds_each * (total - done))} to go"
+            print(line, file=sys.stderr, flush=True)
             last_line = now

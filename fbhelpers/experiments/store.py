@@ -1,4 +1,4 @@
-"""Finished work on disk: one file each, written whole or not at all, with no pickles.
+"""The result store: one file for each result, written atomically and without pickles.
 
 An entry is a dataclass as an .npz archive: its arrays, and `about`, JSON with the format version and the other fields.
 Entries can reveal the data, so only their owner can read them.
@@ -24,17 +24,26 @@ from fbhelpers.errors import InputError, counted
 from fbhelpers.folders import PRIVATE_FILE, PRIVATE_FOLDER, create_private_file, has_other_uses, store_folder
 
 FORMAT_VERSION = 1
-Record = TypeVar("Record")
+Result = TypeVar("Record")
 _ABANDONED_SECONDS = 3600
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32}\.(npz|partial)")
 _OPEN_TO_OTHERS = stat.S_IRWXG | stat.S_IRWXO
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, NotImplementedError, RuntimeError)
+_DAMAGE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, TypeError, RuntimeError)
 
 
 def _close_to_others(path: str | Path, mode: int) -> None:
     """Take away all access but the owner's, which stays as it is, so that a read-only store stays read-only."""
     if mode & _OPEN_TO_OTHERS:
         Path(path).chmod(stat.S_IMODE(mode) & ~_OPEN_TO_OTHERS)
+
+
+def _json_fields(about: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields that an entry keeps as JSON. Tuples, which JSON turns into lists, are restored."""
+    fields = {}
+    for name, value in about.items():
+        if name != "format":
+            fields[name] = tuple(value) if isinstance(value, list) else value
+    return fields
 
 
 @dataclass(frozen=True)
@@ -75,28 +84,24 @@ class Store:
     def path(self, key: str) -> Path:
         return self.folder / f"{key}.npz"
 
-    def get(self, key: str, kind: type[Record]) -> Record | None:
-        """The stored record. None if there is none, or if the entry is damaged and must be computed again."""
+    def get(self, key: str, kind: type[Result]) -> Result | None:
+        """Read a stored result. Return None if there is none, or if it is damaged and must be computed again."""
         try:
             with self.path(key).open("rb") as file, np.load(file, allow_pickle=False) as entry:
                 about = json.loads(entry["about"].tobytes())
                 if about["format"] <= FORMAT_VERSION:
-                    plain = {
-                        name: tuple(one) if isinstance(one, list) else one
-                        for name, one in about.items()
-                        if name != "format"
-                    }
-                    return kind(**plain, **{name: entry[name] for name in entry if name != "about"})
-        except (OSError, *_DAMAGE):
+                    arrays = {name: entry[name] for name in entry if name != "about"}
+                    return kind(**_json_fields(about), **arrays)
+        except (OSError, *_DAMAGE_ERRORS):
             return None
         raise InputError(
             f"{self.path(key)} has store format {about['format']}, and this version of fbhelpers reads formats up to "
             f"{FORMAT_VERSION}. Upgrade fbhelpers, or set FBHELPERS_CACHE to another folder."
         )
 
-    def put(self, key: str, record: object) -> None:
-        arrays: dict[str, Any] = {name: value for name, value in vars(record).items() if isinstance(value, np.ndarray)}
-        about = {"format": FORMAT_VERSION} | {name: value for name, value in vars(record).items() if name not in arrays}
+    def put(self, key: str, result: object) -> None:
+        arrays: dict[str, Any] = {name: value for name, value in vars(result).items() if isinstance(value, np.ndarray)}
+        about = {"format": FORMAT_VERSION} | {name: value for name, value in vars(result).items() if name not in arrays}
         partial = self._partial_path()
         try:
             self._make_folder()
@@ -112,7 +117,7 @@ class Store:
             raise self._unwritable(error) from error
 
     def check_writable(self) -> None:
-        """Fail now, not after the first cell has trained; and clear away what killed runs have left."""
+        """Fail before any training if the store cannot be written to, and delete the partial files of killed runs."""
         probe = self._partial_path()
         try:
             self._make_folder()
@@ -126,24 +131,28 @@ class Store:
             raise self._unwritable(error) from error
 
     def files(self) -> list[Path]:
-        """The entries, and what interrupted writes have left. Nothing else in the folder is the store's."""
+        """List the entries and the partial files of interrupted writes. No other file in the folder is the store's."""
         return [path for path in self.folder.glob("*.*") if _ENTRY_NAME.fullmatch(path.name)]
 
     def describe(self) -> str:
-        facts = []
+        results = 0
+        size = 0
+        times = []
         for path in self.files():
-            with suppress(FileNotFoundError):  # another run may be at work
-                facts.append((path.stat(), path.suffix == ".npz"))
-        if not facts:
+            with suppress(FileNotFoundError):  # another run may have renamed or deleted it
+                status = path.stat()
+                results += path.suffix == ".npz"
+                size += status.st_size
+                times.append(datetime.fromtimestamp(status.st_mtime))
+        if not times:
             return f"The result store {self.folder} is empty."
-        days = sorted(f"{datetime.fromtimestamp(status.st_mtime):%Y-%m-%d %H:%M}" for status, _ in facts)
         return (
-            f"The result store {self.folder} holds {counted(sum(whole for _, whole in facts), 'result')} in "
-            f"{sum(status.st_size for status, _ in facts) / 1e6:,.1f} MB, from {days[0]} to {days[-1]}."
+            f"The result store {self.folder} holds {counted(results, 'result')} in {size / 1e6:,.1f} MB, "
+            f"from {min(times):%Y-%m-%d %H:%M} to {max(times):%Y-%m-%d %H:%M}."
         )
 
     def clear(self) -> int:
-        """Delete every entry. Returns how many there were."""
+        """Delete every entry, and return how many there were."""
         files = self.files()
         try:
             for path in files:

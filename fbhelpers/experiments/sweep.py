@@ -1,4 +1,4 @@
-"""`fb.sweep`: train a grid of cells in parallel, storing each as it finishes."""
+"""`fb.sweep`: train a grid of runs in parallel, and store each as it finishes."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -25,17 +25,18 @@ from fbhelpers.training.simulation import engine_for, repeatably, trust
 from fbhelpers.usercode.naming import label
 
 
-def _train(deal: Dealer, cell: Cell) -> Outcome:
+def _train(dealer: Dealer, cell: Cell) -> Outcome:
     with repeatably(cell.recipe):
-        return deal.training(cell).run()
+        return dealer.training(cell).run()
 
 
-def _completed(deal: Dealer, cell: Cell, outcome: Outcome) -> Outcome:
-    """What version 0.1 did not store follows from the weights that it did."""
+def _completed(dealer: Dealer, cell: Cell, outcome: Outcome) -> Outcome:
+    """Complete a stored entry that lacks `noise` and the final scores, which follow from its recipe and weights."""
     if outcome.noise:
         return outcome
-    federation = deal(cell)
-    scores = final_scores(federation, engine_for(cell.recipe, federation, cell.seed), outcome.weights, outcome.offsets)
+    federation = dealer(cell)
+    engine = engine_for(cell.recipe, federation, cell.seed)
+    scores = final_scores(federation, engine, outcome.weights, outcome.offsets)
     return replace(outcome, **trust(federation, cell.recipe, cell.epsilon), **scores)
 
 
@@ -43,23 +44,29 @@ def _settings(cell: Cell, table: Table) -> dict[str, Any]:
     return vars(cell) | scenario_settings(cell.scenario, table)
 
 
+def _reason_for_void(cell: Cell) -> str:
+    if cell.resample:
+        return "Resampling makes ε void: one person can move several rows. undersample=True keeps it."
+    return why_void(cell.recipe)
+
+
 def run_cells(table: Table, cells: list[Cell], workers: Workers, progress: bool = True) -> Runs:
-    """Read the cells that are stored, and train the rest."""
+    """Read the runs that are stored, and train the rest."""
     record("sweep", table, (_settings(cell, table) for cell in cells))
-    order = sorted(range(len(cells)), key=lambda at: cells[at].division(table))
-    tasks = [(cells[at].key(table), cells[at]) for at in order]
-    counting = "cells trained" if progress else None
-    done = run_stored(
+    # Runs on the same federation are put next to each other, so that a worker builds it once.
+    order = sorted(range(len(cells)), key=lambda index: cells[index].division(table))
+    tasks = [(cells[index].key(table), cells[index]) for index in order]
+    outcomes = run_stored(
         partial(_train, Dealer(table)),
         Outcome,
         tasks,
         workers=workers,
-        progress=counting,
+        progress="cells trained" if progress else None,
         check=partial(check_cells, table),
     )
-    deal = Dealer(table)
-    done = [_completed(deal, cell, outcome) for (_, cell), outcome in zip(tasks, done, strict=True)]
-    return Runs(table, cells, [done[at] for at in np.argsort(order)])
+    dealer = Dealer(table)
+    outcomes = [_completed(dealer, cell, outcome) for (_, cell), outcome in zip(tasks, outcomes, strict=True)]
+    return Runs(table, cells, [outcomes[index] for index in np.argsort(order)])
 
 
 def sweep(
@@ -79,14 +86,14 @@ def sweep(
     progress: bool = True,
     **keywords: Any,
 ) -> Any:
-    """Train every combination of scenario, ε and seed, and return each cell's `run.metrics`, in grid order.
+    """Train every combination of scenario, ε and seed, and return each run's `metrics`, in grid order.
 
-    A cell's seed decides both its federation and its training. Finished cells are stored in `FBHELPERS_CACHE`, and
+    A run's seed decides both its federation and its training. Finished runs are stored in `FBHELPERS_CACHE`, and
     are never trained twice. If any ε is void, or protects people or clients, a column `guarantee` says so.
 
     Args:
         table: From `fb.load`.
-        scenarios: Ways of dealing the rows: "iid", "non-iid-P" for a percentage P, "normal", "dirichlet", "quantity",
+        scenarios: Partitions of the rows: "iid", "non-iid-P" for a percentage P, "normal", "dirichlet", "quantity",
             "feature-noise", "feature-cluster" or "natural". Options stand in the name: "dirichlet(alpha=0.1)".
             Your own function can be one, as for `fb.federate`.
         epsilons: Budgets; None is no DP, and appears as ∞ in the result's `epsilon` column.
@@ -108,23 +115,22 @@ def sweep(
             any scenario option. `clients` and `batch_size` can be "auto", as for `fb.federate` and `fb.train`.
     """
     axes = {"scenarios": scenarios, "epsilons": epsilons, "seeds": seeds, "fusions": fusions}
-    keywords |= {name: list(axis) if isinstance(axis, Iterator) else axis for name, axis in axes.items()}
-    tuned = grid_variants(grid, keywords)
-    cells, labels = variant_cells(table, variants or {}, tuned, keywords)
-    further = overall_measures(measures)
+    for name, axis in axes.items():
+        keywords[name] = list(axis) if isinstance(axis, Iterator) else axis  # each variant reads it again
+    grid_dimensions = grid_variants(grid, keywords)
+    cells, labels = variant_cells(table, variants or {}, grid_dimensions, keywords)
+    user_measures = overall_measures(measures)
     if fusions is not None:
         labels = {"fusion": [label(cell.recipe.fusion) for cell in cells], **labels}
     runs = run_cells(table, cells, Workers(jobs, scheduler, trusted_network), progress)
-    runs = replace(runs, labels=labels, settings=tuple(tuned), measures=further)
+    runs = replace(runs, labels=labels, settings=tuple(grid_dimensions), measures=user_measures)
     if details:
         return runs
     if len(runs.diverged):
         listed = runs.diverged.to_string(index=False)
         warnings.warn(f"These cells diverged, and have no scores. Lower learning_rate.\n{listed}", stacklevel=2)
     if "void" in runs.guarantees:
-        resampled = "Resampling makes ε void: one person can move several rows. undersample=True keeps it."
-        void = cells[runs.guarantees.index("void")]
-        warnings.warn(resampled if void.resample else why_void(void.recipe), stacklevel=2)
+        warnings.warn(_reason_for_void(cells[runs.guarantees.index("void")]), stacklevel=2)
     for note in runs.cautions:
         warnings.warn(note, stacklevel=2)
     return runs.metrics

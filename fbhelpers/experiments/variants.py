@@ -1,6 +1,5 @@
 """A sweep's further dimensions: `variants`, and `grid`, which is short for variants of one setting each."""
 
-from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any
@@ -15,66 +14,88 @@ from fbhelpers.training.recipe import NOISES
 from fbhelpers.usercode.naming import is_code
 
 Variants = Mapping[str, Mapping[Any, Mapping[str, Any]]]
-_TAKEN = {"scenario", "epsilon", "seed", "guarantee", *ESTIMATE_COLUMNS}
+_RESERVED_COLUMNS = {"scenario", "epsilon", "seed", "guarantee", *ESTIMATE_COLUMNS}
 
 
 def distinct_from(column: str, taken: Iterable[str]) -> str:
-    """The name of a grid's column in a table that has these columns of its own."""
+    """Return the name of a grid's column, with a prefix if the table already has a column of that name."""
     return f"grid_{column}" if column in taken else column
 
 
 def _labels(values: Sequence[Any]) -> Sequence[Any]:
-    """Numbers stay numbers, and flags flags. Anything else is text, which sorts and groups."""
-    if all(isinstance(one, bool) for one in values) or all(type(one) in (int, float) for one in values):
+    """Label a setting's values. Numbers and flags stay as they are, and anything else becomes text, which sorts."""
+    if all(isinstance(value, bool) for value in values) or all(type(value) in (int, float) for value in values):
         return values
-    return distinct_labels([one if is_code(one) else str(one) for one in values])
+    return distinct_labels([value if is_code(value) else str(value) for value in values])
+
+
+def _without_numpy(value: Any) -> Any:
+    return value.item() if hasattr(value, "item") else value
 
 
 def grid_variants(grid: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> Variants:
+    """Turn `grid` into variants, with one column for each setting and one variant for each of its values."""
     if not isinstance(grid, Mapping | None) or not all(isinstance(name, str) for name in grid or ()):
         raise InputError(f'grid must be {{setting: values}}, such as {{"clip": [1, 5]}}, but is {brief(grid)}.')
     variants = {}
     for name, given in (grid or {}).items():
-        if (axis := f"{name.removesuffix('s')}s") in ("scenarios", "epsilons", "seeds") or name == "fusions":
+        axis = name.removesuffix("s") + "s"
+        if axis in ("scenarios", "epsilons", "seeds") or name == "fusions":
             raise InputError(f"{name} has its own argument. Give its values as {axis}=, not in grid.")
-        values = checked_axis(f"grid[{name!r}]", given, lambda one: one.item() if hasattr(one, "item") else one)
+        values = checked_axis(f"grid[{name!r}]", given, _without_numpy)
         if keywords.get(name) is not None or (name == "fusion" and keywords["fusions"] is not None):
             raise InputError(f"{name} is given both as a keyword and in grid. Keep one.")
         for scenario in checked_scenarios(keywords["scenarios"]):
             if name in scenario.given and values[0] not in NOISES:
                 raise InputError(f"The scenario {scenario.label!r} sets {name} itself. Take it out there, or of grid.")
-        variants[distinct_from(name, _TAKEN)] = {
-            key: {name: one} for key, one in zip(_labels(values), values, strict=True)
-        }
+        column = distinct_from(name, _RESERVED_COLUMNS)
+        variants[column] = {label: {name: value} for label, value in zip(_labels(values), values, strict=True)}
     return variants
 
 
-def _mappings(values: Iterable[object]) -> bool:
-    return all(isinstance(value, Mapping) for value in values)
+def _is_well_formed(variants: object) -> bool:
+    if not isinstance(variants, Mapping):
+        return False
+    for by_name in variants.values():
+        if not by_name or not isinstance(by_name, Mapping):
+            return False
+        if not all(isinstance(keywords, Mapping) for keywords in by_name.values()):
+            return False
+    return True
+
+
+def _check_variants(variants: Variants, grid: Variants) -> None:
+    if not _is_well_formed(variants):
+        raise InputError(
+            'variants must be {column: {name: keywords}}, such as {"step": {"long": {"learning_rate": 1}}}.'
+        )
+    taken = variants.keys() & {*_RESERVED_COLUMNS, *grid}
+    if taken:
+        raise InputError(f"The result has a column {listing(taken)} already. Give the variants another.")
+    varied: set[str] = set()
+    for by_name in variants.values():
+        varied.update(*by_name.values())
+    set_twice = grid.keys() & varied
+    if set_twice:
+        raise InputError(f"{listing(set_twice)} is set both by a variant and in grid. Keep one.")
 
 
 def variant_cells(
     table: Table, variants: Variants, grid: Variants, keywords: Mapping[str, Any]
 ) -> tuple[list[Cell], dict[str, list[object]]]:
-    """The grid of `make_cells` under every combination of variants, and each further column's value per cell."""
-    if not _mappings([variants]) or not all(
-        one and _mappings([one]) and _mappings(one.values()) for one in variants.values()
-    ):
-        raise InputError(
-            'variants must be {column: {name: keywords}}, such as {"step": {"long": {"learning_rate": 1}}}.'
-        )
-    if taken := variants.keys() & {*_TAKEN, *grid}:
-        raise InputError(f"The result has a column {listing(taken)} already. Give the variants another.")
-    if both := grid.keys() & {name for each in variants.values() for own in each.values() for name in own}:
-        raise InputError(f"{listing(both)} is set both by a variant and in grid. Keep one.")
+    """List the runs under every combination of variants, and each further column's value for each run."""
+    _check_variants(variants, grid)
     variants = {**variants, **grid}
     cells: list[Cell] = []
     labels: dict[str, list[object]] = {column: [] for column in variants}
     for names in product(*variants.values()):
-        changes = [variants[column][name] for column, name in zip(variants, names, strict=True)]
-        own = make_cells(table, **ChainMap(*map(dict, changes[::-1]), dict(keywords)))
-        cells += own
+        combination = dict(zip(variants, names, strict=True))
+        changed = dict(keywords)
+        for column, name in combination.items():
+            changed.update(variants[column][name])
+        new_cells = make_cells(table, **changed)
+        cells += new_cells
         check_limit("runs", len(cells), "The grid")
-        for column, name in zip(variants, names, strict=True):
-            labels[column] += [name] * len(own)
+        for column, name in combination.items():
+            labels[column] += [name] * len(new_cells)
     return cells, labels

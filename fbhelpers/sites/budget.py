@@ -20,7 +20,7 @@ from fbhelpers.sites.records import STUDIES, Journal, read_record, write_record
 from fbhelpers.sites.study_file import StudyFile
 
 DEFAULT_DELTA = 1e-5
-_LARGEST = 1e6
+_MAX_EPSILON = 1e6
 _FILE = "budget.json"
 
 
@@ -33,7 +33,7 @@ class Budget:
     rehearsal: bool = False
 
     def __post_init__(self) -> None:
-        between("The budget", self.epsilon, MIN_EPSILON, most=_LARGEST)
+        between("The budget", self.epsilon, MIN_EPSILON, most=_MAX_EPSILON)
         check_delta(self.delta)
 
     @property
@@ -51,18 +51,23 @@ def stored_budget(site: Path) -> Budget | None:
     return Budget(record["epsilon"], record["delta"], record["rehearsal"])
 
 
-def own_delta(site: Path) -> float:
+def budget_delta(site: Path) -> float:
+    """Return the δ of a site's budget, which need not be that of any of its studies."""
     stored = stored_budget(site)
     return stored.delta if stored else DEFAULT_DELTA
 
 
 def set_budget(site: Path, budget: Budget) -> None:
+    """Log a new budget, and then store it."""
     before = stored_budget(site)
-    if budget != before:
-        change = f"changed from {before} to {budget}" if before else f"set to {budget}"
-        by = ", by a rehearsal" if budget.rehearsal else ""
-        log.append(site, {"step": "budget", "content": f"The budget was {change} (ρ = {budget.rho:.6g}){by}"})
-        write_record(site / _FILE, asdict(budget))
+    if budget == before:
+        return
+    change = f"changed from {before} to {budget}" if before else f"set to {budget}"
+    content = f"The budget was {change} (ρ = {budget.rho:.6g})"
+    if budget.rehearsal:
+        content += ", by a rehearsal"
+    log.append(site, {"step": "budget", "content": content})
+    write_record(site / _FILE, asdict(budget))
 
 
 def rho_with(site: Path, study: StudyFile) -> float:
@@ -75,8 +80,8 @@ def _ledger_command(site: Path) -> str:
     return f"fbhelpers ledger --name {shlex.quote(site_name(site))}"
 
 
-def _check_known(site: Path) -> None:
-    """Refuse a new name in a home where others have spent, since it may be one of them with the same people."""
+def _check_not_renamed(site: Path) -> None:
+    """Refuse a new site name in a home where other sites have spent, since it may be one of them renamed."""
     if not ledger(site).empty:
         return
     others = [site_name(other) for other in sorted(site.parent.glob("*/")) if not ledger(other).empty]
@@ -96,13 +101,13 @@ def check_budget(site: Path, study: StudyFile, given: float | None) -> Budget:
     """
     stored = stored_budget(site)
     if given is not None:
-        budget = Budget(given, own_delta(site))
+        budget = Budget(given, budget_delta(site))
     elif stored:
         budget = stored
     else:
         raise InputError(f"{site_name(site)!r} has no budget yet. Give --budget EPSILON, for all its studies together.")
     if stored is None:
-        _check_known(site)
+        _check_not_renamed(site)
     elif budget.epsilon > stored.epsilon:
         raise InputError(
             f"The budget of {site_name(site)!r} is {stored}, and --budget cannot raise it. To do that, run "

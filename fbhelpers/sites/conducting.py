@@ -24,7 +24,7 @@ _LONGEST_REFUSAL = 500  # characters
 
 
 class Absent(InputError):
-    """What an `Exchange` raises when it gives up."""
+    """An `Exchange` has stopped waiting for a site's reply."""
 
 
 def _malformed(site: str) -> InputError:
@@ -32,7 +32,10 @@ def _malformed(site: str) -> InputError:
 
 
 class Conductor:
-    """`say` is told of each step. `ended` is whether the results are there, and `waiting` who still lacks them."""
+    """The coordinator in one study. Its state is on disk, so a new conductor resumes where the last one stopped.
+
+    `say` receives a line of progress for each step.
+    """
 
     def __init__(self, study: StudyFile, home: Path, say: Callable[[str], None]) -> None:
         keys.check_coordinator(home, study)
@@ -46,6 +49,7 @@ class Conductor:
 
     @property
     def ended(self) -> bool:
+        """Whether the results have been computed."""
         return RELEASED in self.journal
 
     @property
@@ -53,10 +57,18 @@ class Conductor:
         return self.journal[RELEASED]
 
     @property
+    def _served(self) -> list[str]:
+        """The sites that have confirmed that they have the results."""
+        if "receipts" not in self.journal:
+            return []
+        return self.journal["receipts"]["sites"]
+
+    @property
     def waiting(self) -> list[str]:
+        """The sites that still lack the results."""
         if self.journal["start"]["fbhelpers"] != VERSION:  # the sites could not derive that version's results
             return []
-        served = self.journal["receipts"]["sites"] if "receipts" in self.journal else ()
+        served = self._served
         return [site for site in self.study.names if site not in served]
 
     def _message(self, step: str | int, **content: Any) -> Message:
@@ -79,7 +91,7 @@ class Conductor:
         return replies
 
     def _greetings(self) -> dict[str, Greeting]:
-        """Once the first sum has been asked for, the sites take no other greetings than it had."""
+        """Collect the sites' greetings, or reuse those sent with the first sum, since the sites accept no others."""
         if 1 in self.journal:
             stored = self.journal[1]["message"]["greetings"]
             return {site: Greeting.model_validate(greeting) for site, greeting in stored.items()}
@@ -87,6 +99,7 @@ class Conductor:
         return self._ask_all(self._message(HELLO, terms=self.study.terms, earlier=earlier), Greeting)
 
     def _total(self, message: Message, procedure: Procedure) -> list[int]:
+        """Add up the sites' masked replies to one message. Replies that the journal has are not asked for again."""
         assert procedure.sum
         step = message["step"]
         if step not in self.journal or "masked" not in self.journal[step]:
@@ -101,6 +114,7 @@ class Conductor:
         return replies.sum(axis=0).astype(np.int64).tolist()
 
     def _history(self, reference: About) -> list[Record]:
+        """Return the tallies of the earlier studies that this one is compared with."""
         history = []
         for journal in earlier_studies(self._folder, self.study).values():
             tallies = comparable(journal[RELEASED]["tallies"], journal, reference)
@@ -108,28 +122,27 @@ class Conductor:
         return history
 
     def conduct(self, exchange: Exchange) -> None:
-        """Take the study to its end, from wherever it is."""
+        """Run the study's remaining steps, and record its results."""
         self._exchange = exchange
         if self.ended:
             return
         greetings = self._greetings()
         procedure = Procedure(self.study, greetings, shared_reference(self._folder, self.study, greetings))
-        news: Message = {"greetings": {site: greeting.model_dump() for site, greeting in greetings.items()}}
+        content: Message = {"greetings": {site: greeting.model_dump() for site, greeting in greetings.items()}}
         step = 1
         while procedure.sum:
-            total = self._total(self._message(step, transcript=procedure.transcript, **news), procedure)
+            total = self._total(self._message(step, transcript=procedure.transcript, **content), procedure)
             procedure.advance(total)
-            news = {"total": total}
+            content = {"total": total}
             step += 1
-        self.journal.write(
-            "last-message", {"message": self._message(RELEASED, transcript=procedure.transcript, **news)}
-        )
-        self.journal.write(RELEASED, procedure.released | {"earlier": self._history(procedure.released["reference"])})
+        last_message = self._message(RELEASED, transcript=procedure.transcript, **content)
+        self.journal.write("last-message", {"message": last_message})
+        earlier = self._history(procedure.released["reference"])
+        self.journal.write(RELEASED, procedure.released | {"earlier": earlier})
 
     def deliver(self, exchange: Exchange) -> None:
-        """Send the last total to the sites that lack it. One that stays away no longer holds the study up."""
+        """Send the last total to the sites that lack it. An absent site does not keep the study from ending."""
         self._exchange = exchange
         with suppress(Absent):
             for site, _ in self._ask(self.journal["last-message"]["message"], self.waiting):
-                served = {*self.study.names} - {*self.waiting}
-                self.journal.write("receipts", {"sites": sorted({*served, site})})
+                self.journal.write("receipts", {"sites": sorted({*self._served, site})})

@@ -1,4 +1,4 @@
-"""A question in words, for a site's log, and as JSON, for its records and the transcript."""
+"""Describe a question: in words for a site's log, and as JSON for its records and the transcript."""
 
 import dataclasses
 import hashlib
@@ -34,7 +34,7 @@ QUESTIONS = {
 _LONGEST_ARRAY = 2_000
 
 
-def _cells(grid: Grid) -> str:
+def _describe_grid(grid: Grid) -> str:
     name = " and ".join(grid.columns)
     if grid.edges is not None and len(grid.edges) == 1:
         return f"{name}, cut at {grid.edges[0]:.4g}"
@@ -45,7 +45,7 @@ def _cells(grid: Grid) -> str:
     return f"{name}, by hashed label"
 
 
-def _inputs(design: Design) -> str:
+def _describe_inputs(design: Design) -> str:
     columns = ", ".join(part.column.name for part in design.encoder.parts)
     return f"{counted(len(design.centre), 'input')} made from {columns}"
 
@@ -57,21 +57,25 @@ def in_words(question: Question, study: StudyFile) -> str:
         case Size():
             return "One count, which reads no column."
         case Histograms(grids):
-            return f"A histogram of each of these: {'; '.join(map(_cells, grids))}."
+            return f"A histogram of each of these: {'; '.join(map(_describe_grid, grids))}."
         case Labels(_, (group_count, class_count)):
-            columns = [groups] * (group_count > 1) + [study.target] * (class_count > 1)
+            columns = []
+            if group_count > 1:
+                columns.append(groups)
+            if class_count > 1:
+                columns.append(study.target)
             return f"Counts by {' and '.join(columns)}."
         case Moments(design, bound):
-            return f"The products of {_inputs(design)}, with each row clipped to a norm of {bound:.3g}."
+            return f"The products of {_describe_inputs(design)}, with each row clipped to a norm of {bound:.3g}."
         case Gradient(model):
-            return (
-                f"The gradient of a logistic regression of {study.target} on {_inputs(model.design)}, clipped for "
-                f"each {study.unit}."
-            )
+            inputs = _describe_inputs(model.design)
+            regression = f"a logistic regression of {study.target} on {inputs}"
+            return f"The gradient of {regression}, clipped for each {study.unit}."
         case Bands(model, knots):
-            return f"Counts by {study.target} in {len(knots)} bands of the score from {_inputs(model.design)}."
+            return f"Counts by {study.target} in {len(knots)} bands of the score from {_describe_inputs(model.design)}."
         case Margins(model):
-            return f"Counts of the class {study.positive} by {groups} and by the score from {_inputs(model.design)}."
+            inputs = _describe_inputs(model.design)
+            return f"Counts of the class {study.positive} by {groups} and by the score from {inputs}."
         case TallyQuestion():
             histograms = (f"{name} ({', '.join(cells)})" for name, cells in question.layout.items())
             return f"Counts in these cells: {'; '.join(histograms)}."
@@ -79,7 +83,10 @@ def in_words(question: Question, study: StudyFile) -> str:
 
 
 def as_json(value: Any) -> Any:
-    """Spell out a question exactly. A long array is given by its hash."""
+    """Convert a question to JSON without loss, except that a long array is replaced by its hash.
+
+    The class and field names go into journals and the transcript, so they are part of the format.
+    """
     if isinstance(value, TallyQuestion):
         return {"Tally": {"name": value.name, "about": value.about}}
     if dataclasses.is_dataclass(value):

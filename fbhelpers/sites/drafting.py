@@ -1,4 +1,4 @@
-"""Drafting a study file from a table: an example of the sites' files, or all their rows in a rehearsal."""
+"""Draft a study file from a table: an example of the sites' files, or all their rows in a rehearsal."""
 
 from collections.abc import Mapping
 from datetime import date
@@ -14,12 +14,12 @@ from fbhelpers.data.table import MAX_LEVELS, Column, Table, label_text
 from fbhelpers.errors import InputError
 from fbhelpers.experiments import coercion
 from fbhelpers.experiments.parameters import DataParameters, Epsilon, Label, ManyOrNone, MaybeNumber, SharedParameters
-from fbhelpers.sites.own_file import COMMON, foreign_codes
+from fbhelpers.sites.site_file import COMMON, unlisted_codes
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.training.recipe import FAIRNESS_REMEDIES
 from fbhelpers.training.thresholds import checked_criterion
 
-_COVERED = 0.9  # of a column's values. With fewer in its common levels, none is listed
+_MIN_COVERAGE = 0.9  # a column's levels are listed only if the common ones cover this share of its values
 
 
 class StudyParameters(SharedParameters):
@@ -34,14 +34,15 @@ class StudyParameters(SharedParameters):
 
     @property
     def study_epsilon(self) -> float | None:
-        """`epsilon`; or the one ε that a parameter file of the workbook gives."""
+        """The study's ε: `epsilon` if it is given, or else the single ε that a workbook's parameter file implies."""
         if "epsilon" in self.model_fields_set:
             return self.epsilon
-        only_one = len(self.epsilons) == 1 and "remedy_epsilon" not in self.model_fields_set
-        return self.epsilons[0] if only_one else self.remedy_epsilon
+        if len(self.epsilons) == 1 and "remedy_epsilon" not in self.model_fields_set:
+            return self.epsilons[0]
+        return self.remedy_epsilon
 
 
-USED = {
+STUDY_PARAMETERS = {
     *DataParameters.model_fields,
     *(StudyParameters.model_fields.keys() - SharedParameters.model_fields.keys()),
     *("epsilons", "remedy_epsilon", "delta", "noise", "honest", *FAIRNESS_REMEDIES),
@@ -49,47 +50,51 @@ USED = {
 
 
 def _common_levels(table: Table, name: str) -> tuple[str, ...]:
-    """The file is public, so it names no level that few people have."""
+    """Choose the levels to list for a column. The study file is public, so it names none that few people have."""
     values = table.frame[name].map(label_text, na_action="ignore").astype("category")
     people = pd.Series(table.people, values.index)
-    holders = people.groupby(values, observed=True).nunique()
-    levels = tuple(holders.index[holders >= COMMON])
-    if len(levels) >= MAX_LEVELS or values.isin(levels).sum() < _COVERED * values.count():
+    people_per_level = people.groupby(values, observed=True).nunique()
+    levels = tuple(people_per_level.index[people_per_level >= COMMON])
+    if len(levels) >= MAX_LEVELS or values.isin(levels).sum() < _MIN_COVERAGE * values.count():
         return ()
-    shards = pd.Series(table.owners.codes).groupby(table.owners.codes).indices.values()
-    return () if any(foreign_codes(values.iloc[rows], levels, table.people[rows]) for rows in shards) else levels
+    rows_per_client = pd.Series(table.owners.codes).groupby(table.owners.codes).indices
+    for rows in rows_per_client.values():
+        if unlisted_codes(values.iloc[rows], levels, table.people[rows]):  # this client's file would be refused
+            return ()
+    return levels
 
 
-def _columns(table: Table, given: Mapping[str, tuple[str, ...] | None]) -> dict[str, dict[str, Any]]:
+def _columns(table: Table, given_levels: Mapping[str, tuple[str, ...] | None]) -> dict[str, dict[str, Any]]:
+    """Describe the inputs and the group columns as the study file does."""
     inputs = {column.name: column for column in table.inputs}
     only_groups = {name: Column(name, "category", 0) for name in table.group if name not in inputs}
-    return {
-        name: {
-            "type": column.kind,
-            "levels": (given.get(name) or _common_levels(table, name)) if column.kind == "category" else (),
-            "bounds": column.bounds,
-            "input": name in inputs,
-        }
-        for name, column in (inputs | only_groups).items()
-    }
+    described = {}
+    for name, column in (inputs | only_groups).items():
+        levels: tuple[str, ...] = ()
+        if column.kind == "category":
+            levels = given_levels.get(name) or _common_levels(table, name)
+        described[name] = {"type": column.kind, "levels": levels, "bounds": column.bounds, "input": name in inputs}
+    return described
 
 
-def _as_text(rule: Any) -> Any:
-    """As a rule reads when it comes back from the file."""
+def _rule_as_text(rule: Any) -> Any:
+    """Convert a recode rule's values to text, which is how they are read back from a study file."""
     if isinstance(rule, Mapping):
         return {label_text(old): "null" if new is None else label_text(new) for old, new in rule.items()}
     return list(map(label_text, np.atleast_1d(rule)))
 
 
 def draft(table: Table, parameters: StudyParameters) -> StudyFile:
-    """Without keys."""
-    if not (sites := parameters.sites or (table.owners.names if table.client else ())):
+    """Draft a study for this table. It has no keys yet."""
+    if not parameters.sites and not table.client:
         raise InputError(
             f"{table.name} has no client column. Name one with -p client COLUMN, or list the sites: -p sites a,b,c."
         )
+    sites = parameters.sites or table.owners.names
     if len(set(sites)) < len(sites):
         raise InputError("sites lists a name twice.")
-    if (epsilon := parameters.study_epsilon) is None:
+    epsilon = parameters.study_epsilon
+    if epsilon is None:
         raise InputError("A study across sites needs an ε: nothing leaves a site without noise. Set epsilon.")
     if parameters.noise not in (None, "shared", "local"):
         raise InputError(f"noise must be 'shared' or 'local', but is {parameters.noise!r}.")
@@ -112,7 +117,7 @@ def draft(table: Table, parameters: StudyParameters) -> StudyFile:
             "positive": table.positive,
             "group": table.group,
             "columns": columns,
-            "recode": {name: _as_text(rule) for name, rule in rules.items() if rule},
+            "recode": {name: _rule_as_text(rule) for name, rule in rules.items() if rule},
             "sites": dict.fromkeys(sites),
             **remedies,
             **chosen,

@@ -19,12 +19,13 @@ from fbhelpers.sites.study_file import StudyFile
 
 CERTIFICATE = "coordinator.crt"
 KEY = "private.key"
-_VALID = timedelta(days=3650)
+_CERTIFICATE_LIFETIME = timedelta(days=3650)
 _SIGNATURE = ec.ECDSA(hashes.SHA384())
 _BAD_KEY = (ValueError, TypeError, UnsupportedAlgorithm)
 
 
 def file_name(site: str) -> str:
+    """Escape a site's name so that it is safe as the name of a file or a folder."""
     return quote(site, safe="").replace(".", "%2E")
 
 
@@ -51,18 +52,19 @@ def secure_home(home: Path) -> None:
                         path.chmod(path.stat().st_mode & 0o700)
 
 
-def _make_key(home: Path, folder: Path, form: PrivateFormat) -> None:
-    """A key that is there is kept: study files name it."""
+def _make_key(home: Path, folder: Path, key_format: PrivateFormat) -> None:
+    """Make a private key unless the folder has one, since study files may refer to that."""
     for level in (home, folder.parent, folder):
         make_private_folder(level)
     with writing_to(folder):
         if not (folder / KEY).exists():
-            text = ec.generate_private_key(ec.SECP384R1()).private_bytes(Encoding.PEM, form, NoEncryption())
+            text = ec.generate_private_key(ec.SECP384R1()).private_bytes(Encoding.PEM, key_format, NoEncryption())
             with create_private_file(folder / KEY) as file:
                 file.write(text)
 
 
 def _private_key(folder: Path, command: str) -> ec.EllipticCurvePrivateKey:
+    """Read the key in a folder. `command` is what the error suggests if there is none."""
     try:
         text = (folder / KEY).read_bytes()
         load = serialization.load_ssh_private_key if b"OPENSSH" in text else serialization.load_pem_private_key
@@ -80,10 +82,12 @@ def _public_text(key: ec.EllipticCurvePublicKey) -> str:
 
 
 def make_site_key(home: Path, site: str, out: Path) -> Path:
-    """Returns the file of the public half."""
-    _make_key(home, site_folder(home, site), PrivateFormat.OpenSSH)
+    """Make a site's key if it has none, write the public half into `out`, and return that file's path."""
+    folder = site_folder(home, site)
+    _make_key(home, folder, PrivateFormat.OpenSSH)
+    key = _private_key(folder, "fbhelpers keys")
     path = out / f"{file_name(site)}.pub"
-    write_whole(path, _public_text(_private_key(site_folder(home, site), "fbhelpers keys").public_key()) + "\n")
+    write_whole(path, _public_text(key.public_key()) + "\n")
     return path
 
 
@@ -97,25 +101,29 @@ def _host_name(host: str) -> x509.GeneralName:
 
 
 def make_certificate(home: Path, hosts: list[str], out: Path) -> Path:
-    """A TLS certificate that signs itself. A site trusts it, and no other, because the study file has it."""
+    """Write a self-signed TLS certificate. A site trusts it, and no other, because the study file contains it."""
     names = [_host_name(host) for host in dict.fromkeys([*hosts, "localhost", "127.0.0.1"])]
     _make_key(home, coordinator_folder(home), PrivateFormat.PKCS8)
     key = _private_key(coordinator_folder(home), "fbhelpers keys")
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "fbhelpers coordinator")])
     start = datetime.now(UTC) - timedelta(days=1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), start, start + _VALID)
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), x509.random_serial_number(), start, start + _CERTIFICATE_LIFETIME
+    )
     certificate = builder.add_extension(x509.SubjectAlternativeName(names), False).sign(key, hashes.SHA384())
     write_whole(out / CERTIFICATE, certificate.public_bytes(Encoding.PEM).decode())
     return out / CERTIFICATE
 
 
 def with_keys(study: StudyFile, folder: Path) -> StudyFile:
-    """The study with every public half that lies in this folder."""
+    """Add the public keys and the certificate in this folder to the study."""
     values = study.terms | {"sites": dict(study.sites)}
     for site in study.sites:
-        if (path := folder / f"{file_name(site)}.pub").is_file():
+        path = folder / f"{file_name(site)}.pub"
+        if path.is_file():
             values["sites"][site] = _public_text(_public_key(path.read_bytes(), str(path)))
-    if (path := folder / CERTIFICATE).is_file():
+    path = folder / CERTIFICATE
+    if path.is_file():
         try:
             der = x509.load_pem_x509_certificate(path.read_bytes()).public_bytes(Encoding.DER)
         except ValueError:
@@ -124,22 +132,22 @@ def with_keys(study: StudyFile, folder: Path) -> StudyFile:
     return StudyFile.of(values)
 
 
-def keyless(study: StudyFile) -> list[str]:
+def parties_without_key(study: StudyFile) -> list[str]:
     keys = {**study.sites, "the coordinator": study.coordinator}
     return [party for party, key in keys.items() if not key]
 
 
 def _public_key(text: bytes, source: str) -> ec.EllipticCurvePublicKey:
-    try:
-        if isinstance(key := serialization.load_ssh_public_key(text.strip()), ec.EllipticCurvePublicKey):
+    with suppress(*_BAD_KEY):
+        key = serialization.load_ssh_public_key(text.strip())
+        if isinstance(key, ec.EllipticCurvePublicKey):
             return key
-    except _BAD_KEY:
-        pass
     raise InputError(f"{source} is not a public key from `fbhelpers keys`. Ask the site to send it again.")
 
 
 def public_keys(study: StudyFile) -> dict[str, ec.EllipticCurvePublicKey]:
-    if lacking := keyless(study):
+    lacking = parties_without_key(study)
+    if lacking:
         raise InputError(
             f"The study has no key for {listing(lacking)}, so they cannot be authenticated. Each makes one with "
             "`fbhelpers keys`, and `fbhelpers keys --study FILE` adds them."
@@ -159,6 +167,7 @@ def certificate_text(study: StudyFile) -> str:
 
 
 def site_key(home: Path, study: StudyFile, site: str) -> ec.EllipticCurvePrivateKey:
+    """Read a site's private key, and check that the study has its public half."""
     expected = public_keys(study)[site]
     key = _private_key(site_folder(home, site), f"fbhelpers keys --name {site}")
     if key.public_key() != expected:
@@ -170,6 +179,7 @@ def site_key(home: Path, study: StudyFile, site: str) -> ec.EllipticCurvePrivate
 
 
 def check_coordinator(home: Path, study: StudyFile) -> None:
+    """Check that the study has every party's key, and that this home has the coordinator's."""
     public_keys(study)
     key = _private_key(coordinator_folder(home), "fbhelpers keys --coordinator HOST")
     if key.public_key() != _certificate(study).public_key():

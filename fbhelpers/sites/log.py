@@ -1,7 +1,7 @@
 """A site's log: every message that it sent, with what was asked, and every change to its budget.
 
-The lines form a hash chain. Each line's `chain` is the SHA-256 of the JSON list of the line before's `chain` and this
-line's other cells, so a line that is changed, added or removed shows in all later ones.
+The lines form a hash chain. Each line's `chain` is the SHA-256 of a JSON list: the previous line's `chain`, and then
+this line's other cells. A line that is changed, added or removed therefore shows in all later ones.
 """
 
 import csv
@@ -17,14 +17,17 @@ from fbhelpers.sites.records import now
 LOG = "sent.csv"
 _CELLS = ("time", "study", "step", "content", "asked", "rows", "share", "noise", "numbers", "transcript", "sha256")
 _COLUMNS = (*_CELLS, "chain")
-_FIRST_FORMAT = ("time", "study", "step", "content", "numbers", "sha256")
+_FORMAT_1_COLUMNS = ("time", "study", "step", "content", "numbers", "sha256")
 Line = dict[str, str]
 
 
-def _chained(cells: Mapping[str, object], earlier: list[Line]) -> Line:
+def _chained(cells: Mapping[str, object], previous_hash: str) -> Line:
     line = {name: _text(cells.get(name, "")) for name in _CELLS}
-    previous = earlier[-1]["chain"] if earlier else ""
-    return line | {"chain": digest([previous, *line.values()])}
+    return line | {"chain": digest([previous_hash, *line.values()])}
+
+
+def _last_hash(lines: list[Line]) -> str:
+    return lines[-1]["chain"] if lines else ""
 
 
 def _text(cell: object) -> str:
@@ -32,7 +35,7 @@ def _text(cell: object) -> str:
 
 
 def read(site: Path) -> list[Line]:
-    """Read the lines. A log in the first format, which had no chain, gets one."""
+    """Read the log's lines. A log of format 1 has no `chain` column, so its chain is computed here."""
     path = site / LOG
     if not path.exists():
         return []
@@ -42,21 +45,25 @@ def read(site: Path) -> list[Line]:
         columns = tuple(reader.fieldnames or ())
         if columns == _COLUMNS:
             return [{name: line[name] for name in _COLUMNS} for line in reader]
-        if columns != _FIRST_FORMAT:
+        if columns != _FORMAT_1_COLUMNS:
             raise InputError(
                 f"{path} does not have the columns that fbhelpers wrote. Saving it from a spreadsheet can do that. "
                 "Restore it from a backup."
             )
         lines: list[Line] = []
         for line in reader:
-            lines.append(_chained(line, lines))
+            lines.append(_chained(line, _last_hash(lines)))
         return lines
 
 
 def append(site: Path, cells: Mapping[str, object]) -> None:
-    """Add a line. The file is replaced whole, so that a crash leaves no half line."""
+    """Add a line to the log.
+
+    The file is replaced atomically. Appending in place could leave half a line after a crash or on a full disk, and
+    `verified_end` could not tell that from tampering.
+    """
     lines = read(site)
-    lines.append(_chained({"time": now(), **cells}, lines))
+    lines.append(_chained({"time": now(), **cells}, _last_hash(lines)))
     text = io.StringIO()
     writer = csv.DictWriter(text, _COLUMNS)
     writer.writeheader()
@@ -66,11 +73,12 @@ def append(site: Path, cells: Mapping[str, object]) -> None:
 
 def verified_end(site: Path) -> str:
     """Check the whole chain, and return its last hash."""
-    lines = read(site)
-    for number, line in enumerate(lines):
-        if line != _chained(line, lines[:number]):
+    last_hash = ""
+    for number, line in enumerate(read(site), start=1):
+        if line != _chained(line, last_hash):
             raise InputError(
-                f"{site / LOG} has been changed at or just before entry {number + 1}: its hash chain breaks there. "
+                f"{site / LOG} has been changed at or just before entry {number}: its hash chain breaks there. "
                 "Saving it from a spreadsheet does that too. Compare it with a backup."
             )
-    return lines[-1]["chain"] if lines else ""
+        last_hash = line["chain"]
+    return last_hash

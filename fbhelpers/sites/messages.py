@@ -57,5 +57,5 @@ class Answer(_Strict):
 
 
 def digest(value: Any) -> str:
-    """Hash a value of JSON. A number that is not finite is refused."""
+    """Return the SHA-256 of a JSON value. A number that is not finite raises ValueError."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, allow_nan=False).encode()).hexdigest()

@@ -22,11 +22,11 @@ from fbhelpers.sites import log
 from fbhelpers.sites.budget import DEFAULT_DELTA, Budget, stored_budget
 from fbhelpers.sites.ledger import ledger
 from fbhelpers.sites.messages import RELEASED
-from fbhelpers.sites.own_file import persons_of
 from fbhelpers.sites.participant import Participant
 from fbhelpers.sites.records import Record, read_record, write_record
 from fbhelpers.sites.released import Figures
 from fbhelpers.sites.series import comparable, earlier_studies
+from fbhelpers.sites.site_file import persons_of
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.tallies import HELD_OUT, TRAINING, TallyQuestion, tallies_of
 from fbhelpers.sites.watching import KINDS
@@ -82,7 +82,7 @@ def _series(site: Participant, reference: Record) -> list[Record]:
     tallies = {}
     for name in KINDS.keys() & tallies_of(site.study).keys():
         question = TallyQuestion(site.study, name, reference)
-        counts = [question.answer(site.own.rows).tolist()]
+        counts = [question.answer(site.data.rows).tolist()]
         tallies[name] = {"layout": question.layout, "deviation": 0.0, "counts": counts}
     latest = site.journal.write(_OWN, {"name": site.study.name, "sites": [site.name], "tallies": tallies})
     series = []
@@ -98,7 +98,7 @@ def write_results(site: Participant, out: Path) -> None:
     make_private_folder(out)
     released = site.journal[RELEASED] | {"study": site.study.terms}  # a record of format 1 has the coordinator's
     model = Figures(released).model
-    rows = site.own.rows
+    rows = site.data.rows
     with warnings.catch_warnings(action="ignore"):
         write_whole(out / "model.json", model.to_json(), private=True)
         model.personalised(rows.frame, site.study.person, recode={}).save(out / "personalised.json")
@@ -110,7 +110,7 @@ def write_results(site: Participant, out: Path) -> None:
         "site": site.name,
         "rows": {part: len(own.classes) for part, own in site.parts.items()},
         "counts": np.bincount(rows.classes, rows.people.shares, len(site.study.classes)).round().tolist(),
-        "warnings": site.own.warnings,
+        "warnings": site.data.warnings,
         "failures": site.failures,
         "series": _series(site, released["reference"]),
         "budget": budget.epsilon,

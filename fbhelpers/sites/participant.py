@@ -17,14 +17,14 @@ from fbhelpers.sites import keys, log
 from fbhelpers.sites.budget import admit
 from fbhelpers.sites.describing import as_json, in_words
 from fbhelpers.sites.messages import HELLO, RELEASED, VERSION, Greeting, Instruction, Message, digest
-from fbhelpers.sites.own_file import OwnFile, subset
 from fbhelpers.sites.procedure import Procedure, Sum
 from fbhelpers.sites.records import Journal, Record, now
 from fbhelpers.sites.series import earlier_studies, shared_reference
+from fbhelpers.sites.site_file import SiteFile, subset
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.tallies import ALL, HELD_OUT, TRAINING
 
-_LOGGED = ("content", "asked", "rows", "share", "noise")  # of a step's record
+_LOGGED = ("content", "asked", "rows", "share", "noise")  # the fields of a step's record that go into the log
 
 
 class Refusal(InputError):
@@ -39,6 +39,7 @@ def held_out_people(study: StudyFile, rows: OwnRows, secret: int) -> np.ndarray:
 
 
 def _statement(study: StudyFile, site: str, mask_key: str) -> str:
+    """Return the text that a site signs to vouch for its mask key."""
     return f"fbhelpers mask key {mask_key} in study {study.fingerprint} of site {site}"
 
 
@@ -60,18 +61,19 @@ class Participant:
         refusal: Why it has stopped answering, if it has.
     """
 
-    def __init__(self, study: StudyFile, name: str, own: OwnFile, home: Path, budget: float | None = None) -> None:
+    def __init__(self, study: StudyFile, name: str, data: SiteFile, home: Path, budget: float | None = None) -> None:
         self.study = study
         self.name = one_of("site", name, study.sites)
-        self.own = own
+        self.data = data
         self.key = keys.site_key(home, study, name)
         self.folder = keys.site_folder(home, name)
         self.journal = Journal.of(self.folder, study)
         self.refusal: Exception | None = None
         admit(self.folder, study, budget)
         _erase_mask_keys(self.folder)
-        held_out = held_out_people(study, own.rows, int(self._start()["split_secret"], 16))
-        self.parts = {ALL: own.rows, HELD_OUT: subset(own.rows, held_out), TRAINING: subset(own.rows, ~held_out)}
+        split_secret = int(self._start()["split_secret"], 16)
+        held_out = held_out_people(study, data.rows, split_secret)
+        self.parts = {ALL: data.rows, HELD_OUT: subset(data.rows, held_out), TRAINING: subset(data.rows, ~held_out)}
         self._steps = self.journal.steps
         if not self.ended:
             self._resume()
@@ -82,7 +84,7 @@ class Participant:
 
     @property
     def failures(self) -> list[str]:
-        """Say which sums the site could not compute, and why. This is for the site's own people."""
+        """The sums that the site could not compute, with the causes. These stay at the site."""
         return [
             f"Step {number} could not be computed here, so this site sent noise alone. The cause: {step['failure']}"
             for number, step in enumerate(self._steps, 1)
@@ -90,14 +92,15 @@ class Participant:
         ]
 
     def _start(self) -> Record:
+        """Return the journal's first record. Until the first sum, the site may still change its rows."""
         if "start" in self.journal:
             start = self.journal["start"]
         else:
             start = {"mask_key": secrets.token_hex(32), "split_secret": secrets.token_hex(32)}
         if 1 not in self.journal:
-            about = {"study": self.study.terms, "fbhelpers": VERSION, "rows": self.own.fingerprint, "time": now()}
-            return self.journal.write("start", start | about)
-        if start["rows"] != self.own.fingerprint:
+            setup = {"study": self.study.terms, "fbhelpers": VERSION, "rows": self.data.fingerprint, "time": now()}
+            return self.journal.write("start", start | setup)
+        if start["rows"] != self.data.fingerprint:
             raise InputError(
                 f"This site has answered the study {self.study.title} from other rows. To go on, give the same file "
                 "and options as then. For new rows, all parties need a study file with a new name."
@@ -106,11 +109,12 @@ class Participant:
         return start
 
     def _resume(self) -> None:
+        """Replay the recorded steps, which brings the procedure to where it stopped."""
         for number, step in enumerate(self._steps, 1):
             self._derive(Instruction.model_validate(step["message"]), first=number == 1)
 
     def __call__(self, message: Any) -> Message:
-        """Reply to any message at all. The reply is logged before it is returned."""
+        """Reply to a message, however malformed it is. The reply is logged before it is returned."""
         try:
             if self.refusal:
                 raise self.refusal
@@ -125,6 +129,7 @@ class Participant:
         return reply
 
     def _checked(self, message: Any) -> Instruction:
+        """Parse a message, and refuse it if the coordinator has another version or another study file."""
         if isinstance(message, dict) and message.get("fbhelpers", VERSION) != VERSION:
             version = brief(message["fbhelpers"])
             raise Refusal(f"The site has fbhelpers {VERSION}, and the coordinator version {version}.")
@@ -177,7 +182,7 @@ class Participant:
             raise Refusal("The study was begun with a ledger that the site no longer has. It needs a new name.")
 
     def _derive(self, instruction: Instruction, first: bool) -> None:
-        """Take the procedure one step on, and check that the coordinator has come to the same place."""
+        """Advance the procedure by one step, and check that the coordinator has derived the same question."""
         if first:
             greetings = instruction.greetings
             self._verify(greetings)
@@ -195,6 +200,7 @@ class Participant:
             )
 
     def _answer(self, number: int, instruction: Instruction) -> tuple[Record, Message]:
+        """Answer a step, or repeat the stored reply if it has been answered before."""
         answered = sum("masked" in step for step in self._steps)
         if not 0 < number <= answered + 1:
             raise Refusal(f"Step {brief(number)} was asked for, and the site's ledger has {answered} steps.")
@@ -207,7 +213,8 @@ class Participant:
         if number <= answered:
             entry["content"] += " (the stored reply, again)"
         else:
-            step = self._steps[-1] = self.journal.write(number, step | self._compute())
+            step = self.journal.write(number, step | self._compute())
+            self._steps[-1] = step
         return entry, {"masked": step["masked"]}
 
     def _charge(self, number: int, instruction: Instruction) -> None:
@@ -237,15 +244,19 @@ class Participant:
             return add_discrete_gaussian(zeros, current.site_deviation / UNIT), {"failure": repr(error)}
 
     def _compute(self) -> Record:
-        """The masks follow from the transcript, so they cancel only among sites that were told the same totals."""
+        """Compute the noised and masked answer to the current sum.
+
+        The masks follow from the transcript, so they cancel only among sites that were told the same totals.
+        """
         current = self._procedure.sum
         assert current
         noised, failure = self._noised(current)
         if current.by_site:
             noised = np.outer(np.array(self.study.names) == self.name, noised).ravel()
-        others = {at: X25519PublicKey.from_public_bytes(bytes.fromhex(key)) for at, key in enumerate(self._mask_keys)}
-        place = self.study.names.index(self.name)
-        masks = pair_masks(place, self._mask_key, others, len(noised), self._procedure.transcript.encode())
+        public_keys = [X25519PublicKey.from_public_bytes(bytes.fromhex(key)) for key in self._mask_keys]
+        position = self.study.names.index(self.name)
+        transcript = self._procedure.transcript.encode()
+        masks = pair_masks(position, self._mask_key, dict(enumerate(public_keys)), len(noised), transcript)
         return failure | {"masked": (noised.astype(np.uint64) + masks).tolist()}
 
     def _finish(self, instruction: Instruction) -> None:

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analyses.release.questions import UNIT, OwnRows, Size
+from fbhelpers.analyses.release.questions import UNIT, Bands, Labels, Margins, OwnRows, Size
 from fbhelpers.analyses.release.site import MOST_SUMS, Request, Site, site_step
 from fbhelpers.data.table import label_text
 from fbhelpers.errors import counted
 from fbhelpers.sites.describing import QUESTIONS
-from fbhelpers.sites.own_file import OwnFile
+from fbhelpers.sites.site_file import SiteFile
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.tallies import TallyQuestion, model_share, model_study, placeholder, tallies_of
 
 
-def _values(values: pd.Series) -> str:
+def _describe_values(values: pd.Series) -> str:
     if values.isna().all():
         return ""
     if isinstance(values.dtype, pd.CategoricalDtype):
@@ -26,18 +26,18 @@ def _values(values: pd.Series) -> str:
     return f"{label_text(values.min())} to {label_text(values.max())}"
 
 
-def _columns(study: StudyFile, rows: OwnRows) -> str:
+def _describe_columns(study: StudyFile, rows: OwnRows) -> str:
     kinds = {study.target: "target"} | {name: column.type for name, column in study.columns.items()}
     width = max(map(len, kinds))
     return "\n".join(
-        f"  {name:{width}}  {kind:8}  {rows.frame[name].isna().sum():>6,} missing  {_values(rows.frame[name])}"
+        f"  {name:{width}}  {kind:8}  {rows.frame[name].isna().sum():>6,} missing  {_describe_values(rows.frame[name])}"
         for name, kind in kinds.items()
     )
 
 
 def _messages(study: StudyFile) -> Iterator[str]:
     yield "A public key for the masks, signed with this site's key, and which earlier studies the site has finished."
-    kinds = "; ".join(what[0].lower() + what[1:] for what in QUESTIONS.values() if _is_asked(study, what))
+    kinds = "; ".join(text[0].lower() + text[1:] for text in _model_questions(study))
     yield (
         f"Up to {MOST_SUMS} sums for the model, from training rows, with {model_share(study):.0%} of the budget: "
         f"{kinds}. Only their totals over all sites can be read."
@@ -52,50 +52,57 @@ def _messages(study: StudyFile) -> Iterator[str]:
     yield "A receipt for the results."
 
 
-def _is_asked(study: StudyFile, what: str) -> bool:
-    unasked = {
-        "weights": not (study.class_weights or study.group_weights),
-        "calibration": study.class_weights,
-        "thresholds": not study.thresholds,
+def _model_questions(study: StudyFile) -> list[str]:
+    """Describe the kinds of question that training this study's model asks."""
+    is_asked: dict[type, bool] = {
+        Labels: study.class_weights or study.group_weights,
+        Bands: not study.class_weights,
+        Margins: study.thresholds,
     }
-    return not unasked.get(what.rpartition("for ")[2])
+    return [text for question, text in QUESTIONS.items() if is_asked.get(question, True)]
 
 
 def _example(study: StudyFile, name: str, rows: OwnRows) -> str:
-    asked = "classes" in tallies_of(study)
-    tally = TallyQuestion(study, "classes", {})
-    request = tally.request if asked else Request(Size(), 0.01)
-    noised = site_step(Site(tally.trust if asked else model_study(study), rows), request)
-    masked = noised.astype(np.uint64) + np.frombuffer(secrets.token_bytes(8 * len(noised)), np.uint64)
+    """Show one of the site's counts exactly, with noise, and masked."""
+    if "classes" in tallies_of(study):
+        tally = TallyQuestion(study, "classes", {})
+        request, trust, subject = tally.request, tally.trust, "each class"
+    else:
+        request, trust, subject = Request(Size(), 0.01), model_study(study), "its rows"
+    noised = site_step(Site(trust, rows), request)
+    mask = np.frombuffer(secrets.token_bytes(8 * len(noised)), np.uint64)
     stages = {
         "exact, which stays here": request.question.answer(rows).round(1),
         "with noise": (noised * UNIT).round(1),
-        "masked, as it leaves": masked,
+        "masked, as it leaves": noised.astype(np.uint64) + mask,
     }
-    lines = [f"  {stage:25}{', '.join(map(label_text, values))}" for stage, values in stages.items()]
-    return "\n".join(
-        [f"For example, {name}'s count of {'each class' if asked else 'its rows'}, with new noise:", *lines]
-    )
+    lines = [f"For example, {name}'s count of {subject}, with new noise:"]
+    for stage, values in stages.items():
+        lines.append(f"  {stage:25}{', '.join(map(label_text, values))}")
+    return "\n".join(lines)
 
 
-def _items(lines: list[str]) -> str:
+def _bullets(lines: list[str]) -> str:
     return "\n".join(textwrap.fill(line, 110, initial_indent="  - ", subsequent_indent="    ") for line in lines)
 
 
-def preview(study: StudyFile, name: str, own: OwnFile) -> str:
-    people = f" of {len(own.rows.people.sizes):,} people" if study.person else ""
-    promise = (
+def preview(study: StudyFile, name: str, data: SiteFile) -> str:
+    people = f" of {len(data.rows.people.sizes):,} people" if study.person else ""
+    guarantee = (
         f"All of it together has ε = {study.epsilon:g} and δ = {study.delta:g} for one {study.unit}, against "
         f"{study.against}. Training rows and held-out rows each spend the whole budget, since a row is only one "
         "of the two. No row, no category's name, no score of this site's own models and no personalised model leaves."
     )
     parts = [
-        f"The file fits the study {study.title}. It has {counted(len(own.rows.classes), 'row')}{people}:",
-        _columns(study, own.rows),
-        *(["Take care:", _items(own.warnings)] if own.warnings else []),
+        f"The file fits the study {study.title}. It has {counted(len(data.rows.classes), 'row')}{people}:",
+        _describe_columns(study, data.rows),
+    ]
+    if data.warnings:
+        parts += ["Take care:", _bullets(data.warnings)]
+    parts += [
         "The site would send this, and nothing else. Every number is noised, and then masked:",
-        _items(list(_messages(study))),
-        textwrap.fill(promise, 110),
-        _example(study, name, own.rows),
+        _bullets(list(_messages(study))),
+        textwrap.fill(guarantee, 110),
+        _example(study, name, data.rows),
     ]
     return "\n\n".join(parts)

@@ -47,12 +47,12 @@ class Sum:
 
     @property
     def site_deviation(self) -> float:
-        """The deviation of the noise that one site adds."""
+        """The standard deviation of the noise that one site adds."""
         return self.request.deviation(self.trust)
 
     @property
     def deviation(self) -> float:
-        """The deviation of the noise in a number of the total."""
+        """The standard deviation of the noise in a number of the total."""
         return self.site_deviation * self.trust.clients**0.5
 
 
@@ -61,7 +61,7 @@ _Summing: TypeAlias = Generator[Sum, np.ndarray, _Result]  # yields each sum, an
 
 
 class Procedure:
-    """One party's place in a study.
+    """The state of a study, which each party derives for itself.
 
     Args:
         greetings: Every site's reply to the first message.
@@ -116,6 +116,7 @@ class Procedure:
         self.transcript = digest([self.transcript, total, derived])
 
     def _tally(self, name: str, about: About) -> _Summing[None]:
+        """Ask for one tally and record its counts, if the study releases it."""
         tally = tallies_of(self._study).get(name)
         if tally is None:
             return
@@ -152,5 +153,6 @@ class Procedure:
         }
 
 
-def _identity(one: Sum) -> list[object]:
-    return [as_json(one.request.question), one.site_deviation]
+def _identity(secure_sum: Sum) -> list[object]:
+    """Return what the transcript records of a sum: its question and its noise."""
+    return [as_json(secure_sum.request.question), secure_sum.site_deviation]

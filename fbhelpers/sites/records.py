@@ -52,6 +52,7 @@ class Journal:
 
     @classmethod
     def of(cls, party: Path, study: StudyFile) -> "Journal":
+        """Open a party's journal of this study, which may still be empty."""
         journal = cls(party / STUDIES / study.fingerprint[:16])
         if "start" in journal and journal.study.fingerprint != study.fingerprint:
             raise InputError(f"{journal.folder} holds another study, whose fingerprint begins alike. Rename this one.")
@@ -59,12 +60,14 @@ class Journal:
 
     @classmethod
     def all(cls, party: Path) -> list["Journal"]:
-        """The oldest first."""
+        """List a party's journals, the oldest first."""
         journals = [cls(path.parent) for path in party.glob(f"{STUDIES}/*/start.json")]
         return sorted(journals, key=lambda journal: journal["start"]["time"])
 
     def _path(self, name: str | int) -> Path:
-        return self.folder / (f"step-{name:02}.json" if isinstance(name, int) else f"{name}.json")
+        if isinstance(name, int):
+            return self.folder / f"step-{name:02}.json"
+        return self.folder / f"{name}.json"
 
     def __contains__(self, name: str | int) -> bool:
         return self._path(name).exists()

@@ -23,7 +23,7 @@ from fbhelpers.sites.ledger import shown_epsilon
 from fbhelpers.sites.records import read_record, sole_use, write_record
 from fbhelpers.sites.study_file import StudyFile
 
-MOST_SITES = 40  # each takes a process of its own
+MAX_SITES = 40  # each takes a process of its own
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -33,10 +33,11 @@ def check_table(table: Table) -> None:
             f"A rehearsal makes a site of each client, and {table.name} has no client column. Name one with "
             "-p client COLUMN, or give a file for each site."
         )
-    if (sites := len(table.owners.names)) > MOST_SITES:
+    sites = len(table.owners.names)
+    if sites > MAX_SITES:
         raise InputError(
             f"{table.name} has {sites:,} clients, and a rehearsal starts a process for each of at most "
-            f"{MOST_SITES}. Merge clients with recode, or simulate them with fb.compare and fb.release."
+            f"{MAX_SITES}. Merge clients with recode, or simulate them with fb.compare and fb.release."
         )
 
 
@@ -50,7 +51,11 @@ def _with_keys(study: StudyFile, home: Path) -> StudyFile:
 
 
 def agreed_study(table: Table, drafted: StudyFile, named: bool, home: Path) -> StudyFile:
-    """With keys. The same rows and settings give the same study again, so that it goes on; others give the next one."""
+    """Return the rehearsal's study, with keys.
+
+    The same rows and settings give the same study again, so that it resumes. Any others give a new study. `named` says
+    whether the user chose the study's name.
+    """
     path = home / "rehearsals.json"
     studies = read_record(path)["studies"] if path.exists() else {}
     settings = drafted.terms | {"name": drafted.name if named else None}
@@ -82,7 +87,7 @@ def reports_folder(home: Path) -> Path:
 
 
 class SiteJob(NamedTuple):
-    """All that a site's process is given."""
+    """Everything that a site's process is given."""
 
     study: StudyFile
     name: str
@@ -96,12 +101,13 @@ class SiteJob(NamedTuple):
 
 def _rows_of(table: Table, study: StudyFile, site: str) -> pd.DataFrame:
     columns = [*study.columns, study.target, *filter(None, [study.person, study.split])]
-    rows = table.frame.loc[table.owners.codes == table.owners.names.index(site), columns].reset_index(drop=True)
+    is_at_site = table.owners.codes == table.owners.names.index(site)
+    rows = table.frame.loc[is_at_site, columns].reset_index(drop=True)
     categories = rows.select_dtypes("category")
     return with_columns(rows, {name: values.cat.remove_unused_categories() for name, values in categories.items()})
 
 
-def _fund(site: Path, study: StudyFile, budget: float | None) -> None:
+def _grant_budget(site: Path, study: StudyFile, budget: float | None) -> None:
     """Give a rehearsed site this budget, or else just enough. A budget that a real site has set is kept."""
     with sole_use(site):
         stored = stored_budget(site)
@@ -117,7 +123,7 @@ def running_sites(
 ) -> Iterator[dict[str, subprocess.Popen[bytes]]]:
     """Start a process for each site. The table's rows have been recoded, so no site does that again."""
     for site in study.names:
-        _fund(keys.site_folder(home, site), study, budget)
+        _grant_budget(keys.site_folder(home, site), study, budget)
     reading: dict[str, Any] = {"recode": {name: {} for name, rule in study.recode.items() if isinstance(rule, Mapping)}}
     make_private_folder(reports_folder(home))
     with ExitStack() as stack:
@@ -148,12 +154,13 @@ def _send(job: SiteJob, process: subprocess.Popen[bytes]) -> None:
 
 
 def check_sites(processes: Mapping[str, subprocess.Popen[bytes]], home: Path) -> None:
+    """Raise an error with a site's last output if its process has failed."""
     for site, process in processes.items():
         if process.poll():
-            said = (keys.site_folder(home, site) / "terminal.log").read_text("utf-8", "replace").strip()
+            output = (keys.site_folder(home, site) / "terminal.log").read_text("utf-8", "replace").strip()
             raise InputError(
                 f"Site {site!r} has stopped, with exit status {process.returncode}. The same command goes on from "
-                f"here. It said:\n{said[-2000:]}"
+                f"here. It said:\n{output[-2000:]}"
             )
 
 

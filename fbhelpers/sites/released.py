@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.metrics.intervals import CRITICAL_Z
-from fbhelpers.sites.noised import Counts
+from fbhelpers.sites.noised import NoisedCounts
 from fbhelpers.sites.records import Record, read_record
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.watching import histograms_of
@@ -50,7 +50,7 @@ class Figures:
         latest = {"name": self.study.name, "sites": self.study.names, "tallies": self.record["tallies"]}
         return [*self.record["earlier"], latest] if "monitoring" in self.study.release else []
 
-    def _tally(self, name: str) -> tuple[tuple[str, ...], list[Counts]]:
+    def _tally(self, name: str) -> tuple[tuple[str, ...], list[NoisedCounts]]:
         ((histogram, counts),) = histograms_of({name: self.record["tallies"][name]}).items()
         return histogram.cells, counts
 
@@ -78,7 +78,7 @@ class Figures:
         commonest = 2 * int(pairs.sum(axis=1).argmax())
         rows = {"accuracy": counts.share(slice(1, None, 2)), "commonest": counts.share(slice(commonest, commonest + 2))}
         for name, pair in zip(self.study.classes, pairs, strict=True):
-            rows[f"recall of {name}"] = Counts(pair, counts.noise).share(1)
+            rows[f"recall of {name}"] = NoisedCounts(pair, counts.noise).share(1)
         return pd.DataFrame.from_dict(rows, "index", columns=_ESTIMATE).rename_axis("measure")
 
     @property
@@ -98,5 +98,5 @@ class Figures:
         if "groups" in self.record["tallies"]:
             cells, (counts,) = self._tally("groups")
             for cell, pair in zip(cells[1::2], counts.cells.reshape(-1, 2), strict=True):
-                rows[cell.removesuffix(": found")] = Counts(pair, counts.noise).share(1)
+                rows[cell.removesuffix(": found")] = NoisedCounts(pair, counts.noise).share(1)
         return pd.DataFrame.from_dict(rows, "index", columns=_ESTIMATE).rename_axis("group")

@@ -11,15 +11,17 @@ from fbhelpers.sites.tallies import About
 
 
 def earlier_studies(party: Path, study: StudyFile) -> dict[str, Journal]:
-    """Find the other finished studies that monitored the same columns, by name of folder and the oldest first."""
+    """Find the other finished studies that monitored the same columns, keyed by folder name and the oldest first."""
     if "monitoring" not in study.release:
         return {}
     found = {}
     for journal in Journal.all(party):
         if RELEASED not in journal or journal.study.fingerprint == study.fingerprint:
             continue
-        alike = journal.study.layout == study.layout and "monitoring" in journal.study.release
-        if alike and set(journal[RELEASED]["reference"]["model"]["group"]) <= set(study.columns):
+        if journal.study.layout != study.layout or "monitoring" not in journal.study.release:
+            continue
+        group_columns = journal[RELEASED]["reference"]["model"]["group"]
+        if set(group_columns) <= set(study.columns):
             found[journal.folder.name] = journal
     return found
 
@@ -34,10 +36,10 @@ def shared_reference(party: Path, study: StudyFile, greetings: Mapping[str, Gree
     if not shared:
         return None
     latest = max(shared, key=first.index)
-    own = earlier_studies(party, study)
-    if latest not in own:
+    journals = earlier_studies(party, study)
+    if latest not in journals:
         raise InputError(f"The study is to be compared with an earlier one, of which {party} has no record.")
-    return own[latest][RELEASED]["reference"]
+    return journals[latest][RELEASED]["reference"]
 
 
 def comparable(tallies: Mapping[str, Record], journal: Journal, reference: About) -> dict[str, Record]:

@@ -15,7 +15,7 @@ from scipy.special import ndtri
 from fbhelpers.analyses.drift.detectors import Detection
 from fbhelpers.analyses.drift.signals import Signals
 from fbhelpers.analyses.drift.watching import Monitor
-from fbhelpers.sites.noised import Counts
+from fbhelpers.sites.noised import NoisedCounts
 from fbhelpers.sites.records import Record
 
 FALSE_ALARMS = 0.01  # the most that a study's chance is of naming any site, if none has changed
@@ -31,16 +31,16 @@ class Histogram(NamedTuple):
 
 @dataclass(frozen=True)
 class _Round(Signals):
-    histograms: Mapping[Histogram, Sequence[Counts]] = field(default_factory=dict)  # of each client
+    histograms: Mapping[Histogram, Sequence[NoisedCounts]] = field(default_factory=dict)  # of each client
 
 
-def histograms_of(tallies: Mapping[str, Record]) -> dict[Histogram, list[Counts]]:
+def histograms_of(tallies: Mapping[str, Record]) -> dict[Histogram, list[NoisedCounts]]:
     found = {}
     for tally, record in tallies.items():
         ends = np.cumsum([len(cells) for cells in record["layout"].values()])
         blocks = np.split(np.array(record["counts"]), ends[:-1], axis=1)
         for (name, cells), block in zip(record["layout"].items(), blocks, strict=True):
-            found[Histogram(tally, name, tuple(cells))] = [Counts(row, record["deviation"] ** 2) for row in block]
+            found[Histogram(tally, name, tuple(cells))] = [NoisedCounts(row, record["deviation"] ** 2) for row in block]
     return found
 
 
@@ -51,7 +51,7 @@ class _ShareShift:
         self.name = histogram.name
         self._histogram = histogram
         self._level = level
-        self._past: dict[Hashable, list[Counts]] = {}
+        self._past: dict[Hashable, list[NoisedCounts]] = {}
         self.latest: list[tuple[object, ...]] = []
 
     def update(self, signals: Signals) -> list[Detection]:
@@ -66,7 +66,7 @@ class _ShareShift:
             return []
         for site, now in zip(signals.clients, signals.histograms[self._histogram], strict=True):
             if past := self._past.setdefault(site, []):
-                before = reduce(Counts.plus, past)
+                before = reduce(NoisedCounts.plus, past)
                 shifts = now.shift(before)
                 at = int(abs(shifts).round(9).argmax())
                 strength = float(abs(shifts[at]))

@@ -1,4 +1,4 @@
-"""A hash of the user's own code: its bytecode and settings, and all of the user's that it refers to."""
+"""A hash of the user's code: its bytecode, its settings, and all other code of theirs that it refers to."""
 
 import hashlib
 import re
@@ -21,10 +21,11 @@ from typing import Any
 import numpy as np
 
 from fbhelpers.usercode.libraries import (
+    HEAP_TYPE,
     is_exported,
     is_installed,
     is_library,
-    is_own,
+    is_user_defined,
     looks_up_code,
     only_computes,
     release_of,
@@ -43,9 +44,8 @@ HASH_VERSION = 2
 LEFT_BY_TRAINING = "_left_by_training"  # an attribute that `state.leaving_state` sets
 CACHED_FUNCTION = type(cache(len))
 _DISPATCHING_CODE = singledispatch(len).__code__  # type: ignore[attr-defined]
-_PLAIN = (type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes)
-_HEAP_TYPE = 1 << 9  # the flag of a class that Python code made
-_NOT_BEHAVIOUR = {
+_PLAIN_TYPES = (type(None), type(...), type(NotImplemented), bool, int, float, complex, str, bytes)
+_IGNORED_MEMBERS = {
     "__module__",
     "__doc__",
     "__dict__",
@@ -58,30 +58,37 @@ _INTROSPECTION = {"__globals__", "__builtins__", "__subclasses__", "__annotation
 _QUERY_VARIABLE = re.compile(r"@[^\W\d]")  # as in rows.query("age > @LIMIT")
 
 
-def own_members(holder: type | ModuleType) -> dict[str, Any]:
-    """Its members in order of name, without the records that Python and dataclasses keep under special names."""
+def members_of(holder: type | ModuleType) -> dict[str, Any]:
+    """Return a class's or module's members by name, without the bookkeeping that Python and dataclasses add."""
     members = {}
     for name, value in sorted(vars(holder).items()):
         is_method = callable(value) or hasattr(value, "__get__")
-        is_record = name.startswith("__") and not is_method and type(value) not in _PLAIN
-        if name not in _NOT_BEHAVIOUR and not is_record:
+        is_bookkeeping = name.startswith("__") and not is_method and type(value) not in _PLAIN_TYPES
+        if name not in _IGNORED_MEMBERS and not is_bookkeeping:
             members[name] = value
     return members
 
 
 def is_dispatching(thing: Any) -> bool:
-    """Whether `functools.singledispatch` made it."""
+    """Return whether this is a function that `functools.singledispatch` made."""
     return isinstance(thing, FunctionType) and thing.__code__ is _DISPATCHING_CODE
 
 
 def is_compiled(thing: Any) -> bool:
-    """Whether numba made it from a Python function."""
+    """Return whether numba compiled this from a Python function."""
     return str(type(thing).__module__).startswith("numba.") and callable(thing) and hasattr(thing, "__wrapped__")
 
 
 def slots_of(thing: Any) -> list[str]:
-    members = (one for kind in type(thing).__mro__ if kind.__flags__ & _HEAP_TYPE for one in vars(kind).values())
-    return [one.__name__ for one in members if isinstance(one, MemberDescriptorType) and one.__name__[:2] != "__"]
+    """List the slots that an object has from classes written in Python."""
+    slots = []
+    for base in type(thing).__mro__:
+        if not base.__flags__ & HEAP_TYPE:
+            continue
+        for member in vars(base).values():
+            if isinstance(member, MemberDescriptorType) and not member.__name__.startswith("__"):
+                slots.append(member.__name__)
+    return slots
 
 
 def attributes_of(thing: Any) -> dict[str, Any]:
@@ -90,56 +97,60 @@ def attributes_of(thing: Any) -> dict[str, Any]:
 
 
 def as_made(thing: Any) -> dict[str, Any]:
-    """An object's attributes, without what `fb.train` left in them. One that the user has set since stays."""
+    """Return an object's attributes as they were before `fb.train` changed them.
+
+    An attribute that the user has set since then keeps its new value.
+    """
     attributes = attributes_of(thing)
-    before, left = attributes.pop(LEFT_BY_TRAINING, ({}, {}))
-    for name, mark in left.items():
-        if name in attributes and Walk(attributes[name]).digest == mark:
+    original_values, digests_after_training = attributes.pop(LEFT_BY_TRAINING, ({}, {}))
+    for name, digest in digests_after_training.items():
+        if name in attributes and Walk(attributes[name]).digest == digest:
             del attributes[name]
-            attributes |= {name: before[name]} if name in before else {}
+            if name in original_values:
+                attributes[name] = original_values[name]
     return attributes
 
 
 def _has_hidden_state(kind: type) -> bool:
-    """Whether its objects hold more than their attributes, as those of a subclass of dict do."""
+    """Return whether a class's instances hold more than their attributes, as those of a subclass of dict do."""
     return any(isinstance(vars(base).get("__new__"), BuiltinFunctionType) for base in kind.__mro__[:-1])
 
 
 def _library_name(thing: Any) -> str | None:
-    """The dotted name of a library's ready-made callable, such as `np.tanh` or `scipy.stats.norm`."""
+    """Return the dotted name of a callable that a library provides, such as `np.tanh` or `scipy.stats.norm`."""
     if isinstance(thing, BuiltinFunctionType) and is_library(thing.__module__):
         return f"{thing.__module__}.{thing.__name__}"
     if is_exported(thing):
         return f"{thing.__module__}.{thing.__qualname__}"
-    homes = [type(thing).__module__]
+    module_names = [type(thing).__module__]
     if isinstance(thing, np.ufunc):
-        homes.append("scipy.special")
-    for home in homes:
-        for name, value in getattr(sys.modules.get(home), "__dict__", {}).items():
+        module_names.append("scipy.special")
+    for module_name in module_names:
+        for name, value in getattr(sys.modules.get(module_name), "__dict__", {}).items():
             if value is thing:
-                return f"{home}.{name}"
+                return f"{module_name}.{name}"
     return None
 
 
 class Walk:
-    """Goes through all that something refers to, stops at libraries, and notes what it cannot follow.
+    """A traversal of everything that a value refers to. It stops at libraries, and notes what it cannot follow.
 
     Args:
         thing: The user's function, class or object, or any value.
         versioned: The functions and classes whose code a declared version stands for. Only their settings are read.
 
     Attributes:
-        digest: A hash of all that it could follow.
-        own: The functions, classes, modules and objects of the user's that it came to.
-        caches: The functions that it came to that remember their results.
+        digest: A hash of everything that could be followed.
+        user_code: The user's functions, classes, modules and objects that were reached.
+        caches: The memoised functions that were reached.
         attributes: The names of all attributes that the code reads.
-        unseen: What the code depends on, and the digest does not cover.
-        lookups: Those of `unseen` through which the code can reach further code or variables of the user's.
-        unreadable: Those of `unseen` that are values of which nothing is known, other than resources such as locks.
+        unseen: What the code depends on but the digest does not cover.
+        lookups: The part of `unseen` through which the code can reach more of the user's code or variables.
+        unreadable: The part of `unseen` that is values with unknown content, other than resources such as locks.
     """
 
     def __init__(self, thing: Any, versioned: Collection[Any] = ()) -> None:
-        self.own: list[Any] = []
+        self.user_code: list[Any] = []
         self.caches: list[Any] = []
         self.attributes: set[str] = set()
         self.unseen: set[str] = set()
@@ -155,11 +166,12 @@ class Walk:
         self.unseen |= self.lookups | self.unreadable
 
     def _read(self, value: Any) -> Any:
+        """Convert a value to nested plain values, whose repr is what is hashed."""
         if isinstance(value, Named):
             return self._read(value.thing)
         if type(value) is str and _QUERY_VARIABLE.search(value):
             self._has_query_variable = True
-        if type(value) in _PLAIN:
+        if type(value) in _PLAIN_TYPES:
             return value
         if type(value) is tuple:
             return tuple(map(self._read, value))
@@ -175,8 +187,8 @@ class Walk:
                 return self._class(value)
             if isinstance(value, FunctionType):
                 return self._function(value)
-            if is_own(type(value)):
-                return self._own_object(value)
+            if is_user_defined(type(value)):
+                return self._user_object(value)
             return self._library_object(value)
         except Exception:  # such as an open file or a lock, which cannot be pickled
             kind = type(value).__name__
@@ -193,20 +205,20 @@ class Walk:
         return path, release_of(path)
 
     def _module(self, module: ModuleType) -> Any:
-        """A module that is passed around, as to `getattr`, so that it is not known which of its members are used."""
+        """Read a whole module. It is passed around, for example to `getattr`, so any of its members may be used."""
         description = f"the module {module.__name__} as a whole"
-        if not is_own(module):
+        if not is_user_defined(module):
             self.unseen.add(description)
             return self._library(module.__name__)
         self.lookups.add(description)
-        self.own.append(module)
-        return self._read(own_members(module))
+        self.user_code.append(module)
+        return self._read(members_of(module))
 
     def _class(self, kind: type) -> Any:
-        if not is_own(kind):
+        if not is_user_defined(kind):
             return self._library(f"{kind.__module__}.{kind.__qualname__}")
-        self.own.append(kind)
-        members = own_members(kind)
+        self.user_code.append(kind)
+        members = members_of(kind)
         if kind in self._versioned:
             members = {name: value for name, value in members.items() if not hasattr(value, "__get__")}
         fields = [(name, field.metadata) for name, field in vars(kind).get("__dataclass_fields__", {}).items()]
@@ -218,10 +230,10 @@ class Walk:
         if is_dispatching(function):
             return "singledispatch", self._read(function.registry)
         settings = self._read((function.__defaults__, function.__kwdefaults__, as_made(function)))
-        if not is_own(function):  # a library made it, as a decorator does
+        if not is_user_defined(function):  # a library made it, as a decorator does
             maker = self._library(f"{function.__globals__['__name__']}.{function.__code__.co_qualname}")
             return maker, settings, [self._read(cell.cell_contents) for cell in enclosed_variables(function).values()]
-        self.own.append(function)
+        self.user_code.append(function)
         enclosed = [self._reference(reference) for reference in enclosed_references(function)]
         if function in self._versioned:
             return function.__qualname__, settings, enclosed
@@ -232,7 +244,7 @@ class Walk:
         return function.__qualname__, settings, enclosed, self._read(function.__code__), imported, used
 
     def _import(self, name: str, attributes: set[str]) -> Any:
-        """An import inside a function. Any attribute that the function reads may be one of that module's."""
+        """Read an import inside a function. Any attribute that the function reads may belong to that module."""
         package = name.partition(".")[0]
         if package and package not in sys.modules:
             spec = find_spec(package)
@@ -249,19 +261,19 @@ class Walk:
     def _reference(self, reference: Reference) -> Any:
         steps, value, rest = reference
         for step in steps:
-            if is_own(step.module) and step.module not in self.own:
-                self.own.append(step.module)
-        if isinstance(value, type) and not is_own(value):
+            if is_user_defined(step.module) and step.module not in self.user_code:
+                self.user_code.append(step.module)
+        if isinstance(value, type) and not is_user_defined(value):
             self._library(".".join([value.__module__, value.__qualname__, *rest]))
-        if not steps or is_own(steps[-1].module):
+        if not steps or is_user_defined(steps[-1].module):
             return self._read(value)
         name = self._library(".".join([steps[-1].module.__name__, steps[-1].name, *rest]))
         if isinstance(value, type | FunctionType | ModuleType):
             return name, self._read(value)
         return name
 
-    def _own_object(self, value: Any) -> Any:
-        self.own.append(value)
+    def _user_object(self, value: Any) -> Any:
+        self.user_code.append(value)
         content = self._read((type(value), as_made(value)))
         if _has_hidden_state(type(value)):
             return content, self._pickled(value)
@@ -304,7 +316,7 @@ class Walk:
         if isinstance(value, MethodType):
             return "method", self._read((value.__func__, value.__self__))
         if isinstance(value, partial):
-            self.own.append(value)
+            self.user_code.append(value)
             return "partial", self._read((value.func, value.args, value.keywords, vars(value)))
         if isinstance(value, CACHED_FUNCTION):
             self.caches.append(value)
@@ -316,11 +328,11 @@ class Walk:
         return self._pickled(value)
 
     def _compiled(self, value: Any) -> Any:
-        """Numba builds variables into the machine code, which does not change when they do."""
+        """Read a function that numba compiled. Its machine code keeps the values that variables had at that time."""
         function = value.__wrapped__
         for steps, used, _ in [*global_references(function), *enclosed_references(function)]:
             if steps:
-                is_fixed = not is_own(steps[0].module)
+                is_fixed = not is_user_defined(steps[0].module)
             else:
                 is_fixed = used is value or (callable(used) and _library_name(used) is not None)
             if not is_fixed:
@@ -329,12 +341,12 @@ class Walk:
         return self._read((type(value), function, options))
 
     def _pickled(self, value: Any) -> Any:
-        """Any other value counts by what pickle would make it from."""
-        recipe = value.__reduce_ex__(4)
-        if isinstance(recipe, str):
+        """Read any other value through the parts that pickle would rebuild it from."""
+        reduced = value.__reduce_ex__(4)
+        if isinstance(reduced, str):
             raise TypeError("It is pickled by its name, which does not tell what it is.")
         parts = []
-        for part in recipe:
+        for part in reduced:
             if isinstance(part, Iterator):
                 part = list(part)
             parts.append(self._read(part))
@@ -342,7 +354,7 @@ class Walk:
 
 
 def _declaration(thing: Any) -> tuple[Any, list[Any]]:
-    """The attribute `version` of this very function or class, or None; and the definitions that it stands for."""
+    """Return the `version` that this function or class itself declares, or None, and the definitions that it covers."""
     while isinstance(thing, partial):
         thing = thing.func
     if isinstance(thing, MethodType):
@@ -364,10 +376,10 @@ def _declaration(thing: Any) -> tuple[Any, list[Any]]:
 
 
 def version_of(thing: Any) -> str | None:
-    """What its runs are stored under: a hash of its code and settings, or its declared version with its settings.
+    """Return the version under which the runs of the user's code are stored, or None if they cannot be stored.
 
-    None if its runs cannot be stored. A `version` that is inherited, that an object holds or that the code reads is
-    an ordinary setting, and declares nothing.
+    It is a hash of the code and its settings, or else a declared version with a hash of the settings. A `version` that
+    is inherited, that an instance holds or that the code reads is an ordinary setting, and declares nothing.
     """
     thing = unnamed(thing)
     walk = Walk(thing)

@@ -1,4 +1,4 @@
-"""Telling libraries from the user's own code, and knowing which library calls depend only on their arguments."""
+"""Tell libraries from the user's code, and know which library calls depend only on their arguments."""
 
 import re
 import sys
@@ -8,12 +8,12 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-_INSTALLED = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-_HEAP_TYPE = 1 << 9
+_LIBRARY_FOLDERS = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+HEAP_TYPE = 1 << 9  # the flag of a class that was made at run time, as every class written in Python is
 _IMMUTABLE_TYPE = 1 << 8
 
 # The hash trusts these to compute from their arguments, apart from the names in `_READERS`. It trusts no other library.
-_COMPUTING = {
+_PURE_PACKAGES = {
     *("fbhelpers", "numba", "numpy", "opacus", "pandas", "scipy", "sklearn", "torch"),
     *("abc", "array", "bisect", "builtins", "cmath", "collections", "contextlib", "copy", "copyreg", "dataclasses"),
     *("datetime", "decimal", "enum", "fractions", "functools", "hashlib", "heapq", "itertools", "json", "logging"),
@@ -32,7 +32,7 @@ _LOOKUPS = re.compile(
 
 
 def is_library(module_name: str | None) -> bool:
-    """Whether this module is part of Python, of fbhelpers or of an installed package."""
+    """Return whether this module is part of Python, of fbhelpers or of an installed package."""
     name = (module_name or "").partition(".")[0]
     package = sys.modules.get(name)
     if package is None or name == "__main__":
@@ -50,11 +50,11 @@ def is_installed(location: str) -> bool:
     path = Path(location)
     if "site-packages" in path.parts or "dist-packages" in path.parts:
         return True
-    return any(path.is_relative_to(folder) for folder in _INSTALLED)
+    return any(path.is_relative_to(folder) for folder in _LIBRARY_FOLDERS)
 
 
 def is_exported(thing: Any) -> bool:
-    """Whether a library has this function or class under its name, so that the name stands for it."""
+    """Return whether this function or class can be imported from a library under its own name."""
     module_name = getattr(thing, "__module__", None)
     if not is_library(module_name):
         return False
@@ -64,8 +64,8 @@ def is_exported(thing: Any) -> bool:
     return getattr(found, "__func__", found) is thing
 
 
-def is_own(thing: Any) -> bool:
-    """Whether this module, class or function is the user's."""
+def is_user_defined(thing: Any) -> bool:
+    """Return whether this module, class or function is the user's."""
     if isinstance(thing, ModuleType):
         return not is_library(thing.__name__)
     if is_exported(thing):
@@ -73,26 +73,26 @@ def is_own(thing: Any) -> bool:
     if isinstance(thing, FunctionType):
         name = thing.__globals__.get("__name__", "")
         return not is_library(name) or getattr(sys.modules.get(name), "__dict__", None) is not thing.__globals__
-    return bool(thing.__flags__ & _HEAP_TYPE) and not thing.__flags__ & _IMMUTABLE_TYPE
+    return bool(thing.__flags__ & HEAP_TYPE) and not thing.__flags__ & _IMMUTABLE_TYPE
 
 
 def only_computes(path: str) -> bool:
-    """Whether the library's function or value of this dotted name reads nothing, such as a file or the environment."""
+    """Return whether the library function or value of this dotted name reads no file, clock or environment."""
     if _HARMLESS.match(path):
         return True
     package, *names = path.split(".")
-    if package.lstrip("_") not in _COMPUTING or looks_up_code(path):
+    if package.lstrip("_") not in _PURE_PACKAGES or looks_up_code(path):
         return False
     return not any(_READERS.fullmatch(name) for name in names)
 
 
 def looks_up_code(path: str) -> bool:
-    """Whether the library's function of this dotted name finds code by a name that is known only at run time."""
+    """Return whether the library function of this dotted name finds code by a name that is known only at run time."""
     return _LOOKUPS.fullmatch(path) is not None
 
 
 def release_of(path: str) -> str:
-    """The version of the library with this dotted name. Our own code has algorithm versions for that."""
+    """Return the version of the library that this dotted name is in. Algorithm versions stand in for fbhelpers' own."""
     package = path.partition(".")[0]
     if package == "fbhelpers":
         return ""

@@ -1,4 +1,4 @@
-"""The user's own code under a name, and errors that say whose they are."""
+"""Names for the user's code, and error messages that say which piece of it failed."""
 
 import traceback
 from collections.abc import Callable
@@ -12,9 +12,11 @@ Result = TypeVar("Result")
 
 
 class Named(str):
-    """A name that carries what it stands for, so that it can go wherever a built-in name does.
+    """A name that carries the user's code, so that it can be used wherever a built-in name can.
 
-    `source` is the import path that it came from, if any.
+    Attributes:
+        thing: The function, class or object.
+        source: The import path that it came from, if any.
     """
 
     thing: Any
@@ -22,17 +24,17 @@ class Named(str):
 
 
 def unnamed(thing: Any) -> Any:
-    """What a `Named` stands for. Anything else stands for itself."""
+    """Return the code that a `Named` carries, and any other value as it is."""
     return thing.thing if isinstance(thing, Named) else thing
 
 
 def is_code(thing: Any) -> bool:
-    """Whether it is a function, a class, a torch module or a fusion rule, and not a name or a number."""
+    """Return whether this is a function, a class, a torch module or a fusion rule, rather than a name or a number."""
     return callable(thing) or hasattr(thing, "fuse")
 
 
 def label(thing: Any) -> str:
-    """What tables call it."""
+    """Return the name under which tables show a built-in name or the user's code."""
     if isinstance(thing, str):
         return str(thing)
     if isinstance(thing, partial):
@@ -52,24 +54,26 @@ def named(thing: Any, name: str | None = None) -> Named:
     """
     if not is_code(thing) and not isinstance(thing, Named):
         raise InputError(f"fb.named takes your own function or object, but got {brief(thing)}.")
-    own = Named(label(thing) if name is None else name)
-    own.thing = unnamed(thing)
-    return own
+    result = Named(label(thing) if name is None else name)
+    result.thing = unnamed(thing)
+    return result
 
 
-def described(error: BaseException) -> str:
-    """Its kind and text, and the first line outside this package that it passed through."""
-    package = str(Path(__file__).parents[1])
-    frames = [one for one in traceback.extract_tb(error.__traceback__) if not one.filename.startswith((package, "<f"))]
-    where = f" (line {frames[0].lineno}, in {frames[0].name})" if frames else ""
-    return f"{type(error).__name__}: {error}{where}"
+def describe_error(error: BaseException) -> str:
+    """Give an error's type and text, and the first line of its traceback that is outside this package."""
+    text = f"{type(error).__name__}: {error}"
+    not_the_users = str(Path(__file__).parents[1]), "<f"  # the second matches "<frozen runpy>" and the like
+    for frame in traceback.extract_tb(error.__traceback__):
+        if not frame.filename.startswith(not_the_users):
+            return f"{text} (line {frame.lineno}, in {frame.name})"
+    return text
 
 
-def call_user_code(who: str, function: Callable[..., Result], *arguments: Any, **keywords: Any) -> Result:
-    """Call the user's code. `who` starts the message if it raises, as in "The scenario 'by_age'"."""
+def blaming(who: str, function: Callable[..., Result], *arguments: Any, **keywords: Any) -> Result:
+    """Call the user's code, and turn any error into an InputError that starts with `who`, such as "The rule 'x'"."""
     try:
         return function(*arguments, **keywords)
     except InputError as error:
         raise InputError(f"{who.removesuffix(',')}: {error}") from error
     except Exception as error:
-        raise InputError(f"{who} raised {described(error)}") from error
+        raise InputError(f"{who} raised {describe_error(error)}") from error

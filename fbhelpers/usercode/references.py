@@ -1,4 +1,4 @@
-"""What a function refers to, read from its bytecode. Hashing and sending both go by this."""
+"""Find what a function refers to, from its bytecode. Both hashing and sending rely on this."""
 
 import dis
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from functools import lru_cache
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from fbhelpers.usercode.libraries import is_own
+from fbhelpers.usercode.libraries import is_user_defined
 
 _GLOBAL = ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _ENCLOSED = ("LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
@@ -60,6 +60,7 @@ def global_names(code: CodeType) -> set[str]:
 
 
 def is_filled(cell: CellType) -> bool:
+    """Return whether a closure's variable has been assigned."""
     return not repr(cell).endswith(": empty>")
 
 
@@ -68,31 +69,33 @@ def enclosed_variables(function: FunctionType) -> dict[str, CellType]:
     return {name: cell for name, cell in cells if is_filled(cell)}
 
 
-class Step(NamedTuple):
+class ModuleAccess(NamedTuple):
+    """One read of a module's attribute."""
+
     module: ModuleType
     name: str
     value: Any
 
 
 class Reference(NamedTuple):
-    """Where a path leads. `steps` go through modules to `value`, and `rest` are the attributes read from that."""
+    """Where a dotted name leads. `steps` go through modules to `value`, and `rest` are the attributes read from it."""
 
-    steps: list[Step]
+    steps: list[ModuleAccess]
     value: Any
     rest: Sequence[str]
 
 
-def _followed(value: Any, attributes: Sequence[str]) -> Reference:
-    steps: list[Step] = []
+def _follow(value: Any, attributes: Sequence[str]) -> Reference:
+    steps: list[ModuleAccess] = []
     for name in attributes:
         if not isinstance(value, ModuleType):
             break
         member = vars(value).get(name, _ABSENT)
-        if member is _ABSENT and not is_own(value):  # a library may load it on first use
+        if member is _ABSENT and not is_user_defined(value):  # a library may load it on first use
             member = getattr(value, name, _ABSENT)
         if member is _ABSENT:
             break
-        steps.append(Step(value, name, member))
+        steps.append(ModuleAccess(value, name, member))
         value = member
     return Reference(steps, value, attributes[len(steps) :])
 
@@ -102,11 +105,11 @@ def global_references(function: FunctionType) -> Iterator[Reference]:
     for name, *attributes in names_in(function.__code__).global_paths:
         value = function.__globals__.get(name, builtins.get(name, _ABSENT))
         if value is not _ABSENT:
-            yield _followed(value, attributes)
+            yield _follow(value, attributes)
 
 
 def enclosed_references(function: FunctionType) -> Iterator[Reference]:
     cells = enclosed_variables(function)
     for name, *attributes in names_in(function.__code__).enclosed_paths:
         if name in cells:
-            yield _followed(cells[name].cell_contents, attributes)
+            yield _follow(cells[name].cell_contents, attributes)

@@ -1,8 +1,8 @@
-"""Sending the user's own code to workers by value, so that they run the code that was hashed.
+"""Send the user's code to workers by value, so that they run the code that was hashed.
 
 Pickle and cloudpickle send a function of an imported module by its name. A worker then runs whatever it imported
 under that name, which can be older or newer than the code in this process. Cloudpickle's own `register_pickle_by_value`
-does not serve: it sends whole modules, parts variables that closures share, and merges a class with its earlier copies.
+is not enough: it sends whole modules, splits variables that closures share, and merges a class with its earlier copies.
 """
 
 import io
@@ -21,27 +21,27 @@ import numpy as np
 
 from fbhelpers.errors import InputError, listing
 from fbhelpers.usercode.hashing import CACHED_FUNCTION, LEFT_BY_TRAINING, Walk, as_made, is_compiled, is_dispatching
-from fbhelpers.usercode.libraries import is_exported, is_library, is_own
+from fbhelpers.usercode.libraries import is_exported, is_library, is_user_defined
 from fbhelpers.usercode.references import enclosed_references, global_names, global_references, is_filled
 from fbhelpers.usercode.state import set_attributes
 
-Key = TypeVar("Key")
+TaskId = TypeVar("Key")
 _NEEDED_TO_MAKE_A_CLASS = ("__module__", "__doc__", "__slots__", "__orig_bases__")
 _MADE_WITH_A_CLASS = ("__dict__", "__weakref__", "__annotate_func__", "_abc_impl")
 
 
 class CannotSend(Exception):
-    """No copy of the user's code would be sure to do what the code does in this process."""
+    """The user's code cannot be copied so that it is sure to behave as it does in this process."""
 
 
 class _Call:
-    """Unpickles as the result of this call."""
+    """A placeholder that unpickles as the result of a call."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._recipe = function, arguments
+        self._reduced = function, arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._recipe
+        return self._reduced
 
 
 def _new_module(names: dict[str, Any]) -> ModuleType:
@@ -84,36 +84,36 @@ def _register(dispatching: Any, registry: dict[type, Any]) -> None:
 
 
 def _reduce_class(kind: type) -> tuple[Any, ...]:
-    """It is made empty and then filled, since its methods can refer to it."""
-    first = {"__qualname__": kind.__qualname__}
-    later = {}
+    """Pickle a class by value. It is created empty and then filled, since its methods can refer to it."""
+    at_creation = {"__qualname__": kind.__qualname__}
+    set_later = {}
     for name, value in vars(kind).items():
         if name in _NEEDED_TO_MAKE_A_CLASS:
-            first[name] = value
+            at_creation[name] = value
         elif name not in _MADE_WITH_A_CLASS and not isinstance(value, MemberDescriptorType):
-            later[name] = value
+            set_later[name] = value
     if issubclass(kind, Enum):  # it makes its members, and its own records of them, from their values
-        if "__init__" in later or "__new_member__" in later:
+        if "__init__" in set_later or "__new_member__" in set_later:
             raise CannotSend(f"the Enum {kind.__name__} builds its own members")
-        first |= {name: member.value for name, member in kind.__members__.items()}
-        for name, value in list(later.items()):
-            if name in first or (name.startswith("_") and not hasattr(value, "__get__")):
-                del later[name]
-    return _new_class, (type(kind), kind.__name__, kind.__bases__, first), later, None, None, _assign
+        at_creation |= {name: member.value for name, member in kind.__members__.items()}
+        for name, value in list(set_later.items()):
+            if name in at_creation or (name.startswith("_") and not hasattr(value, "__get__")):
+                del set_later[name]
+    return _new_class, (type(kind), kind.__name__, kind.__bases__, at_creation), set_later, None, None, _assign
 
 
-def _holds_own_code(thing: Any) -> bool:
+def _holds_user_code(thing: Any) -> bool:
     if isinstance(thing, partial):
-        return isinstance(thing.func, FunctionType) and is_own(thing.func)
-    return is_own(type(thing)) or (is_compiled(thing) and not is_exported(thing))
+        return isinstance(thing.func, FunctionType) and is_user_defined(thing.func)
+    return is_user_defined(type(thing)) or (is_compiled(thing) and not is_exported(thing))
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Pickles the user's functions and classes by value, and of their modules just the variables that they use.
+    """A pickler that sends the user's functions and classes by value, with only the module variables that they use.
 
     Attributes:
-        code: The user's functions, classes and objects that it came to.
-        versions: The installed functions and classes that it came to that declare a version, each with that version.
+        code: The user's functions, classes and objects that were pickled.
+        versions: The version of each pickled library function or class that declares one.
     """
 
     def __init__(self, file: io.BytesIO) -> None:
@@ -123,7 +123,7 @@ class _Pickler(cloudpickle.Pickler):
         self._modules: dict[int, _Call] = {}
 
     def reducer_override(self, thing: Any) -> Any:
-        if isinstance(thing, ModuleType) and is_own(thing):
+        if isinstance(thing, ModuleType) and is_user_defined(thing):
             raise CannotSend(f"it refers to the module {thing.__name__} as a whole")
         if isinstance(thing, type | FunctionType | CACHED_FUNCTION) and is_exported(thing):
             if isinstance(vars(thing).get("version"), str | int | float | tuple):
@@ -133,11 +133,11 @@ class _Pickler(cloudpickle.Pickler):
             return singledispatch, (thing.registry[object],), dict(thing.registry), None, None, _register
         if isinstance(thing, FunctionType):
             return self._reduce_function(thing)
-        if isinstance(thing, type) and is_own(thing):
+        if isinstance(thing, type) and is_user_defined(thing):
             self.code.append(thing)
             return _reduce_class(thing)
         if isinstance(thing, CellType) and is_filled(thing):
-            return CellType, (), {"cell_contents": self._held(thing.cell_contents)}, None, None, _assign
+            return CellType, (), {"cell_contents": self._picklable(thing.cell_contents)}, None, None, _assign
         if isinstance(thing, CACHED_FUNCTION):
             attributes = vars(thing).copy()
             return _new_cached_function, (thing.__wrapped__, attributes.pop("cache_parameters")()), attributes
@@ -147,23 +147,23 @@ class _Pickler(cloudpickle.Pickler):
             return object.__new__, (np.vectorize,), vars(thing) | {"_ufunc": {}}
         if isinstance(thing, TypeVar):
             return TypeVar, (thing.__name__,)
-        if _holds_own_code(thing):
+        if _holds_user_code(thing):
             self.code.append(thing)
-        if is_own(type(thing)) and LEFT_BY_TRAINING in getattr(thing, "__dict__", ()):
+        if is_user_defined(type(thing)) and LEFT_BY_TRAINING in getattr(thing, "__dict__", ()):
             make, arguments, _, items, pairs = thing.__reduce_ex__(4)
             return make, arguments, as_made(thing), items, pairs, set_attributes
         return super().reducer_override(thing)
 
     def _module(self, variables: dict[str, Any]) -> _Call:
-        """An empty module, which all functions with these globals share and fill."""
+        """Return the stand-in for a module: an empty one, which all functions with these globals share and fill."""
         if id(variables) not in self._modules:
             names = {name: variables[name] for name in ("__name__", "__package__") if name in variables}
             self._modules[id(variables)] = _Call(_new_module, names)
         return self._modules[id(variables)]
 
-    def _held(self, value: Any) -> Any:
-        """A variable's value as it is to be pickled."""
-        if isinstance(value, ModuleType) and is_own(value):
+    def _picklable(self, value: Any) -> Any:
+        """Replace a module of the user's by its stand-in, and return any other value as it is."""
+        if isinstance(value, ModuleType) and is_user_defined(value):
             return self._module(vars(value))
         return value
 
@@ -172,15 +172,15 @@ class _Pickler(cloudpickle.Pickler):
         attributes = {name: getattr(function, name) for name in names} | as_made(function)
         variables = []
         libraries = []
-        if is_own(function):
+        if is_user_defined(function):
             self.code.append(function)
             module = self._module(function.__globals__)
             for name in sorted(global_names(function.__code__) & function.__globals__.keys()):
-                variables.append((module, name, self._held(function.__globals__[name])))
+                variables.append((module, name, self._picklable(function.__globals__[name])))
             for reference in [*global_references(function), *enclosed_references(function)]:
                 for holder, name, value in reference.steps:
-                    if is_own(holder):
-                        variables.append((self._held(holder), name, self._held(value)))
+                    if is_user_defined(holder):
+                        variables.append((self._picklable(holder), name, self._picklable(value)))
                     elif sys.modules.get(holder.__name__) is holder:  # a package need not import its submodules
                         libraries.append(holder)
         else:
@@ -190,7 +190,7 @@ class _Pickler(cloudpickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    """Refuses whatever was pickled by its name in a module of the user's."""
+    """An unpickler that refuses anything that was pickled by its name in one of the user's modules."""
 
     def find_class(self, module_name: str, name: str) -> Any:
         if not is_library(module_name):
@@ -198,17 +198,17 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module_name, name)
 
 
-class _Parcel:
-    """A function with all its tasks, pickled together. A worker opens it once, and calls it with a task's key."""
+class _Bundle:
+    """A function and all its tasks, pickled together. A worker unpickles it once, and calls it with a task's ID."""
 
     def __init__(self, packed: bytes, versions: dict[Any, Any]) -> None:
         self._packed = packed
         self._versions = versions
-        # No two parcels are equal, so each gets new local workers, which have today's environment and working folder.
+        # No two bundles are equal, so each gets new local workers with the current environment and working folder.
         self._name = uuid.uuid4().hex
 
     @cached_property
-    def _opened(self) -> Any:
+    def _contents(self) -> Any:
         for installed, version in self._versions.items():
             found = vars(installed).get("version")
             if found != version:
@@ -218,15 +218,15 @@ class _Parcel:
                 )
         return pickle.loads(self._packed)
 
-    def __call__(self, key: Any) -> Any:
-        function, tasks = self._opened
-        return function(tasks[key])
+    def __call__(self, task_id: Any) -> Any:
+        function, tasks = self._contents
+        return function(tasks[task_id])
 
 
-def with_own_code(
-    function: Callable[[Any], Any], tasks: Mapping[Key, Any]
-) -> tuple[Callable[[Any], Any], Mapping[Key, Any]]:
-    """The same work, in a form that takes the user's code along when it is pickled. Work without any is unchanged.
+def bundle_user_code(
+    function: Callable[[Any], Any], tasks: Mapping[TaskId, Any]
+) -> tuple[Callable[[Any], Any], Mapping[TaskId, Any]]:
+    """Wrap a function and its tasks so that pickling them copies the user's code. Without any, they are unchanged.
 
     Raises:
         CannotSend: The code finds other code by name as it runs, cannot be pickled, or its copy has another hash.
@@ -250,4 +250,4 @@ def with_own_code(
         raise
     except Exception as error:  # pickling runs the user's code, which can raise anything
         raise CannotSend(str(error).rstrip(".")) from error
-    return _Parcel(file.getvalue(), pickler.versions), {key: key for key in tasks}
+    return _Bundle(file.getvalue(), pickler.versions), {task_id: task_id for task_id in tasks}

@@ -1,4 +1,4 @@
-"""Every run gets the user's code as it was made, whatever an earlier run wrote into it."""
+"""Give every run the user's code in its original state, whatever an earlier run wrote into it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -7,22 +7,22 @@ from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from fbhelpers.usercode.hashing import LEFT_BY_TRAINING, Walk, as_made, attributes_of, own_members, slots_of
+from fbhelpers.usercode.hashing import LEFT_BY_TRAINING, Walk, as_made, attributes_of, members_of, slots_of
 from fbhelpers.usercode.naming import unnamed
 from fbhelpers.usercode.references import enclosed_variables, global_names
 
-Place = tuple[Callable[[Any], None], Any]  # how to set a variable, and its value
+Variable = tuple[Callable[[Any], None], Any]  # a function that sets it, and its value
 
 
 def _copy(value: Any, memo: dict[int, Any]) -> Any:
     try:
         return deepcopy(value, memo)
-    except Exception:  # a module, an open file or a lock is no state of a run's
+    except Exception:  # a module, an open file or a lock is shared, since it is not a run's state
         return value
 
 
 def set_attributes(thing: Any, attributes: dict[str, Any]) -> None:
-    """These, and no others."""
+    """Replace all of an object's attributes, including those in slots."""
     slots = slots_of(thing)
     if hasattr(thing, "__dict__"):
         vars(thing).clear()
@@ -34,60 +34,80 @@ def set_attributes(thing: Any, attributes: dict[str, Any]) -> None:
             object.__delattr__(thing, name)
 
 
-def _variables(own: Any) -> Iterator[Place]:
-    """Those outside its attributes: a function's defaults, closure and globals, and a class's or module's members."""
-    if isinstance(own, FunctionType):
-        yield from ((partial(setattr, own, name), getattr(own, name)) for name in ("__defaults__", "__kwdefaults__"))
-        for cell in enclosed_variables(own).values():
+def _variables(code: Any) -> Iterator[Variable]:
+    """Yield a function's defaults, closure and globals, a partial's keywords, or a class's or module's members."""
+    if isinstance(code, FunctionType):
+        for name in ("__defaults__", "__kwdefaults__"):
+            yield partial(setattr, code, name), getattr(code, name)
+        for cell in enclosed_variables(code).values():
             yield partial(setattr, cell, "cell_contents"), cell.cell_contents
-        for name in own.__globals__.keys() & global_names(own.__code__):
-            yield partial(own.__globals__.__setitem__, name), own.__globals__[name]
-    elif isinstance(own, partial):
-        yield from ((partial(own.keywords.__setitem__, name), value) for name, value in own.keywords.items())
-    elif isinstance(own, type | ModuleType):
-        for name, value in own_members(own).items():
-            if not hasattr(value, "__get__") and not hasattr(own, "__members__"):  # an Enum's cannot be set
-                yield partial(setattr, own, name), value
+        for name in code.__globals__.keys() & global_names(code.__code__):
+            yield partial(code.__globals__.__setitem__, name), code.__globals__[name]
+    elif isinstance(code, partial):
+        for name, value in code.keywords.items():
+            yield partial(code.keywords.__setitem__, name), value
+    elif isinstance(code, type | ModuleType):
+        for name, value in members_of(code).items():
+            if not hasattr(value, "__get__") and not hasattr(code, "__members__"):  # an Enum's cannot be set
+                yield partial(setattr, code, name), value
 
 
 @contextmanager
 def on_copies(thing: Any) -> Iterator[None]:
-    """Inside, all variables that this code can reach are copies. So runs in one process are as apart as in many."""
+    """Replace every variable that this code can reach by a copy, and restore the originals afterwards.
+
+    Runs in one process are then as independent as runs in separate processes.
+    """
     walk = Walk(thing)
     for cached in walk.caches:  # its results may date from before a variable was changed
         cached.cache_clear()
-    reached = walk.own
-    memo = {id(one): one for one in reached}
-    places = [place for one in reached for place in _variables(one)]
+    memo = {id(code): code for code in walk.user_code}  # so that deepcopy leaves the code itself in place
+    variables: list[Variable] = []
+    for code in walk.user_code:
+        variables += _variables(code)
     with ExitStack() as restoring:
-        for assign, value in places:
+        for assign, value in variables:
             restoring.callback(assign, value)
             assign(_copy(value, memo))
-        for one in reached:
-            if not isinstance(one, type | ModuleType | partial):
-                restoring.callback(set_attributes, one, attributes_of(one))
-                set_attributes(one, {name: _copy(old, memo) for name, old in as_made(one).items()})
+        for code in walk.user_code:
+            if not isinstance(code, type | ModuleType | partial):
+                restoring.callback(set_attributes, code, attributes_of(code))
+                copies = {name: _copy(value, memo) for name, value in as_made(code).items()}
+                set_attributes(code, copies)
         yield
+
+
+def _has_user_attributes(thing: Any) -> bool:
+    if isinstance(thing, type | partial) or not hasattr(thing, "__dict__"):
+        return False
+    return any(thing is code for code in Walk(thing).user_code)
+
+
+def _digests(attributes: dict[str, Any]) -> dict[str, str]:
+    return {name: Walk(value).digest for name, value in attributes.items()}
 
 
 @contextmanager
 def leaving_state(thing: Any) -> Iterator[None]:
-    """What a run writes into this object's attributes stays there for the user to read, and no later run sees it."""
+    """Keep what a run writes into this object's attributes for the user to read, but hide it from later runs.
+
+    The changed attributes' original values and new digests are recorded on the object, where `as_made` finds them.
+    """
     thing = unnamed(thing)
-    thing = thing.__self__ if isinstance(thing, MethodType) else thing
-    if (
-        isinstance(thing, type | partial)
-        or not hasattr(thing, "__dict__")
-        or not any(thing is one for one in Walk(thing).own)
-    ):
+    if isinstance(thing, MethodType):
+        thing = thing.__self__
+    if not _has_user_attributes(thing):
         yield
         return
-    set_attributes(thing, attributes := as_made(thing))
-    before = {name: _copy(value, {}) for name, value in attributes.items()}
-    marks = {name: Walk(value).digest for name, value in attributes.items()}
+    attributes = as_made(thing)
+    set_attributes(thing, attributes)
+    originals = {name: _copy(value, {}) for name, value in attributes.items()}
+    digests_before = _digests(attributes)
     try:
         yield
     finally:
-        now = {name: Walk(value).digest for name, value in attributes_of(thing).items()}
-        if left := {name: mark for name, mark in now.items() if mark != marks.get(name)}:
-            vars(thing)[LEFT_BY_TRAINING] = {name: before[name] for name in left if name in before}, left
+        digests_after = _digests(attributes_of(thing))
+        changed = {name: digest for name, digest in digests_after.items() if digest != digests_before.get(name)}
+        if changed:
+            overwritten = {name: originals[name] for name in changed if name in originals}
+            vars(thing)[LEFT_BY_TRAINING] = overwritten, changed

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import fbhelpers as fb
 from fbhelpers.cli import app
-from fbhelpers.sites.own_file import read_own_file
+from fbhelpers.sites.site_file import read_site_file
 from fbhelpers.sites.study_file import StudyFile
 
 ROLES = ["-p", "dataset", "all.csv", "-p", "target", "ill", "-p", "group", "sex"]
@@ -181,7 +181,7 @@ def test_a_file_that_does_not_fit_is_refused(rows, cause):
 
 def test_a_site_s_own_options_give_the_rows_of_a_clean_file(study, tmp_path):
     agreed = StudyFile.load(study)
-    clean = read_own_file(tmp_path / "north.csv", agreed, {}).rows
+    clean = read_site_file(tmp_path / "north.csv", agreed, {}).rows
     own = NORTH.replace({"sex": {"F": 2, "M": 1}, "ill": {"yes": "ja", "no": "nein"}}).assign(
         weight=NORTH["weight"] * 4
     )
@@ -193,7 +193,7 @@ def test_a_site_s_own_options_give_the_rows_of_a_clean_file(study, tmp_path):
     assert check().exit_code == 2
     assert check("-f", "own.yaml").exit_code == 0
     rules = {"sex": {1: "M", 2: "F"}, "ill": {"ja": "yes", "nein": "no"}, "weight": {"times": 0.25}}
-    read = read_own_file(tmp_path / "north.csv", agreed, {"recode": rules, "decimal": ","}).rows
+    read = read_site_file(tmp_path / "north.csv", agreed, {"recode": rules, "decimal": ","}).rows
     pd.testing.assert_frame_equal(read.frame, clean.frame)
 
 
@@ -203,7 +203,7 @@ def test_flags_and_codes_may_be_written_with_decimal_commas(study, tmp_path):
     coded.to_csv("all.csv", index=False)
     coded.to_csv("commas.csv", index=False, sep=";", decimal=",")
     assert run("study", *ROLES, "-p", "client", "site", "-p", "types", "{ward: category}").exit_code == 0
-    clean, commas = (read_own_file(tmp_path / name, StudyFile.load(study), {}) for name in ("all.csv", "commas.csv"))
+    clean, commas = (read_site_file(tmp_path / name, StudyFile.load(study), {}) for name in ("all.csv", "commas.csv"))
     pd.testing.assert_frame_equal(commas.rows.frame, clean.rows.frame)
     assert set(commas.rows.frame["ward"].dropna()) == {"1", "2.5"}
 
@@ -213,11 +213,11 @@ def test_the_study_s_rules_apply_at_every_site_and_its_bands_after_a_site_s_own(
     assert run("study", *ROLES, "-p", "client", "site", "-p", "recode", recode).exit_code == 0
     agreed = StudyFile.load(study)
     assert set(agreed.recode) == {"weight", "ward"}
-    clean = read_own_file(tmp_path / "north.csv", agreed, {}).rows.frame
+    clean = read_site_file(tmp_path / "north.csv", agreed, {}).rows.frame
     assert (clean["ward"] == "chest").sum() == NORTH["ward"].isin(["heart", "lung"]).sum()
     assert (clean["weight"] == "under 70").sum() == (NORTH["weight"] < 70).sum()
     NORTH.assign(weight=NORTH["weight"] * 4).to_csv("north.csv", index=False)
-    converted = read_own_file(tmp_path / "north.csv", agreed, {"recode": {"weight": {"times": 0.25}}}).rows.frame
+    converted = read_site_file(tmp_path / "north.csv", agreed, {"recode": {"weight": {"times": 0.25}}}).rows.frame
     pd.testing.assert_frame_equal(converted, clean)
 
 

@@ -25,7 +25,7 @@ def nothing_sent(consortium):
 
 def test_an_unknown_site(consortium):
     with pytest.raises(fb.InputError, match=r"Unknown site 'nort'.*'north'"):
-        Participant(consortium.study, "nort", consortium.start("north").own, consortium.home, 1)
+        Participant(consortium.study, "nort", consortium.start("north").data, consortium.home, 1)
 
 
 def test_a_site_with_another_key_or_none(consortium):

@@ -26,10 +26,10 @@ from fbhelpers.analyses.release.questions import UNIT
 from fbhelpers.sites import keys, participant
 from fbhelpers.sites.ledger import ledger
 from fbhelpers.sites.messages import Greeting
-from fbhelpers.sites.own_file import subset
 from fbhelpers.sites.own_results import OwnResults, write_results
 from fbhelpers.sites.procedure import Procedure
 from fbhelpers.sites.records import Journal
+from fbhelpers.sites.site_file import subset
 from fbhelpers.sites.tallies import TALLIES, TallyQuestion
 
 
@@ -114,7 +114,7 @@ def test_one_person_moves_a_tally_by_no_more_than_its_sensitivity(tmp_path):
     assert figures.model.privacy["guarantee"] == "person"
     site = consortium.sites["north"]
     assert not set(site.parts["training"].frame["patient"]) & set(site.parts["held-out"].frame["patient"])
-    rows = site.own.rows
+    rows = site.data.rows
     for name in TALLIES:
         question = TallyQuestion(consortium.study, name, figures.record["reference"])
         without = [question.answer(subset(rows, np.arange(40) != person)) for person in range(0, 40, 4)]

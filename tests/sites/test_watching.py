@@ -10,7 +10,7 @@ from scipy.stats import binomtest, chi2_contingency
 import fbhelpers as fb
 from fbhelpers.chapters.consortium import findings
 from fbhelpers.chapters.own_site import findings as own_findings
-from fbhelpers.sites.noised import Counts
+from fbhelpers.sites.noised import NoisedCounts
 from fbhelpers.sites.own_results import OwnResults, write_results
 from fbhelpers.sites.watching import watch
 
@@ -20,21 +20,23 @@ SIZES = (3000, 3000, 3000)
 @given(st.integers(0, 300), st.integers(1, 300))
 def test_without_noise_a_share_has_wilson_s_interval(inside, outside):
     expected = binomtest(inside, inside + outside).proportion_ci(method="wilson")
-    assert Counts(np.array([inside, outside]), 0.0).share(0)[1:] == pytest.approx(expected, abs=6e-4)
+    assert NoisedCounts(np.array([inside, outside]), 0.0).share(0)[1:] == pytest.approx(expected, abs=6e-4)
 
 
 @given(st.lists(st.integers(30, 300), min_size=4, max_size=4))
 def test_without_noise_a_shift_is_pearson_s_test(cells):
     now, before = np.reshape(cells, (2, 2))
     expected = chi2_contingency([now, before], correction=False).statistic
-    assert Counts(now, 0.0).shift(Counts(before, 0.0))[0] ** 2 == pytest.approx(expected)
+    assert NoisedCounts(now, 0.0).shift(NoisedCounts(before, 0.0))[0] ** 2 == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("rows", "share"), [(10, 0.5), (100, 0.05), (300, 0.4), (5000, 0.9)])
 def test_an_interval_covers_the_share_through_the_noise(rows, share):
     rng = np.random.default_rng(0)
     draws = rng.multinomial(rows, [share, 1 - share], 1000) + rng.normal(0, 13, (1000, 2))
-    assert np.mean([low <= share <= high for _, low, high in (Counts(one, 169.0).share(0) for one in draws)]) > 0.93
+    assert (
+        np.mean([low <= share <= high for _, low, high in (NoisedCounts(one, 169.0).share(0) for one in draws)]) > 0.93
+    )
 
 
 def simulated(rng, sizes, shares=(0.3, 0.7), deviation=13):

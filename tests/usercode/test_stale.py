@@ -316,9 +316,9 @@ def fuse(rule):
 
 @pytest.mark.parametrize("case", FOLLOWED | READS_OUTSIDE)
 def test_the_copy_for_workers_needs_none_of_the_user_s_modules(case, edit, monkeypatch):
-    from fbhelpers.usercode.sending import with_own_code
+    from fbhelpers.usercode.sending import bundle_user_code
 
-    function, tasks = with_own_code(fuse, {"task": edit((FOLLOWED | READS_OUTSIDE)[case], 2.0)})
+    function, tasks = bundle_user_code(fuse, {"task": edit((FOLLOWED | READS_OUTSIDE)[case], 2.0)})
     packed = pickle.dumps(function)
     for name in ("stale_rules", "stale_helpers"):
         monkeypatch.setitem(sys.modules, name, None)
@@ -336,7 +336,7 @@ def test_code_that_cannot_be_copied_runs_in_this_process(case, edit, write_modul
 
 
 def test_a_worker_refuses_another_version_of_an_installed_rule(tmp_path, monkeypatch):
-    from fbhelpers.usercode.sending import with_own_code
+    from fbhelpers.usercode.sending import bundle_user_code
 
     installed = tmp_path / "site-packages"
     installed.mkdir()
@@ -347,7 +347,7 @@ def test_a_worker_refuses_another_version_of_an_installed_rule(tmp_path, monkeyp
     assert version_of(rule) is None
     rule.version = 1
     assert version_of(rule).startswith("version 1")
-    packed = pickle.dumps(with_own_code(fuse, {"task": rule})[0])
+    packed = pickle.dumps(bundle_user_code(fuse, {"task": rule})[0])
     rule.version = 2
     with pytest.raises(fb.InputError, match="A worker has version 2 of rule, and this process has 1"):
         pickle.loads(packed)("task")
@@ -404,7 +404,7 @@ def test_local_workers_have_the_environment_of_this_moment(edit):
 def test_a_copy_of_a_model_builds_what_the_original_does(write_module):
     import torch
 
-    from fbhelpers.usercode.sending import with_own_code
+    from fbhelpers.usercode.sending import bundle_user_code
 
     source = """
 import torch
@@ -421,6 +421,6 @@ class Net(nn.Module):
     rows = torch.eye(2)
     wanted = model(rows)
     assert version_of(model).startswith("hash ")
-    packed = pickle.dumps(with_own_code(model, {"task": rows})[0])
+    packed = pickle.dumps(bundle_user_code(model, {"task": rows})[0])
     write_module("stale_models", source.replace("WIDTH = 3", "WIDTH = 5"))
     assert torch.equal(pickle.loads(packed)("task"), wanted)

@@ -19,7 +19,7 @@ def _read(name: str) -> pd.DataFrame:
 
 
 def read_adult(name: str) -> pd.DataFrame:
-    """Both of UCI's files, less the rows that lack a workclass or an occupation."""
+    """Read both of UCI's files, without the rows that lack a workclass or an occupation."""
     frame = pd.concat([_read("adult.data.gz"), _read("adult.test.gz")], ignore_index=True)
     frame["income"] = frame["income"].str.rstrip(".")
     frame = frame.dropna(subset=["workclass", "occupation"])[[*INPUTS[name], "income"]].reset_index(drop=True)

@@ -17,7 +17,17 @@ from fbhelpers.errors import InputError, listing
 
 @dataclass(frozen=True)
 class Dataset:
-    """`rows` is the size of the whole dataset, and `options` holds the defaults for `fb.load`."""
+    """A dataset that `fb.load` knows by name.
+
+    Attributes:
+        reader: Reads the rows from the downloaded files.
+        remotes: The files to download.
+        rows: The size of the whole dataset.
+        credit: Its authors and its licence.
+        options: Its defaults for `fb.load`.
+        treatment: What the reader does to the rows, for the table's account.
+        image: Channels, height and width, if the inputs are pixels.
+    """
 
     reader: Callable[[Sequence[Path]], pd.DataFrame]
     remotes: Sequence[Remote]

@@ -1,4 +1,4 @@
-"""Finding a named dataset's files in the data folder, and downloading those that are not there."""
+"""Find a named dataset's files in the data folder, and download those that are missing."""
 
 import zipfile
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _TIMEOUT_SECONDS = 20
 
 @dataclass(frozen=True)
 class Remote:
-    """`checksum` is None for a zip archive whose makers publish none. Its own CRCs are checked instead."""
+    """A file to download. A zip archive with no published `checksum` has None, and is checked by its own CRCs."""
 
     name: str
     url: str
@@ -37,7 +37,7 @@ def _download(remote: Remote, folder: Path) -> None:
 
 
 def fetch(dataset: str, remotes: Sequence[Remote]) -> list[Path]:
-    """The files' paths. A file that is already there is used as it is, and nothing is written beside it."""
+    """Return the files' paths, after downloading any that are missing. An existing file is used as it is."""
     folder = data_folder() / dataset
     absent = [remote for remote in remotes if not (folder / remote.name).is_file()]
     for done, remote in enumerate(absent):
@@ -45,9 +45,9 @@ def fetch(dataset: str, remotes: Sequence[Remote]) -> list[Path]:
             _download(remote, folder)
         except (OSError, ValueError, zipfile.BadZipFile) as error:
             cause = type(error).__name__ if isinstance(error, OSError) else "what came did not match its checksum"
-            addresses = ", ".join(one.url for one in absent[done:])
+            addresses = ", ".join(file.url for file in absent[done:])
             raise InputError(
-                f"Could not download {dataset} ({cause}). Put {listing(one.name for one in absent[done:])} in the "
+                f"Could not download {dataset} ({cause}). Put {listing(file.name for file in absent[done:])} in the "
                 f"folder {folder}, or set FBHELPERS_DATA to the folder that holds {dataset}/. The source is "
                 f"{addresses}"
             ) from None

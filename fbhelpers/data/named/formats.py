@@ -42,9 +42,9 @@ HEART = [
 _CIFAR_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
 
-def _member(path: Path, name: str, **how: object) -> pd.DataFrame:
+def _read_zipped_csv(path: Path, name: str, **options: object) -> pd.DataFrame:
     with zipfile.ZipFile(path) as archive, archive.open(name) as file:
-        return pd.read_csv(file, na_values="?", keep_default_na=False, low_memory=False, **how)
+        return pd.read_csv(file, na_values="?", keep_default_na=False, low_memory=False, **options)
 
 
 def covtype(paths: Sequence[Path]) -> pd.DataFrame:
@@ -53,15 +53,14 @@ def covtype(paths: Sequence[Path]) -> pd.DataFrame:
 
 
 def diabetes(paths: Sequence[Path]) -> pd.DataFrame:
-    """Only "?" is missing: "None" says that a test was not taken."""
-    frame = _member(
-        paths[0], "dataset_diabetes/diabetic_data.csv", dtype=dict.fromkeys(["diag_1", "diag_2", "diag_3"], str)
-    )
+    """Read the hospital stays. Only "?" is a missing value, and "None" means that a test was not taken."""
+    diagnoses_as_text = dict.fromkeys(["diag_1", "diag_2", "diag_3"], str)
+    frame = _read_zipped_csv(paths[0], "dataset_diabetes/diabetic_data.csv", dtype=diagnoses_as_text)
     return frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
 
 
 def postures(paths: Sequence[Path]) -> pd.DataFrame:
-    frame = _member(paths[0], "Postures.csv")
+    frame = _read_zipped_csv(paths[0], "Postures.csv")
     return frame[frame["Class"] != 0].reset_index(drop=True)  # upstream's first row is all zeros
 
 
@@ -78,26 +77,26 @@ def heart(paths: Sequence[Path]) -> pd.DataFrame:
 
 
 def _images(pixels: np.ndarray, labels: object) -> pd.DataFrame:
-    return pd.DataFrame(pixels, columns=[f"pixel{at}" for at in range(pixels.shape[1])]).assign(label=labels)
+    return pd.DataFrame(pixels, columns=[f"pixel{index}" for index in range(pixels.shape[1])]).assign(label=labels)
 
 
-def _idx(path: Path, dimensions: int) -> np.ndarray:
+def _read_idx(path: Path, dimensions: int) -> np.ndarray:
     data = gzip.decompress(path.read_bytes())
     if data[:4] != bytes([0, 0, 8, dimensions]):
         raise ValueError(f"{path.name} is not an IDX file of {dimensions} dimensions")
-    return np.frombuffer(data, np.uint8, offset=4 + 4 * dimensions).reshape(np.frombuffer(data, ">i4", dimensions, 4))
+    shape = np.frombuffer(data, ">i4", count=dimensions, offset=4)
+    return np.frombuffer(data, np.uint8, offset=4 + 4 * dimensions).reshape(shape)
 
 
 def mnist(paths: Sequence[Path]) -> pd.DataFrame:
-    """`paths` alternate between images and their labels."""
-    pixels = np.concatenate([_idx(path, 3) for path in paths[0::2]])
-    return _images(
-        pixels.reshape(len(pixels), 28 * 28), np.concatenate([_idx(path, 1) for path in paths[1::2]]).astype(int)
-    )
+    """Read the digits from `paths`, which alternate between images and their labels."""
+    pixels = np.concatenate([_read_idx(path, 3) for path in paths[0::2]])
+    labels = np.concatenate([_read_idx(path, 1) for path in paths[1::2]])
+    return _images(pixels.reshape(len(pixels), 28 * 28), labels.astype(int))
 
 
 def cifar10(paths: Sequence[Path]) -> pd.DataFrame:
-    """A record is a label, and then 32 × 32 bytes each of red, green and blue."""
+    """Read the binary batches, in which a record is a label and then 32 × 32 bytes each of red, green and blue."""
     with tarfile.open(paths[0]) as archive:
         files = ((member.name, archive.extractfile(member)) for member in archive if member.name.endswith(".bin"))
         batches = {name: file.read() for name, file in files if file}

@@ -28,7 +28,7 @@ class _Rejected(Exception):
 
 
 async def _read_body(request: Request, limit: int) -> bytes:
-    """Count the bytes as they arrive, since a chunked body declares no length."""
+    """Read a body up to a limit. The bytes are counted as they arrive, since a chunked body declares no length."""
     body = bytearray()
     async for chunk in request.stream():
         body += chunk

@@ -31,7 +31,7 @@ class Address(NamedTuple):
 
 
 def _strict_json(message: Message) -> bytes:
-    """Raise ValueError for a number that is not finite, or for text that is not Unicode."""
+    """Encode a message. A number that is not finite, or text that is not Unicode, raises ValueError."""
     return json.dumps(message, allow_nan=False, ensure_ascii=False).encode()
 
 

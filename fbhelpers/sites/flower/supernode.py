@@ -1,6 +1,5 @@
 """A site's end: it calls the coordinator's Fleet API from its own process, in place of Flower's SuperNode."""
 
-import socket
 import ssl
 import time
 from collections.abc import Callable
@@ -26,16 +25,11 @@ _RETRY = 1.0  # seconds
 _TIMEOUT = httpx.Timeout(30.0)
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
-
-
 class _Disconnected(Exception):
     """The coordinator cannot be reached, or has restarted. The site connects again."""
 
 
-class _Rejected(InputError):
+class _BadStatus(InputError):
     """The coordinator has answered a call with a status other than success."""
 
     def __init__(self, coordinator: Address, status: int) -> None:
@@ -79,7 +73,7 @@ class _Connection:
         if status in (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT):
             raise _Disconnected
         if status != HTTPStatus.OK:
-            raise _Rejected(self.coordinator, status)
+            raise _BadStatus(self.coordinator, status)
 
     def _read_body(self, response: httpx.Response) -> bytes:
         """Read the raw bytes, since a small compressed body could expand without limit."""
@@ -95,13 +89,16 @@ class _Connection:
 
 
 def _connect(client: FleetClient, site: Participant) -> int:
-    """Return the site's node. It counts as online for a minute after its last call, so it is deactivated first."""
+    """Activate the site's node, and return its ID.
+
+    A node counts as online for a minute after its last call, so the previous one is deactivated first.
+    """
     last_node = site.folder / "node-id"
-    with suppress(_Rejected, FileNotFoundError, ValueError):
+    with suppress(_BadStatus, FileNotFoundError, ValueError):
         client.deactivate(int(last_node.read_text()))
     try:
         node = client.activate(site.key.public_key())
-    except _Rejected as rejection:
+    except _BadStatus as rejection:
         if rejection.status == HTTPStatus.UNAUTHORIZED:
             raise InputError("The coordinator refuses this site's signature. Check both machines' clocks.") from None
         raise InputError(
@@ -126,7 +123,7 @@ def _is_done(site: Participant) -> bool:
 
 
 def _answer_messages(client: FleetClient, node: int, site: Participant) -> None:
-    """Pull less often the longer no message comes."""
+    """Answer messages until the site is done, pulling less often the longer none comes."""
     pause = _SHORTEST_PAUSE
     try:
         while not _is_done(site):
@@ -137,7 +134,7 @@ def _answer_messages(client: FleetClient, node: int, site: Participant) -> None:
             else:
                 client.push(node, delivery.metadata, _reply_on_tick(site, delivery.content))
                 pause = _SHORTEST_PAUSE
-    except _Rejected as rejection:
+    except _BadStatus as rejection:
         if rejection.status == HTTPStatus.UNAUTHORIZED:  # A coordinator that has restarted has new nodes.
             raise _Disconnected from rejection
         raise

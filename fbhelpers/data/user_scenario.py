@@ -1,4 +1,4 @@
-"""A scenario of the user's own: a function from (rows, clients, rng) and any options to each row's client."""
+"""A scenario that the user wrote: a function from (rows, clients, rng) and any options to each row's client."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ from fbhelpers.usercode.state import on_copies
 
 
 @dataclass(frozen=True, eq=False)
-class OwnDeal:
+class UserScenario:
     name: Named
     function: Callable[..., Any]
 
@@ -27,6 +27,7 @@ class OwnDeal:
 
     @cached_property
     def options(self) -> list[str]:
+        """The names of the function's parameters after the first three."""
         try:
             signature = inspect.signature(self.function)
             signature.bind_partial("rows", "clients", "rng")
@@ -36,39 +37,43 @@ class OwnDeal:
 
     @property
     def given(self) -> Mapping[str, Any]:
+        """The options that have been bound to the function."""
         return getattr(self.function, "keywords", {})
 
     @cached_property
     def version(self) -> str | None:
         return version_of(self.function)
 
-    def with_options(self, options: Mapping[str, Any]) -> "OwnDeal":
-        return OwnDeal(self.name, partial(self.function, **{**options, **self.given})) if options else self
+    def with_options(self, options: Mapping[str, Any]) -> "UserScenario":
+        """Bind these options. Those that are bound already keep their values."""
+        if not options:
+            return self
+        return UserScenario(self.name, partial(self.function, **{**options, **self.given}))
 
-    def _once(self, rows: pd.DataFrame, clients: int, rng: np.random.Generator) -> np.ndarray:
+    def _partition(self, rows: pd.DataFrame, clients: int, rng: np.random.Generator) -> np.ndarray:
         with on_copies(self.function):
-            dealt = call_user_code(self._who, self.function, rows.copy(deep=False), clients, deepcopy(rng))
-        owner = np.asarray(
-            dealt.reindex(rows.index) if isinstance(dealt, pd.Series) and rows.index.is_unique else dealt
-        )
+            returned = blaming(self._who, self.function, rows.copy(deep=False), clients, deepcopy(rng))
+        if isinstance(returned, pd.Series) and rows.index.is_unique:
+            returned = returned.reindex(rows.index)
+        owner = np.asarray(returned)
         if owner.shape != (len(rows),):
             raise InputError(
                 f"{self._who} must return a client for each of the {len(rows):,} rows, but returned "
-                f"{type(dealt).__name__} of shape {owner.shape}."
+                f"{type(returned).__name__} of shape {owner.shape}."
             )
-        if not (
-            known := pd.Series(owner).isin(range(clients)).to_numpy() | (owner.dtype == bool and clients > 1)
-        ).all():
+        is_mask = owner.dtype == bool and clients > 1  # False and True stand for clients 0 and 1
+        is_valid = pd.Series(owner).isin(range(clients)).to_numpy() | is_mask
+        if not is_valid.all():
             raise InputError(
                 f"{self._who} must return client numbers from 0 to {clients - 1}, but returned "
-                f"{brief(owner[~known].tolist()[0])}."
+                f"{brief(owner[~is_valid].tolist()[0])}."
             )
         return owner.astype(np.int64)
 
     def deal(self, rows: pd.DataFrame, clients: int, rng: np.random.Generator) -> np.ndarray:
-        """A federation is dealt again wherever it is needed, so it must come out the same."""
-        owner = self._once(rows, clients, rng)
-        if not np.array_equal(owner, self._once(rows, clients, rng)):
+        """Return each row's client. Federations are rebuilt when needed, so the function must be deterministic."""
+        owner = self._partition(rows, clients, rng)
+        if not np.array_equal(owner, self._partition(rows, clients, rng)):
             raise InputError(
                 f"{self._who} deals differently at the same seed. Draw only from the rng that it is given."
             )

@@ -1,0 +1,109 @@
+"""`fbhelpers site`: take part in a study with one file."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fbhelpers.cli.options import Pairs, file_values, flag_values, stopping_tidily
+from fbhelpers.cli.sites.options import Budget, Home, Name, Out, resolve_home, say, write_report
+from fbhelpers.errors import InputError, one_of, positive
+from fbhelpers.folders import PRIVATE_FILE, make_private_folder
+
+if TYPE_CHECKING:
+    from fbhelpers.sites.site_file import SiteFile
+    from fbhelpers.sites.study_file import StudyFile
+
+
+def _reading_options(file: Path | None, pairs: list[str] | None) -> dict[str, Any]:
+    from fbhelpers.data.reading.matching import READING_OPTIONS
+    from fbhelpers.experiments.parameters import DataParameters
+
+    values = file_values(str(file)) if file else {}
+    values |= flag_values(pairs)
+    for name in values:
+        one_of("reading option", name, READING_OPTIONS)
+    return DataParameters.of(values).reading
+
+
+def site(
+    data_file: Annotated[Path, typer.Argument(metavar="FILE", help="This site's rows.")],
+    study: Annotated[Path, typer.Option(metavar="FILE", help="The study file that this site agrees to.")],
+    name: Name,
+    coordinator: Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where the coordinator is.")] = None,
+    budget: Budget = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Offline: check the file, and show what would be sent.")
+    ] = False,
+    file: Annotated[Path | None, typer.Option("-f", "--file", help="Reading options and recode, as YAML.")] = None,
+    parameter: Pairs = None,
+    out: Out = Path("site-report"),
+    home: Home = None,
+) -> None:
+    """Take part in a study with one file, and write this site's own report."""
+    from fbhelpers.sites.budget import check_budget, stored_budget
+    from fbhelpers.sites.keys import site_folder
+    from fbhelpers.sites.preview import preview
+    from fbhelpers.sites.site_file import read_site_file
+    from fbhelpers.sites.study_file import StudyFile
+
+    agreed = StudyFile.load(study)
+    home = resolve_home(home)
+    folder = site_folder(home, one_of("site", name, agreed.sites))
+    if budget is not None:
+        positive("--budget", budget)
+    if not check or budget is not None or stored_budget(folder):
+        check_budget(folder, agreed, budget)
+    data = read_site_file(data_file, agreed, _reading_options(file, parameter))
+    if check:
+        typer.echo(preview(agreed, name, data))
+    elif coordinator is None:
+        raise InputError("To take part, give --coordinator HOST:PORT. To check the file offline, give --check.")
+    else:
+        run_site(agreed, name, data, coordinator, budget, home, out)
+
+
+def run_site(
+    study: "StudyFile", name: str, data: "SiteFile", coordinator: str, budget: float | None, home: Path, out: Path
+) -> None:
+    """Answer a study to its end, and write the site's own report."""
+    from filelock import FileLock
+
+    from fbhelpers.sites.flower.service import Address
+    from fbhelpers.sites.flower.supernode import take_part
+    from fbhelpers.sites.keys import secure_home, site_folder, site_key
+    from fbhelpers.sites.participant import Participant
+    from fbhelpers.sites.records import sole_use
+
+    address = Address.of(coordinator, "--coordinator")
+    site_key(home, study, name)
+    secure_home(home)
+    make_private_folder(out)
+    folder = site_folder(home, name)
+    with stopping_tidily(), _writing_privately(), sole_use(folder):
+        participant = Participant(study, name, data, home, budget)
+        for warning in data.warnings:
+            say(f"Take care: {warning}")
+        say(f"{name} takes part in {study.title} with {len(data.rows.classes):,} rows, at ε = {study.epsilon:g}.")
+        take_part(participant, address, say)
+        for failure in participant.failures:
+            say(f"Take care: {failure}")
+        with FileLock(folder.parent / ".reporting.lock", mode=PRIVATE_FILE):  # sites take turns, to save memory
+            from fbhelpers.sites.own_results import write_results
+
+            write_results(participant, out)
+            write_report("site", out)
+    typer.echo(f"Open {out / 'index.html'}. It and personalised.json have no DP: keep them with the rows.")
+
+
+@contextmanager
+def _writing_privately() -> Iterator[None]:
+    """Make every new file its owner's alone, also those that a report's kernel writes."""
+    previous = os.umask(0o077)
+    try:
+        yield
+    finally:
+        os.umask(previous)
