@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-Item = TypeVar("Column")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MIN_ROWS = 50_000  # from this size on, most of the time is spent in Arrow and NumPy, which release the GIL
 

@@ -18,7 +18,7 @@ from fbhelpers import version
 from fbhelpers.errors import InputError, brief
 from fbhelpers.training import outcome
 
-TaskId = TypeVar("Key")
+TaskId = TypeVar("TaskId")
 Result = TypeVar("Result")
 CONNECT_SECONDS = 5
 _PATIENCE_SECONDS = 10  # without a result, before looking whether any worker is left

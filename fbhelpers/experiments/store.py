@@ -24,7 +24,7 @@ from fbhelpers.errors import InputError, counted
 from fbhelpers.folders import PRIVATE_FILE, PRIVATE_FOLDER, create_private_file, has_other_uses, store_folder
 
 FORMAT_VERSION = 1
-Result = TypeVar("Record")
+Result = TypeVar("Result")
 _ABANDONED_SECONDS = 3600
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32}\.(npz|partial)")
 _OPEN_TO_OTHERS = stat.S_IRWXG | stat.S_IRWXO

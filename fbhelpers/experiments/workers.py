@@ -21,7 +21,7 @@ from fbhelpers.data.limits import LIMITS
 from fbhelpers.errors import InputError, whole
 from fbhelpers.usercode.sending import CannotSend, bundle_user_code
 
-TaskId = TypeVar("Key")
+TaskId = TypeVar("TaskId")
 Result = TypeVar("Result")
 _BATCH_SIZE = 2  # consecutive tasks go to one worker, since they share work such as a resampled federation
 _MAX_JOBS_PER_CORE = 4  # more processes would only take memory

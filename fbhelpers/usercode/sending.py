@@ -25,7 +25,7 @@ from fbhelpers.usercode.libraries import is_exported, is_library, is_user_define
 from fbhelpers.usercode.references import enclosed_references, global_names, global_references, is_filled
 from fbhelpers.usercode.state import set_attributes
 
-TaskId = TypeVar("Key")
+TaskId = TypeVar("TaskId")
 _NEEDED_TO_MAKE_A_CLASS = ("__module__", "__doc__", "__slots__", "__orig_bases__")
 _MADE_WITH_A_CLASS = ("__dict__", "__weakref__", "__annotate_func__", "_abc_impl")
 

@@ -21,7 +21,8 @@ POSTURES = "Class,User,X0,Y0\n0,0,0,0\n" + "".join(f"{1 + i % 2},{i % 3},{i / 7}
 
 
 def postures_zip():
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("Postures.csv", POSTURES)
     return buffer.getvalue()
 
@@ -41,7 +42,8 @@ def point_at(monkeypatch, port, checksum):
 @pytest.fixture
 def serve(tmp_path, monkeypatch, folder):
     """Makes a server on this machine the source of postures. Returns the file that it serves."""
-    (served := tmp_path / "served").mkdir()
+    served = tmp_path / "served"
+    served.mkdir()
     server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
 

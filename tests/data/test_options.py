@@ -61,7 +61,8 @@ def test_parameters_as_text_give_the_same_table():
 def test_a_saved_model_recodes_raw_rows(tmp_path):
     frame = VISITS.assign(readmitted=VISITS["age"] >= np.resize([40, 65], 300))
     run = fb.train(fb.federate(fb.load(frame, **ROLES, recode={"age": [40, 65]})), "tuned")
-    run.predictor.save(path := tmp_path / "model.json")
+    path = tmp_path / "model.json"
+    run.predictor.save(path)
     assert json.loads(path.read_text())["version"] == 2
     predicted = fb.Predictor.load(path).predict(VISITS.loc[run.predictions.index])
     assert predicted.nunique() == 2

@@ -53,14 +53,16 @@ def written(**changes):
 
 
 def zipped(**members):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, text in members.items():
             archive.writestr(name, text)
     return buffer.getvalue()
 
 
 def workbook(**sheets):
-    with pd.ExcelWriter(buffer := io.BytesIO()) as writer:
+    buffer = io.BytesIO()
+    with pd.ExcelWriter(buffer) as writer:
         for name, frame in sheets.items():
             frame.to_excel(writer, sheet_name=name, index=False, startrow=2, startcol=1)
     return buffer.getvalue()
@@ -277,7 +279,8 @@ def test_a_short_row_is_padded_and_said_to_be(read):
 
 
 def empty_workbook():
-    openpyxl.Workbook().save(buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    openpyxl.Workbook().save(buffer)
     return buffer.getvalue()
 
 

@@ -83,13 +83,15 @@ def test_inspect_says_where_clients_disagree():
     ("name", "words"), [("below-limit", ["<2.5"]), ("below-limit-240", ["<2.5"]), ("gap-words", ["UNK", ".a"])]
 )
 def test_a_lab_value_with_many_words_stays_a_number(name, words):
-    table = load(path := f"numbers-become-categories/{name}.csv")
+    path = f"numbers-become-categories/{name}.csv"
+    table = load(path)
     np.testing.assert_array_equal(table.frame["crp"], pd.to_numeric(as_written(path)["crp"], errors="coerce"))
     assert warned(table, "'crp'", *words)
 
 
 def test_naming_a_code_leaves_question_marks_missing():
-    table = load(path := "numbers-become-categories/question-marks.csv", missing=[999])
+    path = "numbers-become-categories/question-marks.csv"
+    table = load(path, missing=[999])
     assert table.frame["crp"].isna().tolist() == as_written(path)["crp"].isin(["?", "999"]).tolist()
     assert kinds(table)["crp"] == "number"
 
@@ -116,7 +118,9 @@ def test_births_lie_in_the_past():
 
 
 def test_a_blood_pressure_is_two_numbers_and_a_sas_date_a_date():
-    table, text = load(path := "measurements-as-identifiers/data.csv"), as_written(path)
+    path = "measurements-as-identifiers/data.csv"
+    table = load(path)
+    text = as_written(path)
     both = text["bp"].str.split("/", expand=True).astype(int).to_numpy()
     np.testing.assert_array_equal(table.frame[["bp (first)", "bp (second)"]], both)
     assert table.frame["admitted"].tolist() == pd.to_datetime(text["admitted"], format="%d%b%Y").tolist()

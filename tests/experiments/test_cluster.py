@@ -36,7 +36,8 @@ def worker(address, folder, **environment):
 
 @contextmanager
 def cluster(folder, workers):
-    address = f"tcp://127.0.0.1:{(port := free_port())}"
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
     with ExitStack() as stack:
         scheduler = stack.enter_context(
             started(
@@ -171,7 +172,8 @@ def test_a_scheduler_that_dies_gives_a_clear_error(store_folder, tmp_path):
 
 
 def test_a_worker_with_another_version_is_refused(tmp_path, store_folder):
-    (older := tmp_path / "older").mkdir()
+    older = tmp_path / "older"
+    older.mkdir()
     (older / "fbhelpers-0.0.1.dist-info").mkdir()
     (older / "fbhelpers-0.0.1.dist-info/METADATA").write_text("Name: fbhelpers\nVersion: 0.0.1\n")
     with (

@@ -110,7 +110,8 @@ def test_a_kernel_that_ctrl_c_ended_is_not_reported_as_dead(tmp_path):
 @pytest.mark.slow
 def test_a_kernel_that_dies_by_itself_is_reported(tmp_path, capsys):
     cell = nbformat.v4.new_code_cell("import os; os._exit(1)")
-    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), chapter := tmp_path / "09_dies.ipynb")
+    chapter = tmp_path / "09_dies.ipynb"
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), chapter)
     assert run_chapters({chapter: {}}, tmp_path / "reports") == {"09_dies": "DeadKernelError"}
     assert "09_dies failed: DeadKernelError: Kernel died" in capsys.readouterr().err
 
@@ -159,7 +160,8 @@ def test_a_read_only_store_is_read_and_refuses_new_work_before_training(monkeypa
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_file_that_changes_under_the_same_name_size_and_time_is_trained_anew(tmp_path, store_folder):
-    make_visits().to_csv(path := tmp_path / "visits.csv", index=False)
+    path = tmp_path / "visits.csv"
+    make_visits().to_csv(path, index=False)
     before = path.stat()
     fb.sweep(fb.load(path, target="readmitted"), **QUICK)
     path.write_text(path.read_text().replace("North", "South", 1))

@@ -82,7 +82,8 @@ def cap():
 
 @pytest.fixture(scope="module")
 def answers(tmp_path_factory):
-    write_files(folder := tmp_path_factory.mktemp("limits"))
+    folder = tmp_path_factory.mktemp("limits")
+    write_files(folder)
     code = f"import os, sys; sys.path.insert(0, {str(TESTS)!r}); os.environ['FBHELPERS_CACHE'] = 'store'\n{PROBE}"
     calls = json.dumps(list(REFUSALS))
     done = subprocess.run(

@@ -75,12 +75,14 @@ class Machine:
         return process
 
     def coordinate(self, consortium, *options):
-        consortium.study.save(study := self.folder / f"{consortium.study.fingerprint}.yaml")
+        study = self.folder / f"{consortium.study.fingerprint}.yaml"
+        consortium.study.save(study)
         where = ["--listen", f"127.0.0.1:{self.port}", "--home", consortium.home]
         return self.start("coordinate", study, "--out", "report", *where, *options)
 
     def site(self, consortium, name):
-        consortium.study.save(study := self.folder / f"{consortium.study.fingerprint}.yaml")
+        study = self.folder / f"{consortium.study.fingerprint}.yaml"
+        consortium.study.save(study)
         where = ["--coordinator", f"127.0.0.1:{self.port}", "--home", consortium.home, "--out", name]
         return self.start("site", consortium.files[name], "--study", study, "--name", name, "--budget", 1, *where)
 
@@ -258,7 +260,8 @@ def test_strangers_and_other_studies_are_refused_before_any_sum(machine, tmp_pat
 
 def rehearsing(machine, folder):
     with_planted_row(make_patients()).to_csv(folder / "all.csv", index=False)
-    (scratch := folder / "scratch").mkdir(exist_ok=True)
+    scratch = folder / "scratch"
+    scratch.mkdir(exist_ok=True)
     roles = ["-p", "dataset", "all.csv", "-p", "target", "ill", "-p", "client", "site"]
     steps = len(list(folder.glob("home/coordinator/studies/*/step-*")))
     rehearsal = machine.start("rehearse", *roles, "--out", "out", "--home", "home", TMPDIR=str(scratch))

@@ -24,13 +24,15 @@ def rendered(notebook, out):
 
 
 def coordinator_report(figures, folder):
-    (out := folder / "report").mkdir()
+    out = folder / "report"
+    out.mkdir()
     write_record(out / "released.json", figures.record)
     return rendered("coordinator", out)
 
 
 def site_report(consortium, name, folder):
-    (out := folder / name).mkdir(exist_ok=True)
+    out = folder / name
+    out.mkdir(exist_ok=True)
     write_results(consortium.sites[name], out)
     return rendered("site", out)
 

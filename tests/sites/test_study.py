@@ -62,7 +62,8 @@ def test_with_fixed_noise_the_model_is_that_of_one_process(sizes, thresholds, tm
 def test_the_coordinator_gets_no_row_no_rare_level_and_only_uniform_numbers(finished):
     consortium, _ = finished
     assert "Zzyzx" in consortium.files["north"].read_text()
-    (heard := consortium.home / "heard.json").write_text(json.dumps(consortium.received))
+    heard = consortium.home / "heard.json"
+    heard.write_text(json.dumps(consortium.received))
     check_nothing_planted(keys.coordinator_folder(consortium.home), heard)
     assert {key for _, _, reply in consortium.received for key in reply} == {
         *("mask_key", "signature", "earlier", "masked", "received")

@@ -279,7 +279,8 @@ minority_shares: []
 def study(tmp_path, monkeypatch):
     """In a folder of its own, which is not the working one."""
     monkeypatch.setattr(sys, "path", [*sys.path])
-    (own := tmp_path / "study").mkdir()
+    own = tmp_path / "study"
+    own.mkdir()
     make_frame(900).assign(site=np.resize(list("abc"), 900)).to_csv(own / "own.csv", index=False)
     (own / "mine.py").write_text(MINE)
     (own / "study.yaml").write_text(STUDY)
@@ -290,7 +291,8 @@ def study(tmp_path, monkeypatch):
 def test_a_parameter_file_brings_them_into_every_chapter_where_they_apply(study, tmp_path):
     result = run_here(*"01234678", "-f", study, cwd=tmp_path)
     assert result.exit_code == 0, result.stderr
-    check_fit_to_share(out := tmp_path / "reports")
+    out = tmp_path / "reports"
+    check_fit_to_share(out)
     pages = {int(path.name[:2]): visible_text(path) for path in out.glob("0*.html")}
     assert [number for number in sorted(pages) if "matthews on " in pages[number]] == [0, 1, 2, 4, 6, 7]
     assert (out / "tables/03_pdfl_prediction/measured_by_score.csv").exists()
@@ -311,7 +313,8 @@ def test_a_parameter_file_brings_them_into_every_chapter_where_they_apply(study,
 def test_an_own_model_runs_in_the_chapters_and_a_rule_that_voids_epsilon_is_not_recommended(study, tmp_path):
     own = ["-p", "model", f"{study.parent}/mine.py:line", "-p", "fusion", f"{study.parent}/mine.py:by_loss"]
     assert run_here("1", "4", "7", "-f", study, *own, cwd=tmp_path).exit_code == 0
-    check_fit_to_share(out := tmp_path / "reports")
+    out = tmp_path / "reports"
+    check_fit_to_share(out)
     assert "your own module" in visible_text(out / "01_data_bias.html")
     assert "the model line" in set(pd.read_csv(out / "tables/07_remedies/scores.csv")["remedy"])
     effects = pd.read_csv(out / "tables/04_sampling/effects.csv").query("comparison == 'the rule by_loss (voids ε)'")
@@ -321,7 +324,8 @@ def test_an_own_model_runs_in_the_chapters_and_a_rule_that_voids_epsilon_is_not_
 @pytest.mark.slow
 def test_the_parameters_cell_can_hold_the_code_itself(study, tmp_path):
     Workbook(ROOT).copy_to(tmp_path)
-    notebook = nbformat.read(path := tmp_path / "notebooks/01_data_bias.ipynb", 4)
+    path = tmp_path / "notebooks/01_data_bias.ipynb"
+    notebook = nbformat.read(path, 4)
     notebook.cells[1].source += f"""{MINE}
 dataset, target, seeds, rounds = "study/own.csv", "y", [0, 1], 3
 scenarios, fusion, measures = ["iid", by_x0], Damped(0.5), [matthews]

@@ -297,7 +297,7 @@ def test_a_scenario_from_an_earlier_sweep_is_hashed_again(write_module):
     assert np.array_equal(weights("fedavg", scenario), wanted)
 
 
-def test_an_entry_that_version_0_1_stored_under_the_wrong_key_is_not_served(write_module, store_folder):
+def test_an_entry_that_was_stored_under_the_hash_of_other_code_is_not_served(write_module, store_folder):
     """The entries have the keys of K = 2, and were trained by workers that imported K = 1."""
     wanted = expected(2.0, seeds=[0, 1])
     shutil.copytree(ROOT / "tests/formats/store-1-wrong-code", store_folder, dirs_exist_ok=True)

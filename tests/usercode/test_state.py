@@ -25,7 +25,7 @@ class OnItself(fb.Fusion):
 
 
 class InAList(fb.Fusion):
-    """It tells the clients through itself, as a rule written for version 0.1 had to."""
+    """It passes values to the clients through its own attributes."""
 
     def __init__(self, pace=1.0):
         self.pace = pace

@@ -45,7 +45,8 @@ class Rule(Base):
 
 
 def version(source, **settings):
-    exec(source, variables := {"__name__": "__main__"})
+    variables = {"__name__": "__main__"}
+    exec(source, variables)
     return version_of(variables["Rule"](**settings))
 
 
