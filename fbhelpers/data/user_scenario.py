@@ -52,7 +52,7 @@ class UserScenario:
 
     def _partition(self, rows: pd.DataFrame, clients: int, rng: np.random.Generator) -> np.ndarray:
         with on_copies(self.function):
-            returned = blaming(self._who, self.function, rows.copy(deep=False), clients, deepcopy(rng))
+            returned = call_user_code(self._who, self.function, rows.copy(deep=False), clients, deepcopy(rng))
         if isinstance(returned, pd.Series) and rows.index.is_unique:
             returned = returned.reindex(rows.index)
         owner = np.asarray(returned)

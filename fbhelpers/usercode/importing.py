@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fbhelpers.errors import InputError, nearest
-from fbhelpers.usercode.naming import Named, blaming, describe_error, is_code, named
+from fbhelpers.usercode.naming import Named, call_user_code, describe_error, is_code, named
 
 _CALL = r"(?P<name>[^\W\d][\w.]*)\s*(?P<options>\(.*\))?"
 _WITH_COLON = re.compile(rf"(?P<where>.+?\.py|[\w.]+):{_CALL}", re.DOTALL)

@@ -69,7 +69,7 @@ def describe_error(error: BaseException) -> str:
     return text
 
 
-def blaming(who: str, function: Callable[..., Result], *arguments: Any, **keywords: Any) -> Result:
+def call_user_code(who: str, function: Callable[..., Result], *arguments: Any, **keywords: Any) -> Result:
     """Call the user's code, and turn any error into an InputError that starts with `who`, such as "The rule 'x'"."""
     try:
         return function(*arguments, **keywords)
