@@ -17,6 +17,8 @@ from .analyses.pdfl.imbalance import imbalance as imbalance
 from .analyses.pdfl.own_measures import learning_curves as learning_curves
 from .analyses.pdfl.valuation import valuate as valuate
 from .analyses.release.release import release as release
+from .analyses.sampling.clients import resampled_clients as resampled_clients
+from .analyses.sampling.threshold import move_threshold as move_threshold
 from .chapters.parameters import Parameters as Parameters
 from .data.federation import Federation as Federation
 from .data.federation import federate as federate
@@ -44,6 +46,7 @@ from .report import text as text
 from .report.chapter import Chapter as Chapter
 from .report.latex import latex as latex
 from .report.tables import wide as wide
+from .report.verdicts.sampling import choose_method as choose_method
 from .training.fusion.interface import Brief as Brief
 from .training.fusion.interface import Fusion as Fusion
 from .training.fusion.interface import Turn as Turn

@@ -1,1 +1,1 @@
-"""What notebooks/04_sampling.ipynb needs besides the public interface."""
+"""The parameters of notebooks/04_sampling.ipynb."""
