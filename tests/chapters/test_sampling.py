@@ -239,7 +239,7 @@ class TestNotebook:
                 (SKEWED, "accuracy", "d", -0.4, 0.01),
             )
         )
-        assert all(part in text for part in ("−0.020", "−0.110", "chance", "“a” (ε void)"))
+        assert all(part in text for part in ("−0.020", "−0.110", "chance", "a (ε void)"))
         assert not any(part in text for part in ("“c”", "“d”"))
 
     def test_a_higher_brier_score_is_the_harm(self, notebook):
