@@ -91,6 +91,8 @@ def _settings(rows: pd.DataFrame, label: str | None) -> tuple[str, pd.DataFrame]
     """Return the words for what all rows share, and the rows with a column `words` for what sets each apart."""
     keys = [name for name in rows.columns[: list(rows).index("value")] if name not in ("measure", "scope")]
     varying = [name for name in keys if rows[name].nunique() > 1 or f"{{{name}" in (label or "")]
+    if not varying:  # "the accuracy with krum" reads better than one more phrase at the start
+        varying = [name for name in keys if name not in ("scenario", "epsilon")]
     shared = [_phrase(name, rows[name].iloc[0], alone=True) for name in keys if name not in varying]
     words = []
     for row in rows.to_dict("records"):
@@ -181,6 +183,15 @@ def _several_changes(measure: str, rows: pd.DataFrame) -> str:
     return f"{clause}; elsewhere {ruled_out(unclear)}"
 
 
+def _unchecked_changes(measure: str, rows: pd.DataFrame) -> str:
+    """Word changes that have no interval: all of a few, or else the largest."""
+    largest_first = rows.sort_values("value", key=abs, ascending=False, kind="stable")
+    named = [sentences(signed(row["value"]), row["words"]) for row in largest_first.to_dict("records")]
+    if len(named) > _MOST_LISTED:
+        return f"the {measure} changes most by {named[0]}"
+    return f"the {measure} changes by {joined(named)}"
+
+
 def difference(changes: pd.DataFrame, against: str, label: str | None = None) -> str:
     """Say how each measure differs from a reference. An unclear difference comes with the size that is ruled out.
 
@@ -199,7 +210,7 @@ def difference(changes: pd.DataFrame, against: str, label: str | None = None) ->
     lead = [shared, f"compared with {against}"]
     measures = [(str(name), part) for name, part in rows.groupby("measure", sort=False)]
     if rows["low"].isna().all():
-        clauses = [f"the {name} changes by {span(part['value'], signed)}" for name, part in measures]
+        clauses = [_unchecked_changes(name, part) for name, part in measures]
         return _with_void_marked(f"{_in_sentences(lead, clauses)} One seed cannot tell that from chance.", rows)
     clauses = []
     for name, part in measures:

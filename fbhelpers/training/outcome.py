@@ -45,12 +45,12 @@ class Outcome:
         roles: `ROLE_COLUMNS` for each client.
         guarantee: The unit that ε protects, "record", "person" or "client"; or "void"; or "none" without DP.
         diverged: The round in which the weights stopped being finite, or 0.
-        noise: Who added the noise: "local", "shared", "server" or "none". Empty in entries that version 0.1 stored.
+        noise: Who added the noise: "local", "shared", "server" or "none". A stored entry may have it empty.
         honest: How many clients' noise is needed for ε to hold.
         estimated: The final model's `probability_estimates`, on the test rows and on all validation rows.
         bands: Its `probabilities.bands` on the test rows.
         tenths: Its counts `by_tenth`, on the test rows and on all validation rows. They pair two runs on the same rows.
-        further: How many numbers each client sent beside its updates. Empty in entries that version 0.1 stored.
+        further: How many numbers each client sent beside its updates. A stored entry may have it empty.
     """
 
     clients: tuple[Client, ...]
