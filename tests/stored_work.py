@@ -4,13 +4,13 @@ from samples import make_table
 
 import fbhelpers as fb
 from fbhelpers.chapters.drift.analysis import Case, Drift, Simulator, run_cases
-from fbhelpers.chapters.privacy_audit.analysis import audit_duplicates
 
 SMALL = {"rounds": 4, "hidden": [4], "batch_size": 32, "jobs": 1}
 REMEDIES = {"class_weights": True, "group_weights": True, "clipping": "global-adapt", "thresholds": True}
 # What the release's tuned recipe chose for these, as its recipe.yaml spells it out.
 SPELT = {"learning_rate": 1.4, "momentum": 0.0, "average": 0.3, "centre": True, "clip": 0.3}
 FAULTS = {"fusions": ["krum", "fed+"], "faulty": 1, "participation": 0.7}
+DUPLICATES = {copies: {"copies": copies, "batch_size": None, "rounds": 5} for copies in (1, 2, 4, 8)}
 WORK = {
     "the thesis recipe": lambda: fb.sweep(fb.load("adult"), ["non-iid-70"], [None, 1], rounds=10, jobs=1),
     "remedies": lambda: fb.sweep(make_table(), ["normal"], [2], recipe="tuned", clients=3, **REMEDIES, **SMALL | SPELT),
@@ -21,5 +21,5 @@ WORK = {
     "a stream": lambda: run_cases(
         Simulator.of(make_table()), [Case(Drift("concept", 1.0, scope="all", onset=6), "restart", 2.0)], [0], jobs=1
     ),
-    "audits": lambda: audit_duplicates([1, 2, 4, 8], 1.0, delta=1e-5, canaries=100, seed=0),
+    "audits": lambda: fb.audit.canary_test(DUPLICATES, [1], canaries=100, jobs=1),
 }

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from fbhelpers.analyses.audit.bound import lower_bound
+import fbhelpers as fb
+from fbhelpers.analyses.audit import lower_bound
 from fbhelpers.analyses.audit.canaries import RECIPE, Audit, run_audit
-from fbhelpers.chapters.privacy_audit.analysis import audit_power
 from fbhelpers.privacy.plan import Ledger, PrivacyPlan
 from fbhelpers.training.fused.engine import FusedEngine
 from fbhelpers.training.opacus_engine import OpacusEngine
@@ -97,8 +97,27 @@ def test_the_unit_person_hides_eight_rows_where_the_unit_record_does_not():
 
 
 def test_the_audit_s_power_is_measured_on_trainers_with_too_little_noise():
-    found = audit_power([1.0, 0.1], 1.0, 3, delta=1e-5, canaries=500, seed=0, jobs=1)
-    assert found[["audits", "caught"]].to_numpy().tolist() == [[3, 0], [3, 3]]
+    trainers = {"sound": {}, "broken": {"noise_scale": 0.1}}
+    found = fb.audit.canary_test(trainers, [1], range(3), canaries=500, jobs=1)
+    assert found.groupby("trainer")["refuted"].agg(list).to_dict() == {"sound": [False] * 3, "broken": [True] * 3}
+    assert found["guesses"].tolist() == [50] * 6
+
+
+@pytest.mark.parametrize(
+    ("trainers", "epsilons", "cause"),
+    [
+        ({"t": {"nose_scale": 0.5}}, [1], "noise_scale"),
+        ({"t": {"noise_scale": 2}}, [1], "at most 1"),
+        ({"t": {"copies": 0}}, [1], "copies"),
+        ({"t": {"unit": "client", "noise_scale": 0.5}}, [1], "the server adds it"),
+        ({"t": {"model": "cnn"}}, [1], "dense"),
+        ({"noise": "shared"}, [1], "name: settings"),
+        ({"t": {}}, [None], "nothing to audit"),
+    ],
+)
+def test_an_audit_that_would_mean_nothing_is_refused(trainers, epsilons, cause):
+    with pytest.raises(fb.InputError, match=cause):
+        fb.audit.canary_test(trainers, epsilons)
 
 
 def test_duplicates_have_the_epsilon_of_a_gaussian_with_that_many_times_the_sensitivity():

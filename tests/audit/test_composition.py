@@ -44,3 +44,19 @@ def test_what_it_cannot_work_with_is_refused():
         fb.composition(with_sizes(TABLE, [100]), rounds=1)
     with pytest.raises(fb.InputError, match="must end in a linear layer"):
         fb.composition(FEDERATION, rounds=1, model=lambda inputs, classes: nn.Linear(inputs, classes, bias=False))
+
+
+def test_the_attack_on_a_client_s_mix_beats_the_guess():
+    """Each of two clients holds one class, so guessing one mix for both is off by ½ on average."""
+    table = make_table(2500, groups=2)
+    errors = fb.audit.class_mix_test(table, "non-iid-100(by=target)", [None, 2], [0, 1], clients=2, rounds=20, jobs=1)
+    means = fb.summarise(errors, by=["epsilon", "way"]).set_index("way")["value"]
+    assert means["guessing the federation's mix"].tolist() == pytest.approx([0.5, 0.5])
+    assert means["from its updates"].max() < 0.1
+
+
+@pytest.mark.parametrize(
+    "cover", [{"noise": "shared"}, {"model": lambda inputs, classes: nn.Linear(inputs, classes, bias=False)}]
+)
+def test_the_attack_has_no_rows_where_it_cannot_run(cover):
+    assert fb.audit.class_mix_test(TABLE, "iid", [8], clients=3, rounds=2, jobs=1, **cover).empty

@@ -1,4 +1,8 @@
-"""Testing what a trained model gives away."""
+"""Attacks that test what training, a model or its file gives away.
+
+`canary_test` and `file_test` audit the code, on made-up rows, and `lower_bound` turns their guesses into a bound on ε.
+`membership_test` and `class_mix_test` attack runs on your own data.
+"""
 
 import lazy_loader
 

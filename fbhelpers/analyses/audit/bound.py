@@ -17,7 +17,10 @@ def p_value(canaries: int, guesses: int, right: int, epsilon: float, delta: floa
 
 
 def lower_bound(canaries: int, guesses: int, right: int, delta: float, alpha: float = ALPHA) -> float:
-    """Find the largest ε that the guesses refute at the significance level `alpha`, or 0 if they refute none."""
+    """Find the largest ε that the guesses refute at the significance level `alpha`, or 0 if they refute none.
+
+    Each of the `canaries` was included with probability ½. Of the attacker's `guesses`, so many were `right`.
+    """
 
     def excess(epsilon: float) -> float:
         return p_value(canaries, guesses, right, epsilon, delta) - alpha

@@ -5,7 +5,11 @@ always clipped, which makes it the gradient canary of the literature. Yet it is 
 same plan, sampler, engine, ledger and server as any other.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,12 +19,17 @@ from fbhelpers.data.federation import TEST, TRAIN, Federation
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.scenarios import Scenario
 from fbhelpers.data.table import Column, Table
-from fbhelpers.privacy.accounting import epsilon_spent
+from fbhelpers.errors import InputError, between, one_of, whole
+from fbhelpers.experiments.grid import checked_axis
+from fbhelpers.experiments.keys import Key, training_key
+from fbhelpers.experiments.stored import run_stored
+from fbhelpers.experiments.workers import Workers
+from fbhelpers.privacy.accounting import check_delta, check_epsilon, epsilon_spent
 from fbhelpers.streams import stream
 from fbhelpers.training.client import Client, client_step, make_client
 from fbhelpers.training.engine import make_engine
 from fbhelpers.training.messages import Message
-from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.recipe import SETTINGS, Recipe
 from fbhelpers.training.simulation import Training, repeatably
 
 AUDIT_VERSION = 1  # part of the key of stored audits
@@ -134,3 +143,83 @@ def run_audit(audit: Audit) -> AuditResult:
     guesses = 2 * guesses_per_side
     bound = lower_bound(audit.canaries, guesses, right, audit.delta)
     return AuditResult(claimed, guesses, right, bound, float(per_person))
+
+
+def claimed_epsilon(epsilon: object) -> float:
+    """Check an ε that is to be audited."""
+    checked = check_epsilon(epsilon)
+    if checked is None:
+        raise InputError("Training without DP claims no ε, so there is nothing to audit. Give a number.")
+    return checked
+
+
+def _trainer_fields(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Check a trainer's settings, and return the fields of `Audit` that they decide."""
+    for name in settings:
+        one_of("setting of a trainer,", name, [*SETTINGS, "copies", "noise_scale"])
+    overrides = dict(settings)
+    copies = whole("copies", overrides.pop("copies", 1), 1, 100)
+    noise_scale = between("noise_scale", overrides.pop("noise_scale", 1), 0.001, most=1)
+    recipe = replace(RECIPE, **overrides)
+    if recipe.model != "dense":
+        raise InputError("The canaries are made for the dense network. Leave out model; hidden sets its widths.")
+    if recipe.unit == "client" and noise_scale != 1:
+        raise InputError("noise_scale weakens the clients' noise, and under client-level DP the server adds it.")
+    return {"recipe": recipe, "copies": copies, "noise_scale": noise_scale}
+
+
+def _key(audit: Audit) -> Key | None:
+    subject: list[object] = ["audit", AUDIT_VERSION, audit.canaries, audit.copies, audit.seed]
+    if audit.noise_scale != 1:
+        subject.append(audit.noise_scale)
+    return training_key(subject, audit.recipe, audit.epsilon, audit.delta)
+
+
+def canary_test(
+    trainers: Mapping[Any, Mapping[str, Any]],
+    epsilons: Iterable[float],
+    seeds: Iterable[int] = (0,),
+    *,
+    canaries: int = 2000,
+    delta: float = 1e-5,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    trusted_network: bool = False,
+) -> pd.DataFrame:
+    """Audit the training code in one run for each ε, trainer and seed (Steinke, Nasr and Jagielski, 2023).
+
+    A random half of some made-up rows, the canaries, is trained on. The attacker sees the model, and guesses for the
+    tenth of them about which it is surest. At one seed, all trainers get the same canaries. Results are stored.
+
+    >>> fb.audit.canary_test({"as it is": {}, "broken": {"noise_scale": 0.1}}, epsilons=[1])
+
+    The result has a row for each audit: its settings, the ε that is `claimed`, the `guesses`, how many were `right`,
+    the lower `bound` on ε that they prove with 95% confidence, and whether the claim is thus `refuted`. `per_person`
+    is the exact ε of all of a canary's copies together. For copies under a record-level ε, it is known only with
+    `batch_size=None`.
+
+    Args:
+        trainers: A name for each, and its settings. These are fields of `fb.Recipe`, on top of the audit's own, and two
+            more: `copies` makes each canary a person with so many identical rows, and a `noise_scale` below 1 breaks
+            the trainer on purpose, so that it adds only that part of the noise.
+        epsilons, delta: The claims to audit.
+        canaries: How many, from 100 to 5,000. More give a tighter bound.
+        seeds, jobs, scheduler, trusted_network: As for `fb.sweep`.
+    """
+    if not (isinstance(trainers, Mapping) and trainers and all(isinstance(one, Mapping) for one in trainers.values())):
+        raise InputError('trainers must be {name: settings}, such as {"shared": {"noise": "shared", "honest": 3}}.')
+    fields = {name: _trainer_fields(settings) for name, settings in trainers.items()}
+    canaries = whole("canaries", canaries, 100, 5000)
+    epsilons = checked_axis("epsilons", epsilons, claimed_epsilon)
+    seeds = checked_axis("seeds", seeds, partial(whole, "A seed", low=0))
+    tasks = []
+    rows = []
+    for epsilon, name, seed in product(epsilons, fields, seeds):
+        audit = Audit(epsilon, check_delta(delta), canaries=canaries, seed=seed, **fields[name])
+        tasks.append((_key(audit), audit))
+        rows.append((name, epsilon, seed, canaries, audit.copies, audit.noise_scale))
+    workers = Workers(jobs, scheduler, trusted_network)
+    results = run_stored(run_audit, AuditResult, tasks, workers=workers, progress="audits run")
+    found = pd.DataFrame(rows, columns=["trainer", "epsilon", "seed", "canaries", "copies", "noise_scale"])
+    found = found.join(pd.DataFrame(map(asdict, results)))
+    return found.assign(refuted=found["bound"] > found["claimed"])

@@ -7,17 +7,25 @@ the trials what in a file gives the person away, and guesses for the other half.
 import json
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import ExtraTreesClassifier
 
 from fbhelpers.analyses.audit.bound import lower_bound
+from fbhelpers.analyses.audit.canaries import RECIPE, claimed_epsilon
+from fbhelpers.analyses.release.coordinator import RELEASE_VERSION
 from fbhelpers.analyses.release.release import release
 from fbhelpers.data.codes import codes_of
 from fbhelpers.data.federation import federate
 from fbhelpers.data.table import Column, Table
+from fbhelpers.errors import whole
+from fbhelpers.experiments.keys import training_key
+from fbhelpers.experiments.stored import run_stored
+from fbhelpers.experiments.workers import Workers
+from fbhelpers.privacy.accounting import check_delta
 from fbhelpers.streams import stream
 from fbhelpers.training.predictor import Predictor
 from fbhelpers.training.run import train
@@ -88,3 +96,36 @@ def run_file_audit(audit: FileAudit) -> FileAuditResult:
     guesses = attacker.fit(found[:half], included[:half]).predict(found[half:])
     right = int((guesses == included[half:]).sum())
     return FileAuditResult(len(guesses), right, lower_bound(len(guesses), len(guesses), right, audit.delta))
+
+
+def file_test(
+    epsilon: float,
+    *,
+    trials: int = 200,
+    delta: float = 1e-5,
+    seed: int = 0,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    trusted_network: bool = False,
+) -> pd.DataFrame:
+    """Audit model files: does one tell whether a person with a huge salary and a rare diagnosis was in its table?
+
+    Each of the `trials` (20 or more) includes that person in a made-up table with probability ½, and saves a model. The
+    attacker learns from half of the files, and guesses for the others. Results are stored.
+
+    The result has a row for each `maker` of a model, "fb.release" and "a saved run" of `fb.train`: the `guesses`, how
+    many were `right`, the lower `bound` on ε that they prove with 95% confidence, and whether ε is thus `refuted`.
+
+    Args:
+        epsilon, delta: The claim to audit.
+        seed: It decides which trials include the person. The models' noise is not seeded.
+        jobs, scheduler, trusted_network: As for `fb.sweep`.
+    """
+    claim = claimed_epsilon(epsilon), check_delta(delta)
+    audits = [FileAudit(maker, *claim, whole("trials", trials, 20), whole("seed", seed, 0)) for maker in MAKERS]
+    subject = ["file audit", FILE_AUDIT_VERSION, RELEASE_VERSION]
+    tasks = [(training_key([*subject, asdict(audit)], RECIPE, *claim), audit) for audit in audits]
+    workers = Workers(jobs, scheduler, trusted_network)
+    results = run_stored(run_file_audit, FileAuditResult, tasks, workers=workers, progress="audits run")
+    found = pd.DataFrame(map(asdict, audits)).join(pd.DataFrame(map(asdict, results)))
+    return found.assign(refuted=found["bound"] > found["epsilon"])

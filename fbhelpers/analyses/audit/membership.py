@@ -10,6 +10,9 @@ from scipy.stats import rankdata
 from fbhelpers.data.federation import TEST, TRAIN, Federation
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
+from fbhelpers.errors import InputError
+from fbhelpers.experiments.grid import Dealer
+from fbhelpers.experiments.runs import Runs
 from fbhelpers.metrics.composition import shown_groups
 from fbhelpers.metrics.intervals import ratio
 from fbhelpers.training.recipe import Recipe
@@ -18,6 +21,7 @@ from fbhelpers.training.simulation import engine_for
 EVERYONE = "everyone"
 SMALL_ONES = "the small ones"
 LARGE_ONES = "the large ones"
+_MOST_CONTROLS = 4
 
 
 def row_losses(federation: Federation, recipe: Recipe, weights: np.ndarray, seed: int) -> np.ndarray:
@@ -73,3 +77,39 @@ def exposure(table: Table, part: np.ndarray, losses: np.ndarray, controls: Seque
         test_rows = rows @ mask
         records.append((scope, name, float(ratio(wins @ mask, test_rows)), int(test_rows)))
     return pd.DataFrame(records, columns=["scope", "name", "value", "n"])
+
+
+def membership_test(runs: Runs) -> pd.DataFrame:
+    """Attack each run's model by guessing that the rows with a low loss were trained on, and return the attack's AUC.
+
+    The AUC is the chance that a training row has a lower loss than a test row of the same group and class, so 0.5 means
+    no leak. Runs that differ only in their seed are each other's controls: what up to four of them score above 0.5 on
+    this run's split is luck, and is subtracted. Runs that diverged are left out.
+
+    The result is like that of `fb.per_run`. In the `scope` "pooled", `name` is "everyone", "the small ones" (groups
+    with less than an even share of the rows) or "the large ones". In the scope "each", it is a group, with tiny groups
+    pooled. Without groups, the classes take their place. `n` counts the test rows.
+
+    Args:
+        runs: The result of `fb.sweep` with `details=True`.
+    """
+    if not isinstance(runs, Runs):
+        raise InputError("Expected the result of fb.sweep with details=True.")
+    keys = runs.keys.drop(runs.diverged.index)
+    if keys.empty:
+        raise InputError("Every run diverged, so there is no model to test. Lower learning_rate.")
+    federate = Dealer(runs.table)
+    parts = {}
+    losses = {}
+    for run in keys.sort_values("seed", kind="stable").index:
+        cell = runs.cells[run]
+        parts[run] = federate(cell).part
+        losses[run] = row_losses(federate(cell), cell.recipe, runs.outcomes[run].weights, cell.seed)
+    frames = {}
+    for _, alike in keys.groupby(list(keys.columns.drop("seed")), sort=False):
+        for run in alike.index:
+            controls = [losses[other] for other in alike.index.drop(run)[:_MOST_CONTROLS]]
+            frames[run] = exposure(runs.table, parts[run], losses[run], controls)
+    keys = keys.assign(guarantee=pd.Series(runs.guarantees))
+    found = keys.join(pd.concat(frames).droplevel(1)).reset_index(drop=True)
+    return found.assign(measure="AUC", value=found["value"].clip(0, 1))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from fbhelpers.data.scenarios import main_scenario, subject_of
+from fbhelpers.data.scenarios import main_scenario
 from fbhelpers.data.table import Table
 from fbhelpers.experiments.checks import check_grid
 from fbhelpers.experiments.parameters import Many, SharedParameters, Whole
@@ -19,5 +19,5 @@ class AuditParameters(SharedParameters):
 
 
 def check(parameters: AuditParameters, table: Table) -> None:
-    scenarios = [subject_of(parameters.scenarios or [main_scenario(table)])]
+    scenarios = [main_scenario(table, among=parameters.scenarios)]
     check_grid(parameters, table, scenarios, parameters.with_and_without_dp)

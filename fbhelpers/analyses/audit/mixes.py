@@ -1,8 +1,8 @@
-"""The composition monitor as an attack: how near a server comes to each client's mix of classes."""
+"""`fb.composition` as an attack: how near a server comes to each client's mix of classes."""
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,16 +15,16 @@ from fbhelpers.data.table import Table
 from fbhelpers.experiments.grid import Cell, make_cells
 from fbhelpers.experiments.stored import run_stored
 from fbhelpers.experiments.workers import Workers
+from fbhelpers.provenance import record, scenario_settings
 from fbhelpers.training.server_rows import CannotProbe
 
-MONITOR = "from its updates"
-GUESS = "guessing the federation's mix"
+_WAYS = ("from its updates", "guessing the federation's mix")
 _WATCHED = 10  # rounds. Later, the model fits, and what is left of an update says less of the classes
 
 
 @dataclass(frozen=True, eq=False)
 class _Errors:
-    """The mean client's, for the monitor and for the guess. NaN if the monitor cannot run, or saw no update."""
+    """The mean client's error for each of the ways. It is NaN if the attack cannot run, or saw no update."""
 
     errors: np.ndarray
 
@@ -46,24 +46,34 @@ def _attack(table: Table, cell: Cell) -> _Errors:
     return _Errors(misplaced.mean().to_numpy())
 
 
-def mix_errors(
+def class_mix_test(
     table: Table,
-    scenario: str,
+    scenario: Any,
     epsilons: Iterable[float | None],
-    seeds: Iterable[int],
-    settings: Mapping[str, Any],
-    **workers: Any,
+    seeds: Iterable[int] = (0,),
+    *,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    trusted_network: bool = False,
+    **keywords: Any,
 ) -> pd.DataFrame:
-    """A row per ε, seed and `way` of telling a client's mix, with the total variation distance from the truth.
+    """Measure how well a server can estimate each client's mix of classes from its first ten updates.
 
-    The monitor's estimate is the mean over the first ten rounds. `settings` are keywords of `fb.sweep`.
+    The result has a row for each `epsilon`, `seed` and `way`: "from its updates", by `fb.composition`, or "guessing the
+    federation's mix" for every client. `value` is the total variation distance from the true mix, averaged over
+    clients. There are no rows if the server sees only a sum of updates, has no validation rows, or the model does not
+    end in a linear layer.
+
+    Args:
+        table, scenario, epsilons, seeds, jobs, scheduler, trusted_network, **keywords: As for `fb.sweep`.
     """
-    cells = make_cells(table, [scenario], epsilons, seeds, **settings)
+    cells = make_cells(table, [scenario], epsilons, seeds, **keywords)
+    record("class_mix_test", table, (vars(cell) | scenario_settings(cell.scenario, table) for cell in cells))
     tasks = [(cell.key(table, "composition", COMPOSITION_VERSION), cell) for cell in cells]
-    done = run_stored(partial(_attack, table), _Errors, tasks, workers=Workers(**workers), progress="runs watched")
-    rows = [
-        ("error", cell.epsilon or math.inf, cell.seed, way, error)
-        for cell, found in zip(cells, done, strict=True)
-        for way, error in zip((MONITOR, GUESS), found.errors, strict=True)
-    ]
+    workers = Workers(jobs, scheduler, trusted_network)
+    results = run_stored(partial(_attack, table), _Errors, tasks, workers=workers, progress="runs watched")
+    rows = []
+    for cell, result in zip(cells, results, strict=True):
+        for way, error in zip(_WAYS, result.errors, strict=True):
+            rows.append(("error", cell.epsilon or math.inf, cell.seed, way, error))
     return pd.DataFrame(rows, columns=["measure", "epsilon", "seed", "way", "value"]).dropna(subset="value")
