@@ -2,6 +2,7 @@
 from .analyses import audit as audit
 from .analyses import drift as drift
 from .analyses import pdfl as pdfl
+from .analyses import remedies as remedies
 from .analyses.audit.composition import composition as composition
 from .analyses.compare.compare import compare as compare
 from .analyses.compare.comparison import Comparison as Comparison

@@ -2,4 +2,6 @@
 
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["audit", "drift", "pdfl"])  # for `fb.audit` and the like
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__, ["audit", "drift", "pdfl", "remedies"]
+)  # for `fb.audit` and so on

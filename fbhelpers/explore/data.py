@@ -26,21 +26,22 @@ from fbhelpers.report.widgets import LABELS, Panel, Words, offer, row
 OWN_FILE = "your own file"
 NO_COLUMN = "(none)"
 USUAL = "(the usual one)"
-_LAYOUT = ("columns", "separator", "encoding", "sheet")  # the options that decide what a file's columns are
-_NAMES = (
+_COLUMN_OPTIONS = ("columns", "separator", "encoding", "sheet")  # the options that decide what a file's columns are
+_OPTION_GUIDE = (
     "In messages, target is “Predict”, group “Groups”, client “Client column”, drop “Leave out” and sample “Rows”. "
     "Any other option of fb.load goes under “Other options”, one to a line."
 )
 
 
-def _box(description: str, example: str) -> w.Textarea:
+def _text_box(description: str, example: str) -> w.Textarea:
     layout = {"width": "28em"}
     return w.Textarea(
         description=description, placeholder=example, rows=2, continuous_update=False, style=LABELS, layout=layout
     )
 
 
-def _typed(box: w.Textarea) -> dict[str, Any]:
+def _read_options(box: w.Textarea) -> dict[str, Any]:
+    """Read the lines of a text box as names and values."""
     try:
         values = to_mapping(box.value) or {}
     except ValueError:
@@ -52,7 +53,7 @@ def _typed(box: w.Textarea) -> dict[str, Any]:
 
 
 class DataPanel(Panel):
-    """`table` is None while the choices give no table."""
+    """Chooses the data and loads it as `table`, which is None while the choices give no table."""
 
     table = traitlets.Any(None)
 
@@ -74,23 +75,24 @@ class DataPanel(Panel):
         self.group = w.SelectMultiple(description="Groups", rows=4, style=LABELS)
         self.drop = w.SelectMultiple(description="Leave out", rows=4, style=LABELS)
         self.positive = w.Dropdown(options=[USUAL], description="Positive class", style=LABELS)
-        self.recode = _box("Recode", "age: [40, 65]\nill: {1: yes, 2: yes, 0: no}")
-        self.options = _box("Other options", "missing: [999, -9]\ntypes: {zip: category}")
-        self._menus = {name: getattr(self, name) for name in ("target", "client", "person", "split")}
-        self._lists = {"group": self.group, "drop": self.drop}
-        self._roles = row(*self._menus.values(), *self._lists.values())
-        self._about = Words()
-        self._content: memoryview | None = None  # of `file`, if that is only the name of an upload
-        self._layout: dict[str, Any] | None = None  # with which the columns on offer were read
+        self.recode = _text_box("Recode", "age: [40, 65]\nill: {1: yes, 2: yes, 0: no}")
+        self.options = _text_box("Other options", "missing: [999, -9]\ntypes: {zip: category}")
+        self._single_roles = {name: getattr(self, name) for name in ("target", "client", "person", "split")}
+        self._multiple_roles = {"group": self.group, "drop": self.drop}
+        self._roles = row(*self._single_roles.values(), *self._multiple_roles.values())
+        self._status = Words()
+        self._content: memoryview | None = None  # an upload's bytes; `file` is then only its name
+        self._column_options: dict[str, Any] | None = None  # the options with which the file's columns were last read
         self.file: Path | None = None
-        (names := Words()).say(_NAMES)
+        guide = Words()
+        guide.say(_OPTION_GUIDE)
         self.children = [
             row(self.source, self.upload, self.path, self.sample),
             self._roles,
             row(self.positive, self.recode, self.options),
-            names,
+            guide,
             self.error,
-            self._about,
+            self._status,
         ]
         self.on_change(self._load, self.source, self.sample, self.positive, self.recode, self.options)
         self.on_change(self._load, *self._roles.children)
@@ -108,17 +110,20 @@ class DataPanel(Panel):
 
     @property
     def values(self) -> dict[str, Any]:
+        """The panel's choices, as parameters."""
         chosen = {
             "dataset": self.source.value,
             "sample": self.sample.value or None,
             "positive": None if self.positive.value == USUAL else self.positive.value,
-            "recode": _typed(self.recode) or None,
+            "recode": _read_options(self.recode) or None,
         }
         if self.source.value == OWN_FILE:
             chosen["dataset"] = str(self.file)
-            chosen |= {name: None if menu.value == NO_COLUMN else menu.value for name, menu in self._menus.items()}
-            chosen |= {name: list(menu.value) or None for name, menu in self._lists.items()}
-        others = _typed(self.options)
+            for role, menu in self._single_roles.items():
+                chosen[role] = None if menu.value == NO_COLUMN else menu.value
+            for role, menu in self._multiple_roles.items():
+                chosen[role] = list(menu.value) or None
+        others = _read_options(self.options)
         for name in others:
             if one_of("option", name, OPTION_NAMES) in chosen:
                 raise InputError(f"{name} has a control of its own. Set it there, and take it out of “Other options”.")
@@ -130,14 +135,15 @@ class DataPanel(Panel):
             self._open(Path(Path(upload["name"]).name), upload["content"])
 
     def _follow_path(self) -> None:
-        if text := unquoted(self.path.value):
+        text = unquoted(self.path.value)
+        if text:
             path = in_workbook(text)
-            files_of(path)  # a mistyped path changes nothing
+            files_of(path)  # refuses a mistyped path before anything changes
             self._open(path.resolve(), None)
 
     @contextmanager
     def _on_disk(self) -> Iterator[str]:
-        """The dataset's name or path. The readers need a file, so an upload has one for as long as it is being read."""
+        """Yield the dataset's name or path. The readers need a file, so an upload gets one while it is being read."""
         if self.uploaded is None:
             yield self.values["dataset"]
             return
@@ -151,14 +157,14 @@ class DataPanel(Panel):
         self.file = file
         self._content = content
         self.source.value = OWN_FILE
-        self._layout = None
-        self._offer([])
+        self._column_options = None
+        self._offer_columns([])
         self._load()
 
-    def _offer(self, columns: list[str]) -> None:
-        for menu in self._menus.values():
+    def _offer_columns(self, columns: list[str]) -> None:
+        for menu in self._single_roles.values():
             offer(menu, [NO_COLUMN, *columns])
-        for menu in self._lists.values():
+        for menu in self._multiple_roles.values():
             kept = [name for name in menu.value if name in columns]
             menu.options = columns
             menu.value = kept
@@ -166,34 +172,36 @@ class DataPanel(Panel):
     def _is_ready(self) -> bool:
         """Offer the file's columns, and ask for what is still needed."""
         if self.file is None:
-            self._about.say("Upload a file, or give its path.")
+            self._status.say("Upload a file, or give its path.")
             return False
         reading = Parameters.of(self.values).reading
-        if (layout := {name: reading.get(name) for name in _LAYOUT}) != self._layout:
+        options = {name: reading.get(name) for name in _COLUMN_OPTIONS}
+        if options != self._column_options:
             with self._on_disk() as path:
-                columns = column_names(Path(path), **layout)
-            self._offer(columns)
-            self._layout = layout
+                columns = column_names(Path(path), **options)
+            self._offer_columns(columns)
+            self._column_options = options
         if self.target.value == NO_COLUMN:
-            self._about.say(f"Choose the column of {self.file.name} to predict.")
-        return bool(self.target.value != NO_COLUMN)
+            self._status.say(f"Choose the column of {self.file.name} to predict.")
+            return False
+        return True
 
     def _load(self) -> None:
-        own = self.source.value == OWN_FILE
-        self._roles.layout.display = None if own and self.file else "none"
+        is_own_file = self.source.value == OWN_FILE
+        self._roles.layout.display = None if is_own_file and self.file else "none"
         self.table = None
-        self._about.say("Loading…")
+        self._status.say("Loading…")
         try:
-            if own and not self._is_ready():
+            if is_own_file and not self._is_ready():
                 return
             parameters = Parameters.of(self.values)
             with self._on_disk() as dataset:
                 table = load_table(parameters.but(dataset=dataset, positive=None))
         except Exception:
-            self._about.say()
+            self._status.say()
             raise
         offer(self.positive, [USUAL, *table.classes.names])
         if self.positive.value != USUAL:
             table = replace(table, named_positive=self.positive.value)
-        self._about.say(summary.headline(table), *summary.left_out(table), *table.account.warnings)
+        self._status.say(summary.headline(table), *summary.left_out(table), *table.account.warnings)
         self.table = table

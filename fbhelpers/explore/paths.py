@@ -4,13 +4,18 @@ from pathlib import Path
 
 from fbhelpers.folders import enter_workbook
 
+_QUOTES = ('""', "''", "“”", "‘’")
+
 
 def unquoted(text: str) -> str:
+    """Remove the spaces and the quotation marks that come with a copied path."""
     text = text.strip()
-    return text[1:-1].strip() if len(text) > 1 and text[0] + text[-1] in ('""', "''", "“”", "‘’") else text
+    if len(text) > 1 and text[0] + text[-1] in _QUOTES:
+        return text[1:-1].strip()
+    return text
 
 
 def in_workbook(path: str) -> Path:
-    """A relative path starts at the workbook's folder, though Jupyter runs a notebook in the notebook's own."""
+    """Resolve a path from the workbook's folder, though Jupyter starts a kernel in the notebook's own folder."""
     enter_workbook()
     return Path(path).expanduser().resolve()

@@ -8,8 +8,8 @@ from typing import Any
 import ipywidgets as w
 import pandas as pd
 
+from fbhelpers.analyses.remedies.recipes import REMEDIES
 from fbhelpers.chapters.parameters import Parameters
-from fbhelpers.chapters.remedies.analysis import REMEDIES
 from fbhelpers.data.federation import Federation
 from fbhelpers.errors import InputError
 from fbhelpers.experiments.checks import cells_of
@@ -22,7 +22,6 @@ from fbhelpers.report.tables import epsilon_label, interval
 from fbhelpers.report.widgets import DRAWING, LABELS, Panel, Picture, Words, row
 from fbhelpers.training.evaluation import Evaluator
 from fbhelpers.training.fusion.catalogue import RULES
-from fbhelpers.training.named_recipes import NAMES
 from fbhelpers.training.run import READS_LOSSES, Run
 from fbhelpers.training.simulation import Training
 
@@ -35,27 +34,28 @@ class _StoppedError(Exception):
 
 
 class TrainingPanel(Panel):
-    """Trains on a thread of its own, so that the kernel can hear the stop button. `run` is the latest finished one."""
+    """Trains on a thread of its own, so that the stop button works meanwhile. `run` is the latest finished run."""
 
-    def __init__(self, dealing: FederationPanel) -> None:
+    def __init__(self, federation_panel: FederationPanel) -> None:
         super().__init__()
-        self.dealing = dealing
+        self.federation_panel = federation_panel
         self.run: Run | None = None
         self.pinned: dict[str, Run] = {}
         self.thread: threading.Thread | None = None
         self._label = ""
-        self._choices: dict[str, Any] = {}  # those of the latest run, as is the remedy
-        self._remedy = "none"
-        self._plain: tuple[dict[str, Any], Run] | None = None  # the latest run without a remedy, and its choices
+        self._choices: dict[str, Any] = {}  # the latest run's parameters
+        self._remedy = "none"  # the latest run's remedy
+        self._baseline: tuple[dict[str, Any], Run] | None = None  # the latest run with no remedy, and its choices
         self._stopping = threading.Event()
-        self._drawn = 0.0
-        budgets = [(epsilon_label(e).removeprefix("ε = "), e) for e in (*filter(None, THESIS_EPSILONS), math.inf)]
+        self._last_drawn = 0.0
+        budgets = [(f"{epsilon:g}", epsilon) for epsilon in THESIS_EPSILONS if epsilon]
+        budgets.append(("no DP", math.inf))
         narrow = {"style": LABELS, "layout": {"width": "auto"}}
         self.epsilon = w.SelectionSlider(options=budgets, value=1.0, description="ε", style=LABELS)
         self.rounds = w.BoundedIntText(
             100, min=1, max=100_000, description="Rounds", style=LABELS, layout={"width": "11em"}
         )
-        self.recipe = w.Dropdown(options=NAMES[1::-1], description="Recipe", **narrow)
+        self.recipe = w.Dropdown(options=["tuned", "thesis"], description="Recipe", **narrow)
         self.remedy = w.Dropdown(options=["none", *REMEDIES], description="Remedy", **narrow)
         self.fusion = w.Dropdown(options=list(RULES), description="Fusion", **narrow)
         self.start = self.button("Train", self._start, "primary")
@@ -71,12 +71,13 @@ class TrainingPanel(Panel):
         buttons = row(self.start, self.stop, self.pin, self.clear)
         pinned = [self.comparison, self.comparison.legend, self._pins_note, self._scores]
         self.children = [settings, buttons, self.error, self.status, self.curve, *pinned]
-        self._enable(busy=False)
-        self.follow(dealing, "federation", self._outdate)
+        self._enable_buttons(busy=False)
+        self.follow(federation_panel, "federation", self._mark_outdated)
         self.take_over()
 
     @property
     def values(self) -> dict[str, Any]:
+        """The choices of this panel and those above it, as parameters."""
         epsilon = self.epsilon.value if math.isfinite(self.epsilon.value) else None
         rounds = self.rounds.value
         privacy = {"epsilons": list(dict.fromkeys([None, epsilon])), "remedy_epsilon": epsilon}
@@ -86,22 +87,22 @@ class TrainingPanel(Panel):
             "evaluate_every": max(1, rounds // 20),
             "fusion": self.fusion.value,
         }
-        return self.dealing.values | privacy | recipe | REMEDIES.get(self.remedy.value, {})
+        return self.federation_panel.values | privacy | recipe | REMEDIES.get(self.remedy.value, {})
 
-    def _enable(self, busy: bool) -> None:
+    def _enable_buttons(self, busy: bool) -> None:
         self.start.disabled = busy
         self.stop.disabled = not busy
         self.pin.disabled = busy or self.run is None or self.run in self.pinned.values()
         self.clear.disabled = not self.pinned
 
-    def _outdate(self) -> None:
-        """What is on show was trained on another federation. A finished run can still be pinned."""
+    def _mark_outdated(self) -> None:
+        """Stop and clear what was trained on an earlier federation. A finished run can still be pinned."""
         self._stopping.set()
         self.curve.show(None)
         if self.run is not None:
             self.status.say(
                 f"The choices above have changed, so train again. The last run ({self._label}) was on "
-                f"{pins.setting(self.run.federation)}."
+                f"{pins.describe(self.run.federation)}."
             )
         elif self.thread is not None:
             self.status.say("The choices above have changed, so train again.")
@@ -109,7 +110,8 @@ class TrainingPanel(Panel):
     def _start(self) -> None:
         if self.start.disabled:  # a second click that was on its way
             return
-        if (federation := self.dealing.federation) is None:
+        federation = self.federation_panel.federation
+        if federation is None:
             raise InputError("There is no federation to train. Settle the data and the scenario above first.")
         parameters = Parameters.of(self.values).but(seeds=[0])
         (cell,) = cells_of(parameters, federation.table, parameters.scenarios or [], [parameters.remedy_epsilon])
@@ -119,7 +121,7 @@ class TrainingPanel(Panel):
         self._remedy = self.remedy.value
         self.run = None
         self._stopping.clear()
-        self._enable(busy=True)
+        self._enable_buttons(busy=True)
         self.status.say("Starting. The first run on a machine also compiles the engine, which takes half a minute.")
         self.thread = threading.Thread(target=self._train, args=(federation, cell), daemon=True)
         self.thread.start()
@@ -129,7 +131,7 @@ class TrainingPanel(Panel):
             if self._stopping.is_set():
                 self.status.say(f"Stopped after round {number} of {cell.recipe.rounds}.")
                 raise _StoppedError
-            if time.monotonic() - self._drawn > _SECONDS_BETWEEN_DRAWINGS:
+            if time.monotonic() - self._last_drawn > _SECONDS_BETWEEN_DRAWINGS:
                 self.status.say(f"Round {number} of {cell.recipe.rounds}")
                 self._draw_curve(evaluator.curve(), cell.recipe.rounds)
 
@@ -142,9 +144,9 @@ class TrainingPanel(Panel):
             except Exception:
                 self.status.say()
                 raise
-        if federation is not self.dealing.federation:
-            self._outdate()
-        self._enable(busy=False)
+        if federation is not self.federation_panel.federation:
+            self._mark_outdated()
+        self._enable_buttons(busy=False)
 
     def _draw_curve(self, curve: pd.DataFrame, rounds: int) -> None:
         with DRAWING:
@@ -154,7 +156,7 @@ class TrainingPanel(Panel):
                 ax.set(xlabel="Round", xlim=(0, rounds))
                 ax.locator_params(axis="x", integer=True)
             self.curve.show(figure)
-        self._drawn = time.monotonic()
+        self._last_drawn = time.monotonic()
 
     def _finish(self, run: Run) -> None:
         if run.outcome.diverged:
@@ -166,27 +168,28 @@ class TrainingPanel(Panel):
             self._label += " (void)"
         self.run = run
         if self._remedy == "none":
-            self._plain = self._choices, run
-        idle = self._why_idle(run)
+            self._baseline = self._choices, run
+        reason = self._why_no_effect(run)
         self.status.say(
             f"Done: {self._label}. Accuracy is {interval(accuracy)} on {accuracy['n']:,} test rows of "
-            f"{pins.setting(run.federation)}.",
+            f"{pins.describe(run.federation)}.",
             READS_LOSSES if void else "",
-            idle and f"The remedy moved nothing: {idle}.",
+            reason and f"The remedy moved nothing: {reason}.",
         )
 
-    def _why_idle(self, run: Run) -> str:
-        """Why the run's remedy had no effect. Empty if it had one."""
+    def _why_no_effect(self, run: Run) -> str:
+        """Say why the run's remedy had no effect, or return "" if it had one."""
         if run.recipe.thresholds and not run.outcome.offsets.any():
             return "thresholds move only where groups differ in recall, and have enough positive rows to show it"
         if run.recipe.clipping == "global-adapt" and run.epsilon is None:
             return "it changes how gradients are clipped, and without DP they are not"
-        if self._remedy == "none" or self._plain is None:
+        if self._remedy == "none" or self._baseline is None:
             return ""
-        choices, plain = self._plain
-        is_alike = plain.federation is run.federation and choices | REMEDIES[self._remedy] == self._choices
-        is_same = is_alike and (plain.outcome.final_counts == run.outcome.final_counts).all()
-        return "every class and group has the same test counts as without it" if is_same else ""
+        choices, baseline = self._baseline
+        is_comparable = baseline.federation is run.federation and choices | REMEDIES[self._remedy] == self._choices
+        if is_comparable and (baseline.outcome.final_counts == run.outcome.final_counts).all():
+            return "every class and group has the same test counts as without it"
+        return ""
 
     def _pin(self) -> None:
         if self.run is None or self.run in self.pinned.values():
@@ -197,7 +200,7 @@ class TrainingPanel(Panel):
         if len(self.pinned) == MOST_PINS:
             raise InputError(f"{MOST_PINS} runs are pinned, which is all that can be told apart. Clear the pins first.")
         self.pinned[f"{len(self.pinned) + 1}: {self._label}"] = self.run
-        self._enable(busy=False)
+        self._enable_buttons(busy=False)
         with DRAWING:
             self.comparison.show(pins.figure(self.pinned))
         self._pins_note.say(pins.not_drawn(self.run.federation.table))
@@ -205,7 +208,7 @@ class TrainingPanel(Panel):
 
     def _clear(self) -> None:
         self.pinned = {}
-        self._enable(busy=self.start.disabled)
+        self._enable_buttons(busy=self.start.disabled)
         self.comparison.show(None)
         self._pins_note.say()
         self._scores.table(None)

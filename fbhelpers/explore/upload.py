@@ -24,9 +24,9 @@ class Upload(anywidget.AnyWidget):
     def __init__(self) -> None:
         super().__init__()
         self._content = bytearray()
-        self.on_msg(self._take)
+        self.on_msg(self._receive_piece)
 
-    def _take(self, _: Any, piece: dict[str, Any], buffers: list[memoryview]) -> None:
+    def _receive_piece(self, _: Any, piece: dict[str, Any], buffers: list[memoryview]) -> None:
         if piece["start"] == 0:
             self._content = bytearray()
         self._content += b"".join(buffers)

@@ -1,15 +1,21 @@
+"""`fb.remedies`, and the functions of chapter 7."""
+
+from math import inf
+
 import numpy as np
 import pandas as pd
 import pytest
-from fairlearn.metrics import true_positive_rate_difference
-from samples import make_table
+import yaml
+from fairlearn.metrics import demographic_parity_difference, equalized_odds_difference, true_positive_rate_difference
+from samples import make_frame, make_table, table_of
 
 import fbhelpers as fb
-from fbhelpers.chapters.fusion import analysis as robustness
-from fbhelpers.chapters.fusion.parameters import usable_rules
-from fbhelpers.chapters.remedies import analysis as frontier
-from fbhelpers.chapters.remedies import findings
+from notebooks import definitions
 
+GAP = "recall gap between groups"
+CLASS_GAP = "recall gap between classes"
+RECALL = "recall of the positive class"
+TABLE = make_table(3000)
 POINTS = {  # accuracy, gap and recall on the validation rows
     (0.1, "plain"): (0.78, 0.30, 0.4),
     (0.1, "finds no positives"): (0.76, 0.00, 0.0),
@@ -17,15 +23,33 @@ POINTS = {  # accuracy, gap and recall on the validation rows
     (0.5, "fair"): (0.80, 0.08, 0.5),
     (0.5, "fairer"): (0.79, 0.02, 0.5),
     (0.5, "leaky"): (0.99, 0.00, 0.9),
-    (np.inf, "fair"): (0.84, 0.03, 0.6),
+    (inf, "fair"): (0.84, 0.03, 0.6),
 }
-SCORES = pd.DataFrame(
-    {"epsilon": epsilon, "remedy": remedy, "seed": 0, "part": part, "n": 99, "measure": measure}
-    | {"value": value if part == "validation" else 1 - value, "guarantee": "void" if remedy == "leaky" else "record"}
-    for (epsilon, remedy), values in POINTS.items()
-    for measure, value in zip((frontier.ACCURACY, frontier.GROUP_GAP, frontier.RECALL), values, strict=True)
-    for part in ("validation", "test")
-)
+
+
+def scores_of(points, part):
+    """Made-up scores at one seed. The ε of the remedy "leaky" is void."""
+    rows = []
+    for (epsilon, remedy), values in points.items():
+        guarantee = "void" if remedy == "leaky" else "record"
+        for measure, value in zip(("accuracy", GAP, RECALL), values, strict=True):
+            rows.append((epsilon, remedy, 0, guarantee, part, 99, measure, value))
+    return pd.DataFrame(rows, columns=["epsilon", "remedy", "seed", "guarantee", "part", "n", "measure", "value"])
+
+
+# The test rows say the opposite of the validation rows.
+SCORES = pd.concat([scores_of(POINTS, "validation"), scores_of(POINTS, "test").eval("value = 1 - value")])
+
+
+def scorecard_with_majority(share):
+    frame = make_frame(2000)
+    frame["y"] = np.where(np.arange(2000) < share * 2000, "no", "yes")
+    return fb.remedies.Scorecard(table_of(frame))
+
+
+@pytest.fixture(scope="module")
+def scorecard():
+    return scorecard_with_majority(0.6)
 
 
 @pytest.mark.parametrize(
@@ -34,73 +58,30 @@ SCORES = pd.DataFrame(
         (0.7, 0.5, (0.1, "plain", True)),
         (0.7, 0.1, (0.5, "fair", True)),
         (0.7, 0.05, (0.5, "fairer", True)),
-        (None, 0.1, (np.inf, "fair", True)),
-        (0.9, 0.1, (np.inf, "fair", False)),
+        (None, 0.1, (inf, "fair", True)),
+        (0.9, 0.1, (inf, "fair", False)),
     ],
 )
-def test_the_choice_goes_by_validation_rows_and_is_never_void_or_blind(floor, cap, expected):
-    choice = frontier.choose(SCORES, frontier.GROUP_GAP, floor, cap)
+def test_the_choice_goes_by_validation_rows_and_is_never_void_or_blind(scorecard, floor, cap, expected):
+    choice = fb.remedies.smallest_epsilon(SCORES, scorecard, floor, cap)
     assert (choice.epsilon, choice.remedy, choice.met) == expected
+    assert choice.check.scores["value"]["accuracy"] == pytest.approx(1 - POINTS[expected[:2]][0])
+    assert not choice.check.met
+
+
+def test_nothing_is_chosen_if_every_epsilon_is_void(scorecard):
+    with pytest.raises(fb.InputError, match="no recipe can be chosen"):
+        fb.remedies.smallest_epsilon(SCORES.assign(guarantee="void"), scorecard)
 
 
 @pytest.mark.parametrize(
-    ("asked", "majority", "floor", "warns"),
+    ("asked", "majority", "floor", "is_trivial"),
     [(None, 0.7, 0.82, False), (None, 0.83, 0.835, False), (None, 0.85, 0.839, True), (0.7, 0.75, 0.7, True)],
 )
-def test_a_floor_that_a_constant_answer_meets_is_avoided_or_named(asked, majority, floor, warns):
-    choice = frontier.choose(SCORES, frontier.GROUP_GAP, asked, 0.1, majority=majority)
-    assert choice.floor == floor
-    text = findings.headline(choice, {frontier.GROUP_GAP: "gap"})
-    assert (f"commonest answer alone scores {majority:.3f}" in text) == warns
-
-
-def test_the_frontier_holds_what_nothing_beats():
-    points = pd.DataFrame({"accuracy": [0.8, 0.7, 0.7, 0.9, np.nan], "gap": [0.2, 0.1, 0.3, 0.4, 0]})
-    assert frontier.efficient(points, "gap").tolist() == [True, True, False, True, False]
-
-
-def test_the_gap_pools_groups_by_one_column_as_fairlearn_does(adult):
-    run, (gap, compared) = fb.train(fb.federate(adult), "tuned", rounds=10), frontier.choose_gap(adult, None)
-    runs = fb.sweep(adult, ["iid"], [None], recipe="tuned", rounds=10, details=True, jobs=1)
-    target, predicted = (run.predictions[name] == ">50K" for name in ("target", "predicted"))
-    expected = true_positive_rate_difference(target, predicted, sensitive_features=adult.frame.loc[target.index, "sex"])
-    found = frontier.remedy_scores(runs, compared).set_index(["part", "measure"])["value"]
-    assert found["test", gap] == pytest.approx(expected)
-    assert found["test", frontier.RECALL] == pytest.approx(predicted[target].mean())
-    assert frontier.choose_gap(adult, "Race")[1].names == ("Asian-Pac-Islander", "Black", "White")
-
-
-def test_a_gap_on_few_rows_is_kept_with_a_warning_and_a_fallback_is_said():
-    gap, compared = frontier.choose_gap(few := make_table(300), None)
-    assert gap == frontier.GROUP_GAP
-    assert f"only about {compared.fewest} test rows" in findings.doubt_about_gap(few, compared, None)
-    fewer = make_table(90)
-    assert frontier.choose_gap(fewer, None) == (frontier.CLASS_GAP, None)
-    assert "says nothing of fairness between groups" in findings.doubt_about_gap(fewer, None, None)
-    assert findings.doubt_about_gap(fewer, None, "classes") == ""
-    with pytest.raises(fb.InputError, match="needs two values"):
-        frontier.choose_gap(fewer, "g")
-    with pytest.raises(fb.InputError, match="Unknown gap 'sex'"):
-        frontier.choose_gap(make_table(300), "sex")
-
-
-def test_voice_is_1_under_fedavg_and_0_when_the_minority_s_holders_are_set_aside():
-    federation = fb.federate(table := make_table(1000, groups=2), "non-iid-100", 4, n=1)
-    shares = robustness.minority_shares(federation)
-    rules = ["fedavg", lambda updates: updates.mean(1 - shares)]
-    runs = fb.sweep(table, ["non-iid-100"], [None], clients=4, fusions=rules, rounds=2, details=True, jobs=1)
-    found = robustness.rule_scores(runs)
-    assert sorted(shares) == [0, 0, 1, 1]
-    assert found.query("measure == 'voice'")["value"].tolist() == pytest.approx([1, 0])
-
-
-def test_a_rule_withstands_a_fault_only_if_it_keeps_its_scores_and_does_not_diverge():
-    faults = {"no fault": {}, "reversed": {"faulty": 1, "fault_scale": 1e20}}
-    settings = {"fusions": ["fedavg", "median"], "rounds": 30, "learning_rate": 0.5, "clients": 5, "jobs": 1}
-    runs = fb.sweep(make_table(1500), ["iid"], [None], variants={"fault": faults}, details=True, **settings)
-    damage = robustness.damage(robustness.rule_scores(runs)).set_index("fusion")
-    assert damage[["diverged", "withstands"]].to_numpy().tolist() == [[True, False], [False, True]]
-    assert damage.loc["fedavg", "value"] < -0.2
+def test_a_floor_that_a_constant_answer_meets_is_avoided_or_named(asked, majority, floor, is_trivial):
+    choice = fb.remedies.smallest_epsilon(SCORES, scorecard_with_majority(majority), asked)
+    assert (choice.goal.accuracy_floor, choice.is_trivial) == (floor, is_trivial)
+    assert (f"{majority:.3f}" in str(choice)) == is_trivial
 
 
 @pytest.mark.parametrize(
@@ -112,27 +93,149 @@ def test_a_rule_withstands_a_fault_only_if_it_keeps_its_scores_and_does_not_dive
         ("calibration_slope", 0.8, (1.3, 1.1), "fairer"),
     ],
 )
-def test_a_further_goal_counts_in_the_measure_s_own_direction(name, level, values, remedy):
+def test_a_further_goal_counts_in_the_measure_s_own_direction(scorecard, name, level, values, remedy):
     scores = SCORES.query("epsilon == 0.5 and remedy in ['fair', 'fairer']")
-    further = scores[scores["measure"] == frontier.ACCURACY].assign(measure=fb.available_measures()["label"][name])
+    further = scores.query("measure == 'accuracy'").assign(measure=fb.available_measures()["label"][name])
     further["value"] = further["remedy"].map(dict(zip(["fair", "fairer"], values, strict=True)))
-    choice = frontier.choose(pd.concat([scores, further]), frontier.GROUP_GAP, 0.7, 0.1, {name: level})
+    choice = fb.remedies.smallest_epsilon(pd.concat([scores, further]), scorecard, 0.7, 0.1, {name: level})
     assert (choice.remedy, choice.met) == (remedy, True)
 
 
 @pytest.mark.parametrize(("goal", "cause"), [({"aucc": 0.9}, "Did you mean 'auc'"), ({"auc": 90}, "at most 1")])
-def test_a_bad_goal_is_refused(goal, cause):
+def test_a_bad_goal_is_refused(scorecard, goal, cause):
     with pytest.raises(fb.InputError, match=cause):
         fb.Parameters.of({"goal": goal})
+    with pytest.raises(fb.InputError, match=cause):
+        fb.remedies.smallest_epsilon(SCORES, scorecard, goal=goal)
 
 
-def test_with_four_clients_a_robust_rule_gets_the_f_of_the_fault_or_says_that_it_has_none():
-    rules, _ = usable_rules(["zeno", "trimmed-mean", "multi-krum", "median", "zeno(f=0)"], 4)
-    assert rules == ["fedavg", "zeno(f=1)", "trimmed-mean(f=1)", "multi-krum", "median", "zeno(f=0)"]
-    assert usable_rules(["zeno"], 10)[0] == ["fedavg", "zeno"]
-    assert usable_rules(["zeno"], 10, faulty=3)[0] == ["fedavg", "zeno(f=3)"]
-    federation = fb.federate(make_table(), clients=4)
-    with pytest.warns(UserWarning, match="Zeno has f = 0, and allows for no fault. Give f=1"):
-        fb.train(federation, rounds=1, fusion="zeno")
-    with pytest.warns(UserWarning, match="f=1 takes 5 clients"):
-        fb.sweep(federation.table, ["iid"], [None], clients=4, rounds=1, fusion="multi-krum", jobs=1)
+@pytest.mark.parametrize(
+    ("values", "margin", "expected"),
+    [
+        ((0.85, 0.05, 0.6), 0.01, (True, True, False)),
+        ((0.85, 0.095, 0.6), 0.01, (True, False, False)),
+        ((0.805, 0.05, 0.6), 0.01, (True, False, False)),
+        ((0.85, 0.05, 0.6), np.nan, (True, False, False)),
+        ((0.75, 0.05, 0.6), 0.01, (False, False, False)),
+        ((0.85, 0.15, 0.6), 0.01, (False, False, False)),
+        ((0.85, np.nan, 0.6), 0.01, (False, False, False)),
+        ((0.85, 0.02, 0.09), 0.01, (True, True, True)),
+    ],
+)
+def test_a_check_says_if_the_goal_is_met_surely_and_by_a_model_that_finds_anyone(scorecard, values, margin, expected):
+    goal = fb.remedies.smallest_epsilon(SCORES, scorecard, 0.8, 0.1).goal
+    summary = pd.DataFrame({"measure": ["accuracy", GAP, RECALL], "value": values})
+    check = goal.check(summary.assign(low=summary["value"] - margin, high=summary["value"] + margin))
+    assert (check.met, check.sure, check.finds_few) == expected
+    assert f"{values[0]:.3f}" in str(check)
+
+
+def test_the_gap_pools_groups_by_one_column_as_fairlearn_does(adult):
+    run = fb.train(fb.federate(adult), "tuned", rounds=10)
+    runs = fb.sweep(adult, ["iid"], [None], recipe="tuned", rounds=10, details=True, jobs=1)
+    target, predicted = (run.predictions[name] == ">50K" for name in ("target", "predicted"))
+    expected = true_positive_rate_difference(target, predicted, sensitive_features=adult.frame.loc[target.index, "sex"])
+    found = fb.remedies.Scorecard(adult).scores(runs).set_index(["part", "measure"])["value"]
+    assert found["test", GAP] == pytest.approx(expected)
+    assert found["test", RECALL] == pytest.approx(predicted[target].mean())
+    assert fb.remedies.Scorecard(adult, "Race").groups == ("Asian-Pac-Islander", "Black", "White")
+
+
+def test_a_gap_on_few_rows_is_kept_with_a_warning_and_a_fallback_is_said(scorecard):
+    def verdict(scorecard):
+        return scorecard.gap, bool(scorecard.groups), bool(scorecard.caution)
+
+    assert verdict(scorecard) == (GAP, True, False)
+    assert verdict(fb.remedies.Scorecard(make_table(300))) == (GAP, True, True)
+    assert verdict(fb.remedies.Scorecard(make_table(300), "classes")) == (CLASS_GAP, True, False)
+    assert verdict(fb.remedies.Scorecard(make_table(90))) == (CLASS_GAP, False, True)
+    with pytest.raises(fb.InputError, match="needs two values"):
+        fb.remedies.Scorecard(make_table(90), "g")
+    with pytest.raises(fb.InputError, match="Unknown gap 'sex'"):
+        fb.remedies.Scorecard(make_table(300), "sex")
+
+
+@pytest.mark.parametrize(("epsilon", "moved"), [(None, True), (0.01, False)])
+def test_the_criteria_s_gaps_are_fairlearn_s_and_a_threshold_that_stays_is_marked(epsilon, moved):
+    settings = {"thresholds": "demographic-parity", "rounds": 20}
+    runs = fb.sweep(TABLE, ["iid"], [epsilon], jobs=1, details=True, **settings)
+    found = fb.remedies.Scorecard(TABLE).criteria(runs).set_index("measure")
+    rows = fb.train(fb.federate(TABLE), epsilon=epsilon, **settings).predictions
+    pair = (rows["target"] == TABLE.positive, rows["predicted"] == TABLE.positive)
+    oracles = {"demographic parity gap": demographic_parity_difference, "equalised odds gap": equalized_odds_difference}
+    for name, oracle in oracles.items():
+        assert found["value"][name] == pytest.approx(oracle(*pair, sensitive_features=rows["group"]))
+    assert set(found["moved"]) == {moved}
+
+
+def test_the_saved_recipe_repeats_the_chosen_run_and_the_release_takes_over_its_remedy(tmp_path):
+    variants = {"remedy": {"class weights": {"class_weights": True}}}
+    runs = fb.sweep(TABLE, ["iid"], [2], recipe="tuned", rounds=5, variants=variants, jobs=1, details=True)
+    scorecard = fb.remedies.Scorecard(TABLE)
+    choice = fb.remedies.smallest_epsilon(scorecard.scores(runs), scorecard)
+    choice.save_recipe(tmp_path / "recipe.yaml", runs, fb.Parameters.of({"dataset": str(tmp_path / "mine.csv")}))
+
+    saved = fb.Parameters.of(yaml.safe_load((tmp_path / "recipe.yaml").read_text()))
+    assert (saved.dataset, saved.epsilons, saved.focus_epsilon) == ("mine.csv", [2], 2)
+    assert saved.clip == fb.remedies.settled_recipes(runs)["clip"].item()
+    again = fb.sweep(TABLE, saved.scenarios, saved.epsilons, jobs=1, **saved.training)
+    np.testing.assert_array_equal(again["value"], runs.metrics["value"])
+    expected = {"epsilon": 2, "delta": 1e-5, "honest": None, "thresholds": False, "group_weights": False}
+    assert choice.release_settings(runs) == expected | {"class_weights": True}
+
+
+def test_a_release_is_saved_inside_epsilon_and_its_trials_score_like_it(tmp_path):
+    saved = fb.remedies.save_release(tmp_path / "model.json", TABLE, {"epsilon": 8.0})
+    model = fb.Predictor.load(tmp_path / "model.json")
+    assert model.privacy == saved.model.privacy
+    assert (model.privacy["covers"], model.privacy["epsilon"], model.privacy["seeded"]) == ("the whole file", 8, False)
+
+    trials = fb.remedies.trial_releases(fb.remedies.Scorecard(TABLE), {"epsilon": 8.0}, [0, 1], jobs=1)
+    accuracies = trials.query("measure == 'accuracy'")
+    assert accuracies["seed"].tolist() == [0, 1]
+    on_all_rows = (model.predict(TABLE.frame) == TABLE.frame[TABLE.target].astype(str)).mean()
+    assert accuracies["value"].mean() == pytest.approx(on_all_rows, abs=0.05)
+
+
+@pytest.mark.filterwarnings("ignore::fbhelpers.errors.DataWarning")
+@pytest.mark.parametrize(("epsilon", "rare_rows", "is_saved"), [(None, 0, False), (1.0, 4, False), (1.0, 5, True)])
+def test_no_model_is_saved_tried_or_left_behind_without_dp_or_with_a_rare_class(tmp_path, epsilon, rare_rows, is_saved):
+    frame = make_frame(600)
+    frame["y"] = np.where(np.arange(600) < rare_rows, "rare", frame["y"].astype(str))
+    table = table_of(frame)
+    path = tmp_path / "model.json"
+    path.write_text("an earlier run's")
+    saved = fb.remedies.save_release(path, table, {"epsilon": epsilon})
+    trials = fb.remedies.trial_releases(fb.remedies.Scorecard(table), {"epsilon": epsilon}, [0], jobs=1)
+    assert [path.exists(), saved.model is not None, not trials.empty] == [is_saved] * 3
+
+
+def test_a_release_that_fails_leaves_no_earlier_file(tmp_path):
+    path = tmp_path / "model.json"
+    path.write_text("an earlier run's")
+    with pytest.raises(fb.InputError, match="equal opportunity"):
+        fb.remedies.save_release(path, TABLE, {"epsilon": 1.0, "thresholds": "demographic-parity"})
+    assert not path.exists()
+
+
+def test_the_frontier_holds_what_nothing_beats():
+    frontier = definitions("07_remedies").frontier
+    best = frontier(gaps=[0.2, 0.1, 0.3, 0.4, 0, 0.2, 0.5], accuracies=[0.8, 0.7, 0.7, 0.9, np.nan, 0.75, 0.9])
+    assert best.index.tolist() == [1, 0, 3]
+
+
+@pytest.mark.parametrize(
+    ("rival", "values", "expected"),
+    [
+        ("thresholds", (0.79, 0.02, 0.5), "thresholds"),
+        ("thresholds", (0.79, 0.3, 0.5), "tuned"),
+        ("thresholds", (0.79, 0.2, 0.5), "tuned"),
+        ("thresholds", (0.79, 0.0, 0.0), "tuned"),
+        ("leaky", (0.79, 0.02, 0.5), "tuned"),
+        ("thesis recipe", (0.79, 0.02, 0.5), "tuned"),
+        ("tuned", (0.79, 0.0, 0.0), None),
+    ],
+)
+def test_the_narrowest_gap_is_that_of_a_remedy_that_finds_positives_and_keeps_epsilon(rival, values, expected):
+    scores = scores_of({(1.0, "tuned"): (0.8, 0.2, 0.5), (1.0, rival): values}, "validation")
+    assert definitions("07_remedies").narrowest(fb.summarise(scores, by="remedy"), GAP) == expected

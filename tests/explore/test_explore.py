@@ -115,7 +115,7 @@ def test_pinned_runs_are_compared_and_must_share_their_data(panels):
 def test_a_change_of_data_takes_the_old_curve_away_and_names_the_old_run(panels):
     data, _, training = panels
     train(training)
-    assert "test rows of visits.csv, dealt non-iid-70 by group to 10 clients" in training.status.value
+    assert "test rows of visits.csv, partitioned non-iid-70 by group among 10 clients" in training.status.value
     data.source.value = "adult"
     assert (bytes(training.curve.value), "Done" in training.status.value) == (b"", False)
     assert "was on visits.csv" in training.status.value

@@ -1,1 +1,1 @@
-"""What notebooks/07_remedies.ipynb needs besides the public interface."""
+"""The parameters of notebooks/07_remedies.ipynb."""
