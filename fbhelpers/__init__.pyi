@@ -18,10 +18,10 @@ from .analyses.pdfl.imbalance import imbalance as imbalance
 from .analyses.pdfl.own_measures import learning_curves as learning_curves
 from .analyses.pdfl.valuation import valuate as valuate
 from .analyses.release.release import release as release
-from .analyses.sampling.clients import resampled_clients as resampled_clients
-from .analyses.sampling.threshold import move_threshold as move_threshold
 from .analyses.robustness import minority_voice as minority_voice
 from .analyses.robustness import usable_rules as usable_rules
+from .analyses.sampling.clients import resampled_clients as resampled_clients
+from .analyses.sampling.threshold import move_threshold as move_threshold
 from .chapters.parameters import Parameters as Parameters
 from .data.federation import Federation as Federation
 from .data.federation import federate as federate
@@ -48,7 +48,6 @@ from .report import plots as plots
 from .report import text as text
 from .report.chapter import Chapter as Chapter
 from .report.latex import latex as latex
-from .report.phrases import named_minorities as named_minorities
 from .report.tables import wide as wide
 from .report.verdicts.sampling import choose_method as choose_method
 from .training.fusion.interface import Brief as Brief

@@ -33,21 +33,6 @@ def widest(differences: pd.DataFrame) -> str:
     return number(np.ceil(1000 * differences[["low", "high"]].abs().max(axis=None)) / 1000)
 
 
-def minorities(table: Table, of_classes: bool = False) -> str:
-    return "small groups" if table.reports_groups and not of_classes else "rare classes"
-
-
-def named_minorities(table: Table, of_classes: bool = False) -> str:
-    """ "small groups (F: 46% of the rows)". Less than an even share can be far from small, so a sentence says who."""
-    labels = table.classes if of_classes else table.groups_or_classes
-    small = np.flatnonzero(labels.small)
-    if not len(small):
-        return minorities(table, of_classes)
-    who = joined(labels.named(small)) if len(small) <= 2 else f"{len(small)} of {len(labels.names)}"
-    share = labels.counts[small].sum() / len(table)
-    return f"{minorities(table, of_classes)} ({who}: {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of the rows)"
-
-
 def withheld(federations: Mapping[str, Federation]) -> str:
     """Whose mix of classes is not shown, and why. Empty if all are."""
     where = [

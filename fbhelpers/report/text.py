@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data.rare_labels import masked_label
-from fbhelpers.data.table import EVERYONE
+from fbhelpers.data.table import EVERYONE, Table
 from fbhelpers.errors import counted as counted
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.report.tables import interval as interval
@@ -64,6 +64,22 @@ def under(scenario: str) -> str:
     if scenario == "natural":
         return "with the data's own clients"
     return f"with simulated clients ({scenario})"
+
+
+def minorities(table: Table) -> str:
+    """Name the groups with less than an even share of the rows, as "small groups (F: 46% of the rows)".
+
+    Less than an even share can be far from small, so the words say who they are. Without groups it names rare classes.
+    """
+    noun = "small groups" if table.reports_groups else "rare classes"
+    labels = table.groups_or_classes
+    small = np.flatnonzero(labels.small)
+    if not len(small):
+        return noun
+    who = joined(labels.named(small)) if len(small) <= 2 else f"{len(small)} of {len(labels.names)}"
+    share = labels.counts[small].sum() / len(table)
+    percent = f"{share:.0%}" if share >= 0.01 else "under 1%"
+    return f"{noun} ({who}: {percent} of the rows)"
 
 
 def ruled_out(changes: pd.DataFrame) -> str:
@@ -133,7 +149,7 @@ def _level_clause(measure: str, rows: pd.DataFrame) -> str:
         ends = [f"{number(row['value'])} {row['words']}" for row in (lowest, highest)]
         clause = f"the {measure} runs from {ends[0]} to {ends[1]}"
     if lowest.get("name") != highest.get("name") and not lowest["high"] < highest["low"]:
-        clause += ", a gap that may be chance"
+        clause += ", perhaps by chance"
     return clause
 
 
@@ -173,7 +189,7 @@ def _several_changes(measure: str, rows: pd.DataFrame) -> str:
             ways.append(f"{way} {joined(named, _MOST_LISTED)}")
     unclear = largest_first[largest_first["side"] == 0]
     if not ways:
-        return f"the {measure} differs clearly in none of {len(rows)} cases ({ruled_out(unclear)})"
+        return f"the {measure} does not clearly differ in any of {len(rows)} comparisons ({ruled_out(unclear)})"
     clause = f"the {measure} is clearly {', and '.join(ways)}"
     if unclear.empty:
         return clause
@@ -229,7 +245,7 @@ def choice(tested: pd.DataFrame, of: str, chosen: object, against: object) -> st
 
     Args:
         tested: A summary of the test rows in one setting, with a row for each measure and value of `of`.
-        against: The value that would be used otherwise. A gap is called chance if the chosen one's interval holds it.
+        against: The value that would be used otherwise. A difference may be chance if the chosen one's interval holds it.
     """
     rows = tested[tested[of] == chosen].dropna(subset="value")
     if rows.empty:
@@ -246,7 +262,7 @@ def choice(tested: pd.DataFrame, of: str, chosen: object, against: object) -> st
         clause = f"the {row['measure']} is {sentences(number(row['value']), row['words'])}"
         clause += f", against {number(reference)} with {against}"
         if not (reference < row["low"] or reference > row["high"]):
-            clause += ", a gap that may be chance"
+            clause += ", perhaps by chance"
         clauses.append(clause)
     return sentences(
         _in_sentences([shared], [f"the validation rows choose {chosen}"]), _in_sentences(["on the test rows"], clauses)

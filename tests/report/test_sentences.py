@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from samples import make_table
+from samples import make_frame, make_table, table_of
 
 import fbhelpers as fb
 from fbhelpers.report import phrases
@@ -91,6 +91,14 @@ def test_every_template_marks_a_void_epsilon(guarantee, margin, values):
     texts = [fb.text.level(rows), fb.text.difference(rows, "z")]
     texts += [fb.text.choice(rows, "rule", chosen, against) for against in ("a", chosen)]
     assert ["void" in text for text in texts] == [guarantee == "void"] * 4
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"), [([330, 270], [1, 45]), ([480, 40, 40, 40], [3, 4, 20]), ([300, 300], [])]
+)
+def test_the_small_groups_are_named_with_their_share(sizes, expected):
+    groups = pd.Categorical(np.repeat([f"g{place}" for place in range(len(sizes))], sizes))
+    assert numbers(fb.text.minorities(table_of(make_frame().assign(g=groups)))) == expected
 
 
 def test_no_rows_give_no_text_and_no_summary():
