@@ -14,8 +14,6 @@ import pandas as pd
 from real_tables import NAMES, real_table
 
 import fbhelpers as fb
-from fbhelpers.analyses.drift.streams import KINDS, Drift, Simulator
-from fbhelpers.chapters.drift.analysis import USUAL_SIZES, Case, detection_rates, run_cases
 from fbhelpers.experiments.workers import Workers
 
 SEEDS = range(150)
@@ -28,24 +26,22 @@ WILD_SIZE = 1_000  # standard deviations
 
 
 def simulated() -> None:
-    simulator = Simulator.of(fb.load("adult"))
-    drifts = [Drift(), *(Drift(kind, USUAL_SIZES[kind]) for kind in KINDS)]
+    simulator = fb.drift.Simulator(fb.load("adult"))
+    sizes = fb.drift.USUAL_SIZES
+    usual = [fb.drift.Drift("none"), *(fb.drift.Drift(kind, size) for kind, size in sizes.items())]
+    smaller = [fb.drift.Drift(kind, sizes[kind] * factor) for kind, factor in product(("label", "concept"), (0.4, 0.7))]
     for epsilon in (None, 1.0):
-        found = detection_rates(run_cases(simulator, [Case(drift, epsilon=epsilon) for drift in drifts], SEEDS))
-        print(f"\nε = {epsilon}\n\n| Detector | False alarms | {' | '.join(KINDS)} |\n{'| --- ' * 5}|")
-        for detector, rows in found.groupby("detector", sort=False):
+        rates = fb.drift.detection_rates(fb.drift.trials(simulator, usual, SEEDS, epsilons=[epsilon]))
+        print(f"\nε = {epsilon}\n\n| Detector | False alarms | {' | '.join(sizes)} |\n{'| --- ' * 5}|")
+        for detector, rows in rates.groupby("detector", sort=False):
             quiet, *changed = rows.itertuples()
             cells = [f"{row.prompt:.0%} / {row.right_client:.0%}" for row in changed]
             print(f"| `{detector}` | {quiet.false_alarm:.1%} | {' | '.join(cells)} |")
-        default = found[found["detector"] == "default"].drop(columns=["shape", "scope", "detector"])
-        print(f"\n{default.round(3).to_string(index=False)}")
-        smaller = [Drift(kind, USUAL_SIZES[kind] * factor) for kind in ("label", "concept") for factor in (0.4, 0.7)]
-        found = detection_rates(run_cases(simulator, [Case(drift, epsilon=epsilon) for drift in smaller], SEEDS[:100]))
-        print(
-            found.loc[found["detector"] == "default", ["kind", "size", "prompt", "detected", "runs"]].to_string(
-                index=False
-            )
-        )
+        default = rates.query("detector == 'default'").set_index(["kind", "size"])
+        print(f"\n{default.loc[:, 'false_alarm':].round(3).to_string()}")
+        rates = fb.drift.detection_rates(fb.drift.trials(simulator, smaller, SEEDS[:100], epsilons=[epsilon]))
+        default = rates.query("detector == 'default'").set_index(["kind", "size"])
+        print(default[["prompt", "detected", "runs"]].to_string())
 
 
 def shuffled_table(table: fb.Table, wild: bool, seed: int) -> fb.Table:

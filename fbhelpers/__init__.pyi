@@ -37,6 +37,7 @@ from .experiments.minorities import minority_sweeps as minority_sweeps
 from .experiments.runs import Runs as Runs
 from .experiments.sampling_noise import sampling_noise as sampling_noise
 from .experiments.sweep import sweep as sweep
+from .metrics.composition import class_shares as class_shares
 from .metrics.composition import positive_rates as positive_rates
 from .metrics.predictions import Predictions as Predictions
 from .metrics.scores import available_measures as available_measures

@@ -19,9 +19,8 @@ from released import ROOT
 from typer.testing import CliRunner
 
 from fbhelpers import provenance
-from fbhelpers.analyses.drift import streams
-from fbhelpers.analyses.drift.streams import Drift
-from fbhelpers.chapters.drift import analysis as drift
+from fbhelpers.analyses.drift import experiments, simulator
+from fbhelpers.analyses.drift.simulator import Drift
 from fbhelpers.cli import app
 from fbhelpers.report import chapter as reporting
 from fbhelpers.report import runner, style
@@ -93,12 +92,11 @@ def quick_figures(patch):
 
 
 def short_streams(patch):
-    """Streams of 8 rounds in place of 50 to 100, for runs that only show that chapter 5 copes with some data."""
+    """Streams of 8 to 12 rounds in place of 50 to 100, for runs that only show that chapter 5 copes with some data."""
     patch.setattr(Drift.__init__, "__defaults__", (*Drift.__init__.__defaults__[:-1], 5))
-    patch.setattr(drift, "HORIZON", 4)
-    patch.setattr(drift, "QUIET_ROUNDS", 8)
-    patch.setattr(drift.watch_stream, "__defaults__", (8, 0))
-    patch.setattr(streams, "CLIENTS", 3)
+    patch.setattr(experiments, "HORIZON", 4)
+    patch.setattr(experiments, "QUIET_ROUNDS", 8)
+    patch.setattr(simulator, "CLIENTS", 3)
 
 
 def run_here(*arguments, cwd, store=None):

@@ -3,7 +3,6 @@
 from samples import make_table
 
 import fbhelpers as fb
-from fbhelpers.chapters.drift.analysis import Case, Drift, Simulator, run_cases
 
 SMALL = {"rounds": 4, "hidden": [4], "batch_size": 32, "jobs": 1}
 REMEDIES = {"class_weights": True, "group_weights": True, "clipping": "global-adapt", "thresholds": True}
@@ -18,8 +17,13 @@ WORK = {
     "client-level DP": lambda: fb.sweep(make_table(), ["iid"], [2], unit="client", clients=3, **SMALL),
     "coalitions": lambda: fb.valuate(fb.federate(make_table(), clients=2), epsilon=2, **SMALL),
     "a cohort": lambda: fb.cohorts(make_table(2500), 1, jobs=1),
-    "a stream": lambda: run_cases(
-        Simulator.of(make_table()), [Case(Drift("concept", 1.0, scope="all", onset=6), "restart", 2.0)], [0], jobs=1
+    "a stream": lambda: fb.drift.trials(
+        fb.drift.Simulator(make_table()),
+        [fb.drift.Drift("concept", 1.0, affects="all", onset=6)],
+        seeds=[0],
+        epsilons=[2.0],
+        responses=["restart"],
+        jobs=1,
     ),
     "audits": lambda: fb.audit.canary_test(DUPLICATES, [1], canaries=100, jobs=1),
 }

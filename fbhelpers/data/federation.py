@@ -107,6 +107,24 @@ class Federation:
             counts.reshape(-1, width), pd.Index(self.clients, name="client"), pd.Index(labels.names, name=by)
         )
 
+    def split_counts(self) -> pd.DataFrame:
+        """Count the training, validation and test rows, and the positive test rows: in all, by class and by group.
+
+        The index is scope and name. Tiny groups are pooled, and the largest group comes first.
+        """
+        table = self.table
+        is_in_part = pd.DataFrame({part: self.part == code for code, part in enumerate(PARTS)})
+        is_in_part["test positives"] = (self.part == TEST) & (table.classes.codes == table.positive_code)
+        counts = {
+            "overall": is_in_part.sum().to_frame("all").T,
+            "class": is_in_part.groupby(table.classes.codes).sum().set_axis(table.classes.names),
+        }
+        if table.reports_groups:
+            groups = table.groups.pooled
+            by_group = is_in_part.groupby(groups.codes).sum().set_axis(groups.names)
+            counts["group"] = by_group.iloc[np.argsort(-groups.counts, kind="stable")]
+        return pd.concat(counts, names=["scope", "name"])
+
     def pooled_counts(self) -> pd.DataFrame:
         """Training rows per client and group, with the tiny groups pooled."""
         counts = self.counts("group")

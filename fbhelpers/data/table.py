@@ -1,9 +1,11 @@
 """`Table`: cleaned rows with their roles, and how they are displayed."""
 
+import pandas as pd
+
 from fbhelpers.cards import card
 from fbhelpers.data.contents import MAX_LEVELS, Column, TableContents, with_columns
 from fbhelpers.data.labels import EVERYONE, MISSING, TINY, Labels, label_text
-from fbhelpers.data.summary import as_text, column_summary, headline, left_out
+from fbhelpers.data.summary import as_text, column_summary, dropped_rows, headline, left_out
 
 __all__ = ["EVERYONE", "MAX_LEVELS", "MISSING", "TINY", "Column", "Labels", "Table", "label_text", "with_columns"]
 
@@ -27,3 +29,15 @@ class Table(TableContents):
     def summary(self) -> str:
         """How the data was read: each column's type and role, and what was left out and why."""
         return as_text(self)
+
+    def reading_notes(self) -> list[str]:
+        """Say in sentences how the data was read, and which rows and columns were left out. They quote no cell."""
+        return [*self.account.steps, *left_out(self)]
+
+    def column_summary(self) -> pd.DataFrame:
+        """List the columns that are kept: type, role, inputs, missing and distinct values, and a note."""
+        return column_summary(self)
+
+    def dropped_rows(self) -> pd.DataFrame:
+        """List the rows that were left out: the source, the line there, and the reason."""
+        return dropped_rows(self)

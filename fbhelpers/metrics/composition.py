@@ -3,12 +3,25 @@
 import numpy as np
 import pandas as pd
 
+from fbhelpers.data.suppression import is_tiny
 from fbhelpers.data.table import Table
 from fbhelpers.metrics.intervals import rate
 
 
 def class_sizes(table: Table) -> pd.Series:
     return pd.Series(table.classes.counts, pd.Index(table.classes.names, name="class"), name="rows")
+
+
+def class_shares(table: Table) -> pd.DataFrame:
+    """Return the share of the rows that belongs to each class, largest class first.
+
+    The columns are value, low and high, a 95% interval, and n, the class's rows. A class of under five rows has no
+    share, which would give its exact size away in a report.
+    """
+    sizes = class_sizes(table).sort_values(ascending=False, kind="stable")
+    shares = pd.DataFrame(rate(sizes.to_numpy(), np.full(len(sizes), len(table)))._asdict(), sizes.index)
+    shares.loc[is_tiny(sizes.to_numpy()), ["value", "low", "high"]] = np.nan
+    return shares.assign(n=sizes)
 
 
 def group_sizes(table: Table) -> pd.Series:

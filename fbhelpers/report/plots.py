@@ -27,6 +27,7 @@ from fbhelpers.metrics.seeds import pooled_curves
 from fbhelpers.report import axes, lettering, style
 from fbhelpers.report.paper import for_paper as for_paper
 from fbhelpers.report.tables import epsilon_label, varying
+from fbhelpers.report.timeline import timeline as timeline
 
 Colours = Mapping[str, str] | None
 OwnAxes = Axes | Sequence[Axes] | None

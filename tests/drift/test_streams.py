@@ -4,16 +4,15 @@ import pytest
 from samples import DATA, make_frame, make_table, needs
 
 import fbhelpers as fb
-from fbhelpers.analyses.drift.monitoring import replay
-from fbhelpers.analyses.drift.streams import Drift, Simulator, rounds_by_time
-from fbhelpers.chapters.drift import analysis as trials
-from fbhelpers.chapters.drift.analysis import run_cases
+from fbhelpers.analyses.drift.streams import rounds_by_time
 from fbhelpers.training.fused.engine import FusedEngine
+
+Drift = fb.drift.Drift
 
 
 @pytest.fixture(scope="module")
 def simulator(adult):
-    return Simulator.of(adult)
+    return fb.drift.Simulator(adult)
 
 
 def test_each_kind_changes_what_it_says_and_only_in_its_clients(simulator):
@@ -35,7 +34,7 @@ def test_each_kind_changes_what_it_says_and_only_in_its_clients(simulator):
 
 def test_shapes():
     sizes = {
-        shape: [Drift("label", 3.0, shape).at(r) for r in (30, 31, 41, 51)]
+        shape: [Drift("label", 3.0, shape).size_at(r) for r in (30, 31, 41, 51)]
         for shape in ("sudden", "incremental", "recurring")
     }
     np.testing.assert_allclose(list(sizes.values()), [[0, 3, 3, 3], [0, 0.2, 2.2, 3], [0, 3, 0, 3]])
@@ -52,25 +51,21 @@ def test_clients_come_and_go(simulator):
 
 @pytest.mark.slow
 def test_the_default_monitor_on_a_few_streams(simulator):
-    cases = [trials.Case(drift) for drift in (Drift(), Drift("concept", 0.15), Drift("feature", 0.5, scope="all"))]
-    found = trials.detection_rates(run_cases(simulator, cases, range(4), jobs=1)).query("detector == 'default'")
+    drifts = [Drift("none"), Drift("concept", 0.15), Drift("feature", 0.5, affects="all")]
+    trials = fb.drift.trials(simulator, drifts, range(4), jobs=1)
+    found = fb.drift.detection_rates(trials).query("detector == 'default'")
     assert found["false_alarm"].max() <= 0.25
     assert found[["prompt", "right_client", "right_kind"]][1:].min(axis=None) >= 0.75
 
 
 @pytest.mark.slow
 def test_each_response_recovers_from_the_drift_that_it_suits(simulator):
-    tried = [
-        (0.0, "some", "none"),
-        (1.0, "some", "none"),
-        (1.0, "some", "leave-out"),
-        (1.0, "all", "none"),
-        (1.0, "all", "restart"),
-    ]
-    cases = [trials.Case(Drift("concept", size, scope=scope), response) for size, scope, response in tried]
-    scores = run_cases(simulator, cases, [0], jobs=1).groupby(["size", "scope", "response"])["f1"].first()
-    assert scores[1, "some", "leave-out"] > max(scores[1, "some", "none"], scores[0, "some", "none"] - 0.02)
-    assert scores[1, "all", "restart"] > scores[1, "all", "none"] + 0.05
+    def f1(size, affects, response):
+        drift = Drift("concept", size, affects=affects)
+        return fb.drift.trials(simulator, [drift], [0], responses=[response], jobs=1)["f1"][0]
+
+    assert f1(1.0, "some", "leave-out") > max(f1(1.0, "some", "none"), f1(0.0, "some", "none") - 0.02)
+    assert f1(1.0, "all", "restart") > f1(1.0, "all", "none") + 0.05
 
 
 def test_under_dp_every_row_is_trained_on_within_one_plan(simulator, monkeypatch):
@@ -81,7 +76,8 @@ def test_under_dp_every_row_is_trained_on_within_one_plan(simulator, monkeypatch
         return real(engine, brief, held, plan, draws, bound)
 
     monkeypatch.setattr(FusedEngine, "train", spy)
-    trials.run_trial(simulator, (trials.Case(Drift("concept", 1.0, scope="all"), "restart", 1.0), 0))
+    drift = Drift("concept", 1.0, affects="all")
+    fb.drift.trials(simulator, [drift], [0], epsilons=[1.0], responses=["restart"], jobs=1)
     assert {plan.rounds for plan, _ in steps.values()} == {1, 15}
     assert all(0.95 <= plan.epsilon_after(count) <= 1 for plan, count in steps.values())
 
@@ -100,7 +96,7 @@ def test_an_unsorted_table_with_ties_gaps_and_empty_rounds():
     alarms = fb.monitor(table, rounds=30, seed=0)
     assert alarms["client"].tolist() == ["north"]
     assert abs(alarms["time"][0] - pd.Timestamp("2024-10-27")) < pd.Timedelta(days=15)
-    assert replay(table, 30)[1].groupby("client").size()["west"] < 30
+    assert fb.monitor(table, 30, details=True)[1].groupby("client").size()["west"] < 30
 
 
 def test_without_clients_an_alarm_is_about_everyone_and_undated_rows_are_said():
@@ -148,7 +144,7 @@ def test_elec2_drifts_where_its_victorian_columns_start_to_vary():
 
 
 def test_a_stream_has_the_rows_that_were_asked_for_and_a_client_without_any_is_absent():
-    rounds = list(Simulator.of(make_table(), rows=2).arrivals(Drift("label", 0.5, scope="all"), 50, seed=0))
+    rounds = list(fb.drift.Simulator(make_table(), rows=2).arrivals(Drift("label", 0.5, affects="all"), 50, seed=0))
     sizes = [len(rows.classes) for arrivals in rounds for rows in arrivals.values()]
     assert min(sizes) == 1
     assert sum(sizes) / (50 * 10) == pytest.approx(2, abs=0.2)

@@ -12,8 +12,8 @@ from stored_analyses import ANALYSES, SKLEARN_VERSION, fit_predictor
 from stored_work import WORK
 
 import fbhelpers as fb
+from fbhelpers.analyses.drift import experiments as drift
 from fbhelpers.analyses.pdfl.examples import Examples
-from fbhelpers.chapters.drift import analysis as drift
 from fbhelpers.experiments.store import Store
 from fbhelpers.experiments.workers import Workers
 from fbhelpers.training.outcome import Outcome

@@ -1,4 +1,9 @@
-"""Federations that change, and detectors that watch them."""
+"""Simulated federations that drift, on which to test a detector or a response to its alarms.
+
+>>> simulator = fb.drift.Simulator(table)
+>>> drifts = [fb.drift.Drift("none"), fb.drift.Drift("concept", 0.15)]
+>>> fb.drift.detection_rates(fb.drift.trials(simulator, drifts, seeds=range(6)))
+"""
 
 import lazy_loader
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from scipy.special import ndtri, stdtr
 
-from fbhelpers.analyses.drift.signals import WINDOWS, History, Signals
+from fbhelpers.analyses.drift.signals import WINDOWS, History, Signals, Windows
 
 _USUAL_CLIENTS = 10  # more of them share the same chance of a false alarm
-_SHOWS = 2.5  # standard errors by which a round by itself shows a rise
+_CLEAR_RISE = 2.5  # in standard errors, for a single round
 _QUORUM = 3  # fewer clients have no meaningful median
 _MEDIAN_SQUARE = 0.455  # of a standard normal
 _MEDIAN_VARIANCE = np.pi / 2  # of a median of normals, relative to their mean's
@@ -46,11 +46,32 @@ class Detector(Protocol):
 
 
 def _median(values: np.ndarray, least: int = _QUORUM) -> tuple[np.ndarray, np.ndarray]:
-    """Along axis 1: the median of the known values, NaN if there are fewer than `least`, and their number."""
+    """Return the median of the known values along axis 1, which is NaN for under `least` of them, and their number."""
     ordered = np.sort(values, axis=1)
-    known = np.isfinite(values).sum(axis=1, keepdims=True)
-    middle = sum(np.take_along_axis(ordered, np.maximum(at, 0), axis=1) for at in ((known - 1) // 2, known // 2)) / 2
-    return np.where(known >= least, middle, np.nan), known
+    count = np.isfinite(values).sum(axis=1, keepdims=True)
+    lower = np.take_along_axis(ordered, np.maximum((count - 1) // 2, 0), axis=1)
+    upper = np.take_along_axis(ordered, count // 2, axis=1)
+    return np.where(count >= least, (lower + upper) / 2, np.nan), count
+
+
+def _median_z(z: np.ndarray) -> np.ndarray:
+    """Return the z-score of the median client, from each client's."""
+    median, count = _median(z)
+    return median * np.sqrt(count / _MEDIAN_VARIANCE)
+
+
+def _step_variance_factors(rows: np.ndarray) -> np.ndarray:
+    """Return the variance of each step between two rounds' means, as a multiple of one row's. It is NaN at a gap."""
+    inverse = 1 / np.where(rows > 0, rows, np.nan)
+    return inverse[:-1] + inverse[1:]
+
+
+def _sums_before_windows(values: np.ndarray) -> np.ndarray:
+    return values[::-1].cumsum(axis=0)[::-1][WINDOWS]
+
+
+def _t_to_z(t: np.ndarray, degrees_of_freedom: np.ndarray) -> np.ndarray:
+    return -ndtri(np.maximum(stdtr(degrees_of_freedom, -t), 1e-300))
 
 
 class _WindowTest:
@@ -70,50 +91,55 @@ class _WindowTest:
     def forget(self, client: Hashable | None) -> None:
         self._history.forget(client)
 
+    def _windows(self, signals: Signals, values: np.ndarray) -> Windows:
+        """Record this round's values, and return the windows that end in it."""
+        return self._history.windows(self._history.add(signals.clients, signals.rows, values))
+
     def _detections(
-        self, clients: tuple[Hashable, ...], own: np.ndarray, common: np.ndarray, tests: int
+        self, clients: tuple[Hashable, ...], client_z: np.ndarray, common_z: np.ndarray, tests: int
     ) -> list[Detection]:
-        """`own` [window, client, part] and `common` [window, 1, part] are z-scores; `tests` share the level."""
-        strengths = np.nan_to_num(np.concatenate([common, own], axis=1)).max(axis=(0, 2))
-        limit = -ndtri(self.level / tests / max(len(clients) / _USUAL_CLIENTS, 1))
-        return [
-            Detection(who, self.kind, float(z)) for who, z in zip((None, *clients), strengths, strict=True) if z > limit
-        ]
+        """Compare z-scores, as [window, client, part] and [window, 1, part], with the level that `tests` share."""
+        strengths = np.nan_to_num(np.concatenate([common_z, client_z], axis=1)).max(axis=(0, 2))
+        threshold = -ndtri(self.level / tests / max(len(clients) / _USUAL_CLIENTS, 1))
+        candidates = zip((None, *clients), strengths, strict=True)
+        return [Detection(client, self.kind, float(z)) for client, z in candidates if z > threshold]
 
 
-class _Shift(_WindowTest):
-    """Means that move, either way unless only a rise counts.
+class _MeanShift(_WindowTest):
+    """Finds means that move, either way unless only a rise counts.
 
-    Real rows come in runs and seasons, so their means jump about more than those of independent rows. Where a client's
-    steps from round to round clearly show that, a change is judged against those steps. They are kept after an alarm.
+    Real rows come in runs and seasons, so their means vary more than those of independent rows. Where a client's steps
+    from round to round clearly show such overdispersion, a change is judged against those steps.
     """
 
     only_rises = False
 
     def __init__(self) -> None:
         super().__init__()
-        self._whole_history = History(self.memory)
+        self._whole_history = History(self.memory)  # which an alarm does not reset
 
-    def _judge(self, signals: Signals, means: np.ndarray, z: np.ndarray, variance: np.ndarray) -> list[Detection]:
-        """`z` and one row's `variance` are indexed [window, client, part]."""
-        past = self._whole_history
-        places = past.add(signals.clients, signals.rows, means)
-        rows = past.rows[1:, places, None]
-        values = past.values[1:, places]
-        inverse = 1 / np.where(rows > 0, rows, np.nan)
-        squares = (values[:-1] - values[1:]) ** 2 / (inverse[:-1] + inverse[1:])
-        typical, steps = (part.swapaxes(0, 1) for part in _median(squares.swapaxes(0, 1), least=2))
-        excess = typical / _MEDIAN_SQUARE / variance
-        z = z / np.sqrt(np.where(excess > 1 + 12 / np.sqrt(np.maximum(steps, 1)), excess, 1))
-        median, known = _median(z)
-        common = median * np.sqrt(known / _MEDIAN_VARIANCE)
+    def _overdispersion(self, signals: Signals, means: np.ndarray, row_variance: np.ndarray) -> np.ndarray:
+        """Estimate how many times the variance of independent rows each mean has. It is 1 unless it is clearly more."""
+        positions = self._whole_history.add(signals.clients, signals.rows, means)
+        rows = self._whole_history.rows[1:, positions, None]
+        values = self._whole_history.values[1:, positions]
+        squared_steps = (values[:-1] - values[1:]) ** 2 / _step_variance_factors(rows)
+        median, count = _median(squared_steps.swapaxes(0, 1), least=2)
+        ratio = median.swapaxes(0, 1) / _MEDIAN_SQUARE / row_variance
+        is_clear = ratio > 1 + 12 / np.sqrt(np.maximum(count.swapaxes(0, 1), 1))
+        return np.where(is_clear, ratio, 1)
+
+    def _judge(self, signals: Signals, means: np.ndarray, z: np.ndarray, row_variance: np.ndarray) -> list[Detection]:
+        """Find the alarming z-scores. `z` and `row_variance` are indexed [window, client, part]."""
+        z = z / np.sqrt(self._overdispersion(signals, means, row_variance))
+        parts = z.shape[2]
         if self.only_rises:
-            return self._detections(signals.clients, z, common, z.shape[2])
-        return self._detections(signals.clients, abs(z), abs(common), 2 * z.shape[2])
+            return self._detections(signals.clients, z, _median_z(z), parts)
+        return self._detections(signals.clients, abs(z), abs(_median_z(z)), 2 * parts)
 
 
-class ClassMix(_Shift):
-    """Data-based: a client's shares of the classes, which its LI and LDI follow from."""
+class ClassMix(_MeanShift):
+    """Watches a client's shares of the classes, from which its LI and LDI follow."""
 
     name = "classes"
     kind = "label"
@@ -121,39 +147,42 @@ class ClassMix(_Shift):
 
     def update(self, signals: Signals) -> list[Detection]:
         shares = signals.counts / signals.rows[:, None]
-        shares = shares[:, 1:] if shares.shape[1] == 2 else shares
-        n, now, m, before = self._history.split(self._history.add(signals.clients, signals.rows, shares))
-        spread = np.sqrt(1 / n + 1 / m)
-        pooled = (n * now + m * before) / (n + m)
+        if shares.shape[1] == 2:
+            shares = shares[:, 1:]
+        windows = self._windows(signals, shares)
+        error_factor = np.sqrt(windows.variance_factor)
+        recent_angle = np.arcsin(np.sqrt(windows.recent_mean.clip(0, 1)))
+        earlier_angle = np.arcsin(np.sqrt(windows.earlier_mean.clip(0, 1)))
+        arcsine_z = 2 * (recent_angle - earlier_angle) / error_factor
+        pooled_share = windows.pooled_mean
+        row_variance = pooled_share * (1 - pooled_share) + 1e-9
+        score_z = windows.change / np.sqrt(row_variance) / error_factor
         # The arcsine test is too eager when a rare class vanishes, and the score test when one appears.
-        arcsine = 2 * (np.arcsin(np.sqrt(now.clip(0, 1))) - np.arcsin(np.sqrt(before.clip(0, 1)))) / spread
-        variance = pooled * (1 - pooled) + 1e-9
-        score = (now - before) / np.sqrt(variance) / spread
-        return self._judge(signals, shares, np.where(abs(arcsine) < abs(score), arcsine, score), variance)
+        z = np.where(abs(arcsine_z) < abs(score_z), arcsine_z, score_z)
+        return self._judge(signals, shares, z, row_variance)
 
 
-class FeatureMeans(_Shift):
-    """Data-based: the mean of each input."""
+class FeatureMeans(_MeanShift):
+    """Watches the mean of each input."""
 
     name = "features"
     kind = "feature"
     level = 2e-6
-    _FLOOR = 0.05  # added to each variance: a rare category's count is far from normal
+    _VARIANCE_FLOOR = 0.05  # added to each variance, since a rare category's count is far from normal
 
     def update(self, signals: Signals) -> list[Detection]:
         if signals.means is None or signals.variances is None:
             return []
-        moments = np.hstack([signals.means, signals.variances + signals.means**2])
-        n, now, m, before = self._history.split(self._history.add(signals.clients, signals.rows, moments))
-        mean, square = np.split((n * now + m * before) / (n + m), 2, axis=2)
-        inputs = signals.means.shape[1]
-        variance = np.maximum(square - mean**2, 0) + self._FLOOR
-        z = (now - before)[..., :inputs] / np.sqrt(variance * (1 / n + 1 / m))
-        return self._judge(signals, signals.means, z, variance)
+        windows = self._windows(signals, np.hstack([signals.means, signals.variances + signals.means**2]))
+        mean, mean_square = np.split(windows.pooled_mean, 2, axis=2)
+        change, _ = np.split(windows.change, 2, axis=2)
+        row_variance = np.maximum(mean_square - mean**2, 0) + self._VARIANCE_FLOOR
+        z = change / np.sqrt(row_variance * windows.variance_factor)
+        return self._judge(signals, signals.means, z, row_variance)
 
 
-class _Surprise(_Shift):
-    """The new rows' mean `surprise`. One row's is about exponential, so a mean's cube root is about normal."""
+class _Surprise(_MeanShift):
+    """Watches the new rows' mean `surprise`. One row's is about exponential, so a mean's cube root is about normal."""
 
     kind = "concept"
     level = 2e-6
@@ -163,14 +192,14 @@ class _Surprise(_Shift):
         if signals.surprises is None:
             return []
         surprises = signals.surprises[:, None]
-        n, now, m, before = self._history.split(self._history.add(signals.clients, signals.rows, surprises))
-        usual = np.maximum(before, 1)
-        z = 3 * (np.cbrt(now / usual) - 1) / np.sqrt(1 / n + 1 / m)
+        windows = self._windows(signals, surprises)
+        usual = np.maximum(windows.earlier_mean, 1)
+        z = 3 * (np.cbrt(windows.recent_mean / usual) - 1) / np.sqrt(windows.variance_factor)
         return self._judge(signals, surprises, z, usual**2)
 
 
-class _Rise(_WindowTest):
-    """A number per client that rises against the others'. The model changes for all, so their median is taken out.
+class _RelativeRise(_WindowTest):
+    """Finds a client's number that rises against the others'. The model changes for all, so their median is taken out.
 
     Its noise is estimated from its own steps from round to round, before the window. One wild row can lift a
     round's mean by any amount, so a rise counts only if each of the last two rounds shows it.
@@ -183,47 +212,55 @@ class _Rise(_WindowTest):
     def _signal(self, signals: Signals) -> np.ndarray | None:
         raise NotImplementedError
 
-    def _row_variance(self, places: list[int]) -> tuple[np.ndarray, np.ndarray]:
-        """For each window and client: the variance of one row's value, and the estimate's degrees of freedom."""
-        rows = self._history.rows[:, :, None]
+    def _row_variance(self, positions: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """Estimate the variance of one row's value for each window and client, and give its degrees of freedom."""
         values = self._history.values[..., :1]
-        inverse = 1 / np.where(rows > 0, rows, np.nan)
-        steps = np.where(np.isfinite(inverse[1:] + inverse[:-1]), values[:-1] - values[1:], np.nan)
-        squares = (steps - np.nan_to_num(_median(steps)[0])) ** 2 / (inverse[1:] + inverse[:-1])
-        sums, counts = (
-            part[::-1].cumsum(axis=0)[::-1][WINDOWS] for part in (np.nan_to_num(squares), np.isfinite(squares))
-        )
-        everyone = counts.sum(axis=1, keepdims=True)
-        pooled = sums.sum(axis=1, keepdims=True) / np.maximum(everyone, 1)
-        own = sums / np.maximum(counts, 1)
-        # Successive steps overlap, so they count for two thirds each.
-        return np.maximum(pooled, own[:, places]) + 1e-12, np.maximum(everyone * 2 / 3, 1)
+        factors = _step_variance_factors(self._history.rows[:, :, None])
+        steps = np.where(np.isfinite(factors), values[:-1] - values[1:], np.nan)
+        common_steps, _ = _median(steps)
+        squares = (steps - np.nan_to_num(common_steps)) ** 2 / factors
+        sums = _sums_before_windows(np.nan_to_num(squares))
+        counts = _sums_before_windows(np.isfinite(squares))
+        total_count = counts.sum(axis=1, keepdims=True)
+        pooled_variance = sums.sum(axis=1, keepdims=True) / np.maximum(total_count, 1)
+        client_variance = sums / np.maximum(counts, 1)
+        degrees_of_freedom = np.maximum(total_count * 2 / 3, 1)  # successive steps overlap, so each counts for less
+        return np.maximum(pooled_variance, client_variance[:, positions]) + 1e-12, degrees_of_freedom
+
+    def _has_risen_twice(self, positions: list[int], windows: Windows, row_variance: np.ndarray) -> np.ndarray:
+        """Find the clients for which each of the last two rounds lies clearly above the rounds before them."""
+        two_rounds = 1  # the position of that window
+        rises = (self._history.values[:2, positions] - windows.earlier_mean[two_rounds]).max(axis=2, keepdims=True)
+        rows = self._history.rows[:2, positions, None]
+        return (rises * np.sqrt(rows / row_variance[two_rounds]) > _CLEAR_RISE).all(axis=0)
 
     def update(self, signals: Signals) -> list[Detection]:
-        if (signal := self._signal(signals)) is None:
+        signal = self._signal(signals)
+        if signal is None:
             return []
         # Clients' baselines cover different rounds, so the round's median is taken out before they are compared.
         centred = signal - np.median(signal)
-        places = self._history.add(signals.clients, signals.rows, np.column_stack([signal, centred]))
-        n, now, m, before = self._history.split(places)
-        variance, freedom = self._row_variance(places)
-        change, relative = np.split(now - before, 2, axis=2)
-        latest = (self._history.values[:2, places] - before[1]).max(axis=2, keepdims=True)
-        shown = (latest * np.sqrt(self._history.rows[:2, places, None] / variance[1]) > _SHOWS).all(axis=0)
-        error = np.sqrt(variance * (1 / n + 1 / m))
-        median, known = _median(relative)
-        allowed = self.tolerance * np.maximum(abs(before[..., :1]), 1e-12)
-        excess = np.where(known >= _QUORUM, (relative - median) * (change > 0), change - allowed)
-        each = np.maximum((change - allowed) / error, -1e6) * shown
-        common = _median(each)[0] * np.sqrt(known / _MEDIAN_VARIANCE)
-        own, common = (
-            -ndtri(np.maximum(stdtr(freedom, -t), 1e-300)) for t in (np.where(shown, excess / error, 0), common)
-        )
-        return self._detections(signals.clients, own, common, 1)
+        positions = self._history.add(signals.clients, signals.rows, np.column_stack([signal, centred]))
+        windows = self._history.windows(positions)
+        row_variance, degrees_of_freedom = self._row_variance(positions)
+        is_confirmed = self._has_risen_twice(positions, windows, row_variance)
+        standard_error = np.sqrt(row_variance * windows.variance_factor)
+
+        change, centred_change = np.split(windows.change, 2, axis=2)
+        beyond_tolerance = change - self.tolerance * np.maximum(abs(windows.earlier_mean[..., :1]), 1e-12)
+        median_change, judged_clients = _median(centred_change)
+        beyond_others = (centred_change - median_change) * (change > 0)
+        rise = np.where(judged_clients >= _QUORUM, beyond_others, beyond_tolerance)
+        client_t = np.where(is_confirmed, rise / standard_error, 0)
+
+        median_t, _ = _median(np.maximum(beyond_tolerance / standard_error, -1e6) * is_confirmed)
+        common_t = median_t * np.sqrt(judged_clients / _MEDIAN_VARIANCE)
+        client_z = _t_to_z(client_t, degrees_of_freedom)
+        return self._detections(signals.clients, client_z, _t_to_z(common_t, degrees_of_freedom), tests=1)
 
 
-class _MeanLoss(_Rise):
-    """Its square root is watched, since a higher loss is also a noisier one."""
+class _MeanLoss(_RelativeRise):
+    """Watches the square root of the mean loss, since a higher loss is also a noisier one."""
 
     level = 6e-9
     tolerance = 0.05
@@ -233,7 +270,7 @@ class _MeanLoss(_Rise):
 
 
 class Loss:
-    """Algorithm-based: the loss on new rows. By rank if the clients report `surprises`, and else by its mean."""
+    """Watches the loss on new rows: by rank if the clients report `surprises`, and else by its mean."""
 
     name = "loss"
 
@@ -242,15 +279,17 @@ class Loss:
         self._by_mean = _MeanLoss()
 
     def update(self, signals: Signals) -> list[Detection]:
-        return (self._by_mean if signals.surprises is None else self._by_rank).update(signals)
+        if signals.surprises is None:
+            return self._by_mean.update(signals)
+        return self._by_rank.update(signals)
 
     def forget(self, client: Hashable | None) -> None:
         self._by_rank.forget(client)
         self._by_mean.forget(client)
 
 
-class Contribution(_Rise):
-    """Algorithm-based: a fall in what the client's update does for the others. It has long tails, hence the level."""
+class Contribution(_RelativeRise):
+    """Watches for a fall in what the client's update does for the others. It has long tails, hence the level."""
 
     name = "contribution"
     level = 1e-16
@@ -259,50 +298,55 @@ class Contribution(_Rise):
         return None if signals.contributions is None else -signals.contributions
 
 
-class _River:
-    """A baseline: one of river's detectors on each client's loss."""
+class _RiverBaseline:
+    """Runs one of river's detectors on each client's loss."""
 
     name: str
 
     def __init__(self) -> None:
-        self._each: dict[Hashable, Any] = {}
+        self._by_client: dict[Hashable, Any] = {}
 
-    def _rose(self, client: Hashable, loss: float) -> bool:
+    def _has_risen(self, client: Hashable, loss: float) -> bool:
         raise NotImplementedError
 
     def update(self, signals: Signals) -> list[Detection]:
-        losses = () if signals.losses is None else zip(signals.clients, signals.losses.tolist(), strict=True)
-        return [Detection(client, "concept", np.nan) for client, loss in losses if self._rose(client, loss)]
+        if signals.losses is None:
+            return []
+        losses = zip(signals.clients, signals.losses.tolist(), strict=True)
+        return [Detection(client, "concept", np.nan) for client, loss in losses if self._has_risen(client, loss)]
 
     def forget(self, client: Hashable | None) -> None:
-        self._each = {name: one for name, one in self._each.items() if client is not None and name != client}
+        if client is None:
+            self._by_client.clear()
+        else:
+            self._by_client.pop(client, None)
 
 
-class Adwin(_River):
+class Adwin(_RiverBaseline):
     name = "adwin"
     _SCALE = 1000  # its bound is made for single rows from 0 to 1, and a mean of hundreds varies far less
 
-    def _rose(self, client: Hashable, loss: float) -> bool:
+    def _has_risen(self, client: Hashable, loss: float) -> bool:
         from river.drift import ADWIN
 
-        if client not in self._each:
-            self._each[client] = ADWIN(delta=0.05, clock=1, min_window_length=2, grace_period=5)
-        detector = self._each[client]
+        if client not in self._by_client:
+            self._by_client[client] = ADWIN(delta=0.05, clock=1, min_window_length=2, grace_period=5)
+        detector = self._by_client[client]
         before = detector.estimation
         detector.update(self._SCALE * loss)
         return bool(detector.drift_detected and detector.estimation > before)
 
 
-class PageHinkley(_River):
+class PageHinkley(_RiverBaseline):
     name = "page-hinkley"
 
-    def _rose(self, client: Hashable, loss: float) -> bool:
+    def _has_risen(self, client: Hashable, loss: float) -> bool:
         from river.drift import PageHinkley as Test
 
-        if client not in self._each:
-            self._each[client] = Test(min_instances=5, delta=0.02, threshold=0.2, mode="up")
-        self._each[client].update(loss)
-        return bool(self._each[client].drift_detected)
+        if client not in self._by_client:
+            self._by_client[client] = Test(min_instances=5, delta=0.02, threshold=0.2, mode="up")
+        self._by_client[client].update(loss)
+        return bool(self._by_client[client].drift_detected)
 
 
 DETECTORS: dict[str, Callable[[], Detector]] = {

@@ -1,24 +1,23 @@
 """`fb.monitor`: replay a table in the order of its time column, and report where it drifts."""
 
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analyses.drift.online import RECIPE, RESPONSES, SETTINGS, Online, timeline
+from fbhelpers.analyses.drift.online import RESPONSES, OnlineTraining, online_recipe, signal_table
 from fbhelpers.analyses.drift.streams import rounds_by_time, table_arrivals, without_dates
 from fbhelpers.analyses.drift.watching import Detectors, Monitor
 from fbhelpers.data.federation import check_table
-from fbhelpers.data.table import Table
+from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import counted, one_of
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.provenance import record
 from fbhelpers.streams import resolve_seed
 
 
-def replay(
+def _replay(
     table: Table,
     rounds: int = 60,
     *,
@@ -30,17 +29,10 @@ def replay(
     in_row_order: bool = False,
     **overrides: Any,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """`monitor`'s alarms, and the timeline of the signals behind them."""
     check_table(table)
-    for name in overrides:
-        one_of(
-            "setting for monitoring,",
-            name,
-            [*SETTINGS, "seed", "detectors", "response", "epsilon", "delta", "in_row_order"],
-        )
-    recipe = replace(RECIPE, **overrides)
+    recipe = online_recipe(overrides, ["seed", "detectors", "response", "epsilon", "delta", "in_row_order"])
     watcher = Monitor(detectors)
-    numbers = rounds_by_time(table, rounds, in_row_order)
+    row_rounds = rounds_by_time(table, rounds, in_row_order)
     inputs = without_dates(table)
     if one_of("response", response, RESPONSES) == "leave-out" and len(table.owners.names) < 2:
         warnings.warn(
@@ -48,12 +40,16 @@ def replay(
             "watches. Name the clients with client, or choose 'restart'.",
             stacklevel=3,
         )
-    online = Online(inputs, recipe, check_epsilon(epsilon), check_delta(delta), resolve_seed(seed))
-    signals = timeline(online.run(table_arrivals(inputs, numbers, rounds), watcher, response))
-    starts = (table.frame[table.time] if table.time else pd.Series(np.arange(len(table)))).groupby(numbers).min()
-    alarms = watcher.alarms.assign(time=lambda frame: starts.reindex(frame["round"]).to_numpy())
-    alarms.attrs["undated"] = int((numbers == 0).sum())
-    return alarms if table.client else alarms.assign(client=None), signals
+    training = OnlineTraining(inputs, recipe, check_epsilon(epsilon), check_delta(delta), resolve_seed(seed))
+    signals = signal_table(training.run(table_arrivals(inputs, row_rounds, rounds), watcher, response))
+    times = table.frame[table.time] if table.time else pd.Series(np.arange(len(table)))
+    starts = times.groupby(row_rounds).min()
+    alarms = watcher.alarms
+    alarms["time"] = starts.reindex(alarms["round"]).to_numpy()
+    if not table.client:
+        alarms["client"] = None
+    alarms.attrs["undated"] = int((row_rounds == 0).sum())
+    return alarms, signals
 
 
 def monitor(table: Table, rounds: int = 60, *, details: bool = False, **settings: Any) -> Any:
@@ -74,10 +70,23 @@ def monitor(table: Table, rounds: int = 60, *, details: bool = False, **settings
             `weighting`, `engine` and `device`.
             Fusion is FedAvg. ε covers the training, but not the signals that are watched, nor a response to them.
     """
-    alarms, signals = replay(table, rounds, **settings)
+    alarms, signals = _replay(table, rounds, **settings)
     record("monitor", table, [{"periods": rounds} | settings])
     if details:
         return alarms, signals
-    if undated := alarms.attrs.pop("undated"):
+    undated = alarms.attrs.pop("undated")
+    if undated:
         warnings.warn(f"Left out {counted(undated, 'row')} without a time.", stacklevel=2)
     return alarms
+
+
+def shareable_alarms(alarms: pd.DataFrame, signals: pd.DataFrame) -> pd.DataFrame:
+    """Make alarms fit to share: drop those about a client with under five rows in all, and cut times to their day.
+
+    The arguments are what `fb.monitor(..., details=True)` returns.
+    """
+    rows = signals.groupby("client")["rows"].sum()
+    kept = alarms[~alarms["client"].isin(rows.index[rows < TINY])]
+    if "time" in kept and kept["time"].dtype.kind == "M":
+        return kept.assign(time=kept["time"].dt.date)
+    return kept

@@ -1,6 +1,7 @@
 """Training on rows as they arrive, with the signals that detectors watch and a response to their alarms."""
 
-from collections.abc import Hashable, Iterable, Iterator
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from fbhelpers.analyses.drift.watching import Monitor
 from fbhelpers.analyses.pdfl.imbalance import count_measures
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
-from fbhelpers.errors import InputError
+from fbhelpers.errors import InputError, one_of
 from fbhelpers.metrics.probabilities import log_probabilities
 from fbhelpers.privacy.plan import Ledger
 from fbhelpers.training.client import Client, make_client
@@ -25,19 +26,29 @@ from fbhelpers.training.round import run_round
 from fbhelpers.training.server import Server, fusion_weights
 
 RESPONSES = ("none", "leave-out", "restart")
-RECIPE = Recipe(batch_size=50, learning_rate=0.1)
-SETTINGS = ("epochs", "batch_size", "learning_rate", "clip", "model", "hidden", "weighting", "engine", "device")
-_CATCH_UP = 15  # rounds that a restarted model trains on the alarm's own rows
-_REFERENCE_ROWS = 400
-_BASELINE_ROUNDS = 5  # of a client, against which the timeline takes its LDI
-_KEPT_ROWS = 1_000  # a client's first so many are those that it ranks new rows among
-_WILD = 8.0  # standard deviations at which an input is capped, so that one mistyped value cannot wreck the model
-_INPUT_LIMIT = 3.0  # a mean of a few hundred values with long tails is far from normal
+_RECIPE = Recipe(batch_size=50, learning_rate=0.1)
+_SETTINGS = ("epochs", "batch_size", "learning_rate", "clip", "model", "hidden", "weighting", "engine", "device")
+_RESTART_ROUNDS = 15  # for which a restarted model trains on the rows of the alarm's round
+_CONTRIBUTION_ROWS = 400  # about so many of a round's rows measure the contributions
+_BASELINE_ROUNDS = 5  # a client's own_LDI is taken against its first so many rounds
+_BASELINE_ROWS = 1_000  # a client ranks the losses of new rows among those of its first so many
+_TRAINING_CAP = 8.0  # in standard deviations, so that one mistyped value cannot wreck the model
+_SIGNAL_CAP = 3.0  # likewise, since a mean of a few hundred values with long tails is far from normal
+
+Models = dict[Hashable, np.ndarray]
+
+
+def online_recipe(settings: Mapping[str, Any], other_keywords: Iterable[str]) -> Recipe:
+    """Make the recipe with these settings. An unknown one is refused, with the caller's other keywords as hints."""
+    choices = [*_SETTINGS, *other_keywords]
+    for name in settings:
+        one_of("setting for monitoring,", name, choices)
+    return replace(_RECIPE, **settings)
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """After a round: what the clients reported, None if there were none; the model; the ledgers of the round's rows."""
+    """The state after a round: what the clients reported, if there were any, the model, and the round's ledgers."""
 
     signals: Signals | None
     weights: np.ndarray
@@ -45,11 +56,11 @@ class Step:
 
 
 def _capped(rows: Rows) -> Rows:
-    return rows._replace(features=rows.features.clip(-_WILD, _WILD))
+    return rows._replace(features=rows.features.clip(-_TRAINING_CAP, _TRAINING_CAP))
 
 
-class Online:
-    """A row is trained on only in the round in which it arrives, so `epsilon` covers it for the whole stream."""
+class OnlineTraining:
+    """FedAvg on a stream. A row is trained on in its own round only, so `epsilon` covers it for the whole stream."""
 
     def __init__(self, table: Table, recipe: Recipe, epsilon: float | None, delta: float, seed: int) -> None:
         self.engine = make_engine(recipe, table, seed)
@@ -57,136 +68,142 @@ class Online:
         self._epsilon = epsilon
         self._delta = delta
         self._seed = seed
-        self._shape = table.label_counts
-        self._held: dict[Hashable, tuple[Rows, Any]] = {}  # each client's earlier rows, which soon stop changing
-
-    def _client(self, name: Hashable, rows: Rows, recipe: Recipe, number: int) -> Client:
-        """New rows have their own plan, and their own batches and noise."""
-        from fbhelpers.training.draws import Draws  # loads Numba
-
-        plan = recipe.plan(len(rows.classes), self._epsilon, self._delta)
-        client = make_client(name, rows, plan, recipe, self.engine, self._seed)
-        return replace(client, draws=lambda turn: Draws.make(plan, self._seed, (name, turn - 1, plan.rounds), number))
-
-    def _train(
-        self, weights: np.ndarray, arrivals: Arrivals, number: int, rounds: int
-    ) -> tuple[np.ndarray, dict[Hashable, np.ndarray], dict[Hashable, Ledger]]:
-        """The new global model, the models without each client's last update, and the clients' ledgers."""
-        recipe = replace(self._recipe, rounds=rounds)
-        server = Server(recipe, weights)
-        clients = [self._client(name, rows, recipe, number) for name, rows in arrivals.items()]
-        present = [(client, client.start()) for client in clients]
-        for _ in range(rounds):
-            before = server.model
-            replies = run_round(server, present)
-        if server.diverged:
-            raise InputError(f"Training diverged in round {number}. Lower learning_rate.")
-        updates = np.array([reply.update for reply in replies])
-        others = fusion_weights(replies, recipe) * (1 - np.eye(len(replies)))
-        without = {
-            client.name: (before + weighted_sum(updates, shares / shares.sum())).astype(np.float32)
-            for client, shares in zip(clients, others, strict=True)
-            if shares.any()
-        }
-        return server.model, without, {client.name: state.ledger for client, state in present}
-
-    def _losses(self, weights: np.ndarray, rows: Rows, held: Any = None) -> np.ndarray:
-        logs = log_probabilities(self.engine.logits(weights, held or self.engine.hold(rows)))
-        return -logs[rows.classes, np.arange(len(rows.classes))]
-
-    def _surprise(self, weights: np.ndarray, losses: np.ndarray, name: Hashable, earlier: Rows) -> float:
-        if not len(earlier.classes):
-            return surprise(losses, ()).mean()
-        if self._held.get(name, (None,))[0] is not earlier:
-            self._held[name] = earlier, self.engine.hold(earlier)
-        return surprise(losses, self._losses(weights, *self._held[name])).mean()
-
-    def _signals(
-        self, weights: np.ndarray, arrivals: Arrivals, earlier: Arrivals, without: dict[Hashable, np.ndarray]
-    ) -> Signals:
-        losses = {name: self._losses(weights, rows) for name, rows in arrivals.items()}
-        surprises = [self._surprise(weights, losses[name], name, earlier[name]) for name in arrivals]
-        inputs = [rows.features.clip(-_INPUT_LIMIT, _INPUT_LIMIT) for rows in arrivals.values()]
-        means = np.array([np.einsum("ij->j", one) / len(one) for one in inputs], float)
-        squares = np.array([np.einsum("ij,ij->j", one, one) / len(one) for one in inputs], float)
-        return Signals(
-            clients=tuple(arrivals),
-            counts=np.array([np.bincount(rows.classes, minlength=self._shape[1]) for rows in arrivals.values()]),
-            losses=np.array([own.mean() for own in losses.values()]),
-            means=means,
-            variances=np.maximum(squares - means**2, 0),
-            contributions=self._contributions(weights, arrivals, without) if without else None,
-            surprises=np.array(surprises),
-        )
-
-    def _contributions(
-        self, weights: np.ndarray, arrivals: Arrivals, without: dict[Hashable, np.ndarray]
-    ) -> np.ndarray:
-        """What each client's last update does for the loss on this round's rows, which no model has seen yet."""
-        every = -(-sum(len(rows.classes) for rows in arrivals.values()) // _REFERENCE_ROWS)
-        reference = self.engine.hold(Rows.concatenate(rows.take(slice(0, None, every)) for rows in arrivals.values()))
-        loss = self.engine.predict(weights, reference)[1]
-        return np.array(
-            [self.engine.predict(without[name], reference)[1] - loss if name in without else 0.0 for name in arrivals]
-        )
+        self._class_count = len(table.classes.names)
+        self._baselines: dict[Hashable, tuple[Rows, Any]] = {}  # each client's first rows, also as the engine has them
 
     def run(self, stream: Iterable[Arrivals], monitor: Monitor, response: str = "none") -> Iterator[Step]:
-        """The monitor sees a round's rows before they are trained on.
+        """Yield a step for each round. The monitor sees a round's rows before they are trained on.
 
         On an alarm, "restart" trains a new model on the round's rows, and "leave-out" drops the named client for good,
         unless that would leave nobody in the round.
         """
         weights = self.engine.initial_weights
         left_out: set[Hashable] = set()
-        earlier: Arrivals = {}
-        without: dict[Hashable, np.ndarray] = {}
-        for number, everyone in enumerate(stream, 1):
+        models_without: Models = {}
+        for round_, everyone in enumerate(stream, 1):
             arrivals = {name: _capped(rows) for name, rows in everyone.items() if name not in left_out}
-            earlier = {name: rows.take(slice(0)) for name, rows in arrivals.items()} | earlier
-            signals = self._signals(weights, arrivals, earlier, without) if arrivals else None
+            signals = self._signals(weights, arrivals, models_without) if arrivals else None
             alarms = monitor.see(signals)
             named = {alarm.client for alarm in alarms}
-            for name, rows in arrivals.items():
-                if room := _KEPT_ROWS - len(earlier[name].classes):
-                    earlier[name] = Rows.concatenate([earlier[name], rows.take(slice(room))])
-            earlier = {name: rows for name, rows in earlier.items() if named.isdisjoint({name, None})}
-            rounds = 1
+            self._update_baselines(arrivals, named)
+            training_rounds = 1
             if response == "leave-out" and arrivals.keys() - named:
                 left_out |= named
                 arrivals = {name: rows for name, rows in arrivals.items() if name not in left_out}
-            if alarms and response == "restart":
+            if response == "restart" and alarms:
                 weights = self.engine.initial_weights
-                rounds = _CATCH_UP
+                training_rounds = _RESTART_ROUNDS
                 monitor.forget()
             ledgers: dict[Hashable, Ledger] = {}
             if arrivals:
-                weights, without, ledgers = self._train(weights, arrivals, number, rounds)
+                weights, models_without, ledgers = self._train(weights, arrivals, round_, training_rounds)
             yield Step(signals, weights, ledgers)
 
+    def _update_baselines(self, arrivals: Arrivals, named: set[Hashable]) -> None:
+        """Add new rows to each client's baseline until it is full. An alarm empties that of the client it names."""
+        for name, rows in arrivals.items():
+            baseline, _ = self._baselines.get(name, (rows.take(slice(0)), None))
+            room = _BASELINE_ROWS - len(baseline.classes)
+            if room:
+                baseline = Rows.concatenate([baseline, rows.take(slice(room))])
+                self._baselines[name] = baseline, self.engine.hold(baseline)
+        if None in named:
+            self._baselines.clear()
+        for client in named:
+            self._baselines.pop(client, None)
 
-def timeline(steps: Iterable[Step]) -> pd.DataFrame:
-    """A row per round and client: rows; LI, LDI and QI among the round's rows; `own_LDI`, against its own first rounds;
-    loss, surprise and contribution; and the ε `spent`.
-    """
+    def _client(self, name: Hashable, rows: Rows, recipe: Recipe, round_: int) -> Client:
+        """Make a client for one round's rows, with its own privacy plan, batches and noise."""
+        from fbhelpers.training.draws import Draws  # loads Numba
+
+        plan = recipe.plan(len(rows.classes), self._epsilon, self._delta)
+        client = make_client(name, rows, plan, recipe, self.engine, self._seed)
+        return replace(client, draws=lambda turn: Draws.make(plan, self._seed, (name, turn - 1, plan.rounds), round_))
+
+    def _train(
+        self, weights: np.ndarray, arrivals: Arrivals, round_: int, training_rounds: int
+    ) -> tuple[np.ndarray, Models, dict[Hashable, Ledger]]:
+        """Return the new global model, the models without each client's last update, and the clients' ledgers."""
+        recipe = replace(self._recipe, rounds=training_rounds)
+        server = Server(recipe, weights)
+        clients = [self._client(name, rows, recipe, round_) for name, rows in arrivals.items()]
+        present = [(client, client.start()) for client in clients]
+        for _ in range(training_rounds):
+            previous_model = server.model
+            replies = run_round(server, present)
+        if server.diverged:
+            raise InputError(f"Training diverged in round {round_}. Lower learning_rate.")
+        updates = np.array([reply.update for reply in replies])
+        weights_without = fusion_weights(replies, recipe) * (1 - np.eye(len(replies)))
+        models_without = {}
+        for client, shares in zip(clients, weights_without, strict=True):
+            if shares.any():
+                model = previous_model + weighted_sum(updates, shares / shares.sum())
+                models_without[client.name] = model.astype(np.float32)
+        return server.model, models_without, {client.name: state.ledger for client, state in present}
+
+    def _losses(self, weights: np.ndarray, rows: Rows, on_engine: Any) -> np.ndarray:
+        logs = log_probabilities(self.engine.logits(weights, on_engine))
+        return -logs[rows.classes, np.arange(len(rows.classes))]
+
+    def _mean_surprise(self, weights: np.ndarray, name: Hashable, losses: np.ndarray) -> float:
+        if name not in self._baselines:
+            return surprise(losses, ()).mean()
+        return surprise(losses, self._losses(weights, *self._baselines[name])).mean()
+
+    def _signals(self, weights: np.ndarray, arrivals: Arrivals, models_without: Models) -> Signals:
+        losses = {name: self._losses(weights, rows, self.engine.hold(rows)) for name, rows in arrivals.items()}
+        inputs = [rows.features.clip(-_SIGNAL_CAP, _SIGNAL_CAP) for rows in arrivals.values()]
+        means = np.array([np.einsum("ij->j", values) / len(values) for values in inputs], float)
+        mean_squares = np.array([np.einsum("ij,ij->j", values, values) / len(values) for values in inputs], float)
+        return Signals(
+            clients=tuple(arrivals),
+            counts=np.array([np.bincount(rows.classes, minlength=self._class_count) for rows in arrivals.values()]),
+            losses=np.array([values.mean() for values in losses.values()]),
+            means=means,
+            variances=np.maximum(mean_squares - means**2, 0),
+            contributions=self._contributions(weights, arrivals, models_without),
+            surprises=np.array([self._mean_surprise(weights, name, losses[name]) for name in arrivals]),
+        )
+
+    def _contributions(self, weights: np.ndarray, arrivals: Arrivals, models_without: Models) -> np.ndarray | None:
+        """Measure how far each client's last update lowers the loss on this round's rows, which no model has seen."""
+        if not models_without:
+            return None
+        stride = math.ceil(sum(len(rows.classes) for rows in arrivals.values()) / _CONTRIBUTION_ROWS)
+        sample = self.engine.hold(Rows.concatenate(rows.take(slice(0, None, stride)) for rows in arrivals.values()))
+        _, loss = self.engine.predict(weights, sample)
+        contributions = np.zeros(len(arrivals))
+        for position, name in enumerate(arrivals):
+            if name in models_without:
+                _, loss_without = self.engine.predict(models_without[name], sample)
+                contributions[position] = loss_without - loss
+        return contributions
+
+
+def signal_table(steps: Iterable[Step]) -> pd.DataFrame:
+    """Gather the signals in a row for each round and client. `fb.monitor` describes the columns."""
     frames = []
-    first: dict[Hashable, list[np.ndarray]] = {}
-    for number, step in enumerate(steps, 1):
-        if (signals := step.signals) is None:
+    first_counts: dict[Hashable, list[np.ndarray]] = {}
+    for round_, step in enumerate(steps, 1):
+        signals = step.signals
+        if signals is None:
             continue
-        moved = []
+        own_ldi = []
         for name, counts in zip(signals.clients, signals.counts, strict=True):
-            first[name] = [*first.get(name, ()), counts][:_BASELINE_ROUNDS]
-            moved.append(count_measures(counts[None], np.sum(first[name], axis=0))["LDI"][0])
+            first_counts[name] = [*first_counts.get(name, ()), counts][:_BASELINE_ROUNDS]
+            own_ldi.append(count_measures(counts[None], np.sum(first_counts[name], axis=0))["LDI"][0])
+        spent = {name: ledger.epsilon for name, ledger in step.ledgers.items()}
         columns = {
-            "round": number,
+            "round": round_,
             "client": signals.clients,
             "rows": signals.rows,
             **count_measures(signals.counts, signals.counts.sum(axis=0)),
-            "own_LDI": moved,
+            "own_LDI": own_ldi,
             "loss": signals.losses,
             "surprise": signals.surprises,
             "contribution": np.nan if signals.contributions is None else signals.contributions,
-            "spent": [step.ledgers[name].epsilon if name in step.ledgers else 0.0 for name in signals.clients],
+            "spent": [spent.get(name, 0.0) for name in signals.clients],
         }
         frames.append(pd.DataFrame(columns))
     return pd.concat(frames, ignore_index=True)

@@ -11,6 +11,7 @@ from fbhelpers.errors import InputError
 
 @lru_cache(maxsize=16)
 def _summed_scores(earlier: int) -> np.ndarray:
+    """Return the sums of the 0, 1, … highest Savage scores, among so many earlier losses and one new loss."""
     places = np.arange(earlier + 2)
     return places * (1 + digamma(earlier + 2) - digamma(places + 1))
 

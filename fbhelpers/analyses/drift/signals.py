@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,7 +34,34 @@ class Signals:
 
     @property
     def rows(self) -> np.ndarray:
+        """Each client's number of new rows."""
         return self.counts.sum(axis=1)
+
+
+class Windows(NamedTuple):
+    """Each window's rows and mean values, and those of the rounds before it, as [window, client, part].
+
+    Where either side is too short to be judged, the earlier rows and mean are NaN.
+    """
+
+    recent_rows: np.ndarray
+    recent_mean: np.ndarray
+    earlier_rows: np.ndarray
+    earlier_mean: np.ndarray
+
+    @property
+    def change(self) -> np.ndarray:
+        return self.recent_mean - self.earlier_mean
+
+    @property
+    def pooled_mean(self) -> np.ndarray:
+        total = self.recent_rows * self.recent_mean + self.earlier_rows * self.earlier_mean
+        return total / (self.recent_rows + self.earlier_rows)
+
+    @property
+    def variance_factor(self) -> np.ndarray:
+        """The variance of `change`, as a multiple of one row's."""
+        return 1 / self.recent_rows + 1 / self.earlier_rows
 
 
 class History:
@@ -43,41 +71,44 @@ class History:
     """
 
     def __init__(self, length: int) -> None:
-        self._places: dict[Hashable, int] = {}
+        self._positions: dict[Hashable, int] = {}
         self.rows = np.zeros((length, 0))
         self.values = np.zeros((length, 0, 0))
 
     def add(self, clients: tuple[Hashable, ...], rows: np.ndarray, values: np.ndarray) -> list[int]:
-        """Record a round. Returns where these clients are kept."""
-        places = [self._places.setdefault(client, len(self._places)) for client in clients]
-        if new := len(self._places) - self.rows.shape[1]:
-            self.rows = np.pad(self.rows, ((0, 0), (0, new)))
-            self.values = np.pad(self.values, ((0, 0), (0, new), (0, values.shape[1] - self.values.shape[2])))
+        """Record a round, and return these clients' positions in the arrays."""
+        positions = [self._positions.setdefault(client, len(self._positions)) for client in clients]
+        new_clients = len(self._positions) - self.rows.shape[1]
+        if new_clients:
+            new_parts = values.shape[1] - self.values.shape[2]
+            self.rows = np.pad(self.rows, ((0, 0), (0, new_clients)))
+            self.values = np.pad(self.values, ((0, 0), (0, new_clients), (0, new_parts)))
         self.rows[1:] = self.rows[:-1]
         self.values[1:] = self.values[:-1]
         self.rows[0] = 0
         self.values[0] = 0
-        self.rows[0, places] = rows
-        self.values[0, places] = values
-        return places
+        self.rows[0, positions] = rows
+        self.values[0, positions] = values
+        return positions
 
     def forget(self, client: Hashable | None) -> None:
         """Start this client, or with None all, on a new baseline."""
-        if client is None or client in self._places:
-            self.rows[:, slice(None) if client is None else self._places[client]] = 0
+        if client is None:
+            self.rows[:] = 0
+        elif client in self._positions:
+            self.rows[:, self._positions[client]] = 0
 
-    def split(self, places: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """For each window and client: the rows and mean values in the window, and those before it.
-
-        Where either is too short, the baseline's rows are NaN.
-        """
-        rows = self.rows[:, places, None]
-        counts, rounds = (part.cumsum(axis=0) for part in (rows, rows > 0))
-        weighted = rows * self.values[:, places]
-        sums = weighted[: WINDOWS[-1]].cumsum(axis=0)[WINDOWS - 1]
-        recent = counts[WINDOWS - 1]
-        enough = (rounds[-1] - rounds[WINDOWS - 1] >= MIN_BASELINE) & (
-            np.minimum(recent, counts[-1] - recent) >= MIN_ROWS
-        )
-        earlier = np.where(enough, counts[-1] - recent, np.nan)
-        return recent, sums / recent, earlier, (weighted.sum(axis=0) - sums) / earlier
+    def windows(self, positions: list[int]) -> Windows:
+        """Split the history of the clients at these positions at the start of each window."""
+        rows = self.rows[:, positions, None]
+        cumulative_rows = rows.cumsum(axis=0)
+        cumulative_rounds = (rows > 0).cumsum(axis=0)
+        recent_rows = cumulative_rows[WINDOWS - 1]
+        earlier_rows = cumulative_rows[-1] - recent_rows
+        earlier_rounds = cumulative_rounds[-1] - cumulative_rounds[WINDOWS - 1]
+        can_be_judged = (earlier_rounds >= MIN_BASELINE) & (np.minimum(recent_rows, earlier_rows) >= MIN_ROWS)
+        earlier_rows = np.where(can_be_judged, earlier_rows, np.nan)
+        sums = rows * self.values[:, positions]
+        recent_sums = sums[: WINDOWS[-1]].cumsum(axis=0)[WINDOWS - 1]
+        earlier_sums = sums.sum(axis=0) - recent_sums
+        return Windows(recent_rows, recent_sums / recent_rows, earlier_rows, earlier_sums / earlier_rows)

@@ -1,6 +1,7 @@
 """`fb.Monitor`: detectors that any training loop can feed, round by round."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,12 @@ from fbhelpers.errors import InputError, one_of
 
 PerClient = Mapping[Any, Any] | None
 Detectors = str | Detector | Iterable[str | Detector]
+_LISTS = ("counts", "means", "variances")  # the signals that give each client a list of numbers
+_SIGNED = ("means", "contributions")  # those that can be negative
 
 
 class Alarm(NamedTuple):
-    """`client` is None for the whole federation. `kind` is "label", "feature" or "concept"."""
+    """What a monitor raises. `client` is None for the whole federation. `kind` is "label", "feature" or "concept"."""
 
     round: int
     detector: str
@@ -32,23 +35,41 @@ def _by_client(given: Any) -> Mapping[Any, Any]:
     raise InputError(f"Each signal must map clients to their values, but one is a {type(given).__name__}.")
 
 
-def _stacked(name: str, given: Any, clients: Iterable[Hashable], dimensions: int, least: float) -> np.ndarray:
+def _stacked(name: str, given: Any, clients: Iterable[Hashable]) -> np.ndarray:
+    """Check one signal, and return it as an array with a row for each of these clients."""
     values = _by_client(given)
-    what = "a number" if dimensions == 1 else "a list of numbers of one length"
     for client in clients:
         if client not in values:
             raise InputError(f"{name} lacks client {client!r}, which has new rows in this round.")
+    dimensions, form = 1, "a number"
+    if name in _LISTS:
+        dimensions, form = 2, "a list of numbers of one length"
     try:
         array = np.array([values[client] for client in clients], float)
     except (TypeError, ValueError):
-        raise InputError(f"{name} must give each client {what}.") from None
+        raise InputError(f"{name} must give each client {form}.") from None
     if array.ndim != dimensions:
-        raise InputError(f"{name} must give each client {what}.")
+        raise InputError(f"{name} must give each client {form}.")
+    least, allowed = 0.0, "finite and 0 or more"
+    if name in _SIGNED:
+        least, allowed = -np.inf, "finite"
     if not (np.isfinite(array) & (array >= least)).all():
-        raise InputError(
-            f"{name} must be finite{' and 0 or more' if least == 0 else ''}. Leave out a client that has no new rows."
-        )
+        raise InputError(f"{name} must be {allowed}. Leave out a client that has no new rows.")
     return array
+
+
+def as_detector_list(detectors: Detectors) -> list[str | Detector]:
+    if isinstance(detectors, str | Detector):
+        return [detectors]
+    return list(detectors)
+
+
+def _made(choice: str | Detector) -> list[Detector]:
+    if isinstance(choice, Detector):
+        return [choice]
+    if choice == "default":
+        return [DETECTORS[name]() for name in DEFAULT]
+    return [DETECTORS[one_of("detector", choice, [*DETECTORS, "default"])]()]
 
 
 class Monitor:
@@ -57,19 +78,21 @@ class Monitor:
     Args:
         detectors: "default", which is "classes", "features" and "loss"; any of those, "contribution", "adwin" and
             "page-hinkley"; or your own, as `fb.Detector` describes.
+
+    Attributes:
+        name: The names of its detectors as they were given, joined by " + ".
     """
 
     def __init__(self, detectors: Detectors = "default") -> None:
-        chosen = [detectors] if isinstance(detectors, str | Detector) else list(detectors)
-        named = [one for each in chosen for one in (DEFAULT if each == "default" else [each])]
-        if not named:
+        chosen = as_detector_list(detectors)
+        if not chosen:
             raise InputError("detectors is empty. Name at least one, or use 'default'.")
-        self._detectors = [
-            one if isinstance(one, Detector) else DETECTORS[one_of("detector", one, [*DETECTORS, "default"])]()
-            for one in named
-        ]
+        self._detectors: list[Detector] = []
+        for choice in chosen:
+            self._detectors += _made(choice)
+        self.name = " + ".join(choice if isinstance(choice, str) else choice.name for choice in chosen)
         self.raised: list[Alarm] = []
-        self._widths: dict[str, int] = {}
+        self._lengths: dict[str, int] = {}
         self.round = 0
 
     @property
@@ -100,43 +123,44 @@ class Monitor:
         if (means is None) != (variances is None):
             raise InputError("means and variances go together. Give both or neither.")
         everyone = tuple(_by_client(counts))
-        numbers = _stacked("counts", counts, everyone, 2, 0) if everyone else np.zeros((0, 2))
-        clients = tuple(client for client, row in zip(everyone, numbers, strict=True) if row.any())
-        if not clients:
+        if not everyone:
             return self.see(None)
-        forms = {
-            "losses": (losses, 1, 0),
-            "means": (means, 2, -np.inf),
-            "variances": (variances, 2, 0),
-            "contributions": (contributions, 1, -np.inf),
-            "surprises": (surprises, 1, 0),
+        class_counts = _stacked("counts", counts, everyone)
+        has_rows = class_counts.sum(axis=1) > 0
+        if not has_rows.any():
+            return self.see(None)
+        clients = tuple(compress(everyone, has_rows))
+        given = {
+            "losses": losses,
+            "means": means,
+            "variances": variances,
+            "contributions": contributions,
+            "surprises": surprises,
         }
-        signals = {
-            name: _stacked(name, given, clients, axes, least)
-            for name, (given, axes, least) in forms.items()
-            if given is not None
-        }
-        signals["counts"] = numbers[numbers.any(axis=1)]
-        widths = dict(self._widths)
-        for name, values in signals.items():
-            if (
-                values.ndim == 2
-                and widths.setdefault(name.replace("variances", "means"), values.shape[1]) != values.shape[1]
-            ):
-                raise InputError(
-                    f"{name} has {values.shape[1]} values per client, unlike earlier. Keep one order and length."
-                )
-        self._widths = widths
+        signals = {name: _stacked(name, values, clients) for name, values in given.items() if values is not None}
+        signals["counts"] = class_counts[has_rows]
+        self._check_lengths(signals)
         return self.see(Signals(clients, **signals))
 
+    def _check_lengths(self, signals: Mapping[str, np.ndarray]) -> None:
+        """Refuse a list whose length differs from earlier rounds'. The variances must be as many as the means."""
+        lengths = dict(self._lengths)
+        for name, values in signals.items():
+            if name not in _LISTS:
+                continue
+            length = values.shape[1]
+            if lengths.setdefault(name.replace("variances", "means"), length) != length:
+                raise InputError(f"{name} has {length} values per client, unlike earlier. Keep one order and length.")
+        self._lengths = lengths
+
     def see(self, signals: Signals | None) -> list[Alarm]:
-        """`update` for a round that is already checked; None if no client reported."""
+        """Do as `update` does, for signals that are already checked. None is a round in which no client reported."""
         self.round += 1
-        found = [
-            Alarm(self.round, one.name, *finding)
-            for one in self._detectors
-            for finding in (one.update(signals) if signals else ())
-        ]
+        if signals is None:
+            return []
+        found = []
+        for detector in self._detectors:
+            found += [Alarm(self.round, detector.name, *detection) for detection in detector.update(signals)]
         # One change trips several detectors, and the strongest names its kind. A change in all is reported once.
         strongest: dict[Hashable | None, Alarm] = {}
         for alarm in sorted(found, key=lambda alarm: -np.nan_to_num(alarm.strength)):

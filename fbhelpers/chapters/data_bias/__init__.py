@@ -1,1 +1,1 @@
-"""What notebooks/01_data_bias.ipynb needs besides the public interface."""
+"""The parameters of notebooks/01_data_bias.ipynb, and what is refused before it runs."""

@@ -1,1 +1,1 @@
-"""What notebooks/05_drift.ipynb needs besides the public interface."""
+"""The parameters of notebooks/05_drift.ipynb, and what is refused before it runs."""
