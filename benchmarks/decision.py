@@ -20,7 +20,6 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import fbhelpers as fb
-from fbhelpers.chapters.decision.analysis import overall_verdict, typical_parties, verdicts
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.named.formats import HEART
 from fbhelpers.data.splitting import TEST
@@ -93,11 +92,6 @@ def simulated_sites(rules: np.ndarray, rows: int, rng: np.random.Generator) -> f
     return fb.load(pd.DataFrame(inputs).add_prefix("x").assign(ill=ill, site=site), target="ill", client="site")
 
 
-def headline_verdict(found: fb.Comparison) -> str:
-    average = verdicts(found.mean(typical_parties(found), ["auc", "brier"])).iloc[0]
-    return overall_verdict(average, verdicts(found.scores, "client").dropna(subset="alone")["verdict"])
-
-
 def simulated(draws: int = 20) -> None:
     """The truth is an arm's mean estimate over all sites and draws, since the sites are alike but for chance."""
     worlds = {
@@ -116,10 +110,10 @@ def simulated(draws: int = 20) -> None:
             covers_gain=truth["gain"].between(found["gain_low"], found["gain_high"]),
             told_it_gains=found["gain_low"] > 0,
         )
-        told = pd.concat(verdicts(one, "client") for one in each)["verdict"].value_counts(normalize=True)
+        told = pd.concat(one.decision().parties for one in compared)["verdict"].value_counts(normalize=True)
         shown = checks.groupby(["metric", "arm"])[["value", "gain", "covers", "covers_gain", "told_it_gains"]].mean()
         print(f"\n{name}, 30 sites of 30 rows, {draws} draws\n{shown.round(3)}\n{told.round(3)}")
-        print(pd.Series(map(headline_verdict, compared), name="headline").value_counts())
+        print(pd.Series([one.decision().verdict for one in compared], name="headline").value_counts())
 
 
 if __name__ == "__main__":

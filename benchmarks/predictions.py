@@ -13,12 +13,10 @@ from real_tables import NAMES, real_table
 import fbhelpers as fb
 from fbhelpers.analyses.pdfl.cohort_tables import write_cohorts
 from fbhelpers.analyses.pdfl.examples import shipped
-from fbhelpers.chapters.decision.analysis import by_party
-from fbhelpers.chapters.pdfl_prediction.analysis import on_unseen_datasets, wide_summary
 from fbhelpers.experiments.workers import Workers
 
 COHORTS = dict.fromkeys(NAMES, 64) | {"covtype": 128}  # it alone has the rows for the largest federations
-SHIPPED = Path(fb.__file__).parent / "diagnostics" / "shipped"
+SHIPPED = Path(fb.__file__).parent / "analyses" / "pdfl" / "shipped"
 WITH_SITES = ("heart", "postures", "stroke", "oulad")
 
 
@@ -27,7 +25,9 @@ def ship() -> None:
         fb.cohorts(real_table(name), count, wide=True).assign(dataset=name) for name, count in COHORTS.items()
     )
     evaluation = write_cohorts(cohorts, SHIPPED, Workers())
-    print(wide_summary(evaluation).round(3).to_string(), on_unseen_datasets(evaluation).round(3).to_string(), sep="\n")
+    print(fb.pdfl.mean_over_datasets(evaluation).round(3).to_string())
+    overall = evaluation.query("measures == 'all' and privacy == 'with or without DP'")
+    print(overall.pivot_table(["auc", "coverage"], "dataset", "target", sort=False).round(3).to_string())
 
 
 def real() -> None:
@@ -39,7 +39,7 @@ def real() -> None:
         comparison = fb.compare(federation, [None, 1.0], details=True, progress=False)
         for epsilon in (None, 1.0):
             predicted = fb.diagnose(federation, epsilon=epsilon, cohorts=cohorts[cohorts["dataset"] != name])
-            both = by_party(comparison, epsilon or float("inf")).join(predicted).dropna(subset=["value", "gain"])
+            both = comparison.decision(epsilon).parties.join(predicted).dropna(subset=["value", "gain"])
             known = both[both["unfamiliar"] == ""]
             clear = known[(known["low"] > 0) | (known["high"] < 0)]
             cells = [

@@ -1,4 +1,5 @@
 # The public names. `__init__.py` reads this file, and imports each name on first use.
+from . import sites as sites
 from .analyses import audit as audit
 from .analyses import drift as drift
 from .analyses import pdfl as pdfl
@@ -6,6 +7,7 @@ from .analyses import remedies as remedies
 from .analyses.audit.composition import composition as composition
 from .analyses.compare.compare import compare as compare
 from .analyses.compare.comparison import Comparison as Comparison
+from .analyses.compare.decision import Decision as Decision
 from .analyses.drift.detectors import Detection as Detection
 from .analyses.drift.detectors import Detector as Detector
 from .analyses.drift.monitoring import monitor as monitor

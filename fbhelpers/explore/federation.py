@@ -5,11 +5,12 @@ from typing import Any
 import ipywidgets as w
 import pandas as pd
 import traitlets
+from matplotlib.axes import Axes
 
-from fbhelpers.analyses.pdfl.diagnosis import in_range, predict_clients
+from fbhelpers.analyses.pdfl.diagnosis import predict_clients
 from fbhelpers.analyses.pdfl.imbalance import imbalance
+from fbhelpers.analyses.pdfl.verdicts import Outlook
 from fbhelpers.chapters.parameters import Parameters
-from fbhelpers.chapters.pdfl_prediction import figures, findings
 from fbhelpers.data.federation import Federation, federate
 from fbhelpers.data.partitions import client_multiple, nearest_client_count, usual_n
 from fbhelpers.data.scenarios import labels_of
@@ -30,8 +31,8 @@ _OVERALL = {
 _SHOWN = ("gain", "contribution")
 _MEANINGS = (
     "In the table, LI: a client's largest class over its smallest. LDI: how far its mix of classes is from everyone's, "
-    "from 0 to 1. QI: its share of the rows. FI: how far its features set it apart, up to 1. † It is unlike the "
-    "clients that the predictor learned from."
+    "from 0 to 1. QI: its share of the rows. FI: how far its features set it apart, up to 1. Gain and contribution "
+    "are predicted, with the chance that they are above zero. Chapter 3 measures them."
 )
 
 
@@ -42,6 +43,14 @@ def scenario_name(kind: str, skew: int) -> str:
     return {"non-iid": f"non-iid-{skew}", "feature-noise": f"feature-noise(noise={max(skew, 1) / 50:g})"}.get(
         kind, kind
     )
+
+
+def _draw_gains(ax: Axes, outlook: Outlook) -> None:
+    gains = outlook.estimates.query("target == 'gain'")
+    ax.axhline(0, color=style.INK, linewidth=0.8)
+    ax.vlines(range(len(gains)), gains["low"], gains["high"], color=style.PALETTE[0], linewidth=1.5)
+    ax.plot(range(len(gains)), gains["value"], "o", color=style.PALETTE[0], markersize=5)
+    axes.name_clients(ax, pd.Index(gains["client"]))
 
 
 class FederationPanel(Panel):
@@ -121,7 +130,7 @@ class FederationPanel(Panel):
         by = self.by.value
         count = len(federation.clients)
         measures = imbalance(federation, secure=False)
-        predicted = predict_clients(federation) if (federation.sizes > 0).sum() > 1 else None
+        outlook = Outlook(predict_clients(federation)) if (federation.sizes > 0).sum() > 1 else None
         with DRAWING:
             figure, (left, right) = style.panels(
                 ["Who holds what", "Predicted gain in AUC, with 90% intervals"], height=3.6
@@ -129,8 +138,8 @@ class FederationPanel(Panel):
             axes.holdings(
                 left, federation.counts(by), (style.group_colours if by == "group" else style.class_colours)(table)
             )
-            if predicted is not None:
-                figures.draw_by_client(right, figures.estimates(in_range(predicted), "gain"))
+            if outlook is not None:
+                _draw_gains(right, outlook)
             left.set_ylabel("Training rows")
             self.picture.show(style.legend_below(figure))
         overall = ", ".join(
@@ -138,14 +147,12 @@ class FederationPanel(Panel):
         )
         was_moved = not self.clients.disabled and count != self.clients.value
         moved = f" It cannot be dealt to {self.clients.value}." if was_moved else ""
-        outlook = []
-        if predicted is not None:
-            outlook = [
-                findings.unfamiliar(predicted, "Chapter 3 measures instead."),
-                findings.outlook(predicted, _SHOWN),
-            ]
+        predictions = []
+        measures["training rows"] = federation.sizes
+        if outlook is not None:
+            predictions = [outlook.warning, outlook.about(*_SHOWN)]
+            measures = measures.join(outlook.verdicts[list(_SHOWN)])
         self._about.say(
-            f"{federation.scenario.label}, with {count} clients.{moved} Overall: {overall}.", *outlook, _MEANINGS
+            f"{federation.scenario.label}, with {count} clients.{moved} Overall: {overall}.", *predictions, _MEANINGS
         )
-        verdicts = pd.DataFrame() if predicted is None else findings.verdicts(predicted, federation, _SHOWN)
-        self._measures.table(measures.join(verdicts))
+        self._measures.table(measures)

@@ -1,1 +1,9 @@
-"""A study with each client on its own machine. Only `flower` knows how the messages travel."""
+"""A study with each client on its own machine. Only `flower` knows how the messages travel.
+
+`fb.sites.Figures.load("released.json")` opens what a study released, and `fb.sites.OwnResults.load("results.json")`
+what one site found for itself.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

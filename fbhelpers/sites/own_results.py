@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analyses.compare.arms import regression_logits
-from fbhelpers.analyses.compare.comparison import ALONE, COLUMNS, FEDERATED, METRICS, PERSONALISED, estimates
+from fbhelpers.analyses.compare.arms import ALONE, FEDERATED, PERSONALISED, regression_logits
+from fbhelpers.analyses.compare.comparison import COLUMNS, METRICS, estimates
+from fbhelpers.analyses.compare.verdicts import JOIN, OPEN, STAY, WORTHWHILE, gain_in_words, verdicts
 from fbhelpers.analyses.release.questions import OwnRows
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.rows import Rows
@@ -20,11 +21,12 @@ from fbhelpers.metrics.folds import Sample
 from fbhelpers.metrics.measures import MEASURES
 from fbhelpers.sites import log
 from fbhelpers.sites.budget import DEFAULT_DELTA, Budget, stored_budget
-from fbhelpers.sites.ledger import ledger
+from fbhelpers.sites.changes import Changes
+from fbhelpers.sites.ledger import ledger, total_in_words
 from fbhelpers.sites.messages import RELEASED
 from fbhelpers.sites.participant import Participant
 from fbhelpers.sites.records import Record, read_record, write_record
-from fbhelpers.sites.released import Figures
+from fbhelpers.sites.released import Figures, diagnosis_of
 from fbhelpers.sites.series import comparable, earlier_studies
 from fbhelpers.sites.site_file import persons_of
 from fbhelpers.sites.study_file import StudyFile
@@ -123,17 +125,56 @@ def write_results(site: Participant, out: Path) -> None:
 
 @dataclass(frozen=True, eq=False)
 class OwnResults:
-    """A site's results.json."""
+    """What one site found for itself. It is made from exact rows and has no DP, so it must stay with them.
+
+    >>> own = fb.sites.OwnResults.load("results.json")
+    >>> print(own)  # whether joining beats going alone
+    """
 
     record: Record
 
+    def __str__(self) -> str:
+        if self.verdict is None:
+            return "Too few rows to tell. An AUC takes training rows, and held-out rows of two classes."
+        row = verdicts(self.scores).iloc[0]
+        lead = {JOIN: "Yes", STAY: "No", OPEN: "Too few rows to tell"}[self.verdict]
+        text = f"{lead}. Joining changes this site's AUC {gain_in_words(row)}."
+        text += f" The federated model as it comes has {row[FEDERATED]:.3f}."
+        if self.verdict != STAY:
+            return text
+        if row["high"] < WORTHWHILE:
+            return f"{text} A gain of {WORTHWHILE:g} is ruled out."
+        return f"{text} It clearly fits this site worse than its own, and personalising only undoes that."
+
     @classmethod
     def load(cls, path: str | Path) -> "OwnResults":
+        """Open the results.json that `fbhelpers site` wrote."""
         added_in_format_2 = {"failures": [], "budget_delta": DEFAULT_DELTA}
         return cls(added_in_format_2 | read_record(Path(path)))
 
+    @property
+    def site(self) -> str:
+        """The site's name."""
+        return self.record["site"]
+
+    @property
+    def rows(self) -> dict[str, int]:
+        """How many rows the site has: "all", "training" and "held-out"."""
+        return self.record["rows"]
+
+    @property
+    def warnings(self) -> list[str]:
+        """The warnings from reading the site's file."""
+        return self.record["warnings"]
+
+    @property
+    def failures(self) -> list[str]:
+        """A sentence for each sum to which the site could send only noise."""
+        return self.record["failures"]
+
     @cached_property
     def released(self) -> Figures:
+        """What the study released to every party."""
         return Figures(self.record[RELEASED])
 
     def _frame(self, name: str, *first: str) -> pd.DataFrame:
@@ -146,25 +187,52 @@ class OwnResults:
         return self._frame("scores")
 
     @property
+    def verdict(self) -> str | None:
+        """Whether the site should join, by the rule of `fb.Decision`. It is None if the site has no AUC."""
+        if self.scores.query("metric == 'auc'")["value"].isna().all():
+            return None
+        return str(verdicts(self.scores)["verdict"].item())
+
+    @property
     def by_group(self) -> pd.DataFrame:
-        """Recall of the positive class."""
+        """Like `scores`, for each group (`name`) and its recall of the positive class."""
         return self._frame("groups", "name")
 
     @property
     def counts(self) -> pd.DataFrame:
         """The site's own exact counts of the classes, among the others' noised ones."""
         counts = self.released.counts
-        counts.loc[self.record["site"]] = np.array(self.record["counts"], int)
+        counts.loc[self.site] = np.array(self.record["counts"], int)
         return counts
+
+    @cached_property
+    def diagnosis(self) -> pd.DataFrame:
+        """The site's own row of `Figures.diagnosis`, from `counts`. It is empty if the study gave no such counts."""
+        if "diagnostics" not in self.released.study.release:
+            return pd.DataFrame()
+        return diagnosis_of(self.counts, self.released.study).filter([self.site], axis=0)
+
+    @cached_property
+    def changes(self) -> Changes:
+        """How the site's exact counts have changed since its earlier studies."""
+        return Changes(self.record["series"])
+
+    @property
+    def spent(self) -> str:
+        """What all studies in the `ledger` cost together, as "ε = 2 at δ = 1e-05 for one row"."""
+        return total_in_words(self.ledger, self.budget.delta)
 
     @property
     def budget(self) -> Budget:
+        """The `epsilon` and `delta` that the site allows all its studies together."""
         return Budget(self.record["budget"], self.record["budget_delta"])
 
     @property
     def ledger(self) -> pd.DataFrame:
+        """The studies that the site has answered, each with its `epsilon` and `delta`."""
         return pd.DataFrame(self.record["ledger"])
 
     @property
     def sent(self) -> pd.DataFrame:
+        """The lines of the site's log for this study, one for each message that it sent."""
         return pd.DataFrame(self.record["sent"])

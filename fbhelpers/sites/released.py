@@ -7,31 +7,61 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.pdfl.diagnosis import predict_clients
+from fbhelpers.analyses.pdfl.imbalance import imbalance
+from fbhelpers.analyses.pdfl.verdicts import Outlook
+from fbhelpers.analyses.release.notes import is_weak
 from fbhelpers.metrics.intervals import CRITICAL_Z
+from fbhelpers.sites.changes import Changes
 from fbhelpers.sites.noised import NoisedCounts
 from fbhelpers.sites.records import Record, read_record
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.watching import histograms_of
 from fbhelpers.training.predictor import Predictor
+from fbhelpers.training.recipe import FAIRNESS_REMEDIES
 
 _ESTIMATE = ["value", "low", "high"]
 _CLEAR = 3  # deviations of noise that a site's count of rows must exceed
+_HOPELESS = 0.5  # an interval this wide says nothing
+
+
+def diagnosis_of(counts: pd.DataFrame, study: StudyFile) -> pd.DataFrame:
+    """Return each site's imbalance beside its predicted gain and contribution, as `Figures.diagnosis` describes."""
+    if counts.any(axis=1).sum() < 2 or counts.any(axis=0).sum() < 2:
+        return pd.DataFrame()
+    predicted = predict_clients(counts, epsilon=study.epsilon, delta=study.delta, noise="shared")
+    diagnosis = imbalance(counts, secure=False).drop(columns="FI")
+    for target, rows in Outlook(predicted).estimates.set_index("client").groupby("target"):
+        diagnosis[[target, f"{target}_low", f"{target}_high"]] = rows[_ESTIMATE]
+        diagnosis[f"p_{target}"] = rows["chance"]
+    return diagnosis.assign(unfamiliar=predicted["unfamiliar"])
 
 
 @dataclass(frozen=True, eq=False)
 class Figures:
+    """All that a study across sites released. It is covered by the study's ε, so every party may see it.
+
+    >>> released = fb.sites.Figures.load("released.json")
+
+    A table is empty if the study did not release what it takes. An estimate has `value`, and `low` and `high` for a
+    95% interval that allows for the noise.
+    """
+
     record: Record
 
     @classmethod
     def load(cls, path: str | Path) -> "Figures":
+        """Open the released.json that `fbhelpers coordinate` wrote."""
         return cls(read_record(Path(path)))
 
     @cached_property
     def study(self) -> StudyFile:
+        """The study file, with each of its fields as an attribute."""
         return StudyFile.of(self.record["study"])
 
     @cached_property
     def model(self) -> Predictor:
+        """The model that the sites trained together."""
         return Predictor.from_saved(self.record["model"])
 
     @property
@@ -41,7 +71,7 @@ class Figures:
 
     @property
     def exchanges(self) -> int:
-        """With the greeting and the results."""
+        """The number of exchanges with each site, counting the greeting and the results."""
         return len(self.record["sums"]) + 2
 
     @property
@@ -50,6 +80,11 @@ class Figures:
         latest = {"name": self.study.name, "sites": self.study.names, "tallies": self.record["tallies"]}
         return [*self.record["earlier"], latest] if "monitoring" in self.study.release else []
 
+    @cached_property
+    def changes(self) -> Changes:
+        """How each site's noised counts have changed since the earlier studies."""
+        return Changes(self.series)
+
     def _tally(self, name: str) -> tuple[tuple[str, ...], list[NoisedCounts]]:
         ((histogram, counts),) = histograms_of({name: self.record["tallies"][name]}).items()
         return histogram.cells, counts
@@ -57,12 +92,16 @@ class Figures:
     @property
     def counts(self) -> pd.DataFrame:
         """Each site's noised count of each class, rounded, and at least 0."""
+        if "classes" not in self.record["tallies"]:
+            return pd.DataFrame(columns=list(self.study.classes)).rename_axis("client")
         cells = np.array(self.record["tallies"]["classes"]["counts"]).clip(0).round().astype(int)
         return pd.DataFrame(cells, pd.Index(self.study.names, name="client"), list(self.study.classes))
 
     @property
     def mix(self) -> pd.DataFrame:
         """Each site's share of positives, its `units`, their 95% `margin`, and whether they are `clear` of noise."""
+        if "diagnostics" not in self.study.release:
+            return pd.DataFrame(columns=[*_ESTIMATE, "units", "margin", "clear"]).rename_axis("client")
         _, counts = self._tally("classes")
         positive = self.study.classes.index(self.study.positive)
         shares = pd.DataFrame([one.share(positive) for one in counts], self.counts.index, _ESTIMATE)
@@ -73,6 +112,8 @@ class Figures:
     @property
     def scores(self) -> pd.DataFrame:
         """On all held-out rows: accuracy, that of always giving the commonest class, and each class's recall."""
+        if "scores" not in self.study.release:
+            return pd.DataFrame(columns=_ESTIMATE).rename_axis("measure")
         _, (counts,) = self._tally("scores")
         pairs = counts.cells.reshape(-1, 2)
         commonest = 2 * int(pairs.sum(axis=1).argmax())
@@ -83,7 +124,7 @@ class Figures:
 
     @property
     def beats_commonest(self) -> bool:
-        """Clearly, in accuracy. It is McNemar's test, with the noise added to the variance."""
+        """Whether the model is clearly more accurate than the commonest class, by McNemar's test with the noise."""
         _, (counts,) = self._tally("scores")
         wrong, right = counts.cells.reshape(-1, 2).T
         commonest = (wrong + right).argmax()
@@ -93,10 +134,54 @@ class Figures:
 
     @property
     def recall_by_group(self) -> pd.DataFrame:
-        """Of the positive class. Empty if the study has no groups with listed levels."""
+        """Each group's recall of the positive class. Only groups with listed levels have one."""
         rows = {}
         if "groups" in self.record["tallies"]:
             cells, (counts,) = self._tally("groups")
             for cell, pair in zip(cells[1::2], counts.cells.reshape(-1, 2), strict=True):
                 rows[cell.removesuffix(": found")] = NoisedCounts(pair, counts.noise).share(1)
         return pd.DataFrame.from_dict(rows, "index", columns=_ESTIMATE).rename_axis("group")
+
+    @property
+    def cautions(self) -> list[str]:
+        """What a reader must know before trusting the model or its scores, in sentences."""
+        notes = []
+        scores = self.scores
+        if scores.empty:
+            notes.append("The study releases no score of it: each site has its own.")
+        elif scores.loc["accuracy", "high"] - scores.loc["accuracy", "low"] > _HOPELESS:
+            notes.append("The noise hides how good it is: each site has its own score.")
+        elif not self.beats_commonest:
+            notes.append("It is not clearly better than giving the commonest class: go by each site's own AUC.")
+        if is_weak(self.record["signal"], len(self.study.inputs)):
+            notes.append(f"There are too few rows for ε = {self.study.epsilon:g}, so it may be no better than a guess.")
+        return notes
+
+    @cached_property
+    def diagnosis(self) -> pd.DataFrame:
+        """`fb.imbalance` beside `fb.diagnose`, from the noised counts, for the sites that stand out of the noise.
+
+        A site that is `unfamiliar` to the predictor has no predictions.
+        """
+        if not self.mix["clear"].any():
+            return pd.DataFrame()
+        diagnosis = diagnosis_of(self.counts, self.study)
+        return diagnosis[diagnosis.index.isin(self.mix.query("clear").index)]
+
+    @property
+    def provenance(self) -> pd.DataFrame:
+        """The facts that identify the study, with a `value` for each `item`."""
+        study = self.study
+        remedies = [name for name in FAIRNESS_REMEDIES if getattr(study, name)]
+        facts = {
+            "study": study.name,
+            "fingerprint of the study file": study.short_fingerprint,
+            "ended": self.record["time"][:10],
+            "sites": ", ".join(study.names),
+            "inputs": ", ".join(study.inputs),
+            "held out": f"the test rows of {study.split}" if study.split else f"{study.held_out:.0%}, by chance",
+            "remedies": ", ".join(remedies) or "none",
+            "exchanges": str(self.exchanges),
+            "fbhelpers": self.record["fbhelpers"],
+        }
+        return pd.Series(facts, name="value").rename_axis("item").to_frame()

@@ -10,11 +10,12 @@ from released import ROOT
 from report_checks import check_fit_to_share, visible_text
 
 import fbhelpers as fb
-from fbhelpers.chapters.decision import analysis, findings
-from fbhelpers.chapters.decision.analysis import JOIN, OPEN, STAY
+from fbhelpers.analyses.compare import verdicts as rule
+from fbhelpers.analyses.compare.verdicts import JOIN, OPEN, STAY
 from notebooks import run_here
 
 simulated_sites = runpy.run_path(str(ROOT / "benchmarks/decision.py"))["simulated_sites"]
+DIVERGING = ["-p", "recipe", "thesis", "-p", "learning_rate", 1e30, "-p", "remedy_epsilon", "none"]
 
 
 def scores_of(auc, brier=(0, -1, 1), federated=(0, -1, 1), epsilon=1.0):
@@ -38,12 +39,12 @@ def scores_of(auc, brier=(0, -1, 1), federated=(0, -1, 1), epsilon=1.0):
     ],
 )
 def test_verdicts(scores, verdict):
-    assert analysis.verdicts(scores)["verdict"].item() == verdict
+    assert rule.verdicts(scores)["verdict"].item() == verdict
 
 
 def test_joining_pays_from_an_epsilon_only_if_it_pays_at_every_larger_one():
     def pays_from(*verdicts):
-        return analysis.pays_from(pd.DataFrame({"epsilon": [0.1, 0.5, 1, np.inf], "verdict": verdicts}))
+        return rule.pays_from(pd.DataFrame({"epsilon": [0.1, 0.5, 1, np.inf], "verdict": verdicts}))
 
     assert pays_from(JOIN, OPEN, JOIN, JOIN) == 1
     assert pays_from(OPEN, OPEN, STAY, JOIN) == np.inf
@@ -51,9 +52,9 @@ def test_joining_pays_from_an_epsilon_only_if_it_pays_at_every_larger_one():
 
 
 def test_a_few_clear_gains_among_many_parties_are_no_reason_to_federate():
-    average = pd.Series({"verdict": OPEN})
-    assert analysis.overall_verdict(average, [JOIN] * 5 + [OPEN] * 95) == OPEN
-    assert analysis.overall_verdict(average, [JOIN] * 5 + [OPEN] * 15) == JOIN
+    assert rule.overall_verdict(OPEN, [JOIN] * 5 + [OPEN] * 95) == OPEN
+    assert rule.overall_verdict(OPEN, [JOIN] * 5 + [OPEN] * 15) == JOIN
+    assert rule.overall_verdict(OPEN, [STAY] * 3) == STAY
 
 
 def decide(tmp_path, frame, *flags):
@@ -80,8 +81,11 @@ def test_the_report_gives_each_answer_on_two_printed_pages(tmp_path, rules, rows
     frame = simulated_sites(rules, rows, rng).frame
     frame = frame.assign(sex=rng.choice(["F", "M"], len(frame)), site="Hospital number " + frame["site"].astype(str))
     text, variables = decide(tmp_path, frame, "-p", "client", "site", "-p", "group", "sex")
-    assert f"{says} At ε = 1, joining changes the average party's AUC by" in text
-    assert verdict in set(variables["each"]["verdict"]) <= {verdict, OPEN}
+    decision = variables["decision"]
+    assert decision.verdict == verdict
+    assert str(decision).startswith(says)
+    assert str(decision) in text
+    assert verdict in set(decision.parties["verdict"]) <= {verdict, OPEN}
     assert "finds at most 14% of insiders" in text
     if not shutil.which("chromium"):
         pytest.skip("printing needs chromium on the PATH")
@@ -118,8 +122,13 @@ def test_many_parties_go_by_size_and_a_tiny_one_has_no_score(tmp_path):
     [
         (lambda rows: "one", ["-p", "drop", "site"], "does not say who holds each row"),
         (lambda rows: "one", ["-p", "client", "site"], "nobody to federate with"),
-        (lambda rows: rows["ill"].astype(str) + " ward", ["-p", "client", "site"], findings.NO_AUC),
-        (lambda rows: "one", ["-p", "focus", "iid", "-p", "clients", 3], "with 3 simulated parties (iid)"),
+        (
+            lambda rows: rows["ill"].astype(str) + " ward",
+            ["-p", "client", "site"],
+            "An AUC takes a party with five rows",
+        ),
+        (lambda rows: rows["site"], ["-p", "client", "site", *DIVERGING], "training diverged"),
+        (lambda rows: "one", ["-p", "focus", "iid", "-p", "clients", 3], "with simulated clients (iid); 3 parties"),
     ],
 )
 def test_without_parties_to_compare_it_says_so(tmp_path, sites, flags, says):
@@ -128,5 +137,41 @@ def test_without_parties_to_compare_it_says_so(tmp_path, sites, flags, says):
 
 
 def test_a_federation_with_nothing_to_learn_tells_few_parties_to_join():
-    found = fb.compare(simulated_sites(np.zeros((60, 4)), 30, np.random.default_rng(1)), rounds=10, jobs=1)
-    assert (analysis.verdicts(found, "client")["verdict"] == JOIN).mean() <= 0.05
+    found = fb.compare(
+        simulated_sites(np.zeros((60, 4)), 30, np.random.default_rng(1)), rounds=10, jobs=1, details=True
+    )
+    assert (found.decision().parties["verdict"] == JOIN).mean() <= 0.05
+    assert found.decision().verdict != JOIN
+
+
+@pytest.mark.filterwarnings("ignore::fbhelpers.errors.DataWarning")
+def test_a_decision_leaves_a_tiny_party_out_of_every_table_and_of_the_average():
+    frame = simulated_sites(np.ones((3, 3)), 60, np.random.default_rng(0)).frame
+    frame = frame.assign(site=["tiny"] * 3 + ["small"] * 17 + ["a"] * 70 + ["b"] * 90)
+    comparison = fb.compare(fb.load(frame, target="ill", client="site"), [1, None], rounds=5, jobs=1, details=True)
+    decision = comparison.decision(None)
+
+    def positives(predictions):
+        return float(np.mean(predictions.actual))
+
+    assert decision.averaged == ["b", "a"]
+    assert set(decision.scores["client"]) == set(decision.measured(positives).index) == {"a", "b"}
+    assert decision.parties["alone"].isna().to_dict() == {"b": False, "a": False, "small": True, "tiny": True}
+    own = comparison.scores.query("client in ['a', 'b'] and metric == 'auc' and arm == 'personalised'")
+    average = decision.by_epsilon.set_index("epsilon")["value"]
+    assert average.to_dict() == pytest.approx(own.groupby("epsilon")["gain"].mean().to_dict())
+    assert decision.by_size["value"].item() == pytest.approx(average[np.inf])
+    with pytest.raises(fb.InputError, match="was not compared"):
+        comparison.decision(2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "epsilon", "guarantee"), [({}, 1, "record"), ({"fusion": "q-fedavg"}, 1, "void"), ({}, None, "none")]
+)
+def test_a_decision_claims_protection_only_where_epsilon_holds(settings, epsilon, guarantee):
+    table = simulated_sites(np.ones((3, 3)), 40, np.random.default_rng(0))
+    decision = fb.compare(table, [epsilon], rounds=2, jobs=1, details=True, **settings).decision(epsilon)
+    assert decision.guarantee == guarantee
+    for text in (decision.protection, decision.promise):
+        assert ("ε protects one row" in text) == (guarantee == "record")
+    assert ("void" in str(decision)) == ("void" in decision.protection) == (guarantee == "void")

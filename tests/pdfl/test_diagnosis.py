@@ -8,11 +8,10 @@ from sklearn import metrics
 
 import fbhelpers as fb
 from fbhelpers.analyses.pdfl import validation
-from fbhelpers.analyses.pdfl.diagnosis import _shipped_predictor, predict_clients
+from fbhelpers.analyses.pdfl.diagnosis import _shipped_predictor
 from fbhelpers.analyses.pdfl.examples import TARGETS, WIDE_TARGETS, Examples, shipped, shipped_examples
 from fbhelpers.analyses.pdfl.own_measures import CURVE
 from fbhelpers.analyses.pdfl.predictor import BenefitModel
-from fbhelpers.chapters.pdfl_prediction import analysis, findings
 from fbhelpers.experiments.store import Store
 from fbhelpers.training.simulation import Training
 
@@ -217,21 +216,3 @@ def test_bad_settings_are_refused(settings, message):
 def test_the_default_run_and_heart_lie_in_range(name):
     federation = fb.federate(fb.load(name), "natural" if name == "heart" else "non-iid-70")
     assert not any(fb.diagnose(federation, epsilon=epsilon)["unfamiliar"].any() for epsilon in (None, 1.0))
-
-
-def test_a_client_out_of_range_gets_no_verdict():
-    federation = with_sizes(make_table(2000), [500, 2, 300])
-    predicted = predict_clients(federation)
-    shown = findings.verdicts(predicted, federation, WIDE_TARGETS)
-    assert shown.loc[1, "verdict"].startswith("none")
-    assert shown.filter(like="chance").notna().all(axis=1).tolist() == [True, False, True]
-    assert "1" not in findings.outlook(predicted)
-    assert "client 1 (" in findings.unfamiliar(predicted)
-
-
-def test_of_1000_clients_a_chapter_measures_40_and_says_so():
-    federation = with_sizes(make_table(7000), [6] * 990 + [2] * 10)
-    chosen = analysis.measured_clients(federation, 0)
-    assert len(set(chosen) - set(federation.tiny)) == 40
-    assert "40 of the 990 clients" in findings.sampled(chosen, federation)
-    assert len(analysis.affordable_seeds(range(5), 1000)) == 1

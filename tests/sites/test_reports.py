@@ -2,19 +2,18 @@
 
 import re
 
-import numpy as np
 import pandas as pd
 import pytest
 from consortium import ROLES, Consortium, make_patients
 from report_checks import check_pages, visible_text
 
+import fbhelpers as fb
 from fbhelpers.analyses.release.questions import Bands
-from fbhelpers.chapters.consortium import findings
 from fbhelpers.folders import workbook_folder
 from fbhelpers.report.runner import run_report
-from fbhelpers.sites.own_results import OwnResults, write_results
+from fbhelpers.sites.own_results import write_results
 from fbhelpers.sites.records import write_record
-from fbhelpers.sites.released import Figures
+from notebooks import definitions
 
 
 def rendered(notebook, out):
@@ -52,15 +51,20 @@ def test_a_later_study_of_people(tmp_path):
     figures = later.run()
 
     text = coordinator_report(figures, tmp_path)
-    assert f"It is right for {figures.scores.loc['accuracy', 'value']:.0%} (" in text
+    assert f"The accuracy is {figures.scores.loc['accuracy', 'value']:.0%} (" in text
     assert "At south, the share with weight" in text
     assert "ε = 2 and δ = 1e-05 for one person at one site, against the coordinator" in text
     assert [content for content in figures.sums["content"] if content not in text] == []
 
     text = site_report(later, "south", tmp_path)
-    auc = OwnResults.load(tmp_path / "south/results.json").scores.query("metric == 'auc'").set_index("arm")["value"]
-    assert f"from {auc['alone']:.3f} alone to {auc['personalised']:.3f} personalised" in text
-    assert "This site's rows have changed: the share with weight" in text
+    auc = (
+        fb.sites.OwnResults.load(tmp_path / "south/results.json")
+        .scores.query("metric == 'auc'")
+        .set_index("arm")["value"]
+    )
+    assert f"from {auc['alone']:.3f} alone" in text
+    assert f"AUC by {auc['personalised'] - auc['alone']:+z.3f} (".replace("-", "−") in text
+    assert "At south, the share with weight" in text
     assert "Over 2 studies, this site has spent ε = 4.63 at δ = 1e-05 for one person. Its budget is ε = 10." in text
 
 
@@ -95,14 +99,15 @@ def test_a_model_that_may_not_beat_the_commonest_class_is_said_to_be_one(cells, 
     """78 rows won and 50 lost would be clear without the noise."""
     record = Consortium.of(make_patients(), tmp_path).run().record
     record["tallies"]["scores"]["counts"] = [cells]
-    text = findings.model(Figures(record))
-    assert f"It is right for {(cells[1] + cells[3]) / 1000:.0%} (" in text
-    assert "commonest class gets 70% (" in text
-    assert ("not clearly the better of the two" in text) == doubted
+    released = fb.sites.Figures(record)
+    assert released.scores["value"].head(2).tolist() == pytest.approx([(cells[1] + cells[3]) / 1000, 0.7])
+    assert released.beats_commonest != doubted
+    assert any("commonest class" in caution for caution in released.cautions) == doubted
 
 
-def test_the_table_says_why_a_site_has_a_contribution_but_no_gain():
-    diagnosis = pd.DataFrame({"gain": [0.02, np.nan, np.nan], "contribution": [0.01, 0.01, np.nan]})
-    ends = {f"{name}_{end}": at for name in diagnosis for end, at in (("low", -0.1), ("high", 0.1))}
-    shown = findings.diagnosis_table(diagnosis.assign(LI=1.0, LDI=0.0, QI=0.3, **ends))
-    assert shown["predicted gain"].tolist() == ["+0.020 (−0.100 to 0.100)", "needs two classes", "–"]
+def test_a_clear_gap_is_named_although_noisier_shares_lie_further_apart():
+    gap = definitions("sites/coordinator").gap
+    rows = {"noisy": (0.0, 0, 1), "poor": (0.3, 0.25, 0.35), "good": (0.7, 0.65, 0.75), "wild": (1.0, 0.1, 1)}
+    shares = pd.DataFrame.from_dict(rows, "index", columns=["value", "low", "high"])
+    assert [name for name in rows if name in gap(shares, "recall")] == ["poor", "good"]
+    assert "75 points" in gap(shares.loc[["poor", "wild"]], "recall")

@@ -8,10 +8,8 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest, chi2_contingency
 
 import fbhelpers as fb
-from fbhelpers.chapters.consortium import findings
-from fbhelpers.chapters.own_site import findings as own_findings
 from fbhelpers.sites.noised import NoisedCounts
-from fbhelpers.sites.own_results import OwnResults, write_results
+from fbhelpers.sites.own_results import write_results
 from fbhelpers.sites.watching import watch
 
 SIZES = (3000, 3000, 3000)
@@ -81,19 +79,20 @@ def flipped(frame):
 )
 def test_a_later_study_names_the_site_that_changed(change, kind, words, tmp_path):
     first = Consortium.of(make_patients(SIZES), tmp_path, name="first", epsilon=2)
-    assert watch(first.run().series)[1].empty
+    assert first.run().changes.tests.empty
     write_results(first.sites["south"], tmp_path)
     later = Consortium.of(make_patients(SIZES, seed=1), tmp_path, name="later", epsilon=2)
     change(make_patients(SIZES, seed=1).query("site == 'south'")).to_csv(later.files["south"], index=False)
-    figures = later.run()
-    monitor, tests = watch(figures.series)
-    assert monitor.alarms.loc[0, ["round", "client", "kind"]].tolist() == [2, "south", kind]
-    assert tests.query("site != 'south'")["strength"].max() < 6
-    assert f"At south, {words}" in findings.changes(tests, figures.series, figures.study)
+    changes = later.run().changes
+    assert changes.earlier == ["first"]
+    assert changes.monitor.alarms.loc[0, ["round", "client", "kind"]].tolist() == [2, "south", kind]
+    assert changes.tests.query("site != 'south'")["strength"].max() < 6
+    assert f"At south, {words}" in str(changes)
 
     write_results(later.sites["south"], tmp_path)
-    series = OwnResults.load(tmp_path / "results.json").record["series"]
-    assert own_findings.changes(watch(series)[1], series).startswith(f"This site's rows have changed: {words}")
+    exact = fb.sites.OwnResults.load(tmp_path / "results.json").changes
+    assert exact.tests.loc[0, ["kind", "alarm"]].tolist() == [kind, True]
+    assert f"At south, {words}" in str(exact)
 
 
 def test_a_new_level_leaves_out_only_its_own_column(tmp_path):
@@ -102,7 +101,7 @@ def test_a_new_level_leaves_out_only_its_own_column(tmp_path):
     rows.loc[:20, "ward"] = "eye"
     rows.loc[rows["site"] == "south", "weight"] *= 2.2
     figures = Consortium.of(rows, tmp_path, name="later", epsilon=2).run()
-    text = findings.changes(watch(figures.series)[1], figures.series, figures.study)
+    text = str(figures.changes)
     assert "At south, the share with weight" in text
     assert text.endswith("Not compared, since the study files list other levels: ward.")
 
@@ -119,6 +118,8 @@ def test_a_site_that_joins_later_takes_no_model_from_the_coordinator(tmp_path):
     second = Consortium.of(rows, tmp_path, name="second").run()
     assert second.record["reference"]["model"] == second.record["model"] != first.record["model"]
     assert set(watch(second.series)[1]["signal"]) == {"classes"}
+    assert "west" in second.changes.left_out[0]
+    assert len(second.changes.left_out) == 2
     third = Consortium.of(rows, tmp_path, name="third").run()
     assert third.record["reference"] == second.record["reference"]
     assert set(watch(third.series)[1]["signal"]) > {"classes", "errors"}

@@ -28,6 +28,7 @@ from fbhelpers.training.round import run_round
 from fbhelpers.training.server import Server
 from fbhelpers.training.simulation import Progress, Training, engine_for, repeatably
 
+ARMS = ALONE, FEDERATED, PERSONALISED, POOLED = ("alone", "federated", "personalised", "pooled")
 COMPARISON_VERSION = 1  # part of a stored fold's key; raise it with any change to these models or to the folds
 _ROWS_TO_A_PIECE = 12  # A numeric feature gets √rows / this many bins, so larger tables get more.
 _MOST_PIECES = 12

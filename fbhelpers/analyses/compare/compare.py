@@ -10,8 +10,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analyses.compare.arms import COMPARISON_VERSION, Arms, Scored, Task, is_linear
-from fbhelpers.analyses.compare.comparison import ALONE, FEDERATED, PERSONALISED, POOLED, Comparison, Model
+from fbhelpers.analyses.compare.arms import (
+    ALONE,
+    COMPARISON_VERSION,
+    FEDERATED,
+    PERSONALISED,
+    POOLED,
+    Arms,
+    Scored,
+    Task,
+    is_linear,
+)
+from fbhelpers.analyses.compare.comparison import Comparison, Model
 from fbhelpers.analyses.compare.folds import Folds
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.limits import check_limit
@@ -149,8 +159,8 @@ def compare(
         seed: Decides both.
         recipe, delta, **overrides: As for `fb.train`, but the noise is "shared" unless you give `noise` or a `Recipe`,
             or the fusion rule or the unit cannot take it. Models are scored without `thresholds`.
-        details: Return an `fb.Comparison`, which also has means over clients, groups and calibration. It marks a void
-            ε and a run that diverged in its tables, and gives no warning of them.
+        details: Return an `fb.Comparison`, which also has verdicts, means over clients, groups and calibration. It
+            marks a void ε and a run that diverged in its tables, and gives no warning of them.
         jobs, scheduler, trusted_network, progress: As for `fb.sweep`. Finished folds are stored like its cells.
     """
     arms, tasks = plan_comparison(table, epsilons, folds, repeats, seed, recipe, delta, **overrides)

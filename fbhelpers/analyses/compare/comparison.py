@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fbhelpers.analyses.compare.arms import ALONE, ARMS, FEDERATED, PERSONALISED, POOLED
+from fbhelpers.analyses.compare.decision import Decision
 from fbhelpers.analyses.compare.folds import Folds
 from fbhelpers.data.federation import Client
 from fbhelpers.data.rows import Rows
@@ -21,7 +23,6 @@ from fbhelpers.metrics.probabilities import bands
 from fbhelpers.metrics.scores import calibration_curve
 from fbhelpers.training.recipe import Recipe
 
-ARMS = ALONE, FEDERATED, PERSONALISED, POOLED = ("alone", "federated", "personalised", "pooled")
 METRICS = ("auc", "brier", "log_loss", "calibration_slope", "accuracy")
 COLUMNS = ("epsilon", "arm", "metric", "value", "low", "high", "n", "gain", "gain_low", "gain_high")
 Model = tuple[str, float]  # an arm and its ε
@@ -41,7 +42,7 @@ def estimates(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """All that `fb.compare(..., details=True)` found. No DP is ε = ∞.
+    """All that `fb.compare(..., details=True)` found. No DP is ε = ∞. `decision` turns it into verdicts.
 
     Attributes:
         scores: As `fb.compare` returns them.
@@ -81,6 +82,33 @@ class Comparison:
     def rows(self) -> pd.Series:
         """How many rows each client is scored on."""
         return pd.Series({name: len(rows) for name, rows in self._members.items()}, name="rows").rename_axis("client")
+
+    @cached_property
+    def _decisions(self) -> dict[float, Decision]:
+        return {epsilon: Decision(self, epsilon) for epsilon in self.recipes}
+
+    def _compared(self, epsilon: float | None) -> float:
+        if epsilon is None:
+            epsilon = math.inf
+        if epsilon not in self.recipes:
+            compared = ", ".join(f"{one:g}" for one in self.recipes)
+            raise InputError(f"ε = {epsilon} was not compared. Choose among {compared}, or give it to fb.compare.")
+        return epsilon
+
+    def decision(self, epsilon: float | None = 1.0) -> Decision:
+        """Say whether each party should join at this ε, and whether to federate at all. None is no DP.
+
+        >>> print(fb.compare(table, [1.0], details=True).decision(1.0))
+        """
+        return self._decisions[self._compared(epsilon)]
+
+    def protection(self, epsilon: float | None = 1.0) -> str:
+        """Say what this ε protects and against whom, in one sentence without a full stop."""
+        privacy = self.privacy.loc[self._compared(epsilon)]
+        units = {"record": "one row", "person": "one person's rows at one client", "client": "a whole client"}
+        if privacy["guarantee"] in units:
+            return f"ε protects {units[privacy['guarantee']]} against {privacy['against']}"
+        return {"none": "There is no DP", "void": "ε is void"}[privacy["guarantee"]]
 
     def _fit(self, rows: np.ndarray, measure: Measure, model: Model, strata: np.ndarray | int = 0) -> CrossFit:
         return self._sample.take(rows).fit(measure, self.logits[model][:, rows], strata)

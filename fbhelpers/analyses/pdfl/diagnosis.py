@@ -121,11 +121,6 @@ def predict_clients(
     return frame.fillna({"unfamiliar": NO_ROWS} | dict.fromkeys(_CONTRIBUTION, 0.0))
 
 
-def in_range(predicted: pd.DataFrame) -> pd.DataFrame:
-    """Blank the predictions for unfamiliar clients, which a report must not show."""
-    return predicted.drop(columns="unfamiliar").mask(predicted["unfamiliar"] != "")
-
-
 def diagnose(
     source: Federation | pd.DataFrame,
     *,

@@ -16,6 +16,7 @@ from fbhelpers.experiments.keys import training_key
 from fbhelpers.experiments.stored import run_stored
 from fbhelpers.experiments.workers import Workers
 from fbhelpers.metrics.differences import gain, merit_of, own_gain
+from fbhelpers.metrics.intervals import CRITICAL_Z
 from fbhelpers.metrics.measures import score_measure
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.provenance import record
@@ -214,3 +215,29 @@ def valuate(
         frame["shapley"], frame["shapley_error"] = np.array(game.values(utility))[:, positions]
         frame.attrs["total"] = utility(everyone.members) - utility(frozenset())
     return frame
+
+
+def sample_clients(federation: Federation, most: int = 40, seed: int = 0) -> list[Hashable]:
+    """Choose the clients to measure, for `only=`: all, or a random `most` of them, since each takes its own trainings.
+
+    A client with under five training rows is never chosen, so the results are fit to share.
+    """
+    shown = [name for name in federation.clients if name not in federation.tiny]
+    drawn = stream(seed, "measured clients").permutation(len(shown))[:most]
+    return [shown[position] for position in np.sort(drawn)]
+
+
+def contributions(federation: Federation, seeds: Iterable[int], **keywords: Any) -> pd.DataFrame:
+    """Measure each client's contribution at several seeds, and return the mean `value` with `low` and `high` (95%).
+
+    The interval allows for the luck of training and for the choice of test rows, which the seeds share.
+
+    Args:
+        **keywords: As for `fb.valuate`.
+    """
+    rows = pd.concat([valuate(federation, seed=seed, **keywords) for seed in seeds])
+    by_client = rows["contribution"].groupby("client", sort=False)
+    of_rows = ((rows["contribution_high"] - rows["contribution_low"]) / 2).groupby("client", sort=False).mean()
+    margin = np.hypot(of_rows, CRITICAL_Z * by_client.sem().fillna(0))
+    value = by_client.mean()
+    return pd.DataFrame({"value": value, "low": (value - margin).clip(-1), "high": (value + margin).clip(upper=1)})

@@ -1,4 +1,4 @@
-"""The chapter's own parameters, and whose decision it is about."""
+"""The chapter's own parameters, and what is refused before any training."""
 
 from typing import Annotated, Any
 
@@ -6,7 +6,7 @@ from pydantic import Field
 
 from fbhelpers.analyses.compare.compare import plan_comparison
 from fbhelpers.analyses.compare.folds import MOST_FOLDS
-from fbhelpers.data.federation import Federation, federate
+from fbhelpers.data.federation import federate
 from fbhelpers.data.loading import read
 from fbhelpers.data.named import adult
 from fbhelpers.data.table import Table
@@ -28,37 +28,29 @@ class DecisionParameters(SharedParameters):
 
     @property
     def decision_epsilons(self) -> list[float | None]:
+        """`epsilons`, and `decision_epsilon` if that is not among them."""
         return list(dict.fromkeys([*self.epsilons, self.decision_epsilon]))
 
     @property
     def comparing(self) -> dict[str, Any]:
-        """The keywords for `fb.compare`."""
+        """The keywords for `fb.compare`: `training` with the tuned recipe for "auto", the folds, repeats and seed."""
         recipe = "tuned" if self.recipe == "auto" else self.recipe
         return self.training | {"recipe": recipe, "folds": self.folds, "repeats": self.repeats, "seed": self.seeds[0]}
 
-
-def stand_in(parameters: DecisionParameters) -> Table | None:
-    """Adult has no parties. Unless the user makes some, they are the occupations in a sample with all its columns."""
-    is_adult = isinstance(parameters.dataset, str) and parameters.dataset in adult.INPUTS
-    roles = [parameters.target, parameters.split, *(parameters.group or ()), *(parameters.drop or ())]
-    if not is_adult or parameters.client or parameters.focus or STAND_IN["client"] in roles:
-        return None
-    return read("adult-full", STAND_IN | parameters.reading)
-
-
-def parties_of(table: Table, parameters: DecisionParameters) -> Federation | None:
-    """The scenario `focus`, or else the table's own clients. None if there are none."""
-    scenario = parameters.focus or "natural"
-    if scenario == "natural" and not table.client:
-        return None
-    return federate(table, scenario, seed=parameters.seeds[0], **parameters.dealing([scenario]))
-
-
-def can_decide(parties: Federation | None) -> bool:
-    return parties is not None and (parties.sizes > 0).sum() > 1
+    @property
+    def needs_stand_in(self) -> bool:
+        """Whether the data is Adult, with no clients named or simulated, and its occupations free to stand in."""
+        is_adult = isinstance(self.dataset, str) and self.dataset in adult.INPUTS
+        roles = [self.target, self.split, *(self.group or ()), *(self.drop or ())]
+        return is_adult and not (self.client or self.focus or STAND_IN["client"] in roles)
 
 
 def check(parameters: DecisionParameters, table: Table) -> None:
-    parties = parties_of(stand_in(parameters) or table, parameters)
-    if parties and can_decide(parties):
+    if parameters.needs_stand_in:
+        table = read("adult-full", STAND_IN | parameters.reading)
+    scenario = parameters.focus or "natural"
+    if scenario == "natural" and not table.client:
+        return
+    parties = federate(table, scenario, seed=parameters.seeds[0], **parameters.dealing([scenario]))
+    if (parties.sizes > 0).sum() > 1:
         plan_comparison(parties, parameters.decision_epsilons, **parameters.comparing)

@@ -9,6 +9,7 @@ from fbhelpers.analyses.pdfl.wide_dealing import for_wide_cohorts
 from fbhelpers.chapters.decision import parameters as decision
 from fbhelpers.chapters.decision.parameters import DecisionParameters
 from fbhelpers.data.limits import LIMITS
+from fbhelpers.data.loading import read
 from fbhelpers.data.scenarios import usual_scenarios
 from fbhelpers.data.table import Table
 from fbhelpers.errors import whole
@@ -28,21 +29,19 @@ class PredictionParameters(DecisionParameters):
     shapley: Annotated[Whole, _zero_or_between(4, LIMITS["orders"])] = 12
     cohorts: Annotated[Whole, _zero_or_between(MIN_COHORTS, LIMITS["cohorts"])] = 0
 
-
-def focus_scenario(scenarios: list[str]) -> str:
-    """The one to study closely: the data's own clients, or else non-iid-70, or else the last."""
-    return next((name for name in ("natural", "non-iid-70") if name in scenarios), scenarios[-1])
-
-
-def stand_in(parameters: PredictionParameters) -> Table | None:
-    """Chapter 0's, unless the user has named scenarios."""
-    return None if parameters.scenarios else decision.stand_in(parameters)
+    def focus_scenario(self, table: Table) -> str:
+        """Return `focus`. Without it, choose among the scenarios: natural, or else non-iid-70, or else the last."""
+        scenarios = self.scenarios or usual_scenarios(table)
+        preferred = [name for name in ("natural", "non-iid-70") if name in scenarios]
+        return self.focus or [*preferred, scenarios[-1]][0]
 
 
 def check(parameters: PredictionParameters, table: Table) -> None:
-    own = stand_in(parameters) or table
-    focus = parameters.focus or focus_scenario(parameters.scenarios or usual_scenarios(own))
-    check_grid(parameters.but(seeds=parameters.seeds[:1]), own, [focus], [parameters.focus_epsilon])
-    decision.check(parameters.but(focus=focus, epsilons=[]), own)
+    studied = table
+    if parameters.needs_stand_in and not parameters.scenarios:
+        studied = read("adult-full", decision.STAND_IN | parameters.reading)
+    focus = parameters.focus_scenario(studied)
+    check_grid(parameters.but(seeds=parameters.seeds[:1]), studied, [focus], [parameters.focus_epsilon])
+    decision.check(parameters.but(focus=focus, epsilons=[]), studied)
     if parameters.cohorts:
         for_wide_cohorts(table)

@@ -1,1 +1,0 @@
-"""The coordinator's report of a study across real sites."""

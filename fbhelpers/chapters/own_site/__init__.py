@@ -1,1 +1,0 @@
-"""A site's own report of a study across real sites."""
