@@ -24,7 +24,6 @@ from .analyses.robustness import minority_voice as minority_voice
 from .analyses.robustness import usable_rules as usable_rules
 from .analyses.sampling.clients import resampled_clients as resampled_clients
 from .analyses.sampling.threshold import move_threshold as move_threshold
-from .chapters.parameters import Parameters as Parameters
 from .data.federation import Federation as Federation
 from .data.federation import federate as federate
 from .data.loading import load as load
@@ -47,6 +46,7 @@ from .metrics.scores import per_run as per_run
 from .metrics.seeds import differences as differences
 from .metrics.seeds import summarise as summarise
 from .metrics.seeds import with_enough_rows as with_enough_rows
+from .parameters import Parameters as Parameters
 from .report import plots as plots
 from .report import text as text
 from .report.chapter import Chapter as Chapter

@@ -54,7 +54,7 @@ def run(
     trusted_network: TrustedNetwork = False,
 ) -> None:
     """Run chapters, and write an HTML report, a notebook and CSV tables for each."""
-    from fbhelpers.chapters.checks import plan_chapters
+    from fbhelpers.cli.planning import plan_chapters
     from fbhelpers.report.workbook import Workbook
 
     notebooks = Workbook.find().chapters(chapters or ())
@@ -105,8 +105,8 @@ def inspect(
     parameter: Pairs = None,
 ) -> None:
     """Show how data is read: rows, types, roles, values, and what is left out and why."""
-    from fbhelpers.chapters.parameters import Parameters
     from fbhelpers.experiments.checks import load_table
+    from fbhelpers.parameters import Parameters
 
     dataset = files[0] if files and len(files) == 1 else files
     flags = {"dataset": dataset, "target": target, "group": group, "client": client, "time": time, "drop": drop}
@@ -149,10 +149,10 @@ def cohorts(
     from fbhelpers.analyses.pdfl import cohort_tables as simulation
     from fbhelpers.analyses.pdfl.cohorts import SHIPPED_DATASETS
     from fbhelpers.analyses.pdfl.examples import MIN_COHORTS
-    from fbhelpers.chapters.parameters import Parameters
     from fbhelpers.errors import whole
     from fbhelpers.experiments.checks import load_table
     from fbhelpers.experiments.workers import Workers
+    from fbhelpers.parameters import Parameters
 
     values = file_values(file) | flag_values(parameter)
     count = whole("--count", count, MIN_COHORTS)

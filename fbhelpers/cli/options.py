@@ -55,8 +55,8 @@ Pairs = Annotated[
 
 def file_values(file: str, with_own: bool = False) -> dict[str, Any]:
     """Read a parameter file. Parameters that only the user's notebooks have are left out, unless `with_own`."""
-    from fbhelpers.chapters.parameters import Parameters
     from fbhelpers.experiments.presets import read_parameter_file
+    from fbhelpers.parameters import Parameters
     from fbhelpers.report.workbook import Workbook
 
     workbook = Workbook.find()

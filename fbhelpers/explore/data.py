@@ -10,7 +10,6 @@ from typing import Any
 import ipywidgets as w
 import traitlets
 
-from fbhelpers.chapters.parameters import Parameters
 from fbhelpers.data import summary
 from fbhelpers.data.loading import column_names, files_of
 from fbhelpers.data.named.catalogue import DATASETS
@@ -21,6 +20,7 @@ from fbhelpers.experiments.coercion import to_mapping
 from fbhelpers.explore.paths import in_workbook, unquoted
 from fbhelpers.explore.upload import Upload
 from fbhelpers.folders import create_private_file, writing_to
+from fbhelpers.parameters import Parameters
 from fbhelpers.report.widgets import LABELS, Panel, Words, offer, row
 
 OWN_FILE = "your own file"

@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from fbhelpers.analyses.pdfl.diagnosis import predict_clients
 from fbhelpers.analyses.pdfl.imbalance import imbalance
 from fbhelpers.analyses.pdfl.verdicts import Outlook
-from fbhelpers.chapters.parameters import Parameters
 from fbhelpers.data.federation import Federation, federate
 from fbhelpers.data.partitions import client_multiple, nearest_client_count, usual_n
 from fbhelpers.data.scenarios import labels_of
 from fbhelpers.explore.data import DataPanel
+from fbhelpers.parameters import Parameters
 from fbhelpers.report import axes, style
 from fbhelpers.report.tables import number
 from fbhelpers.report.widgets import DRAWING, LABELS, Panel, Picture, Words, offer, row

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import ipywidgets as w
 
-from fbhelpers.chapters.parameters import Parameters
 from fbhelpers.errors import InputError
 from fbhelpers.experiments.checks import check_grid
 from fbhelpers.experiments.presets import write_parameter_file
 from fbhelpers.explore.paths import in_workbook, unquoted
 from fbhelpers.explore.training import TrainingPanel
 from fbhelpers.folders import create_private_file, writing_to
+from fbhelpers.parameters import Parameters
 from fbhelpers.report.widgets import LABELS, Panel, Words, row
 
 

@@ -9,7 +9,6 @@ import ipywidgets as w
 import pandas as pd
 
 from fbhelpers.analyses.remedies.recipes import REMEDIES
-from fbhelpers.chapters.parameters import Parameters
 from fbhelpers.data.federation import Federation
 from fbhelpers.errors import InputError
 from fbhelpers.experiments.checks import cells_of
@@ -17,6 +16,7 @@ from fbhelpers.experiments.grid import THESIS_EPSILONS, Cell
 from fbhelpers.explore import pins
 from fbhelpers.explore.federation import FederationPanel
 from fbhelpers.metrics.scores import select
+from fbhelpers.parameters import Parameters
 from fbhelpers.report import style
 from fbhelpers.report.tables import epsilon_label, interval
 from fbhelpers.report.widgets import DRAWING, LABELS, Panel, Picture, Words, row

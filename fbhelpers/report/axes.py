@@ -13,11 +13,10 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from fbhelpers.data.suppression import is_tiny
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.measures import possible
 from fbhelpers.report.style import GREY, INK, MARKERS, MOST_ROWS, PALE, PALETTE, colours, label_rows, plain, say_if_cut
-from fbhelpers.report.tables import n_label, size
+from fbhelpers.report.tables import n_label
 
 Colours = Mapping[str, str]
 _NAMES_PER_INCH = 9
@@ -26,26 +25,6 @@ _MOST_TICKS = 7
 
 def _epsilon_tick(epsilon: float) -> str:
     return "no\nDP" if np.isinf(epsilon) else f"{epsilon:g}"
-
-
-def sizes(ax: Axes, counts: pd.Series, palette: Colours, total: int | None = None) -> Axes:
-    """A bar per label, with its count and its share of `total`, which is the counts' sum by default.
-
-    A count of one to four has neither a bar nor a share, since both would give it exactly.
-    """
-    lengths = counts.mask(is_tiny(counts.to_numpy()), 0)
-    bars = ax.barh(range(len(counts)), lengths, color=[palette[name] for name in counts.index], height=0.7)
-    labels = []
-    for count, length in zip(counts, lengths, strict=True):
-        label = size(count)
-        if length == count:
-            label += f" ({count / (total or counts.sum()):.1%})"
-        labels.append(label)
-    ax.bar_label(bars, labels, padding=4, fontsize=9)
-    label_rows(ax, list(counts.index))
-    ax.set(xlabel="Rows", xlim=(0, counts.max() * 1.5), xticks=[])
-    ax.grid(False)
-    return ax
 
 
 def dots(ax: Axes, estimates: pd.DataFrame, row: str, order: Sequence[str], palette: Colours | None = None) -> Axes:
@@ -99,22 +78,6 @@ def name_clients(ax: Axes, clients: pd.Index) -> Axes:
     ax.set_xticks(shown, names, **look)
     ax.set_xlabel("Client")
     ax.grid(False, axis="x")
-    return ax
-
-
-def per_client(ax: Axes, frame: pd.DataFrame, measure: str) -> Axes:
-    """A dot per client in a row per scenario. Infinite values are counted at the right."""
-    order = list(frame["scenario"].unique())
-    for place, scenario in enumerate(order[:MOST_ROWS]):
-        values = frame.loc[frame["scenario"] == scenario, measure]
-        shown = values[np.isfinite(values)]
-        offsets = np.linspace(-0.22, 0.22, len(shown) + 2)[1:-1]
-        ax.plot(shown, place + offsets, "o", color=PALETTE[0], alpha=0.6, markersize=5, markeredgewidth=0)
-        infinite = int(np.isinf(values).sum())
-        if infinite:
-            ax.text(1.02, place, f"{infinite} at ∞", transform=ax.get_yaxis_transform(), va="center", fontsize=8.5)
-    label_rows(ax, order)
-    ax.xaxis.set_major_locator(MaxNLocator(3))
     return ax
 
 

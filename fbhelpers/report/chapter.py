@@ -151,6 +151,7 @@ class Chapter:
         """End the chapter here unless the condition holds. The report then gives the reason as its finding."""
         if not condition:
             self.finding("This chapter does not apply", reason)
+            warnings.filterwarnings("ignore", "To exit: use")  # IPython's advice to someone at a prompt
             raise SystemExit(0)  # papermill takes this for success
 
     def finding(self, title: str, text: str, here: bool = True) -> None:

@@ -1,18 +1,15 @@
-"""Phrases, and the sentences that several chapters need."""
+"""What a `Chapter` says of a sweep: its setting, how it trained, and what makes its scores or its ε doubtful."""
 
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-import pandas as pd
 
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import counted
 from fbhelpers.experiments.runs import Runs
 from fbhelpers.report.tables import number
-from fbhelpers.report.text import at as setting
-from fbhelpers.report.text import joined, sentences, signed, span, under  # noqa: F401
-from fbhelpers.report.text import ruled_out as room_left  # noqa: F401
+from fbhelpers.report.text import at, joined, sentences, span
 from fbhelpers.training.dense import dense_widths
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.run import why_void
@@ -22,15 +19,6 @@ _STILL_RISING = 0.01
 _SAID_IN_WORDS = (
     "rounds epochs batch_size batches learning_rate clip model hidden weighting fusion engine device evaluate_every"
 )
-
-
-def nearest_one(epsilons: Iterable[float]) -> float:
-    return float(min(epsilons, key=lambda epsilon: abs(np.log(epsilon))))
-
-
-def widest(differences: pd.DataFrame) -> str:
-    """The size of difference that these intervals rule out, rounded up."""
-    return number(np.ceil(1000 * differences[["low", "high"]].abs().max(axis=None)) / 1000)
 
 
 def withheld(federations: Mapping[str, Federation]) -> str:
@@ -57,17 +45,6 @@ def protection(guarantees: Iterable[tuple[str, str]]) -> str:
     units = {"record": "one row", "person": "one person's rows at one client", "client": "a whole client"}
     kinds = [f"{units[unit]} against {whom}" for unit, whom in dict.fromkeys(guarantees) if unit in units]
     return f". ε protects {'; or '.join(kinds)}" if kinds else ""
-
-
-def whose_clients(federation: Federation, stands_in: bool = False, *noun: str) -> str:
-    """To start a setting with. A federation `stands_in` if its client column was chosen for want of a real one."""
-    table = federation.table
-    clients = counted(len(federation.clients), *(noun or ["client"]))
-    if stands_in:
-        return f"{len(table):,} rows of {table.name}, with each {table.client} standing in for one of {clients}"
-    if federation.scenario.kind == "natural":
-        return f"{table.name}, with its own {clients}"
-    return f"{table.name}, with {clients.replace(' ', ' simulated ', 1)} ({federation.scenario.label})"
 
 
 def study_setting(runs: Runs) -> str:
@@ -104,10 +81,6 @@ def grid_size(runs: Runs) -> str:
         counted(count, nouns.get(str(name), str(name))) for name, count in runs.keys.nunique().items() if count > 1
     ]
     return counted(len(runs), "run") + (f": {' × '.join(sizes)}." if sizes else ".")
-
-
-def scored_on(runs: Runs) -> str:
-    return f"scored on {runs.counts.sum(axis=(1, 2, 3)).max():,} test rows"
 
 
 def training(runs: Runs) -> str:
@@ -165,7 +138,7 @@ def caveats(runs: Runs) -> str:
     total = counted(len(runs), "run")
     notes = runs.cautions
     if len(runs.diverged):
-        where = joined(dict.fromkeys(f"{row.scenario} {setting(row.epsilon)}" for row in runs.diverged.itertuples()), 3)
+        where = joined(dict.fromkeys(f"{row.scenario} {at(row.epsilon)}" for row in runs.diverged.itertuples()), 3)
         notes.append(f"{left_out(runs)} Lower learning_rate for {where}.")
     if troubles.constant:
         notes.append(f"In {troubles.constant} of {total} the model gives every test row the same answer.")

@@ -27,6 +27,7 @@ from fbhelpers.metrics.seeds import pooled_curves
 from fbhelpers.report import axes, lettering, style
 from fbhelpers.report.paper import for_paper as for_paper
 from fbhelpers.report.tables import epsilon_label, varying
+from fbhelpers.report.text import capitalised
 from fbhelpers.report.timeline import timeline as timeline
 
 Colours = Mapping[str, str] | None
@@ -38,7 +39,7 @@ _VOID = " (some ε are void)"
 def _name(column: str, value: Any) -> str:
     if column == "epsilon":
         return epsilon_label(value)
-    return style.sentence_case(value) if column in ("measure", "target") else str(value)
+    return capitalised(value) if column in ("measure", "target") else str(value)
 
 
 def _check(summary: pd.DataFrame, *columns: str | None) -> None:

@@ -17,7 +17,6 @@ from matplotlib.figure import Figure
 from fbhelpers.data.table import Table
 from fbhelpers.report import lettering
 from fbhelpers.report.lettering import plain, verbatim
-from fbhelpers.report.text import capitalised as sentence_case  # noqa: F401
 
 # Paul Tol's "muted" scheme, which stays distinct under the common kinds of colour blindness, and a dark grey.
 PALETTE = ("#332288", "#CC6677", "#117733", "#DDAA33", "#88CCEE", "#882255", "#44AA99", "#999933", "#AA4499", "#444444")

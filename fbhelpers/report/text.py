@@ -245,7 +245,8 @@ def choice(tested: pd.DataFrame, of: str, chosen: object, against: object) -> st
 
     Args:
         tested: A summary of the test rows in one setting, with a row for each measure and value of `of`.
-        against: The value that would be used otherwise. A difference may be chance if the chosen one's interval holds it.
+        against: The value that would be used otherwise. If the chosen one's interval holds its score, the
+            difference is said to be perhaps chance.
     """
     rows = tested[tested[of] == chosen].dropna(subset="value")
     if rows.empty:

@@ -9,7 +9,7 @@ from report_checks import visible_text
 from samples import make_frame
 
 import fbhelpers as fb
-from fbhelpers.chapters.checks import plan_chapters
+from fbhelpers.cli.planning import plan_chapters
 from fbhelpers.report.html import Entry, disagreements, index_page
 from fbhelpers.report.workbook import Workbook, parameters_cell
 from notebooks import Kernel, quick_figures, run_here

@@ -5,6 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from fbhelpers.chapters.data_bias import analysis
+from fbhelpers.chapters.drift import figures
+from fbhelpers.chapters.remedies.analysis import ComparedGroups
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -13,9 +16,6 @@ from report_checks import check_fit_to_share, visible_text
 from samples import make_frame, table_of, with_sizes
 
 import fbhelpers as fb
-from fbhelpers.chapters.data_bias import analysis
-from fbhelpers.chapters.drift import figures
-from fbhelpers.chapters.remedies.analysis import ComparedGroups
 from fbhelpers.data.rare_labels import masked
 from fbhelpers.data.suppression import withheld_clients
 from fbhelpers.errors import DataWarning

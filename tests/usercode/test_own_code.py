@@ -8,13 +8,13 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from fbhelpers.chapters.fusion.parameters import usable_rules
 from released import ROOT
 from report_checks import check_fit_to_share, visible_text
 from samples import make_frame, make_table
 from sklearn.metrics import matthews_corrcoef
 
 import fbhelpers as fb
-from fbhelpers.chapters.fusion.parameters import usable_rules
 from fbhelpers.experiments.workers import Workers
 from fbhelpers.report.workbook import Workbook
 from notebooks import run_here

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 def draft_study(values: dict[str, Any], check: Callable[["Table"], None] | None = None) -> tuple["Table", "StudyFile"]:
     """Load the table that these parameters name, let `check` refuse it, and draft a study without keys from it."""
-    from fbhelpers.chapters.parameters import Parameters
     from fbhelpers.experiments.checks import load_table
+    from fbhelpers.parameters import Parameters
     from fbhelpers.sites.drafting import STUDY_PARAMETERS, StudyParameters, draft
 
     for name in values:

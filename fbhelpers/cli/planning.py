@@ -2,12 +2,10 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from fbhelpers.chapters.parameters import Parameters
+from fbhelpers.cli.checks import CHECKS
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, brief, one_of
 from fbhelpers.experiments.checks import load_table
@@ -15,6 +13,7 @@ from fbhelpers.experiments.coercion import like
 from fbhelpers.experiments.notebook_values import assigned_names, cell_values
 from fbhelpers.experiments.store import Store
 from fbhelpers.experiments.workers import Workers
+from fbhelpers.parameters import Parameters
 from fbhelpers.report.workbook import Workbook, parameters_cell
 
 
@@ -65,13 +64,9 @@ def _check_data(chapter: Path, parameters: Parameters, tables: dict[str, Table])
         tables[request] = load_table(parameters)
         for warning in tables[request].account.warnings:
             _note(warning)
-    check_chapter(chapter.stem[3:], parameters, tables[request])
-
-
-def check_chapter(name: str, parameters: Parameters, table: Table) -> None:
-    """`name` is that of the chapter's folder. A chapter of the user's own has none."""
-    if name.isidentifier() and (folder := find_spec(f"{__package__}.{name}")) and folder.submodule_search_locations:
-        import_module(f"{folder.name}.parameters").check(parameters, table)
+    name = chapter.stem[3:]
+    if name in CHECKS:
+        CHECKS[name](parameters, tables[request])
 
 
 def plan_chapters(

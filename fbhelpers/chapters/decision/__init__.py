@@ -1,1 +1,0 @@
-"""What notebooks/00_decision.ipynb needs besides the public interface."""

@@ -1,1 +1,0 @@
-"""What notebooks/06_fusion.ipynb needs besides the public interface."""

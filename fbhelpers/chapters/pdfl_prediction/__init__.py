@@ -1,1 +1,0 @@
-"""What notebooks/03_pdfl_prediction.ipynb needs besides the public interface."""

@@ -1,1 +1,0 @@
-"""What notebooks/08_privacy_audit.ipynb needs besides the public interface."""

@@ -1,1 +1,0 @@
-"""The parameters of notebooks/07_remedies.ipynb."""

@@ -1,1 +1,0 @@
-"""The parameters of notebooks/04_sampling.ipynb."""

@@ -1,0 +1,124 @@
+"""`fb.Parameters`: those of all chapters together, so that one parameter file serves the whole workbook."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat
+
+from fbhelpers.analyses.compare.folds import MOST_FOLDS
+from fbhelpers.analyses.pdfl.examples import MIN_COHORTS
+from fbhelpers.analyses.remedies.goal import checked_levels
+from fbhelpers.data.limits import LIMITS
+from fbhelpers.data.named import adult
+from fbhelpers.data.scenarios import usual_scenarios
+from fbhelpers.data.table import Table
+from fbhelpers.errors import whole
+from fbhelpers.experiments.coercion import to_items_or_none, to_mapping
+from fbhelpers.experiments.parameters import (
+    Epsilon,
+    Many,
+    MaybeText,
+    MeasureName,
+    Number,
+    Numeric,
+    Optional,
+    RuleName,
+    ScenarioName,
+    SharedParameters,
+    Whole,
+)
+from fbhelpers.metrics.measures import score_measure
+from fbhelpers.privacy.accounting import check_epsilon
+
+STAND_IN = {"client": "occupation", "sample": 15_000}  # how chapters 0 and 3 make parties of Adult
+_RULES = "fedavg fedprox fedadam q-fedavg fed+ median trimmed-mean krum multi-krum zeno"
+
+
+def _zero_or_between(least: int, most: int) -> AfterValidator:
+    return AfterValidator(lambda count: count and whole("Unless it is 0, it", count, least, most))
+
+
+def _checked_score(name: Any) -> Any:
+    if name:
+        score_measure(name)
+    return name
+
+
+_NoneIsEmpty = BeforeValidator(lambda value: to_items_or_none(value) or [])
+_Distinct = AfterValidator(lambda values: list(dict.fromkeys(values)))
+_Share = Annotated[Number, Field(ge=1e-6, lt=1)]
+_Budgets = Annotated[list[Annotated[Number, AfterValidator(check_epsilon)]], Many, Field(min_length=1), _Distinct]
+_ClientCount = Annotated[Whole, Field(ge=2, le=LIMITS["clients"])]
+
+
+class Parameters(SharedParameters):
+    """A notebook's parameters, checked, and turned from text into values: `fb.Parameters.from_notebook(globals())`.
+
+    Each parameter is an attribute. `reading`, `dealing(scenarios)`, `training` and `workers` gather those that
+    `fb.load`, `fb.federate`, `fb.train` and `fb.sweep` take as keywords.
+    """
+
+    # Chapter 2
+    minority_shares: Annotated[list[_Share], _NoneIsEmpty, _Distinct] = [0.001, 0.01, 0.03, 0.1, 0.3]
+    minority_epsilons: _Budgets = [1.15, 16.2]
+
+    # Chapters 0 and 3
+    focus: Annotated[ScenarioName | None, Optional] = None
+    focus_epsilon: Epsilon = None
+    folds: Annotated[Whole, Field(ge=2, le=MOST_FOLDS)] = 5
+    repeats: Annotated[Whole, Field(ge=1, le=MOST_FOLDS)] = 2
+    score: Annotated[MeasureName | None, Optional, AfterValidator(_checked_score)] = None
+    shapley: Annotated[Whole, _zero_or_between(4, LIMITS["orders"])] = 12
+    cohorts: Annotated[Whole, _zero_or_between(MIN_COHORTS, LIMITS["cohorts"])] = 0
+
+    # Chapter 4
+    skews: Annotated[list[float], Many] = [10.0, 0.3]
+    most_seeds: Annotated[Whole, Field(ge=0, le=LIMITS["seeds"])] = 40
+
+    # Chapter 5
+    streams: Annotated[int | None, Field(ge=0, le=LIMITS["streams"]), Numeric] = None
+    periods: Annotated[Whole, Field(ge=2)] = 60
+    in_row_order: bool = False
+
+    # Chapter 6
+    fusions: Annotated[list[RuleName], Many] = _RULES.split()
+    shorten: Annotated[Whole, Field(ge=1, le=5)] = 4
+    crowds: Annotated[list[_ClientCount], Many, Field(min_length=1)] = [10, 100, 1000]
+
+    # Chapter 7
+    accuracy_floor: Annotated[float | None, Field(ge=0, le=1), Numeric] = None
+    gap_cap: Annotated[Number, Field(ge=0, le=1)] = 0.1
+    gap: MaybeText = None
+    goal: Annotated[dict[str, FiniteFloat] | None, BeforeValidator(to_mapping), AfterValidator(checked_levels)] = None
+
+    # Chapter 8
+    canaries: Annotated[Whole, Field(ge=100, le=5000)] = 2000
+    audit_epsilons: _Budgets = [1.0, 2.0, 4.0, 8.0]
+
+    @property
+    def decision_epsilon(self) -> float | None:
+        """The ε at which to say whether joining pays."""
+        return self.focus_epsilon or self.remedy_epsilon
+
+    @property
+    def decision_epsilons(self) -> list[float | None]:
+        """`epsilons`, and `decision_epsilon` if that is not among them."""
+        return list(dict.fromkeys([*self.epsilons, self.decision_epsilon]))
+
+    @property
+    def comparing(self) -> dict[str, Any]:
+        """The keywords for `fb.compare`: `training` with the tuned recipe for "auto", the folds, repeats and seed."""
+        recipe = "tuned" if self.recipe == "auto" else self.recipe
+        return self.training | {"recipe": recipe, "folds": self.folds, "repeats": self.repeats, "seed": self.seeds[0]}
+
+    @property
+    def needs_stand_in(self) -> bool:
+        """Whether the data is Adult, with no clients named or simulated, and its occupations free to stand in."""
+        is_adult = isinstance(self.dataset, str) and self.dataset in adult.INPUTS
+        roles = [self.target, self.split, *(self.group or ()), *(self.drop or ())]
+        return is_adult and not (self.client or self.focus or STAND_IN["client"] in roles)
+
+    def focus_scenario(self, table: Table) -> str:
+        """Return `focus`. Without it, choose among the scenarios: natural, or else non-iid-70, or else the last."""
+        scenarios = self.scenarios or usual_scenarios(table)
+        preferred = [name for name in ("natural", "non-iid-70") if name in scenarios]
+        return self.focus or [*preferred, scenarios[-1]][0]
