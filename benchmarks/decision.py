@@ -1,4 +1,4 @@
-"""The figures in docs/decision.md: `python benchmarks/decision.py [real] [flamby] [simulated]`.
+"""The figures in docs/results.md: `python benchmarks/decision.py [real] [flamby] [simulated]`.
 
 The first two parts need heart, stroke and oulad in FBHELPERS_DATA.
 """

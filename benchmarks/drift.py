@@ -1,4 +1,4 @@
-"""The figures in docs/drift.md: `python benchmarks/drift.py [simulated] [shuffled] [ordered]`.
+"""The figures in docs/results.md: `python benchmarks/drift.py [simulated] [shuffled] [ordered]`.
 
 No seed here served to set a threshold. The last two parts read FBHELPERS_DATA.
 """

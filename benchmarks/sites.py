@@ -26,7 +26,7 @@ from fbhelpers.sites.drafting import StudyParameters, draft
 from fbhelpers.sites.participant import Participant
 from fbhelpers.sites.records import Record
 from fbhelpers.sites.rehearsal import agreed_study
-from fbhelpers.sites.released import Figures
+from fbhelpers.sites.released import StudyResults
 from fbhelpers.sites.site_file import read_site_file, subset
 from fbhelpers.sites.tallies import HELD_OUT, TALLIES, TallyQuestion
 from fbhelpers.sites.watching import KINDS, watch
@@ -54,7 +54,7 @@ CHANGES: dict[str, Change] = {
 }
 
 
-def in_process(table: fb.Table) -> tuple[Figures, list[Participant]]:
+def in_process(table: fb.Table) -> tuple[StudyResults, list[Participant]]:
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
         study = agreed_study(table, draft(table, StudyParameters.of({})), False, home)
@@ -64,7 +64,7 @@ def in_process(table: fb.Table) -> tuple[Figures, list[Participant]]:
             sites[name] = Participant(study, name, read_site_file(path, study, {}), home, study.epsilon)
         conductor = Conductor(study, home, lambda line: None)
         conductor.conduct(lambda message, names: ((name, sites[name](message)) for name in names))
-        return Figures(conductor.released), list(sites.values())
+        return StudyResults(conductor.released), list(sites.values())
 
 
 def quality(table: fb.Table, seed: int) -> dict[str, float]:
@@ -77,7 +77,7 @@ def quality(table: fb.Table, seed: int) -> dict[str, float]:
     }
 
 
-def tallied(figures: Figures, sites: list[OwnRows], rng: np.random.Generator | None) -> Record:
+def tallied(figures: StudyResults, sites: list[OwnRows], rng: np.random.Generator | None) -> Record:
     """What the coordinator would be told of these rows; without `rng`, what the sites know themselves."""
     tallies = {}
     for name in KINDS:
@@ -128,7 +128,7 @@ def timing(heart: fb.Table) -> None:
         rehearse = [sys.executable, "-m", "fbhelpers", "rehearse", "-p", "dataset", "heart"]
         subprocess.run([*rehearse, "--out", out, "--home", home], check=True)
         seconds = time.perf_counter() - start
-        exchanges = Figures.load(Path(out, "released.json")).exchanges
+        exchanges = StudyResults.load(Path(out, "released.json")).exchanges
     print(f"heart: {exchanges} exchanges and five reports in {seconds:.0f} s, {seconds / plain:.0f} times one process")
 
 

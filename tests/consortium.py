@@ -19,7 +19,7 @@ from fbhelpers.sites.conducting import Conductor
 from fbhelpers.sites.drafting import StudyParameters, draft
 from fbhelpers.sites.participant import Participant
 from fbhelpers.sites.records import Journal
-from fbhelpers.sites.released import Figures
+from fbhelpers.sites.released import StudyResults
 from fbhelpers.sites.site_file import read_site_file
 from fbhelpers.sites.study_file import StudyFile
 
@@ -105,7 +105,7 @@ class Consortium:
         conductor = Conductor(self.study, self.home, lambda line: None)
         conductor.conduct(exchange or self.exchange)
         conductor.deliver(exchange or self.exchange)
-        return Figures(conductor.released)
+        return StudyResults(conductor.released)
 
     def run_until(self, step):
         """Returns the message of that step, which no site has seen."""

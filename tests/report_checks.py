@@ -17,6 +17,7 @@ from samples import DATA
 from scipy.optimize import linear_sum_assignment
 
 import fbhelpers
+from fbhelpers.report.html import Entry
 
 LOCAL_PATHS = [str(Path(fbhelpers.__file__).parent.parent), sys.prefix, str(DATA), tempfile.gettempdir() + "/"]
 
@@ -51,7 +52,7 @@ def check_pages(out):
         assert all(
             re.match(r'src="data:image/png[^"]+" alt="[^"]{15,}"', tag) for tag in re.findall(r"<img ([^>]*)>", page)
         )
-        assert not re.search(r"Warning|cells trained|Traceback|\bnan\b|<NA>|np\.float|\binf\b", visible_text(path))
+        assert not re.search(r"Warning|runs trained|Traceback|\bnan\b|<NA>|np\.float|\binf\b", visible_text(path))
     for path in [*pages, *out.glob("*.ipynb"), *out.glob("tables/*/*.csv")]:
         text = re.sub(r"[A-Za-z0-9+/]{200,}", "", path.read_text())
         assert not [local for local in LOCAL_PATHS if local in text], path
@@ -81,3 +82,7 @@ def check_frozen_tables(reports, chapter):
             now = now[linear_sum_assignment(_differing(then[:, None], now[None]).sum(axis=-1))[1]]
         differs = _differing(then, now)
         assert differs.sum() <= 0.01 * differs.size, path.name
+
+
+def headline(reports, chapter):
+    return Entry.of(chapter, nbformat.read(reports / f"{chapter}.ipynb", 4)).headline["text"]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import fbhelpers as fb
-from fbhelpers.experiments.grid import Cell
+from fbhelpers.experiments.grid import RunSpec
 
 
 def loaded_after(code):
@@ -36,8 +36,8 @@ def written_docstring(thing):
 
 
 def test_a_made_up_docstring_does_not_count():
-    assert Cell.__doc__
-    assert written_docstring(Cell) is None
+    assert RunSpec.__doc__
+    assert written_docstring(RunSpec) is None
 
 
 def test_every_public_name_has_a_written_docstring():

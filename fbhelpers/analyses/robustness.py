@@ -7,19 +7,19 @@ import pandas as pd
 
 from fbhelpers.data.federation import Federation
 from fbhelpers.errors import InputError, whole
-from fbhelpers.experiments.grid import Dealer
+from fbhelpers.experiments.grid import FederationCache
 from fbhelpers.experiments.runs import Runs
 from fbhelpers.metrics.intervals import ratio
 from fbhelpers.metrics.scores import per_run
 from fbhelpers.training.fusion.catalogue import Rule, check_rule, is_built_in, resolve_fusion
-from fbhelpers.training.fusion.robust import Tolerant
-from fbhelpers.usercode.hashing import Walk
+from fbhelpers.training.fusion.robust import ByzantineTolerant
+from fbhelpers.usercode.hashing import CodeHash
 from fbhelpers.usercode.naming import label
 
 
 def _each_once(rules: Iterable[Rule]) -> list[Rule]:
     """Drop repeated rules. Two of the user's own can share a name and still differ."""
-    return list({(label(rule), Walk(rule).digest): rule for rule in rules}.values())
+    return list({(label(rule), CodeHash(rule).digest): rule for rule in rules}.values())
 
 
 def usable_rules(rules: Iterable[Rule | None], clients: int, faulty: int) -> tuple[list[Rule], list[str]]:
@@ -45,7 +45,7 @@ def usable_rules(rules: Iterable[Rule | None], clients: int, faulty: int) -> tup
         except InputError as error:
             left_out.append(f"{label(rule)} is left out. {error}")
             continue
-        if isinstance(fusion, Tolerant) and is_built_in(rule) and "(" not in label(rule):
+        if isinstance(fusion, ByzantineTolerant) and is_built_in(rule) and "(" not in label(rule):
             f = fusion.for_faults(faulty, clients)
             usable.append(f"{rule}(f={f})" if f else rule)
         else:
@@ -75,10 +75,10 @@ def minority_voice(runs: Runs) -> pd.DataFrame:
     """
     if not isinstance(runs, Runs):
         raise InputError("Expected the result of fb.sweep with details=True.")
-    federate = Dealer(runs.table)
+    federate = FederationCache(runs.table)
     voices = np.empty(len(runs))
     for run in runs.keys.sort_values(["scenario", "seed"]).index:  # so that each partition is made once
-        shares = _minority_shares(federate(runs.cells[run]))
+        shares = _minority_shares(federate(runs.specs[run]))
         clients = runs.outcomes[run].client_roles()
         voices[run] = ratio(clients["influence"].to_numpy() @ shares, np.average(shares, weights=clients["rows"]))
     return per_run(runs.metrics, "accuracy").assign(measure="voice", value=voices)

@@ -16,7 +16,7 @@ from fbhelpers.data.scenarios import main_scenario, usual_scenarios
 from fbhelpers.data.table import Table
 from fbhelpers.experiments.checks import check_grid
 from fbhelpers.parameters import STAND_IN, Parameters
-from fbhelpers.training.fusion.catalogue import resolve_fusion, the_rule
+from fbhelpers.training.fusion.catalogue import describe_rule, resolve_fusion
 from fbhelpers.training.recipe import Recipe
 
 
@@ -73,7 +73,7 @@ def _fusion(parameters: Parameters, table: Table) -> None:
     check_grid(with_faults, table, scenarios, parameters.with_and_without_dp)
     for name in filter(None, [*parameters.fusions, parameters.fusion]):
         if resolve_fusion(name).needs_groups:
-            table.require_groups(the_rule(name), "leave it out")
+            table.require_groups(describe_rule(name), "leave it out")
 
 
 def _remedies(parameters: Parameters, table: Table) -> None:

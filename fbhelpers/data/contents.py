@@ -11,7 +11,7 @@ import pandas as pd
 
 from fbhelpers.data.account import Account
 from fbhelpers.data.distinct import Distinct
-from fbhelpers.data.labels import Labels
+from fbhelpers.data.labels import RowLabels
 from fbhelpers.data.people import number_people
 from fbhelpers.data.positive import usual_positive
 from fbhelpers.errors import InputError, listing
@@ -85,15 +85,15 @@ class TableContents:
         return sum(column.width for column in self.inputs)
 
     @cached_property
-    def classes(self) -> Labels:
-        return Labels.of(self.frame[[self.target]])
+    def classes(self) -> RowLabels:
+        return RowLabels.of(self.frame[[self.target]])
 
     @cached_property
-    def groups(self) -> Labels:
-        present = Labels.of(self.frame[list(self.group)])
+    def groups(self) -> RowLabels:
+        present = RowLabels.of(self.frame[list(self.group)])
         if self.group_names is None:
             return present
-        return Labels(pd.Index(self.group_names).get_indexer(present.names)[present.codes], self.group_names)
+        return RowLabels(pd.Index(self.group_names).get_indexer(present.names)[present.codes], self.group_names)
 
     @property
     def reports_groups(self) -> bool:
@@ -101,7 +101,7 @@ class TableContents:
         return len(self.groups.pooled.names) > 1
 
     @property
-    def groups_or_classes(self) -> Labels:
+    def groups_or_classes(self) -> RowLabels:
         """The labels among which a report looks for minorities: the groups if it reports any, and else the classes."""
         return self.groups.pooled if self.reports_groups else self.classes
 
@@ -111,9 +111,9 @@ class TableContents:
         return len(self.groups.names), len(self.classes.names)
 
     @cached_property
-    def owners(self) -> Labels:
+    def owners(self) -> RowLabels:
         """The client of each row, according to the table's client column."""
-        return Labels.of(self.frame[[self.client] if self.client else []])
+        return RowLabels.of(self.frame[[self.client] if self.client else []])
 
     @cached_property
     def positive(self) -> str:

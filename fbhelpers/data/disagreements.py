@@ -9,7 +9,7 @@ import pandas as pd
 from fbhelpers.data.column_warnings import MAX_CODES
 from fbhelpers.data.distinct import Distinct
 from fbhelpers.data.encoding import as_numbers
-from fbhelpers.data.table import TINY, Labels, label_text
+from fbhelpers.data.table import TINY, RowLabels, label_text
 from fbhelpers.errors import listing
 
 _MIN_ROWS = 15  # a client with fewer is not compared
@@ -26,7 +26,7 @@ class Disagreement(NamedTuple):
     shared: str
 
 
-def _level_counts(distinct: Distinct, clients: Labels) -> np.ndarray:
+def _level_counts(distinct: Distinct, clients: RowLabels) -> np.ndarray:
     """Count the rows by [client, distinct value]."""
     if distinct.is_category:
         values = distinct.column.array.codes
@@ -41,7 +41,7 @@ def _level_counts(distinct: Distinct, clients: Labels) -> np.ndarray:
     return np.bincount(pairs, minlength=len(clients.names) * width).reshape(-1, width)
 
 
-def _code_disagreement(name: str, distinct: Distinct, clients: Labels) -> Disagreement | None:
+def _code_disagreement(name: str, distinct: Distinct, clients: RowLabels) -> Disagreement | None:
     counts = _level_counts(distinct, clients)
     compared = np.flatnonzero(counts.sum(axis=1) >= _MIN_ROWS)
     counts = counts[compared]
@@ -90,7 +90,7 @@ def _rough_range(low: float, high: float) -> str:
     return f"{float(f'{low:.2g}'):g} to {float(f'{high:.2g}'):g}"
 
 
-def _unit_disagreements(columns: Mapping[str, pd.Series], clients: Labels) -> Iterator[Disagreement]:
+def _unit_disagreements(columns: Mapping[str, pd.Series], clients: RowLabels) -> Iterator[Disagreement]:
     samples = {}
     for client, rows in pd.Series(clients.codes).groupby(clients.codes).indices.items():
         if len(rows) >= _MIN_ROWS:
@@ -139,7 +139,7 @@ def _holds_codes(distinct: Distinct) -> bool:
     return 1 < len(distinct) <= MAX_CODES // 2 and distinct.is_whole
 
 
-def disagreements(columns: Mapping[str, Distinct], clients: Labels) -> list[Disagreement]:
+def disagreements(columns: Mapping[str, Distinct], clients: RowLabels) -> list[Disagreement]:
     """Return a warning for each column in which a client stands apart from the most typical one."""
     in_codes = []
     measurements = {}

@@ -1,4 +1,4 @@
-"""`Labels`: the class, group or client of each row."""
+"""`RowLabels`: the class, group or client of each row."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,14 +32,14 @@ def _level_codes(values: pd.Series) -> tuple[np.ndarray, int]:
 
 
 @dataclass(frozen=True)
-class Labels:
+class RowLabels:
     """A labelling of the rows: row `i` has the label `names[codes[i]]`."""
 
     codes: np.ndarray
     names: tuple[str, ...]
 
     @classmethod
-    def of(cls, columns: pd.DataFrame) -> "Labels":
+    def of(cls, columns: pd.DataFrame) -> "RowLabels":
         """Label rows by their values in these columns, joined with "_". Without columns, all rows share a label."""
         if columns.shape[1] == 0:
             return cls(np.zeros(len(columns), np.int64), (EVERYONE,))
@@ -77,13 +77,13 @@ class Labels:
         return np.where(is_tiny, smallest_other, np.arange(len(self.names)))
 
     @cached_property
-    def pooled(self) -> "Labels":
+    def pooled(self) -> "RowLabels":
         """The labels with each tiny one merged into its host. If they were only left out, a total would reveal them."""
         hosts, new_codes, members = np.unique(self.hosts, return_inverse=True, return_counts=True)
         names = []
         for name, count in zip(self.named(hosts), members.tolist(), strict=True):
             names.append(f"{name} + {counted(count - 1, 'tiny group')}" if count > 1 else name)
-        return Labels(new_codes[self.codes], tuple(names))
+        return RowLabels(new_codes[self.codes], tuple(names))
 
     def pool(self, counts: np.ndarray) -> np.ndarray:
         """Convert counts that have these labels on their second axis to counts of the `pooled` labels."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from fbhelpers.data.splitting import each_label, shuffled_by_label
-from fbhelpers.data.table import Labels
+from fbhelpers.data.table import RowLabels
 from fbhelpers.errors import InputError, unknown
 
 MAX_DRAWS = 2_000
@@ -56,7 +56,7 @@ def check_n_class(n: int, labels: int, clients: int, noun: str) -> None:
     )
 
 
-def partly_n_class(labels: Labels, clients: int, rng: np.random.Generator, percent: float, n: int) -> np.ndarray:
+def partly_n_class(labels: RowLabels, clients: int, rng: np.random.Generator, percent: float, n: int) -> np.ndarray:
     """Give `percent` of every label to clients that take `n` labels each, and spread the rest evenly."""
     count = len(labels.names)
     # Any n consecutive entries of a repeated permutation differ, so each client gets n different labels.
@@ -70,7 +70,7 @@ def partly_n_class(labels: Labels, clients: int, rng: np.random.Generator, perce
     return owner
 
 
-def _per_label(given: float | Mapping[str, float] | None, defaults: Sequence[float], labels: Labels) -> np.ndarray:
+def _per_label(given: float | Mapping[str, float] | None, defaults: Sequence[float], labels: RowLabels) -> np.ndarray:
     """Return an option's value for each label, given one value for all or a mapping for some."""
     if given is None:
         return np.array(defaults)
@@ -83,7 +83,7 @@ def _per_label(given: float | Mapping[str, float] | None, defaults: Sequence[flo
 
 
 def along_an_axis(
-    labels: Labels,
+    labels: RowLabels,
     clients: int,
     rng: np.random.Generator,
     mu: float | Mapping[str, float] | None,

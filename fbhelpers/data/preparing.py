@@ -15,13 +15,13 @@ from fbhelpers.data.limits import check_limit
 from fbhelpers.data.options import SPELLINGS, Options, fold
 from fbhelpers.data.reading.assembly import Origins
 from fbhelpers.data.roles import Columns, check_target, checked_roles, complete_rows
-from fbhelpers.data.table import MAX_LEVELS, TINY, Column, Labels, Table, label_text
+from fbhelpers.data.table import MAX_LEVELS, TINY, Column, RowLabels, Table, label_text
 from fbhelpers.data.threads import by_column
 from fbhelpers.errors import InputError, counted, listing, unknown
 from fbhelpers.streams import stream
 
 
-def _find_class(wanted: object, classes: Labels) -> str:
+def _find_class(wanted: object, classes: RowLabels) -> str:
     text = label_text(wanted)
     if text in classes.names:
         return text
@@ -101,7 +101,7 @@ def _warn_about_columns(table: Table, columns: Mapping[str, Distinct], options: 
         account.shared_warnings[:0] = [disagreement.shared for disagreement in found]
 
 
-def _warn_of_tiny_labels(labels: Labels, noun: str, plural: str, consequence: str, account: Account) -> None:
+def _warn_of_tiny_labels(labels: RowLabels, noun: str, plural: str, consequence: str, account: Account) -> None:
     tiny = labels.named(labels.counts < TINY)
     if len(tiny) == 0 or len(labels.names) == 1:
         return

@@ -8,17 +8,17 @@ import re
 from functools import lru_cache
 
 from fbhelpers.data.contents import TableContents
-from fbhelpers.data.labels import MISSING, TINY, Labels
+from fbhelpers.data.labels import MISSING, TINY, RowLabels
 
 # Numbers, initials and these words occur in any report's own sentences.
 _ORDINARY = re.compile(r"[-+−\d.,]+|..?|all|none|yes|others?|unknown|missing|test|small|large", re.IGNORECASE)
 _aliases: dict[str, str] = {}
 
 
-def _labellings(table: TableContents) -> list[tuple[str, Labels]]:
+def _labellings(table: TableContents) -> list[tuple[str, RowLabels]]:
     labellings = [("class", table.classes), ("group", table.groups), ("client", table.owners)]
     if len(table.group) > 1:
-        labellings += [("value", Labels.of(table.frame[[column]])) for column in table.group]
+        labellings += [("value", RowLabels.of(table.frame[[column]])) for column in table.group]
     return labellings
 
 

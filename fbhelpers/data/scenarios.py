@@ -12,7 +12,7 @@ from fbhelpers.data import partitions, thinning
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.inline import name_and_options
 from fbhelpers.data.splitting import FIFTH
-from fbhelpers.data.table import Labels, Table
+from fbhelpers.data.table import RowLabels, Table
 from fbhelpers.data.user_scenario import UserScenario
 from fbhelpers.errors import InputError, between, finite, one_of, positive, unknown, whole
 from fbhelpers.usercode.importing import own_code
@@ -50,7 +50,7 @@ def _checked(name: str, value: Any) -> Any:
     return check(name, value)
 
 
-def labels_of(table: Table, by: str | None) -> Labels:
+def labels_of(table: Table, by: str | None) -> RowLabels:
     return table.groups if by == "group" else table.classes
 
 
@@ -133,7 +133,7 @@ class Scenario:
             return self.own.deal(table.frame.iloc[rows], clients, rng)
         settings = self.settings(table)
         source = labels_of(table, settings.get("by"))
-        labels = Labels(source.codes[rows], source.names)
+        labels = RowLabels(source.codes[rows], source.names)
         match self.kind:
             case "non-iid":
                 if settings["percent"] > 0:

@@ -8,7 +8,7 @@ import pandas as pd
 from fbhelpers.data import screening
 from fbhelpers.data.contents import Column, TableContents
 from fbhelpers.data.distinct import Distinct
-from fbhelpers.data.labels import TINY, Labels, label_text
+from fbhelpers.data.labels import TINY, RowLabels, label_text
 from fbhelpers.errors import counted, listing
 
 _KEEPABLE = (screening.IDENTIFIER, screening.FREE_TEXT, screening.NAMES)
@@ -128,7 +128,7 @@ def as_text(table: TableContents) -> str:
     counts = [
         textwrap.fill(f"{title}: " + ", ".join(map("{} ({:,})".format, labels.names, labels.counts)), 110, max_lines=6)
         for title, labels in labelled.items()
-        if isinstance(labels, Labels)
+        if isinstance(labels, RowLabels)
     ]
     sections = [
         textwrap.fill(headline(table), 110),

@@ -1,11 +1,11 @@
-"""From parameters to the table and the cells that they stand for, outside a notebook and without any training."""
+"""From parameters to the table and the runs that they stand for, outside a notebook and without any training."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fbhelpers.data.loading import read
 from fbhelpers.data.table import Table
-from fbhelpers.experiments.grid import Cell, check_cells, make_cells
+from fbhelpers.experiments.grid import RunSpec, check_specs, make_specs
 from fbhelpers.experiments.parameters import DataParameters, SharedParameters
 
 Epsilons = Sequence[float | None]
@@ -16,16 +16,16 @@ def load_table(parameters: DataParameters) -> Table:
     return read(parameters.dataset, parameters.reading)
 
 
-def cells_of(
+def specs_of(
     parameters: SharedParameters,
     table: Table,
     scenarios: Sequence[str],
     epsilons: Epsilons,
     training: Mapping[str, Any] | None = None,
-) -> list[Cell]:
+) -> list[RunSpec]:
     """`training` takes the place of the parameters' own."""
     settings = {**parameters.dealing(scenarios), **(parameters.training if training is None else training)}
-    return make_cells(table, scenarios, epsilons, parameters.seeds, **settings)
+    return make_specs(table, scenarios, epsilons, parameters.seeds, **settings)
 
 
 def check_grid(
@@ -35,4 +35,4 @@ def check_grid(
     epsilons: Epsilons,
     training: Mapping[str, Any] | None = None,
 ) -> None:
-    check_cells(table, cells_of(parameters, table, scenarios, epsilons, training))
+    check_specs(table, specs_of(parameters, table, scenarios, epsilons, training))

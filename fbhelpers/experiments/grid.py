@@ -1,4 +1,4 @@
-"""The runs of a sweep. A `Cell` specifies one: it is checked before any run trains, and has a key in the store."""
+"""The runs of a sweep. A `RunSpec` specifies one: it is checked before any run trains, and has a key in the store."""
 
 import json
 from collections import defaultdict
@@ -17,7 +17,7 @@ from fbhelpers.experiments.keys import Key, training_key, warn_unstored
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.training.engine import make_engine
 from fbhelpers.training.fusion.catalogue import distinct_labels
-from fbhelpers.training.named_recipes import TRAINING_SHARE, Situation, resolve_recipe
+from fbhelpers.training.named_recipes import TRAINING_SHARE, TrainingContext, resolve_recipe
 from fbhelpers.training.recipe import NOISES, SETTINGS, Recipe
 from fbhelpers.training.simulation import Training, check_training
 from fbhelpers.usercode.naming import Named, label, named
@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Cell:
+class RunSpec:
     scenario: Scenario
     clients: int | None
     seed: int
@@ -46,8 +46,8 @@ class Cell:
             return resampling.resample(federation, self.resample, self.seed)
         return federation
 
-    def division(self, table: Table) -> str:
-        """Return a text that two cells share exactly when they train on the same federation. It is part of the key."""
+    def federation_key(self, table: Table) -> str:
+        """Return a text that two runs share exactly when they train on the same federation. It is part of the key."""
         scenario = [self.scenario.kind, self.scenario.settings(table)]
         user_scenario = self.scenario.own
         if user_scenario:
@@ -60,7 +60,7 @@ class Cell:
             warn_unstored(self.scenario.own.name)
             return None
         positive = bool(self.recipe.thresholds or self.recipe.statistic_share) and table.positive
-        return training_key([self.division(table), positive, *kind], self.recipe, self.epsilon, self.delta)
+        return training_key([self.federation_key(table), positive, *kind], self.recipe, self.epsilon, self.delta)
 
 
 def _identity(value: Any) -> Any:
@@ -153,7 +153,7 @@ def _fusion_settings(fusions: Any, settings: Mapping[str, Any]) -> list[dict[str
     return result
 
 
-def make_cells(
+def make_specs(
     table: Table,
     scenarios: Any,
     epsilons: Any,
@@ -165,7 +165,7 @@ def make_cells(
     resample: str | None = None,
     fusions: Any = None,
     **keywords: Any,
-) -> list[Cell]:
+) -> list[RunSpec]:
     """List a sweep's runs in grid order: by scenario, then fusion rule, then ε, then seed."""
     check_table(table)
     scenarios = checked_scenarios(scenarios)
@@ -182,56 +182,56 @@ def make_cells(
     seeds = checked_axis("seeds", seeds, lambda seed: whole("A seed", seed, 0))
     check_limit("runs", len(scenarios) * len(settings_per_rule) * len(epsilons) * len(seeds), "The grid")
 
-    cells = []
+    specs = []
     for scenario, settings, epsilon in product(scenarios, settings_per_rule, epsilons):
         client_count = None if scenario.kind == "natural" else simulated_clients
         training_share = TRAINING_SHARE * scenario.dealt_share(table)
-        situation = Situation(table, client_count or len(table.owners.names), epsilon, delta, training_share)
+        situation = TrainingContext(table, client_count or len(table.owners.names), epsilon, delta, training_share)
         resolved = resolve_recipe(recipe, settings, situation)
-        cells += [Cell(scenario, client_count, seed, epsilon, delta, resolved, resample) for seed in seeds]
-    return cells
+        specs += [RunSpec(scenario, client_count, seed, epsilon, delta, resolved, resample) for seed in seeds]
+    return specs
 
 
 def federations(
     table: Table, scenarios: Iterable[str], seed: int = 0, clients: int | str | None = None, **options: Any
 ) -> dict[str, Federation]:
     """Return each scenario's federation, as `fb.sweep` partitions it at this seed with these `clients` and options."""
-    cells = make_cells(table, scenarios, [None], [seed], clients=clients, **options)
-    return {cell.scenario.label: cell.federate(table) for cell in cells}
+    specs = make_specs(table, scenarios, [None], [seed], clients=clients, **options)
+    return {spec.scenario.label: spec.federate(table) for spec in specs}
 
 
-class Dealer:
+class FederationCache:
     """Builds the federation of a run, and caches the last one, since consecutive runs often share it."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
         self._latest: dict[str, Federation] = {}
 
-    def __call__(self, cell: Cell) -> Federation:
-        division = cell.division(self._table)
-        if division not in self._latest:
-            self._latest = {division: cell.federate(self._table)}
-        return self._latest[division]
+    def __call__(self, spec: RunSpec) -> Federation:
+        federation_key = spec.federation_key(self._table)
+        if federation_key not in self._latest:
+            self._latest = {federation_key: spec.federate(self._table)}
+        return self._latest[federation_key]
 
-    def training(self, cell: Cell) -> Training:
-        return Training(self(cell), cell.recipe, cell.epsilon, cell.delta, cell.seed)
+    def training(self, spec: RunSpec) -> Training:
+        return Training(self(spec), spec.recipe, spec.epsilon, spec.delta, spec.seed)
 
 
-def check_cells(table: Table, cells: list[Cell]) -> None:
+def check_specs(table: Table, specs: list[RunSpec]) -> None:
     """Raise now any error that training would raise later, by building every federation and every torch model."""
     by_federation = defaultdict(list)
-    for cell in cells:
-        cell = replace(cell, resample=None)
-        by_federation[cell.division(table)].append(cell)
+    for spec in specs:
+        spec = replace(spec, resample=None)
+        by_federation[spec.federation_key(table)].append(spec)
     for sharing in by_federation.values():
         first = sharing[0]
         try:
             federation = first.federate(table)
-            for cell in sharing:
-                check_training(federation, cell.recipe, cell.epsilon, cell.delta)
+            for spec in sharing:
+                check_training(federation, spec.recipe, spec.epsilon, spec.delta)
         except InputError as error:
             raise InputError(f"Scenario {first.scenario.label!r}: {error}") from None
-    torch_recipes = [cell.recipe for cell in cells if not cell.recipe.fused]
+    torch_recipes = [spec.recipe for spec in specs if not spec.recipe.fused]
     recipe_per_model = {(id(recipe.model), recipe.device): recipe for recipe in torch_recipes}
     for recipe in recipe_per_model.values():
         make_engine(recipe, table, seed=0)

@@ -9,7 +9,7 @@ from fbhelpers.errors import listing
 from fbhelpers.training.fusion.catalogue import is_built_in, resolve_fusion
 from fbhelpers.training.outcome import ALGORITHM_VERSION
 from fbhelpers.training.recipe import Recipe
-from fbhelpers.usercode.hashing import Walk, version_of
+from fbhelpers.usercode.hashing import version_of
 from fbhelpers.usercode.naming import label
 
 # A short key leaves out the settings that have these values. They are listed here, and not read from `Recipe`, so that

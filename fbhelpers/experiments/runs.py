@@ -1,4 +1,4 @@
-"""`Runs`: the outcomes of a sweep's cells, as tidy tables."""
+"""`Runs`: the outcomes of a sweep's runs, as tidy tables."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ import pandas as pd
 from fbhelpers.data.federation import TEST, VALIDATION
 from fbhelpers.data.table import EVERYONE, Table
 from fbhelpers.errors import InputError, one_of
-from fbhelpers.experiments.grid import Cell, Dealer
+from fbhelpers.experiments.grid import FederationCache, RunSpec
 from fbhelpers.experiments.variants import distinct_from
 from fbhelpers.metrics.measures import Measure, measure
 from fbhelpers.metrics.scores import as_list, calibration_curve, per_run, score_many
@@ -48,9 +48,9 @@ class Runs:
     """
 
     table: Table
-    cells: list[Cell]
+    specs: list[RunSpec]
     outcomes: list[Outcome]
-    labels: Mapping[str, Sequence[object]] = field(default_factory=dict)  # further columns, with a value per cell
+    labels: Mapping[str, Sequence[object]] = field(default_factory=dict)  # further columns, with a value per run
     pooled: bool = False
     settings: tuple[str, ...] = ()  # the labels that came from `grid`
     measures: tuple[Measure, ...] = ()  # that were asked for
@@ -64,7 +64,7 @@ class Runs:
 
     @cached_property
     def keys(self) -> pd.DataFrame:
-        rows = [(cell.scenario.label, cell.epsilon or math.inf, cell.seed) for cell in self.cells]
+        rows = [(spec.scenario.label, spec.epsilon or math.inf, spec.seed) for spec in self.specs]
         return pd.DataFrame(rows, columns=["scenario", "epsilon", "seed"]).assign(**self.labels)
 
     def labelled(self, **labels: Sequence[object]) -> "Runs":
@@ -89,7 +89,7 @@ class Runs:
         places = merits.groupby([self.keys[name] for name in self.keys if name not in columns], sort=False).idxmax()
         return replace(
             self,
-            cells=[self.cells[at] for at in places],
+            specs=[self.specs[at] for at in places],
             outcomes=[self.outcomes[at] for at in places],
             labels={name: [own[at] for at in places] for name, own in self.labels.items() if name not in columns},
             settings=tuple(name for name in self.settings if name not in columns),
@@ -99,8 +99,8 @@ class Runs:
     def partition(self, scenario: str) -> dict[str, Any]:
         """Return the keywords with which another `fb.sweep` gets the same clients as these runs of one scenario."""
         labels = self.keys["scenario"].tolist()
-        cell = self.cells[labels.index(one_of("scenario of these runs,", scenario, dict.fromkeys(labels)))]
-        return {"scenarios": [cell.scenario], "clients": cell.clients}
+        spec = self.specs[labels.index(one_of("scenario of these runs,", scenario, dict.fromkeys(labels)))]
+        return {"scenarios": [spec.scenario], "clients": spec.clients}
 
     def pool_tiny_groups(self) -> "Runs":
         """The same runs, fit to share: groups of under five rows are counted in with the smallest other group."""
@@ -117,12 +117,12 @@ class Runs:
     def cautions(self) -> list[str]:
         """What the fusion rules have to say of federations this small."""
         holders = (int(np.count_nonzero(outcome.roles[:, 0])) for outcome in self.outcomes)
-        notes = (caution_of(cell.recipe.fusion, n) for cell, n in zip(self.cells, holders, strict=True))
+        notes = (caution_of(spec.recipe.fusion, n) for spec, n in zip(self.specs, holders, strict=True))
         return list(dict.fromkeys(filter(None, notes)))
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """Final test counts, indexed [cell, group, true class, predicted class]."""
+        """Final test counts, indexed [run, group, true class, predicted class]."""
         return self._by_group([outcome.final_counts for outcome in self.outcomes])
 
     @cached_property
@@ -131,19 +131,19 @@ class Runs:
 
     def _own_scores(self, keys: pd.DataFrame, part: int) -> pd.DataFrame:
         """The user's measures, from the stored weights. Its index is the run's number."""
-        deal = Dealer(self.table)
+        deal = FederationCache(self.table)
         rows = []
-        for at in sorted(range(len(self)), key=lambda at: self.cells[at].division(self.table)):
-            cell = self.cells[at]
-            federation = deal(cell)
-            engine = engine_for(cell.recipe, federation, cell.seed)
+        for at in sorted(range(len(self)), key=lambda at: self.specs[at].federation_key(self.table)):
+            spec = self.specs[at]
+            federation = deal(spec)
+            engine = engine_for(spec.recipe, federation, spec.seed)
             said = predictions_of(engine, self.outcomes[at], federation, VALIDATION if part else TEST)
             rows += [(at, one.name, one.of(said), len(said)) for one in self.measures if one.own]
         found = pd.DataFrame(rows, columns=["run", "metric", "value", "n"]).set_index("run")
         return keys.join(found).assign(scope="overall", name=EVERYONE)
 
     def _scored(self, counts: np.ndarray, part: int) -> pd.DataFrame:
-        """With a column `guarantee` if any cell's ε is void, or is not that of a record."""
+        """With a column `guarantee` if any run's ε is void, or is not that of a record."""
         marked = {"guarantee": self.guarantees} if {"void", "person", "client"} & set(self.guarantees) else {}
         estimated = np.stack([outcome.estimated[part] for outcome in self.outcomes])
         keys = self.keys.assign(**marked)
@@ -171,12 +171,12 @@ class Runs:
 
     @cached_property
     def metrics_by_client(self) -> pd.DataFrame:
-        deal = Dealer(self.table)
-        cells = dict(zip(self.outcomes, self.cells, strict=True))
+        deal = FederationCache(self.table)
+        specs = dict(zip(self.outcomes, self.specs, strict=True))
 
         def scores(outcome: Outcome) -> pd.DataFrame:
-            cell = cells[outcome]
-            return Run(deal(cell), cell.recipe, cell.epsilon, cell.seed, outcome).metrics_by_client
+            spec = specs[outcome]
+            return Run(deal(spec), spec.recipe, spec.epsilon, spec.seed, outcome).metrics_by_client
 
         return self._stacked(scores)
 

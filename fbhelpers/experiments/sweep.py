@@ -10,10 +10,10 @@ import numpy as np
 
 from fbhelpers.data.scenarios import THESIS_SCENARIOS
 from fbhelpers.data.table import Table
-from fbhelpers.experiments.grid import THESIS_EPSILONS, Cell, Dealer, check_cells
+from fbhelpers.experiments.grid import THESIS_EPSILONS, FederationCache, RunSpec, check_specs
 from fbhelpers.experiments.runs import Runs
 from fbhelpers.experiments.stored import run_stored
-from fbhelpers.experiments.variants import Variants, grid_variants, variant_cells
+from fbhelpers.experiments.variants import Variants, grid_variants, variant_specs
 from fbhelpers.experiments.workers import Workers
 from fbhelpers.metrics.measures import overall_measures
 from fbhelpers.provenance import record, scenario_settings
@@ -21,52 +21,52 @@ from fbhelpers.training.evaluation import final_scores
 from fbhelpers.training.fusion.catalogue import Rule
 from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.run import why_void
-from fbhelpers.training.simulation import engine_for, repeatably, trust
+from fbhelpers.training.simulation import engine_for, reproducible, trust
 from fbhelpers.usercode.naming import label
 
 
-def _train(dealer: Dealer, cell: Cell) -> Outcome:
-    with repeatably(cell.recipe):
-        return dealer.training(cell).run()
+def _train(dealer: FederationCache, spec: RunSpec) -> Outcome:
+    with reproducible(spec.recipe):
+        return dealer.training(spec).run()
 
 
-def _completed(dealer: Dealer, cell: Cell, outcome: Outcome) -> Outcome:
+def _completed(dealer: FederationCache, spec: RunSpec, outcome: Outcome) -> Outcome:
     """Complete a stored entry that lacks `noise` and the final scores, which follow from its recipe and weights."""
     if outcome.noise:
         return outcome
-    federation = dealer(cell)
-    engine = engine_for(cell.recipe, federation, cell.seed)
+    federation = dealer(spec)
+    engine = engine_for(spec.recipe, federation, spec.seed)
     scores = final_scores(federation, engine, outcome.weights, outcome.offsets)
-    return replace(outcome, **trust(federation, cell.recipe, cell.epsilon), **scores)
+    return replace(outcome, **trust(federation, spec.recipe, spec.epsilon), **scores)
 
 
-def _settings(cell: Cell, table: Table) -> dict[str, Any]:
-    return vars(cell) | scenario_settings(cell.scenario, table)
+def _settings(spec: RunSpec, table: Table) -> dict[str, Any]:
+    return vars(spec) | scenario_settings(spec.scenario, table)
 
 
-def _reason_for_void(cell: Cell) -> str:
-    if cell.resample:
+def _reason_for_void(spec: RunSpec) -> str:
+    if spec.resample:
         return "Resampling makes ε void: one person can move several rows. undersample=True keeps it."
-    return why_void(cell.recipe)
+    return why_void(spec.recipe)
 
 
-def run_cells(table: Table, cells: list[Cell], workers: Workers, progress: bool = True) -> Runs:
+def run_specs(table: Table, specs: list[RunSpec], workers: Workers, progress: bool = True) -> Runs:
     """Read the runs that are stored, and train the rest."""
-    record("sweep", table, (_settings(cell, table) for cell in cells))
+    record("sweep", table, (_settings(spec, table) for spec in specs))
     # Runs on the same federation are put next to each other, so that a worker builds it once.
-    order = sorted(range(len(cells)), key=lambda index: cells[index].division(table))
-    tasks = [(cells[index].key(table), cells[index]) for index in order]
+    order = sorted(range(len(specs)), key=lambda index: specs[index].federation_key(table))
+    tasks = [(specs[index].key(table), specs[index]) for index in order]
     outcomes = run_stored(
-        partial(_train, Dealer(table)),
+        partial(_train, FederationCache(table)),
         Outcome,
         tasks,
         workers=workers,
-        progress="cells trained" if progress else None,
-        check=partial(check_cells, table),
+        progress="runs trained" if progress else None,
+        check=partial(check_specs, table),
     )
-    dealer = Dealer(table)
-    outcomes = [_completed(dealer, cell, outcome) for (_, cell), outcome in zip(tasks, outcomes, strict=True)]
-    return Runs(table, cells, [outcomes[index] for index in np.argsort(order)])
+    dealer = FederationCache(table)
+    outcomes = [_completed(dealer, spec, outcome) for (_, spec), outcome in zip(tasks, outcomes, strict=True)]
+    return Runs(table, specs, [outcomes[index] for index in np.argsort(order)])
 
 
 def sweep(
@@ -118,19 +118,19 @@ def sweep(
     for name, axis in axes.items():
         keywords[name] = list(axis) if isinstance(axis, Iterator) else axis  # each variant reads it again
     grid_dimensions = grid_variants(grid, keywords)
-    cells, labels = variant_cells(table, variants or {}, grid_dimensions, keywords)
+    specs, labels = variant_specs(table, variants or {}, grid_dimensions, keywords)
     user_measures = overall_measures(measures)
     if fusions is not None:
-        labels = {"fusion": [label(cell.recipe.fusion) for cell in cells], **labels}
-    runs = run_cells(table, cells, Workers(jobs, scheduler, trusted_network), progress)
+        labels = {"fusion": [label(spec.recipe.fusion) for spec in specs], **labels}
+    runs = run_specs(table, specs, Workers(jobs, scheduler, trusted_network), progress)
     runs = replace(runs, labels=labels, settings=tuple(grid_dimensions), measures=user_measures)
     if details:
         return runs
     if len(runs.diverged):
         listed = runs.diverged.to_string(index=False)
-        warnings.warn(f"These cells diverged, and have no scores. Lower learning_rate.\n{listed}", stacklevel=2)
+        warnings.warn(f"These runs diverged, and have no scores. Lower learning_rate.\n{listed}", stacklevel=2)
     if "void" in runs.guarantees:
-        warnings.warn(_reason_for_void(cells[runs.guarantees.index("void")]), stacklevel=2)
+        warnings.warn(_reason_for_void(specs[runs.guarantees.index("void")]), stacklevel=2)
     for note in runs.cautions:
         warnings.warn(note, stacklevel=2)
     return runs.metrics

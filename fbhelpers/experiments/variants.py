@@ -7,7 +7,7 @@ from typing import Any
 from fbhelpers.data.limits import check_limit
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, brief, listing
-from fbhelpers.experiments.grid import Cell, checked_axis, checked_scenarios, make_cells
+from fbhelpers.experiments.grid import RunSpec, checked_axis, checked_scenarios, make_specs
 from fbhelpers.metrics.derived import ESTIMATE_COLUMNS
 from fbhelpers.training.fusion.catalogue import distinct_labels
 from fbhelpers.training.recipe import NOISES
@@ -80,22 +80,22 @@ def _check_variants(variants: Variants, grid: Variants) -> None:
         raise InputError(f"{listing(set_twice)} is set both by a variant and in grid. Keep one.")
 
 
-def variant_cells(
+def variant_specs(
     table: Table, variants: Variants, grid: Variants, keywords: Mapping[str, Any]
-) -> tuple[list[Cell], dict[str, list[object]]]:
+) -> tuple[list[RunSpec], dict[str, list[object]]]:
     """List the runs under every combination of variants, and each further column's value for each run."""
     _check_variants(variants, grid)
     variants = {**variants, **grid}
-    cells: list[Cell] = []
+    specs: list[RunSpec] = []
     labels: dict[str, list[object]] = {column: [] for column in variants}
     for names in product(*variants.values()):
         combination = dict(zip(variants, names, strict=True))
         changed = dict(keywords)
         for column, name in combination.items():
             changed.update(variants[column][name])
-        new_cells = make_cells(table, **changed)
-        cells += new_cells
-        check_limit("runs", len(cells), "The grid")
+        new_cells = make_specs(table, **changed)
+        specs += new_cells
+        check_limit("runs", len(specs), "The grid")
         for column, name in combination.items():
             labels[column] += [name] * len(new_cells)
-    return cells, labels
+    return specs, labels

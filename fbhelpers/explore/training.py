@@ -11,8 +11,8 @@ import pandas as pd
 from fbhelpers.analyses.remedies.recipes import REMEDIES
 from fbhelpers.data.federation import Federation
 from fbhelpers.errors import InputError
-from fbhelpers.experiments.checks import cells_of
-from fbhelpers.experiments.grid import THESIS_EPSILONS, Cell
+from fbhelpers.experiments.checks import specs_of
+from fbhelpers.experiments.grid import THESIS_EPSILONS, RunSpec
 from fbhelpers.explore import pins
 from fbhelpers.explore.federation import FederationPanel
 from fbhelpers.metrics.scores import select
@@ -114,7 +114,7 @@ class TrainingPanel(Panel):
         if federation is None:
             raise InputError("There is no federation to train. Settle the data and the scenario above first.")
         parameters = Parameters.of(self.values).but(seeds=[0])
-        (cell,) = cells_of(parameters, federation.table, parameters.scenarios or [], [parameters.remedy_epsilon])
+        (spec,) = specs_of(parameters, federation.table, parameters.scenarios or [], [parameters.remedy_epsilon])
         extras = [value for value in (self.remedy.value, self.fusion.value) if value not in ("none", "fedavg")]
         self._label = ", ".join([self.recipe.value, *extras, epsilon_label(self.epsilon.value)])
         self._choices = self.values
@@ -123,22 +123,22 @@ class TrainingPanel(Panel):
         self._stopping.clear()
         self._enable_buttons(busy=True)
         self.status.say("Starting. The first run on a machine also compiles the engine, which takes half a minute.")
-        self.thread = threading.Thread(target=self._train, args=(federation, cell), daemon=True)
+        self.thread = threading.Thread(target=self._train, args=(federation, spec), daemon=True)
         self.thread.start()
 
-    def _train(self, federation: Federation, cell: Cell) -> None:
+    def _train(self, federation: Federation, spec: RunSpec) -> None:
         def watch(number: int, evaluator: Evaluator) -> None:
             if self._stopping.is_set():
-                self.status.say(f"Stopped after round {number} of {cell.recipe.rounds}.")
+                self.status.say(f"Stopped after round {number} of {spec.recipe.rounds}.")
                 raise _StoppedError
             if time.monotonic() - self._last_drawn > _SECONDS_BETWEEN_DRAWINGS:
-                self.status.say(f"Round {number} of {cell.recipe.rounds}")
-                self._draw_curve(evaluator.curve(), cell.recipe.rounds)
+                self.status.say(f"Round {number} of {spec.recipe.rounds}")
+                self._draw_curve(evaluator.curve(), spec.recipe.rounds)
 
         with self.error.catching():
             try:
-                outcome = Training(federation, cell.recipe, cell.epsilon, cell.delta, cell.seed).run(watch)
-                self._finish(Run(federation, cell.recipe, cell.epsilon, cell.seed, outcome))
+                outcome = Training(federation, spec.recipe, spec.epsilon, spec.delta, spec.seed).run(watch)
+                self._finish(Run(federation, spec.recipe, spec.epsilon, spec.seed, outcome))
             except _StoppedError:
                 pass
             except Exception:

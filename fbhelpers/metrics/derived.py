@@ -21,16 +21,16 @@ def _by_run(rows: pd.DataFrame) -> pd.api.typing.DataFrameGroupBy:
     return rows.groupby(run_columns(rows), sort=False, dropna=False)
 
 
-def enough_of(rows: pd.Series) -> pd.Series:
+def has_enough_rows(rows: pd.Series) -> pd.Series:
     """Flag the groups with enough rows to compare: 30, or 5 if fewer than two groups have 30."""
     large = rows >= SMALL
     return large if large.sum() > 1 else rows >= TINY
 
 
-def steady_groups(metrics: pd.DataFrame) -> list[str]:
+def comparable_groups(metrics: pd.DataFrame) -> list[str]:
     """Return the groups with enough positive test rows for their recall to mean something."""
     positives = rows_of(metrics, "group", "true_positive_rate").groupby("name", sort=False)["n"].max()
-    return list(positives.index[enough_of(positives)])
+    return list(positives.index[has_enough_rows(positives)])
 
 
 def under_represented(metrics: pd.DataFrame, scope: str = "group") -> list[str]:
@@ -54,7 +54,7 @@ def group_recall_gap(metrics: pd.DataFrame) -> pd.DataFrame | None:
 
     A gap over all groups would be set by the one with the fewest positives, and would be mostly noise.
     """
-    steady = steady_groups(metrics)
+    steady = comparable_groups(metrics)
     if len(steady) < 2:
         return None
     recalls = rows_of(metrics, "group", "true_positive_rate")

@@ -22,7 +22,7 @@ Proportion = tuple[np.ndarray, np.ndarray]  # successes and trials
 
 
 @dataclass(frozen=True, eq=False)
-class Counts:
+class ConfusionCounts:
     """Confusion counts indexed [run, group, true class, predicted class], and the positive class's number."""
 
     by_group: np.ndarray
@@ -77,7 +77,7 @@ class Measure:
     name: str
     label: str
     meaning: str
-    estimators: Mapping[str, Callable[[Counts], Estimate]] = field(default_factory=dict)
+    estimators: Mapping[str, Callable[[ConfusionCounts], Estimate]] = field(default_factory=dict)
     derive: Callable[[pd.DataFrame], pd.DataFrame | None] | None = None
     scorer: Scorer | None = None
     higher_is_better: bool = True
@@ -130,8 +130,8 @@ class Measure:
 
 
 def _in_every_scope(
-    estimate: Callable[[np.ndarray], Estimate], by_class: Callable[[Counts], Estimate]
-) -> dict[str, Callable[[Counts], Estimate]]:
+    estimate: Callable[[np.ndarray], Estimate], by_class: Callable[[ConfusionCounts], Estimate]
+) -> dict[str, Callable[[ConfusionCounts], Estimate]]:
     return {
         "overall": lambda counts: estimate(counts.pooled),
         "class": by_class,
@@ -139,7 +139,7 @@ def _in_every_scope(
     }
 
 
-def _equalised_odds(counts: Counts) -> Estimate:
+def _equalised_odds(counts: ConfusionCounts) -> Estimate:
     true_positive_gap = gaps.gap(*counts.true_positives, ALPHA / 2)
     false_positive_gap = gaps.gap(*counts.false_positives, ALPHA / 2)
     return gaps.larger(true_positive_gap, false_positive_gap)
@@ -355,7 +355,7 @@ def scorer(name: str) -> Scorer:
     return scorers[one_of("score", name, scorers)]
 
 
-def possible(estimates: pd.DataFrame) -> pd.DataFrame:
+def clip_intervals(estimates: pd.DataFrame) -> pd.DataFrame:
     """Clip intervals to the range of their `measure`. Without that column, clip them to 0 and 1."""
     least = 0.0
     most = 1.0
@@ -365,7 +365,7 @@ def possible(estimates: pd.DataFrame) -> pd.DataFrame:
     return estimates.assign(low=estimates["low"].clip(lower=least), high=estimates["high"].clip(upper=most))
 
 
-def possible_changes(differences: pd.DataFrame) -> pd.DataFrame:
+def clip_difference_intervals(differences: pd.DataFrame) -> pd.DataFrame:
     """Clip intervals of differences to the most that their `measure` can change by."""
     most = differences["measure"].map({entry.label: entry.most - entry.least for entry in _BUILT_IN}).astype(float)
     return differences.assign(low=differences["low"].clip(lower=-most), high=differences["high"].clip(upper=most))

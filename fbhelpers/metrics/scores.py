@@ -12,7 +12,7 @@ from fbhelpers.errors import InputError, listing, one_of
 from fbhelpers.metrics import probabilities
 from fbhelpers.metrics.derived import rows_of, run_columns
 from fbhelpers.metrics.intervals import Estimate, rate, ratio
-from fbhelpers.metrics.measures import BY_LABEL, MEASURES, OF_PROBABILITIES, Counts, Measure, measure
+from fbhelpers.metrics.measures import BY_LABEL, MEASURES, OF_PROBABILITIES, ConfusionCounts, Measure, measure
 
 
 def probability_estimates(logits: np.ndarray, rows: Rows, hosts: np.ndarray) -> np.ndarray:
@@ -42,7 +42,7 @@ def score_many(
     The counts are `pooled` if their groups are those of a report. `estimated`, a stack of `probability_estimates`, adds
     the measures of probabilities.
     """
-    counts = Counts(confusion.astype(np.int64), table.positive_code)
+    counts = ConfusionCounts(confusion.astype(np.int64), table.positive_code)
     has_groups = table.reports_groups if pooled else bool(table.group)
     usable = [entry for entry in MEASURES.values() if has_groups or not entry.needs_groups]
     scopes = {"overall": (EVERYONE,), "class": table.classes.names}

@@ -8,9 +8,9 @@ from scipy.special import ndtri, stdtrit
 
 from fbhelpers.data.table import TINY
 from fbhelpers.errors import InputError, one_of, unknown
-from fbhelpers.metrics.derived import enough_of, run_columns
+from fbhelpers.metrics.derived import has_enough_rows, run_columns
 from fbhelpers.metrics.intervals import ALPHA, rate
-from fbhelpers.metrics.measures import MEASURES, possible, possible_changes
+from fbhelpers.metrics.measures import MEASURES, clip_difference_intervals, clip_intervals
 from fbhelpers.metrics.scores import as_list, per_run
 from fbhelpers.usercode.naming import label
 
@@ -86,7 +86,7 @@ def jointly(paired: pd.DataFrame, by: list[str], alpha: float = ALPHA) -> pd.Dat
 def with_sides(rows: pd.DataFrame) -> pd.DataFrame:
     """Differences, cut to what is possible, with the `side` of zero on which each interval lies."""
     if "measure" in rows:
-        rows = possible_changes(rows)
+        rows = clip_difference_intervals(rows)
     return rows.assign(side=(rows["low"] > _ROUNDING).astype(int) - (rows["high"] < -_ROUNDING))
 
 
@@ -155,7 +155,7 @@ def summarise(grid: pd.DataFrame, measures: Names = None, by: Names = None, scop
     if not columns:
         raise InputError("Give at least one column to go by.")
     summary = _with_guarantee(over_seeds(rows, columns), rows, columns)
-    return possible(summary) if "measure" in summary else summary
+    return clip_intervals(summary) if "measure" in summary else summary
 
 
 def differences(
@@ -198,4 +198,4 @@ def with_enough_rows(summary: pd.DataFrame) -> pd.DataFrame:
     That is 30 rows. If under two have so many, five will do. The measure `group_recall_gap` compares the same groups.
     """
     sizes = summary.groupby("name")["n"].max()
-    return summary[summary["name"].isin(sizes.index[enough_of(sizes)])]
+    return summary[summary["name"].isin(sizes.index[has_enough_rows(sizes)])]

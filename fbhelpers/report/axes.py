@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from fbhelpers.metrics.confusion import SMALL
-from fbhelpers.metrics.measures import possible
+from fbhelpers.metrics.measures import clip_intervals
 from fbhelpers.report.style import GREY, INK, MARKERS, MOST_ROWS, PALE, PALETTE, colours, label_rows, plain, say_if_cut
 from fbhelpers.report.tables import n_label
 
@@ -29,7 +29,7 @@ def _epsilon_tick(epsilon: float) -> str:
 
 def dots(ax: Axes, estimates: pd.DataFrame, row: str, order: Sequence[str], palette: Colours | None = None) -> Axes:
     """A dot and its interval for each name in `order`. A hollow dot rests on few rows; `n` stands at the right."""
-    rows = possible(estimates).set_index(row).reindex(order[:MOST_ROWS])
+    rows = clip_intervals(estimates).set_index(row).reindex(order[:MOST_ROWS])
     for place, (name, estimate) in enumerate(rows.iterrows()):
         colour = (palette or {}).get(name, INK)
         ax.plot([estimate["low"], estimate["high"]], [place, place], color=colour, linewidth=1.6)
@@ -108,7 +108,7 @@ def _band(ax: Axes, x: pd.Series, rows: pd.DataFrame, colour: str, **line: Any) 
 
 def against_epsilon(ax: Axes, estimates: pd.DataFrame, line: str, palette: Colours | None = None) -> Axes:
     """A curve with its band for each value of the column `line`, on a log axis with no DP set apart at the right."""
-    estimates = possible(estimates)
+    estimates = clip_intervals(estimates)
     palette = palette or colours(estimates[line].unique())
     budgets = sorted(epsilon for epsilon in estimates["epsilon"].unique() if np.isfinite(epsilon))
     span = max(np.log10(budgets[-1] / budgets[0]), 1.0) if budgets else 1.0
@@ -161,7 +161,7 @@ def calibration(ax: Axes, curves: pd.DataFrame, line: str) -> Axes:
 def over_rounds(ax: Axes, estimates: pd.DataFrame, line: str) -> Axes:
     """A learning curve with its band for each value of the column `line`."""
     for (name, colour), marker in zip(colours(estimates[line].unique()).items(), cycle(MARKERS)):
-        rows = possible(estimates[estimates[line] == name])
+        rows = clip_intervals(estimates[estimates[line] == name])
         _band(ax, rows["round"], rows, colour, marker=marker if len(rows) <= 10 else "", label=plain(name))
     ax.set(xlabel="Round", xlim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))

@@ -49,14 +49,14 @@ def protection(guarantees: Iterable[tuple[str, str]]) -> str:
 
 def study_setting(runs: Runs) -> str:
     """Whose data and which model an answer is about."""
-    sizes = {cell.scenario.label: len(outcome.clients) for cell, outcome in zip(runs.cells, runs.outcomes, strict=True)}
+    sizes = {spec.scenario.label: len(outcome.clients) for spec, outcome in zip(runs.specs, runs.outcomes, strict=True)}
     if "natural" in sizes:
         clients = f"its own {counted(sizes['natural'], 'client')}"
         clients += ", except where it says simulated" if len(sizes) > 1 else ""
     else:
         ways = next(iter(sizes)) if len(sizes) == 1 else f"{len(sizes)} scenarios"
         clients = f"{span(sizes.values())} simulated clients ({ways})"
-    models = list(dict.fromkeys(model_name(cell.recipe, runs.table) for cell in runs.cells))
+    models = list(dict.fromkeys(model_name(spec.recipe, runs.table) for spec in runs.specs))
     model = joined(models) if len(models) < 3 else "a model to suit each recipe and ε"
     return (
         f"{runs.table.name}, with {clients}; {model}, "
@@ -68,7 +68,7 @@ def study_setting(runs: Runs) -> str:
 def guarantee(runs: Runs) -> str:
     if "void" in runs.guarantees:
         cause = "ε is void: after resampling, one person can move several rows."
-        void = runs.cells[runs.guarantees.index("void")]
+        void = runs.specs[runs.guarantees.index("void")]
         cause = cause if void.resample else why_void(void.recipe)
         return f"{cause} Where a figure names an ε, it is the one that the noise was set for, and is not a guarantee."
     return "Each ε protects a whole client, by noise that a trusted server adds." if "client" in runs.guarantees else ""
@@ -85,7 +85,7 @@ def grid_size(runs: Runs) -> str:
 
 def training(runs: Runs) -> str:
     """The set-up of a grid with one recipe."""
-    first = runs.cells[0]
+    first = runs.specs[0]
     recipe = first.recipe
     clients = " or ".join(map(str, sorted({len(outcome.clients) for outcome in runs.outcomes})))
     batches = f"batches of up to {recipe.batch_size} rows on average" if recipe.batch_size else "full batches"
@@ -102,16 +102,16 @@ def training(runs: Runs) -> str:
     changed = [f"{name} = {value}" for name, value in others.items() if value != getattr(Recipe, name)]
     if changed:
         parts.append(f"Also: {', '.join(changed)}.")
-    if any(cell.recipe != recipe for cell in runs.cells):
+    if any(spec.recipe != recipe for spec in runs.specs):
         parts.append("The settings differ between runs; these are the first run's.")
-    skewed = (cell.scenario.settings(runs.table) for cell in runs.cells if cell.scenario.kind == "non-iid")
+    skewed = (spec.scenario.settings(runs.table) for spec in runs.specs if spec.scenario.kind == "non-iid")
     nouns = {"group": ("group", "groups"), "target": ("class", "classes")}
     takes = sorted({counted(options["n"], *nouns[options["by"]]) for options in skewed})
     if takes:
         parts.append(f"Under non-iid, a client's skewed rows come from {' or '.join(takes)}.")
     if np.isfinite(runs.keys["epsilon"]).any():
         clipped = {"record": "row's gradient", "person": "person's gradient", "client": "client's update"}[recipe.unit]
-        private = (cell.recipe for cell in runs.cells if cell.epsilon)
+        private = (spec.recipe for spec in runs.specs if spec.epsilon)
         clips = span((one.update_clip if one.unit == "client" else one.clip for one in private), "{:g}".format)
         parts.append(f"Under DP each {clipped} is clipped to a norm of {clips}, and δ = {first.delta:g}.")
         if recipe.unit != "client" and first.delta * runs.clients["rows"].max() >= 1:

@@ -1,6 +1,6 @@
 """A study with each client on its own machine. Only `flower` knows how the messages travel.
 
-`fb.sites.Figures.load("released.json")` opens what a study released, and `fb.sites.OwnResults.load("results.json")`
+`fb.sites.StudyResults.load("released.json")` opens what a study released, and `fb.sites.SiteResults.load("results.json")`
 what one site found for itself.
 """
 

@@ -26,7 +26,7 @@ from fbhelpers.sites.ledger import ledger, total_in_words
 from fbhelpers.sites.messages import RELEASED
 from fbhelpers.sites.participant import Participant
 from fbhelpers.sites.records import Record, read_record, write_record
-from fbhelpers.sites.released import Figures, diagnosis_of
+from fbhelpers.sites.released import StudyResults, diagnosis_of
 from fbhelpers.sites.series import comparable, earlier_studies
 from fbhelpers.sites.site_file import persons_of
 from fbhelpers.sites.study_file import StudyFile
@@ -99,7 +99,7 @@ def write_results(site: Participant, out: Path) -> None:
     """results.json for the site's report, the study's model.json, and personalised.json from all the site's rows."""
     make_private_folder(out)
     released = site.journal[RELEASED] | {"study": site.study.terms}  # a record of format 1 has the coordinator's
-    model = Figures(released).model
+    model = StudyResults(released).model
     rows = site.data.rows
     with warnings.catch_warnings(action="ignore"):
         write_whole(out / "model.json", model.to_json(), private=True)
@@ -124,10 +124,10 @@ def write_results(site: Participant, out: Path) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class OwnResults:
+class SiteResults:
     """What one site found for itself. It is made from exact rows and has no DP, so it must stay with them.
 
-    >>> own = fb.sites.OwnResults.load("results.json")
+    >>> own = fb.sites.SiteResults.load("results.json")
     >>> print(own)  # whether joining beats going alone
     """
 
@@ -147,7 +147,7 @@ class OwnResults:
         return f"{text} It clearly fits this site worse than its own, and personalising only undoes that."
 
     @classmethod
-    def load(cls, path: str | Path) -> "OwnResults":
+    def load(cls, path: str | Path) -> "SiteResults":
         """Open the results.json that `fbhelpers site` wrote."""
         added_in_format_2 = {"failures": [], "budget_delta": DEFAULT_DELTA}
         return cls(added_in_format_2 | read_record(Path(path)))
@@ -173,9 +173,9 @@ class OwnResults:
         return self.record["failures"]
 
     @cached_property
-    def released(self) -> Figures:
+    def released(self) -> StudyResults:
         """What the study released to every party."""
-        return Figures(self.record[RELEASED])
+        return StudyResults(self.record[RELEASED])
 
     def _frame(self, name: str, *first: str) -> pd.DataFrame:
         frame = pd.DataFrame(self.record[name], columns=[*first, *COLUMNS[1:]])
@@ -207,7 +207,7 @@ class OwnResults:
 
     @cached_property
     def diagnosis(self) -> pd.DataFrame:
-        """The site's own row of `Figures.diagnosis`, from `counts`. It is empty if the study gave no such counts."""
+        """The site's own row of `StudyResults.diagnosis`, from `counts`. It is empty if the study gave no such counts."""
         if "diagnostics" not in self.released.study.release:
             return pd.DataFrame()
         return diagnosis_of(self.counts, self.released.study).filter([self.site], axis=0)

@@ -1,4 +1,4 @@
-"""`Figures`: all that a study released, as tables. Every party derives the same from the totals."""
+"""`StudyResults`: all that a study released, as tables. Every party derives the same from the totals."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +26,7 @@ _HOPELESS = 0.5  # an interval this wide says nothing
 
 
 def diagnosis_of(counts: pd.DataFrame, study: StudyFile) -> pd.DataFrame:
-    """Return each site's imbalance beside its predicted gain and contribution, as `Figures.diagnosis` describes."""
+    """Return each site's imbalance beside its predicted gain and contribution, as `StudyResults.diagnosis` describes."""
     if counts.any(axis=1).sum() < 2 or counts.any(axis=0).sum() < 2:
         return pd.DataFrame()
     predicted = predict_clients(counts, epsilon=study.epsilon, delta=study.delta, noise="shared")
@@ -38,10 +38,10 @@ def diagnosis_of(counts: pd.DataFrame, study: StudyFile) -> pd.DataFrame:
 
 
 @dataclass(frozen=True, eq=False)
-class Figures:
+class StudyResults:
     """All that a study across sites released. It is covered by the study's ε, so every party may see it.
 
-    >>> released = fb.sites.Figures.load("released.json")
+    >>> released = fb.sites.StudyResults.load("released.json")
 
     A table is empty if the study did not release what it takes. An estimate has `value`, and `low` and `high` for a
     95% interval that allows for the noise.
@@ -50,7 +50,7 @@ class Figures:
     record: Record
 
     @classmethod
-    def load(cls, path: str | Path) -> "Figures":
+    def load(cls, path: str | Path) -> "StudyResults":
         """Open the released.json that `fbhelpers coordinate` wrote."""
         return cls(read_record(Path(path)))
 

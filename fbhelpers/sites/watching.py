@@ -23,7 +23,7 @@ KINDS = {"classes": "label", "errors": "concept", "columns": "feature"}  # by ta
 _COLUMNS = ["site", "kind", "signal", "cell", "before", "now", "strength", "alarm"]
 
 
-class Histogram(NamedTuple):
+class HistogramKey(NamedTuple):
     tally: str
     name: str
     cells: tuple[str, ...]
@@ -31,23 +31,25 @@ class Histogram(NamedTuple):
 
 @dataclass(frozen=True)
 class _Round(Signals):
-    histograms: Mapping[Histogram, Sequence[NoisedCounts]] = field(default_factory=dict)  # of each client
+    histograms: Mapping[HistogramKey, Sequence[NoisedCounts]] = field(default_factory=dict)  # of each client
 
 
-def histograms_of(tallies: Mapping[str, Record]) -> dict[Histogram, list[NoisedCounts]]:
+def histograms_of(tallies: Mapping[str, Record]) -> dict[HistogramKey, list[NoisedCounts]]:
     found = {}
     for tally, record in tallies.items():
         ends = np.cumsum([len(cells) for cells in record["layout"].values()])
         blocks = np.split(np.array(record["counts"]), ends[:-1], axis=1)
         for (name, cells), block in zip(record["layout"].items(), blocks, strict=True):
-            found[Histogram(tally, name, tuple(cells))] = [NoisedCounts(row, record["deviation"] ** 2) for row in block]
+            found[HistogramKey(tally, name, tuple(cells))] = [
+                NoisedCounts(row, record["deviation"] ** 2) for row in block
+            ]
     return found
 
 
 class _ShareShift:
     """A detector for one histogram. `latest` has the most changed cell of each site in the last round."""
 
-    def __init__(self, histogram: Histogram, level: float) -> None:
+    def __init__(self, histogram: HistogramKey, level: float) -> None:
         self.name = histogram.name
         self._histogram = histogram
         self._level = level

@@ -30,7 +30,7 @@ def cut_points(values: np.ndarray, counts: np.ndarray, pieces: int) -> np.ndarra
     return np.union1d(values[spike], quantiles)
 
 
-def numbers_at(columns: tuple[Column, ...]) -> dict[int, Column]:
+def numeric_columns(columns: tuple[Column, ...]) -> dict[int, Column]:
     """Return the numeric and date columns, keyed by the position of their encoded input."""
     numeric = {}
     position = 0
@@ -70,7 +70,7 @@ class Basis:
         if not pieces:
             return cls()
         ramps = []
-        for position, column in numbers_at(columns).items():
+        for position, column in numeric_columns(columns).items():
             points = _column_cut_points(column, position, features, pieces)
             edges = np.pad(points, (0, pieces + 2 - len(points)), "edge").tolist()
             ramps += [Ramp(position, low, high) for low, high in pairwise(edges)]

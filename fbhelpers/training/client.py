@@ -14,7 +14,7 @@ from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.privacy.plan import Ledger, PrivacyPlan
 from fbhelpers.streams import stream
 from fbhelpers.training.engine import Engine
-from fbhelpers.training.fusion.catalogue import resolve_fusion, the_rule
+from fbhelpers.training.fusion.catalogue import describe_rule, resolve_fusion
 from fbhelpers.training.fusion.interface import Brief, Fusion, Turn, as_numbers, overrides
 from fbhelpers.training.fusion.statistic import clipped_row_statistics
 from fbhelpers.training.messages import Message, Reply
@@ -121,7 +121,7 @@ def make_client(
         plan=plan,
         engine=engine,
         rule=resolve_fusion(recipe.fusion),
-        rule_name=the_rule(recipe.fusion),
+        rule_name=describe_rule(recipe.fusion),
         learning_rate=recipe.learning_rate,
         seed=seed,
         draws=partial(Draws.make, plan, seed, name),

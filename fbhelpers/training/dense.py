@@ -6,7 +6,7 @@ import numpy as np
 
 from fbhelpers.data.table import Table
 from fbhelpers.streams import stream
-from fbhelpers.training.basis import numbers_at
+from fbhelpers.training.basis import numeric_columns
 from fbhelpers.training.recipe import Recipe
 
 Layers = tuple[tuple[np.ndarray, np.ndarray], ...]
@@ -14,7 +14,7 @@ Layers = tuple[tuple[np.ndarray, np.ndarray], ...]
 
 def dense_widths(recipe: Recipe, table: Table) -> tuple[int, ...]:
     """Return the width of each layer, from the inputs to the classes."""
-    inputs = table.n_features + recipe.cuts * len(numbers_at(table.inputs))
+    inputs = table.n_features + recipe.cuts * len(numeric_columns(table.inputs))
     return (inputs, *recipe.hidden, len(table.classes.names))
 
 

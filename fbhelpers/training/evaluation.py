@@ -38,7 +38,7 @@ def history_shape(recipe: Recipe, table: Table, clients: int) -> tuple[int, ...]
     return shape
 
 
-def answers_of(logits: np.ndarray, rows: Rows, offsets: np.ndarray, table: Table) -> np.ndarray:
+def predicted_classes(logits: np.ndarray, rows: Rows, offsets: np.ndarray, table: Table) -> np.ndarray:
     """Return each row's predicted class, under the groups' thresholds if there are `offsets`."""
     if not len(offsets):
         return logits.argmax(axis=1)
@@ -59,7 +59,7 @@ def predictions_of(engine: Engine, outcome: Outcome, federation: Federation, par
     predicted = []
     for rows in shards:
         logits.append(logits_of(engine, outcome.weights, rows, table))
-        predicted.append(answers_of(logits[-1], rows, outcome.offsets, table))
+        predicted.append(predicted_classes(logits[-1], rows, outcome.offsets, table))
     return Predictions.of(
         logits=np.concatenate(logits),
         rows=Rows.concatenate(shards),
@@ -85,7 +85,7 @@ def final_scores(federation: Federation, engine: Engine, weights: np.ndarray, of
     tenths = []
     for rows, logits in ((test, test_logits), (validation, validation_logits)):
         estimated.append(probability_estimates(logits, rows, federation.group_hosts))
-        counts = by_tenth(rows.classes, answers_of(logits, rows, offsets, table), logits.shape[1])
+        counts = by_tenth(rows.classes, predicted_classes(logits, rows, offsets, table), logits.shape[1])
         tenths.append(counts * np.isfinite(weights).all())  # a model that diverged counts no row
     return {"estimated": np.stack(estimated), "bands": bands(test_logits, test.classes), "tenths": np.stack(tenths)}
 
@@ -140,7 +140,7 @@ class Evaluator:
             if model is not None and len(rows.classes):
                 predicted, self.loss[evaluation, view] = self._engine.predict(model, engine_rows)
                 if len(offsets) and model is weights:
-                    predicted = answers_of(self._engine.logits(model, engine_rows), rows, offsets, self._table)
+                    predicted = predicted_classes(self._engine.logits(model, engine_rows), rows, offsets, self._table)
                 self.confusion[evaluation, view] = count(rows.groups, rows.classes, predicted, groups, classes)
 
     def curve(self) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from fbhelpers.data.federation import Federation
 from fbhelpers.data.table import Table
 from fbhelpers.errors import one_of, unknown
 from fbhelpers.privacy.accounting import check_delta, check_epsilon, gaussian_budget
-from fbhelpers.training.basis import numbers_at
+from fbhelpers.training.basis import numeric_columns
 from fbhelpers.training.fusion.catalogue import resolve_fusion
 from fbhelpers.training.fusion.heterogeneous import RatioLoss
 from fbhelpers.training.recipe import SETTINGS, Recipe, fitting_batch_size
@@ -29,7 +29,7 @@ _NOISE_FACTOR_OF_WEIGHTS = {(False, False): 1, (True, False): 2, (False, True): 
 
 
 @dataclass(frozen=True)
-class Situation:
+class TrainingContext:
     """What a named recipe may depend on: the table's shape, the number of clients, and the privacy budget."""
 
     table: Table
@@ -39,7 +39,7 @@ class Situation:
     share: float = TRAINING_SHARE  # the share of the table's rows that are training rows
 
     @classmethod
-    def of(cls, federation: Federation, epsilon: object, delta: object) -> "Situation":
+    def of(cls, federation: Federation, epsilon: object, delta: object) -> "TrainingContext":
         """Describe a run on this federation, and check ε and δ."""
         share = TRAINING_SHARE * federation.scenario.dealt_share(federation.table)
         return cls(federation.table, len(federation.clients), check_epsilon(epsilon), check_delta(delta), share)
@@ -49,7 +49,7 @@ class Situation:
         return self.share * len(self.table)
 
 
-def _gradient_noise(situation: Situation, given: Recipe) -> float:
+def _gradient_noise(situation: TrainingContext, given: Recipe) -> float:
     """Return the standard deviation of one coordinate of the whole run's mean gradient, in units of the clip.
 
     It combines the sampling error of the rows with the noise of DP.
@@ -70,7 +70,7 @@ def _gradient_noise(situation: Situation, given: Recipe) -> float:
     return math.hypot(sampling_error, dp_noise)
 
 
-def _hidden_widths(situation: Situation, noise: float) -> tuple[int, ...]:
+def _hidden_widths(situation: TrainingContext, noise: float) -> tuple[int, ...]:
     """Choose one hidden layer if there are enough rows and little enough noise, and else logistic regression."""
     table = situation.table
     least_rows, most_noise = _HIDDEN_LAYER_LIMITS[len(table.classes.names) > 2]
@@ -93,7 +93,7 @@ def _path_length(noise: float, linear: bool, private: bool) -> float:
 
 def _cuts(table: Table, noise: float) -> int:
     """Give each numeric feature more bins as the noise falls."""
-    numeric_features = max(len(numbers_at(table.inputs)), 1)
+    numeric_features = max(len(numeric_columns(table.inputs)), 1)
     cuts = min(round(noise**-0.5 / 6), _MOST_CUTS, _MOST_RAMPS // numeric_features)
     return cuts if cuts > 1 else 0
 
@@ -102,7 +102,7 @@ def _two_digits(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def tuned(situation: Situation, overrides: Mapping[str, Any]) -> Recipe:
+def tuned(situation: TrainingContext, overrides: Mapping[str, Any]) -> Recipe:
     """Choose every setting that is not in `overrides` from the level of the noise.
 
     All clients take the same number of steps, on binned and centred inputs, and the server adds momentum, averaging and
@@ -164,7 +164,7 @@ def recipe_name(recipe: str, table: Table) -> str:
     return "tuned" if table.client else "thesis"
 
 
-def resolve_recipe(recipe: str | Recipe, overrides: Mapping[str, Any], situation: Situation) -> Recipe:
+def resolve_recipe(recipe: str | Recipe, overrides: Mapping[str, Any], situation: TrainingContext) -> Recipe:
     """Return the recipe that a name or a `Recipe` stands for here, with the overrides applied and "auto" resolved."""
     for name in overrides:
         if name not in SETTINGS:

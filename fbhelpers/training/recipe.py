@@ -11,7 +11,7 @@ from fbhelpers.data.limits import LIMITS, check_limit
 from fbhelpers.errors import InputError, brief, one_of
 from fbhelpers.privacy.plan import PrivacyPlan
 from fbhelpers.training.constraints import from_numpy, validate_fields
-from fbhelpers.training.fusion.catalogue import Rule, resolve_fusion, the_rule
+from fbhelpers.training.fusion.catalogue import Rule, describe_rule, resolve_fusion
 from fbhelpers.training.fusion.interface import reads_only_mean
 from fbhelpers.training.fusion.statistic import budget_share
 from fbhelpers.training.thresholds import checked_criterion
@@ -217,7 +217,7 @@ class Recipe:
             return None
         if not self.needs_only_mean:
             raise InputError(
-                f"{the_rule(self.fusion)} cannot run under client-level DP: the server's noise "
+                f"{describe_rule(self.fusion)} cannot run under client-level DP: the server's noise "
                 "covers the mean of the clipped updates, and this rule needs more of each client. Use fedavg, fedprox "
                 "or fedadam, or unit='record'."
             )

@@ -19,9 +19,9 @@ from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.provenance import record, scenario_settings
 from fbhelpers.streams import resolve_seed
 from fbhelpers.training.engine import Engine, with_built_model
-from fbhelpers.training.evaluation import answers_of, logits_of, predictions_of
+from fbhelpers.training.evaluation import logits_of, predicted_classes, predictions_of
 from fbhelpers.training.fusion.catalogue import caution_of
-from fbhelpers.training.named_recipes import Situation, resolve_recipe
+from fbhelpers.training.named_recipes import TrainingContext, resolve_recipe
 from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.predictor import Predictor, make_predictor
 from fbhelpers.training.recipe import Recipe
@@ -44,7 +44,7 @@ def why_void(recipe: Recipe) -> str:
     return _READS_ROWS if recipe.unit == "client" else READS_LOSSES
 
 
-def two_units(table: Table) -> str:
+def shared_people_warning(table: Table) -> str:
     """Return a warning if some people have rows at several of the table's own clients, and else an empty text."""
     count = table.shared_people
     if not count:
@@ -176,7 +176,7 @@ class Run:
             return rows.assign(predicted=None)
         test = federation.rows(TEST)
         logits = logits_of(self._engine, self.outcome.weights, test, federation.table)
-        predicted = answers_of(logits, test, self.outcome.offsets, federation.table)
+        predicted = predicted_classes(logits, test, self.outcome.offsets, federation.table)
         return rows.assign(predicted=federation.table.target_values(predicted))
 
     @cached_property
@@ -229,7 +229,7 @@ def _warnings_about(federation: Federation, recipe: Recipe, outcome: Outcome) ->
     if outcome.guarantee == "void" and not federation.resampling:
         notes.append(why_void(recipe))
     if outcome.guarantee == "person" and federation.scenario.kind == "natural":
-        notes.append(two_units(federation.table))
+        notes.append(shared_people_warning(federation.table))
     notes.append(caution_of(recipe.fusion, int(np.count_nonzero(federation.sizes))))
     if outcome.diverged:
         notes.append(f"Training diverged in round {outcome.diverged}. Lower learning_rate.")
@@ -259,7 +259,7 @@ def train(
             recipe's own, but under "thesis" at most a tenth of a client's rows, so that small tables get enough steps.
     """
     check_federation(federation)
-    situation = Situation.of(federation, epsilon, delta)
+    situation = TrainingContext.of(federation, epsilon, delta)
     epsilon = situation.epsilon
     recipe = resolve_recipe(recipe, overrides, situation)
     record("train", federation.table, [federation_settings(federation, recipe, epsilon, situation.delta, seed)])

@@ -9,7 +9,7 @@ import numpy as np
 from fbhelpers.errors import InputError
 from fbhelpers.privacy.plan import Ledger, PrivacyPlan
 from fbhelpers.streams import stream
-from fbhelpers.training.fusion.catalogue import resolve_fusion, the_rule
+from fbhelpers.training.fusion.catalogue import describe_rule, resolve_fusion
 from fbhelpers.training.fusion.interface import Updates, as_numbers, no_rows
 from fbhelpers.training.messages import Message, Reply
 from fbhelpers.training.recipe import Recipe
@@ -83,7 +83,7 @@ class Server:
         self._rule = resolve_fusion(recipe.fusion)
         self._recipe = recipe
         self._seed = seed
-        self._rule_name = the_rule(recipe.fusion)
+        self._rule_name = describe_rule(recipe.fusion)
         self._rows = rows
         self._total_weight = total_weight
         self._rng = stream(seed, "fusion rule")

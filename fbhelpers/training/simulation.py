@@ -21,7 +21,7 @@ from fbhelpers.training.counts import calibrated, fit_offsets, weighted
 from fbhelpers.training.dense import dense_widths
 from fbhelpers.training.engine import Engine, make_engine
 from fbhelpers.training.evaluation import Evaluator, final_scores, history_shape
-from fbhelpers.training.fusion.catalogue import check_rule, is_built_in, resolve_fusion, the_rule
+from fbhelpers.training.fusion.catalogue import check_rule, describe_rule, is_built_in, resolve_fusion
 from fbhelpers.training.fusion.statistic import check_statistic
 from fbhelpers.training.outcome import Outcome, ledger_row
 from fbhelpers.training.recipe import Recipe
@@ -35,7 +35,7 @@ _WORKING_COPIES = 10  # of the model, in the engine and the server
 
 
 @contextmanager
-def repeatably(recipe: Recipe) -> Iterator[None]:
+def reproducible(recipe: Recipe) -> Iterator[None]:
     """Make a run independent of earlier runs and of the number of workers.
 
     The user's rule and model work on copies of their state. Torch uses one thread, since the order of a parallel sum
@@ -84,9 +84,9 @@ def check_training(federation: Federation, recipe: Recipe, epsilon: float | None
     check_rule(recipe.fusion, clients)
     rule = resolve_fusion(recipe.fusion)
     if rule.needs_groups:
-        federation.table.require_groups(the_rule(recipe.fusion), "use another rule")
+        federation.table.require_groups(describe_rule(recipe.fusion), "use another rule")
     if recipe.statistic_share and epsilon is not None:
-        check_statistic(rule, the_rule(recipe.fusion), federation.table)
+        check_statistic(rule, describe_rule(recipe.fusion), federation.table)
     if epsilon is not None and recipe.noise == "shared":
         recipe.check_sharing()
         honest_clients(recipe.honest, clients)

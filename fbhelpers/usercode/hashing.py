@@ -96,7 +96,7 @@ def attributes_of(thing: Any) -> dict[str, Any]:
     return {**getattr(thing, "__dict__", {}), **in_slots}
 
 
-def as_made(thing: Any) -> dict[str, Any]:
+def original_attributes(thing: Any) -> dict[str, Any]:
     """Return an object's attributes as they were before `fb.train` changed them.
 
     An attribute that the user has set since then keeps its new value.
@@ -104,7 +104,7 @@ def as_made(thing: Any) -> dict[str, Any]:
     attributes = attributes_of(thing)
     original_values, digests_after_training = attributes.pop(LEFT_BY_TRAINING, ({}, {}))
     for name, digest in digests_after_training.items():
-        if name in attributes and Walk(attributes[name]).digest == digest:
+        if name in attributes and CodeHash(attributes[name]).digest == digest:
             del attributes[name]
             if name in original_values:
                 attributes[name] = original_values[name]
@@ -132,7 +132,7 @@ def _library_name(thing: Any) -> str | None:
     return None
 
 
-class Walk:
+class CodeHash:
     """A traversal of everything that a value refers to. It stops at libraries, and notes what it cannot follow.
 
     Args:
@@ -229,7 +229,7 @@ class Walk:
             return self._library(f"{function.__module__}.{function.__qualname__}")
         if is_dispatching(function):
             return "singledispatch", self._read(function.registry)
-        settings = self._read((function.__defaults__, function.__kwdefaults__, as_made(function)))
+        settings = self._read((function.__defaults__, function.__kwdefaults__, original_attributes(function)))
         if not is_user_defined(function):  # a library made it, as a decorator does
             maker = self._library(f"{function.__globals__['__name__']}.{function.__code__.co_qualname}")
             return maker, settings, [self._read(cell.cell_contents) for cell in enclosed_variables(function).values()]
@@ -274,7 +274,7 @@ class Walk:
 
     def _user_object(self, value: Any) -> Any:
         self.user_code.append(value)
-        content = self._read((type(value), as_made(value)))
+        content = self._read((type(value), original_attributes(value)))
         if _has_hidden_state(type(value)):
             return content, self._pickled(value)
         return content
@@ -382,13 +382,13 @@ def version_of(thing: Any) -> str | None:
     is inherited, that an instance holds or that the code reads is an ordinary setting, and declares nothing.
     """
     thing = unnamed(thing)
-    walk = Walk(thing)
+    walk = CodeHash(thing)
     version, definitions = _declaration(thing)
     if version is None or "version" in walk.attributes:
         if walk.unseen:
             return None
         return f"hash {walk.digest}"
-    settings = Walk(thing, versioned=definitions)
+    settings = CodeHash(thing, versioned=definitions)
     if settings.unreadable:
         return None
     return f"version {version}, settings {settings.digest}"

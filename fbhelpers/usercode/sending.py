@@ -20,7 +20,14 @@ import cloudpickle
 import numpy as np
 
 from fbhelpers.errors import InputError, listing
-from fbhelpers.usercode.hashing import CACHED_FUNCTION, LEFT_BY_TRAINING, Walk, as_made, is_compiled, is_dispatching
+from fbhelpers.usercode.hashing import (
+    CACHED_FUNCTION,
+    LEFT_BY_TRAINING,
+    CodeHash,
+    is_compiled,
+    is_dispatching,
+    original_attributes,
+)
 from fbhelpers.usercode.libraries import is_exported, is_library, is_user_defined
 from fbhelpers.usercode.references import enclosed_references, global_names, global_references, is_filled
 from fbhelpers.usercode.state import set_attributes
@@ -151,7 +158,7 @@ class _Pickler(cloudpickle.Pickler):
             self.code.append(thing)
         if is_user_defined(type(thing)) and LEFT_BY_TRAINING in getattr(thing, "__dict__", ()):
             make, arguments, _, items, pairs = thing.__reduce_ex__(4)
-            return make, arguments, as_made(thing), items, pairs, set_attributes
+            return make, arguments, original_attributes(thing), items, pairs, set_attributes
         return super().reducer_override(thing)
 
     def _module(self, variables: dict[str, Any]) -> _Call:
@@ -169,7 +176,7 @@ class _Pickler(cloudpickle.Pickler):
 
     def _reduce_function(self, function: FunctionType) -> tuple[Any, ...]:
         names = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
-        attributes = {name: getattr(function, name) for name in names} | as_made(function)
+        attributes = {name: getattr(function, name) for name in names} | original_attributes(function)
         variables = []
         libraries = []
         if is_user_defined(function):
@@ -237,14 +244,14 @@ def bundle_user_code(
         pickler.dump((function, dict(tasks)))
         if not pickler.code and not pickler.versions:
             return function, tasks
-        walk = Walk(pickler.code)
+        walk = CodeHash(pickler.code)
         if walk.lookups:
             raise CannotSend(f"it refers to {listing(sorted(walk.lookups))}")
         pickler.dump(pickler.code)
         file.seek(0)
         unpickler = _Unpickler(file)
         unpickler.load()
-        if Walk(unpickler.load()).digest != walk.digest:
+        if CodeHash(unpickler.load()).digest != walk.digest:
             raise CannotSend("a pickled copy of it differs from the original")
     except CannotSend:
         raise

@@ -7,7 +7,14 @@ from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from fbhelpers.usercode.hashing import LEFT_BY_TRAINING, Walk, as_made, attributes_of, members_of, slots_of
+from fbhelpers.usercode.hashing import (
+    LEFT_BY_TRAINING,
+    CodeHash,
+    attributes_of,
+    members_of,
+    original_attributes,
+    slots_of,
+)
 from fbhelpers.usercode.naming import unnamed
 from fbhelpers.usercode.references import enclosed_variables, global_names
 
@@ -58,7 +65,7 @@ def on_copies(thing: Any) -> Iterator[None]:
 
     Runs in one process are then as independent as runs in separate processes.
     """
-    walk = Walk(thing)
+    walk = CodeHash(thing)
     for cached in walk.caches:  # its results may date from before a variable was changed
         cached.cache_clear()
     memo = {id(code): code for code in walk.user_code}  # so that deepcopy leaves the code itself in place
@@ -72,7 +79,7 @@ def on_copies(thing: Any) -> Iterator[None]:
         for code in walk.user_code:
             if not isinstance(code, type | ModuleType | partial):
                 restoring.callback(set_attributes, code, attributes_of(code))
-                copies = {name: _copy(value, memo) for name, value in as_made(code).items()}
+                copies = {name: _copy(value, memo) for name, value in original_attributes(code).items()}
                 set_attributes(code, copies)
         yield
 
@@ -80,18 +87,18 @@ def on_copies(thing: Any) -> Iterator[None]:
 def _has_user_attributes(thing: Any) -> bool:
     if isinstance(thing, type | partial) or not hasattr(thing, "__dict__"):
         return False
-    return any(thing is code for code in Walk(thing).user_code)
+    return any(thing is code for code in CodeHash(thing).user_code)
 
 
 def _digests(attributes: dict[str, Any]) -> dict[str, str]:
-    return {name: Walk(value).digest for name, value in attributes.items()}
+    return {name: CodeHash(value).digest for name, value in attributes.items()}
 
 
 @contextmanager
 def leaving_state(thing: Any) -> Iterator[None]:
     """Keep what a run writes into this object's attributes for the user to read, but hide it from later runs.
 
-    The changed attributes' original values and new digests are recorded on the object, where `as_made` finds them.
+    The changed attributes' original values and new digests are recorded on the object, where `original_attributes` finds them.
     """
     thing = unnamed(thing)
     if isinstance(thing, MethodType):
@@ -99,7 +106,7 @@ def leaving_state(thing: Any) -> Iterator[None]:
     if not _has_user_attributes(thing):
         yield
         return
-    attributes = as_made(thing)
+    attributes = original_attributes(thing)
     set_attributes(thing, attributes)
     originals = {name: _copy(value, {}) for name, value in attributes.items()}
     digests_before = _digests(attributes)

@@ -58,7 +58,7 @@ def test_an_interrupted_sweep_leaves_no_workers_and_resumes(how, undisturbed, st
     kept = entries(store_folder)
     assert 2 <= len(kept) < 16
     assert fb.sweep(make_table(), jobs=1, **GRID).equals(undisturbed)
-    assert f"{16 - len(kept)} of {16 - len(kept)} cells" in capsys.readouterr().err
+    assert f"{16 - len(kept)} of {16 - len(kept)} runs" in capsys.readouterr().err
     assert kept.items() <= entries(store_folder).items()
 
 

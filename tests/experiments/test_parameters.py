@@ -6,7 +6,7 @@ from samples import make_table
 import fbhelpers as fb
 from fbhelpers import Parameters
 from fbhelpers.errors import DataWarning
-from fbhelpers.experiments.checks import cells_of
+from fbhelpers.experiments.checks import specs_of
 from fbhelpers.experiments.presets import read_parameter_file
 from fbhelpers.report.workbook import Workbook
 
@@ -71,9 +71,9 @@ def test_a_parameter_that_papermill_injected_must_be_known_or_the_notebook_s_own
 
 def test_the_thesis_preset_is_the_whole_grid(adult):
     parameters = Parameters.of(read_parameter_file("thesis", WORKBOOK.presets))
-    cells = cells_of(parameters, adult, parameters.scenarios, parameters.epsilons)
-    assert len(cells) == 6 * 11 * 5
-    assert {(cell.recipe, cell.clients) for cell in cells} == {(fb.Recipe(rounds=500), 10)}
+    specs = specs_of(parameters, adult, parameters.scenarios, parameters.epsilons)
+    assert len(specs) == 6 * 11 * 5
+    assert {(spec.recipe, spec.clients) for spec in specs} == {(fb.Recipe(rounds=500), 10)}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import fbhelpers as fb
 from fbhelpers.experiments import grid, keys
 from fbhelpers.experiments import grid as grids
 from fbhelpers.experiments import sweep as sweeping
-from fbhelpers.experiments.grid import make_cells
+from fbhelpers.experiments.grid import make_specs
 from fbhelpers.experiments.workers import Workers
 
 TABLE = make_table(groups=4)
@@ -29,10 +29,10 @@ def trained(monkeypatch):
 
 def test_a_sweep_is_each_cell_s_run_in_grid_order():
     swept = fb.sweep(TABLE, **GRID, jobs=1)
-    cells = list(swept.groupby(["scenario", "epsilon", "seed"], sort=False))
+    specs = list(swept.groupby(["scenario", "epsilon", "seed"], sort=False))
     expected = list(product(GRID["scenarios"], GRID["epsilons"], GRID["seeds"]))
-    assert [key for key, _ in cells] == [(scenario, epsilon or np.inf, seed) for scenario, epsilon, seed in expected]
-    for (_, rows), (scenario, epsilon, seed) in zip(cells, expected, strict=True):
+    assert [key for key, _ in specs] == [(scenario, epsilon or np.inf, seed) for scenario, epsilon, seed in expected]
+    for (_, rows), (scenario, epsilon, seed) in zip(specs, expected, strict=True):
         run = fb.train(fb.federate(TABLE, scenario, 4, seed), epsilon=epsilon, seed=seed, rounds=2)
         assert rows[run.metrics.columns].reset_index(drop=True).equals(run.metrics)
 
@@ -46,8 +46,8 @@ def test_the_number_of_workers_changes_nothing(monkeypatch, tmp_path):
 
 @pytest.mark.slow
 def test_all_66_cells_of_the_thesis_train_within_their_budgets(adult):
-    study = sweeping.run_cells(
-        adult, make_cells(adult, sweeping.THESIS_SCENARIOS, grid.THESIS_EPSILONS, [0], rounds=2), Workers(1)
+    study = sweeping.run_specs(
+        adult, make_specs(adult, sweeping.THESIS_SCENARIOS, grid.THESIS_EPSILONS, [0], rounds=2), Workers(1)
     )
     assert study.metrics.query("scope == 'overall' and metric == 'accuracy'")["value"].notna().sum() == 66
     private = study.privacy.query("guarantee == 'record' and steps > 0")
@@ -162,7 +162,7 @@ def test_a_diverged_cell_is_named_and_the_rest_finish():
 
 def test_batch_progress_is_plain_lines(capsys):
     fb.sweep(TABLE, **ONE)
-    assert capsys.readouterr().err.startswith("1 of 1 cells trained in")
+    assert capsys.readouterr().err.startswith("1 of 1 runs trained in")
 
 
 @pytest.mark.parametrize(

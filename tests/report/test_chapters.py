@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from papermill.iorw import load_notebook_node
 from papermill.parameterize import parameterize_notebook
 from playwright.sync_api import sync_playwright
 from released import ROOT
-from report_checks import check_fit_to_share, check_frozen_tables, check_pages, command, visible_text
+from report_checks import check_fit_to_share, check_frozen_tables, check_pages, command, headline, visible_text
 
 import fbhelpers as fb
 from fbhelpers.experiments.presets import read_parameter_file
@@ -106,8 +107,9 @@ def test_no_model_is_written_or_left_behind_when_the_choice_has_no_dp(tmp_path, 
     result = run_here("7", "-f", "smoke", *SMALL, *flags, cwd=tmp_path)
     assert result.exit_code == 0, result.stderr
     assert list(tmp_path.glob("reports/**/model.json")) == []
-    sentence = "No model.json was written, because the chosen recipe has no DP"
-    assert sentence in visible_text(tmp_path / "reports/07_remedies.html")
+    saved = result.kernels["07_remedies"].variables["saved"]
+    assert saved.model is None
+    assert str(saved) in visible_text(tmp_path / "reports/07_remedies.html")
 
     # In JupyterLab the chapter writes into results/, which nothing else clears.
     monkeypatch.chdir(tmp_path)
@@ -124,23 +126,24 @@ def test_the_answer_comes_first_and_agrees_with_the_tables(smoke):
     metrics = pd.read_csv(smoke / "tables/02_dp_sweep/metrics.csv").query("scope == 'overall' and metric == 'accuracy'")
     assert len(metrics) == 3 * 3 * 2
     plain = metrics.query("scenario == 'iid'").groupby("epsilon")["value"].mean().iloc[-1]
-    sentence = f"With simulated clients (iid), accuracy is {plain:.3f} without DP"
+    sentence = headline(smoke, "02_dp_sweep")
+    assert re.search(r"0\.\d{3}", sentence)[0] == f"{plain:.3f}"
     report = visible_text(smoke / "02_dp_sweep.html")
-    assert report.index(sentence) < report.index("In each round, every client")
+    assert report.index(sentence) < report.index("FedAvg")
+
+
+@ON_SMOKE
+@pytest.mark.parametrize("name", NAMES)
+def test_the_index_has_every_finding_and_the_answer_names_each_method_that_voids_epsilon(smoke, name):
+    entry = Entry.of(name, nbformat.read(smoke / f"{name}.ipynb", 4))
     index = visible_text(smoke / "index.html")
-    for finding in (
-        sentence,
-        "The thesis's hypotheses",
-        "On datasets that it has not seen",
-        "the average party's AUC",
-        "ε is void: one person",
-        "The default monitor",
-        "With q-fedavg, ε is void",
-        "which had no part in choosing the recipe",
-        "No audit refutes",
-        "times the rows of “>50K”",
-    ):
-        assert finding in index
+    texts = [entry.headline["text"], *(text for _, text in entry.findings)]
+    assert [text for text in texts if text not in index] == []
+    if name in ("04_sampling", "06_fusion"):
+        void = pd.read_csv(smoke / "tables" / name / "scores.csv").query("guarantee == 'void'")
+        methods = set(void["method" if "method" in void else "fusion"])
+        assert methods
+        assert any("void" in text and all(method in text for method in methods) for text in texts)
 
 
 @ON_SMOKE
@@ -215,7 +218,7 @@ def test_in_a_real_kernel_figures_are_saved_previews_are_hidden_and_a_void_epsil
     flags = ["-p", "fusion", "q-fedavg", "-p", "epsilons", 1, "-p", "seeds", 0, "-p", "group", "none", "--jobs", 1]
     result = command("run", "2", "-f", "smoke", *SMALL, *flags, cwd=tmp_path, JUPYTER_PATH=str(tmp_path / "jupyter"))
     assert result.returncode == 0, result.stderr
-    assert "cells trained" in result.stderr
+    assert "runs trained" in result.stderr
     assert "warning" not in result.stderr.lower()
     check_fit_to_share(out := tmp_path / "reports")
     figures = list((out / "figures/02_dp_sweep").iterdir())

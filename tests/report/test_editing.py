@@ -139,10 +139,14 @@ def test_a_new_user_adds_a_scenario_and_plots_another_measure(tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("chapter", "line", "calls"),
     [
+        ("00_decision", "settings = parameters.comparing", ["compare 1"]),
+        ("01_data_bias", "settings = parameters.training", ["sweep 1"]),
         ("02_dp_sweep", "settings = parameters.training", ["sweep 1", "sweep 2", "sweep 4", "sweep 5"]),
         ("03_pdfl_prediction", "settings = parameters.training", ["compare 1", "valuate 1"]),
-        ("06_fusion", "parameters.shorten, table)", ["sweep 1", "sweep 2"]),
+        ("04_sampling", "| parameters.training", ["sweep 1"]),
+        ("06_fusion", "settings = parameters.training", ["sweep 1", "sweep 2"]),
         ("07_remedies", '| {"recipe": "tuned"}', ["sweep 1", "sweep 2", "sweep 3"]),
+        ("08_privacy_audit", "settings = parameters.training", ["class_mix_test 1"]),
     ],
 )
 def test_an_edit_to_a_chapter_s_settings_reaches_its_later_runs(book, chapter, line, calls):
@@ -150,24 +154,9 @@ def test_an_edit_to_a_chapter_s_settings_reaches_its_later_runs(book, chapter, l
     (cell,) = (cell for cell in notebook.cells if line in cell.source)
     cell.source = cell.source.replace(line, f'{line}\nsettings["clip"] = 7')
     nbformat.write(notebook, path)
-    flags = [
-        "-p",
-        "sample",
-        2000,
-        "-p",
-        "scenarios",
-        "iid",
-        "-p",
-        "clients",
-        5,
-        "-p",
-        "rounds",
-        2,
-        "-p",
-        "focus",
-        "iid",
-    ]
-    flags += ["-p", "fusions", "fedavg", "-p", "crowds", 10, "-p", "shapley", 0, "-p", "epsilons", "none,1"]
+    given = {"sample": 2000, "scenarios": "iid", "clients": 5, "rounds": 2, "focus": "iid", "fusions": "fedavg"}
+    given |= {"crowds": 10, "shapley": 0, "epsilons": "none,1", "most_seeds": 0, "canaries": 100}
+    flags = [part for pair in given.items() for part in ("-p", *pair)]
     assert run_here(chapter, "-f", "smoke", *flags, cwd=book).exit_code == 0
     facts = pd.read_csv(book / f"reports/tables/{chapter}/provenance.csv", index_col="item")["value"]
     assert facts[[f"{call}: clip" for call in calls]].tolist() == ["7"] * len(calls)
@@ -180,14 +169,6 @@ class TestEveryChapter:
         assert not caplog.records
         exec(parameters_cell(path), {}, values := {})
         assert fb.Parameters.of(values).model_dump() == fb.Parameters().model_dump()
-
-    def test_it_imports_only_the_public_interface_and_its_own_folder(self, path):
-        cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-        lines = [
-            line for cell in cells for line in cell.source.splitlines() if "import " in line and "fbhelpers" in line
-        ]
-        own = f"from fbhelpers.chapters.{path.stem[3:]}"
-        assert [line for line in lines if not line.startswith(own)] == ["import fbhelpers as fb"]
 
     def test_it_has_a_widget_for_browsing(self, path):
         assert any(

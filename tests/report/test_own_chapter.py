@@ -156,8 +156,7 @@ def test_an_edit_to_a_cell_shows_in_the_provenance_and_diff_names_it(book):
 
 def test_a_loop_is_one_entry_and_the_runs_inside_an_audit_are_none(book):
     loop = "for clip in (2, 3):\n    fb.train(fb.federate(table, 'dirichlet', alpha=0.7), rounds=1, clip=clip)"
-    audit = "from fbhelpers.chapters.privacy_audit.analysis import audit_files\naudit_files(1, **small)"
-    write_chapter(book, START, LOAD, loop, "small = dict(delta=1e-5, canaries=40, seed=0, jobs=1)", audit)
+    write_chapter(book, START, LOAD, loop, "fb.audit.file_test(1, trials=40, jobs=1)")
     assert run_here(cwd=book).exit_code == 0
     facts = provenance(book / "reports")
     assert facts[["train 1: clip", "train 1: scenario's alpha"]].tolist() == ["2, 3", "0.7"]

@@ -1,12 +1,14 @@
 """Every chapter on data that is not Adult."""
 
+import re
 import shutil
 
 import nbformat
 import numpy as np
+import pandas as pd
 import pytest
 from manual import python_blocks
-from report_checks import check_fit_to_share, visible_text
+from report_checks import check_fit_to_share, headline, visible_text
 from samples import DATA, make_visits, needs
 from typer.testing import CliRunner
 
@@ -107,7 +109,7 @@ def test_awkward_labels_stay_text_and_no_row_reaches_the_reports_and_the_closing
     for path in Workbook.find().chapters():
         closing = nbformat.read(path, 4).cells[-1].source
         assert closing.startswith("## From here in Python")
-        assert result.kernels[path.stem].run(python_blocks(closing)) or path.stem == "05_drift"
+        assert result.kernels[path.stem].run(python_blocks(closing))
 
 
 @pytest.mark.slow
@@ -122,7 +124,7 @@ def test_awkward_labels_stay_text_and_no_row_reaches_the_reports_and_the_closing
         ),
         pytest.param(
             ["heart", "-p", "scenarios", "none", "-p", "clients", "auto", "-p", "seeds", "0,1"],
-            "The most one-sided is “switzerland”",
+            "The data's 4 clients hold",
             marks=needs("heart"),
             id="heart",
         ),
@@ -175,17 +177,18 @@ def test_on_heart_every_headline_is_about_its_own_hospitals_with_a_recipe_that_s
     index = visible_text(tmp_path / "reports/index.html")
     own = fb.sweep(fb.load("heart"), ["natural"], [None, 1], [0, 1], recipe="tuned", rounds=40, jobs=1)
     plain, private = fb.summarise(own, by="epsilon")["value"]
-    for said in (
-        f"With the data's own clients and no DP, accuracy is {plain:.3f}.",
-        f"With the data's own clients, accuracy is {plain:.3f} without DP and {private:.3f} at ε = 1.",
-        "% in female",
-        "no drift to look for",
-        "Best is zeno(f=1)",
-        "f is 0 for multi-krum",
-        "recall gap between female and male",
-    ):
-        assert said in index
-    assert result.kernels["05_drift"].variables["rates"] is None
+    first, second, fusion = (
+        headline(tmp_path / "reports", name) for name in ("01_data_bias", "02_dp_sweep", "06_fusion")
+    )
+    assert all("the data's own clients" in text for text in (first, second, fusion))
+    assert f"{plain:.3f}" in first
+    assert re.findall(r"0\.\d{3}", second)[:2] == [f"{plain:.3f}", f"{private:.3f}"]
+    ranking = pd.read_csv(tmp_path / "reports/tables/06_fusion/ranking.csv").query("scenario == 'natural' and leads")
+    assert "zeno(f=1)" in set(ranking["fusion"])
+    assert "zeno(f=1)" in fusion
+    assert "f = 0" in index
+    assert result.kernels["07_remedies"].variables["scorecard"].groups == ("female", "male")
+    assert "rates" not in result.kernels["05_drift"].variables
 
 
 def test_inspect_tells_how_the_file_was_read(tmp_path):

@@ -123,7 +123,7 @@ def test_a_delta_that_is_large_for_a_client_is_warned_of(delta, warned):
 
 def test_the_set_up_gives_the_clips_of_the_private_runs():
     runs = fb.sweep(TABLE, ["iid"], [None, 0.1, 100], recipe="tuned", clients=3, rounds=2, details=True, jobs=1)
-    plain, tight, loose = (cell.recipe.clip for cell in runs.cells)
+    plain, tight, loose = (spec.recipe.clip for spec in runs.specs)
     assert tight < min(plain, loose)
     assert f"a norm of {tight:g} to {loose:g}, " in phrases.training(runs)
 
@@ -155,7 +155,7 @@ def test_caveats(settings, said):
 def test_a_guarantee_that_is_not_a_record_s_is_said_with_its_cause(guarantee, resample, said):
     text = phrases.guarantee(
         SimpleNamespace(
-            guarantees=["none", guarantee], cells=[SimpleNamespace(resample=resample, recipe=fb.Recipe())] * 2
+            guarantees=["none", guarantee], specs=[SimpleNamespace(resample=resample, recipe=fb.Recipe())] * 2
         )
     )
     assert said in text

@@ -5,9 +5,6 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from fbhelpers.chapters.data_bias import analysis
-from fbhelpers.chapters.drift import figures
-from fbhelpers.chapters.remedies.analysis import ComparedGroups
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -41,7 +38,7 @@ def left_over(metrics):
 @given(st.lists(st.integers(1, 12), min_size=2, max_size=8).filter(lambda sizes: sum(sizes) >= 10))
 def test_every_reported_group_has_five_rows_and_nothing_is_left_over(sizes):
     table = with_groups(**{f"g{at}": size for at, size in enumerate(sizes)})
-    rates = analysis.positive_rates(table)
+    rates = fb.positive_rates(table)
     assert len(rates) == (large if (large := sum(size >= 5 for size in sizes)) > 1 else 0)
     if len(rates):
         assert (rates["n"].min() >= 5, rates["n"].sum()) == (True, len(table))
@@ -68,8 +65,12 @@ def test_one_group_beside_a_tiny_one_has_no_scores_by_group():
 
 
 def test_the_gap_of_the_remedies_counts_whole_reported_groups():
-    compared = ComparedGroups.of(with_groups(a=500, b=400, c=3), "g")
-    assert (compared.names, compared.pools.tolist()) == (("a", "b"), [[1, 0], [0, 1]])
+    table = with_groups(a=500, b=400, c=3)
+    scorecard = fb.remedies.Scorecard(table, "g")
+    runs = fb.sweep(table, ["iid"], [None], rounds=2, details=True, jobs=1)
+    gap = scorecard.scores(runs).query("part == 'test' and measure == @scorecard.gap")["value"].item()
+    reported = runs.pool_tiny_groups().metrics.query("metric == 'equal_opportunity_gap'")["value"].item()
+    assert (scorecard.groups, gap) == (("a", "b"), pytest.approx(reported))
 
 
 @given(arrays(int, st.tuples(st.integers(2, 7), st.integers(1, 3)), elements=st.sampled_from([0, 0, 1, 2, 6, 40])))
@@ -105,9 +106,9 @@ def test_a_signal_of_under_five_rows_is_not_drawn():
     signals = pd.DataFrame({"round": [1, 2, 3], "client": "a", "rows": [9, 1, 9], "own_LDI": 0.3, "loss": 0.7})
     signals = signals.assign(LI=np.inf, surprise=np.nan)
     alarms = fb.Monitor().alarms
-    _, first, _ = figures.timeline(signals, alarms, set()).axes
+    _, first, _ = fb.plots.timeline(alarms, signals).axes
     assert np.isnan(first.lines[0].get_ydata()).tolist() == [False, True, False]
-    assert len(figures.timeline(signals.assign(rows=2, surprise=0.1), alarms, set()).axes) == 1
+    assert len(fb.plots.timeline(alarms, signals.assign(rows=2, surprise=0.1)).axes) == 1
 
 
 def report(tmp_path, monkeypatch, frame, **changes):
@@ -154,7 +155,7 @@ def test_the_subtraction_fails_on_a_whole_report(tmp_path, monkeypatch):
         assert set(tables[name]["client"]) == {"small", "mid", "big"}
     third = visible_text(tmp_path / "reports/03_pdfl_prediction.html")
     assert "share out the weighted F1" in third
-    assert "under 5 training rows: client rare client 1" in third
+    assert "under 5 training rows: rare client 1" in third
     assert "under natural (rare client 1 and small)" in visible_text(tmp_path / "reports/01_data_bias.html")
 
 

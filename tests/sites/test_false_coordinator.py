@@ -22,7 +22,7 @@ from fbhelpers.privacy.secure_sum import pair_masks
 from fbhelpers.sites import keys, participant
 from fbhelpers.sites.ledger import ledger
 from fbhelpers.sites.messages import HELLO, RELEASED, VERSION, Greeting
-from fbhelpers.sites.own_results import OwnResults, write_results
+from fbhelpers.sites.own_results import SiteResults, write_results
 from fbhelpers.sites.procedure import Procedure
 
 LARGEST = 2**63 - 1
@@ -295,7 +295,7 @@ def test_a_sum_that_cannot_be_computed_gets_noise_alone(consortium, monkeypatch,
     assert np.mean(np.square(noise)) == pytest.approx(1, abs=7 * (2 / len(noise)) ** 0.5)
     site(forger.message)
     write_results(site, tmp_path / "report")
-    assert len(OwnResults.load(tmp_path / "report/results.json").record["failures"]) == 17
+    assert len(SiteResults.load(tmp_path / "report/results.json").record["failures"]) == 17
 
 
 def test_a_step_is_charged_before_a_row_is_read_and_no_other_takes_its_place(consortium, monkeypatch):
@@ -320,7 +320,7 @@ def test_a_site_s_report_has_the_epsilon_and_trust_of_its_own_study_file(consort
     claimed = consortium.study.terms | {"epsilon": 0.01, "honest": 3}
     assert site(forger.message | {"terms": claimed}) == {"received": True}
     write_results(site, tmp_path / "report")
-    study = OwnResults.load(tmp_path / "report/results.json").released.study
+    study = SiteResults.load(tmp_path / "report/results.json").released.study
     assert (study.epsilon, study.honest) == (1, 1)
     assert 0.88 < fb.Predictor.load(tmp_path / "report/model.json").privacy["epsilon"] < 0.89
 

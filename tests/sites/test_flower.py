@@ -35,9 +35,9 @@ import fbhelpers as fb
 from fbhelpers.sites import keys
 from fbhelpers.sites.ledger import ledger
 from fbhelpers.sites.messages import digest
-from fbhelpers.sites.own_results import OwnResults
+from fbhelpers.sites.own_results import SiteResults
 from fbhelpers.sites.records import Journal
-from fbhelpers.sites.released import Figures
+from fbhelpers.sites.released import StudyResults
 from fbhelpers.sites.study_file import StudyFile
 
 pytestmark = pytest.mark.slow
@@ -152,9 +152,9 @@ def test_heart_as_four_sites_gives_the_model_of_one_process(machine, tmp_path, h
     check_masked(Journal.of(keys.coordinator_folder(home), study).steps)
     for site in study.sites:
         own = home / "site-reports" / site
-        results = OwnResults.load(own / "results.json")
+        results = SiteResults.load(own / "results.json")
         assert results.record["rows"]["all"] == (table.frame[table.client] == site).sum()
-        assert results.sent["step"].nunique() == Figures.load(out / "released.json").exchanges <= 35
+        assert results.sent["step"].nunique() == StudyResults.load(out / "released.json").exchanges <= 35
         scored = "Joining changes this site's AUC by" in visible_text(own / "index.html")
         assert scored or site == "switzerland"  # by chance, it may hold out none of its 8 healthy patients
         check_pages(own)
@@ -208,7 +208,7 @@ def test_a_study_outlives_the_death_of_a_site_and_of_the_coordinator(machine, tm
     check_masked(steps)
     assert readable_by_others(consortium.home / "sites", *(tmp_path / name for name in folders)) == []
     check_nothing_planted(keys.coordinator_folder(consortium.home), tmp_path / "report")
-    assert Figures.load(tmp_path / "report/released.json").exchanges == len(steps) + 2
+    assert StudyResults.load(tmp_path / "report/released.json").exchanges == len(steps) + 2
 
 
 def check_closed(machine, study):

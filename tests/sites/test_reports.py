@@ -58,7 +58,7 @@ def test_a_later_study_of_people(tmp_path):
 
     text = site_report(later, "south", tmp_path)
     auc = (
-        fb.sites.OwnResults.load(tmp_path / "south/results.json")
+        fb.sites.SiteResults.load(tmp_path / "south/results.json")
         .scores.query("metric == 'auc'")
         .set_index("arm")["value"]
     )
@@ -99,7 +99,7 @@ def test_a_model_that_may_not_beat_the_commonest_class_is_said_to_be_one(cells, 
     """78 rows won and 50 lost would be clear without the noise."""
     record = Consortium.of(make_patients(), tmp_path).run().record
     record["tallies"]["scores"]["counts"] = [cells]
-    released = fb.sites.Figures(record)
+    released = fb.sites.StudyResults(record)
     assert released.scores["value"].head(2).tolist() == pytest.approx([(cells[1] + cells[3]) / 1000, 0.7])
     assert released.beats_commonest != doubted
     assert any("commonest class" in caution for caution in released.cautions) == doubted

@@ -20,7 +20,7 @@ from fbhelpers.errors import InputError
 from fbhelpers.sites import keys, log
 from fbhelpers.sites.conducting import Conductor
 from fbhelpers.sites.ledger import ledger
-from fbhelpers.sites.own_results import OwnResults, write_results
+from fbhelpers.sites.own_results import SiteResults, write_results
 from fbhelpers.sites.records import read_record, write_record
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.watching import watch
@@ -50,7 +50,7 @@ def test_a_study_file_keeps_its_fingerprint():
 
 
 def test_a_site_s_results_are_read_whole():
-    results = OwnResults.load(STORED / "results.json")
+    results = SiteResults.load(STORED / "results.json")
     assert results.scores.query("metric == 'auc'")["value"].tolist() == pytest.approx([0.924105] * 3)
     assert results.released.counts.to_numpy().tolist() == [[213, 190], [174, 123], [117, 86]]
     assert results.released.scores.loc["accuracy", "value"] == pytest.approx(0.820528)
@@ -95,10 +95,10 @@ def test_an_old_unfinished_study_needs_a_new_name(old, tmp_path):
 
 
 def test_an_old_finished_study_gives_its_reports_again_and_loses_its_mask_key(old, tmp_path):
-    before = OwnResults.load(tmp_path / "report/results.json")
+    before = SiteResults.load(tmp_path / "report/results.json")
     site = old.start("north", budget=3)
     write_results(site, tmp_path / "again")
-    after = OwnResults.load(tmp_path / "again/results.json")
+    after = SiteResults.load(tmp_path / "again/results.json")
     pd.testing.assert_frame_equal(after.scores, before.scores, atol=1e-4)
     assert after.sent["sha256"].tolist() == before.sent["sha256"].tolist()
     assert "mask_key" not in site.journal["start"]

@@ -26,7 +26,7 @@ from fbhelpers.analyses.release.questions import UNIT
 from fbhelpers.sites import keys, participant
 from fbhelpers.sites.ledger import ledger
 from fbhelpers.sites.messages import Greeting
-from fbhelpers.sites.own_results import OwnResults, write_results
+from fbhelpers.sites.own_results import SiteResults, write_results
 from fbhelpers.sites.procedure import Procedure
 from fbhelpers.sites.records import Journal
 from fbhelpers.sites.site_file import subset
@@ -143,7 +143,7 @@ def test_a_site_scores_the_three_models_on_its_held_out_rows(finished, tmp_path)
     site = consortium.sites["south"]
     sent = (site.folder / "sent.csv").read_text()
     write_results(site, tmp_path)
-    scores = OwnResults.load(tmp_path / "results.json").scores.set_index(["arm", "metric"])
+    scores = SiteResults.load(tmp_path / "results.json").scores.set_index(["arm", "metric"])
     held_out = site.parts["held-out"].frame
     ill = held_out["ill"] == "yes"
     models = {"federated": figures.model, "personalised": figures.model.personalised(site.parts["training"].frame)}

@@ -90,7 +90,7 @@ def test_a_later_study_names_the_site_that_changed(change, kind, words, tmp_path
     assert f"At south, {words}" in str(changes)
 
     write_results(later.sites["south"], tmp_path)
-    exact = fb.sites.OwnResults.load(tmp_path / "results.json").changes
+    exact = fb.sites.SiteResults.load(tmp_path / "results.json").changes
     assert exact.tests.loc[0, ["kind", "alarm"]].tolist() == [kind, True]
     assert f"At south, {words}" in str(exact)
 

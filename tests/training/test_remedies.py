@@ -17,7 +17,7 @@ from fbhelpers.training.draws import Draws
 from fbhelpers.training.engine import make_engine
 from fbhelpers.training.fusion.interface import Brief
 from fbhelpers.training.modules import build_module
-from fbhelpers.training.named_recipes import Situation, resolve_recipe
+from fbhelpers.training.named_recipes import TrainingContext, resolve_recipe
 from fbhelpers.training.noise import fill_normal, step_length
 
 TABLE = make_table(1500, numbers=3)
@@ -114,7 +114,7 @@ def test_group_remedies_need_groups(name):
 def test_the_tuned_recipe_adapts_to_epsilon_and_size_and_keeps_overrides(adult):
     def tuned(epsilon, rows=None, **overrides):
         return resolve_recipe(
-            "tuned", overrides, Situation(replace(adult, frame=adult.frame[:rows]), 10, epsilon, 1e-5)
+            "tuned", overrides, TrainingContext(replace(adult, frame=adult.frame[:rows]), 10, epsilon, 1e-5)
         )
 
     assert (tuned(0.1).hidden, tuned(None).hidden, tuned(None, 3000).hidden) == ((), (64,), ())

@@ -161,11 +161,11 @@ def test_what_it_cannot_cover_is_refused(federation, settings, cause):
 
 
 def test_a_sweep_tells_it_from_the_noise_of_feature_noise():
-    def cell(scenario, noise):
-        return fb.sweep(make_table(), [scenario], [1], rounds=1, noise=noise, details=True, jobs=1).cells[0]
+    def spec(scenario, noise):
+        return fb.sweep(make_table(), [scenario], [1], rounds=1, noise=noise, details=True, jobs=1).specs[0]
 
-    assert cell("feature-noise", 0.3).scenario.options["noise"] == 0.3
-    shared = cell("feature-noise(noise=0.3)", "shared")
+    assert spec("feature-noise", 0.3).scenario.options["noise"] == 0.3
+    shared = spec("feature-noise(noise=0.3)", "shared")
     assert (shared.scenario.options["noise"], shared.recipe.noise) == (0.3, "shared")
     with pytest.raises(fb.InputError, match="Did you mean 'shared'"):
-        cell("iid", "sharde")
+        spec("iid", "sharde")

@@ -8,7 +8,6 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
-from fbhelpers.chapters.fusion.parameters import usable_rules
 from released import ROOT
 from report_checks import check_fit_to_share, visible_text
 from samples import make_frame, make_table
@@ -82,9 +81,9 @@ def test_two_settings_of_one_rule_get_a_name_each(folder):
 
 def test_chapter_6_keeps_two_settings_of_one_rule_apart():
     parameters = fb.Parameters.of({"fusions": [Damped(1), Damped(0.1), "fedavg"], "fusion": Damped(1)})
-    rules, _ = usable_rules([*parameters.fusions, parameters.fusion], 3)
+    rules, _ = fb.usable_rules([*parameters.fusions, parameters.fusion], clients=3, faulty=1)
     swept = fb.sweep(TABLE, "iid", [None], fusions=rules, **SMALL)
-    assert swept["fusion"].unique().tolist() == ["fedavg", "Damped(rate=1)", "Damped(rate=0.1)"]
+    assert swept["fusion"].unique().tolist() == ["Damped(rate=1)", "Damped(rate=0.1)", "fedavg"]
 
 
 @pytest.mark.slow
@@ -205,7 +204,7 @@ def test_an_own_measure_scores_stored_runs_without_training(monkeypatch):
     for scores in (runs.metrics, runs.validation):
         wrong, right = (fb.per_run(scores, one)["value"] for one in (mistakes, "accuracy"))
         np.testing.assert_allclose(wrong, 1 - right)
-    run = fb.train(fb.federate(TABLE, clients=3), runs.cells[0].recipe)
+    run = fb.train(fb.federate(TABLE, clients=3), runs.specs[0].recipe)
     expected = matthews_corrcoef(run.predictions["target"], run.predictions["predicted"])
     assert fb.per_run(runs.metrics, "matthews")["value"][0] == matthews(run.tested) == pytest.approx(expected)
     assert fb.available_measures(runs.metrics).loc["mistakes", "better"] == "lower"
@@ -317,7 +316,8 @@ def test_an_own_model_runs_in_the_chapters_and_a_rule_that_voids_epsilon_is_not_
     check_fit_to_share(out)
     assert "your own module" in visible_text(out / "01_data_bias.html")
     assert "the model line" in set(pd.read_csv(out / "tables/07_remedies/scores.csv")["remedy"])
-    effects = pd.read_csv(out / "tables/04_sampling/effects.csv").query("comparison == 'the rule by_loss (voids ε)'")
+    effects = pd.read_csv(out / "tables/04_sampling/effects.csv").query("method == 'the rule by_loss'")
+    assert set(effects.query("epsilon < inf")["guarantee"]) == {"void"}
     assert set(effects.query("measure == 'macro F1 on validation rows'")["epsilon"]) == {np.inf}
 
 
@@ -326,7 +326,7 @@ def test_the_parameters_cell_can_hold_the_code_itself(study, tmp_path):
     Workbook(ROOT).copy_to(tmp_path)
     path = tmp_path / "notebooks/01_data_bias.ipynb"
     notebook = nbformat.read(path, 4)
-    notebook.cells[1].source += f"""{MINE}
+    notebook.specs[1].source += f"""{MINE}
 dataset, target, seeds, rounds = "study/own.csv", "y", [0, 1], 3
 scenarios, fusion, measures = ["iid", by_x0], Damped(0.5), [matthews]
 """

@@ -291,7 +291,7 @@ def test_numba_code_is_stored_unless_variables_are_compiled_into_it(edit):
 
 def test_a_scenario_from_an_earlier_sweep_is_hashed_again(write_module):
     module = write_module("stale_deals", "CUT = 0\ndef deal(rows, clients, rng): return rows['x0'] > CUT")
-    scenario = fb.sweep(TABLE, [module.deal], [None], jobs=1, **SMALL).cells[0].scenario
+    scenario = fb.sweep(TABLE, [module.deal], [None], jobs=1, **SMALL).specs[0].scenario
     module.CUT = 1
     wanted = weights("fedavg", lambda rows, clients, rng: rows["x0"] > 1)
     assert np.array_equal(weights("fedavg", scenario), wanted)

@@ -30,7 +30,7 @@ from fbhelpers.training.client import Client, client_step, make_client
 from fbhelpers.training.engine import make_engine
 from fbhelpers.training.messages import Message
 from fbhelpers.training.recipe import SETTINGS, Recipe
-from fbhelpers.training.simulation import Training, repeatably
+from fbhelpers.training.simulation import Training, reproducible
 
 AUDIT_VERSION = 1  # part of the key of stored audits
 # The steps are tiny, so that a canary's gradient stays the same all through the run.
@@ -121,7 +121,7 @@ def _weakened(client: Client, scale: float) -> Client:
 
 def run_audit(audit: Audit) -> AuditResult:
     included = stream(audit.seed, "canaries").random(audit.canaries) < 0.5
-    with repeatably(audit.recipe):
+    with reproducible(audit.recipe):
         rows, directions = _canaries(audit)
         training = Training(_federation(audit, rows, included), audit.recipe, audit.epsilon, audit.delta, audit.seed)
         training.clients = [_weakened(client, audit.noise_scale) for client in training.clients]

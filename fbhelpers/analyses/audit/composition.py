@@ -12,9 +12,9 @@ from scipy.optimize import nnls
 from fbhelpers.data.federation import Federation, check_federation
 from fbhelpers.errors import listing, whole
 from fbhelpers.streams import resolve_seed
-from fbhelpers.training.named_recipes import Situation, resolve_recipe
+from fbhelpers.training.named_recipes import TrainingContext, resolve_recipe
 from fbhelpers.training.recipe import Recipe
-from fbhelpers.training.simulation import Progress, Training, repeatably
+from fbhelpers.training.simulation import Progress, Training, reproducible
 
 COMPOSITION_VERSION = 1  # part of a stored result's key
 _TOGETHER = -1  # stands for all of a round's clients, in place of one client's position
@@ -88,7 +88,7 @@ def composition(
     """
     check_federation(federation)
     table = federation.table
-    situation = Situation.of(federation, epsilon, delta)
+    situation = TrainingContext.of(federation, epsilon, delta)
     recipe = resolve_recipe(recipe, overrides, situation)
     names = table.classes.names
     unseen = np.setdiff1d(range(len(names)), federation.validation_rows.classes).tolist()
@@ -99,7 +99,7 @@ def composition(
     clip = recipe.clip if epsilon and recipe.unit != "client" else math.inf
     counts = federation.counts().to_numpy()
     records = []
-    with repeatably(recipe):
+    with reproducible(recipe):
         training = Training(federation, recipe, situation.epsilon, situation.delta, resolve_seed(seed))
         training.server_rows.gradients(training.engine.initial_weights)  # what it cannot do is refused before training
         if first is not None:

@@ -11,7 +11,7 @@ from fbhelpers.data.federation import TEST, TRAIN, Federation
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
-from fbhelpers.experiments.grid import Dealer
+from fbhelpers.experiments.grid import FederationCache
 from fbhelpers.experiments.runs import Runs
 from fbhelpers.metrics.composition import shown_groups
 from fbhelpers.metrics.intervals import ratio
@@ -98,13 +98,13 @@ def membership_test(runs: Runs) -> pd.DataFrame:
     keys = runs.keys.drop(runs.diverged.index)
     if keys.empty:
         raise InputError("Every run diverged, so there is no model to test. Lower learning_rate.")
-    federate = Dealer(runs.table)
+    federate = FederationCache(runs.table)
     parts = {}
     losses = {}
     for run in keys.sort_values("seed", kind="stable").index:
-        cell = runs.cells[run]
-        parts[run] = federate(cell).part
-        losses[run] = row_losses(federate(cell), cell.recipe, runs.outcomes[run].weights, cell.seed)
+        spec = runs.specs[run]
+        parts[run] = federate(spec).part
+        losses[run] = row_losses(federate(spec), spec.recipe, runs.outcomes[run].weights, spec.seed)
     frames = {}
     for _, alike in keys.groupby(list(keys.columns.drop("seed")), sort=False):
         for run in alike.index:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from fbhelpers.analyses.audit.composition import COMPOSITION_VERSION, composition
 from fbhelpers.data.table import Table
-from fbhelpers.experiments.grid import Cell, make_cells
+from fbhelpers.experiments.grid import RunSpec, make_specs
 from fbhelpers.experiments.stored import run_stored
 from fbhelpers.experiments.workers import Workers
 from fbhelpers.provenance import record, scenario_settings
@@ -29,12 +29,12 @@ class _Errors:
     errors: np.ndarray
 
 
-def _attack(table: Table, cell: Cell) -> _Errors:
-    federation = cell.federate(table)
-    privacy: dict[str, Any] = {"epsilon": cell.epsilon, "delta": cell.delta, "seed": cell.seed}
+def _attack(table: Table, spec: RunSpec) -> _Errors:
+    federation = spec.federate(table)
+    privacy: dict[str, Any] = {"epsilon": spec.epsilon, "delta": spec.delta, "seed": spec.seed}
     try:
         with warnings.catch_warnings(action="ignore"):  # a class that the server cannot tell counts as an error
-            found = composition(federation, cell.recipe, first=_WATCHED, **privacy)
+            found = composition(federation, spec.recipe, first=_WATCHED, **privacy)
     except CannotProbe:
         return _Errors(np.full(2, np.nan))
     means = found.groupby(["client", "name"])[["estimate", "actual"]].mean()
@@ -67,13 +67,13 @@ def class_mix_test(
     Args:
         table, scenario, epsilons, seeds, jobs, scheduler, trusted_network, **keywords: As for `fb.sweep`.
     """
-    cells = make_cells(table, [scenario], epsilons, seeds, **keywords)
-    record("class_mix_test", table, (vars(cell) | scenario_settings(cell.scenario, table) for cell in cells))
-    tasks = [(cell.key(table, "composition", COMPOSITION_VERSION), cell) for cell in cells]
+    specs = make_specs(table, [scenario], epsilons, seeds, **keywords)
+    record("class_mix_test", table, (vars(spec) | scenario_settings(spec.scenario, table) for spec in specs))
+    tasks = [(spec.key(table, "composition", COMPOSITION_VERSION), spec) for spec in specs]
     workers = Workers(jobs, scheduler, trusted_network)
     results = run_stored(partial(_attack, table), _Errors, tasks, workers=workers, progress="runs watched")
     rows = []
-    for cell, result in zip(cells, results, strict=True):
+    for spec, result in zip(specs, results, strict=True):
         for way, error in zip(_WAYS, result.errors, strict=True):
-            rows.append(("error", cell.epsilon or math.inf, cell.seed, way, error))
+            rows.append(("error", spec.epsilon or math.inf, spec.seed, way, error))
     return pd.DataFrame(rows, columns=["measure", "epsilon", "seed", "way", "value"]).dropna(subset="value")

@@ -13,7 +13,7 @@ from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Column, Table
 from fbhelpers.metrics.probabilities import log_loss, log_probabilities
 from fbhelpers.streams import stream
-from fbhelpers.training.basis import Basis, numbers_at
+from fbhelpers.training.basis import Basis, numeric_columns
 from fbhelpers.training.client import make_client
 from fbhelpers.training.dense import dense_layers, dense_widths, last_inputs
 from fbhelpers.training.engine import Engine
@@ -21,12 +21,12 @@ from fbhelpers.training.evaluation import logits_of
 from fbhelpers.training.fusion.catalogue import is_built_in, resolve_fusion
 from fbhelpers.training.fusion.heterogeneous import RatioLoss
 from fbhelpers.training.fusion.robust import Zeno
-from fbhelpers.training.named_recipes import Situation, resolve_recipe
+from fbhelpers.training.named_recipes import TrainingContext, resolve_recipe
 from fbhelpers.training.recipe import FAIRNESS_REMEDIES, Recipe
 from fbhelpers.training.ridge import Linear, averaged, personalised, ridge_path, shares_of
 from fbhelpers.training.round import run_round
 from fbhelpers.training.server import Server
-from fbhelpers.training.simulation import Progress, Training, engine_for, repeatably
+from fbhelpers.training.simulation import Progress, Training, engine_for, reproducible
 
 ARMS = ALONE, FEDERATED, PERSONALISED, POOLED = ("alone", "federated", "personalised", "pooled")
 COMPARISON_VERSION = 1  # part of a stored fold's key; raise it with any change to these models or to the folds
@@ -38,7 +38,7 @@ _NO_REMEDIES = dict.fromkeys((*FAIRNESS_REMEDIES, "undersample"), False)
 _NO_FEDERATION = {"fusion": "fedavg", "participation": 1.0, "faulty": 0, **_NO_REMEDIES}
 
 
-class Task(NamedTuple):
+class ArmTask(NamedTuple):
     """One fold's federated and personalised models or, without a recipe, its models trained alone and pooled."""
 
     repeat: int
@@ -66,7 +66,7 @@ def regression_logits(
     blank = np.zeros((len(rows.classes), classes))
     if not len(blank):
         return np.zeros((len(inputs), classes))
-    numbers = list(numbers_at(columns))
+    numbers = list(numeric_columns(columns))
     scales = np.ones(inputs.shape[1])
     spreads = rows.features[:, numbers].std(axis=0, dtype=float)
     scales[numbers] = np.where(spreads > 1e-6, spreads, 1.0)
@@ -122,7 +122,7 @@ class Alone:
     def _network_logits(self, rows: Rows, scored: Rows, engine: Engine, seed: int) -> np.ndarray:
         table = self.table
         same_model = {name: getattr(self.plain, name) for name in ("model", "hidden", "cuts", "centre")}
-        situation = Situation(table, 1, None, self.delta, len(rows.classes) / len(table))
+        situation = TrainingContext(table, 1, None, self.delta, len(rows.classes) / len(table))
         recipe = resolve_recipe(self.recipe, {**self.overrides, **same_model, **_NO_FEDERATION}, situation)
         client = make_client("alone", rows, recipe.plan(len(rows.classes), None, self.delta), recipe, engine, seed)
         state = client.start()
@@ -159,7 +159,7 @@ def refitted_logits(training: Training, progress: Progress, holding: Holding) ->
 
 @dataclass(frozen=True, eq=False)
 class Arms:
-    """Runs a `Task`. `recipe` and `overrides` are as the user gave them, and `plain` is their result without DP."""
+    """Runs a `ArmTask`. `recipe` and `overrides` are as the user gave them, and `plain` is their result without DP."""
 
     folds: Folds
     recipe: str | Recipe
@@ -167,17 +167,17 @@ class Arms:
     plain: Recipe
     delta: float
 
-    def federation(self, task: Task) -> Federation:
+    def federation(self, task: ArmTask) -> Federation:
         """Return the task's fold. It has validation rows for Zeno, Ratio Loss and the user's own fusion rules."""
         rule = task.recipe.fusion if task.recipe else "fedavg"
         needs_rows = not is_built_in(rule) or isinstance(resolve_fusion(rule), Zeno | RatioLoss)
         return self.folds.federation(task.repeat, task.fold, needs_rows)
 
-    def __call__(self, task: Task) -> Scored:
+    def __call__(self, task: ArmTask) -> Scored:
         federation = self.federation(task)
         holdings = holdings_of(federation)
         seed = int(stream(self.folds.seed + task.repeat, "fold", task.fold).integers(2**63))
-        with repeatably(task.recipe or self.plain), threadpool_limits(1):
+        with reproducible(task.recipe or self.plain), threadpool_limits(1):
             if task.recipe is None:
                 scored = self._apart(federation, holdings, seed)
             else:

@@ -17,8 +17,8 @@ from fbhelpers.analyses.compare.arms import (
     PERSONALISED,
     POOLED,
     Arms,
+    ArmTask,
     Scored,
-    Task,
     is_linear,
 )
 from fbhelpers.analyses.compare.comparison import Comparison, Model
@@ -34,14 +34,14 @@ from fbhelpers.experiments.workers import Workers
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.provenance import record
 from fbhelpers.training.engine import with_built_model
-from fbhelpers.training.named_recipes import Situation, resolve_recipe
+from fbhelpers.training.named_recipes import TrainingContext, resolve_recipe
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.run import why_void
 from fbhelpers.training.sharing import against
 from fbhelpers.training.simulation import check_training, trust
 
 
-def _settled(recipe: str | Recipe, overrides: Mapping[str, Any], situation: Situation) -> Recipe:
+def _settled(recipe: str | Recipe, overrides: Mapping[str, Any], situation: TrainingContext) -> Recipe:
     """Resolve the recipe with shared noise, unless the user chose the noise or the recipe cannot share it."""
     if "noise" in overrides or isinstance(recipe, Recipe):
         return resolve_recipe(recipe, overrides, situation)
@@ -62,14 +62,14 @@ def plan_comparison(
     recipe: str | Recipe = "tuned",
     delta: float = 1e-5,
     **overrides: Any,
-) -> tuple[Arms, list[Task]]:
+) -> tuple[Arms, list[ArmTask]]:
     """Check the arguments and list the comparison's tasks. The tasks without a recipe come first."""
     design = Folds.of(source, folds, repeats, whole("seed", seed, 0))
     table = design.table
     budgets = checked_axis("epsilons", epsilons, check_epsilon)
     check_limit("runs", len(budgets) * design.count * design.repeats, "The comparison")
     trained = design.federation(0, 0).sizes.sum() / len(table)
-    situation = Situation(table, len(design.whole.clients), None, check_delta(delta), trained)
+    situation = TrainingContext(table, len(design.whole.clients), None, check_delta(delta), trained)
     plain = with_built_model(_settled(recipe, overrides, situation), table, seed)
     settings: list[tuple[Recipe | None, float | None]] = [(None, None)]
     for epsilon in budgets:
@@ -79,14 +79,14 @@ def plan_comparison(
     arms = Arms(design, recipe, unshared, plain, delta)
     tasks = []
     for (task_recipe, epsilon), repeat, fold in product(settings, range(design.repeats), range(design.count)):
-        task = Task(repeat, fold, task_recipe, epsilon)
+        task = ArmTask(repeat, fold, task_recipe, epsilon)
         if task_recipe:
             check_training(arms.federation(task), task_recipe, epsilon, delta)
         tasks.append(task)
     return arms, tasks
 
 
-def _key(arms: Arms, task: Task) -> Key | None:
+def _key(arms: Arms, task: ArmTask) -> Key | None:
     folds = arms.folds
     subject = ["fold", COMPARISON_VERSION, folds.whole.fingerprint, folds.count, folds.seed + task.repeat, task.fold]
     if task.recipe:
@@ -98,7 +98,7 @@ def _key(arms: Arms, task: Task) -> Key | None:
     return training_key([*subject, "apart", repr((arms.recipe, sorted(arms.overrides.items())))], arms.plain, None, 0.0)
 
 
-def _gathered(arms: Arms, done: list[tuple[Task, Scored]]) -> Comparison:
+def _gathered(arms: Arms, done: list[tuple[ArmTask, Scored]]) -> Comparison:
     """Put each fold's logits at its rows, and note the privacy guarantee of each ε."""
     folds = arms.folds
     numbers = folds.numbers[:, folds.numbers[0] >= 0]

@@ -12,7 +12,7 @@ def _shares(counts: np.ndarray) -> np.ndarray:
 
 
 def from_counts(counts: np.ndarray) -> dict[str, np.ndarray]:
-    """Compute the measures for two or more clients that all have rows. docs/pdfl.md defines them."""
+    """Compute the measures for two or more clients that all have rows. docs/analyses.md defines them."""
     counts = counts[:, counts.any(axis=0)].astype(float)
     pooled = counts.sum(axis=0)
     sizes = counts.sum(axis=1)

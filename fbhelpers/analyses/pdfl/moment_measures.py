@@ -69,7 +69,7 @@ def _effect_on_probe(ridge: FederatedRidge) -> list[np.ndarray]:
 
 
 def from_moments(shards: Sequence[Rows], classes: int) -> pd.DataFrame:
-    """Compute `MOMENTS` for two or more clients that all have rows. docs/pdfl.md defines them."""
+    """Compute `MOMENTS` for two or more clients that all have rows. docs/analyses.md defines them."""
     sizes = np.array([len(rows.classes) for rows in shards])
     purity = ratio(*own_cluster_counts([rows.features for rows in shards], plain_sum), undefined=0.0)
     inputs = with_intercept(shards)

@@ -7,7 +7,7 @@ import numpy as np
 from fbhelpers.analyses.pdfl import cohorts
 from fbhelpers.data.federation import Federation
 from fbhelpers.privacy.accounting import gaussian_budget
-from fbhelpers.training.named_recipes import Situation, resolve_recipe
+from fbhelpers.training.named_recipes import TrainingContext, resolve_recipe
 from fbhelpers.training.recipe import Recipe
 
 DELTA = 1e-5
@@ -21,9 +21,9 @@ class Setting(NamedTuple):
     noise: str = "local"
     delta: float = DELTA
 
-    def situation(self, federation: Federation) -> Situation:
+    def situation(self, federation: Federation) -> TrainingContext:
         share = federation.sizes.sum() / len(federation.table)
-        return Situation(federation.table, len(federation.clients), self.epsilon, self.delta, share)
+        return TrainingContext(federation.table, len(federation.clients), self.epsilon, self.delta, share)
 
     @property
     def overrides(self) -> dict[str, object]:

@@ -107,7 +107,7 @@ def _mean_merits(draws: Iterable[np.ndarray], targets: np.ndarray) -> np.ndarray
 
 
 def from_stand_ins(shards: Sequence[Rows], classes: int, setting: Setting, wanted: Sequence[int]) -> pd.DataFrame:
-    """Compute `STAND_INS` for the `wanted` among two or more clients with rows. docs/pdfl.md defines them."""
+    """Compute `STAND_INS` for the `wanted` among two or more clients with rows. docs/analyses.md defines them."""
     sizes = np.array([len(rows.classes) for rows in shards])
     inputs = with_intercept(shards)
     targets = np.eye(classes)[np.concatenate([rows.classes for rows in shards])]

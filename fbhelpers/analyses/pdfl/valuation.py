@@ -22,15 +22,15 @@ from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.provenance import record
 from fbhelpers.streams import resolve_seed, stream
 from fbhelpers.training.engine import with_built_model
-from fbhelpers.training.named_recipes import Situation, resolve_recipe
+from fbhelpers.training.named_recipes import TrainingContext, resolve_recipe
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.run import federation_settings
-from fbhelpers.training.simulation import Training, check_training, engine_for, repeatably
+from fbhelpers.training.simulation import Training, check_training, engine_for, reproducible
 
 _WORTH_WORKERS = 10**9  # inputs × rows × rounds of the fused engine, below which starting workers takes longer
 
 
-class Task(NamedTuple):
+class ValuationTask(NamedTuple):
     """One training: of a coalition, or with `alone` of one client outside the federation."""
 
     members: Coalition
@@ -52,19 +52,21 @@ class _Trainer:
     seed: int
     ready: dict[bool, Training] = field(default_factory=dict)
 
-    def setting(self, task: Task) -> tuple[Recipe, float | None, float]:
+    def setting(self, task: ValuationTask) -> tuple[Recipe, float | None, float]:
         if task.alone:
             return self.alone, None, self.delta
         return self.together, self.epsilon, self.delta
 
-    def __call__(self, task: Task) -> _Model:
-        with repeatably(self.together):
+    def __call__(self, task: ValuationTask) -> _Model:
+        with reproducible(self.together):
             if task.alone not in self.ready:
                 self.ready[task.alone] = Training(self.federation, *self.setting(task), self.seed)
             return _Model(self.ready[task.alone].final(task.members).weights)
 
 
-def recipe_alone(recipe: str | Recipe, overrides: dict[str, Any], together: Recipe, situation: Situation) -> Recipe:
+def recipe_alone(
+    recipe: str | Recipe, overrides: dict[str, Any], together: Recipe, situation: TrainingContext
+) -> Recipe:
     """Return the recipe for training alone: the model of `together`, without DP, fusion, faults or missed rounds."""
     by_itself = {
         "hidden": together.hidden,
@@ -96,8 +98,8 @@ def _positions(federation: Federation, only: Iterable[Hashable] | None) -> list[
 
 
 def _train(
-    trainer: _Trainer, tasks: list[Task], stored: bool, workers: Workers, progress: bool
-) -> dict[Task, np.ndarray]:
+    trainer: _Trainer, tasks: list[ValuationTask], stored: bool, workers: Workers, progress: bool
+) -> dict[ValuationTask, np.ndarray]:
     federation = trainer.federation
     recipe = trainer.together
     subject = ["coalition", federation.fingerprint, trainer.seed]
@@ -152,7 +154,7 @@ def valuate(
         jobs, scheduler, trusted_network, progress: As for `fb.sweep`. Trained coalitions are stored like its cells.
     """
     check_federation(federation)
-    situation = Situation.of(federation, epsilon, delta)
+    situation = TrainingContext.of(federation, epsilon, delta)
     epsilon = situation.epsilon
     delta = situation.delta
     scoring = score_measure(score)
@@ -167,10 +169,10 @@ def valuate(
     positions = _positions(federation, only)
     game = _game(shapley, len(federation.clients), drawn)
 
-    everyone = Task(frozenset(range(len(federation.clients))))
-    without = {client: Task(everyone.members - {client}) for client in positions}
-    by_themselves = {client: Task(frozenset({client}), alone=True) for client in positions}
-    coalitions = map(Task, game.coalitions if game else ())
+    everyone = ValuationTask(frozenset(range(len(federation.clients))))
+    without = {client: ValuationTask(everyone.members - {client}) for client in positions}
+    by_themselves = {client: ValuationTask(frozenset({client}), alone=True) for client in positions}
+    coalitions = map(ValuationTask, game.coalitions if game else ())
     tasks = dict.fromkeys([everyone, *without.values(), *coalitions, *by_themselves.values()])
     models = _train(trainer, list(tasks), seed is not None, Workers(jobs, scheduler, trusted_network), progress)
     failed = {task for task, weights in models.items() if not np.isfinite(weights).all()}
@@ -182,7 +184,7 @@ def valuate(
     def predictions(logits: np.ndarray, rows: Rows) -> Predictions:
         return Predictions.of(logits, rows, federation.table.positive_code, len(federation.table.groups.names))
 
-    def difference(name: str, rows: Rows, other: Task, client: int) -> dict[str, float]:
+    def difference(name: str, rows: Rows, other: ValuationTask, client: int) -> dict[str, float]:
         value = low = high = np.nan
         if len(rows.classes) and not {everyone, other} & failed:
             held = engine.hold(rows)
@@ -205,9 +207,9 @@ def valuate(
         held = engine.hold(test)
 
         def utility(members: Coalition) -> float:
-            if Task(members) in failed:
+            if ValuationTask(members) in failed:
                 return np.nan
-            logits = engine.logits(models[Task(members)], held)
+            logits = engine.logits(models[ValuationTask(members)], held)
             if scoring.own:
                 return scoring.merit(scoring.of(predictions(logits, test)))
             return merit_of(scoring, logits, test.classes)

@@ -9,7 +9,7 @@ from fbhelpers.analyses.pdfl.cohorts import as_federation, check_size, log_unifo
 from fbhelpers.analyses.pdfl.setting import Setting
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.federation import Federation
-from fbhelpers.data.table import TINY, Labels, Table
+from fbhelpers.data.table import TINY, RowLabels, Table
 from fbhelpers.errors import InputError
 from fbhelpers.streams import stream
 
@@ -79,7 +79,7 @@ def _fewer_columns(table: Table, rows: int, rng: np.random.Generator) -> Table:
     return replace(table, inputs=tuple(table.inputs[position] for position in np.sort(chosen)))
 
 
-def _by_sites(sites: Labels, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _by_sites(sites: RowLabels, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Sample some sites and some of their rows. Return the rows, the training rows' owners, and `likeness`."""
     chosen = rng.permutation(len(sites.names))[: _size(rng, CLIENTS[0], min(CLIENTS[1], 2 * len(sites.names)))]
     available = sites.counts[chosen]
@@ -137,7 +137,7 @@ def _attempt(table: Table, seed: int, rng: np.random.Generator) -> WideCohort | 
         if categories and len(table.inputs) > 1 and rng.random() < 0.25:
             kind = "column"
             column = categories[rng.integers(len(categories))]
-            sites = Labels.of(table.frame[[column.name]])
+            sites = RowLabels.of(table.frame[[column.name]])
             table = replace(table, inputs=tuple(other for other in table.inputs if other != column))
     rows, owner, likeness = _by_tilts(table, rng) if kind == "tilted" else _by_sites(sites, rng)
     sizes = np.bincount(owner)

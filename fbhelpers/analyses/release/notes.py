@@ -11,7 +11,7 @@ from fbhelpers.analyses.release.study import Study
 from fbhelpers.data.codes import Coded, codes_of
 from fbhelpers.data.table import Table, label_text
 from fbhelpers.errors import listing
-from fbhelpers.training.run import two_units
+from fbhelpers.training.run import shared_people_warning
 
 _WEAK_SIGNAL = 20  # times the root of the number of columns
 _COMMON = 0.01  # of the rows
@@ -47,7 +47,7 @@ def notes(table: Table, study: Study, released: Released) -> Iterator[str]:
     design = released.model.design
     unused = _unused(design)
     if study.person:
-        note = two_units(table)
+        note = shared_people_warning(table)
         if note:
             yield note
     if is_weak(released.signal, len(study.fields)):

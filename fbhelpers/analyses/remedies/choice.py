@@ -12,7 +12,7 @@ from fbhelpers.analyses.remedies.recipes import write_recipe
 from fbhelpers.analyses.remedies.scorecard import RECALL, Scorecard
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, one_of
-from fbhelpers.experiments.grid import Cell
+from fbhelpers.experiments.grid import RunSpec
 from fbhelpers.experiments.parameters import SharedParameters
 from fbhelpers.experiments.runs import Runs
 from fbhelpers.metrics.measures import ACCURACY, GROUP_GAP, MEASURES
@@ -73,11 +73,11 @@ class Choice:
 
     __repr__ = __str__
 
-    def _first_run(self, runs: Runs) -> Cell:
+    def _first_run(self, runs: Runs) -> RunSpec:
         is_chosen = (runs.keys["epsilon"] == self.epsilon) & (runs.keys["remedy"] == self.remedy)
         if not is_chosen.any():
             raise InputError(f"These runs have no {self.remedy!r} at that ε. Give those that the choice was made from.")
-        return runs.cells[is_chosen.idxmax()]
+        return runs.specs[is_chosen.idxmax()]
 
     def save_recipe(self, path: str | Path, runs: Runs, parameters: SharedParameters, recipe: str = "tuned") -> None:
         """Write a parameter file with which `fbhelpers run -f` studies the choice in every chapter.
@@ -94,10 +94,10 @@ class Choice:
 
     def release_settings(self, runs: Runs) -> dict[str, Any]:
         """Return the keywords of `fb.release` that carry over the chosen run's budget, weights and thresholds."""
-        cell = self._first_run(runs)
-        honest = cell.recipe.honest if cell.scenario.kind == "natural" else None
-        remedies = {name: getattr(cell.recipe, name) for name in FAIRNESS_REMEDIES}
-        return {"epsilon": cell.epsilon, "delta": cell.delta, "honest": honest, **remedies}
+        spec = self._first_run(runs)
+        honest = spec.recipe.honest if spec.scenario.kind == "natural" else None
+        remedies = {name: getattr(spec.recipe, name) for name in FAIRNESS_REMEDIES}
+        return {"epsilon": spec.epsilon, "delta": spec.delta, "honest": honest, **remedies}
 
 
 def _validation_means(scores: pd.DataFrame) -> pd.DataFrame:

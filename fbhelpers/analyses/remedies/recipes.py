@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from fbhelpers.data.rare_labels import masked
-from fbhelpers.experiments.grid import Cell
+from fbhelpers.experiments.grid import RunSpec
 from fbhelpers.experiments.parameters import SharedParameters
 from fbhelpers.experiments.presets import write_parameter_file
 from fbhelpers.experiments.runs import Runs
@@ -28,32 +28,32 @@ def settled_recipes(runs: Runs) -> pd.DataFrame:
 
     A field that has the name of one of the sweep's dimensions gets the suffix `_setting`.
     """
-    fields = pd.DataFrame(vars(cell.recipe) for cell in runs.cells)
+    fields = pd.DataFrame(vars(spec.recipe) for spec in runs.specs)
     return runs.keys.join(fields.rename(columns={name: f"{name}_setting" for name in runs.keys}))
 
 
-def write_recipe(path: Path, cell: Cell, parameters: SharedParameters, recipe_name: str, comment: str) -> None:
+def write_recipe(path: Path, spec: RunSpec, parameters: SharedParameters, recipe_name: str, comment: str) -> None:
     """Write a parameter file that repeats one run's settings, and points every chapter at its scenario and ε."""
     settings: dict[str, Any] = {}
-    for name, value in vars(cell.recipe).items():
+    for name, value in vars(spec.recipe).items():
         is_needed = name in _ALWAYS_WRITTEN or value != getattr(Recipe, name)
         settings[name] = value if is_needed else None
-    settings["hidden"] = list(cell.recipe.hidden)
-    settings["batch_size"] = cell.recipe.batch_size or "auto"
-    settings["evaluate_every"] = cell.recipe.evaluate_every
+    settings["hidden"] = list(spec.recipe.hidden)
+    settings["batch_size"] = spec.recipe.batch_size or "auto"
+    settings["evaluate_every"] = spec.recipe.evaluate_every
     if settings["model"]:
         settings["model"] = parameters.model  # only the parameter knows the model's import path
 
-    scenario = cell.scenario.own.name if cell.scenario.own else cell.scenario.label
+    scenario = spec.scenario.own.name if spec.scenario.own else spec.scenario.label
     chosen = parameters.but(
         recipe=recipe_name,
         scenarios=[scenario],
-        clients=cell.clients or parameters.clients,
-        epsilons=[cell.epsilon],
-        delta=cell.delta,
+        clients=spec.clients or parameters.clients,
+        epsilons=[spec.epsilon],
+        delta=spec.delta,
         focus=scenario,
-        focus_epsilon=cell.epsilon,
-        remedy_epsilon=cell.epsilon,
+        focus_epsilon=spec.epsilon,
+        remedy_epsilon=spec.epsilon,
         **settings,
     )
     write_parameter_file(path, chosen, masked(comment), keep_folders=False)

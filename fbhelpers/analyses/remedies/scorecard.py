@@ -7,13 +7,13 @@ import pandas as pd
 
 from fbhelpers.data.options import fold
 from fbhelpers.data.splitting import FIFTH
-from fbhelpers.data.table import TINY, Labels, Table
+from fbhelpers.data.table import TINY, RowLabels, Table
 from fbhelpers.errors import InputError, unknown
 from fbhelpers.experiments.runs import Runs
 from fbhelpers.metrics.confusion import SMALL
-from fbhelpers.metrics.derived import enough_of
+from fbhelpers.metrics.derived import has_enough_rows
 from fbhelpers.metrics.intervals import Estimate
-from fbhelpers.metrics.measures import ACCURACY, CLASS_GAP, GROUP_GAP, MEASURES, OF_PROBABILITIES, Counts
+from fbhelpers.metrics.measures import ACCURACY, CLASS_GAP, GROUP_GAP, MEASURES, OF_PROBABILITIES, ConfusionCounts
 
 RECALL = MEASURES["true_positive_rate"].label
 _CLASSES = "classes"
@@ -38,21 +38,21 @@ class _ComparedValues:
 
 def _compared_values(table: Table, column: str) -> _ComparedValues | None:
     """Return the values of a group column that can be compared, or None if there are under two."""
-    values = Labels.of(table.frame[[column]])
+    values = RowLabels.of(table.frame[[column]])
     groups = table.groups.pooled
     rows = np.zeros((len(values.names), len(groups.names)), int)
     np.add.at(rows, (values.codes, groups.codes), 1)
     membership = (rows >= _NEARLY_ALL * groups.counts).astype(int)
     positives = np.bincount(groups.codes, table.classes.codes == table.positive_code)
     test_positives = FIFTH * membership @ positives
-    enough = enough_of(pd.Series(test_positives.round(6))).to_numpy()
+    enough = has_enough_rows(pd.Series(test_positives.round(6))).to_numpy()
     if enough.sum() < 2:
         return None
     names = tuple(np.array(values.names)[enough].tolist())
     return _ComparedValues(column, names, membership[enough], round(test_positives[enough].min()))
 
 
-def _overall(name: str, counts: Counts) -> Estimate:
+def _overall(name: str, counts: ConfusionCounts) -> Estimate:
     return MEASURES[name].estimators["overall"](counts)
 
 
@@ -151,7 +151,7 @@ class Scorecard:
         whether the run moved any group's threshold.
         """
         counts = runs.pool_tiny_groups().counts
-        found = {"accuracy": _overall("accuracy", Counts(counts, self.table.positive_code))}
+        found = {"accuracy": _overall("accuracy", ConfusionCounts(counts, self.table.positive_code))}
         for name in ("equal_opportunity_gap", "demographic_parity_gap", "equalised_odds_gap"):
             found[name] = _overall(name, self._between_groups(counts))
         keys = runs.keys.assign(moved=[outcome.offsets.any() for outcome in runs.outcomes])
@@ -160,15 +160,15 @@ class Scorecard:
             for name, estimate in found.items()
         )
 
-    def _between_groups(self, counts: np.ndarray) -> Counts:
+    def _between_groups(self, counts: np.ndarray) -> ConfusionCounts:
         """Add up the counts of the reported groups into those of the compared values."""
         if self._compared is None:
             raise InputError(f"Under two groups have enough rows of {self.table.positive!r} to compare.")
-        return Counts(np.einsum("vg,rgtp->rvtp", self._compared.membership, counts), self.table.positive_code)
+        return ConfusionCounts(np.einsum("vg,rgtp->rvtp", self._compared.membership, counts), self.table.positive_code)
 
     def _measured(self, keys: pd.DataFrame, counts: np.ndarray, estimates: np.ndarray) -> pd.DataFrame:
         """Return the keys with `n` and a column for each measure."""
-        everyone = Counts(counts.sum(axis=1, keepdims=True), self.table.positive_code)
+        everyone = ConfusionCounts(counts.sum(axis=1, keepdims=True), self.table.positive_code)
         values = {
             ACCURACY: _overall("accuracy", everyone).value,
             RECALL: MEASURES["true_positive_rate"].estimators["group"](everyone).value[:, 0],

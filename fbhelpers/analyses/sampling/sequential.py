@@ -10,7 +10,7 @@ import pandas as pd
 from fbhelpers.analyses.sampling.scoring import CRITERION, method_scores
 from fbhelpers.analyses.sampling.threshold import MOVED, UNTOUCHED, move_threshold
 from fbhelpers.experiments.runs import Runs
-from fbhelpers.experiments.sweep import run_cells
+from fbhelpers.experiments.sweep import run_specs
 from fbhelpers.experiments.workers import Workers
 from fbhelpers.metrics.intervals import ALPHA
 from fbhelpers.metrics.measures import ACCURACY, BALANCED, MACRO_F1
@@ -60,8 +60,8 @@ def _scores_at(seeds: range, runs: Runs, methods: pd.DataFrame, workers: Workers
     keys = [*_SETTING, "method"]
     wanted = pd.concat([methods, methods.assign(method=UNTOUCHED)])[keys].drop_duplicates()
     trained = runs.keys.drop_duplicates(keys).reset_index().merge(wanted[wanted["method"] != MOVED])
-    cells = [replace(runs.cells[run], seed=seed) for run in trained["index"] for seed in seeds]
-    more = run_cells(runs.table, cells, workers).labelled(method=trained["method"].repeat(len(seeds)).tolist())
+    specs = [replace(runs.specs[run], seed=seed) for run in trained["index"] for seed in seeds]
+    more = run_specs(runs.table, specs, workers).labelled(method=trained["method"].repeat(len(seeds)).tolist())
     if MOVED in set(wanted["method"]):
         more = move_threshold(more)
     return method_scores(more).merge(wanted)

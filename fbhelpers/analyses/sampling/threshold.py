@@ -7,11 +7,11 @@ import numpy as np
 from fbhelpers.data.federation import TEST, VALIDATION, Federation
 from fbhelpers.data.rows import Rows
 from fbhelpers.errors import InputError
-from fbhelpers.experiments.grid import Cell, Dealer
+from fbhelpers.experiments.grid import FederationCache, RunSpec
 from fbhelpers.experiments.runs import Runs
 from fbhelpers.metrics.confusion import count
 from fbhelpers.metrics.measures import scorer
-from fbhelpers.training.evaluation import TENTHS, answers_of, by_tenth, logits_of
+from fbhelpers.training.evaluation import TENTHS, by_tenth, logits_of, predicted_classes
 from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.simulation import engine_for
 
@@ -29,7 +29,7 @@ def check_methods(runs: Runs) -> None:
         )
 
 
-def _moved(federation: Federation, cell: Cell, outcome: Outcome) -> Outcome:
+def _moved(federation: Federation, spec: RunSpec, outcome: Outcome) -> Outcome:
     """Return the outcome with the final answers that the moved threshold gives."""
     table = federation.table
     groups, classes = table.label_counts
@@ -37,12 +37,12 @@ def _moved(federation: Federation, cell: Cell, outcome: Outcome) -> Outcome:
     validation = Rows.concatenate(shards)
     if outcome.diverged or not len(validation.classes):
         return outcome
-    engine = engine_for(cell.recipe, federation, cell.seed)
+    engine = engine_for(spec.recipe, federation, spec.seed)
     macro_f1 = scorer("macro_f1")
     shifts = -np.outer(_POWERS, np.log(np.bincount(validation.classes, minlength=classes) + 1))
 
     logits = logits_of(engine, outcome.weights, validation, table)
-    tried = np.array([answers_of(logits + shift, validation, outcome.offsets, table) for shift in shifts])
+    tried = np.array([predicted_classes(logits + shift, validation, outcome.offsets, table) for shift in shifts])
     in_tenths = np.array([by_tenth(validation.classes, answers, classes) for answers in tried])
     in_all = in_tenths.sum(axis=1)
     best_without_tenth = np.nan_to_num(macro_f1(in_all[:, None] - in_tenths)).argmax(axis=0)
@@ -51,7 +51,7 @@ def _moved(federation: Federation, cell: Cell, outcome: Outcome) -> Outcome:
 
     test = federation.rows(TEST)
     test_logits = logits_of(engine, outcome.weights, test, table) + shifts[macro_f1(in_all).argmax()]
-    on_test = answers_of(test_logits, test, outcome.offsets, table)
+    on_test = predicted_classes(test_logits, test, outcome.offsets, table)
 
     tenths = [by_tenth(test.classes, on_test, classes), by_tenth(validation.classes, on_validation, classes)]
     moved = replace(outcome, confusion=outcome.confusion.copy(), tenths=np.stack(tenths))
@@ -74,12 +74,12 @@ def move_threshold(runs: Runs) -> Runs:
             own `measures`, since those score the weights, which do not show the move.
     """
     check_methods(runs)
-    federation_of = Dealer(runs.table)
+    federation_of = FederationCache(runs.table)
     untouched = np.flatnonzero(runs.keys["method"] == UNTOUCHED).tolist()
-    cells = [runs.cells[run] for run in untouched]
-    outcomes = [_moved(federation_of(runs.cells[run]), runs.cells[run], runs.outcomes[run]) for run in untouched]
+    specs = [runs.specs[run] for run in untouched]
+    outcomes = [_moved(federation_of(runs.specs[run]), runs.specs[run], runs.outcomes[run]) for run in untouched]
     labels = {}
     for column, values in runs.labels.items():
         labels[column] = [*values, *(values[run] for run in untouched)]
     labels["method"][len(runs) :] = [MOVED] * len(untouched)
-    return replace(runs, cells=[*runs.cells, *cells], outcomes=[*runs.outcomes, *outcomes], labels=labels, measures=())
+    return replace(runs, specs=[*runs.specs, *specs], outcomes=[*runs.outcomes, *outcomes], labels=labels, measures=())

@@ -33,7 +33,7 @@ def _coordinate(
     from fbhelpers.sites.flower.service import Address
     from fbhelpers.sites.flower.superlink import superlink
     from fbhelpers.sites.records import write_record
-    from fbhelpers.sites.released import Figures
+    from fbhelpers.sites.released import StudyResults
 
     address = Address.of(listen, "--listen")
     say(f"The study is {conductor.study.title}.")
@@ -42,7 +42,7 @@ def _coordinate(
             conductor.conduct(exchange)
             conductor.deliver(exchange)
     released = write_record(out / "released.json", conductor.released, private=False)
-    Figures(released).model.save(out / "model.json")
+    StudyResults(released).model.save(out / "model.json")
     write_report("coordinator", out)
     if conductor.waiting:
         say(f"No receipt for the results from {listing(conductor.waiting)}. If they lack them, run this again.")

@@ -10,7 +10,7 @@ from fbhelpers.privacy.plan import PrivacyPlan
 from fbhelpers.training.basis import Basis
 from fbhelpers.training.dense import dense_start, dense_widths
 from fbhelpers.training.draws import Draws
-from fbhelpers.training.fused.kernels import Buffers, Held, Step, score_rows, train_steps
+from fbhelpers.training.fused.kernels import Buffers, PackedRows, Step, score_rows, train_steps
 from fbhelpers.training.fused.lanes import LANES
 from fbhelpers.training.fused.layout import Layout, aligned_zeros, padded
 from fbhelpers.training.fused.sparse import DENSE, Sparse
@@ -48,7 +48,7 @@ class FusedEngine:
             turned_block=aligned_zeros(turned),
         )
 
-    def hold(self, rows: Rows, weights: np.ndarray | None = None, people: np.ndarray | None = None) -> Held:
+    def hold(self, rows: Rows, weights: np.ndarray | None = None, people: np.ndarray | None = None) -> PackedRows:
         inputs = self._basis(rows.features)
         count, width = inputs.shape
         sparse = Sparse.of(inputs, self._first_hidden) if self._first_hidden and people is None else DENSE
@@ -61,13 +61,13 @@ class FusedEngine:
         edges = np.empty(0, np.int64) if people is None else people
         singles = count if people is None else int((np.diff(people) == 1).sum())
         scales = _NONE if weights is None else weights.astype(np.float32)
-        return Held(features, rows.classes, scales, edges, singles, sparse)
+        return PackedRows(features, rows.classes, scales, edges, singles, sparse)
 
-    def scaled(self, held: Held, factors: np.ndarray) -> Held:
+    def scaled(self, held: PackedRows, factors: np.ndarray) -> PackedRows:
         return held._replace(weights=(factors * held.weights if len(held.weights) else factors).astype(np.float32))
 
     def train(
-        self, brief: Brief, held: Held, plan: PrivacyPlan, draws: Draws, bound: float
+        self, brief: Brief, held: PackedRows, plan: PrivacyPlan, draws: Draws, bound: float
     ) -> tuple[np.ndarray, float]:
         rate = self._learning_rate * brief.pace
         step = Step(
@@ -84,14 +84,14 @@ class FusedEngine:
         bound = train_steps(self._layout, self._buffers, brief.start, anchor, shift, held, draws, step, bound)
         return self._buffers.flat[: len(brief.start)].copy(), bound
 
-    def _score(self, weights: np.ndarray, held: Held, rows: int) -> tuple[np.ndarray, float, np.ndarray]:
+    def _score(self, weights: np.ndarray, held: PackedRows, rows: int) -> tuple[np.ndarray, float, np.ndarray]:
         logits = np.empty((rows, self.classes), np.float32)
         predicted = np.empty(len(held.classes), np.int64)
         return predicted, score_rows(self._layout, self._buffers, weights, held, predicted, logits), logits
 
-    def predict(self, weights: np.ndarray, held: Held) -> tuple[np.ndarray, float]:
+    def predict(self, weights: np.ndarray, held: PackedRows) -> tuple[np.ndarray, float]:
         predicted, loss, _ = self._score(weights, held, 0)
         return predicted, loss / len(predicted)
 
-    def logits(self, weights: np.ndarray, held: Held) -> np.ndarray:
+    def logits(self, weights: np.ndarray, held: PackedRows) -> np.ndarray:
         return self._score(weights, held, len(held.classes))[2]

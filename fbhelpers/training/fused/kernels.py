@@ -37,7 +37,7 @@ class Buffers(NamedTuple):
     turned_block: Array
 
 
-class Held(NamedTuple):
+class PackedRows(NamedTuple):
     """Rows with padded inputs, or else `sparse` ones. `weights` is empty if they have none.
 
     A batch's member m is row m if it is below `singles`, and else the rows from `people[m]` to `people[m + 1]`.
@@ -72,13 +72,13 @@ def _pack(sources: Array, real: Array, vector: Array, flat: Array, out: Array) -
 
 
 @kernel
-def _sparse_layers(held: Held) -> int:
+def _sparse_layers(held: PackedRows) -> int:
     """1 or 0, which is also the number of the first dense layer."""
     return min(len(held.sparse.starts), 1)
 
 
 @kernel
-def _forward(layers: Array, buffers: Buffers, held: Held, block: Array) -> None:
+def _forward(layers: Array, buffers: Buffers, held: PackedRows, block: Array) -> None:
     weights = buffers.weights
     active = buffers.activations
     if _sparse_layers(held):
@@ -90,7 +90,14 @@ def _forward(layers: Array, buffers: Buffers, held: Held, block: Array) -> None:
 
 @kernel
 def _add_person(
-    layers: Array, buffers: Buffers, held: Held, person: int, block: Array, factors: Array, clip: float, bound: float
+    layers: Array,
+    buffers: Buffers,
+    held: PackedRows,
+    person: int,
+    block: Array,
+    factors: Array,
+    clip: float,
+    bound: float,
 ) -> bool:
     """Add one person's gradient, clipped as one. Returns whether it was above the bound."""
     start = held.people[person]
@@ -131,7 +138,7 @@ def train_steps(
     start: Array,
     anchor: Array,
     shift: Array,
-    held: Held,
+    held: PackedRows,
     draws: Draws,
     settings: Step,
     bound: float,
@@ -227,7 +234,9 @@ def train_steps(
 
 
 @compiled
-def score_rows(layout: Layout, buffers: Buffers, vector: Array, held: Held, predicted: Array, logits: Array) -> float:
+def score_rows(
+    layout: Layout, buffers: Buffers, vector: Array, held: PackedRows, predicted: Array, logits: Array
+) -> float:
     """The summed cross-entropy. Fills in each row's likeliest class, and `logits` unless that has no rows."""
     layers = layout.layers
     classes = held.classes

@@ -15,7 +15,7 @@ from fbhelpers.training.fusion.heterogeneous import FairFed, FedNova, RatioLoss,
 from fbhelpers.training.fusion.interface import Fusion, Updates
 from fbhelpers.training.fusion.personal import FedAvgPlus, FedCoMedPlus, FedGeoMedPlus
 from fbhelpers.training.fusion.robust import Krum, Median, MultiKrum, TrimmedMean, Zeno
-from fbhelpers.usercode.hashing import as_made
+from fbhelpers.usercode.hashing import original_attributes
 from fbhelpers.usercode.naming import Named, call_user_code, is_code, label, unnamed
 
 RULES: dict[str, Any] = {
@@ -83,7 +83,7 @@ def is_built_in(rule: Any) -> bool:
     return isinstance(rule, str) and not isinstance(rule, Named)
 
 
-def the_rule(rule: Any) -> str:
+def describe_rule(rule: Any) -> str:
     """Return the words that start an error message about this rule."""
     return f"The fusion rule {label(rule)!r}"
 
@@ -92,11 +92,11 @@ def check_rule(rule: Any, clients: int) -> None:
     if is_built_in(rule):
         resolve_fusion(rule).check(clients)
     else:
-        call_user_code(the_rule(rule), resolve_fusion(rule).check, clients)
+        call_user_code(describe_rule(rule), resolve_fusion(rule).check, clients)
 
 
 def caution_of(rule: Any, clients: int) -> str:
-    return call_user_code(the_rule(rule), resolve_fusion(rule).caution, clients)
+    return call_user_code(describe_rule(rule), resolve_fusion(rule).caution, clients)
 
 
 def _differing_settings(settings: dict[str, Any], others: list[dict[str, Any]]) -> list[str]:
@@ -111,7 +111,7 @@ def _differing_settings(settings: dict[str, Any], others: list[dict[str, Any]]) 
 def distinct_labels(rules: Sequence[Any]) -> list[str]:
     """Return a label for each rule. Rules of the same name are told apart by the settings in which they differ."""
     names = list(map(label, rules))
-    all_settings = [as_made(rule) if is_code(rule) else {} for rule in map(unnamed, rules)]
+    all_settings = [original_attributes(rule) if is_code(rule) else {} for rule in map(unnamed, rules)]
     settings_by_name = defaultdict(list)
     for name, settings in zip(names, all_settings, strict=True):
         settings_by_name[name].append(settings)

@@ -38,7 +38,7 @@ class Median(Fusion):
 
 
 @dataclass(frozen=True)
-class Tolerant(Fusion):
+class ByzantineTolerant(Fusion):
     """The base of rules that tolerate `f` faulty clients.
 
     By default `f` is a fifth of the round's clients. In a round with too few clients, it is the most that they allow.
@@ -86,7 +86,7 @@ class Tolerant(Fusion):
 
 
 @dataclass(frozen=True)
-class TrimmedMean(Tolerant):
+class TrimmedMean(ByzantineTolerant):
     """Yin et al., 2018: the mean of each coordinate without its f lowest and f highest values."""
 
     _clients_per_fault = 2
@@ -97,7 +97,7 @@ class TrimmedMean(Tolerant):
 
 
 @dataclass(frozen=True)
-class Krum(Tolerant):
+class Krum(ByzantineTolerant):
     """Blanchard et al., 2017: the update with the least summed squared distance to its n − f − 2 nearest."""
 
     _clients_per_fault = 2
@@ -124,7 +124,7 @@ class MultiKrum(Krum):
 
 
 @dataclass(frozen=True)
-class Zeno(Tolerant):
+class Zeno(ByzantineTolerant):
     """Xie et al., 2019: the server keeps the n − f updates u of highest L(w) − L(w + u) − ρ‖u‖² on its own rows."""
 
     _clients_per_fault = 1
