@@ -4,10 +4,10 @@ import pandas as pd
 
 from fbhelpers.cards import card
 from fbhelpers.data.contents import MAX_LEVELS, Column, TableContents, with_columns
-from fbhelpers.data.labels import EVERYONE, MISSING, TINY, label_text
+from fbhelpers.data.labels import EVERYONE, MISSING, TINY, RowLabels, label_text
 from fbhelpers.data.summary import as_text, column_summary, dropped_rows, headline, left_out
 
-__all__ = ["EVERYONE", "MAX_LEVELS", "MISSING", "TINY", "Column", "Labels", "Table", "label_text", "with_columns"]
+__all__ = ["EVERYONE", "MAX_LEVELS", "MISSING", "TINY", "Column", "RowLabels", "Table", "label_text", "with_columns"]
 
 
 class Table(TableContents):

@@ -9,7 +9,7 @@ from fbhelpers.errors import listing
 from fbhelpers.training.fusion.catalogue import is_built_in, resolve_fusion
 from fbhelpers.training.outcome import ALGORITHM_VERSION
 from fbhelpers.training.recipe import Recipe
-from fbhelpers.usercode.hashing import version_of
+from fbhelpers.usercode.hashing import CodeHash, version_of
 from fbhelpers.usercode.naming import label
 
 # A short key leaves out the settings that have these values. They are listed here, and not read from `Recipe`, so that
@@ -32,8 +32,9 @@ class Key(NamedTuple):
 
 
 def warn_unstored(code: Any) -> None:
+    unseen = listing(sorted(CodeHash(code).unseen))
     warnings.warn(
-        f"The runs of {label(code)!r} are not stored: it refers to {listing(sorted(Walk(code).unseen))}, which the "
+        f"The runs of {label(code)!r} are not stored: it refers to {unseen}, which the "
         "hash of its code cannot follow. Pass what it needs as plain values, or give the function or class an "
         "attribute version, which stands for its code but not for its settings.",
         stacklevel=1,

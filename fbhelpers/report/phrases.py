@@ -60,7 +60,7 @@ def study_setting(runs: Runs) -> str:
     model = joined(models) if len(models) < 3 else "a model to suit each recipe and ε"
     return (
         f"{runs.table.name}, with {clients}; {model}, "
-        f"{counted(runs.cells[0].recipe.rounds, 'round')}, {counted(runs.keys['seed'].nunique(), 'seed')}"
+        f"{counted(runs.specs[0].recipe.rounds, 'round')}, {counted(runs.keys['seed'].nunique(), 'seed')}"
         + protection((outcome.guarantee, outcome.against) for outcome in runs.outcomes)
     )
 

@@ -15,7 +15,7 @@ from fbhelpers.analyses.compare.verdicts import JOIN, OPEN, STAY, WORTHWHILE, ga
 from fbhelpers.analyses.release.questions import OwnRows
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.rows import Rows
-from fbhelpers.data.table import Column, Labels
+from fbhelpers.data.table import Column, RowLabels
 from fbhelpers.folders import make_private_folder, write_whole
 from fbhelpers.metrics.folds import Sample
 from fbhelpers.metrics.measures import MEASURES
@@ -67,7 +67,7 @@ def _comparison(site: Participant, model: Predictor) -> Record:
     if not (len(held_out.classes) and len(site.parts[TRAINING].classes)):
         return {"scores": [], "groups": []}
     logits = _logits(study, model, site.parts[TRAINING], held_out)
-    groups = Labels.of(held_out.frame[list(study.group)]).pooled
+    groups = RowLabels.of(held_out.frame[list(study.group)]).pooled
     positive = held_out.classes == study.classes.index(study.positive)
     by_group = [
         [name, *row]
@@ -207,7 +207,7 @@ class SiteResults:
 
     @cached_property
     def diagnosis(self) -> pd.DataFrame:
-        """The site's own row of `StudyResults.diagnosis`, from `counts`. It is empty if the study gave no such counts."""
+        """The site's own row of `StudyResults.diagnosis`, from `counts`. It is empty without such counts."""
         if "diagnostics" not in self.released.study.release:
             return pd.DataFrame()
         return diagnosis_of(self.counts, self.released.study).filter([self.site], axis=0)

@@ -26,7 +26,7 @@ _HOPELESS = 0.5  # an interval this wide says nothing
 
 
 def diagnosis_of(counts: pd.DataFrame, study: StudyFile) -> pd.DataFrame:
-    """Return each site's imbalance beside its predicted gain and contribution, as `StudyResults.diagnosis` describes."""
+    """Return each site's imbalance beside its predicted gain and contribution, for `StudyResults.diagnosis`."""
     if counts.any(axis=1).sum() < 2 or counts.any(axis=0).sum() < 2:
         return pd.DataFrame()
     predicted = predict_clients(counts, epsilon=study.epsilon, delta=study.delta, noise="shared")

@@ -98,7 +98,7 @@ def _digests(attributes: dict[str, Any]) -> dict[str, str]:
 def leaving_state(thing: Any) -> Iterator[None]:
     """Keep what a run writes into this object's attributes for the user to read, but hide it from later runs.
 
-    The changed attributes' original values and new digests are recorded on the object, where `original_attributes` finds them.
+    The changed attributes' original values and new digests are recorded on the object, for `original_attributes`.
     """
     thing = unnamed(thing)
     if isinstance(thing, MethodType):
