@@ -14,7 +14,7 @@ from released import ROOT
 import fbhelpers as fb
 
 NOTEBOOKS = sorted(ROOT.glob("notebooks/**/*.ipynb"))
-ORDINARY = "builtins collections.abc itertools math pathlib numpy pandas seaborn scipy.stats"
+ORDINARY = "builtins collections.abc copy itertools math pathlib numpy pandas seaborn scipy.stats"
 ORDINARY += " matplotlib.axes matplotlib.axis matplotlib.figure pandas.api.typing pandas.core.strings.accessor"
 
 

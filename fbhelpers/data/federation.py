@@ -179,7 +179,8 @@ class Federation:
         keys = keys[order]
         table = self.table
         features = self.encoder.transform(table.frame.iloc[order])
-        if noise := self.scenario.settings(table).get("noise"):
+        noise = self.scenario.settings(table).get("noise")
+        if noise:
             for (position, client), part in product(enumerate(self.clients), (TRAIN, VALIDATION, TEST)):
                 key = position * len(PARTS) + part
                 block = features[slice(*np.searchsorted(keys, [key, key + 1]))]
@@ -246,7 +247,8 @@ def _parts(table: Table, seed: int, test_size: float | None, fold: tuple[int, in
     """Each person's part, before the clients hold out validation rows."""
     firsts = table.first_rows
     ways = {"the table's split": table.split, "test_size": test_size, "fold": fold}
-    if len(given := [name for name, value in ways.items() if value is not None]) > 1:
+    given = [name for name, value in ways.items() if value is not None]
+    if len(given) > 1:
         raise InputError(f"Both {given[0]} and {given[1]} say which rows are for testing. Keep one.")
     if table.split:
         return table.frame[table.split].cat.codes.to_numpy(np.int64)[firsts]

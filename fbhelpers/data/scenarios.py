@@ -68,7 +68,8 @@ class Scenario:
         """Read a name such as "iid", "non-iid-70" or "dirichlet(alpha=0.3)", or take the user's own function."""
         if isinstance(text, Scenario):
             return text
-        if own := own_code(text, "scenario"):
+        own = own_code(text, "scenario")
+        if own:
             return cls(label(text), "own", {}, UserScenario(own, own.thing))
         name, options = name_and_options(text, "dirichlet(alpha=0.3)")
         share = re.fullmatch(r"non-iid-(-?\d+(?:\.\d+)?)", name)
@@ -118,13 +119,13 @@ class Scenario:
         return settings
 
     def dealt_share(self, table: Table) -> float:
-        """About how many of the rows that are not for testing it deals, for a recipe to adapt to."""
-        if count := self.options.get("dealt_rows"):
-            return count / (1 - FIFTH) / len(table.first_rows)
-        if share := self.options.get("minority_share"):
-            return max(thinning.most_rows(thinning.in_minority(table, self.options.get("minority")), share), 1) / len(
-                table
-            )
+        """Estimate the share of the non-test rows that go to clients, so that a recipe can adapt to it."""
+        if self.options.get("dealt_rows"):
+            return self.options["dealt_rows"] / (1 - FIFTH) / len(table.first_rows)
+        if self.options.get("minority_share"):
+            in_minority = thinning.in_minority(table, self.options.get("minority"))
+            kept = thinning.most_rows(in_minority, self.options["minority_share"])
+            return max(kept, 1) / len(table)
         return 1.0
 
     def deal(self, table: Table, rows: np.ndarray, clients: int, rng: np.random.Generator) -> np.ndarray:

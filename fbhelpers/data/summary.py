@@ -65,7 +65,9 @@ def headline(table: TableContents) -> str:
     groups = (
         f"{counted(len(table.groups.names), 'group')} by {' and '.join(table.group)}" if table.group else "no groups"
     )
-    clients = f" It has {counted(len(table.owners.names), 'client')} of its own." if table.client else ""
+    clients = ""
+    if table.client:
+        clients = f" The column “{table.client}” divides it among {counted(len(table.owners.names), 'client')}."
     against = " against all the others" if len(table.classes.names) > 2 else ""
     rates = f" Group rates count “{table.positive}” as the positive class{against}." if table.group else ""
     return (

@@ -40,9 +40,11 @@ def scenario_name(kind: str, skew: int) -> str:
     """One scale from 0 to 100 serves every scenario that has a skew. α falls from 100 to 0.1 along it."""
     if kind in ("dirichlet", "quantity"):
         return f"{kind}(alpha={float(f'{10 ** (2 - 3 * skew / 100):.2g}'):g}, min_size=0)"
-    return {"non-iid": f"non-iid-{skew}", "feature-noise": f"feature-noise(noise={max(skew, 1) / 50:g})"}.get(
-        kind, kind
-    )
+    if kind == "non-iid":
+        return f"non-iid-{skew}"
+    if kind == "feature-noise":
+        return f"feature-noise(noise={max(skew, 1) / 50:g})"
+    return kind
 
 
 def _draw_gains(ax: Axes, outlook: Outlook) -> None:
@@ -96,7 +98,8 @@ class FederationPanel(Panel):
         return self.data.values | chosen | {"clients": None if kind == "natural" else clients}
 
     def _new_table(self) -> None:
-        if (table := self.data.table) is not None:
+        table = self.data.table
+        if table is not None:
             offer(self.kind, ["natural", *KINDS] if table.client else KINDS)
             offer(self.by, [("group", "group"), ("class", "target")] if table.group else [("class", "target")])
             had_client, had_groups = self._roles
@@ -114,7 +117,8 @@ class FederationPanel(Panel):
         self.by.disabled = kind not in _BY_LABEL
         self.clients.disabled = kind == "natural"
         try:
-            if (table := self.data.table) is not None:
+            table = self.data.table
+            if table is not None:
                 (scenario,) = self.values["scenarios"]
                 self.federation = federate(table, scenario, **Parameters.of(self.values).dealing([scenario]))
         finally:

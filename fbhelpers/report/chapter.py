@@ -75,10 +75,9 @@ def _study(table: Table, training: Mapping[str, Any]) -> dict[str, str]:
         "fingerprint": table.fingerprint[:8],
     }
     if "recipe" in training:
-        own = [f"{name} = {value}" for name, value in training.items() if name not in _NOT_OF_THE_RECIPE]
-        facts["recipe"] = ", ".join(
-            [recipe_name(training["recipe"], table), *(one for one in own if one != "batch_size = auto")]
-        )
+        changes = [f"{name} = {value}" for name, value in training.items() if name not in _NOT_OF_THE_RECIPE]
+        changes = [change for change in changes if change != "batch_size = auto"]
+        facts["recipe"] = ", ".join([recipe_name(training["recipe"], table), *changes])
     return facts | {name: str(training[name]) for name in ("rounds", "delta") if name in training}
 
 
@@ -264,7 +263,8 @@ class Chapter:
 
     def data(self, table: Table) -> None:
         """Say what the data is, with any warnings from reading it."""
-        self._update(described=(*self._state.described, table))
+        study = self._state.study or _study(table, training={})  # in case the chapter ends before `provenance`
+        self._update(study=study, described=(*self._state.described, table))
         self.say(summary.headline(table))
         self.notes(table.account.shared_warnings, warning=True)
 

@@ -70,7 +70,14 @@ def guarantee(runs: Runs) -> str:
         cause = "ε is void: after resampling, one person can move several rows."
         void = runs.specs[runs.guarantees.index("void")]
         cause = cause if void.resample else why_void(void.recipe)
-        return f"{cause} Where a figure names an ε, it is the one that the noise was set for, and is not a guarantee."
+        meaning = "Where a figure names an ε, it is the one that the noise was set for, and is not a guarantee."
+        private = len(runs.guarantees) - runs.guarantees.count("none")
+        if runs.guarantees.count("void") < private:
+            meaning = (
+                f"This applies to {runs.guarantees.count('void')} of the {private} runs with DP. Their ε is the one "
+                "that the noise was set for, and is not a guarantee."
+            )
+        return f"{cause} {meaning}"
     return "Each ε protects a whole client, by noise that a trusted server adds." if "client" in runs.guarantees else ""
 
 

@@ -87,6 +87,8 @@ def ruled_out(changes: pd.DataFrame) -> str:
     widest = changes[["low", "high"]].abs().max(axis=None)
     if not widest < _NO_REAL_BOUND:
         return "the runs vary too much to rule out a large difference"
+    if widest == 0:
+        return "the scores are identical"
     return f"any difference is at most {number(np.ceil(1000 * widest) / 1000)}"
 
 
@@ -176,6 +178,8 @@ def _one_change(measure: str, row: pd.Series) -> str:
     subject = sentences(f"the {measure}", row["words"])
     if row["side"]:
         return f"{subject} is {number(abs(row['value']))} {'higher' if row['side'] > 0 else 'lower'}"
+    if row["low"] == row["high"] == 0:
+        return f"{subject} is identical"
     return f"{subject} changes by {signed(row['value'])}, perhaps by chance ({ruled_out(row.to_frame().T)})"
 
 

@@ -135,19 +135,22 @@ class StudyFile(_Part):
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
-            values = parse_yaml(text := path.read_bytes())
+            text = path.read_bytes()
+            values = parse_yaml(text)
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from None
         except (ValueError, yaml.YAMLError) as error:
             raise InputError(f"Cannot read {path} as YAML in UTF-8 or UTF-16: {error}") from None
         if not isinstance(values, dict) or values.pop("format", None) != FORMAT:
             raise InputError(f"{path} is not a study file. `fbhelpers study` drafts one.")
-        if (version := values.pop("version", None)) != str(FORMAT_VERSION):
+        version = values.pop("version", None)
+        if version != str(FORMAT_VERSION):
             raise InputError(
                 f"{path} has study format version {version}, and this fbhelpers reads version {FORMAT_VERSION}. All "
                 "parties need the same version of fbhelpers."
             )
-        if name := repeated_key(text):
+        name = repeated_key(text)
+        if name:
             raise InputError(f"{path} sets {name} twice. Keep one of the lines.")
         return cls.of(values, str(path))
 

@@ -67,14 +67,16 @@ class _ShareShift:
         if self._histogram not in signals.histograms:  # that study listed other levels
             return []
         for site, now in zip(signals.clients, signals.histograms[self._histogram], strict=True):
-            if past := self._past.setdefault(site, []):
+            past = self._past.setdefault(site, [])
+            if past:
                 before = reduce(NoisedCounts.plus, past)
                 shifts = now.shift(before)
-                at = int(abs(shifts).round(9).argmax())
-                strength = float(abs(shifts[at]))
-                shares = before.share(at)[0], now.share(at)[0]
-                self.latest.append((site, kind, self.name, cells[at], *shares, strength, strength > limit))
-                found += [Detection(site, kind, strength)] if strength > limit else []
+                largest = int(abs(shifts).round(9).argmax())
+                strength = float(abs(shifts[largest]))
+                shares = before.share(largest)[0], now.share(largest)[0]
+                self.latest.append((site, kind, self.name, cells[largest], *shares, strength, strength > limit))
+                if strength > limit:
+                    found.append(Detection(site, kind, strength))
             past.append(now)
         return found
 

@@ -213,3 +213,12 @@ def test_in_a_live_kernel_running_a_cell_again_forgets_what_was_found_from_there
         client.stop_channels()
         manager.shutdown_kernel(now=True)
     assert ("kept" in answer, "200 rows" in answer, "Later" in answer) == (True, True, False)
+
+
+@pytest.mark.parametrize(("rows", "differ"), [(300, False), (200, True)])
+def test_the_index_knows_the_data_of_a_chapter_that_ended_early(book, rows, differ):
+    write_chapter(book, START, LOAD, "chapter.provenance(p, table)")
+    (book / "notebooks/09_mine.ipynb").rename(book / "notebooks/08_whole.ipynb")
+    write_chapter(book, START, LOAD.replace("300", str(rows)), 'chapter.data(table)\nchapter.require(False, "No.")')
+    assert run_here(cwd=book).exit_code == 0
+    assert ("not one study" in visible_text(book / "reports/index.html")) == differ

@@ -160,3 +160,15 @@ def test_a_guarantee_that_is_not_a_record_s_is_said_with_its_cause(guarantee, re
     )
     assert said in text
     assert bool(text) == bool(said)
+
+
+@pytest.mark.parametrize("changes", [{"a": 0.0}, {"a": 0.0, "b": 0.0}])
+def test_runs_with_the_same_scores_are_called_identical(changes):
+    text = fb.text.difference(estimates("rule", changes, margin=0), "FedAvg")
+    assert ("identical" in text, "chance" in text, "at most" in text) == (True, False, False)
+
+
+def test_only_the_runs_whose_epsilon_is_void_are_said_to_be():
+    rules = {"rule": {"plain": {}, "reads losses": {"fusion": "q-fedavg"}}}
+    runs = fb.sweep(TABLE, ["iid"], [None, 1], [0], variants=rules, clients=2, rounds=1, jobs=1)
+    assert numbers(phrases.guarantee(runs)) == [1, 2]

@@ -32,7 +32,10 @@ class Sparse(NamedTuple):
     @classmethod
     def of(cls, inputs: Array, units: int) -> "Sparse":
         """For a first hidden layer of so many units. `DENSE` if that would be no faster."""
-        if padded(units) % PAIR or (filled := np.count_nonzero(inputs != 0)) >= _MOST_FILLED * inputs.size:
+        if padded(units) % PAIR:
+            return DENSE
+        filled = np.count_nonzero(inputs != 0)
+        if filled >= _MOST_FILLED * inputs.size:
             return DENSE
         sparse = cls._empty(len(inputs) + 1, int(filled) + 1)
         _fill(np.ascontiguousarray(inputs, np.float32), padded(units), sparse, np.zeros(4, np.float32))
