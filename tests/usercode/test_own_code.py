@@ -326,7 +326,7 @@ def test_the_parameters_cell_can_hold_the_code_itself(study, tmp_path):
     Workbook(ROOT).copy_to(tmp_path)
     path = tmp_path / "notebooks/01_data_bias.ipynb"
     notebook = nbformat.read(path, 4)
-    notebook.specs[1].source += f"""{MINE}
+    notebook.cells[1].source += f"""{MINE}
 dataset, target, seeds, rounds = "study/own.csv", "y", [0, 1], 3
 scenarios, fusion, measures = ["iid", by_x0], Damped(0.5), [matthews]
 """
