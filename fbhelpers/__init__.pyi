@@ -31,6 +31,7 @@ from .data.published import published as published
 from .data.resampling import resample as resample
 from .data.scenarios import main_scenario as main_scenario
 from .data.scenarios import usual_scenarios as usual_scenarios
+from .data.schema import Schema as Schema
 from .data.table import Table as Table
 from .errors import InputError as InputError
 from .experiments.grid import federations as federations

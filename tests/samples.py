@@ -53,7 +53,12 @@ def make_frame(rows=600, classes=2, groups=3, numbers=5, seed=0):
 
 def table_of(frame, client=None):
     inputs = tuple(Column.of(frame[name]) for name in frame if name not in ("y", client))
-    return fb.Table("sample", frame, inputs, "y", ("g",) if "g" in frame else (), client)
+    return fb.Table("sample", frame, inputs, "y", ("g",) if "g" in frame else (), client, declared=True)
+
+
+def load_declared(source, **options):
+    """The table under its own draft, as a user who has read that declares it."""
+    return fb.load(source, schema=fb.load(source, **options).schema)
 
 
 def make_table(*args, **keywords):

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from fbhelpers.cli import models
 from fbhelpers.cli.options import (
     Command,
     File,
@@ -19,7 +20,7 @@ from fbhelpers.cli.options import (
 )
 from fbhelpers.cli.sites import coordinator, ledger, site, study
 from fbhelpers.errors import InputError, counted, listing
-from fbhelpers.folders import make_folder, workbook_folder, writing_to
+from fbhelpers.folders import make_folder, workbook_folder, write_whole, writing_to
 from fbhelpers.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -101,6 +102,8 @@ def inspect(
     person: Annotated[str | None, typer.Option(metavar="COL", help="The column that says whose row it is.")] = None,
     split: Annotated[str | None, typer.Option(metavar="COL", help="A column of train, validation and test.")] = None,
     drop: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to leave out; repeatable.")] = None,
+    schema: Annotated[str | None, typer.Option(metavar="FILE", help="Read by this schema, and guess nothing.")] = None,
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the schema, to read and edit.")] = None,
     file: File = "default",
     parameter: Pairs = None,
 ) -> None:
@@ -110,11 +113,17 @@ def inspect(
 
     dataset = files[0] if files and len(files) == 1 else files
     flags = {"dataset": dataset, "target": target, "group": group, "client": client, "time": time, "drop": drop}
-    flags |= {"person": person, "split": split}
+    flags |= {"person": person, "split": split, "schema": schema}
     values = file_values(file) | flag_values(parameter) | {name: value for name, value in flags.items() if value}
     if "dataset" not in values:
         raise InputError("Name the data to inspect: fbhelpers inspect FILE --target COL.")
-    _show(load_table(Parameters.of(values)).summary())
+    if save is not None and save.exists():
+        raise InputError(f"{save} exists, and may have been edited. Delete it, or give --save another name.")
+    table = load_table(Parameters.of(values))
+    _show(table.summary())
+    if save is not None:
+        write_whole(save, str(table.schema))
+        typer.echo(f"\nWrote {save}. Read and edit it, and then declare it with -p schema {save}.")
 
 
 @app.command(cls=Command)
@@ -201,5 +210,6 @@ def lab(context: typer.Context) -> None:
     start_lab(context.args)
 
 
-for command in (study.study, study.keys, site.site, coordinator.coordinate, ledger.ledger, coordinator.rehearse):
+_ACROSS_SITES = (study.study, study.keys, site.site, coordinator.coordinate, ledger.ledger, coordinator.rehearse)
+for command in (models.predict, models.terms, *_ACROSS_SITES):
     app.command(cls=Command)(command)

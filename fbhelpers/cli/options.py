@@ -4,12 +4,13 @@ import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from fbhelpers.errors import DataWarning, InputError
+from fbhelpers.errors import DataWarning, InputError, one_of
 
 
 class Command(TyperCommand):
@@ -78,6 +79,18 @@ def flag_values(pairs: list[str] | None) -> dict[str, Any]:
         name = name.replace("-", "_")
         given[name] = f"{given[name]},{value}" if name in given and name in ("group", "drop") else value
     return given
+
+
+def reading_options(file: Path | None, pairs: list[str] | None, *more: str) -> dict[str, Any]:
+    """Read the options that say how a file is written, and any `more` of `fb.load`."""
+    from fbhelpers.data.options import READING_OPTIONS
+    from fbhelpers.experiments.parameters import DataParameters
+
+    values = file_values(str(file)) if file else {}
+    values |= flag_values(pairs)
+    for name in values:
+        one_of("reading option", name, [*READING_OPTIONS, *more])
+    return DataParameters.of(values).reading
 
 
 @contextmanager

@@ -18,7 +18,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 def main() -> None:
     job: SiteJob = pickle.load(sys.stdin.buffer)
     end_with_parent()
-    data = read_site_file(job.rows, job.study, job.reading)
+    data = read_site_file(job.rows, job.study, job.reading)._replace(schema=job.schema)
     run_site(job.study, job.name, data, job.coordinator, job.budget, job.home, job.out)
 
 

@@ -46,6 +46,10 @@ class Account:
         remarks: What else there is to say of each column.
         disagreements: The warnings on clients whose codes or units differ from the others'.
         constant_groups: The group columns, if all rows have the same values in them, so that the table has no groups.
+        unfit: For each column that has any, how many cells did not fit its type or its levels.
+        repeated_identifiers: The columns that seem to name people who have several rows, unless the schema settles it.
+        typed_columns: The columns to which the user gave a type or bounds.
+        clients_from_files: Whether the clients are named after their files, and not by cells.
     """
 
     steps: list[str] = field(default_factory=list)
@@ -57,6 +61,10 @@ class Account:
     disagreements: list[str] = field(default_factory=list)
     constant_groups: tuple[str, ...] = ()
     shared_warnings: list[str] = field(default_factory=list)
+    unfit: dict[str, int] = field(default_factory=dict)
+    repeated_identifiers: list[str] = field(default_factory=list)
+    typed_columns: set[str] = field(default_factory=set)
+    clients_from_files: bool = False
 
     def warn(self, text: str, shared: str | None = None) -> None:
         """Add a warning. If `text` quotes cells, `shared` says the same without them."""

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.data.encoding import ColumnEncoder
-from fbhelpers.data.reading.matching import means_missing
-from fbhelpers.data.reading.recoding import label_key
-from fbhelpers.data.table import MISSING, label_text
+from fbhelpers.data.labels import MISSING, label_text
+from fbhelpers.data.matching import label_key, means_missing
 
 CODES = 1024  # part of the model format
 _FLAGS = {"true": "1", "false": "0"}

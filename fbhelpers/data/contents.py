@@ -11,9 +11,10 @@ import pandas as pd
 
 from fbhelpers.data.account import Account
 from fbhelpers.data.distinct import Distinct
-from fbhelpers.data.labels import RowLabels
-from fbhelpers.data.people import number_people
+from fbhelpers.data.labels import COMMON, RowLabels
+from fbhelpers.data.people import number_people, people_per_value
 from fbhelpers.data.positive import usual_positive
+from fbhelpers.data.schema import Schema, Variable
 from fbhelpers.errors import InputError, listing
 
 MAX_LEVELS = 50
@@ -23,7 +24,8 @@ MAX_LEVELS = 50
 class Column:
     """One column that feeds the model, and the number of inputs that it becomes.
 
-    The width is a property of the table, so that the model has one shape for every split.
+    The width is a property of the table, so that the model has one shape for every split. A boolean is not
+    standardised: a rare one would become huge, and dominate its rows' clipped gradients.
     """
 
     name: str
@@ -34,19 +36,23 @@ class Column:
     @classmethod
     def of(cls, values: pd.Series, bounds: tuple[float, float] | None = None) -> "Column":
         """Describe a typed column. A category gets an input per level, and a number a second one if any is missing."""
-        return cls.described(str(values.name), Distinct.of(values), bounds)
+        distinct = Distinct.of(values)
+        kind = "number"
+        if distinct.is_category:
+            kind = "category"
+        elif values.dtype.kind == "M":
+            kind = "date"
+        elif bounds is None and distinct.is_flag:
+            kind = "boolean"
+        return cls.described(str(values.name), Variable.of({"type": kind, "bounds": bounds}), values.array)
 
     @classmethod
-    def described(cls, name: str, distinct: Distinct, bounds: tuple[float, float] | None) -> "Column":
-        missing_flag = int(distinct.has_missing)
-        if distinct.is_category:
-            return cls(name, "category", min(len(distinct) + missing_flag, MAX_LEVELS))
-        if distinct.column.dtype.kind == "M":
-            return cls(name, "date", 1 + missing_flag)
-        # A flag is not standardised: a rare one would become huge, and dominate its rows' clipped gradients.
-        if bounds is None and distinct.is_flag:
-            return cls(name, "boolean", 1 + missing_flag)
-        return cls(name, "number", 1 + missing_flag, bounds)
+    def described(cls, name: str, variable: Variable, values: Any) -> "Column":
+        """Describe a column that has been read as this variable, given its array of values."""
+        if variable.is_category:
+            levels = np.count_nonzero(np.bincount(values.codes.astype(np.intp) + 1))  # missing is one of them
+            return cls(name, "category", min(int(levels), MAX_LEVELS))
+        return cls(name, variable.kind, 1 + int(pd.isna(values).any()), variable.bounds)
 
 
 def with_columns(frame: pd.DataFrame, columns: Mapping[str, pd.Series]) -> pd.DataFrame:
@@ -64,7 +70,7 @@ class TableContents:
     name: str
     frame: pd.DataFrame
     inputs: tuple[Column, ...]
-    target: str
+    target: str | None
     group: tuple[str, ...] = ()
     client: str | None = None
     time: str | None = None
@@ -75,7 +81,9 @@ class TableContents:
     account: Account = field(default_factory=Account)
     person: str | None = None
     split: str | None = None
-    recode: Mapping[str, Any] = field(default_factory=dict)
+    read_by: Schema | None = None  # if that is a draft, it still lists the rare classes and levels
+    declared: bool = False  # whether that schema was given, and not guessed from these rows
+    undeclared_because: str = ""  # what has since made one row depend on others
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -86,7 +94,7 @@ class TableContents:
 
     @cached_property
     def classes(self) -> RowLabels:
-        return RowLabels.of(self.frame[[self.target]])
+        return RowLabels.of(self.frame[[self.target] if self.target else []])
 
     @cached_property
     def groups(self) -> RowLabels:
@@ -117,8 +125,34 @@ class TableContents:
 
     @cached_property
     def positive(self) -> str:
-        """The positive class: the one that the user named, or else the "yes" of a yes and a no, or else the rarest."""
-        return self.named_positive or usual_positive(self.classes.names, self.classes.counts)
+        """The positive class: the one that the user named, or else the "yes" of a yes and a no, or else the rarest.
+
+        A class of a few people is passed over, if two others are left.
+        """
+        if self.named_positive:
+            return self.named_positive
+        classes = self.classes
+        is_common = people_per_value(classes.codes, self.people, len(classes.names)) >= COMMON
+        candidates = np.flatnonzero(is_common) if is_common.sum() > 1 else np.arange(len(classes.names))
+        return usual_positive(list(classes.named(candidates)), classes.counts[candidates])
+
+    @cached_property
+    def full_schema(self) -> Schema:
+        """The schema that the rows were read by. A table that was built from typed columns gets one from those."""
+        if self.read_by is not None:
+            return self.read_by
+        columns = {column.name: column for column in self.inputs}
+        for name in (*self.group, *filter(None, [self.target])):
+            columns.setdefault(name, Column.of(self.frame[name]))
+        inputs = {column.name for column in self.inputs}
+        described: dict[str, Any] = {
+            name: {"type": column.kind.replace("pixel", "number"), "bounds": column.bounds, "input": name in inputs}
+            for name, column in columns.items()
+        }
+        if self.client:
+            described[self.client] = {"type": "verbatim", "levels": self.owners.names}
+        roles = {role: getattr(self, role) for role in ("target", "group", "client", "person", "split")}
+        return Schema.of(roles | {"classes": self.classes.names if self.target else (), "columns": described})
 
     @cached_property
     def people(self) -> np.ndarray:

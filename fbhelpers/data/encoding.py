@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fbhelpers.data.contents import Column
+from fbhelpers.data.contents import Column, with_columns
+from fbhelpers.data.labels import label_text
+from fbhelpers.data.matching import as_known
 
 
 def as_numbers(values: pd.Series) -> np.ndarray:
@@ -114,3 +116,13 @@ class Encoder:
         for part, start, stop in zip(self.parts, edges[:-1], edges[1:], strict=True):
             part.write(frame[part.column.name], out[:, start:stop])
         return out
+
+
+def with_known_levels(frame: pd.DataFrame, encoder: Encoder) -> pd.DataFrame:
+    """For an encoder whose levels are labels, so that the code 1.0 sets the input of "1", and NORTH that of North."""
+    columns = {}
+    for part in encoder.parts:
+        if isinstance(part, OneHot):
+            labels = [label_text(level) for level in part.levels if level is not None]
+            columns[part.column.name] = as_known(frame[part.column.name], labels)
+    return with_columns(frame, columns)

@@ -30,7 +30,7 @@ from fbhelpers.data.splitting import (
 )
 from fbhelpers.data.suppression import is_tiny, withheld_clients
 from fbhelpers.data.table import Table
-from fbhelpers.errors import InputError, between, brief, whole
+from fbhelpers.errors import InputError, between, brief, listing, whole
 from fbhelpers.streams import resolve_seed, stream
 
 Client = int | str
@@ -231,9 +231,21 @@ def _client_names(table: Table, scenario: Scenario, clients: int | None, rows: i
     return table.owners.names
 
 
-def check_table(table: object) -> None:
+def check_has_target(table: object) -> None:
     if not isinstance(table, Table):
         raise InputError(f"Expected a Table, but got {type(table).__name__}. Make one with fb.load(...).")
+    if table.target is None:
+        raise InputError(f"Name the column to predict with target. The columns are {listing(table.frame, 40)}.")
+
+
+def check_table(table: Table) -> None:
+    """Refuse what cannot be trained on."""
+    check_has_target(table)
+    if table.declared and (len(table.classes.names) < 2 or table.positive not in table.classes.names):
+        raise InputError(
+            f"The rows of {table.name} have only {listing(table.classes.names)} as {table.target!r}. Training needs "
+            f"two classes, among them the positive one, {table.positive!r}."
+        )
 
 
 def check_federation(federation: object) -> None:

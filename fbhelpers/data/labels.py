@@ -10,6 +10,7 @@ from fbhelpers.errors import counted
 
 MISSING = "(missing)"
 EVERYONE = "all"
+COMMON = 10  # a draft of a schema lists the classes and levels that at least so many people have
 TINY = 5  # reports show no outcome for a group or a client with fewer rows, since it would be a person's
 
 

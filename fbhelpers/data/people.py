@@ -9,9 +9,20 @@ GRAIN = 2.0**-16  # every share is a multiple of this, so that sums of shares ar
 
 
 def number_people(names: pd.Series) -> np.ndarray:
-    """Number each row's person, in order of appearance. A row without one is a person of its own."""
-    codes = pd.factorize(names)[0]
+    """Number each row's person, in order of appearance, whatever the letter case. A row without one is its own."""
+    codes, distinct = pd.factorize(names)
+    lowered = pd.Index(np.asarray(distinct)).astype("str").str.lower()
+    codes = np.append(pd.factorize(lowered)[0], -1)[codes]
     return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
+
+
+def people_per_value(codes: np.ndarray, people: np.ndarray, count: int) -> np.ndarray:
+    """Count the people who have each of `count` values, given each row's value and person. −1 is no value."""
+    filled = codes >= 0
+    if people[-1] == len(people) - 1:  # each row is a person of its own
+        return np.bincount(codes[filled], minlength=count)
+    pairs = np.unique(people[filled] * count + codes[filled])
+    return np.bincount(pairs % count, minlength=count)
 
 
 class People(NamedTuple):

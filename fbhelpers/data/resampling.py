@@ -147,7 +147,13 @@ def resample(federation: Federation, method: str, seed: int | None = 0) -> Feder
     columns = ["method", "before", "removed", "added", "after", "note"]
     return replace(
         federation,
-        table=replace(table, frame=frame, named_positive=table.positive, group_names=table.groups.names),
+        table=replace(
+            table,
+            frame=frame,
+            named_positive=table.positive,
+            group_names=table.groups.names,
+            undeclared_because="resampled",
+        ),
         owner=owner,
         part=np.append(federation.part[keep], np.full(len(synthetic), TRAIN)),
         resampling=Resampling(

@@ -16,9 +16,12 @@ FREE_TEXT = "free text"
 _KEYS = {"id", "uuid", "guid", "key", "mrn", "ssn", "nbr", "email", "phone"}
 _WEAK_KEYS = {"no", "nr", "number", "name", "row", "index"}  # these also end the names of real measurements
 _CODES = {"id", "code", "zip", "zipcode", "postcode"}
+_OF_PLACES = "hospital|hosp|site|cent(?:re|er)|clinic|ward|unit|facility|region|provider|doctor|physician|school"
+_MEDICAL_CODES = r"icd\w*|snomed\w*|loinc|cpt|drg"
 _SURELY_PERSON = "patient|subject|participant|person|respondent"
 _PERSON = (
-    f"{_SURELY_PERSON}|individual|student|pupil|customer|employee|user|member|applicant|borrower|donor|u?subjid|pid"
+    f"{_SURELY_PERSON}|individual|student|pupil|customer|employee|user|member|applicant|borrower|donor"
+    "|u?subjid|pid|seqn"
 )
 _WITH_A_KEY = f"{_PERSON}|pat|pt|subj|cust|emp|client|child|mother|record|study|case"
 _KEY = "id|identifier|no|nr|nbr|num|number|key|code|uuid"
@@ -33,7 +36,8 @@ _LEAK_ERRORS = 0.1  # a column gives the target away if it removes all but this 
 
 def _last_word(name: str) -> str:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    return words[-1].lower() if words else ""
+    word = words[-1].lower() if words else ""
+    return re.sub(rf"^(?:{_OF_PLACES}|diag\w*|dx|proc\w*|area|postal)(?=id$|code$)", "", word)  # as in hospitalid
 
 
 def _letters(name: str) -> str:
@@ -98,8 +102,9 @@ def reason_to_drop(name: str, distinct: Distinct) -> str | None:
 
 
 def is_code(name: str, distinct: Distinct) -> bool:
-    """Return whether a column holds whole numbers under a name such as ward_id or zip, so that they are codes."""
-    return _last_word(name) in _CODES and distinct.is_whole
+    """Return whether a column holds numbers under a name such as ward_id, zip or icd9, so that they are codes."""
+    is_named_as_code = _last_word(name) == "code" or re.fullmatch(_MEDICAL_CODES, _last_word(name))
+    return distinct.is_number and bool(is_named_as_code or (_last_word(name) in _CODES and distinct.is_whole))
 
 
 def leaking_columns(columns: Iterable[tuple[str, pd.Series]], classes: np.ndarray) -> Iterator[tuple[str, float]]:

@@ -4,13 +4,30 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pandas as pd
 
+from fbhelpers.errors import InputError, counted
 from fbhelpers.streams import stream
 
 PARTS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
 UNUSED = -1  # neither given to a client nor tested on
 FIFTH = 0.2
+
+
+def check_split(parts: pd.Series, people: np.ndarray) -> None:
+    """Refuse a split column that lacks a part, or that divides a person's rows."""
+    for part in ("train", "test"):
+        if not (parts == part).any():
+            raise InputError(
+                f"The split column {parts.name!r} marks no row as {part}. It needs both train and test rows."
+            )
+    divided = int((parts.groupby(people).nunique() > 1).sum())
+    if divided:
+        raise InputError(
+            f"The split column {parts.name!r} puts the rows of {counted(divided, 'person', 'people')} in different "
+            "parts. Mend it, or leave split out to have whole people drawn at random."
+        )
 
 
 def _held_out_count(count: int, share: float) -> int:

@@ -1,6 +1,7 @@
 """A table's account as its reader sees it, in `fbhelpers inspect` and at the top of the first report."""
 
 import textwrap
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ def column_summary(table: TableContents) -> pd.DataFrame:
     if table.image is not None:
         shape = " × ".join(map(str, table.image))
         rows.append((f"{shape} pixels", "pixel", "input", table.n_features, 0, 256, "scaled from 0–255 to 0–1"))
-    for name in [table.target] if table.image else table.frame:
+    for name in [str(table.target)] if table.image else table.frame:
         values = table.frame[name]
         column = inputs.get(name)
         has = {role: name == getattr(table, role) for role in ("target", "client", "time", "person", "split")}
@@ -68,6 +69,8 @@ def headline(table: TableContents) -> str:
     clients = ""
     if table.client:
         clients = f" The column “{table.client}” divides it among {counted(len(table.owners.names), 'client')}."
+    if table.target is None:
+        return f"The data is {table.name}: {len(table):,} rows, with no target and {groups}.{clients}"
     against = " against all the others" if len(table.classes.names) > 2 else ""
     rates = f" Group rates count “{table.positive}” as the positive class{against}." if table.group else ""
     return (
@@ -106,7 +109,9 @@ def _empty_at_clients(table: TableContents) -> list[str]:
     ]
 
 
-def as_text(table: TableContents) -> str:
+def as_text(table: TableContents, not_listed: Sequence[str]) -> str:
+    """Write the summary. `not_listed` says what the draft of its schema leaves out."""
+
     def bullets(title: str, lines: list[str]) -> list[str]:
         items = (textwrap.fill(line, 110, initial_indent="- ", subsequent_indent="  ") for line in lines)
         return ["\n".join([title, *items])] if lines else []
@@ -123,7 +128,7 @@ def as_text(table: TableContents) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     grid = "\n".join("  ".join(map(format, row, map("{}{}".format, "<<<>>><<", widths))).rstrip() for row in cells)
     labelled = {
-        "Classes": table.classes,
+        "Classes": table.target and table.classes,
         "Groups": table.group and table.groups,
         "Clients": table.client and table.owners,
     }
@@ -139,5 +144,6 @@ def as_text(table: TableContents) -> str:
         "\n".join(counts),
         *bullets("Where clients disagree", [*table.account.disagreements, *_empty_at_clients(table)]),
         *bullets("Warnings", [one for one in table.account.warnings if one not in table.account.disagreements]),
+        *bullets("Too rare to list in a schema", list(not_listed)),
     ]
     return "\n\n".join(sections)

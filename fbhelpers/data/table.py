@@ -1,10 +1,14 @@
 """`Table`: cleaned rows with their roles, and how they are displayed."""
 
+from functools import cached_property
+
 import pandas as pd
 
 from fbhelpers.cards import card
 from fbhelpers.data.contents import MAX_LEVELS, Column, TableContents, with_columns
 from fbhelpers.data.labels import EVERYONE, MISSING, TINY, RowLabels, label_text
+from fbhelpers.data.safe_draft import safe_draft
+from fbhelpers.data.schema import Schema
 from fbhelpers.data.summary import as_text, column_summary, dropped_rows, headline, left_out
 
 __all__ = ["EVERYONE", "MAX_LEVELS", "MISSING", "TINY", "Column", "RowLabels", "Table", "label_text", "with_columns"]
@@ -17,10 +21,15 @@ class Table(TableContents):
         groups = "no"
         if self.group:
             groups = str(len(self.groups.names))
-        return (
-            f"<Table {self.name}: {len(self):,} rows, {self.n_features:,} inputs, "
-            f"{len(self.classes.names)} classes, {groups} groups>"
-        )
+        classes = f"{len(self.classes.names)} classes" if self.target else "no target"
+        return f"<Table {self.name}: {len(self):,} rows, {self.n_features:,} inputs, {classes}, {groups} groups>"
+
+    @cached_property
+    def schema(self) -> Schema:
+        """The schema that was declared, or else a draft that lists no class or level of fewer than ten people."""
+        if not self.declared:
+            return safe_draft(self)
+        return self.full_schema.but(positive=self.positive) if self.target else self.full_schema
 
     def _repr_html_(self) -> str:
         notes = [headline(self), *left_out(self), *self.account.shared_warnings]
@@ -28,7 +37,7 @@ class Table(TableContents):
 
     def summary(self) -> str:
         """How the data was read: each column's type and role, and what was left out and why."""
-        return as_text(self)
+        return as_text(self, self.schema.left_out)
 
     def reading_notes(self) -> list[str]:
         """Say in sentences how the data was read, and which rows and columns were left out. They quote no cell."""

@@ -95,6 +95,20 @@ def to_mapping(value: Any) -> Any:
         raise ValueError("Write it as {column: value, ...}") from None
 
 
+def to_value_or_mapping(value: Any) -> Any:
+    """Read one value for all columns, or a mapping with one for each."""
+    return to_mapping(value) if isinstance(value, str) and value.lstrip().startswith("{") else to_none(value)
+
+
+def to_name_or_list(value: Any) -> Any:
+    """Read one name, which may have commas in it, or a list in brackets."""
+    return to_items(value) if isinstance(value, str) and value.lstrip().startswith("[") else to_none(value)
+
+
+def to_path_or_none(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else to_none(value)
+
+
 def to_words(value: Any) -> Any:
     """Read a list of words, or a list for each column."""
     if isinstance(value, str) and value.lstrip().startswith("{"):

@@ -1,5 +1,6 @@
 """The parameters that all chapters share: coerced from the text of flags and files, and checked."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Annotated, Any, Literal, Self, get_origin, get_type_hints
@@ -79,13 +80,19 @@ class _Values(BaseModel):
         return {name: value for name, value in values.items() if value is not None}
 
 
+# Pydantic has a deprecated method of this name.
+warnings.filterwarnings("ignore", 'Field name "schema" in "\\w+" shadows', UserWarning)
+
+
 class DataParameters(_Values):
     dataset: Annotated[list[str] | str, BeforeValidator(coercion.to_sources)] = "adult"
+    schema: Annotated[Any, BeforeValidator(coercion.to_path_or_none)] = None
     target: MaybeText = None
     group: Columns = None
     client: MaybeText = None
     time: MaybeText = None
     person: MaybeText = None
+    independent_rows: MaybeFlag = None
     split: MaybeText = None
     drop: Columns = None
     positive: Label = None
@@ -94,11 +101,14 @@ class DataParameters(_Values):
     missing: Annotated[list[str] | dict[str, list[str]] | None, BeforeValidator(coercion.to_words)] = None
     recode: Annotated[dict[str, Any] | None, BeforeValidator(coercion.to_mapping)] = None
     columns: Annotated[list[str] | None, ManyOrNone] = None
-    dayfirst: MaybeFlag = None
-    decimal: MaybeText = None
+    rename: Annotated[dict[str, str] | None, BeforeValidator(coercion.to_mapping)] = None
+    units: Annotated[dict[str, str] | None, BeforeValidator(coercion.to_mapping)] = None
+    dayfirst: Annotated[bool | dict[str, bool] | None, BeforeValidator(coercion.to_value_or_mapping)] = None
+    decimal: Annotated[str | dict[str, str] | None, BeforeValidator(coercion.to_value_or_mapping)] = None
     separator: Label = None
     encoding: MaybeText = None
-    sheet: MaybeText = None
+    sheet: Annotated[list[str] | str | None, BeforeValidator(coercion.to_name_or_list)] = None
+    hidden_rows: MaybeText = None
     sample: MaybeWhole = None
 
     @property

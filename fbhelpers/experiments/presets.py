@@ -50,8 +50,8 @@ def _resolve_dataset(folder: Path, dataset: Any) -> str | list[str]:
 def read_parameter_file(choice: str, presets: Path) -> dict[str, Any]:
     """Read the values in a YAML file, given its path or the name of a preset.
 
-    The values stay text, since YAML's rules would turn a class called "no" into False. A data file, or a Python file
-    that an import path names, is looked for beside the YAML file first.
+    The values stay text, since YAML's rules would turn a class called "no" into False. A data file, a schema, or a
+    Python file that an import path names, is looked for beside the YAML file first.
     """
     preset_files = {path.stem: path for path in sorted(presets.glob("*.yaml"))}
     path = Path(choice) if Path(choice).is_file() else preset_files.get(choice.removesuffix(".yaml"))
@@ -75,6 +75,8 @@ def read_parameter_file(choice: str, presets: Path) -> dict[str, Any]:
         warnings.warn(f"{choice} lists {name} twice in one parameter. The last is used.", DataWarning, stacklevel=2)
     if values.get("dataset"):
         values["dataset"] = _resolve_dataset(path.parent, values["dataset"])
+    if values.get("schema") and (path.parent / str(values["schema"])).is_file():
+        values["schema"] = str(path.parent / values["schema"])
     return with_import_paths(values, partial(resolve_import_path, path.parent))
 
 
@@ -95,6 +97,8 @@ def write_parameter_file(path: Path, parameters: SharedParameters, about: str, k
     if not keep_folders:
         values = with_import_paths(values, without_folder)
         values["dataset"] = _without_absolute_folders(values["dataset"])
+        if isinstance(values["schema"], str):
+            values["schema"] = _without_absolute_folders(values["schema"])
     for name, value in values.items():
         items = value if isinstance(value, list) else [value]
         if any(isinstance(item, Named) for item in items):

@@ -68,7 +68,7 @@ def _study(table: Table, training: Mapping[str, Any]) -> dict[str, str]:
     """What must be the same for two chapters to be of one study. A chapter leaves out what it does not use."""
     facts = {
         "data": name_and_size(table),
-        "target": table.target,
+        "target": table.target or "none",
         "positive class": masked(table.positive),
         "groups": ", ".join(table.group) or "none",
         "client column": table.client or "none",

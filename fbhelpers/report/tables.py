@@ -157,10 +157,14 @@ def _inert(value: object) -> object:
     return f"'{value}" if is_formula else value
 
 
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+def csv_text(frame: pd.DataFrame) -> str:
+    """Write a frame as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     rows = flat(frame).rename(columns=_inert)
     for place, dtype in enumerate(rows.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
             rows.isetitem(place, rows.iloc[:, place].astype(object).map(_inert))
-    rows.to_csv(path, index=False, lineterminator="\n")
+    return rows.to_csv(index=False, lineterminator="\n")
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    path.write_bytes(csv_text(frame).encode())

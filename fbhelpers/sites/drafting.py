@@ -1,20 +1,21 @@
 """Draft a study file from a table: an example of the sites' files, or all their rows in a rehearsal."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import date
 from typing import Annotated, Any
 
-import numpy as np
-import pandas as pd
 from pydantic import BeforeValidator
 
-from fbhelpers.analyses.release.release import study_of
-from fbhelpers.data.reading.recoding import for_all_clients
-from fbhelpers.data.table import MAX_LEVELS, Column, Table, label_text
+from fbhelpers.analyses.release.release import check_request, with_categories
+from fbhelpers.data.drafting.identifiers import refuse_repeated_identifiers
+from fbhelpers.data.file_format import shared_part
+from fbhelpers.data.labels import COMMON
+from fbhelpers.data.schema import Schema, Variable
+from fbhelpers.data.table import MAX_LEVELS, Table, label_text
 from fbhelpers.errors import InputError
 from fbhelpers.experiments import coercion
 from fbhelpers.experiments.parameters import DataParameters, Epsilon, Label, ManyOrNone, MaybeNumber, SharedParameters
-from fbhelpers.sites.site_file import COMMON, unlisted_codes
+from fbhelpers.sites.fit import occur_often
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.training.recipe import FAIRNESS_REMEDIES
 from fbhelpers.training.thresholds import checked_criterion
@@ -49,39 +50,42 @@ STUDY_PARAMETERS = {
 }
 
 
-def _common_levels(table: Table, name: str) -> tuple[str, ...]:
-    """Choose the levels to list for a column. The study file is public, so it names none that few people have."""
-    values = table.frame[name].map(label_text, na_action="ignore").astype("category")
-    people = pd.Series(table.people, values.index)
-    people_per_level = people.groupby(values, observed=True).nunique()
-    levels = tuple(people_per_level.index[people_per_level >= COMMON])
-    if len(levels) >= MAX_LEVELS or values.isin(levels).sum() < _MIN_COVERAGE * values.count():
+def _levels_to_list(table: Table, name: str, levels: tuple[str, ...]) -> tuple[str, ...]:
+    """List none of a draft's levels if they are many, miss much of the column, or would refuse one of its clients."""
+    values = table.frame[name].astype(object).map(label_text, na_action="ignore").reset_index(drop=True)
+    unlisted = values[values.notna() & ~values.isin(levels)]
+    if len(levels) >= MAX_LEVELS or len(unlisted) > (1 - _MIN_COVERAGE) * values.count():
         return ()
-    rows_per_client = pd.Series(table.owners.codes).groupby(table.owners.codes).indices
-    for rows in rows_per_client.values():
-        if unlisted_codes(values.iloc[rows], levels, table.people[rows]):  # this client's file would be refused
+    for client, of_client in unlisted.groupby(table.owners.codes[unlisted.index]):
+        if occur_often(of_client, values[table.owners.codes == client].count(), table.people):
             return ()
     return levels
 
 
-def _columns(table: Table, given_levels: Mapping[str, tuple[str, ...] | None]) -> dict[str, dict[str, Any]]:
-    """Describe the inputs and the group columns as the study file does."""
-    inputs = {column.name: column for column in table.inputs}
-    only_groups = {name: Column(name, "category", 0) for name in table.group if name not in inputs}
-    described = {}
-    for name, column in (inputs | only_groups).items():
-        levels: tuple[str, ...] = ()
-        if column.kind == "category":
-            levels = given_levels.get(name) or _common_levels(table, name)
-        described[name] = {"type": column.kind, "levels": levels, "bounds": column.bounds, "input": name in inputs}
-    return described
+def _columns(table: Table, categories: Mapping[str, list[str]] | None) -> dict[str, Variable]:
+    """Describe the inputs and then the other group columns."""
+    schema = table.schema
+    columns = {name: schema.columns[name] for name in (*schema.inputs, *schema.group)}
+    for name, variable in columns.items():
+        if variable.type == "boolean":
+            columns[name] = variable.but(levels=())
+        elif variable.levels and not variable.cuts and (table.credit or not table.declared):
+            columns[name] = variable.but(levels=_levels_to_list(table, name, variable.levels))
+        if name not in schema.inputs:
+            columns[name] = columns[name].but(input=False)
+    return with_categories(table, Schema(columns=columns), categories).columns
 
 
-def _rule_as_text(rule: Any) -> Any:
-    """Convert a recode rule's values to text, which is how they are read back from a study file."""
-    if isinstance(rule, Mapping):
-        return {label_text(old): "null" if new is None else label_text(new) for old, new in rule.items()}
-    return list(map(label_text, np.atleast_1d(rule)))
+def _shared_rules(schema: Schema, names: Collection[str]) -> dict[str, Any]:
+    """Return the rules of recode that hold for all clients, as text, which is how a study file is read back."""
+    rules: dict[str, Any] = {}
+    for name, rule in schema.file.only(names).recode.items():
+        if shared_part(rule):
+            rules[name] = {old: "null" if new is None else label_text(new) for old, new in shared_part(rule).items()}
+    target = schema.variables[str(schema.target)]
+    if target.cuts:
+        rules[str(schema.target)] = list(map(label_text, target.cuts))
+    return rules
 
 
 def draft(table: Table, parameters: StudyParameters) -> StudyFile:
@@ -100,10 +104,16 @@ def draft(table: Table, parameters: StudyParameters) -> StudyFile:
         raise InputError(f"noise must be 'shared' or 'local', but is {parameters.noise!r}.")
     remedies: dict[str, Any] = {name: getattr(parameters, name) or False for name in FAIRNESS_REMEDIES}
     remedies["thresholds"] = checked_criterion(remedies["thresholds"])
-    fields = study_of(table, epsilon, parameters.delta, None, parameters.categories, **remedies).fields
-    columns = _columns(table, {field.name: field.levels for field in fields})
-    used = {*columns, table.target, table.person, table.split}
-    rules = {name: for_all_clients(rule) for name, rule in table.recode.items() if name in used}
+    check_request(table, epsilon, remedies)
+    refuse_repeated_identifiers(table.account, "a study")
+    schema = table.schema
+    if len(schema.classes) < 2:
+        raise InputError(
+            f"Under two classes of {table.target!r} have {COMMON} people, so a draft cannot list them. Save it with "
+            "`fbhelpers inspect --save`, add the classes, and give it as the parameter schema."
+        )
+    columns = _columns(table, parameters.categories)
+    used = {*columns, *filter(None, [table.target, table.person, table.split])}
     chosen = parameters.model_dump(include={"release", "held_out", "delta"}, exclude_none=True)
     return StudyFile.of(
         {
@@ -112,12 +122,14 @@ def draft(table: Table, parameters: StudyParameters) -> StudyFile:
             "honest": 1 if parameters.noise == "local" else parameters.honest,
             "split": table.split,
             "person": table.person,
+            "independent_rows": schema.independent_rows,
             "target": table.target,
-            "classes": table.classes.names,
-            "positive": table.positive,
+            "classes": schema.classes,
+            "positive": schema.positive_class,
             "group": table.group,
             "columns": columns,
-            "recode": {name: _rule_as_text(rule) for name, rule in rules.items() if rule},
+            "recode": _shared_rules(schema, used),
+            "missing": schema.file.only(used).missing,
             "sites": dict.fromkeys(sites),
             **remedies,
             **chosen,

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -96,10 +96,11 @@ def _series(site: Participant, reference: Record) -> list[Record]:
 
 
 def write_results(site: Participant, out: Path) -> None:
-    """results.json for the site's report, the study's model.json, and personalised.json from all the site's rows."""
+    """Write results.json for the site's report, the study's model.json, and personalised.json from all its rows."""
     make_private_folder(out)
     released = site.journal[RELEASED] | {"study": site.study.terms}  # a record of format 1 has the coordinator's
     model = StudyResults(released).model
+    model = replace(model, schema=site.data.schema.only(model.schema.variables))  # so that it reads this site's files
     rows = site.data.rows
     with warnings.catch_warnings(action="ignore"):
         write_whole(out / "model.json", model.to_json(), private=True)

@@ -8,12 +8,14 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from fbhelpers.data.table import Table, with_columns
+from fbhelpers.data.schema import Schema
+from fbhelpers.data.table import Table, label_text, with_columns
 from fbhelpers.errors import InputError
 from fbhelpers.folders import create_private_file, home_folder, make_private_folder
 from fbhelpers.sites import keys
@@ -87,12 +89,13 @@ def reports_folder(home: Path) -> Path:
 
 
 class SiteJob(NamedTuple):
-    """Everything that a site's process is given."""
+    """Everything that a site's process is given. Its models get `schema`, which reads the table's own file."""
 
     study: StudyFile
     name: str
     rows: pd.DataFrame
     reading: dict[str, Any]
+    schema: Schema
     coordinator: str
     budget: float | None
     home: Path
@@ -103,8 +106,16 @@ def _rows_of(table: Table, study: StudyFile, site: str) -> pd.DataFrame:
     columns = [*study.columns, study.target, *filter(None, [study.person, study.split])]
     is_at_site = table.owners.codes == table.owners.names.index(site)
     rows = table.frame.loc[is_at_site, columns].reset_index(drop=True)
+    is_listed = rows[study.target].astype(object).map(label_text).isin(study.classes)
+    rows = with_columns(rows, {study.target: rows[study.target].where(is_listed)})  # a draft leaves out a rare class
     categories = rows.select_dtypes("category")
     return with_columns(rows, {name: values.cat.remove_unused_categories() for name, values in categories.items()})
+
+
+def _schema_of(table: Table, study: StudyFile, site: str) -> Schema:
+    file = table.schema.format_of(site).only(study.variables)
+    client = None if table.client in study.variables else table.client
+    return study.as_schema.but(client=client, file=replace(file, client=site))
 
 
 def _grant_budget(site: Path, study: StudyFile, budget: float | None) -> None:
@@ -124,7 +135,7 @@ def running_sites(
     """Start a process for each site. The table's rows have been recoded, so no site does that again."""
     for site in study.names:
         _grant_budget(keys.site_folder(home, site), study, budget)
-    reading: dict[str, Any] = {"recode": {name: {} for name, rule in study.recode.items() if isinstance(rule, Mapping)}}
+    reading: dict[str, Any] = {"recode": {name: {} for name in study.as_schema.file.recode}}
     make_private_folder(reports_folder(home))
     with ExitStack() as stack:
         processes = {}
@@ -139,7 +150,10 @@ def running_sites(
             for site, process in processes.items():
                 out = reports_folder(home) / keys.file_name(site)
                 rows = _rows_of(table, study, site)
-                _send(SiteJob(study, site, rows, reading, coordinator, budget, home, out), process)
+                _send(
+                    SiteJob(study, site, rows, reading, _schema_of(table, study, site), coordinator, budget, home, out),
+                    process,
+                )
             yield processes
         finally:
             for process in processes.values():  # all at once, which is quicker than in turn

@@ -155,6 +155,10 @@ class StudyResults:
             notes.append("It is not clearly better than giving the commonest class: go by each site's own AUC.")
         if is_weak(self.record["signal"], len(self.study.inputs)):
             notes.append(f"There are too few rows for ε = {self.study.epsilon:g}, so it may be no better than a guess.")
+        if self.study.drafted:
+            notes.append(
+                "ε does not cover its columns, classes and levels, which this rehearsal guessed from the rows."
+            )
         return notes
 
     @cached_property

@@ -1,7 +1,8 @@
-"""Read a site's file as the study describes it, or refuse it. Nothing here leaves the site."""
+"""Read a site's file by the study's schema, or refuse it. Nothing here leaves the site."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,32 +11,36 @@ import pandas as pd
 
 from fbhelpers.analyses.release.questions import OwnRows
 from fbhelpers.data.account import Account
-from fbhelpers.data.column_warnings import warn_about_column
-from fbhelpers.data.distinct import Distinct
-from fbhelpers.data.options import Options, find_column
+from fbhelpers.data.building import count_beyond_bounds, unread_columns
+from fbhelpers.data.drafting.draft import columns_to_carry
+from fbhelpers.data.drafting.formats import with_completed_format
+from fbhelpers.data.drafting.identifiers import check_unread_columns
+from fbhelpers.data.file_format import FileFormat
+from fbhelpers.data.labels import label_text
+from fbhelpers.data.options import Options
 from fbhelpers.data.people import People, number_people
-from fbhelpers.data.reading.columns import as_text
-from fbhelpers.data.reading.matching import as_known, read_like
-from fbhelpers.data.reading.recoding import banded
-from fbhelpers.data.roles import fill_from_other_rows, named_parts
-from fbhelpers.data.table import TINY, with_columns
+from fbhelpers.data.reading.files import open_sheet
+from fbhelpers.data.reading.rows import Reading, check_columns, read_rows
+from fbhelpers.data.reading.sheet import Request
+from fbhelpers.data.schema import Schema
+from fbhelpers.data.splitting import check_split
 from fbhelpers.errors import InputError, counted, listing
-from fbhelpers.sites.study_file import StudyColumn, StudyFile
-
-# A level is common if this many people have it. A draft lists the common levels, and a site may have no other.
-COMMON = 10
+from fbhelpers.sites import fit
+from fbhelpers.sites.study_file import StudyFile
 
 
 class SiteFile(NamedTuple):
-    """A site's rows, sorted by person, and the warnings from reading them."""
+    """A site's rows, sorted by person.
+
+    Attributes:
+        schema: The study's, with the way in which this site writes its file.
+        fingerprint: A hash of the rows, by which a journal knows them again.
+    """
 
     rows: OwnRows
     warnings: list[str]
-
-    @property
-    def fingerprint(self) -> str:
-        row_hashes = pd.util.hash_pandas_object(self.rows.frame, index=False)
-        return hashlib.sha256(row_hashes.to_numpy().tobytes()).hexdigest()
+    schema: Schema
+    fingerprint: str
 
 
 def persons_of(rows: OwnRows) -> np.ndarray:
@@ -50,113 +55,127 @@ def subset(rows: OwnRows, chosen: np.ndarray) -> OwnRows:
     return OwnRows(rows.frame[kept], rows.classes[kept], people)
 
 
-def unlisted_codes(values: pd.Series, levels: tuple[str, ...], people: np.ndarray) -> list[str]:
-    """Return the values outside `levels`, the commonest first, if they occur too often to be rare levels."""
-    is_unlisted = (values.notna() & ~values.isin(levels)).to_numpy()
-    people_per_code = pd.Series(people[is_unlisted]).groupby(values[is_unlisted].to_numpy()).nunique()
-    if (people_per_code >= COMMON).any() or is_unlisted.sum() >= max(TINY, values.count() / 2):
-        return list(people_per_code.sort_values(ascending=False).index)
-    return []
+def _fingerprint(reading: Reading, study: StudyFile, rows: np.ndarray) -> str:
+    """Hash these rows, with each level as its text and each boolean as a float. Journals store this hash."""
+    columns = {}
+    for name in [*study.columns, study.target, *filter(None, [study.person, study.split])]:
+        values = pd.Series(reading.columns[name].values)
+        variable = study.as_schema.variables[name]
+        if variable.is_category:
+            values = values.astype(object).map(label_text, na_action="ignore").astype(object)
+            unlisted = reading.columns[name].unfit
+            values.iloc[unlisted.index] = unlisted.to_numpy()
+            values = values.astype("category")
+        columns[name] = values.astype(float) if variable.type == "boolean" else values
+    row_hashes = pd.util.hash_pandas_object(pd.DataFrame(columns).iloc[rows], index=False)
+    return hashlib.sha256(row_hashes.to_numpy().tobytes()).hexdigest()
 
 
-def _mismatch(name: str, unlisted: list[str], levels: tuple[str, ...]) -> str:
-    return (
-        f"Column {name!r} has {listing(unlisted, 6)} where the study has {listing(levels, 8)}. Say what each means "
-        f'with recode, as in -p recode "{{{name!r}: {{{unlisted[0]!r}: ...}}}}"; null makes a value missing.'
+def _carry(reading: Reading, schema: Schema, guess: bool) -> tuple[str, ...]:
+    """Find columns that are filled only in rows without a target, and that the site has not said to be carried."""
+    names = columns_to_carry(reading, schema)
+    if not names or not schema.person:
+        return ()
+    if not guess or schema.person in names:
+        raise InputError(
+            f"{listing(names)}: filled only in rows that have no value for the target. Should they be carried along "
+            f"to the same person's other rows? {fit.RUN_CHECK}."
+        )
+    reading.carry(names, schema.person)
+    return tuple(names)
+
+
+def _check_fit(reading: Reading, schema: Schema) -> None:
+    (sheet,) = reading.sheets
+    frame = reading.frame()
+    people = number_people(frame[schema.person]) if schema.person else np.arange(len(frame))
+    refusals: list[str] = []
+    for name, variable in schema.variables.items():
+        how = sheet.format.of_column(name)
+        refusals += fit.refusals(
+            frame[name], reading.columns[name].unfit, variable, how, schema.roles.get(name), people
+        )
+    if refusals:
+        raise InputError("\n".join([f"{sheet.name} does not fit the study.", *refusals]))
+
+
+def _check_people(reading: Reading, schema: Schema, keep: np.ndarray) -> None:
+    if schema.person or schema.independent_rows:
+        return
+    found = Account()
+    check_unread_columns(reading.sheets, unread_columns(reading.sheets, schema), keep, found)
+    if found.repeated_identifiers:
+        name = found.repeated_identifiers[0]
+        raise InputError(
+            f"The identifier {name!r} repeats, so some people seem to have several rows, and the study's ε, which is "
+            f"for one row, would not hold for them. If it names a person, ask the coordinator to add “person: {name}” "
+            "to the study file. If each row is a person of its own, set independent_rows to true."
+        )
+
+
+def read_site_file(
+    source: Path | pd.DataFrame,
+    study: StudyFile,
+    options: Mapping[str, Any],
+    written: Schema | None = None,
+    guess: bool = False,
+) -> SiteFile:
+    """Read a site's rows, and check them against the study.
+
+    Args:
+        options: Reading options, which override what is `written`.
+        written: What the site has written down about its file.
+        guess: Whether to find out from the rows what neither of those states. Only `--check` may.
+    """
+    schema = study.as_schema
+    if written is not None:
+        is_independent = schema.independent_rows or (written.independent_rows and not schema.person)
+        file = schema.file | written.file.only(schema.variables).matched(schema.variables)
+        schema = schema.but(file=file, independent_rows=is_independent)
+    edits = Options.of(options)
+    if edits.sheets or (edits.independent_rows and schema.person):
+        raise InputError("A site reads one sheet, and a study that names the person has no independent_rows.")
+    schema = schema.edited(edits)
+    account = Account()
+    sheet = open_sheet(source, Request(schema.file, tuple(schema.variables), guess=guess), account, "The site's table")
+    check_columns(sheet, schema, "The study")
+    if guess:
+        sheet = with_completed_format(sheet, schema, account)
+    reading = read_rows([sheet], schema, account)
+    _check_fit(reading, schema)
+    carried = (*sheet.format.carried, *_carry(reading, schema, guess))
+    keep = reading.complete_rows(schema)
+    _check_people(reading, schema, keep)
+    if not keep.all():
+        account.warn(f"Left out {counted(int((~keep).sum()), 'row')} without a value for the target or the split.")
+
+    frame = reading.frame(keep)
+    persons = number_people(frame[schema.person]) if schema.person else np.arange(len(frame))
+    if schema.split:
+        check_split(frame[schema.split], persons)
+    for name in study.columns:
+        fit.warn_about(frame[name], schema.variables[name], account)
+    count_beyond_bounds(frame, schema, account)
+    people = People.of(persons)
+    frame = frame.iloc[people.order].reset_index(drop=True)
+    classes = pd.Index(study.classes).get_indexer(frame[study.target].astype(object).map(label_text))
+    return SiteFile(
+        OwnRows(frame, classes, people),
+        account.warnings,
+        schema.but(file=replace(sheet.format, carried=carried)),
+        _fingerprint(reading, study, np.flatnonzero(keep)[people.order]),
     )
 
 
-class _Problem(NamedTuple):
-    """Something wrong with a column. A fatal problem makes the site refuse its file, and any other is a warning."""
-
-    text: str
-    fatal: bool = False
-
-
-def _level_problems(values: pd.Series, levels: tuple[str, ...], people: np.ndarray) -> Iterator[_Problem]:
-    name = str(values.name)
-    unlisted = unlisted_codes(values, levels, people)
-    unlisted_rows = int((values.notna() & ~values.isin(levels)).sum())
-    if unlisted:
-        yield _Problem(_mismatch(name, unlisted, levels), fatal=True)
-    elif unlisted_rows:
-        rows = counted(unlisted_rows, "row")
-        yield _Problem(f"In {rows}, {name!r} has a value that the study does not list. It sets no input.")
-
-
-def _number_problems(values: pd.Series, bounds: tuple[float, float] | None) -> Iterator[_Problem]:
-    name = str(values.name)
-    account = Account()
-    warn_about_column(name, Distinct.of(values), None, account)
-    yield from map(_Problem, account.warnings)
-    if not bounds:
-        return
-    low, high = bounds
-    outside = int(values.count() - values.between(low, high).sum())
-    if outside:
-        text = (
-            f"In {counted(outside, 'row')}, {name!r} lies outside the study's bounds, {low:g} to {high:g}. "
-            f"For other units, use recode: {{{name!r}: {{'times': ...}}}}."
-        )
-        yield _Problem(text, fatal=outside > values.count() / 2)
-
-
-def _problems(values: pd.Series, column: StudyColumn, people: np.ndarray) -> Iterator[_Problem]:
-    if values.isna().all():
-        yield _Problem(f"Column {values.name!r} is empty in every row.")
-    elif column.levels:
-        yield from _level_problems(values, column.levels, people)
-    elif column.type == "number":
-        yield from _number_problems(values, column.bounds)
-
-
-def _read(source: Path | pd.DataFrame, study: StudyFile, options: Mapping[str, Any], account: Account) -> pd.DataFrame:
-    """Read the study's columns. The site's recode rule replaces the study's, but the study's cut points still apply."""
-    kinds = {name: str(column.type) for name, column in study.columns.items()}
-    kinds |= dict.fromkeys(filter(None, [study.target, study.person, study.split]), "category")
-    site_rules = {find_column(name, kinds, "recode"): rule for name, rule in options.get("recode", {}).items()}
-    cuts = {name: rule for name, rule in study.rules.items() if isinstance(rule, tuple)}
-    frame, warnings = read_like(source, kinds, {**options, "recode": study.rules | site_rules}, "The study")
-    account.warnings += warnings
-    bands = {name: banded(as_text(frame[name]), name, cuts[name]) for name in cuts.keys() & site_rules}
-    return with_columns(frame, bands)
-
-
-def _labelled(frame: pd.DataFrame, study: StudyFile, account: Account) -> pd.DataFrame:
-    """Spell the target's classes as the study does, and leave out the rows without one."""
-    labels = as_known(frame[study.target], study.classes)
-    unlisted = [label for label in labels.value_counts().index if label not in study.classes]
-    if unlisted:
-        raise InputError(_mismatch(study.target, unlisted, study.classes))
-    known = labels.notna().to_numpy()
-    if not known.any():
-        raise InputError(f"The target column {study.target!r} is empty in every row.")
-    frame = with_columns(frame, {study.target: labels})
-    if not known.all():
-        account.warnings.append(f"Left out {counted(int((~known).sum()), 'row')} without a value for the target.")
-        frame = with_columns(
-            frame, fill_from_other_rows(frame, known, Options(study.target, person=study.person), account)
-        )
-    return frame[known]
-
-
-def read_site_file(source: Path | pd.DataFrame, study: StudyFile, options: Mapping[str, Any]) -> SiteFile:
-    """Read a site's rows, and check them against the study. `options` are those of `Predictor.predict`."""
-    account = Account()
-    frame = _labelled(_read(source, study, options, account), study, account)
-    categories = {name: column for name, column in study.columns.items() if column.type == "category"}
-    frame = with_columns(frame, {name: as_known(frame[name], column.levels) for name, column in categories.items()})
-    if study.split:
-        frame[study.split] = named_parts(frame, Options(study.target, person=study.person, split=study.split))
-    persons = number_people(frame[study.person]) if study.person else np.arange(len(frame))
-    problems: list[_Problem] = []
-    for name, column in study.columns.items():
-        problems += _problems(frame[name], column, persons)
-    fatal = [problem.text for problem in problems if problem.fatal]
-    if fatal:
-        name = source.name if isinstance(source, Path) else "The site's table"
-        raise InputError("\n".join([f"{name} does not fit the study.", *fatal]))
-    people = People.of(persons)
-    frame = frame.iloc[people.order].reset_index(drop=True)
-    rows = OwnRows(frame, pd.Index(study.classes).get_indexer(frame[study.target]), people)
-    return SiteFile(rows, account.warnings + [problem.text for problem in problems])
+def what_to_write_down(data: SiteFile, study: StudyFile) -> Schema:
+    """Return a schema with only what this site adds to the study's, so that it also serves later studies."""
+    file: FileFormat = data.schema.file
+    shared = study.as_schema.file
+    own: dict[str, Any] = {
+        setting: {
+            name: value for name, value in getattr(file, setting).items() if getattr(shared, setting).get(name) != value
+        }
+        for setting in ("recode", "missing")
+    }
+    is_independent = data.schema.independent_rows and not study.independent_rows
+    return Schema(file=replace(file, **own), independent_rows=is_independent)

@@ -2,22 +2,20 @@
 
 import hashlib
 import json
-import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
-from pydantic import Field as Constraint
+from pydantic import AfterValidator, Field, model_validator
 
-from fbhelpers.analyses.release.study import Field, Study
-from fbhelpers.data.options import Options, fold
-from fbhelpers.data.reading.recoding import label_key
-from fbhelpers.data.table import MAX_LEVELS
-from fbhelpers.data.yaml_text import parse_yaml, repeated_key
-from fbhelpers.errors import InputError, counted, listing, nearest
+from fbhelpers.analyses.release.study import Study
+from fbhelpers.data.file_format import client_parts
+from fbhelpers.data.matching import fold
+from fbhelpers.data.options import Options
+from fbhelpers.data.schema import Labels, Meaning, Schema
+from fbhelpers.data.yaml_text import read_document, write_document
+from fbhelpers.errors import counted
 from fbhelpers.experiments.parameters import Label, Many, Numeric
 from fbhelpers.folders import write_whole
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
@@ -26,7 +24,7 @@ from fbhelpers.privacy.secure_sum import MAX_PARTIES
 from fbhelpers.training.sharing import against
 
 FORMAT = "fbhelpers study"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which only adds fields to version 1
 PARTS = ("model", "scores", "diagnostics", "monitoring")
 _COMMENTS = {
     "format": "Public: check that no name or level here tells of a person. Every party needs the same file.",
@@ -34,79 +32,47 @@ _COMMENTS = {
     "epsilon": "The budget for all that a site sends, and how many sites are trusted to add their share of the noise.",
     "release": "What leaves the sites, besides the model: any of scores, diagnostics and monitoring.",
     "held_out": "Each row's chance of being kept out of training, to score the models on.",
+    "drafted": "The schema below was guessed from the rows that this rehearsal ran on, so ε does not cover it.",
     "columns": "A site is refused if it lacks a column, or often has a code that is not among its levels.",
     "sites": "Each site's public key, and then the coordinator's certificate, from `fbhelpers keys`.",
 }
+_FIRST_FIELDS = ("name", "epsilon", "delta", "honest", "release", "held_out", "drafted")
 
 
-def _each_once(labels: Iterable[str]) -> Iterable[str]:
-    if len(set(map(label_key, labels))) < len(list(labels)):
-        raise ValueError("it lists a value twice")
-    return labels
+class StudyFile(Meaning):
+    """What a schema's columns mean, and the terms of a study on them. docs/sites.md describes each field.
 
+    `recode` and `missing` hold at every site that states none of its own. The defaults are part of the format.
+    """
 
-_Labels = Annotated[tuple[str, ...], Many, AfterValidator(_each_once)]
-
-
-class _Part(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
-
-
-class StudyColumn(_Part):
-    """Without `levels`, a category's values are not checked, and go by code. A group column need not be an `input`."""
-
-    type: Literal["number", "boolean", "date", "category"]
-    levels: Annotated[_Labels, Constraint(max_length=MAX_LEVELS - 1)] = ()
-    bounds: tuple[float, float] | None = None
-    input: bool = True
-
-    @model_validator(mode="after")
-    def _fits_its_type(self) -> Self:
-        if self.levels and self.type != "category":
-            raise ValueError("only a category has levels")
-        if self.bounds and (self.type != "number" or self.bounds[0] >= self.bounds[1]):
-            raise ValueError("bounds are a number's [low, high]")
-        return self
-
-
-class StudyFile(_Part):
-    """docs/sites.md describes each field. The defaults are part of the format."""
-
-    name: Annotated[str, Constraint(min_length=1, max_length=100)]
+    name: Annotated[str, Field(min_length=1, max_length=100)]
     epsilon: Annotated[float, AfterValidator(check_epsilon)]
     delta: Annotated[float, AfterValidator(check_delta)] = 1e-5
-    honest: Annotated[int | None, Constraint(ge=1), Numeric] = None
+    honest: Annotated[int | None, Field(ge=1), Numeric] = None
     release: Annotated[tuple[Literal["model", "scores", "diagnostics", "monitoring"], ...], Many] = PARTS  # type: ignore[assignment]
-    held_out: Annotated[float, Constraint(gt=0, lt=1)] = 0.25
-    split: Label = None
-    person: Label = None
+    held_out: Annotated[float, Field(gt=0, lt=1)] = 0.25
+    drafted: bool = False
     target: str
-    classes: Annotated[_Labels, Constraint(min_length=2)]
+    classes: Annotated[Labels, Field(min_length=2)]
     positive: str
-    group: _Labels = ()
     thresholds: bool = False
     class_weights: bool = False
     group_weights: bool = False
-    columns: dict[str, StudyColumn]
-    recode: dict[str, Any] = {}
-    sites: Annotated[dict[str, Label], Constraint(max_length=MAX_PARTIES)]
+    recode: dict[str, Any] = Field(default_factory=dict)
+    missing: dict[str, Labels] = Field(default_factory=dict)
+    sites: Annotated[dict[str, Label], Field(max_length=MAX_PARTIES)]
     coordinator: Label = None
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         names = [*self.columns, self.target, *filter(None, [self.person, self.split])]
-        rules = Options.of({"recode": self.recode}).recode
         keys = [key for key in self.sites.values() if key]
         problems = {
             "release must have model": "model" not in self.release,
             "no column is an input": not self.inputs,
+            "a study has no client or time column": self.client or self.time,
             "a column is named twice among columns, target, person and split": len(set(map(fold, names))) < len(names),
-            f"positive must be one of the classes, {listing(self.classes)}": self.positive not in self.classes,
-            "group names a column that is not in columns": set(self.group) - set(self.columns),
-            "recode names a column that the study does not use": set(rules) - set(names),
-            "a site's own rule of recode belongs at that site": any(
-                isinstance(new, Mapping) for rule in rules.values() if isinstance(rule, dict) for new in rule.values()
-            ),
+            "recode names a column that the study does not use": set(self.recode) - set(names),
             "thresholds and group_weights need a group": (self.thresholds or self.group_weights) and not self.group,
             "the sites' names must differ by more than case": len(set(map(str.casefold, self.sites))) < len(self.sites),
             "a site's name must have 1 to 60 characters": not all(0 < len(name.strip()) <= 60 for name in self.sites),
@@ -115,62 +81,37 @@ class StudyFile(_Part):
         for problem, found in problems.items():
             if found:
                 raise ValueError(problem)
+        if any(map(client_parts, self.as_schema.file.recode.values())):
+            raise ValueError("a site's own rule of recode belongs at that site")
         if self.trusted >= len(self.sites):
             raise ValueError(_too_few(len(self.sites), self.trusted))
         return self
 
     @classmethod
     def of(cls, values: Mapping[str, Any], source: str = "The study") -> Self:
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            first = min(error.errors(include_input=False), key=lambda one: one["type"] != "extra_forbidden")
-            place = ".".join(map(str, first["loc"]))
-            cause = first["msg"].removeprefix("Value error, ").removesuffix(".") + "."
-            if first["type"] == "extra_forbidden":
-                known = [*cls.model_fields, *StudyColumn.model_fields]
-                cause = f"there is no such field.{nearest(first['loc'][-1], known)}"
-            raise InputError(f"{source} cannot be used: {place}{': ' if place else ''}{cause}") from None
+        return super().of(values, source)
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        try:
-            text = path.read_bytes()
-            values = parse_yaml(text)
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        except (ValueError, yaml.YAMLError) as error:
-            raise InputError(f"Cannot read {path} as YAML in UTF-8 or UTF-16: {error}") from None
-        if not isinstance(values, dict) or values.pop("format", None) != FORMAT:
-            raise InputError(f"{path} is not a study file. `fbhelpers study` drafts one.")
-        version = values.pop("version", None)
-        if version != str(FORMAT_VERSION):
-            raise InputError(
-                f"{path} has study format version {version}, and this fbhelpers reads version {FORMAT_VERSION}. All "
-                "parties need the same version of fbhelpers."
-            )
-        name = repeated_key(text)
-        if name:
-            raise InputError(f"{path} sets {name} twice. Keep one of the lines.")
-        return cls.of(values, str(path))
+        return cls.of(read_document(path, FORMAT, FORMAT_VERSION, "`fbhelpers study` drafts one."), str(path))
 
     def save(self, path: Path) -> None:
         shown = {"delta": self.delta, "honest": self.trusted, "release": list(self.release), "held_out": self.held_out}
         values = self.terms | shown | {"coordinator": self.coordinator}
-        fields = {"format": FORMAT, "version": FORMAT_VERSION} | {
-            name: values[name] for name in type(self).model_fields if name in values
+        ordered = {name: values[name] for name in (*_FIRST_FIELDS, *type(self).model_fields) if name in values}
+        write_whole(path, write_document(FORMAT, FORMAT_VERSION, ordered, _COMMENTS))
+
+    @cached_property
+    def as_schema(self) -> Schema:
+        """The schema that a site reads its file by, unless it writes the file in a way of its own."""
+        meaning = Schema.of({name: getattr(self, name) for name in Meaning.model_fields})
+        # Cut points among the rules leave the levels that are listed beside them.
+        schema = meaning.edited(Options.of({"recode": self.recode, "missing": self.missing}))
+        columns = {
+            name: variable.but(levels=self.columns[name].levels) if name in self.columns else variable
+            for name, variable in schema.columns.items()
         }
-        lines = []
-        for name, value in fields.items():
-            if name in _COMMENTS:
-                lines += ["\n", *(f"# {line}\n" for line in textwrap.wrap(_COMMENTS[name], 118))]
-            inline = None if isinstance(value, list | dict) and name != "sites" else False
-            lines.append(
-                yaml.safe_dump(
-                    {name: value}, default_flow_style=inline, allow_unicode=True, width=4096, sort_keys=False
-                )
-            )
-        write_whole(path, "".join(lines[1:]))
+        return schema.but(columns=columns, classes=self.classes, positive=self.positive)
 
     @cached_property
     def terms(self) -> dict[str, Any]:
@@ -199,12 +140,9 @@ class StudyFile(_Part):
     @property
     def layout(self) -> list[Any]:
         """What two studies must have in common to be compared. A new draft may list other rare levels."""
-        types = {name: column.type for name, column in self.inputs.items()}
-        return [self.target, self.classes, types, self.recode, self.person]
-
-    @property
-    def inputs(self) -> dict[str, StudyColumn]:
-        return {name: column for name, column in self.columns.items() if column.input}
+        schema = self.as_schema
+        types = {name: (variable.kind, variable.cuts) for name, variable in schema.inputs.items()}
+        return [self.target, self.classes, types, schema.file.recode, self.person]
 
     @property
     def names(self) -> list[str]:
@@ -225,37 +163,20 @@ class StudyFile(_Part):
     def unit(self) -> str:
         return "person" if self.person else "row"
 
-    @property
-    def rules(self) -> dict[str, Any]:
-        return dict(Options.of({"recode": self.recode}).recode)
-
     def for_release(self, share: float = 1.0) -> Study:
-        """What `fb.release` takes as public, with this share of the study's ρ."""
+        """Return what `fb.release` takes as public, with this share of the study's ρ."""
         return Study(
-            tuple(Field(name, one.type, one.bounds, one.levels or None) for name, one in self.inputs.items()),
-            self.target,
-            _as_values(self.classes),
+            self.as_schema,
             self.epsilon,
             self.delta,
-            len(self.sites),
-            self.trusted,
-            self.group if self.thresholds or self.group_weights else (),
-            self.classes.index(self.positive),
-            self.person,
-            self.class_weights,
-            self.group_weights,
-            self.thresholds,
-            {name: rule for name, rule in self.rules.items() if name in self.columns},
-            share,
+            clients=len(self.sites),
+            honest=self.trusted,
+            class_weights=self.class_weights,
+            group_weights=self.group_weights,
+            thresholds=self.thresholds,
+            budget_share=share,
+            drafted=self.drafted,
         )
-
-
-def _as_values(labels: tuple[str, ...]) -> tuple[Any, ...]:
-    """Whole numbers and flags as such, so that a model predicts what the target column holds."""
-    if set(labels) == {"False", "True"}:
-        return tuple(label == "True" for label in labels)
-    whole = all(label.removeprefix("-").isdecimal() and str(int(label)) == label for label in labels)
-    return tuple(map(int, labels)) if whole else labels
 
 
 def _too_few(sites: int, honest: int) -> str:

@@ -43,7 +43,7 @@ def _is_right(study: StudyFile, rows: OwnRows, about: About) -> np.ndarray:
 
 def _group_levels(study: StudyFile) -> list[tuple[str, ...]]:
     columns = [study.columns[name] for name in study.group]
-    return [("0", "1") if column.type == "boolean" else column.levels for column in columns]
+    return [column.levels or ("0", "1") if column.type == "boolean" else column.labels for column in columns]
 
 
 def _groups_layout(study: StudyFile, about: About) -> Layout:
@@ -76,9 +76,9 @@ def _grids(study: StudyFile, about: About) -> dict[str, Grid]:
     """Of each input but the categories without levels."""
     cuts = about["cuts"]
     return {
-        name: Grid((name,), levels=column.levels) if column.levels else Grid((name,), np.array([float(cuts[name])]))
+        name: Grid((name,), levels=column.labels) if column.labels else Grid((name,), np.array([float(cuts[name])]))
         for name, column in study.inputs.items()
-        if column.levels or column.type != "category"
+        if column.labels or not column.is_category
     }
 
 
@@ -147,7 +147,7 @@ TALLIES = {
         0.35,
         True,
         lambda study, about: {
-            name: _cell_names(study.columns[name].type, grid) for name, grid in _grids(study, about).items()
+            name: _cell_names(study.columns[name].kind, grid) for name, grid in _grids(study, about).items()
         },
         lambda study, rows, about: [grid.cells(rows.frame) for grid in _grids(study, about).values()],
     ),

@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,14 @@ import pandas as pd
 from scipy.special import softmax
 
 from fbhelpers.data.codes import Coded, codes_of
-from fbhelpers.data.encoding import ColumnEncoder, Encoder, OneHot
+from fbhelpers.data.encoding import ColumnEncoder, Encoder, OneHot, Scaler, with_known_levels
 from fbhelpers.data.federation import Federation
+from fbhelpers.data.matching import SURELY_MISSING, as_known
+from fbhelpers.data.new_rows import NewRows, read_new_rows
 from fbhelpers.data.people import number_people
-from fbhelpers.data.reading.matching import as_known, read_like, with_known_levels
-from fbhelpers.data.reading.recoding import for_all_clients
+from fbhelpers.data.schema import Schema
 from fbhelpers.data.table import Table, label_text
-from fbhelpers.errors import InputError, counted, listing
+from fbhelpers.errors import DataWarning, InputError, counted, listing
 from fbhelpers.folders import write_whole
 from fbhelpers.streams import resolve_seed
 from fbhelpers.training.basis import Basis, Ramp
@@ -28,10 +29,11 @@ from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.ridge import Linear, personalised
 from fbhelpers.training.saved_model import SavedModel
 from fbhelpers.training.simulation import basis_for
+from fbhelpers.training.terms import terms_of
 from fbhelpers.training.thresholds import decide, row_offsets
 
 FORMAT = "fbhelpers model"
-FORMAT_VERSION = 2  # the newest that can be read
+FORMAT_VERSION = 3
 WHOLE_FILE = "the whole file"
 _ENCODER = "the encoder's exact means, scales, cut points and category names"
 _SPLIT = "the split, which changes for many rows when one is added"
@@ -62,32 +64,32 @@ class Predictor:
         privacy: `epsilon`, `delta` and `guarantee`; `seeded`, whether the noise came from a known seed; what ε
             `covers`, whom it holds `against`, and what lies `outside` it. A release lists what it took as `public`,
             and a `personalised` model counts the rows that it was refitted on.
+        schema: The `fb.Schema` by which it reads new rows.
     """
 
     target: str
     classes: tuple[Any, ...]
     privacy: dict[str, Any]
+    schema: Schema
     _encoder: Encoder
     _layers: Layers
     _positive: int
     _group: tuple[str, ...]
     _offsets: Offsets
-    _recode: dict[str, Any] = field(default_factory=dict)
     _ramps: tuple[Ramp, ...] = ()
     _groups_by_code: bool = False
 
     def __repr__(self) -> str:
-        return f"<Predictor of {self.target} from {counted(len(self._kinds), 'column')}>"
+        return f"<Predictor of {self.target} from {counted(len(self._columns), 'column')}>"
 
     @property
-    def _kinds(self) -> dict[str, str]:
-        inputs = {part.column.name: str(part.column.kind) for part in self._encoder.parts}
-        return inputs | {name: "category" for name in self._group if name not in inputs}
+    def _columns(self) -> list[str]:
+        return list(dict.fromkeys([*(part.column.name for part in self._encoder.parts), *self._group]))
 
     @property
     def _saw_all_rows(self) -> bool:
         """Whether the encoder was fitted to the exact rows. That of a release knows only noised counts."""
-        return self.privacy.get("covers") != WHOLE_FILE
+        return not str(self.privacy.get("covers")).startswith(WHOLE_FILE)
 
     @property
     def _outside_epsilon(self) -> list[str]:
@@ -98,44 +100,31 @@ class Predictor:
             return list(self.privacy.get("outside", []))
         return list(self.privacy.get("outside") or [_ENCODER, _SPLIT, _SIZES])  # older files do not list it
 
-    @property
-    def _format_version(self) -> int:
-        """The oldest format that can hold this model, so that older versions of fbhelpers can read it if possible."""
-        has_codes = any(isinstance(part, Coded) for part in self._encoder.parts)
-        is_randomised = any(isinstance(offset, list) for offset in self._offsets.values())
-        has_newer_fields = self._recode or self._ramps or self._groups_by_code
-        if has_newer_fields or has_codes or is_randomised or not self._saw_all_rows:
-            return 2
-        return 1
-
     def _column_warning(self, part: ColumnEncoder, values: pd.Series) -> str:
         """Return a warning if this column's values are unlike those in training, and else an empty text."""
-        if isinstance(part, Coded):
-            if part.codes and not np.isin(codes_of(values), part.codes).any():
-                return f"No value of {values.name!r} is one that the model knows. Check the labels."
-            return ""
-        if isinstance(part, OneHot):
-            if part.pooled:
-                return ""
+        rows = 0
+        if isinstance(part, Coded) and part.codes:
+            rows = (~np.isin(codes_of(values), part.codes)).sum()
+            rows *= rows > len(values) / 2  # a release knows only the common levels
+            problem = "has a value that the model does not know. Check the labels"
+        elif isinstance(part, OneHot) and not part.pooled:
             rows = (values.notna() & ~values.isin(part.levels)).sum()
-            problem = f"has a value that {'training never saw' if self._saw_all_rows else 'categories did not list'}"
-        elif self._saw_all_rows and part.column.width == 1:
+            problem = "has a value that training never saw" if self._saw_all_rows else "has a level that sets no input"
+        elif isinstance(part, Scaler) and self._saw_all_rows and part.column.width == 1:
             rows = values.isna().sum()
             problem = "is missing, as it never was in training"
-        else:
-            return ""
         return f"In {counted(int(rows), 'row')}, {values.name!r} {problem}." if rows else ""
 
-    def _read(self, rows: Any, options: dict[str, Any], *labels: str) -> tuple[pd.DataFrame, np.ndarray]:
-        """Read the rows, with the further columns `labels`. Return them, and the inputs of the last layer."""
-        kinds = self._kinds | dict.fromkeys(labels, "category")
-        frame, notes = read_like(rows, kinds, {"recode": self._recode} | options)
-        frame = with_known_levels(frame, self._encoder)
-        column_notes = (self._column_warning(part, frame[part.column.name]) for part in self._encoder.parts)
-        for note in [*notes, *filter(None, column_notes)]:
-            warnings.warn(note, stacklevel=3)
+    def _read(self, rows: Any, options: dict[str, Any], *more: str) -> tuple[NewRows, np.ndarray]:
+        """Read the rows, with these further columns. Return them, and the inputs of the last layer."""
+        new = read_new_rows(rows, self.schema, [*self._columns, *more], options)
+        frame = with_known_levels(new.frame, self._encoder)
+        parts = [part for part in self._encoder.parts if part.column.name not in new.unfit]
+        column_notes = (self._column_warning(part, frame[part.column.name]) for part in parts)
+        for note in [*new.warnings, *filter(None, column_notes)]:
+            warnings.warn(note, DataWarning, stacklevel=3)
         features = Basis(self._ramps)(self._encoder.transform(frame))
-        return frame, last_inputs(self._layers, features)
+        return new._replace(frame=frame), last_inputs(self._layers, features)
 
     @property
     def _last_layer(self) -> Linear:
@@ -159,6 +148,13 @@ class Predictor:
         offsets = np.concatenate([known, np.zeros_like(known[:1])])  # the last serves every other group
         return row_offsets(offsets, groups, resolve_seed(seed))
 
+    def _classes(self, frame: pd.DataFrame, inputs: np.ndarray, seed: int | None) -> pd.Series:
+        predicted = decide(self._last_layer(inputs), self._row_offsets(frame, seed), self._positive)
+        return pd.Series(self.classes, name=self.target).take(predicted).set_axis(frame.index)
+
+    def _probabilities(self, frame: pd.DataFrame, inputs: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(softmax(self._last_layer(inputs), axis=1), frame.index, list(self.classes))
+
     def predict(
         self, rows: pd.DataFrame | str | os.PathLike[str], *, seed: int | None = None, **options: Any
     ) -> pd.Series:
@@ -167,21 +163,42 @@ class Predictor:
         Args:
             rows: A DataFrame or a file with the columns that the model was trained on. Others are ignored.
             seed: Thresholds for parity or equalised odds are randomised. A seed makes their draws repeatable.
-            **options: `columns`, `missing`, `dayfirst`, `decimal`, `separator`, `encoding`, `sheet`, as for `fb.load`.
-                `recode` takes the place of the rules that the model keeps, which are those for all clients.
+            **options: For rows that are written in another way than the model's `schema` says: `rename`, `columns`,
+                `missing`, `units`, `dayfirst`, `decimal`, `separator`, `encoding`, `sheet` and `hidden_rows`, as for
+                `fb.load`. `recode` takes the place of all the schema's rules.
         """
-        frame, inputs = self._read(rows, options)
-        offsets = self._row_offsets(frame, seed)
-        predicted = decide(self._last_layer(inputs), offsets, self._positive)
-        return pd.Series(self.classes, name=self.target).take(predicted).set_axis(frame.index)
+        new, inputs = self._read(rows, options)
+        return self._classes(new.frame, inputs, seed)
 
     def probabilities(self, rows: pd.DataFrame | str | os.PathLike[str], **options: Any) -> pd.DataFrame:
         """Return the probabilities, with a column per class, before any thresholds.
 
         They are calibrated in a release, and with `calibrate`.
         """
-        frame, inputs = self._read(rows, options)
-        return pd.DataFrame(softmax(self._last_layer(inputs), axis=1), frame.index, list(self.classes))
+        new, inputs = self._read(rows, options)
+        return self._probabilities(new.frame, inputs)
+
+    def predictions(self, rows: pd.DataFrame | str | os.PathLike[str], **options: Any) -> pd.DataFrame:
+        """Return what `fbhelpers predict` writes: each row's line or position, class and probabilities."""
+        new, inputs = self._read(rows, options)
+        found = pd.DataFrame({new.sheet.unit: new.sheet.lines}, new.frame.index)
+        found["predicted"] = self._classes(new.frame, inputs, None).array
+        chances = self._probabilities(new.frame, inputs)
+        for name, label in zip(chances, _labels(self.classes), strict=True):
+            found[f"probability of {label}"] = chances[name].array
+        return found
+
+    def terms(self) -> pd.DataFrame:
+        """List a logistic regression's terms in the columns' own units, so that a spreadsheet can apply it.
+
+        A row's log odds are the sum over all terms of `coefficient` times the term's value, which `applies` describes.
+        With more than two classes, each has a column of coefficients, and the probabilities are their softmax.
+        """
+        if len(self._layers) > 1:
+            raise InputError("This model has hidden layers, so it has no table of terms. Train it with hidden=[].")
+        return terms_of(
+            self._encoder, self._ramps, self._last_layer, self.schema, _labels(self.classes), self._positive
+        )
 
     def personalised(
         self, rows: pd.DataFrame | str | os.PathLike[str], person: str | None = None, **options: Any
@@ -194,12 +211,13 @@ class Predictor:
             rows, **options: As for `predict`, with the target column too. Rows without a target are left out.
             person: The column that says whose each row is, if some have several.
         """
-        frame, inputs = self._read(rows, options, self.target, *filter(None, [person]))
+        new, inputs = self._read(rows, options, self.target, *filter(None, [person]))
+        frame = new.frame
         known = _labels(self.classes)
         labels = as_known(frame[self.target], known)
-        others = set(labels.dropna()) - set(known)
-        if others:
-            raise InputError(f"{self.target!r} has {listing(sorted(others))}, but the model knows {listing(known)}.")
+        if self.target in new.unfit:
+            others = sorted(set(new.unfit[self.target]))
+            raise InputError(f"{self.target!r} has {listing(others)}, but the model knows {listing(known)}.")
         labelled = labels.notna().to_numpy()
         if not labelled.any():
             raise InputError(f"No row has a value of {self.target!r}, so there is nothing to personalise on.")
@@ -223,19 +241,20 @@ class Predictor:
             )
         fields = {
             "format": FORMAT,
-            "version": self._format_version,
+            "version": FORMAT_VERSION,
             "target": self.target,
             "classes": self.classes,
             "privacy": self.privacy,
+            "schema": self.schema.as_written(),
             "inputs": [asdict(part) for part in self._encoder.parts],
             "layers": [{"weights": weights.tolist(), "bias": bias.tolist()} for weights, bias in self._layers],
             "positive": self._positive,
             "group": self._group,
             "offsets": list(self._offsets.items()),
         }
-        optional = {"recode": self._recode, "ramps": self._ramps, "groups_by_code": self._groups_by_code}
+        optional = {"ramps": self._ramps, "groups_by_code": self._groups_by_code}
         fields |= {name: value for name, value in optional.items() if value}
-        return SavedModel.of(fields).model_dump_json(exclude_unset=True)
+        return SavedModel.of(fields).model_dump_json(exclude_unset=True, by_alias=True)
 
     def save(self, path: str | os.PathLike[str], *, outside_epsilon: bool = False) -> None:
         """Write one JSON file, with the weights and the encoder.
@@ -289,12 +308,12 @@ class Predictor:
             target=model.target,
             classes=model.classes,
             privacy=model.privacy,
+            schema=Schema.of(model.reading),
             _encoder=Encoder(tuple(part.built() for part in model.inputs)),
             _layers=tuple(layers),
             _positive=model.positive,
             _group=model.group,
             _offsets=dict(model.offsets),
-            _recode=model.recode,
             _ramps=model.ramps,
             _groups_by_code=model.groups_by_code,
         )
@@ -304,11 +323,19 @@ def classes_of(table: Table) -> tuple[Any, ...]:
     return tuple(pd.Series(table.target_values(np.arange(len(table.classes.names)))).tolist())
 
 
-def common_rules(table: Table) -> dict[str, Any]:
-    """Return the rules of `recode` that new rows need: those for all clients, on the inputs and the groups."""
-    rules = {name: for_all_clients(rule) for name, rule in table.recode.items()}
-    used = {*table.group, *(column.name for column in table.inputs)}
-    return {name: rule for name, rule in rules.items() if rule and name in used}
+def _schema_for_model(table: Table) -> Schema:
+    """Return the part of a table's schema that its model needs. A draft's levels are left to the encoder."""
+    used = [*(column.name for column in table.inputs), *table.group]
+    schema = table.full_schema.only([*used, str(table.target)])
+    if table.declared:
+        return schema
+    columns = dict(schema.columns)
+    for name, variable in schema.columns.items():
+        names_files = name == table.client and table.account.clients_from_files
+        if variable.is_category and not (variable.cuts or names_files):
+            keeps_marks = not set(variable.levels).isdisjoint(SURELY_MISSING)
+            columns[name] = variable.but(levels=(), type="verbatim" if keeps_marks else variable.type)
+    return schema.but(columns=columns)
 
 
 def _privacy(outcome: Outcome, seeded: bool) -> dict[str, Any]:
@@ -354,14 +381,14 @@ def make_predictor(federation: Federation, recipe: Recipe, outcome: Outcome, see
         parts.append(replace(part, levels=_labels(part.levels)) if isinstance(part, OneHot) else part)
     offsets = _group_offsets(table, outcome.offsets) if len(outcome.offsets) else {}
     return Predictor(
-        target=table.target,
+        target=str(table.target),
         classes=classes_of(table),
         privacy=_privacy(outcome, seeded),
+        schema=_schema_for_model(table),
         _encoder=Encoder(tuple(parts)),
         _layers=tuple(layers),
         _positive=table.positive_code,
         _group=table.group if offsets else (),
         _offsets=offsets,
-        _recode=common_rules(table),
         _ramps=basis.ramps,
     )

@@ -19,7 +19,8 @@ from pydantic import (
 from fbhelpers.data.codes import CODES, Coded
 from fbhelpers.data.encoding import OneHot, Scaler
 from fbhelpers.data.options import Options
-from fbhelpers.data.table import MAX_LEVELS, Column
+from fbhelpers.data.schema import Schema
+from fbhelpers.data.table import MAX_LEVELS, Column, label_text
 from fbhelpers.training.basis import Ramp
 
 _Weight = Annotated[float, Field(strict=True, ge=-3.4e38, le=3.4e38)]  # what 32 bits hold
@@ -32,7 +33,7 @@ class _Saved(BaseModel):
 class _Column(_Saved):
     name: str
     kind: Literal["number", "boolean", "date", "category", "pixel"]
-    width: Annotated[StrictInt, Field(ge=1, le=MAX_LEVELS)]
+    width: Annotated[StrictInt, Field(ge=1, le=MAX_LEVELS + 1)]
     bounds: tuple[float, float] | None
 
 
@@ -69,33 +70,40 @@ class _Layer(_Saved):
     bias: Annotated[list[_Weight], Field(min_length=1, fail_fast=True)]
 
 
+def _implied_schema(saved: dict[str, Any]) -> Schema:
+    """Formats 1 and 2 have no schema, but only the inputs' kinds and any rules of `recode`."""
+    columns: dict[str, Any] = {name: {"type": "verbatim", "input": False} for name in saved["group"]}
+    for part in saved["inputs"]:
+        kind = part["column"]["kind"]
+        columns[part["column"]["name"]] = {"type": {"pixel": "number", "category": "verbatim"}.get(kind, kind)}
+    classes = [label_text(label) for label in saved["classes"]]
+    schema = Schema.of({"target": saved["target"], "classes": classes, "group": saved["group"], "columns": columns})
+    rules = {name: rule for name, rule in saved.get("recode", {}).items() if name in columns}
+    return schema.edited(Options.of({"recode": rules}))
+
+
 class SavedModel(_Saved):
-    """A whole model file. The fields with defaults came with format 2, and are written only if they were given."""
+    """A whole model file. The fields with defaults are written only if they were given."""
 
     format: str
     version: int
     target: str
     classes: Annotated[tuple[StrictBool | StrictInt | str | float, ...], Field(min_length=2)]
     privacy: dict[str, StrictBool | StrictInt | float | str | list[str] | None]
+    reading: dict[str, Any] = Field(alias="schema")
     inputs: Annotated[list[_Input], Field(min_length=1)]
     layers: Annotated[list[_Layer], Field(min_length=1)]
     positive: Annotated[StrictInt, Field(ge=0)]
     group: tuple[str, ...]
     offsets: list[tuple[tuple[str | None, ...], float | Annotated[list[float], Field(min_length=1)]]]
-    recode: dict[str, Any] = {}
     ramps: tuple[Ramp, ...] = ()
     groups_by_code: StrictBool = False
 
-    @field_validator("classes", "recode", mode="before")
+    @field_validator("classes", mode="before")
     @classmethod
     def _labels_as_json(cls, labels: Any) -> Any:
         """The user's labels can be of any type. Those that JSON lacks, such as dates, are kept as text."""
         return json.loads(json.dumps(labels, default=str))
-
-    @field_validator("recode")
-    @classmethod
-    def _checked_rules(cls, recode: dict[str, Any]) -> dict[str, Any]:
-        return dict(Options.of({"recode": recode}).recode)
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -110,6 +118,11 @@ class SavedModel(_Saved):
             raise ValueError("its layers do not fit together")
         if self.positive >= len(self.classes) or len(set(self.classes)) < len(self.classes):
             raise ValueError("its classes repeat, or lack the positive one")
+        schema = Schema.of(self.reading, "its schema")
+        for part in self.inputs:
+            variable = schema.columns.get(part.column.name)
+            if variable is None or variable.kind != part.column.kind.replace("pixel", "number"):
+                raise ValueError(f"its schema does not describe the input {part.column.name!r}")
         key_length = 1 if self.groups_by_code else len(self.group)
         keys_fit = all(len(key) == key_length for key, _ in self.offsets)
         lacks_groups = not self.group and (self.offsets or self.groups_by_code)
@@ -121,7 +134,10 @@ class SavedModel(_Saved):
 
     @classmethod
     def of(cls, saved: dict[str, Any]) -> Self:
+        """Check a file's content. One of format 1 or 2 gets the schema that it implies."""
         try:
+            if saved.get("version") in (1, 2):
+                saved = saved | {"schema": _implied_schema(saved).as_written()}
             return cls.model_validate(saved)
         except ValidationError as error:
             first = error.errors(include_input=False)[0]

@@ -63,7 +63,7 @@ def test_a_saved_model_recodes_raw_rows(tmp_path):
     run = fb.train(fb.federate(fb.load(frame, **ROLES, recode={"age": [40, 65]})), "tuned")
     path = tmp_path / "model.json"
     run.predictor.save(path)
-    assert json.loads(path.read_text())["version"] == 2
+    assert json.loads(path.read_text())["version"] == 3
     predicted = fb.Predictor.load(path).predict(VISITS.loc[run.predictions.index])
     assert predicted.nunique() == 2
     assert predicted.to_dict() == run.predictions["predicted"].to_dict()

@@ -147,7 +147,6 @@ def test_a_class_or_group_too_small_to_split_is_kept_and_trains():
     [
         ({}, {"target": "readmited"}, "Did you mean 'readmitted'"),
         ({}, {"group": ["sex", "wrad"]}, "Unknown group column 'wrad'. Did you mean 'ward'"),
-        ({}, {"target": None}, "Name the column to predict"),
         ({}, {"gruop": "sex"}, "Did you mean 'group'"),
         ({}, {"group": "readmitted"}, "is the target"),
         ({"readmitted": "no"}, {}, "only one class, 'no'"),
@@ -169,6 +168,15 @@ def test_a_class_or_group_too_small_to_split_is_kept_and_trains():
 def test_bad_input_names_the_cause(changes, options, message):
     with pytest.raises(fb.InputError, match=message):
         load(VISITS.assign(**changes), **options)
+
+
+def test_a_table_needs_a_target_only_to_be_trained_on():
+    table = load(target=None, client="hospital")
+    assert (table.target, len(table), "readmitted" in names(table)) == (None, 400, True)
+    assert "no target" in table.summary()
+    for use in (fb.federate, fb.release):
+        with pytest.raises(fb.InputError, match="Name the column to predict"):
+            use(table)
 
 
 def test_a_missing_file_names_its_neighbours(tmp_path):

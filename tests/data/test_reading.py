@@ -245,7 +245,7 @@ def test_what_cannot_be_decided_is_refused(column, cells, message):
         (["EU", "NA"], ["EU", "NA"], "'NA' (4 cells) is kept as a category"),
         (["red", "NA", ""], ["red", "NA", None], "is kept as a category"),
         (["mild", "None"], ["mild", "None"], "'None' (4 cells) is kept"),
-        (["1.5", "inf", "-Infinity"], [1.5, None, None], "8 infinite values (lines 3, 4,"),
+        (["1.5", "inf", "-Infinity"], [1.5, None, None], "not in 8 cells (lines 3, 4,"),
         ([*map(str, range(12)), "about 5"], [*range(12), None], "not in 4 cells (lines 14, 27,"),
     ],
 )

@@ -68,7 +68,9 @@ def neighbours() -> tuple[Table, Table]:
 
     def table(frame: pd.DataFrame) -> Table:
         frame = frame.astype({"diagnosis": "category", "ill": "category"})
-        return Table("made up", frame, (Column.of(frame["salary"]), Column.of(frame["diagnosis"])), "ill")
+        return Table(
+            "made up", frame, (Column.of(frame["salary"]), Column.of(frame["diagnosis"])), "ill", declared=True
+        )
 
     return table(usual), table(pd.concat([usual, ODD], ignore_index=True))
 

@@ -90,7 +90,7 @@ def shrunk(table: Table) -> Table:
         inputs = tuple(Column(name, "pixel", 1) for name in frame)
     else:  # Photographs are centred, to [−1, 1].
         inputs = tuple(Column(name, "number", 1, (0, 255)) for name in frame)
-    frame = with_columns(frame, {table.target: table.frame[table.target]})
+    frame = with_columns(frame, {str(table.target): table.frame[table.target]})
     return replace(table, frame=frame, inputs=inputs, image=None)
 
 

@@ -1,7 +1,7 @@
 """Read and check a table of cohorts, and turn it into the examples that the predictors learn from."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import as_file, files
 from pathlib import Path
@@ -14,10 +14,10 @@ from fbhelpers.analyses.pdfl.moment_measures import MOMENTS
 from fbhelpers.analyses.pdfl.own_measures import CURVE, from_curves
 from fbhelpers.analyses.pdfl.setting import NOISES, RECIPES, Setting
 from fbhelpers.analyses.pdfl.stand_ins import STAND_INS
-from fbhelpers.data.account import Account
-from fbhelpers.data.options import Options, fold
-from fbhelpers.data.reading.assembly import assemble
-from fbhelpers.data.reading.files import read_file
+from fbhelpers.data.loading import column_names
+from fbhelpers.data.matching import fold
+from fbhelpers.data.new_rows import read_new_rows
+from fbhelpers.data.schema import Schema
 from fbhelpers.errors import InputError, listing
 
 POSTER_FORMAT = 1
@@ -41,19 +41,16 @@ def shipped(name: str) -> pd.DataFrame:
 
 def _read(path: Path) -> pd.DataFrame:
     """Read the known columns with the reader for data files, since the file may have been through a spreadsheet."""
-    account = Account()
-    options = Options(target="cohort")
     try:
-        sheet = read_file(path, options, account)
-        names = {fold(name): name for name in _WIDE_COLUMNS}
-        columns = [(names[fold(name)], values) for name, values in sheet.columns if fold(name) in names]
-        if "cohort" not in dict(columns):
-            return pd.DataFrame(columns=list(dict(columns)))
-        types = {name: _TYPES.get(name, "number") for name, _ in columns}
-        typed, _, _ = assemble([replace(sheet, columns=columns)], None, replace(options, types=types), account)
+        present = set(map(fold, column_names(path, target="cohort")))
+        names = [name for name in dict.fromkeys(_WIDE_COLUMNS) if fold(name) in present]
+        if "cohort" not in names:
+            return pd.DataFrame(columns=names)
+        schema = Schema.of({"columns": {name: {"type": _TYPES.get(name, "number")} for name in names}})
+        frame = read_new_rows(path, schema, names, {}).frame
     except InputError as error:
         raise InputError(f"Cannot read the cohorts in {path}: {error}") from None
-    return pd.DataFrame(typed).astype({name: "str" for name in types if name in _TYPES})
+    return frame.dropna(how="all").astype({name: "str" for name in names if name in _TYPES})
 
 
 def _is_wide(cohorts: pd.DataFrame) -> bool:

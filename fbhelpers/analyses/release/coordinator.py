@@ -23,7 +23,7 @@ from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.server import Server
 from fbhelpers.training.thresholds import FEW_EDGES, offsets_from
 
-RELEASE_VERSION = 2  # part of the key of stored trials and audits. Raise it with any change to the steps
+RELEASE_VERSION = 3  # part of the key of stored trials and audits. Raise it with any change to the steps
 STEPS = 17
 # Shares of ρ. The steps get what these leave.
 _SIZE_SHARE = 0.01
@@ -129,7 +129,7 @@ def _steps(study: Study, left: Callable[[], float]) -> Asking[Released]:
     (size,), deviation = yield from ask(study, Size(), _SIZE_SHARE)
     units = max(size, deviation, 1.0)
     signal = units / (deviation * math.sqrt(_SIZE_SHARE))
-    design = yield from survey(study, units)
+    design = yield from survey(study, units, signal)
     weighting = yield from _weigh(study, design)
     whitening = yield from _whiten(study, design, units)
     calibrates = not study.class_weights  # calibration would undo them

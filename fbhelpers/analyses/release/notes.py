@@ -53,10 +53,10 @@ def notes(table: Table, study: Study, released: Released) -> Iterator[str]:
     if is_weak(released.signal, len(study.fields)):
         yield (
             f"There are too few rows for ε = {study.epsilon:g}: noise hides most of what the columns say, so this "
-            "model may be no better than a guess. Raise ε, drop columns, or give bounds and categories."
+            "model may be no better than a guess. Raise ε, drop columns, or declare bounds and levels."
         )
     elif unused:
-        yield f"No value of {listing(unused)} stood out of the noise, so none is used. Give bounds or categories."
+        yield f"No value of {listing(unused)} stood out of the noise, so none is used. Declare bounds or levels."
     if study.thresholds and not released.offsets.any():
         yield "No threshold moved: under two groups have enough positive rows to stand out of the noise."
     for part in design.encoder.parts:
@@ -66,5 +66,5 @@ def notes(table: Table, study: Study, released: Released) -> Iterator[str]:
         if twins:
             yield (
                 f"The levels {listing(twins)} of {part.column.name!r} share a code, and so an input. List the "
-                "column's levels in categories to keep them apart."
+                "column's levels in the schema, at most 49, to keep them apart."
             )

@@ -15,9 +15,9 @@ from scipy.special import softmax
 
 from fbhelpers.analyses.release.rounding import rounded
 from fbhelpers.data.codes import CODES, codes_of
-from fbhelpers.data.encoding import Encoder, as_numbers
+from fbhelpers.data.encoding import Encoder, as_numbers, with_known_levels
+from fbhelpers.data.matching import as_known
 from fbhelpers.data.people import People
-from fbhelpers.data.reading.matching import as_known, with_known_levels
 from fbhelpers.data.rows import Rows
 from fbhelpers.training.basis import Basis
 from fbhelpers.training.calibration import band_counts

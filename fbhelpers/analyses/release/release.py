@@ -6,55 +6,96 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fbhelpers.analyses.release.coordinator import Coordinator, Released
 from fbhelpers.analyses.release.notes import notes
 from fbhelpers.analyses.release.questions import OwnRows
 from fbhelpers.analyses.release.rounding import rounded_up
 from fbhelpers.analyses.release.site import Sampler, Site, site_step
-from fbhelpers.analyses.release.study import Field, Study
-from fbhelpers.data.federation import check_table
-from fbhelpers.data.options import find_column
+from fbhelpers.analyses.release.study import Study
+from fbhelpers.data.drafting.identifiers import refuse_repeated_identifiers
+from fbhelpers.data.federation import check_has_target
+from fbhelpers.data.matching import as_known, find_column, label_key
 from fbhelpers.data.people import People
-from fbhelpers.data.reading.matching import as_known
-from fbhelpers.data.reading.recoding import label_key
-from fbhelpers.data.table import MAX_LEVELS, Table, label_text
+from fbhelpers.data.schema import OTHER, Schema
+from fbhelpers.data.table import Table, label_text, with_columns
 from fbhelpers.errors import DataWarning, InputError, listing, whole
 from fbhelpers.privacy.accounting import MIN_EPSILON, check_delta, check_epsilon
 from fbhelpers.privacy.discrete import add_discrete_gaussian, epsilon_of
 from fbhelpers.privacy.sums import Summer, plain_sum
 from fbhelpers.provenance import record
-from fbhelpers.training.predictor import WHOLE_FILE, Offsets, Predictor, classes_of, common_rules
+from fbhelpers.training.predictor import WHOLE_FILE, Offsets, Predictor
 from fbhelpers.training.sharing import against, honest_clients
 from fbhelpers.training.thresholds import checked_criterion
 
 _MOST_MASKED = 20  # clients. In one process, masks and separate draws take long and change nothing
 
 
-def _levels(table: Table, categories: Mapping[str, Iterable[object]] | None) -> dict[str, tuple[str, ...]]:
+_DRAFTED = "the schema, whose columns, types, classes and levels were guessed from the same rows without DP"
+
+
+def check_declared(table: Table) -> None:
+    """Refuse a table in which one row could have changed how the others were read, or which of them are there."""
+    if not table.declared:
+        raise InputError(
+            f"The schema of {table.name} was guessed from its rows, so one row could change the columns, classes or "
+            "levels in a released file, and ε would not hold. Save the draft, read and edit it, and declare it:\n"
+            '    table.schema.save("schema.yaml")\n'
+            '    table = fb.load(source, schema="schema.yaml")'
+        )
+    if table.undeclared_because:
+        raise InputError(
+            f"{table.name} was {table.undeclared_because}, so one row changes which others it has, and ε would not "
+            "hold. Release from the whole table."
+        )
+    refuse_repeated_identifiers(table.account, "a release")
+
+
+def with_categories(table: Table, schema: Schema, categories: Mapping[str, Iterable[object]] | None) -> Schema:
+    """Return the schema with these levels in place of its own, and warn of the table's values that they leave out."""
     if not isinstance(categories, Mapping | None):
         raise InputError('categories must be {column: levels}, such as {"sex": ["F", "M"]}.')
-    kinds = {column.name: column.kind for column in table.inputs}
-    public_levels = {}
+    columns = dict(schema.columns)
     for given, levels in (categories or {}).items():
-        name = find_column(given, kinds, "categories")
-        if kinds[name] != "category":
+        name = find_column(given, schema.inputs, "categories")
+        if not columns[name].is_category:
             raise InputError(
                 f"categories names {name!r}, which holds no categories. Load it with types= to make it so."
             )
         labels: tuple[str, ...] = ()
         if isinstance(levels, Iterable) and not isinstance(levels, str):
             labels = tuple(map(label_text, levels))
-        if not 0 < len(set(map(label_key, labels))) == len(labels) < MAX_LEVELS:
-            raise InputError(f"categories must list 1 to {MAX_LEVELS - 1} levels of {name!r}, each once.")
+        if not 0 < len(set(map(label_key, labels))) == len(labels):
+            raise InputError(f"categories must list the levels of {name!r}, each once.")
         values = as_known(table.frame[name], labels).dropna()
         others = values[~values.isin(labels)]
         if len(others):
             warnings.warn(
                 f"categories leaves out {listing(others.unique(), 4)} of {name!r}.", DataWarning, stacklevel=4
             )
-        public_levels[name] = labels
-    return public_levels
+        columns[name] = columns[name].but(levels=labels)
+    return schema.but(columns=columns)
+
+
+def check_request(table: Table, epsilon: float, remedies: Mapping[str, Any]) -> None:
+    """Refuse what neither a release nor a study across sites can do."""
+    check_has_target(table)
+    if check_epsilon(epsilon) is None:
+        raise InputError("A release needs an ε. For a model without DP, save fb.train(...).predictor.")
+    if table.image:
+        raise InputError(f"fb.release fits a logistic regression to a table's columns, and {table.name} holds images.")
+    for name, value in remedies.items():
+        if not isinstance(value, bool):
+            only = " A release has those for equal opportunity alone." if name == "thresholds" else ""
+            raise InputError(f"{name} must be True or False, but is {value!r}.{only}")
+        if value and name != "class_weights":
+            table.require_groups(name, f"leave {name} out")
+
+
+def _client_names(schema: Schema) -> tuple[str, ...]:
+    """The clients are those that the schema lists, since their number is public. Without any there is one curator."""
+    return schema.variables[schema.client].labels if schema.client else ()
 
 
 def study_of(
@@ -66,47 +107,41 @@ def study_of(
     **remedies: bool,
 ) -> Study:
     """Check the arguments of `release`, and collect them with the public facts about the table."""
-    check_table(table)
-    if check_epsilon(epsilon) is None:
-        raise InputError("A release needs an ε. For a model without DP, save fb.train(...).predictor.")
-    if table.image:
-        raise InputError(f"fb.release fits a logistic regression to a table's columns, and {table.name} holds images.")
-    for name, value in remedies.items():
-        if not isinstance(value, bool):
-            only = " A release has those for equal opportunity alone." if name == "thresholds" else ""
-            raise InputError(f"{name} must be True or False, but is {value!r}.{only}")
-        if value and name != "class_weights":
-            table.require_groups(name, f"leave {name} out")
-    levels = _levels(table, categories)
-    clients = len(table.owners.names)
+    check_request(table, epsilon, remedies)
+    check_declared(table)
+    schema = with_categories(table, table.schema, categories)
+    clients = max(len(_client_names(schema)), 1)
     if honest is not None:
         honest = whole("honest", honest, 1)
-    study = Study(
-        tuple(Field(column.name, column.kind, column.bounds, levels.get(column.name)) for column in table.inputs),
-        table.target,
-        classes_of(table),
-        float(epsilon),
-        check_delta(delta),
-        clients,
-        honest_clients(honest, clients),
-        person=table.person,
-        recode=common_rules(table),
-        **remedies,  # type: ignore[arg-type]
-    )
-    group = table.group if study.thresholds or study.group_weights else ()
-    return replace(study, group=group, positive=table.positive_code if study.thresholds else 0)
+    return Study(schema, float(epsilon), check_delta(delta), clients, honest_clients(honest, clients), **remedies)
+
+
+def _with_study_s_levels(table: Table, study: Study) -> pd.DataFrame:
+    """Return the table's frame, in which a level that `categories` has left out is "other"."""
+    columns = {}
+    for name, variable in study.schema.inputs.items():
+        if variable.levels != table.schema.inputs[name].levels:
+            values = as_known(table.frame[name], variable.labels).astype(object)
+            columns[name] = values.where(values.isin(variable.labels) | values.isna(), OTHER).astype("category")
+    return with_columns(table.frame, columns)
 
 
 def sites_of(
     table: Table, study: Study, sampler: Sampler = add_discrete_gaussian, used: np.ndarray | bool = True
 ) -> list[Site]:
-    """Make a site of each client's rows, ignoring any split. `used` is a mask of the rows to include."""
+    """Make a site of each client's rows, ignoring any split. `used` is a mask of the rows to include.
+
+    The first site also holds the rows of any client that the schema does not list.
+    """
+    frame = _with_study_s_levels(table, study)
+    owners = pd.Index(_client_names(study.schema)).get_indexer(table.owners.names).clip(0)[table.owners.codes]
+    classes = pd.Index(study.schema.classes).get_indexer(table.classes.names)[table.classes.codes]
     sites = []
     for client in range(study.clients):
-        rows = np.flatnonzero((table.owners.codes == client) & used)
+        rows = np.flatnonzero((owners == client) & used)
         people = People.of(table.people[rows] if study.person else rows)
         rows = rows[people.order]
-        sites.append(Site(study, OwnRows(table.frame.iloc[rows], table.classes.codes[rows], people), sampler))
+        sites.append(Site(study, OwnRows(frame.iloc[rows], classes[rows], people), sampler))
     return sites
 
 
@@ -141,6 +176,14 @@ def _in_one_process(sites: list[Site]) -> tuple[list[Site], Summer]:
     return [first, *others], plain_sum
 
 
+def _schema_for_model(study: Study) -> Schema:
+    """Keep what predicting needs. A rule for the target is left out, since it often quotes a stray cell."""
+    used = [*study.schema.inputs, *study.group]
+    schema = study.schema.only([*used, str(study.schema.target)])
+    files = {client: file.only(used) for client, file in schema.files.items()}
+    return schema.but(file=schema.file.only(used), files=files)
+
+
 def predictor_of(study: Study, released: Released) -> Predictor:
     """Build the model from the study and the server's result alone, without reading any row."""
     epsilon = study.epsilon
@@ -156,7 +199,7 @@ def predictor_of(study: Study, released: Released) -> Predictor:
         "epsilon": epsilon,
         "delta": study.delta,
         "seeded": False,
-        "covers": WHOLE_FILE,
+        "covers": f"{WHOLE_FILE} but its schema" if study.drafted else WHOLE_FILE,
         "neighbours": f"{neighbours}, added or removed",
         "epsilon_replace_one": rounded_up(epsilon_of(4 * study.rho, study.delta)),
         "rho": rounded_up(study.rho),
@@ -166,7 +209,7 @@ def predictor_of(study: Study, released: Released) -> Predictor:
         "against": against("shared", study.honest, study.clients),
         "noised_count": max(round(released.units), 0),
         "public": study.public,
-        "outside": [],
+        "outside": [_DRAFTED] if study.drafted else [],
     }
     design = released.model.design
     weights = released.model.weights
@@ -176,15 +219,15 @@ def predictor_of(study: Study, released: Released) -> Predictor:
         if offset:
             offsets[(str(code),)] = float(offset)
     return Predictor(
-        study.target,
+        str(study.schema.target),
         study.classes,
         privacy,
+        _schema_for_model(study),
         design.encoder,
         ((weights[:, :-1].astype(np.float32), bias.astype(np.float32)),),
         study.positive,
         study.group if offsets else (),
         offsets,
-        dict(study.recode),
         design.basis.ramps,
         bool(offsets),
     )
@@ -203,17 +246,17 @@ def release(
 ) -> Predictor:
     """A calibrated logistic regression from all rows, whose whole file is (ε, δ)-differentially private.
 
-    The encoder, the row count, the calibration and any thresholds are inside that ε. Only the columns, their types and
-    the classes are public, with any `bounds` of `fb.load`. The unit is a row, or a person if the table has `person`.
-    The table's own clients share the noise; without any there is one curator. The noise is cryptographic and has no
+    The encoder, the row count, the calibration and any thresholds are inside that ε. Only the schema is public, so it
+    must have been declared, as in `fb.load(path, schema=...)`. The unit is a row, or a person if the schema has one.
+    The clients that it lists share the noise; without any there is one curator. The noise is cryptographic and has no
     seed, so every call gives another model, and spends ε again.
 
     Args:
-        table: From `fb.load`.
+        table: From `fb.load`, with a declared schema. A named dataset has its own.
         epsilon, delta: The budget for everything.
         honest: How many clients are trusted to add their share of the noise. By default, all but one.
-        categories: {column: levels} that are public. Other columns' common levels are found under DP, and are known
-            to the model by a code, not by name.
+        categories: {column: levels}, in place of the schema's. If a column has none, or 50 or more, its common levels
+            are found under DP, and are known to the model by a code.
         thresholds, class_weights, group_weights: As in `fb.Recipe`. With class weights there is no calibration.
             Thresholds are for equal opportunity only.
     """

@@ -1,14 +1,16 @@
 """The facts that a release treats as public. They include no row of the data."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from fbhelpers.data.matching import as_values
+from fbhelpers.data.schema import Schema
+from fbhelpers.data.table import MAX_LEVELS
 from fbhelpers.privacy.discrete import rho_for
 
 
 class Field(NamedTuple):
-    """An input column, with any bounds or list of levels that the user gave."""
+    """An input column, with any bounds, and its levels if each can have an input."""
 
     name: str
     kind: str
@@ -21,27 +23,48 @@ class Study:
     """All that the sites and the server agree on beforehand.
 
     Attributes:
-        group: The columns that make the groups, if `group_weights` or `thresholds` need them.
-        positive: The class whose threshold moves.
-        person: The column whose values are the units, or None for rows.
+        schema: The inputs, the target and its classes, the groups and the person.
         budget_share: The part of the budget, in ρ, that the model may spend. A study across sites releases more.
+        drafted: Whether the schema was guessed from the same rows, as a rehearsal's may be.
     """
 
-    fields: tuple[Field, ...]
-    target: str
-    classes: tuple[Any, ...]
+    schema: Schema
     epsilon: float
     delta: float
     clients: int = 1
     honest: int = 1
-    group: tuple[str, ...] = ()
-    positive: int = 0
-    person: str | None = None
     class_weights: bool = False
     group_weights: bool = False
     thresholds: bool = False
-    recode: Mapping[str, Any] = field(default_factory=dict)
     budget_share: float = 1.0
+    drafted: bool = False
+
+    @property
+    def fields(self) -> tuple[Field, ...]:
+        fields = []
+        for name, variable in self.schema.inputs.items():
+            levels = variable.labels if 0 < len(variable.labels) < MAX_LEVELS else None
+            fields.append(Field(name, variable.kind, variable.bounds, levels))
+        return tuple(fields)
+
+    @property
+    def classes(self) -> tuple[Any, ...]:
+        """The classes as the target column holds them."""
+        is_text = self.schema.variables[str(self.schema.target)].type == "verbatim"
+        return self.schema.classes if is_text else as_values(self.schema.classes)
+
+    @property
+    def positive(self) -> int:
+        return self.schema.classes.index(self.schema.positive_class)
+
+    @property
+    def group(self) -> tuple[str, ...]:
+        """The columns that make the groups, if `group_weights` or `thresholds` need them."""
+        return self.schema.group if self.thresholds or self.group_weights else ()
+
+    @property
+    def person(self) -> str | None:
+        return self.schema.person
 
     @property
     def rho(self) -> float:
@@ -51,15 +74,15 @@ class Study:
     def public(self) -> list[str]:
         """The public facts in words, for the model's file."""
         bounded = ", ".join(column.name for column in self.fields if column.bounds)
-        listed = ", ".join(column.name for column in self.fields if column.levels)
+        listed = ", ".join(column.name for column in self.fields if self.schema.inputs[column.name].labels)
         facts = {
             "which columns are inputs, their names and types, and how the data was read": True,
             "the target's name and its classes": True,
             "the number of clients": True,
-            "which class is positive": self.thresholds,
+            "which class is positive": True,
             "which columns make the groups": self.group,
             f"the bounds given for {bounded}": bounded,
             f"the categories given for {listed}": listed,
-            "the rules of recode": self.recode,
+            "the rules of recode": self.schema.file.recode,
         }
         return [fact for fact, applies in facts.items() if applies]

@@ -13,6 +13,7 @@ from fbhelpers.analyses.release.site import Asking, ask
 from fbhelpers.analyses.release.study import Field, Study
 from fbhelpers.data.codes import Coded
 from fbhelpers.data.encoding import Encoder, OneHot, Scaler
+from fbhelpers.data.schema import OTHER
 from fbhelpers.data.table import MAX_LEVELS, Column
 from fbhelpers.training.basis import Basis, Ramp
 
@@ -26,6 +27,7 @@ _CLEAR_CODE = 3.2
 _CLEAR_CELL = 2.6
 _CLEAR_COUNT = 1.5
 _MOST_SPLITS = 32  # of one cell
+_LEAST_SPLITS = 4  # of the range between bounds
 _MOST_PIECES = 12
 _PIECES = 0.7  # a column gets this many pieces, times the square root of its count over the noise
 _SKEWED = 3  # times as many for a number that is mostly 0, whose few other values often say much
@@ -105,13 +107,14 @@ class Histogram:
         return np.union1d(points, [0] if self.has_zeros else [])
 
 
-def _grid(field: Field) -> Grid:
+def _grid(field: Field, splits: int) -> Grid:
+    """Make a column's first grid. Between declared bounds it is already a fine one, of so many even cells."""
     if field.kind == "category":
         return Grid((field.name,), levels=field.levels)
     if field.bounds:
         low, high = field.bounds
-        within = _COARSE[(low <= _COARSE) & (high > _COARSE)]
-        return Grid((field.name,), np.union1d(within, [low - _POWERS[0], high]))
+        zeros = [-_POWERS[0], 0] if low <= 0 < high else []
+        return Grid((field.name,), np.union1d(np.linspace(low, high, splits + 1)[1:], [low - _POWERS[0], *zeros]))
     if field.kind == "boolean":
         return Grid((field.name,), np.array([0.5]))
     return Grid((field.name,), _COARSE)
@@ -139,10 +142,10 @@ def _category(field: Field, histogram: Histogram) -> _Input:
         return _Input(Coded(column, tuple(cells.tolist())), histogram.counts[cells].tolist() or [0.0])
     levels: tuple[str | None, ...] = field.levels
     totals = histogram.counts[: len(levels)].tolist()
-    missing_cell = len(histogram.grid) - 1
-    if missing_cell in histogram.clear(_CLEAR_COUNT):
-        levels = (*levels, None)
-        totals.append(float(histogram.counts[missing_cell]))
+    for cell, level, deviations in ((len(levels), OTHER, _CLEAR_CELL), (len(levels) + 1, None, _CLEAR_COUNT)):
+        if cell in histogram.clear(deviations) and level not in levels:
+            levels = (*levels, level)
+            totals.append(float(histogram.counts[cell]))
     return _Input(OneHot(Column(field.name, "category", len(levels)), levels, False), totals)
 
 
@@ -184,18 +187,23 @@ def _design(inputs: list[_Input], study: Study, groups: tuple[int, ...], units: 
     return Design(encoder, Basis(tuple(ramps), centre), study.group, groups)
 
 
-def survey(study: Study, units: float) -> Asking[Design]:
-    """Find the design in up to three sums: coarse histograms of all columns, and two refinements of the numbers."""
-    grids = [_grid(field) for field in study.fields]
+def survey(study: Study, units: float, signal: float) -> Asking[Design]:
+    """Find the design in up to three sums: histograms of all columns, and two refinements of the numbers.
+
+    No budget goes into finding the range of a number with bounds: it is refined only if its values crowd together.
+    """
+    fields = study.fields
+    splits = int(np.clip(signal * (_COARSE_SHARE / len(fields)) ** 0.5, _LEAST_SPLITS, _MOST_SPLITS))
+    grids = [_grid(field, splits) for field in fields]
     if study.group:
         grids.append(Grid(study.group))
     histograms = yield from _histograms(study, grids, _COARSE_SHARE)
 
-    numeric = [index for index, field in enumerate(study.fields) if field.kind in ("number", "date")]
-    to_refine = numeric
+    numeric = [index for index, field in enumerate(fields) if field.kind in ("number", "date")]
+    to_refine = [index for index in numeric if not fields[index].bounds or histograms[index].crowded]
     for keep_ends in (False, True):
         if to_refine:
-            share = _FINER_SHARE * len(to_refine) / len(study.fields)
+            share = _FINER_SHARE * len(to_refine) / len(fields)
             grids = [histograms[index].finer(keep_ends) for index in to_refine]
             refined = yield from _histograms(study, grids, share)
             for index, histogram in zip(to_refine, refined, strict=True):
@@ -203,7 +211,7 @@ def survey(study: Study, units: float) -> Asking[Design]:
         to_refine = [index for index in numeric if histograms[index].crowded]
 
     inputs = []
-    for field, histogram in zip(study.fields, histograms, strict=False):
+    for field, histogram in zip(fields, histograms, strict=False):
         if field.kind == "category":
             inputs.append(_category(field, histogram))
         else:

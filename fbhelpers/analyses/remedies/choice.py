@@ -62,7 +62,7 @@ class Choice:
             privacy = "without DP"
             start = "Only training without DP gives"
         if not self.met:
-            return f"Nothing that was tried reaches {self.goal}. Nearest is {recipe} {privacy}."
+            return f"Nothing that was tried reaches {self.goal}, on the validation rows. Nearest is {recipe} {privacy}."
         text = f"{start} {self.goal}, on the validation rows. It takes {recipe}."
         if not self.check.met:
             text += " On the test rows it misses that goal."

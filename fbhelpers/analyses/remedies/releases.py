@@ -15,7 +15,7 @@ from fbhelpers.analyses.release.release import predictor_of, release, run_releas
 from fbhelpers.analyses.release.site import simulated_noise
 from fbhelpers.analyses.remedies.scorecard import Scorecard
 from fbhelpers.data.federation import TEST, federate
-from fbhelpers.data.table import TINY, Table
+from fbhelpers.data.table import Table
 from fbhelpers.experiments.keys import training_key
 from fbhelpers.experiments.stored import run_stored
 from fbhelpers.experiments.workers import Workers
@@ -28,12 +28,20 @@ from fbhelpers.training.recipe import Recipe
 
 def _refusal(table: Table, settings: Mapping[str, Any]) -> str:
     """Say why no model of this table may be released with these settings, or return "" if one may."""
-    if table.classes.counts.min() < TINY:
-        return f"it would name a class of under {TINY} rows. Mend that with recode"
     if not settings.get("epsilon"):
         return "the chosen recipe has no DP and its model could give rows away"
     if table.image:
         return "fb.release cannot fit images and any other model can give rows away"
+    if not table.declared:
+        return (
+            "the schema was guessed from these rows, which ε does not cover. Save it with “fbhelpers inspect … --save "
+            "schema.yaml”, read it, and give it as the parameter schema"
+        )
+    if table.undeclared_because:
+        return f"the rows were {table.undeclared_because}, which ε does not cover. Use the whole table"
+    if table.account.repeated_identifiers:
+        name = table.account.repeated_identifiers[0]
+        return f"the identifier {name} repeats. The schema must name the person, or say independent_rows: true"
     return ""
 
 
@@ -81,7 +89,7 @@ class SavedRelease:
 def save_release(path: str | Path, table: Table, settings: Mapping[str, Any]) -> SavedRelease:
     """Save a model from `fb.release`, unless it would not be fit to share.
 
-    No model is saved without DP, of images, or if a class has under five rows. Any earlier file at the path is deleted
+    No model is saved without DP, of images, or without a declared schema. Any earlier file at the path is deleted
     first, so that it cannot pass for this release. Every call draws new noise, and spends ε again.
 
     Args:
@@ -117,6 +125,9 @@ def _try_release(table: Table, settings: dict[str, Any], seed: int) -> _Trial:
     with warnings.catch_warnings(action="ignore"):  # reading the table has given these already
         predicted = pd.Index(model.classes).get_indexer(model.predict(rows, recode={}))
         logits = np.log(model.probabilities(rows, recode={}).to_numpy().clip(1e-30))
+    present = pd.Index(study.schema.classes).get_indexer(table.classes.names)  # a listed class may have no row
+    predicted = pd.Index(present).get_indexer(predicted).clip(0)
+    logits = logits[:, present]
     classes = table.classes.codes[is_test]
     everyone = np.ones(len(classes), bool)
     return _Trial(
@@ -140,7 +151,7 @@ def trial_releases(
     table = scorecard.table
     if _refusal(table, settings):
         return pd.DataFrame(columns=["seed", "n", "measure", "value"])
-    subject = ["release", RELEASE_VERSION, table.fingerprint, table.positive, dict(settings)]
+    subject = ["release", RELEASE_VERSION, table.fingerprint, str(table.schema), dict(settings)]
     tasks = [(training_key([*subject, seed], Recipe(), None, 0.0), seed) for seed in seeds]
     try_release = partial(_try_release, table, dict(settings))
     trials = run_stored(try_release, _Trial, tasks, workers=Workers(**workers), progress="releases tried")

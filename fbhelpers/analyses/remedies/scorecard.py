@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fbhelpers.data.options import fold
+from fbhelpers.data.matching import fold
 from fbhelpers.data.splitting import FIFTH
 from fbhelpers.data.table import TINY, RowLabels, Table
 from fbhelpers.errors import InputError, unknown

@@ -97,6 +97,8 @@ def rehearse(
     if "sites" in values:
         say(f"A rehearsal's sites are the table's clients, and not {values.pop('sites')}.")
     table, drafted = draft_study(values, rehearsal.check_table)
+    if not table.declared or table.undeclared_because:
+        drafted = drafted.but(drafted=True)
     if budget is not None:
         positive("--budget", budget)
     wait = positive("--wait", wait)
@@ -113,5 +115,8 @@ def rehearse(
             check_sites = partial(rehearsal.check_sites, sites, rehearsal_home)
             _coordinate(conductor, rehearsal_home, listen, wait, out, check_sites)
             rehearsal.wait_for_sites(sites, rehearsal_home, say)
-    typer.echo(f"Open {out / 'index.html'}. That folder may be shared.")
+    sharing = "That folder may be shared."
+    if agreed.drafted:
+        sharing = "Its schema was guessed from the rows, without DP: read study.yaml before you share that folder."
+    typer.echo(f"Open {out / 'index.html'}. {sharing}")
     typer.echo(f"Each site's own report, which has no DP, is under {rehearsal.reports_folder(rehearsal_home)}")

@@ -8,25 +8,34 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fbhelpers.cli.options import Pairs, file_values, flag_values, stopping_tidily
+from fbhelpers.cli.options import Pairs, reading_options, stopping_tidily
 from fbhelpers.cli.sites.options import Budget, Home, Name, Out, resolve_home, say, write_report
 from fbhelpers.errors import InputError, one_of, positive
-from fbhelpers.folders import PRIVATE_FILE, make_private_folder
+from fbhelpers.folders import PRIVATE_FILE, make_private_folder, write_whole
 
 if TYPE_CHECKING:
     from fbhelpers.sites.site_file import SiteFile
     from fbhelpers.sites.study_file import StudyFile
 
 
-def _reading_options(file: Path | None, pairs: list[str] | None) -> dict[str, Any]:
-    from fbhelpers.data.reading.matching import READING_OPTIONS
-    from fbhelpers.experiments.parameters import DataParameters
+def _read(source: Path, study: "StudyFile", options: dict[str, Any], schema: Path | None, check: bool) -> "SiteFile":
+    """Read the site's file as its schema file says. A check guesses what that leaves open, and writes it there."""
+    from fbhelpers.data.schema import Schema
+    from fbhelpers.sites.site_file import read_site_file, what_to_write_down
 
-    values = file_values(str(file)) if file else {}
-    values |= flag_values(pairs)
-    for name in values:
-        one_of("reading option", name, READING_OPTIONS)
-    return DataParameters.of(values).reading
+    path = schema or source.with_name(f"{source.name}.schema.yaml")
+    written = Schema.load(path) if path.exists() or (schema and not check) else None
+    data = read_site_file(source, study, options, written, guess=check)
+    found = what_to_write_down(data, study)
+    if check and written is not None and written.columns:
+        say(f"{path} is a whole data dictionary, and stays as it is. The study will go by its part “file” alone.")
+        return read_site_file(source, study, options, written)
+    if check and found != written:
+        write_whole(path, str(found), private=True)
+        say(f"Wrote down in {path} how this file is written. Read it: the study will go by it, and guess nothing.")
+    elif written is not None:
+        say(f"Reading the file as {path} says.")
+    return data
 
 
 def site(
@@ -40,6 +49,10 @@ def site(
     ] = False,
     file: Annotated[Path | None, typer.Option("-f", "--file", help="Reading options and recode, as YAML.")] = None,
     parameter: Pairs = None,
+    schema: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Where --check writes down how the file is written; else beside it."),
+    ] = None,
     out: Out = Path("site-report"),
     home: Home = None,
 ) -> None:
@@ -47,7 +60,6 @@ def site(
     from fbhelpers.sites.budget import check_budget, stored_budget
     from fbhelpers.sites.keys import site_folder
     from fbhelpers.sites.preview import preview
-    from fbhelpers.sites.site_file import read_site_file
     from fbhelpers.sites.study_file import StudyFile
 
     agreed = StudyFile.load(study)
@@ -57,7 +69,7 @@ def site(
         positive("--budget", budget)
     if not check or budget is not None or stored_budget(folder):
         check_budget(folder, agreed, budget)
-    data = read_site_file(data_file, agreed, _reading_options(file, parameter))
+    data = _read(data_file, agreed, reading_options(file, parameter, "independent_rows"), schema, check)
     if check:
         typer.echo(preview(agreed, name, data))
     elif coordinator is None:

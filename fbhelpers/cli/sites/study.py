@@ -31,7 +31,7 @@ def draft_study(values: dict[str, Any], check: Callable[["Table"], None] | None 
     table = load_table(parameters)
     if check:
         check(table)
-    for warning in table.account.warnings:
+    for warning in [*table.account.warnings, *table.schema.left_out]:
         say(f"Take care: {warning}")
     with saying_warnings():
         return table, draft(table, parameters)
@@ -57,10 +57,11 @@ def study(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The study file to write.")] = Path("study.yaml"),
 ) -> None:
     """Draft the public study file that all sites agree to, from an example of their data."""
-    _, drafted = draft_study(file_values(file) | flag_values(parameter))
+    table, drafted = draft_study(file_values(file) | flag_values(parameter))
     make_folder(out.parent)
     _save_with_keys(drafted, out)
-    typer.echo("Read it before you share it: its columns, classes and levels come from the rows, without DP.")
+    if not table.declared:
+        typer.echo("Read it before you share it: its columns, classes and levels come from the rows, without DP.")
 
 
 def keys(

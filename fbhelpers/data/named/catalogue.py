@@ -91,8 +91,9 @@ DATASETS = {
         [Remote("dataset_diabetes.zip", f"{_UCI}/00296/dataset_diabetes.zip", None)],
         101_766,
         "Clore, Cios, DeShazo and Strack, UCI Machine Learning Repository, CC BY 4.0",
-        {"target": "readmitted", "group": ["race", "gender"]},
-        "A row is one hospital stay. “?” is a missing value, and “None” is a category: the test was not taken.",
+        {"target": "readmitted", "group": ["race", "gender"], "person": "patient_nbr"},
+        "A row is one hospital stay, and a patient may have several. “?” is a missing value, and “None” is a "
+        "category: the test was not taken.",
     ),
     "postures": Dataset(
         formats.postures,

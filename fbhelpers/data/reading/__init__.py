@@ -1,1 +1,1 @@
-"""From files as people save them to typed columns."""
+"""Read a file by a schema: find its table, and then read each cell by itself."""

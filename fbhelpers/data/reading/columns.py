@@ -1,233 +1,226 @@
-"""Giving a column its type: number, boolean, date or category."""
+"""Read one column by its description. What a cell becomes depends on that cell and its row's client alone."""
 
-import re
-import unicodedata
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
 from functools import lru_cache
-from typing import TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.api import types as dtypes
+import pyarrow.compute as pc
 
-from fbhelpers.data.account import Account
 from fbhelpers.data.distinct import is_whole
-from fbhelpers.data.options import Options, fold
-from fbhelpers.data.reading.cells import Cells, among, as_arrow, is_text
-from fbhelpers.data.reading.dates import looks_like_dates, parse_dates
-from fbhelpers.data.reading.numbers import FEW, PLAIN, as_floats, mostly_numbers
-from fbhelpers.data.table import MAX_LEVELS, label_text
-from fbhelpers.errors import InputError, counted, listing
+from fbhelpers.data.file_format import ColumnFormat, converts
+from fbhelpers.data.matching import LOOSELY, SPELLINGS, SURELY_MISSING, as_values, finder, fold, means_missing
+from fbhelpers.data.matching import spelling_key as by_spelling
+from fbhelpers.data.reading.cells import Cells, RawColumn, cells_of_typed
+from fbhelpers.data.reading.dates import parse_dates, parse_times
+from fbhelpers.data.reading.numbers import as_floats, plain_numbers
+from fbhelpers.data.reading.recoding import recoded
+from fbhelpers.data.schema import OTHER, Variable
+from fbhelpers.data.splitting import PARTS
 
-Unfinished: TypeAlias = pd.Series | np.ndarray | Cells  # a column as given, as clean numbers or dates, or as text
-_CODE = r"[A-Za-z]{1,2}\d+(\.\d+)?[A-Za-z]?|\d+[A-Z]"  # as diagnoses have them: V57, E909.1
-_LONG = 10_000
 _HUGE = 1e150  # its square would overflow
-_UP_TO_A_DATE = r"\w (to|at|on|by|per|as of|since|until|till|before|after|from)\b.* date\b"  # income_year_to_date
+_MOST_SORTED = 10_000  # levels. More are identifiers, whose order does not matter
+_PART_NAMES = {"training": "train", "val": "validation", "valid": "validation", "dev": "validation", "testing": "test"}
+_NO_CELLS = pd.Series([], pd.Index([], int), "str")
 
 
-def as_text(values: pd.Series) -> pd.Series:
-    if is_text(values):
-        return values
-    codes, distinct = pd.factorize(values)
-    return pd.Series(pd.array([*map(label_text, distinct), None], "str").take(codes), values.index, name=values.name)
+class Part(NamedTuple):
+    """One sheet's part of a column: its `prepared` values, and what they were made from."""
+
+    values: Cells | np.ndarray
+    raw: RawColumn
+    how: ColumnFormat
 
 
-def with_plain_dtype(values: pd.Series) -> pd.Series:
-    """A DataFrame's column as NumPy numbers, booleans, naive dates, a category or text."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        return values.cat.remove_unused_categories()
-    if values.dtype == object:
-        kind = dtypes.infer_dtype(values, skipna=True)
-        if kind not in ("integer", "floating", "mixed-integer-float", "decimal"):
-            return values.astype("str")
-        return values.where(values.notna(), np.nan).astype("float64")
-    if dtypes.is_bool_dtype(values):
-        return values.astype("boolean" if values.hasnans else bool)
-    if dtypes.is_timedelta64_dtype(values):
-        return values.dt.total_seconds()
-    if isinstance(values.dtype, pd.PeriodDtype):
-        values = values.dt.to_timestamp()
-    if dtypes.is_datetime64_any_dtype(values):
-        return pd.to_datetime(values, utc=True).dt.tz_localize(None).astype("datetime64[us]")
-    if dtypes.is_numeric_dtype(values) and not dtypes.is_complex_dtype(values):
-        plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "iu"
-        return (
-            values
-            if plain
-            else values.astype("int64" if dtypes.is_integer_dtype(values) and not values.hasnans else "float64")
-        )
-    return values.astype("str")
+class Typed(NamedTuple):
+    """A column's values, and the text of each cell that did not fit, indexed by the position of its row."""
+
+    values: Any  # a NumPy array, or a pandas array of categories or booleans
+    unfit: pd.Series = _NO_CELLS
 
 
-def _is_named_as_dates(name: str) -> bool:
-    words = fold(name)
-    return "date" in words.split() and not re.search(_UP_TO_A_DATE, words)
+def _unfit(cells: Cells, is_unfit: np.ndarray) -> pd.Series:
+    if not is_unfit.any():
+        return _NO_CELLS
+    rows = np.flatnonzero(is_unfit[cells.codes])
+    return pd.Series(cells.text.array.take(cells.codes[rows]), rows)
 
 
-def _serial_dates(days: pd.Series) -> pd.Series | None:
-    """Numbers as the dates from 1941 to 2118 that a spreadsheet means by them."""
-    if not days.notna().any() or not days.dropna().between(15_000, 80_000).all():
+def _without_missing(cells: Cells, how: ColumnFormat, variable: Variable) -> Cells:
+    """An empty cell is missing. So are "?" and a spreadsheet's errors, unless they are levels or `missing` is empty."""
+    words: tuple[str, ...] = ("",) if how.missing == () or variable.type == "verbatim" else SURELY_MISSING
+    if variable.levels:
+        levels = set(map(str.lower, variable.levels))
+        words = tuple(word for word in words if word not in levels)
+    is_missing = cells.among((*words, *(word.strip().lower() for word in how.missing or ())))
+    if how.missing_numbers:
+        numbers = as_floats(cells.text.str.replace(r",(\d\d?)$", r".\1", regex=True))
+        is_missing = is_missing | numbers.isin(how.missing_numbers).to_numpy()
+    return cells.without(is_missing)
+
+
+def _value_labels(raw: RawColumn, how: ColumnFormat, variable: Variable) -> dict[str, str]:
+    """Choose the labels that replace codes. A file's own win over the schema's, since files may number them anew."""
+    if how.labels is not None:
+        return dict(how.labels and (raw.labels or how.labels))
+    if raw.labels and any(finder(variable.labels)(label) is not None for label in raw.labels.values()):
+        return dict(raw.labels)
+    return {}
+
+
+def _at_once(raw: RawColumn, how: ColumnFormat, variable: Variable) -> np.ndarray | None:
+    """Convert a column of clean numbers or dates in one step. It gives what reading each cell would."""
+    if how.rule or how.labels:
         return None
-    return pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round("s").dt.as_unit("us")
+    if variable.type == "date":
+        return None if how.missing else raw.dates
+    if variable.type not in ("number", "boolean") or (how.decimal is None and raw.separator == ";"):
+        return None
+    numbers = raw.numbers(how.decimal or ".")
+    if numbers is None or not how.missing_numbers:
+        return numbers
+    return np.where(np.isin(numbers, how.missing_numbers), np.nan, numbers)
 
 
-def _without_case_or_stop(label: str) -> str:
-    key = unicodedata.normalize("NFKC", label).casefold()
-    return re.sub(r"(?<=[a-z])\.$", "", key) if key.endswith(".") else key
+def prepared(
+    raw: RawColumn, how: ColumnFormat, variable: Variable, clients: pd.Categorical | None
+) -> Cells | np.ndarray:
+    """Undo how a file writes a column: its missing codes, value labels, way of writing numbers, and `recode`."""
+    values = _at_once(raw, how, variable)
+    if values is not None:
+        return values
+    cells = _without_missing(raw.cells, how, variable)
+    labels = _value_labels(raw, how, variable)
+    if labels:
+        cells = recoded(cells, how.name, labels, None)
+    if raw.is_text and (variable.type in ("number", "boolean") or variable.cuts or converts(how.rule)):
+        cells = cells.holding(plain_numbers(cells.text, how.decimal, how.unit or variable.unit, raw.separator))
+    elif raw.is_text and raw.separator is None:
+        cells = cells.holding(pc.replace_substring_regex(cells.values, r"^(-?\d+\.\d+)e0$", r"\1"))
+    if how.missing:
+        cells = _without_missing(cells, how, variable)
+    return recoded(cells, how.name, how.rule, clients) if how.rule else cells
 
 
-def _dtype(labels: tuple[str, ...]) -> pd.CategoricalDtype:
-    return pd.CategoricalDtype(pd.Index(labels, "str"))
+def _parsed(cells: Cells, parse: Callable[[pd.Series], pd.Series]) -> Typed:
+    cells = cells.sure
+    values = parse(cells.text)
+    return Typed(values.to_numpy().take(cells.codes), _unfit(cells, cells.filled & values.isna().to_numpy()))
 
 
-_shared_dtype = lru_cache(_dtype)  # the columns of a wide table often have the same few labels
+def _without(column: Typed, is_unfit: np.ndarray) -> Typed:
+    """Make these rows of numbers or dates missing, and count them as unfit."""
+    if not is_unfit.any():
+        return column
+    values = pd.Series(column.values)
+    cells = cells_of_typed(values[is_unfit])
+    more = pd.Series(cells.text.array.take(cells.codes), np.flatnonzero(is_unfit))
+    return Typed(values.mask(is_unfit).to_numpy(), pd.concat([column.unfit, more]).sort_index())
 
 
-@dataclass(frozen=True)
-class Typer:
-    """Types the columns of one table. `where` turns a mask of rows into words such as "lines 4, 9"."""
+def whole_if_possible(numbers: np.ndarray) -> np.ndarray:
+    if numbers.dtype.kind == "f" and is_whole(numbers) and max(numbers.max(), -numbers.min()) < 2**53:
+        return numbers.astype(np.int64)
+    return numbers
 
-    options: Options
-    account: Account
-    where: Callable[[np.ndarray], str]
-    index: pd.Index
 
-    def typed(self, name: str, values: Unfinished) -> pd.Series:
-        wanted = self.options.types.get(name)
-        if isinstance(values, pd.Series):
-            is_category = isinstance(values.dtype, pd.CategoricalDtype)
-            retyped = (wanted == "date" and values.dtype.kind != "M") or (is_category and wanted == "number")
-            if is_text(values) or retyped or (is_category and self.options.missing_in(name)):
-                wanted = wanted or ("category" if is_category else None)
-                values = Cells.of(as_arrow(as_text(values)), self.options.missing_words(name))
-        if isinstance(values, Cells):
-            column = self._from_text(values, name, wanted)
-        else:
-            column = (
-                self._finite(values, name) if values.dtype.kind in "iuf" else pd.Series(values, self.index, copy=False)
-            )
-        is_number = column.dtype.kind in "iuf"
-        if is_number and wanted is None and _is_named_as_dates(name) and (dates := _serial_dates(column)) is not None:
-            self.account.remark(name, "a spreadsheet's day numbers")
-            return dates
-        return column.astype("category") if wanted in ("category", "verbatim") else column
+def _flag_values(text: pd.Series) -> pd.Series:
+    words = text.str.lower()
+    return as_floats(text).mask(words.isin(SPELLINGS["True"]), 1.0).mask(words.isin(SPELLINGS["False"]), 0.0)
 
-    def _from_text(self, cells: Cells, name: str, wanted: str | None) -> pd.Series:
-        if wanted == "verbatim":
-            return cells.spread(cells.text, self.index)
-        sure = cells.without(cells.doubtful)
-        if wanted is None and sure.share(among(sure.lowered, ("true", "false"))) == 1:
-            flags = pd.Series(pd.arrays.BooleanArray(among(sure.lowered, ("true",)), ~sure.filled))
-            return with_plain_dtype(sure.spread(flags, self.index))
-        if wanted == "date":
-            return self._dates(sure, name)
-        if wanted == "number" or (cells.has_numerals and self._are_numbers(sure, name, strictly=wanted == "category")):
-            return self._finite(self._or_missing(sure, as_floats(sure.text), name, "numbers"), name)
-        if cells.has_numerals and wanted is None and looks_like_dates(sure):
-            return self._dates(sure, name)
-        is_long_key = (
-            len(cells.values) == len(cells.codes) > _LONG and wanted is None and name not in self.options.roles
-        )
-        if is_long_key and (labels := pd.Index(cells.text)).is_unique and cells.filled.all():
-            return pd.Series(pd.Categorical.from_codes(cells.codes, labels), self.index)  # to be left out, so unsorted
-        return self._categories(cells if self.options.settles_words(name) else self._settle_missing(cells, name), name)
 
-    def _dates(self, cells: Cells, name: str) -> pd.Series:
-        days = as_floats(cells.text)
-        if cells.share(days.notna()) == 1 and (dates := _serial_dates(days)) is not None:
-            self.account.remark(name, "a spreadsheet's day numbers")
-        else:
-            dates = parse_dates(cells.text, name, self.options.dayfirst, self.account)
-        return self._or_missing(cells, dates, name, "dates")
+def _numbers(values: Cells | np.ndarray, variable: Variable) -> Typed:
+    parse = {"boolean": _flag_values, "time": parse_times}.get(variable.type, as_floats)
+    column = _parsed(values, parse) if isinstance(values, Cells) else Typed(values)
+    numbers = column.values
+    if variable.type == "boolean":
+        column = _without(column, (numbers != 0) & (numbers != 1) & (numbers == numbers))
+    elif numbers.dtype.kind == "f" and max(np.fmax.reduce(numbers), -np.fmin.reduce(numbers)) > _HUGE:
+        column = _without(column, np.abs(numbers) > _HUGE)
+    if not variable.levels:
+        return Typed(whole_if_possible(column.values), column.unfit)
+    is_missing = column.values != column.values
+    flags = column.values == 1
+    return Typed(pd.arrays.BooleanArray(flags, is_missing) if is_missing.any() else flags, column.unfit)
 
-    def _are_numbers(self, cells: Cells, name: str, strictly: bool) -> bool:
-        fits = cells.search(f"(?i)^{PLAIN}$")
-        if not mostly_numbers(cells, fits):
-            return False
-        others = cells.text[~fits].dropna()
-        if cells.search(r"^(0\d+|\d{16,})$").any():
-            self.account.remark(name, "codes, since there are leading zeros or very many digits")
-        elif len(others) and (strictly or as_floats(cells.text).nunique() <= FEW or others.str.fullmatch(_CODE).all()):
-            self.account.remark(name, "codes, since not all are numbers")
-        else:
-            return True
-        return False
 
-    def _or_missing(self, cells: Cells, parsed: pd.Series, name: str, noun: str) -> pd.Series:
-        """Cells that cannot be read become missing values. The warning names the words that repeat."""
-        unread = parsed.isna().to_numpy() & cells.filled
-        if unread.any() and parsed.isna().all():
-            raise InputError(f"Column {name!r} should hold {noun}, but none can be read from it.")
-        if unread.any():
-            counts = pd.Series(cells.counts[unread]).groupby(cells.text[unread].str[:30].to_numpy()).sum()
-            words = counts[counts > 1].sort_values(ascending=False, kind="stable").index
-            which = f", which hold {'' if len(words) == len(counts) else 'among others '}{listing(words, 8)}"
-            where = self.where(unread[cells.codes])
-            found = f"Column {name!r} holds {noun}, but not in {counted(counts.sum(), 'cell')} ({where})"
-            advice = (
-                "Those are treated as missing. Give them values with recode, confirm them with missing, or make the "
-                "column a category with types."
-            )
-            self.account.warn(f"{found}{which if len(words) else ''}. {advice}", shared=f"{found}. {advice}")
-        return cells.spread(parsed, self.index)
+@lru_cache  # the columns of a wide table often have the same few labels
+def _dtype(labels: tuple[str, ...], as_text: bool, has_missing: bool) -> pd.CategoricalDtype:
+    """Levels that are numbers have the type that a column of those numbers would have."""
+    levels = pd.Index(labels if as_text else as_values(labels))
+    return pd.CategoricalDtype(levels.astype(float) if has_missing and levels.dtype.kind == "i" else levels)
 
-    def _finite(self, values: pd.Series | np.ndarray, name: str) -> pd.Series:
-        """Infinite values, and numbers that the user says are missing, become NaN. Whole numbers become integers."""
-        numbers = np.asarray(values)
-        if (said := self.options.missing_numbers(name)) and (absent := np.isin(numbers, said)).any():
-            numbers = np.where(absent, np.nan, numbers)
-        if numbers.dtype.kind == "f":
-            largest = max(np.fmax.reduce(numbers), -np.fmin.reduce(numbers))
-            if largest > _HUGE:
-                infinite = np.abs(numbers) > _HUGE
-                self.account.warn(
-                    f"Column {name!r} has {counted(infinite.sum(), 'infinite value')} ({self.where(infinite)}), "
-                    "treated as missing."
-                )
-                numbers = np.where(infinite, np.nan, numbers)
-            elif largest < 2**53 and is_whole(numbers):
-                numbers = numbers.astype(np.int64)
-        return pd.Series(numbers, self.index, copy=False)
 
-    def _settle_missing(self, cells: Cells, name: str) -> Cells:
-        """Decide whether "NA", "None" and the like are missing or categories here, and say so."""
-        if not cells.doubtful.any() or not (cells.filled & ~cells.doubtful).any():
-            return cells.without(cells.doubtful)
-        # Beside "EU" and "AS", or beside missing values that are written another way, "NA" is more likely a name.
-        marks_missing_otherwise = not cells.filled.all()
-        among_codes = cells.share(cells.doubtful | cells.search("^[A-Z]{2}$")) == 1
-        absent = np.zeros(len(cells.values), bool)
-        for word in dict.fromkeys(cells.values.filter(cells.doubtful).to_pylist()):
-            holds = among(cells.values, (word,))
-            count = counted(cells.counts[holds].sum(), "cell")
-            is_kept = word.lower() in ("none", "-", "--") or marks_missing_otherwise or (word == "NA" and among_codes)
-            absent[holds] = not is_kept
-            self.account.warn(
-                f"In column {name!r}, {word!r} ({count}) is kept as a category. If it means missing, set missing to "
-                f"{{{name!r}: [{word!r}]}}."
-                if is_kept
-                else f"In column {name!r}, {word!r} ({count}) is read as missing. If it is a category, set missing to "
-                f"{{{name!r}: []}}."
-            )
-        return cells.without(absent)
+def _as_they_come(cells: Cells) -> Typed:
+    encoded = pc.dictionary_encode(cells.values)
+    codes = encoded.indices.fill_null(-1).to_numpy().take(cells.codes)
+    values = pd.Categorical.from_codes(codes, pd.Index(encoded.dictionary, dtype="str"), validate=False)
+    if len(values.categories) > _MOST_SORTED:
+        return Typed(values)
+    return Typed(values.reorder_categories(in_usual_order(list(values.categories))))
 
-    def _categories(self, cells: Cells, name: str) -> pd.Series:
-        """Labels that differ only in letter case or a final full stop are one, under the commonest spelling."""
-        labels = cells.values.to_pylist()
-        spellings = sorted(set(labels) - {None})
-        keys = {label: _without_case_or_stop(label) for label in spellings}
-        if merged := len(spellings) - len(set(keys.values())):
-            rows = pd.Series(cells.counts).groupby(cells.text).sum()
-            spellings = rows.sort_values(ascending=False, kind="stable").index.tolist()
-            self.account.warn(
-                f"In column {name!r}, {counted(merged, 'spelling')} differed from another only in letter case or a "
-                f"full stop, and now count as that one. To keep them apart, set types to {{{name!r}: 'verbatim'}}."
-            )
-        chosen = dict(sorted({keys[label]: label for label in reversed(spellings)}.items()))
-        levels = {key: at for at, key in enumerate(chosen)}
-        codes = [-1 if label is None else levels[keys[label]] for label in labels]
-        by_row = np.array(codes, np.min_scalar_type(-len(chosen) - 2)).take(cells.codes)
-        dtype = (_shared_dtype if len(chosen) <= MAX_LEVELS else _dtype)(tuple(chosen.values()))
-        return pd.Series(pd.Categorical.from_codes(by_row, dtype=dtype, validate=False), self.index, copy=False)
+
+def in_usual_order(labels: Collection[str]) -> list[str]:
+    """Sort labels by their value if all are numbers, and else by their spelling."""
+    try:
+        return sorted(labels, key=lambda label: (float(label), label))
+    except ValueError:
+        return sorted(labels, key=lambda label: (by_spelling(label), label))
+
+
+def _categories(cells: Cells, variable: Variable, role: str | None) -> Typed:
+    """An unlisted level is "other", but an unlisted class or part of the split is missing."""
+    if variable.cuts:
+        numbers = as_floats(cells.sure.text)
+        bands = np.array(variable.bands)[np.digitize(numbers.fillna(0), variable.cuts)]
+        cells = cells.holding(cells.sure.text.mask(numbers.notna(), bands))
+    levels = variable.labels
+    if role == "split":
+        levels = PARTS
+        cells = cells.holding([_PART_NAMES.get(fold(label), label) for label in cells.labels])
+    if not levels:
+        return _as_they_come(cells.sure if role == "person" else cells)
+
+    names_someone = role in ("client", "person")  # 1.1 and 1.10 are then different
+    keys: Any = (str,) if variable.type == "verbatim" else LOOSELY[:2] if names_someone else LOOSELY
+    find = finder(levels, keys)
+    codes = np.full(len(cells.labels), -1, np.min_scalar_type(-len(levels) - 2))
+    is_unlisted = np.zeros(len(codes), bool)
+    for position, label in enumerate(cells.labels):
+        place = None if label is None else find(label)
+        if place is not None:
+            codes[position] = place
+        elif label is not None:
+            is_unlisted[position] = not means_missing(label)
+
+    unfit = _unfit(cells, is_unlisted)
+    if len(unfit) and role not in ("target", "split"):
+        other = finder(levels)(OTHER)
+        codes[is_unlisted] = len(levels) if other is None else other
+    by_row = codes.take(cells.codes)
+    has_missing = role != "target" and bool(by_row.min() < 0)
+    dtype = _dtype(levels, names_someone or variable.type == "verbatim", has_missing)
+    if codes.max() == len(levels):
+        dtype = pd.CategoricalDtype([*dtype.categories, OTHER])
+    return Typed(pd.Categorical.from_codes(by_row, dtype=dtype, validate=False), unfit)
+
+
+def typed(part: Part, variable: Variable, role: str | None) -> Typed:
+    """Give a prepared column its type."""
+    values, raw, how = part
+    if variable.is_category:
+        assert isinstance(values, Cells)
+        return _categories(values, variable, role)
+    if variable.type != "date":
+        return _numbers(values, variable)
+    if isinstance(values, Cells):
+        return _parsed(values, lambda text: parse_dates(text, how.name, how.dayfirst, raw.epoch))
+    return Typed(values)
+
+
+def with_classes_only(column: Typed, classes: tuple[str, ...]) -> Typed:
+    """For a target of numbers or dates: a value that is no class is missing."""
+    cells = cells_of_typed(pd.Series(column.values))
+    is_unlisted = cells.filled & ~cells.text.isin(classes).to_numpy()
+    return _without(column, is_unlisted[cells.codes])

@@ -1,11 +1,9 @@
-"""Finding the table among a file's records: its header, its rows, and what surrounds them."""
+"""Find the table among a file's records: its header, its rows, and what surrounds them."""
 
-import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -14,214 +12,214 @@ import pyarrow.compute as pc
 
 from fbhelpers.data.account import Account, at_lines
 from fbhelpers.data.limits import check_limit, check_size
-from fbhelpers.data.options import Options, fold
-from fbhelpers.data.reading.cells import as_mask
+from fbhelpers.data.matching import fold
+from fbhelpers.data.reading import layout_guesses as guesses
+from fbhelpers.data.reading.cells import RawColumn, as_mask
 from fbhelpers.data.reading.excel import Worksheet
-from fbhelpers.data.reading.text import Body, Record, Text
+from fbhelpers.data.reading.layout_guesses import filled
+from fbhelpers.data.reading.sheet import Request, Sheet, column_names
+from fbhelpers.data.reading.text import SEPARATORS, Body, Record, Text
 from fbhelpers.errors import InputError, counted
 
 Source = Text | Worksheet
 _TOP = 100  # records in which the header is looked for
 _TOP_CELLS = 30_000
-_NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d(e[-+]?\d+)?\s*")
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Sheet:
-    """One source's table. `lines[i]` is where row `i` stands in the source, counted in `unit`s. Text is Arrow's."""
-
-    name: str
-    columns: list[tuple[str, pa.ChunkedArray | pd.Series]]
-    index: pd.Index
-    lines: np.ndarray
-    unit: str = "line"
-    separator: str | None = None
-
-
-def _filled(fields: Sequence[str]) -> int:
-    return sum(map(bool, map(str.strip, fields)))
-
-
-def _is_data(fields: Sequence[str]) -> bool:
-    return sum(bool(_NUMBER.fullmatch(field)) for field in fields) * 3 >= _filled(fields)
-
-
-def _candidates(top: list[Record]) -> list[int]:
-    """The records that are about as full as the table's rows. A title or an export's details are not."""
-    filled = [_filled(fields) for _, fields in top]
-    usual = sorted(filled)[len(filled) * 3 // 4]
-    return [index for index, count in enumerate(filled) if count >= min(usual, 2) and count > usual / 2]
-
-
-def _naming_target(top: list[Record], target: str | None) -> int | None:
-    if target is None:
-        return None
-    wanted = fold(target)
-    words = wanted.split()
-    # Folding every field of a wide table is slow, so only the records that hold the name's words are searched.
-    likely = (at for at in _candidates(top) if all(map(fold("\0".join(top[at][1])).__contains__, words)))
-    found = [at for at in likely if wanted in map(fold, set(top[at][1]))]
-    # The first that is nearly as full as any: a saved index has no name, and a class may be named like the target.
-    fullest = max((_filled(top[index][1]) for index in found), default=0)
-    return next((index for index in found if _filled(top[index][1]) >= max(fullest - 2, fullest * 2 / 3)), None)
-
-
-def _top(records: Iterable[Record]) -> list[Record]:
+def _top(source: Source) -> list[Record]:
     top: list[Record] = []
     cells = 0
-    for record in records:
-        if filled := _filled(record[1]):
+    for record in source.records():
+        count = filled(record[1])
+        if count:
             top.append(record)
-            cells += filled
+            cells += count
         if len(top) == _TOP or cells > _TOP_CELLS:
             break
     return top
 
 
-def holds_table(source: Source, options: Options) -> bool:
-    """Whether this sheet or archive member has the table that the options describe."""
-    top = _top(source.records())
-    if len(top) < 2 or options.columns:
-        return any(len(options.columns or ()) in (len(fields), _filled(fields)) for _, fields in top)
-    return _naming_target(top, options.target) is not None
+def _named_header(source: Source, request: Request) -> tuple[float, Record | None]:
+    """Find the first record that holds most of a schema's names, or else the best. Also return their share."""
+    best: tuple[float, Record | None] = 0.0, None
+    records = (record for record in source.records() if filled(record[1]))
+    for record in islice(records, 1 if request.format.columns else _TOP):
+        share = request.share_named(record[1])
+        if share > best[0]:
+            best = share, record
+        if share > 0.5:
+            break
+    return best
 
 
-def _have_row_names(rows: list[list[str]], width: int) -> bool:
-    """R writes no name above its row names. Rows that merely end in a separator have nothing in their last field."""
-    rows = [fields for fields in rows if len(fields) > 1]
-    if not rows or any(len(fields) != width + 1 for fields in rows):
-        return False
-    last = [fields[-1].strip() for fields in rows]
-    names = [fields[0].strip() for fields in rows]
-    counted_up = len(rows) > 2 and names == [str(at + 1) for at in range(len(rows))]
-    return all(last) or (len(set(names)) == len(names) and (counted_up or sum(map(bool, last)) > 1))
+def with_header_s_separator(source: Source, request: Request) -> Source:
+    """Under a schema, the separator is the one that splits the header into its names. No row has a say in it."""
+    if request.drafting or not isinstance(source, Text):
+        return source
+    if request.format.columns and (request.format.separator or request.guess):
+        return source
+    best = -1.0, source
+    for separator in dict.fromkeys([request.format.separator or ",", *SEPARATORS]):
+        candidate = replace(source, given_separator=separator)
+        try:
+            share = _named_header(candidate, request)[0]
+        except InputError:  # with the wrong separator, quotation marks need not pair up
+            continue
+        if share > 0.5:
+            return candidate
+        best = max(best, (share, candidate), key=lambda found: found[0])
+    return best[1]
 
 
-def _header(top: list[Record], source: Source, options: Options) -> tuple[list[str], int, int]:
-    """The names, the index of the table's first record, and that of its first row."""
-    if options.columns is not None:
-        start = _candidates(top)[0]
-        width = len(options.columns)
-        if isinstance(source, Text):
-            usual = Counter(len(fields) for _, fields in top).most_common(1)[0][0]
-            # A first row with many missing values is still a row.
-            start = next((at for at, (_, fields) in enumerate(top) if len(fields) == usual and _filled(fields) > 1), 0)
-            if usual < width or all(_filled(fields[width:]) for _, fields in top[start:]):
-                raise InputError(f"columns names {width} columns, but the rows of {source.name} have {usual} fields.")
-        return list(options.columns), start, start + ([*map(fold, top[start][1])] == [*map(fold, options.columns)])
-    at = _naming_target(top, options.target)
-    if at is None and _is_data(top[_candidates(top)[0]][1]) and len(top) > 1:
-        raise InputError(
-            f"{source.name} seems to have no header: line {top[_candidates(top)[0]][0]} holds numbers, and no line "
-            f"names the target{f' {options.target!r}' if options.target else ''}. Name its columns with columns=[...]."
-        )
-    at = _candidates(top)[0] if at is None else at
-    names = top[at][1]
-    rows = [fields for _, fields in top[at + 1 :]]
-    if _have_row_names(rows, len(names)):
-        return ["", *names], at, at + 1
-    return names, at, at + 1
+def holds_table(source: Source, request: Request) -> bool:
+    """Return whether this sheet or archive member has the table that is asked for."""
+    width = len(request.format.columns)
+    if width:
+        return any(width in (len(fields), filled(fields)) for _, fields in _top(source))
+    if not request.drafting:
+        return _named_header(with_header_s_separator(source, request), request)[0] > 0.5
+    return guesses.holds_table(_top(source), request)
 
 
-def _is_units_row(rows: list[Record]) -> bool:
-    """Whether the first row has words, and no number, where the rows below have numbers."""
-    first, *rest = (fields for _, fields in rows)
-    if any(map(_NUMBER.fullmatch, first)):
-        return False
+def _header(source: Source, request: Request) -> tuple[list[str], int, int]:
+    """Return the header's fields, the line on which the table starts, and the line after which its rows do."""
+    given = list(request.format.columns)
+    if not request.drafting:
+        share, record = _named_header(source, request)
+        if record and (share == 1 or not given):
+            return record[1], record[0], record[0]
+        if given and not request.guess:
+            return given, 0, 0
+    top = _top(source)
+    if not top:
+        raise InputError(f"{source.name} is empty.")
+    check_limit("columns", max(len(fields) for _, fields in top), source.name)
+    if not given:
+        line, fields = top[guesses.header_position(top, source.name, request)]
+        return fields, line, line
+    start = guesses.full_records(top)[0]
+    if isinstance(source, Text):
+        usual = Counter(len(fields) for _, fields in top).most_common(1)[0][0]
+        # A first row with many missing values is still a row.
+        start = next((place for place, (_, fields) in enumerate(top) if len(fields) == usual and filled(fields) > 1), 0)
+        if usual < len(given) or all(filled(fields[len(given) :]) for _, fields in top[start:]):
+            raise InputError(f"columns names {len(given)} columns, but the rows of {source.name} have {usual} fields.")
+    line, fields = top[start]
+    if list(map(fold, fields)) == list(map(fold, given)):
+        return given, line, line
+    return given, line, top[start - 1][0] if start else 0
 
-    def has_numbers_below(at: int) -> bool:
-        cells = (fields[at] for fields in rest if at < len(fields) and fields[at].strip())
-        return len(start := list(islice(cells, 3))) == 3 and all(map(_NUMBER.fullmatch, chain(start, cells)))
 
-    numeric = [cell for at, cell in enumerate(first) if has_numbers_below(at)]
-    words = [cell for cell in numeric if fold(cell) not in ("", "?", "na", "n/a", "nan", "null", "none")]
-    return bool(words) and (len(words) > 1 or _filled(first) < len(first))
-
-
-def _rows_like(rows: pa.Table, fields: Sequence[str]) -> np.ndarray:
-    """The positions of the rows that have these fields, but for padding. A column or two rule out nearly all."""
+def _rows_like(rows: pa.Table, cells: Mapping[int, str]) -> np.ndarray:
+    """Find the rows that have these cells at these positions, but for padding. A column or two rule out nearly all."""
     found = np.arange(len(rows))
-    for at, field in enumerate(fields):
+    for position, cell in cells.items():
         if not len(found):
             break
-        cells = rows[at] if len(found) == len(rows) else rows[at].take(found)
-        found = found[as_mask(pc.equal(pc.utf8_trim_whitespace(cells), field.strip()))]
+        column = rows[position] if len(found) == len(rows) else rows[position].take(found)
+        found = found[as_mask(pc.equal(pc.utf8_trim_whitespace(column), cell.strip()))]
     return found
 
 
-def _regular(body: Body, names: list[str], source: Source, account: Account) -> tuple[pa.Table, np.ndarray]:
-    """The table's rows, each with exactly one field per name, and their lines."""
-    width = len(names)
+def _regular(body: Body, width: int, source: Source, request: Request, account: Account) -> tuple[pa.Table, np.ndarray]:
+    """Return the table's rows, each with exactly `width` fields, and their lines."""
     notes = []
     short = []
+    long = []
     mended = {}
     for line, fields in body.irregular:
-        if width > 2 and _filled(fields) and (len(fields) == 1 or fields[0].startswith("# ")):
+        if width > 2 and filled(fields) and (len(fields) == 1 or fields[0].startswith("# ")):
             notes.append(line)
-            continue
-        if _filled(fields[width:]):
+        elif filled(fields[width:]) and request.guess:
             raise InputError(
                 f"{source.name}, line {line}: {len(fields)} fields, but the table has {width} columns. Put quotation "
                 "marks around a value that holds the separator, or name the right one with separator."
             )
-        mended[line] = [*fields, *[""] * width][:width]
-        if isinstance(source, Text) and _filled(fields) and len(fields) < width:
-            short.append(line)
-    rows, lines, _ = body
-    if mended:
-        more = pa.table(list(zip(*mended.values(), strict=True)), schema=rows.schema)
-        lines = np.append(lines, list(mended))
-        rows = pa.concat_tables([rows, more]).take(np.argsort(lines))
-        lines = np.sort(lines)
-    keep = np.ones(len(rows), bool)
-    for reason, fields in (("blank", [""] * width), ("the header again", names)):
-        found = _rows_like(rows, fields)
-        account.drop_rows(source.name, reason, lines[found].tolist())
-        keep[found] = False
+        elif filled(fields[width:]):
+            long.append(line)
+        elif request.format.row_names and len(fields) == width - 1:
+            mended[line] = ["", *fields]
+        else:
+            mended[line] = [*fields, *[""] * width][:width]
+            if isinstance(source, Text) and filled(fields) and len(fields) < width:
+                short.append(line)
     account.drop_rows(source.name, "a note or a comment", notes)
+    account.drop_rows(source.name, "more fields than the table has columns", long)
+    if long:
+        account.warn(
+            f"{source.name}: {counted(len(long), 'row')} had too many fields, and is left out ({at_lines(long)})."
+        )
     if short:
         account.warn(
             f"{source.name}: {counted(len(short), 'row')} had too few fields ({at_lines(short)}). The last columns are "
             "taken to be empty there; check that no field is missing further left."
         )
+    if not mended:
+        return body.rows, body.lines
+    more = pa.table(list(zip(*mended.values(), strict=True)), schema=body.rows.schema)
+    lines = np.append(body.lines, list(mended))
+    return pa.concat_tables([body.rows, more]).take(np.argsort(lines)), np.sort(lines)
+
+
+def _other_rows(
+    rows: pa.Table, lines: np.ndarray, header: Sequence[str], source: Source, request: Request
+) -> dict[str, np.ndarray]:
+    """Find the rows that are no data, by reason. Each is known by its own cells."""
+    blank = _rows_like(rows, dict.fromkeys(range(len(header)), ""))
+    if request.every_row and len(blank):  # a row of empty cells above the last filled one keeps its place
+        last = np.setdiff1d(np.arange(len(rows)), blank).max(initial=-1)
+        blank = blank[(blank > last) | source.are_empty(lines[blank])]
+    found = {"blank": blank, "the header again": _rows_like(rows, dict(enumerate(header)))}
+    if request.format.not_data:
+        positions = {fold(name): place for place, name in enumerate(column_names(header, request.format))}
+        named = [row for row in request.format.not_data if set(map(fold, row)) <= set(positions)]
+        matches = [_rows_like(rows, {positions[fold(name)]: cell for name, cell in row.items()}) for row in named]
+        found["labels, units or totals"] = np.unique(np.concatenate([blank[:0], *matches]))
+    if isinstance(source, Worksheet):
+        found["hidden"] = np.flatnonzero(np.isin(lines, source.lines_to_skip(lines, request.format.hidden_rows)))
+    return found
+
+
+def read_sheet(source: Source, request: Request, account: Account) -> Sheet:
+    """Read the source's table, with every cell as text."""
+    source = with_header_s_separator(source, request)
+    header, start, after = _header(source, request)
+    check_size(source.length - start, len(header), source.name)
+    above = []
+    for line, fields in source.records():
+        if line >= start:
+            break
+        if filled(fields):
+            above.append(line)
+    account.drop_rows(source.name, "above the table", above)
+
+    file = request.format
+    first_rows = [fields for line, fields in _top(source) if line > after] if request.guess else []
+    if file.row_names is None and not file.columns and guesses.have_row_names(first_rows, len(header)):
+        file = replace(file, row_names=True)
+    if file.row_names:
+        header = ["", *header]
+    names = column_names(header, file)
+    body = source.body(after, len(header))
+    rows, lines = _regular(body, len(header), source, replace(request, format=file), account)
+    if request.guess and not request.every_row:
+        found = [*guesses.label_rows(first_rows, names), *guesses.totals_rows(rows, names)]
+        file = replace(file, not_data=(*file.not_data, *(row for row in found if row not in file.not_data)))
+
+    keep = np.ones(len(rows), bool)
+    for reason, positions in _other_rows(rows, lines, header, source, replace(request, format=file)).items():
+        account.drop_rows(source.name, reason, lines[positions[keep[positions]]].tolist())
+        keep[positions] = False
     if not keep.any():
         raise InputError(f"{source.name} has a header, but no rows.")
-    return (rows, lines) if keep.all() else (rows.filter(keep), lines[keep])
+    if not keep.all():
+        rows, lines = rows.filter(keep), lines[keep]
+    how = f"the header on line {start}" if after == start > 0 else "the column names as given"
+    account.steps.append(f"{source.name}: read as {source.description}, with {how} and {counted(len(rows), 'row')}.")
 
-
-def _is_totals_row(rows: pa.Table) -> bool:
-    cells = ((at, column[-1].as_py()) for at, column in enumerate(rows.columns))
-    filled = ((at, cell) for at, cell in cells if cell.strip())
-    at, label = next(filled)
-    if len(rows) < 2 or not _TOTAL.fullmatch(label.strip()):
-        return False
-    one_word = all(_NUMBER.fullmatch(cell) for _, cell in filled)
-    return one_word and pc.index(rows[at], label).as_py() == len(rows) - 1
-
-
-def clean_name(name: object) -> str:
-    return " ".join(unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").split())
-
-
-def read_sheet(source: Source, options: Options, account: Account) -> Sheet:
-    """The source's table, with every cell as text."""
-    if not (top := _top(source.records())):
-        raise InputError(f"{source.name} is empty.")
-    check_limit("columns", max(len(fields) for _, fields in top), source.name)
-    names, start, first_row = _header(top, source, options)
-    check_size(source.length - top[start][0], len(names), source.name)
-    account.drop_rows(source.name, "above the table", [line for line, _ in top[:start]])
-    if len(top) > first_row + 1 and _is_units_row(top[first_row:]):
-        account.drop_rows(source.name, "names or units, where the other rows have numbers", [top[first_row][0]])
-        first_row += 1
-    body = source.body(top[first_row - 1][0] if first_row else 0, len(names))
-    rows, lines = _regular(body, names, source, account)
-    if _is_totals_row(rows):
-        account.drop_rows(source.name, "totals", lines[-1:].tolist())
-        rows = rows[:-1]
-        lines = lines[:-1]
-    header = "the column names as given" if options.columns else f"the header on line {top[start][0]}"
-    account.steps.append(f"{source.name}: read as {source.description}, with {header} and {counted(len(rows), 'row')}.")
-    columns = list(zip(map(clean_name, names), rows.columns, strict=True))
-    return Sheet(source.name, columns, pd.RangeIndex(len(rows)), lines, separator=source.separator)
+    if isinstance(source, Text):
+        if file.separator not in (None, source.separator):  # the marks were stated for a file of another kind
+            file = replace(file, decimal={})
+        file = replace(file, separator=source.separator, encoding=source.encoding)
+    columns = {name: RawColumn(values, source.separator) for name, values in zip(names, rows.columns, strict=True)}
+    return Sheet(source.name, columns, pd.RangeIndex(len(rows)), lines, file)

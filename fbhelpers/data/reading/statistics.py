@@ -1,17 +1,24 @@
 """The files of Stata, SPSS, SAS and Weka, which declare their columns' types, labels and missing values."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from fbhelpers.data.account import Account
+from fbhelpers.data.labels import label_text
 from fbhelpers.data.limits import check_limit, check_size
-from fbhelpers.data.options import Options, fold
-from fbhelpers.data.table import label_text
-from fbhelpers.errors import InputError, listing
+from fbhelpers.errors import InputError
 
+EPOCHS = {"Stata": "1960-01-01", "SAS": "1960-01-01"}  # from which they count days
+# The display formats of dates, of which pyreadstat knows only the plainest.
+_DATE_FORMATS = {
+    "extra_datetime_formats": r"%-?t[cC].*"
+    r"|(DATETIME|DATEAMPM|MDYAMPM|NLDATM|[BE]8601D[TNZX]|IS8601D[TNZ]|DT)[A-Z]*[\d.]*",
+    "extra_date_formats": r"%-?t?d.*|(DATE|DDMMYY|MMDDYY|YYMMDD|WORDDAT|WEEKDAT|MONYY|YYMON|MMYY|YYMM|YYQ|JULIAN|NLDATE"
+    r"|EURDF(?!DT)|[BE]8601DA|IS8601DA)[A-Z]{0,2}[\d.]*",
+}
 # How a file starts, with its maker and the reader in pyreadstat.
 _FORMATS = {
     rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01": ("Stata", "read_dta"),
@@ -27,50 +34,44 @@ def statistics_format(start: bytes) -> tuple[str, str] | None:
     return next((found for mark, found in _FORMATS.items() if re.match(mark, start)), None)
 
 
-def _labelled(values: pd.Series, labels: dict[Any, str], options: Options, account: Account) -> pd.Series:
-    """Labels take the place of codes if most codes have one. A few among many numbers mark special values."""
-    name = str(values.name)
-    said = {fold(word) for word in options.missing_in(name) or ()}
-    codes = {code: labels.get(code, label_text(code)) for code in values.dropna().unique()}
-    codes = {code: text for code, text in codes.items() if not said & {fold(label_text(code)), fold(text)}}
-    special = {label_text(code): text for code, text in codes.items() if code in labels}
-    if 2 * len(special) > len(codes):
-        account.remark(name, "value labels")
-        return values.map(codes).astype("str")
-    if special:
-        account.warn(
-            f"Column {name!r} is read as numbers, though some have labels: "
-            f"{listing(f'{code} = {text}' for code, text in special.items())}. If these are no measurements, set "
-            f"missing to {{{name!r}: [{', '.join(special)}]}}.",
-            shared=f"Column {name!r} is read as numbers, though some have labels. If these are no measurements, list "
-            "them in missing.",
-        )
-    return values.where(values.isin(codes))
+def _date_formats(formats: Iterable[str | None]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for display in filter(None, set(formats)):
+        for kind, pattern in _DATE_FORMATS.items():
+            if re.fullmatch(pattern, display):
+                found.setdefault(kind, []).append(display)
+                break
+    return found
 
 
-def read_statistics(path: Path, reader: str, options: Options, account: Account) -> pd.DataFrame:
-    """SAS keeps its value labels apart, in a catalogue of the same name or in formats.sas7bcat."""
+def read_statistics(path: Path, reader: str, encoding: str | None) -> tuple[pd.DataFrame, dict[str, dict[str, str]]]:
+    """Return the rows, and each column's value labels.
+
+    SAS keeps its labels apart, in a catalogue of the same name or in formats.sas7bcat.
+    """
     import pyreadstat
 
     read = getattr(pyreadstat, reader)
-    given: dict[str, Any] = {"encoding": options.encoding} if options.encoding and reader != "read_por" else {}
+    given: dict[str, Any] = {"encoding": encoding} if encoding and reader != "read_por" else {}
     catalogues = [path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")]
     try:
         about = read(path, metadataonly=True, **given)[1]
         check_size(about.number_rows or 0, about.number_columns, path.name)
         check_limit("unpacked bytes", (about.number_rows or 0) * sum(about.variable_storage_width.values()), path.name)
-        frame, about = read(path, dates_as_pandas_datetime=True, **given)
+        dates = _date_formats(about.original_variable_types.values())
+        frame, about = read(path, dates_as_pandas_datetime=True, **dates, **given)
         sets = about.value_labels
-        if reader in ("read_sas7bdat", "read_xport") and (catalogue := next(filter(Path.is_file, catalogues), None)):
+        catalogue = next(filter(Path.is_file, catalogues), None)
+        if reader in ("read_sas7bdat", "read_xport") and catalogue:
             sets = pyreadstat.read_sas7bcat(catalogue, **given)[1].value_labels
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError, OverflowError) as error:
         raise InputError(
             f"{path.name} is damaged or cut short, or needs its encoding named ({error}). Copy or save it again."
         ) from None
-    for name, labels in about.variable_to_label.items():
-        if labels in sets:
-            frame[name] = _labelled(frame[name], sets[labels], options, account)
-    return frame
+    labels = {}
+    for name, label_set in about.variable_to_label.items():
+        labels[name] = {label_text(code): text for code, text in sets.get(label_set, {}).items() if text.strip()}
+    return frame, labels
 
 
 def is_arff(text: str) -> bool:

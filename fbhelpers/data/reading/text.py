@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,14 +20,14 @@ import pyarrow.csv
 from bs4 import UnicodeDammit
 
 from fbhelpers.data.account import Account
+from fbhelpers.data.labels import TINY
 from fbhelpers.data.limits import check_limit
-from fbhelpers.data.options import Options
-from fbhelpers.data.table import TINY
-from fbhelpers.errors import InputError, listing
+from fbhelpers.data.reading.sheet import Request
+from fbhelpers.errors import InputError, counted, listing
 
 Opener = Callable[[], IO[bytes]]
 Record = tuple[int, list[str]]  # the line on which it ends, and its fields
-_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _CHUNK = 1 << 20
 _LONGEST_LINE = 1 << 23
 _SAMPLE = 6_000  # characters, from which the separator is told
@@ -53,7 +53,8 @@ def _count_lines(opener: Opener, name: str) -> int:
     with opener() as file:
         while chunk := file.read(_CHUNK):
             size += len(chunk)
-            lines += (ends := _line_ends(chunk))
+            ends = _line_ends(chunk)
+            lines += ends
             line_length = 0 if ends else line_length + len(chunk)
             check_limit("unpacked bytes", size, name)
             check_limit("rows", lines - 1, name)
@@ -72,20 +73,28 @@ def _foreign_sample(text: str) -> str:
     return listing(shown[:3] or sorted({letter for word in words for letter in word if not letter.isascii()})[:8])
 
 
-def _decode(data: bytes, name: str, encoding: str | None, account: Account) -> tuple[str, str]:
-    """The text, and the encoding that it was read in."""
-    if encoding is not None or not data:
-        try:
-            return data.decode(encoding or "utf-8").removeprefix("\ufeff"), encoding or "utf-8"
-        except UnicodeError:
-            raise InputError(f"{name} is not valid {encoding}. Save it as UTF-8, or set encoding rightly.") from None
-    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"])
+def _decode(data: bytes, name: str, stated: str | None, account: Account) -> tuple[str, str]:
+    """Return the text, and the encoding that it was read in. No byte changes how those of another row are read."""
+    encoding: str = json.detect_encoding(data)  # from the first bytes, which tell UTF-16 and a byte-order mark
+    if encoding == "utf-8" and stated and not stated.startswith("utf"):
+        encoding = stated
+    text = data.decode(encoding, errors="replace")
+    if "\ufffd" in text:
+        letters = counted(text.count("\ufffd"), "letter")
+        account.warn(f"{name} has {letters} that cannot be read as {encoding}. Set encoding, such as 'cp1252'.")
+    return text, encoding.removesuffix("-sig")
+
+
+def _decode_by_guess(data: bytes, name: str, stated: str | None, account: Account) -> tuple[str, str]:
+    """Like `_decode`, but text that is valid Unicode is read as such, and other text as Windows-1252 by default."""
+    likely = stated if stated and not stated.startswith("utf") else "cp1252"
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), likely])
     text = decoded.unicode_markup or ""
     encoding = (decoded.original_encoding or "utf-8").removesuffix("-sig")
     is_binary = len(re.findall("[\0-\x08]", text[:2000])) > len(text[:2000]) / 100 + 2
     if is_binary or decoded.contains_replacement_characters:
         raise InputError(f"{name} is not a table that can be read. Save it as CSV, xlsx or Parquet, or set encoding.")
-    if not encoding.startswith("utf"):
+    if not encoding.startswith("utf") and encoding != stated:
         account.warn(
             f"{name} is not Unicode, so its letters are a guess. Read as {encoding}, it has {_foreign_sample(text)}. "
             "If that looks garbled, set encoding, such as 'cp1251' for Cyrillic, 'cp1250', 'gbk' or 'shift_jis'.",
@@ -97,10 +106,12 @@ def _decode(data: bytes, name: str, encoding: str | None, account: Account) -> t
 def _separator(text: str) -> str:
     lines = (line[0] for line in re.finditer(r"[^\r\n]+", text) if line[0].strip())
     sample: list[str] = []
-    while (line := next(lines, None)) and (sum(map(len, sample[:-1])) < _SAMPLE):
+    for line in lines:
+        if sum(map(len, sample[:-1])) >= _SAMPLE:
+            break
         sample.append(_LONG_WORD.sub(r"\1", line[: 20 * _SAMPLE].replace("\0", "")))
-    dialect = clevercsv.Sniffer().sniff("\n".join(sample), list(_SEPARATORS)) if sample else None
-    return dialect.delimiter if dialect and dialect.delimiter in _SEPARATORS else ","
+    dialect = clevercsv.Sniffer().sniff("\n".join(sample), list(SEPARATORS)) if sample else None
+    return dialect.delimiter if dialect and dialect.delimiter in SEPARATORS else ","
 
 
 def _without_padding(text: str, separator: str) -> str:
@@ -116,17 +127,18 @@ def _without_padding(text: str, separator: str) -> str:
 @dataclass(frozen=True)
 class Text:
     text: str
-    name: str
     encoding: str
+    name: str
     given_separator: str | None
     length: int  # in lines
 
     @classmethod
-    def of(cls, opener: Opener, name: str, options: Options, account: Account) -> "Text":
+    def of(cls, opener: Opener, name: str, request: Request, account: Account) -> "Text":
         length = _count_lines(opener, name)
         with opener() as file:
-            text, encoding = _decode(file.read(), name, options.encoding, account)
-        return cls(text, name, encoding, options.separator, length)
+            data = file.read()
+        decode = _decode_by_guess if request.guess and data else _decode
+        return cls(*decode(data, name, request.format.encoding, account), name, request.format.separator, length)
 
     @cached_property
     def separator(self) -> str:
@@ -145,13 +157,27 @@ class Text:
     @property
     def description(self) -> str:
         encoding = "Windows-1252 (it is not UTF-8)" if self.encoding == "cp1252" else self.encoding.upper()
-        return f"text in {encoding}, separated by {_SEPARATORS.get(self.separator, repr(self.separator))}"
+        return f"text in {encoding}, separated by {SEPARATORS.get(self.separator, repr(self.separator))}"
 
     def _lines(self) -> Iterator[str]:
         return io.TextIOWrapper(io.BytesIO(self._data), "utf-8", newline="")
 
+    def are_empty(self, lines: np.ndarray) -> np.ndarray:
+        """Tell which of these lines have not even a separator."""
+        empty = [number for number, line in enumerate(self._lines(), 1) if not line.strip(" \r\n")]
+        return np.isin(lines, empty)
+
     def _unclosed(self, line: int) -> InputError:
         return InputError(f"{self.name}, line {line}: a quotation mark is never closed. Check the marks there.")
+
+    def _check_quotes(self, spans: Iterable[tuple[int, int]]) -> None:
+        """Refuse a record of several lines that is not quoted properly: a stray mark would swallow other rows."""
+        lines = list(self._lines())
+        for first, last in spans:
+            try:
+                list(csv.reader(lines[first - 1 : last], delimiter=self._delimiter, strict=True))
+            except csv.Error:
+                raise self._unclosed(first) from None
 
     def records(self) -> Iterator[Record]:
         """One by one, which suits the first few."""
@@ -208,6 +234,8 @@ class Text:
         lines = after - 1 + np.cumsum(heights)
         if not regular[-1] or rows[-1][-1].as_py():
             raise self._unclosed(lines[-2] + 1)
+        if (heights > 1).any():
+            self._check_quotes(zip((lines - heights + 1)[heights > 1], lines[heights > 1], strict=True))
         try:
             fields = list(csv.reader(others.values(), delimiter=self._delimiter))
         except csv.Error:

@@ -34,6 +34,18 @@ def _codes_at_the_end(values: np.ndarray, counts: np.ndarray, codes: frozenset[f
     return []
 
 
+def _codes_beside_a_scale(values: np.ndarray, counts: np.ndarray) -> list[float]:
+    """Return a 7, 8 or 9 that stands apart from the answers 1, 2, 3…, if it is rare or far from them."""
+    gaps = np.flatnonzero(np.diff(values) > 1)
+    if not len(gaps) or gaps[0] < 1 or values[gaps[0] + 1] < 7:
+        return []
+    start = gaps[0] + 1
+    is_rare = counts[start:].sum() < counts.sum() / 10
+    is_far = values[start] - values[start - 1] > 3
+    is_a_tail = values[start - 1] > 2 and counts[start - 1] < counts.sum() / 50  # as of a count that thins out
+    return values[start:].tolist() if is_far or (is_rare and not is_a_tail) else []
+
+
 def _is_zero_a_code(values: np.ndarray, counts: np.ndarray) -> bool:
     """Return whether 0 lies more than an interquartile range below the other values, as with blood pressure."""
     if len(values) <= MAX_CODES or values[0] != 0 or not 1 < counts[0] < counts[1:].sum():
@@ -47,6 +59,8 @@ def _likely_missing_codes(distinct: Distinct) -> list[float]:
     """Find numbers such as 999 and −9, which surveys and registries write for a missing value."""
     if not distinct.is_number:
         return []
+    if distinct.is_whole and distinct.values[0] >= 0 and distinct.values[-1] <= 9:
+        return _codes_beside_a_scale(distinct.values, distinct.counts)
     low = _codes_at_the_end(distinct.values[::-1], distinct.counts[::-1], _LOW_CODES)
     high = _codes_at_the_end(distinct.values[len(low) :], distinct.counts[len(low) :], _HIGH_CODES)
     rest = slice(len(low), len(distinct) - len(high))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fbhelpers.data.column_warnings import MAX_CODES
 from fbhelpers.data.distinct import Distinct
+from fbhelpers.data.drafting.column_warnings import MAX_CODES
 from fbhelpers.data.encoding import as_numbers
 from fbhelpers.data.table import TINY, RowLabels, label_text
 from fbhelpers.errors import listing
