@@ -1,6 +1,6 @@
 """How long `fb.load` takes on a clean CSV file, as a multiple of `pandas.read_csv` in the same run.
 
-The two take turns, and each time is a median.
+It is timed with and without a declared schema. The three take turns, and each time is a median.
 """
 
 import tempfile
@@ -44,15 +44,18 @@ def tables() -> Iterator[tuple[str, pd.DataFrame]]:
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    print(f"{'table':<50}{'read_csv':>10}{'fb.load':>10}{'ratio':>7}")
+    print(f"{'table':<50}{'read_csv':>10}{'fb.load':>10}{'ratio':>7}{'declared':>10}{'ratio':>7}")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.csv"
         for name, frame in tables():
             frame.to_csv(path, index=False)
-            calls = partial(pd.read_csv, path), partial(fb.load, path, target="ill", group="sex", client="site")
-            plain, ours = np.median([[timeit.timeit(call, number=1) for call in calls] for _ in range(REPEATS)], axis=0)
+            drafting = partial(fb.load, path, target="ill", group="sex", client="site")
+            calls = partial(pd.read_csv, path), drafting, partial(fb.load, path, schema=drafting().schema)
+            times = [[timeit.timeit(call, number=1) for call in calls] for _ in range(REPEATS)]
+            plain, *ours = np.median(times, axis=0)
             about = f"{frame.shape[0]:,} × {frame.shape[1]:,}, {name}"
-            print(f"{about:<50}{plain:>8.2f} s{ours:>8.2f} s{ours / plain:>7.1f}", flush=True)
+            cells = "".join(f"{seconds:>8.2f} s{seconds / plain:>7.1f}" for seconds in ours)
+            print(f"{about:<50}{plain:>8.2f} s{cells}", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from real_tables import real_table
+from real_tables import declared_table
 from sklearn.linear_model import LogisticRegression
 
 import fbhelpers as fb
@@ -26,7 +26,7 @@ MEASURES = ["auc", "accuracy", "brier", "calibration_slope"]
 
 
 def tables() -> dict[str, fb.Table]:
-    return {name: real_table(name) for name in ("adult-full", "heart", "stroke", "oulad")}
+    return {name: declared_table(name) for name in ("adult-full", "heart", "stroke", "oulad")}
 
 
 def scored(chances: np.ndarray, classes: np.ndarray) -> dict[str, float]:

@@ -21,7 +21,22 @@ NAMES = ("adult-full", "covtype", "diabetes", "mnist", "cifar10", "postures", "h
 
 
 def real_table(name: str) -> fb.Table:
+    """Load a table. In diabetes, each hospital stay counts as a person, as it does in the poster."""
     if name not in _FILES:
-        return fb.load(name)
+        return fb.load(name, independent_rows=True if name == "diabetes" else None)
     path, roles = _FILES[name]
     return fb.load(Path(os.environ["FBHELPERS_DATA"]) / path, **roles)
+
+
+def declared_table(name: str) -> fb.Table:
+    """Load a table for `fb.release`. The files are public, so each can be read under its own draft.
+
+    That draft omits the stroke trial's smallest countries, which are clients all the same.
+    """
+    table = real_table(name)
+    if table.declared:
+        return table
+    schema = table.schema
+    clients = {table.client: {"type": "category", "levels": table.owners.names}} if table.client else {}
+    path, _ = _FILES[name]
+    return fb.load(Path(os.environ["FBHELPERS_DATA"]) / path, schema=schema.but(columns=schema.columns | clients))

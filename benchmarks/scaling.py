@@ -43,6 +43,7 @@ class Study:
             outcome=np.where(frame["measure0"] + rng.normal(0, 20, rows) > 65, "yes", "no"),
         ).to_csv(self.path, index=False)
         self.table = fb.load(self.path, **ROLES)
+        self.declared = fb.load(self.path, schema=self.table.schema)
         self.run = fb.train(self.federation, rounds=1)
         few = fb.sweep(self.table, ["iid"], [None, 1], range(5), rounds=1, **QUIET)
         self.grid = pd.concat(few.assign(scenario=str(number)) for number in range(rows // 100))  # a run per ten rows
@@ -59,7 +60,7 @@ WORK: dict[str, Callable[[Study], object]] = {
     "train": lambda study: fb.train(study.federation, epsilon=1.0, rounds=25).metrics,
     "sweep": lambda study: fb.sweep(study.table, ["natural"], [None, 1], **LINEAR),
     "compare": lambda study: fb.compare(study.table, folds=2, repeats=1, **LINEAR),
-    "release": lambda study: fb.release(study.table, epsilon=1.0),
+    "release": lambda study: fb.release(study.declared, epsilon=1.0),
     "Predictor.predict": lambda study: study.run.predictor.predict(study.path),
     "imbalance": lambda study: fb.imbalance(study.federation),
     "valuate": lambda study: fb.valuate(study.federation, rounds=5, **QUIET),

@@ -127,8 +127,9 @@ def in_process_model(table, study, home):
         secret = int(Journal.of(keys.site_folder(home, name), study)["start"]["split_secret"], 16)
         rows = np.flatnonzero(table.owners.codes == at)
         used[rows] = np.random.default_rng(secret).random(len(rows)) >= study.held_out
-    levels = {name: column.levels for name, column in study.columns.items() if column.levels}
-    public = replace(study_of(table, study.epsilon, categories=levels, thresholds=study.thresholds), budget_share=0.8)
+    clients = {table.client: {"type": "category", "levels": table.owners.names}}
+    table = read(table.frame, {"schema": study.as_schema.but(client=table.client, columns=study.columns | clients)})
+    public = replace(study_of(table, study.epsilon, thresholds=study.thresholds), budget_share=0.8)
     return predictor_of(public, run_release(public, sites_of(table, public, fixed_noise, used)))
 
 

@@ -166,7 +166,10 @@ def cohorts(
     values = file_values(file) | flag_values(parameter)
     count = whole("--count", count, MIN_COHORTS)
     sources = datasets or ([values["dataset"]] if "dataset" in values else SHIPPED_DATASETS)
-    tables = [load_table(Parameters.of(values | {"dataset": source})) for source in sources]
+    tables = []
+    for source in sources:
+        as_in_poster = {"independent_rows": True} if sources is SHIPPED_DATASETS and source == "diabetes" else {}
+        tables.append(load_table(Parameters.of(as_in_poster | values | {"dataset": source})))
     for table in tables:
         simulation.prepared(table, wide)
     workers = Workers(jobs, scheduler, trusted_network or Parameters.of(values).trusted_network)

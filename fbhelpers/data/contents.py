@@ -141,14 +141,11 @@ class TableContents:
         """The schema that the rows were read by. A table that was built from typed columns gets one from those."""
         if self.read_by is not None:
             return self.read_by
-        columns = {column.name: column for column in self.inputs}
-        for name in (*self.group, *filter(None, [self.target])):
-            columns.setdefault(name, Column.of(self.frame[name]))
-        inputs = {column.name for column in self.inputs}
-        described: dict[str, Any] = {
-            name: {"type": column.kind.replace("pixel", "number"), "bounds": column.bounds, "input": name in inputs}
-            for name, column in columns.items()
-        }
+        described: dict[str, Any] = {}
+        for column in self.inputs:
+            described[column.name] = {"type": column.kind.replace("pixel", "number"), "bounds": column.bounds}
+        for name in self.group:
+            described.setdefault(name, {"type": "category", "input": False})
         if self.client:
             described[self.client] = {"type": "verbatim", "levels": self.owners.names}
         roles = {role: getattr(self, role) for role in ("target", "group", "client", "person", "split")}

@@ -230,10 +230,15 @@ class FileFormat:
         return self._with_names(lambda name, _: name if fold(name) in folded else None)
 
     def of_column(self, name: str) -> ColumnFormat:
-        decimal, dayfirst, missing, unit, labels, rule = (
-            getattr(self, setting).get(name, getattr(self, setting).get(EVERY_COLUMN)) for setting in _BY_COLUMN
+        return ColumnFormat(
+            name,
+            self.decimal.get(name, self.decimal.get(EVERY_COLUMN)),
+            self.dayfirst.get(name, self.dayfirst.get(EVERY_COLUMN)),
+            self.missing.get(name, self.missing.get(EVERY_COLUMN)),
+            self.units.get(name),
+            self.labels.get(name),
+            self.recode.get(name, {}),
         )
-        return ColumnFormat(name, decimal, dayfirst, missing, unit, labels, rule or {})
 
 
 FORMAT_FIELDS = tuple(setting.name for setting in fields(FileFormat))

@@ -28,7 +28,7 @@ def _other_codes(name: str, unfit: pd.Series, listed: tuple[str, ...]) -> str:
     codes = list(unfit.value_counts().index)
     return (
         f"Column {name!r} has {listing(codes, 6)} where the study has {listing(listed, 8)}. If one is your code for a "
-        f'value of the study, say so with recode, as in -p recode "{{{name!r}: {{{codes[0]!r}: {listed[0]!r}}}}}". If '
+        f'value of the study, say so with recode, as in -p recode "{{{name!r}: {{{codes[0]!r}: ...}}}}". If '
         "the study lacks it, ask the coordinator to add it to the study file."
     )
 

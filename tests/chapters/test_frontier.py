@@ -198,11 +198,13 @@ def test_a_release_is_saved_inside_epsilon_and_its_trials_score_like_it(tmp_path
 
 
 @pytest.mark.filterwarnings("ignore::fbhelpers.errors.DataWarning")
-@pytest.mark.parametrize(("epsilon", "rare_rows", "is_saved"), [(None, 0, False), (1.0, 4, False), (1.0, 5, True)])
-def test_no_model_is_saved_tried_or_left_behind_without_dp_or_with_a_rare_class(tmp_path, epsilon, rare_rows, is_saved):
-    frame = make_frame(600)
-    frame["y"] = np.where(np.arange(600) < rare_rows, "rare", frame["y"].astype(str))
-    table = table_of(frame)
+@pytest.mark.parametrize(
+    ("epsilon", "declared", "is_saved"), [(None, True, False), (1.0, False, False), (1.0, True, True)]
+)
+def test_a_model_is_saved_and_tried_only_with_dp_and_a_declared_schema(tmp_path, epsilon, declared, is_saved):
+    table = fb.load(make_frame(600), target="y", group="g")
+    if declared:
+        table = fb.load(make_frame(600), schema=table.schema.but(classes=["absent", "c0", "c1"]))
     path = tmp_path / "model.json"
     path.write_text("an earlier run's")
     saved = fb.remedies.save_release(path, table, {"epsilon": epsilon})

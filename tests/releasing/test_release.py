@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import make_frame, make_table, make_visits, table_of
+from samples import load_declared, make_frame, make_table, make_visits, table_of
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -45,11 +45,11 @@ def requests_of(study, sites):
 
 
 def visits(rows=900, **options):
-    frame = make_visits(rows).assign(who=np.random.default_rng(1).geometric(4 / rows, rows))
-    frame["readmitted"] = np.where((frame["age"] > 50) ^ (np.arange(rows) % 7 == 0), "yes", "no")
-    return fb.load(
-        frame if "person" in options else frame.drop(columns="who"), target="readmitted", group="sex", **options
-    )
+    size = max(rows, 120)  # enough for a draft to list the classes and levels
+    frame = make_visits(size).assign(who=np.random.default_rng(1).geometric(4 / size, size))
+    frame["readmitted"] = np.where((frame["age"] > 50) ^ (np.arange(size) % 7 == 0), "yes", "no")
+    frame = frame if "person" in options else frame.drop(columns="who")
+    return fb.load(frame[:rows], schema=fb.load(frame, target="readmitted", group="sex", **options).schema)
 
 
 @pytest.fixture(scope="module")
@@ -153,7 +153,7 @@ def test_the_masked_sums_give_the_model_that_plain_ones_do_and_release_uses_them
 def test_a_level_is_trained_on_however_it_is_written(values, listed):
     codes = np.arange(3000) % 3
     frame = pd.DataFrame({"ward": np.array(values)[codes], "ill": (codes == 1) ^ (np.arange(3000) % 10 == 0)})
-    table = fb.load(frame, target="ill", types={"ward": "category"})
+    table = load_declared(frame, target="ill", types={"ward": "category"})
     risk = release(table, 50, categories=listed and {"ward": listed}).probabilities(frame.head(3))[True]
     assert risk.tolist() == pytest.approx([0.1, 0.9, 0.1], abs=0.03)
 
@@ -166,21 +166,70 @@ def test_the_file_states_its_guarantee_and_predicts_as_before_saving(tmp_path):
     assert loaded.privacy == model.privacy
     stated = [model.privacy[name] for name in ("guarantee", "epsilon", "covers", "honest", "outside")]
     assert stated == ["record", 20, "the whole file", 2, []]
-    assert {"the bounds given for age", "the categories given for ward"} <= set(model.privacy["public"])
+    assert {"the bounds given for age", "the categories given for sex, ward"} <= set(model.privacy["public"])
     assert loaded.probabilities(table.frame).to_numpy() == pytest.approx(model.probabilities(table.frame), abs=1e-6)
     table.frame.assign(sex=table.frame["sex"].str.upper()).to_csv(tmp_path / "new.csv", index=False)
     assert loaded.predict(tmp_path / "new.csv").tolist() == model.predict(table.frame).tolist()
     assert (model.predict(table.frame) == table.frame["readmitted"]).mean() > 0.82
-    with pytest.warns(UserWarning, match="No value of 'sex' is one that the model knows"):
+    with pytest.warns(UserWarning, match="'sex' has a level that the schema does not list in 4,000 cells"):
         loaded.predict(table.frame.assign(sex="F"))
-    assert "Female" not in (tmp_path / "model.json").read_text()
 
 
-def test_nothing_but_the_schema_reaches_the_server():
-    """Widths, levels and the rarest class all come from the rows."""
-    frame = make_frame()
-    odd = pd.concat([frame.assign(y="c0")[:200], frame, frame[:1].assign(g="new", x0=np.nan)], ignore_index=True)
-    assert study_of(table_of(frame), 1) == study_of(table_of(odd.astype({"g": "category", "y": "category"})), 1)
+def test_nothing_but_the_schema_reaches_the_server_or_the_file():
+    """Under a draft, the odd row would add a column, a class, a level, a group and a client."""
+    frame = make_visits(600).assign(hiv=0)
+    odd = {"hiv": 1, "readmitted": "died, J. Smith 3 May", "ward": "Zzyzx", "sex": "Xyzzy", "hospital": "St Quux"}
+    larger = pd.concat([frame, frame[:1].assign(**odd), frame[:1].assign(**odd | {"readmitted": "no"})])
+    schema = fb.load(frame, target="readmitted", group="sex", client="hospital").schema
+    without, with_ = (fb.load(rows, schema=schema) for rows in (frame, larger))
+    assert study_of(without, 1, **REMEDIES) == study_of(with_, 1, **REMEDIES)
+    assert sum(len(site.rows.classes) for site in sites_of(with_, study_of(with_, 1))) == 601
+    text = fb.release(with_, 10, **REMEDIES).to_json()
+    assert [word for word in ("hiv", "Smith", "Zzyzx", "Xyzzy", "Quux") if word in text] == []
+
+
+def test_a_class_that_no_row_has_is_in_the_model_all_the_same():
+    frame = make_visits(600)
+    schema = fb.load(frame, target="readmitted").schema.but(classes=["maybe", "no", "yes"])
+    model = release(fb.load(frame.assign(readmitted="yes"), schema=schema), 50)
+    assert model.classes == ("maybe", "no", "yes")
+    assert set(model.predict(frame)) == {"yes"}
+
+
+def test_a_guessed_schema_is_refused_and_the_two_lines_that_are_shown_declare_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"fb": fb, "source": make_visits(300)}
+    names["table"] = fb.load(names["source"], target="readmitted")
+    with pytest.raises(fb.InputError, match="guessed from its rows") as refusal:
+        fb.release(names["table"])
+    for line in str(refusal.value).splitlines()[-2:]:
+        exec(line.strip(), names)
+    assert fb.release(names["table"]).privacy["outside"] == []
+
+
+def test_a_sample_and_resampled_rows_are_refused():
+    table = visits()
+    with pytest.raises(fb.InputError, match="was sampled"):
+        fb.release(fb.load(table.frame, schema=table.schema, sample=500))
+    with pytest.raises(fb.InputError, match="was resampled"):
+        fb.release(fb.resample(fb.federate(table), "smote").table)
+
+
+def test_declared_bounds_spare_the_sums_that_would_find_the_range():
+    rng = np.random.default_rng(0)
+    place = rng.normal(size=6000)
+    frame = pd.DataFrame({"latitude": 51.5 + place / 100, "y": rng.random(6000) < expit(2 * place)})
+
+    def spent_and_auc(**options):
+        table = load_declared(frame, target="y", **options)
+        study = study_of(table, 1.0)
+        requests = requests_of(study, sites_of(table, study, seeded()))
+        share = sum(request.share for request in requests if type(request.question).__name__ == "Histograms")
+        return share, roc_auc_score(frame["y"], release(table, 1.0).probabilities(frame)[True])
+
+    assert spent_and_auc()[0] == pytest.approx(0.5)
+    best = roc_auc_score(frame["y"], place)
+    assert spent_and_auc(bounds={"latitude": (51.4, 51.6)}) == pytest.approx((0.14, best), abs=0.005)
 
 
 @pytest.mark.parametrize(

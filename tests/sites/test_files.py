@@ -1,6 +1,7 @@
 """The study file, and a site's file against it."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -115,7 +116,7 @@ def test_the_fingerprint_survives_an_editor(study, encoding):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ("version: 1", "version: 2", "study format version 2"),
+        ("version: 2", "version: 3", "study format version 3"),
         ("format: fbhelpers study", "", "is not a study file"),
         ("epsilon: 1.0", "epsilom: 1", "no such field. Did you mean 'epsilon'"),
         ("epsilon: 1.0", "epsilon: -1", "must be a positive number"),
@@ -145,17 +146,17 @@ def test_keys_go_into_the_study_and_the_private_halves_stay(study, tmp_path):
     assert [(path.is_relative_to(tmp_path / "home"), path.stat().st_mode & 0o77) for path in private] == [(True, 0)] * 4
 
 
-def test_the_check_shows_what_would_leave_and_writes_nothing(tmp_path):
+def test_the_check_shows_what_would_leave_and_writes_down_only_how_the_file_is_written(tmp_path):
     before = set(tmp_path.rglob("*"))
     result = check()
     text = " ".join(result.output.split())
     assert result.exit_code == 0
     assert "It has 400 rows" in text
-    assert "In 1 row, 'ward' has a value that the study does not list" in text
+    assert "'ward' has a level that the schema does not list in 1 cell" in text
     assert "Each site's count of each class: 2 counts of all rows, with 10% of the budget" in text
     assert "exact, which stays here {}, {}".format(*NORTH["ill"].value_counts()[["no", "yes"]]) in text
     assert "thresholds" not in text
-    assert set(tmp_path.rglob("*")) == before
+    assert set(tmp_path.rglob("*")) - before == {tmp_path / "north.csv.schema.yaml"}
 
 
 @pytest.mark.parametrize(
@@ -167,7 +168,7 @@ def test_the_check_shows_what_would_leave_and_writes_nothing(tmp_path):
         (NORTH.replace({"ward": {"lung": "pneumology"}}), "Column 'ward' has 'pneumology'"),
         (NORTH.replace({"sex": {"F": "w", "M": "h"}}).head(8), "Column 'sex' has '"),
         (NORTH.replace({"ill": {"yes": "1"}}), "Column 'ill' has '1' where the study has 'no', 'yes'"),
-        (NORTH.assign(smoker=NORTH["smoker"] + 1), "'smoker' should hold 0 and 1"),
+        (NORTH.assign(smoker=NORTH["smoker"] + 1), "Column 'smoker' has '2' where the study has '0', '1'"),
         (NORTH.assign(age="old"), "'age'"),
         (NORTH.assign(ill=None), "'ill' is empty in every row"),
     ],
@@ -205,14 +206,14 @@ def test_flags_and_codes_may_be_written_with_decimal_commas(study, tmp_path):
     assert run("study", *ROLES, "-p", "client", "site", "-p", "types", "{ward: category}").exit_code == 0
     clean, commas = (read_site_file(tmp_path / name, StudyFile.load(study), {}) for name in ("all.csv", "commas.csv"))
     pd.testing.assert_frame_equal(commas.rows.frame, clean.rows.frame)
-    assert set(commas.rows.frame["ward"].dropna()) == {"1", "2.5"}
+    assert set(commas.rows.frame["ward"].dropna()) == {1, 2.5}
 
 
 def test_the_study_s_rules_apply_at_every_site_and_its_bands_after_a_site_s_own(study, tmp_path):
     recode = "{weight: [70, 85], ward: {heart: chest, lung: chest}, sex: {west: {F: M}}}"
     assert run("study", *ROLES, "-p", "client", "site", "-p", "recode", recode).exit_code == 0
     agreed = StudyFile.load(study)
-    assert set(agreed.recode) == {"weight", "ward"}
+    assert (set(agreed.recode), agreed.columns["weight"].cuts) == ({"ward"}, (70, 85))
     clean = read_site_file(tmp_path / "north.csv", agreed, {}).rows.frame
     assert (clean["ward"] == "chest").sum() == NORTH["ward"].isin(["heart", "lung"]).sum()
     assert (clean["weight"] == "under 70").sum() == (NORTH["weight"] < 70).sum()
@@ -247,3 +248,82 @@ def test_the_site_command_refuses_before_it_connects(options, cause, tmp_path):
     assert result.exit_code == 2
     assert cause in result.output
     assert not (tmp_path / "home").exists()
+
+
+def test_a_level_that_the_study_lacks_is_a_matter_for_the_coordinator():
+    NORTH.replace({"ward": {"lung": "eye"}}).to_csv("north.csv", index=False)
+    text = check().output
+    assert ("ask the coordinator" in text, "missing" in text) == (True, False)
+
+
+def test_one_stray_class_is_left_out_and_counted(study, tmp_path):
+    NORTH.assign(ill=["died, J. Smith", *NORTH["ill"][1:]]).to_csv("north.csv", index=False)
+    data = read_site_file(tmp_path / "north.csv", StudyFile.load(study), {})
+    assert len(data.rows.classes) == 399
+    assert "Smith" in " ".join(data.warnings)
+
+
+def test_a_site_guesses_only_in_the_check_and_then_goes_by_what_it_wrote_down(study, tmp_path):
+    frame = make_patients().assign(gravity=np.resize([1.02, 1.015, 1.03], 900), seen=pd.Timestamp("2022-03-01"))
+    frame["seen"] += pd.to_timedelta(frame.index % 28, "D")
+    frame.to_csv("all.csv", index=False)
+    assert run("study", *ROLES, "-p", "client", "site").exit_code == 0
+    agreed = StudyFile.load(study)
+    north = frame[:400].rename(columns={"age": "Alter"})
+    north.assign(gravity=north["gravity"].map("{:.3f}".format).str.replace(".", ",")).to_csv(
+        "north.csv", index=False, sep=";", decimal=",", date_format="%d/%m/%Y"
+    )
+    take_part = ["site", "north.csv", "--study", study, "--name", "north", "--budget", 1]
+    refusal = run(*take_part, "-p", "rename", "{Alter: age}").output
+    assert ("'gravity' has numbers" in refusal, "'seen' has dates" in refusal, "--check" in refusal) == (True,) * 3
+
+    assert check("-p", "rename", "{Alter: age}").exit_code == 0
+    assert "give --coordinator" in run(*take_part).output
+    written = fb.Schema.load("north.csv.schema.yaml")
+    with Path("north.csv").open("a") as file:
+        file.write("50;70.5;0;F;lung;north;no;1.02;03/25/2022\n")
+    rows = read_site_file(tmp_path / "north.csv", agreed, {}, written).rows.frame
+    for name in ("age", "weight", "gravity", "seen"):
+        assert rows[name][:400].tolist() == frame[name][:400].tolist()
+    assert rows.loc[400, ["weight", "gravity", "seen"]].isna().all()
+
+
+def test_baseline_columns_are_carried_only_once_the_check_has_written_that_down(study, tmp_path):
+    first = make_patients().assign(record=range(900))
+    later = first[["record", "site", "ill"]]
+    visits = pd.concat([first.assign(ill=None), later]).sort_values("record", kind="stable")
+    visits.to_csv("all.csv", index=False)
+    visits.query("site == 'north'").to_csv("north.csv", index=False)
+    assert run("study", *ROLES, "-p", "client", "site", "-p", "person", "record").exit_code == 0
+    agreed = StudyFile.load(study)
+    with pytest.raises(fb.InputError, match=r"carried along.*--check"):
+        read_site_file(tmp_path / "north.csv", agreed, {})
+    assert check().exit_code == 0
+    rows = read_site_file(tmp_path / "north.csv", agreed, {}, fb.Schema.load("north.csv.schema.yaml")).rows.frame
+    assert rows["age"].tolist() == first["age"][:400].tolist()
+
+
+def test_a_repeated_identifier_stops_a_draft_and_a_site():
+    make_patients().assign(patient_id=np.arange(900) // 2).to_csv("all.csv", index=False)
+    NORTH.assign(patient_id=np.arange(400) // 2).to_csv("north.csv", index=False)
+    for result in (run("study", *ROLES, "-p", "client", "site"), check()):
+        assert (result.exit_code, "person: patient_id" in result.output) == (2, True)
+    assert check("-p", "independent_rows", "true").exit_code == check().exit_code == 0
+
+
+def test_a_draft_lists_no_class_of_one_person_and_passes_on_the_missing_codes(study, tmp_path):
+    frame = make_patients().assign(weight=lambda frame: frame["weight"].mask(frame.index % 9 == 0, 999))
+    frame.assign(ill=["died, J. Smith", *frame["ill"][1:]]).to_csv("all.csv", index=False)
+    result = run("study", *ROLES, "-p", "client", "site", "-p", "missing", "{weight: [999]}")
+    assert ("Smith" in result.output, "Smith" in study.read_text()) == (True, False)
+    assert read_site_file(frame, StudyFile.load(study), {}).rows.frame["weight"].isna().sum() == 100
+
+
+def test_a_study_file_of_version_1_with_rules_keeps_its_fingerprint_and_its_meaning():
+    """Release 4478b6d wrote this file, and gave this fingerprint."""
+    agreed = StudyFile.load(Path(__file__).parents[1] / "formats/study-1-recode.yaml")
+    assert agreed.short_fingerprint == "5c328a9e5f6fee4862c33ffc29bb0d42cd856e9a"
+    data = read_site_file(NORTH, agreed, {})
+    assert data.fingerprint[:16] == "54735e2126d9a6d5"
+    assert (data.rows.frame["weight"] == "under 70").sum() == (NORTH["weight"] < 70).sum()
+    assert (data.rows.frame["ward"] == "chest").sum() == NORTH["ward"].isin(["heart", "lung"]).sum()

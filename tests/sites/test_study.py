@@ -27,9 +27,10 @@ from fbhelpers.sites import keys, participant
 from fbhelpers.sites.ledger import ledger
 from fbhelpers.sites.messages import Greeting
 from fbhelpers.sites.own_results import SiteResults, write_results
+from fbhelpers.sites.participant import Participant
 from fbhelpers.sites.procedure import Procedure
 from fbhelpers.sites.records import Journal
-from fbhelpers.sites.site_file import subset
+from fbhelpers.sites.site_file import read_site_file, subset
 from fbhelpers.sites.tallies import TALLIES, TallyQuestion
 
 
@@ -225,3 +226,25 @@ def test_a_table_s_own_split_says_which_rows_are_held_out(tmp_path):
     parts = consortium.start("south").parts
     assert parts["held-out"].frame["age"].tolist() == frame.query("site == 'south' and part == 'Test'")["age"].tolist()
     assert len(parts["training"].frame) == 210
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_site_s_models_read_its_own_export_and_a_rehearsal_s_says_that_its_schema_was_guessed(tmp_path):
+    frame = make_patients().assign(ill=lambda frame: frame["ill"].mask(frame["sex"] == "M", "yes"))
+    consortium = Consortium.of(frame, tmp_path, epsilon=20)
+    consortium.study = consortium.study.but(drafted=True)
+    north = frame.query("site == 'north'")
+    export = tmp_path / "export.csv"
+    north.replace({"sex": {"M": 1, "F": 2}}).rename(columns={"age": "età"}).to_csv(export, sep=";", decimal=",")
+    options = {"recode": {"sex": {1: "M", 2: "F"}}, "rename": {"età": "age"}}
+    data = read_site_file(export, consortium.study, options, guess=True)
+    consortium.sites["north"] = Participant(consortium.study, "north", data, consortium.home)
+    shared = consortium.run().model
+    write_results(consortium.sites["north"], tmp_path / "report")
+
+    own = fb.Predictor.load(tmp_path / "report/model.json")
+    np.testing.assert_allclose(own.probabilities(export), shared.probabilities(north), atol=1e-6)
+    risks = fb.Predictor.load(tmp_path / "report/personalised.json").probabilities(export)["yes"]
+    assert risks[north["sex"] == "M"].mean() > 0.9 > 0.7 > risks[north["sex"] == "F"].mean()
+    assert shared.privacy["covers"] != "the whole file"
+    assert "schema" in shared.privacy["outside"][0]

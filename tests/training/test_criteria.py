@@ -78,7 +78,7 @@ def test_a_saved_model_keeps_its_lots(tmp_path):
     assert model.predict(rows, seed=0).tolist() == run.predictions["predicted"].tolist()
     assert 0 < (model.predict(rows) != model.predict(rows)).mean() < 0.5
     saved = json.loads(path.read_text())
-    assert saved["version"] == 2
+    assert saved["version"] == 3
     path.write_text(json.dumps(saved | {"offsets": [[["g0"], [1.0, 2.0]], [["g1"], 1.0]]}))
     with pytest.raises(fb.InputError, match="different numbers of thresholds"):
         fb.Predictor.load(path)

@@ -73,7 +73,7 @@ def test_a_personalised_model_fits_its_site_and_is_saved_without_a_guarantee(tab
     loaded = fb.Predictor.load(tmp_path / "own.json")
     pd.testing.assert_frame_equal(loaded.probabilities(held_out), model.probabilities(held_out))
     assert (loaded.privacy["guarantee"], loaded.privacy["epsilon"]) == ("none", None)
-    assert json.loads((tmp_path / "own.json").read_text())["version"] == (1 if maker == "thesis" else 2)
+    assert json.loads((tmp_path / "own.json").read_text())["version"] == 3
 
 
 def test_rows_that_cannot_serve_are_refused(table):

@@ -60,7 +60,7 @@ def test_rows_that_do_not_fit_are_named(run):
         run.predictor.predict(FRAME[:2].assign(age=[None, 30]))
     with pytest.raises(fb.InputError, match="needs the columns 'age'"):
         run.predictor.predict(FRAME.drop(columns="age"))
-    with pytest.raises(fb.InputError, match="'smoker' should hold 0 and 1"):
+    with pytest.warns(UserWarning, match="'smoker' holds 0 and 1, or true and false, but not in 1,500 cells"):
         run.predictor.predict(FRAME.assign(smoker="often"))
 
 
@@ -69,8 +69,9 @@ def test_rows_that_do_not_fit_are_named(run):
     [
         (lambda text: text[: len(text) // 2], "not a whole model"),
         (lambda text: "[]", "not a whole model"),
+        (lambda text: json.dumps(json.loads(text) | {"schema": {}}), "schema does not describe the input 'age'"),
         (lambda text: json.dumps(json.loads(text) | {"classes": [0, 1, 2]}), "do not fit"),
-        (lambda text: json.dumps({"format": "fbhelpers model", "version": 3}), "model format 3"),
+        (lambda text: json.dumps({"format": "fbhelpers model", "version": 4}), "model format 4"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused(saved, change, message):
@@ -119,7 +120,15 @@ def test_a_file_of_format_1_opens():
 @pytest.mark.parametrize("name", ["model-1.json", "model-2.json"])
 def test_a_stored_file_is_written_again_with_the_same_content(name):
     path = Path(__file__).parents[1] / "formats" / name
-    assert json.loads(fb.Predictor.load(path).to_json(outside_epsilon=True)) == json.loads(path.read_text())
+    stored = json.loads(path.read_text())
+    model = fb.Predictor.load(path)
+    again = json.loads(model.to_json(outside_epsilon=True))
+    assert again == {name: value for name, value in stored.items() if name != "recode"} | {
+        "version": 3,
+        "schema": model.schema.as_written(),
+    }
+    rows = pd.DataFrame({"age": [40, 480, 600], "ward": ["A", "beds", "B"], "sex": list("MFM")})
+    assert fb.Predictor.from_saved(again).probabilities(rows).equals(model.probabilities(rows))
 
 
 def test_only_a_dense_model_is_saved(run):

@@ -50,7 +50,10 @@ def _read(path: Path) -> pd.DataFrame:
         frame = read_new_rows(path, schema, names, {}).frame
     except InputError as error:
         raise InputError(f"Cannot read the cohorts in {path}: {error}") from None
-    return frame.dropna(how="all").astype({name: "str" for name in names if name in _TYPES})
+    frame = frame.dropna(how="all").astype({name: "str" for name in names if name in _TYPES})
+    for name in frame.select_dtypes("str"):  # labels that differ only in case are one, under their first spelling
+        frame[name] = frame[name].groupby(frame[name].str.casefold()).transform("first")
+    return frame
 
 
 def _is_wide(cohorts: pd.DataFrame) -> bool:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
+from fbhelpers.data import screening
 from fbhelpers.data.account import Account
+from fbhelpers.data.distinct import Distinct
 from fbhelpers.data.drafting import variables
 from fbhelpers.data.drafting.formats import find_day_order, find_number_formats, find_value_labels
 from fbhelpers.data.drafting.rules import check_holds_numbers, checked_rule
@@ -16,9 +18,11 @@ from fbhelpers.data.reading.cells import RawColumn
 from fbhelpers.data.reading.rows import Reading, column_format, raw_column
 from fbhelpers.data.reading.sheet import HALVES, NO_NAME, Sheet
 from fbhelpers.data.schema import Variable
+from fbhelpers.data.threads import by_column
 from fbhelpers.errors import InputError, listing
 
 _NAMING_ROLES = ("client", "person", "split")  # their values are never read as numbers
+_LONG = 10_000  # rows
 
 
 def _why_no_column(name: str, sheet: Sheet, is_first: bool) -> str | None:
@@ -92,11 +96,10 @@ class Drafter:
         ]
         numeric: set[str] = set()
         for sheet in self.reading.sheets:
+            by_column(RawColumn.convert_ahead, filter(None, map(sheet.column, names)), len(sheet.index))
             numeric |= find_number_formats(sheet, may_be_numbers, self.reading.account)
-        order = []
-        for name in sorted(names, key=lambda name: name != self.options.client):
-            order.append((name, self._describe(name, name in numeric)))
-        made = dict(order)
+        client_first = sorted(names, key=lambda name: name != self.options.client)
+        made = {name: self._describe(name, name in numeric) for name in client_first}
         self.reading.columns = {new: self.reading.columns[new] for name in names for new in made[name]}
 
     def read(self, name: str, variable: Variable) -> None:
@@ -139,10 +142,21 @@ class Drafter:
                 return TRUE_OR_FALSE
             if probe is CATEGORY and all(raw.dates is not None for raw in raws):
                 return DATE
+            if probe is CATEGORY and not any(raw.labels or variables.may_have_a_type(raw.cells) for raw in raws):
+                return CATEGORY
         return variables.guess_type(name, self.reading.parts(name, probe, None), self.reading.account)
 
+    def _leave_out_if_all_differ(self, name: str, raws: list[RawColumn]) -> bool:
+        """Leave out a long column of text in which no cell repeats. Making categories of it would take long."""
+        cells = raws[0].cells
+        if len(raws) > 1 or len(cells.values) < max(len(cells.codes), _LONG):
+            return False
+        sample = Distinct.of(pd.Series(cells.values[:1000], dtype="str").astype("category"))
+        self.reading.account.dropped_columns[name] = screening.reason_to_drop(name, sample) or screening.IDENTIFIER
+        return True
+
     def _describe(self, name: str, looks_numeric: bool) -> list[str]:
-        """Describe and read a column. Return its name, or those of its halves if it holds pairs."""
+        """Describe and read a column. Return its name, those of its halves if it holds pairs, or none."""
         reading, account = self.reading, self.reading.account
         role = self.options.roles.get(name)
         raws = [raw_column(sheet, name, role) for sheet in reading.sheets if role or sheet.column(name)]
@@ -153,18 +167,20 @@ class Drafter:
         self._check_rule(name, probe)
         variable = self._type_of(name, raws, probe)
 
-        has_rule = bool(column_format(reading.sheets[0], name).rule)
+        is_recoded = bool(column_format(reading.sheets[0], name).rule or variable.cuts)
+        if variable.is_category and not (role or is_recoded or name in self.options.types):
+            if variables.holds_pairs(raws[0].cells):
+                account.steps.append(f"Column {name!r} holds pairs of numbers, and becomes two columns.")
+                for half in HALVES:
+                    self.read(name + half, A_NUMBER)
+                return [name + half for half in HALVES]
+            if self._leave_out_if_all_differ(name, raws):
+                return []
         if variable.is_category and role not in ("person", "split"):
-            if all(raw.is_categorical for raw in raws) and not (has_rule or variable.cuts):
+            if all(raw.is_categorical for raw in raws) and not is_recoded:
                 variable = variables.of_pandas_category(reading.parts(name, VERBATIM, role))
             else:
                 parts = reading.parts(name, variable, role)
-                is_free = not (role or has_rule or variable.cuts or name in self.options.types)
-                if is_free and variables.holds_pairs(cells_of(parts)):
-                    account.steps.append(f"Column {name!r} holds pairs of numbers, and becomes two columns.")
-                    for half in HALVES:
-                        self.read(name + half, A_NUMBER)
-                    return [name + half for half in HALVES]
                 variable = variables.with_levels(variable, name, parts, role == "client", account)
         if variable.type == "date":
             find_day_order(reading.sheets, name)

@@ -192,16 +192,17 @@ def draft(
         reading.count_unfit(name, variable, options.roles.get(name))
     carried = _carry(reading, options)
     keep = reading.complete_rows(options)
-    frame = reading.frame(keep, options.roles)
+    arrays = reading.arrays(keep, options.roles)
+    frame = pd.DataFrame({name: arrays[name] for name in options.roles}, copy=False)
     blanks = int(pd.isna(reading.columns[options.target].values).sum()) if options.target else 0
     check_roles_of(frame, options, blanks, account)
     if has_one_group(frame, options.group or (), account):
         drafter.options = options = replace(options, group=())
     if not (options.person or options.independent_rows):
-        check_unread_columns(reading.sheets, [name for name in options.drop if name not in frame], keep, account)
+        check_unread_columns(reading.sheets, [name for name in options.drop if name not in arrays], keep, account)
 
-    series = dict(frame.items())
-    columns = dict(zip(series, by_column(Distinct.of, series.values(), len(frame)), strict=True))
+    series = [pd.Series(values, name=name, copy=False) for name, values in arrays.items()]
+    columns = dict(zip(arrays, by_column(Distinct.of, series, len(keep)), strict=True))
     before = dict(reading.columns)
     _screen(drafter, columns)
     read_again = [name for name, column in reading.columns.items() if column is not before[name]]
@@ -222,7 +223,7 @@ def draft(
     values["files"] = {
         sheet.client: file for sheet, file in zip(reading.sheets, files, strict=True) if file != files[0]
     }
-    classes = RowLabels.of(frame[[options.target] if options.target else []])
+    classes = RowLabels.of(frame[list(filter(None, [options.target]))])
     if options.target:
         values["classes"] = classes.names
     if options.positive is not None:

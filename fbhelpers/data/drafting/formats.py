@@ -168,7 +168,7 @@ def find_number_formats(sheet: Sheet, names: Iterable[str], account: Account, un
             written[name] = _Numbers(raw.cells, None)
     marks |= {name: numbers.mark for name, numbers in written.items()}
     for name in [name for name, mark in marks.items() if mark == "," and name not in file.decimal]:
-        cells = sheet.columns[name].cells if name in sheet.columns else written[name].cells
+        cells = written[name].cells if name in written else clean[name][0].cells
         if _are_ticked_boxes(cells, file.separator, "." in marks.values()):
             del marks[name]
             clean.pop(name, None)

@@ -31,6 +31,9 @@ def note_if_repeated(name: str, distinct: Distinct, account: Account) -> None:
 def check_unread_columns(sheets: Sequence[Sheet], names: Iterable[str], keep: np.ndarray, account: Account) -> None:
     """Look for a repeated identifier among columns that the table does not have, in the rows that it keeps."""
     for name in names:
+        raws = [sheet.column(name) for sheet in sheets]
+        if len(raws) == 1 and raws[0] and raws[0].all_differ:
+            continue
         own_formats = [replace(sheet, format=sheet.format.only([name])) for sheet in sheets]
         drafter = Drafter(Reading(own_formats, Account()), Options())
         with suppress(InputError):  # numbers or dates that could be read in two ways

@@ -90,6 +90,13 @@ def _are_dates_by_name(name: str, parts: Sequence[Part]) -> bool:
     return max(cells.share(are_days), cells.share(cells.search(f"^{COMPACT}$"))) >= 0.95
 
 
+def may_have_a_type(cells: Cells) -> bool:
+    """Rule out a column of words from a sample of it."""
+    return has_numerals(cells) or any(
+        str(label).lower() in ("true", "false") for label in cells.values[:FEW].to_pylist()
+    )
+
+
 def guess_type(name: str, parts: Sequence[Part], account: Account) -> Variable:
     """Guess a column's type from its prepared parts. A category has no levels yet."""
     if all(isinstance(part.values, np.ndarray) for part in parts) and not any(map(_may_be_padded, parts)):
@@ -112,7 +119,9 @@ def guess_type(name: str, parts: Sequence[Part], account: Account) -> Variable:
 
 def holds_pairs(cells: Cells) -> bool:
     """Return whether a column has two measurements in a cell, as a blood pressure of 140/90 is."""
-    return len(cells.values) > FEW and cells.sure.share(cells.search(PAIR)) >= MOSTLY
+    if len(cells.values) <= FEW or not any("/" in label for label in cells.values[:100].drop_null().to_pylist()):
+        return False
+    return cells.sure.share(cells.search(PAIR)) >= MOSTLY
 
 
 def warn_of_short_years(name: str, parts: Sequence[Part], dates: np.ndarray, account: Account) -> None:

@@ -20,7 +20,7 @@ _INVISIBLE = r"[\x00-\x08\x{200b}\x{feff}]"
 _UNTIDY = re.compile(r"[^ -~]|^ | $|  ")
 _SHORT = 30  # values, up to which a loop is quicker than a call to Arrow
 _NOTHING = pa.scalar(None, pa.large_string())
-_NUMBER = re.compile(r"[-+.\d]+([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?[.\d]+([eE][-+]?\d+)?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?")
 _EARLIEST, _LATEST = np.array(["1600", "2300"], "datetime64[us]")
 
@@ -211,6 +211,18 @@ class RawColumn:
             return self.values.to_numpy() if self.values.dtype.kind == "M" else None
         dates = _cast(self.values, pa.timestamp("us"), _ISO_DATE)
         return None if dates is None or ((dates < _EARLIEST) | (dates >= _LATEST)).any() else dates
+
+    @property
+    def all_differ(self) -> bool:
+        """Whether no cell is written like another."""
+        if isinstance(self.values, pd.Series):
+            return bool(self.values.is_unique)
+        return all(len(pc.unique(part)) == len(part) for part in (self.values[:1000], self.values))
+
+    def convert_ahead(self) -> None:
+        """Do the slow part of reading now, which a caller can do for several columns at once."""
+        if self.numbers(".") is None and self.dates is None:
+            _ = self.cells
 
     def extracted(self, pattern: str, group: int) -> "RawColumn":
         """Make a column of the number in this group of a pattern. No other cell can be read as a number."""

@@ -84,8 +84,8 @@ def _read_workbook(path: Path, request: Request, account: Account) -> Sheet:
 
 def _read_text(opener: Opener, name: str, request: Request, account: Account) -> Sheet:
     source = Text.of(opener, name, request, account)
-    if is_arff(source.text):
-        return from_frame(read_arff(source.text, name), name, request, account, "ARFF")
+    if is_arff(source.start):
+        return from_frame(read_arff(source.data.decode(), name), name, request, account, "ARFF")
     return read_sheet(source, request, account)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -164,15 +165,19 @@ class Reading:
                 raise InputError(f"The {role} column {name!r} is empty in every row.")
         return keep
 
+    def arrays(self, keep: np.ndarray, roles: Iterable[str] = ()) -> dict[str, Any]:
+        """Return the rows to keep of each column. Those with `roles` become integers if their gaps are gone."""
+        columns = {name: column.values for name, column in self.columns.items()}
+        if keep.all():
+            return columns
+        columns = {name: values[keep] for name, values in columns.items()}
+        return columns | {name: whole_if_possible(columns[name]) for name in roles}
+
     def frame(self, keep: np.ndarray | None = None, roles: Iterable[str] = ()) -> pd.DataFrame:
         """Make a frame of the rows to keep. It remembers the rules of `recode` that it has had."""
-        columns = {name: column.values for name, column in self.columns.items()}
-        index = self.index
-        if keep is not None and not keep.all():
-            index = index[keep]
-            columns = {name: values[keep] for name, values in columns.items()}
-            columns |= {name: whole_if_possible(columns[name]) for name in roles}
-        frame = pd.DataFrame(columns, index, copy=False)
+        if keep is None:
+            keep = np.ones(len(self.index), bool)
+        frame = pd.DataFrame(self.arrays(keep, roles), self.index if keep.all() else self.index[keep], copy=False)
         rules = [rule for sheet in self.sheets for rule in sheet.format.recode.items()]
         marks = {rule_mark(name, applied) for name, rule in rules for applied in (rule, {})}
         if marks:

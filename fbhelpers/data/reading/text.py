@@ -44,7 +44,8 @@ class Body(NamedTuple):
 
 
 def _line_ends(data: bytes) -> int:
-    return max(data.count(end) if end in data else 0 for end in (b"\n", b"\r"))
+    letters = np.frombuffer(data, np.uint8)
+    return max(int(np.count_nonzero(letters == end)) if end in data else 0 for end in b"\n\r")
 
 
 def _count_lines(opener: Opener, name: str) -> int:
@@ -119,14 +120,14 @@ def _without_padding(text: str, separator: str) -> str:
     if separator == " ":
         single = re.sub(rf"({_QUOTED}|[^\s]+)[ \t]+", r"\1 ", text)
         return re.sub(r"(?m)^[ \t]+|[ \t]+(?=\r|$)", "", single)
-    if '"' in text and ' "' in text:
-        return re.sub(rf"(?m)(^|{re.escape(separator)}) *({_QUOTED})", r"\1\2", text)
-    return text
+    return re.sub(rf"(?m)(^|{re.escape(separator)}) *({_QUOTED})", r"\1\2", text)
 
 
 @dataclass(frozen=True)
 class Text:
-    text: str
+    """Delimited text. `data` is in UTF-8, whatever the file's `encoding`."""
+
+    data: bytes
     encoding: str
     name: str
     given_separator: str | None
@@ -138,11 +139,21 @@ class Text:
         with opener() as file:
             data = file.read()
         decode = _decode_by_guess if request.guess and data else _decode
-        return cls(*decode(data, name, request.format.encoding, account), name, request.format.separator, length)
+        is_ascii = data.isascii()  # then its start tells all, and decoding the rest would only take time
+        text, encoding = decode(data[:_SAMPLE] if is_ascii else data, name, request.format.encoding, account)
+        if not is_ascii:
+            data = text.encode(errors="replace")
+        elif encoding != "utf-8":  # such as UTF-16 without a byte-order mark
+            data = data.decode(encoding, errors="replace").encode(errors="replace")
+        return cls(data, encoding, name, request.format.separator, length)
+
+    @property
+    def start(self) -> str:
+        return self.data[:_CHUNK].decode(errors="ignore")
 
     @cached_property
     def separator(self) -> str:
-        return self.given_separator or _separator(self.text)
+        return self.given_separator or _separator(self.start)
 
     @cached_property
     def _delimiter(self) -> str:
@@ -151,8 +162,20 @@ class Text:
 
     @cached_property
     def _data(self) -> bytes:
-        text = self.text.replace(self.separator, self._delimiter) if self._delimiter != self.separator else self.text
-        return _without_padding(text, self._delimiter).encode(errors="replace")
+        data = self.data
+        if self._delimiter != self.separator:
+            data = data.replace(self.separator.encode(), self._delimiter.encode())
+        if self._delimiter == " " or (self._has_quotes and b' "' in data):
+            return _without_padding(data.decode(), self._delimiter).encode()
+        return data
+
+    @cached_property
+    def _has_quotes(self) -> bool:
+        return b'"' in self.data
+
+    @property
+    def _ends_a_line(self) -> bool:
+        return self.data.endswith((b"\n", b"\r"))
 
     @property
     def description(self) -> str:
@@ -201,7 +224,7 @@ class Text:
 
         names = list(map(str, range(width)))
         block = max(_CHUNK, 4096 * width) if irregular is None else 4 * _LONGEST_LINE
-        parsing = {"newlines_in_values": '"' in self.text, "ignore_empty_lines": False}
+        parsing = {"newlines_in_values": self._has_quotes, "ignore_empty_lines": False}
         return pa.csv.read_csv(
             pa.BufferReader(data),
             pa.csv.ReadOptions(use_threads=irregular is None, block_size=block, column_names=names),
@@ -214,20 +237,20 @@ class Text:
         data = pa.py_buffer(self._data)[sum(len(line.encode()) for line in islice(self._lines(), after)) :]
         with suppress(pa.ArrowInvalid):
             rows = self._parse(data, width)
-            is_a_line_each = len(rows) == self.length - after + (not self.text.endswith(("\n", "\r")))
+            is_a_line_each = len(rows) == self.length - after + (not self._ends_a_line)
             if is_a_line_each and not rows[-1][-1].as_py().endswith(("\n", "\r")):
                 return Body(rows, after + 1 + np.arange(len(rows)), [])
         return self._irregular_body(data, after, width)
 
     def _irregular_body(self, data: pa.Buffer, after: int, width: int) -> Body:
         """A blank line is put at each end. Only a quotation that is never closed swallows the last."""
-        end = b"\r\n" if not len(data) or self.text.endswith(("\n", "\r")) else b"\r\n\r\n"
+        end = b"\r\n" if not len(data) or self._ends_a_line else b"\r\n\r\n"
         others: dict[int, str] = {}
         rows = self._parse(pa.py_buffer(b"".join([b"\r\n", data, end])), width, others)
         regular = np.ones(len(rows) + len(others), bool)
         regular[list(others)] = False
         heights = np.ones(len(regular), np.int64)
-        if '"' in self.text:
+        if self._has_quotes:
             breaks = r"\r\n?|\n"
             heights[regular] += sum(pc.count_substring_regex(column, breaks).to_numpy() for column in rows.columns)
             heights[~regular] += np.array([len(re.findall(breaks, text)) for text in others.values()], np.int64)
