@@ -32,6 +32,13 @@ def _level_codes(values: pd.Series) -> tuple[np.ndarray, int]:
     return np.where(codes < 0, len(levels), codes), len(levels) + 1
 
 
+def _without_gaps(codes: np.ndarray) -> np.ndarray:
+    """Number the codes that occur from 0, in their order."""
+    if codes.max(initial=0) > len(codes):
+        return pd.factorize(codes, sort=True)[0].astype(np.int64, copy=False)
+    return ((np.bincount(codes) > 0).cumsum() - 1).take(codes)
+
+
 @dataclass(frozen=True)
 class RowLabels:
     """A labelling of the rows: row `i` has the label `names[codes[i]]`."""
@@ -48,7 +55,7 @@ class RowLabels:
         for _, values in columns.items():
             level_codes, level_count = _level_codes(values)
             codes = codes * level_count + level_codes
-            codes = pd.factorize(codes, sort=True)[0].astype(np.int64, copy=False)
+            codes = _without_gaps(codes)
         example_rows = np.zeros(codes.max(initial=-1) + 1, np.int64)
         example_rows[codes] = np.arange(len(codes))
         examples = columns.iloc[example_rows].astype(object)

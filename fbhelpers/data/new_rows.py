@@ -11,6 +11,7 @@ import pandas as pd
 from fbhelpers.data.account import Account
 from fbhelpers.data.drafting.formats import with_completed_format
 from fbhelpers.data.file_format import client_parts
+from fbhelpers.data.labels import COMMON
 from fbhelpers.data.matching import finder, fold
 from fbhelpers.data.options import READING_OPTIONS, Options
 from fbhelpers.data.reading.files import open_sheet, stem
@@ -19,6 +20,8 @@ from fbhelpers.data.reading.rows import check_columns, read_rows
 from fbhelpers.data.reading.sheet import Request, Sheet
 from fbhelpers.data.schema import Schema, Variable
 from fbhelpers.errors import InputError, one_of
+
+_OTHER_MARK = r"^[-+]?[\d. ]*\d,\d+$| \(a point\)$"
 
 
 class NewRows(NamedTuple):
@@ -93,4 +96,11 @@ def read_new_rows(source: Any, schema: Schema, names: Collection[str], given: Ma
     if isinstance(source, pd.DataFrame):
         frame = frame.set_axis(source.index)
     unfit = {column: typed.unfit for column, typed in reading.columns.items() if len(typed.unfit)}
+    for column, cells in unfit.items():
+        has_other_mark = schema.variables[column].type == "number" and cells.str.contains(_OTHER_MARK).sum()
+        if has_other_mark >= max(COMMON, frame[column].count()):
+            raise InputError(
+                f"In {sheet.name}, the numbers of {column!r} have another decimal mark than the model expects, as in "
+                f"{cells.iloc[0]!r}. Set decimal."
+            )
     return NewRows(frame, sheet, unfit, account.warnings)

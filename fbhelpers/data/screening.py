@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -34,6 +35,7 @@ _LEAK_ROWS = 20_000
 _LEAK_ERRORS = 0.1  # a column gives the target away if it removes all but this share of the majority guess's errors
 
 
+@lru_cache(maxsize=8)  # several rules ask for the same name in turn
 def _last_word(name: str) -> str:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     word = words[-1].lower() if words else ""
@@ -103,8 +105,10 @@ def reason_to_drop(name: str, distinct: Distinct) -> str | None:
 
 def is_code(name: str, distinct: Distinct) -> bool:
     """Return whether a column holds numbers under a name such as ward_id, zip or icd9, so that they are codes."""
-    is_named_as_code = _last_word(name) == "code" or re.fullmatch(_MEDICAL_CODES, _last_word(name))
-    return distinct.is_number and bool(is_named_as_code or (_last_word(name) in _CODES and distinct.is_whole))
+    word = _last_word(name)
+    if word == "code" or re.fullmatch(_MEDICAL_CODES, word):
+        return distinct.is_number
+    return word in _CODES and distinct.is_whole
 
 
 def leaking_columns(columns: Iterable[tuple[str, pd.Series]], classes: np.ndarray) -> Iterator[tuple[str, float]]:

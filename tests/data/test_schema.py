@@ -218,3 +218,11 @@ def test_a_repeated_identifier_stops_a_release_until_the_schema_settles_it(optio
 def test_diabetes_names_its_patients():
     table = fb.load("diabetes")
     assert (table.schema.person, len(table) - len(table.first_rows)) == ("patient_nbr", 30_248)
+
+
+def test_a_workbook_s_text_is_not_taken_for_a_fraction_unless_the_schema_says_so(tmp_path):
+    VISITS.to_excel(tmp_path / "a.xlsx", index=False)
+    VISITS.assign(cost="20.660").to_excel(tmp_path / "b.xlsx", index=False)
+    schema = fb.load(tmp_path / "a.xlsx", **ROLES).schema
+    assert fb.load(tmp_path / "b.xlsx", schema=schema).account.unfit == {"cost": 300}
+    assert set(fb.load(tmp_path / "b.xlsx", schema=schema, decimal=",").frame["cost"]) == {20_660}

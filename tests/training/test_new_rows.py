@@ -187,3 +187,12 @@ def test_the_table_of_terms_gives_the_model_s_probabilities(tmp_path, maker, cla
 def test_only_a_logistic_regression_has_terms():
     with pytest.raises(fb.InputError, match="hidden layers"):
         fb.train(fb.federate(fb.load(make_visits(), target="readmitted")), "thesis", rounds=1).predictor.terms()
+
+
+def test_a_file_with_another_decimal_mark_is_refused_and_not_read_as_missing(tmp_path):
+    path = CASES / "model-forgets-missing/data.csv"
+    _, model = trained(path)
+    pd.read_csv(path).to_csv(tmp_path / "new.csv", index=False, decimal=",")
+    with pytest.raises(fb.InputError, match="another decimal mark"):
+        model.probabilities(tmp_path / "new.csv")
+    assert model.probabilities(tmp_path / "new.csv", decimal=",").equals(model.probabilities(path))

@@ -193,7 +193,7 @@ def draft(
     carried = _carry(reading, options)
     keep = reading.complete_rows(options)
     arrays = reading.arrays(keep, options.roles)
-    frame = pd.DataFrame({name: arrays[name] for name in options.roles}, copy=False)
+    frame = pd.DataFrame({name: arrays[name] for name in options.roles}, range(keep.sum()), copy=False)
     blanks = int(pd.isna(reading.columns[options.target].values).sum()) if options.target else 0
     check_roles_of(frame, options, blanks, account)
     if has_one_group(frame, options.group or (), account):
@@ -201,7 +201,7 @@ def draft(
     if not (options.person or options.independent_rows):
         check_unread_columns(reading.sheets, [name for name in options.drop if name not in arrays], keep, account)
 
-    series = [pd.Series(values, name=name, copy=False) for name, values in arrays.items()]
+    series = [pd.Series(values, frame.index, name=name, copy=False) for name, values in arrays.items()]
     columns = dict(zip(arrays, by_column(Distinct.of, series, len(keep)), strict=True))
     before = dict(reading.columns)
     _screen(drafter, columns)

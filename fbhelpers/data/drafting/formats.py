@@ -158,7 +158,7 @@ def find_number_formats(sheet: Sheet, names: Iterable[str], account: Account, un
         return {*clean, *written}
 
     marks: dict[str, str | None] = {}
-    in_doubt = written or file.separator == ";" or any(mark == "," for _, mark in clean.values())
+    in_doubt = written or any(mark == "," or raw.points_in_doubt for raw, mark in clean.values())
     for name, (raw, mark) in clean.items():
         if not in_doubt and (marks or file.separator == ","):
             break

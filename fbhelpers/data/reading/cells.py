@@ -165,13 +165,15 @@ class RawColumn:
     """One column of a source: Arrow's text, or a Series of numbers, booleans, dates or categories.
 
     Attributes:
-        separator: That of the delimited text which it is from, if it is.
+        is_delimited: Whether it is from delimited text, in which no cell has a type of its own.
+        points_in_doubt: Whether text such as 1.234 may well mean thousands, as it may in a workbook or by semicolons.
         labels: The value labels that its file holds.
         epoch: The date from which its file counts days.
     """
 
     values: pa.ChunkedArray | pd.Series
-    separator: str | None = None
+    is_delimited: bool = False
+    points_in_doubt: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)
     epoch: str = SPREADSHEET_EPOCH
     _numbers: dict[str, np.ndarray | None] = field(default_factory=dict, init=False)

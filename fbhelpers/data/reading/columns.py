@@ -75,7 +75,7 @@ def _at_once(raw: RawColumn, how: ColumnFormat, variable: Variable) -> np.ndarra
         return None
     if variable.type == "date":
         return None if how.missing else raw.dates
-    if variable.type not in ("number", "boolean") or (how.decimal is None and raw.separator == ";"):
+    if variable.type not in ("number", "boolean") or (how.decimal is None and raw.points_in_doubt):
         return None
     numbers = raw.numbers(how.decimal or ".")
     if numbers is None or not how.missing_numbers:
@@ -95,8 +95,8 @@ def prepared(
     if labels:
         cells = recoded(cells, how.name, labels, None)
     if raw.is_text and (variable.type in ("number", "boolean") or variable.cuts or converts(how.rule)):
-        cells = cells.holding(plain_numbers(cells.text, how.decimal, how.unit or variable.unit, raw.separator))
-    elif raw.is_text and raw.separator is None:
+        cells = cells.holding(plain_numbers(cells.text, how.decimal, how.unit or variable.unit, raw.points_in_doubt))
+    elif raw.is_text and not raw.is_delimited:
         cells = cells.holding(pc.replace_substring_regex(cells.values, r"^(-?\d+\.\d+)e0$", r"\1"))
     if how.missing:
         cells = _without_missing(cells, how, variable)

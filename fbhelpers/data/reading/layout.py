@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -221,5 +222,6 @@ def read_sheet(source: Source, request: Request, account: Account) -> Sheet:
         if file.separator not in (None, source.separator):  # the marks were stated for a file of another kind
             file = replace(file, decimal={})
         file = replace(file, separator=source.separator, encoding=source.encoding)
-    columns = {name: RawColumn(values, source.separator) for name, values in zip(names, rows.columns, strict=True)}
+    raw = partial(RawColumn, is_delimited=isinstance(source, Text), points_in_doubt=source.separator in (";", None))
+    columns = {name: raw(values) for name, values in zip(names, rows.columns, strict=True)}
     return Sheet(source.name, columns, pd.RangeIndex(len(rows)), lines, file)

@@ -39,11 +39,11 @@ def bare(values: pd.Series, unit: str | None) -> pd.Series:
     return values.mask(is_odd, text)
 
 
-def plain_numbers(values: pd.Series, mark: str | None, unit: str | None, separator: str | None) -> pd.Series:
+def plain_numbers(values: pd.Series, mark: str | None, unit: str | None, points_in_doubt: bool) -> pd.Series:
     """Write each number as Python does. Other values stay as they are, or get a note so that they read as none.
 
     Without a stated `mark`, a value is read by the only mark that fits it. If both do, as in 1.234, a point is a
-    decimal point unless the file's separator is a semicolon.
+    decimal point unless that is in doubt.
     """
     text = bare(values, unit)
     by_point, by_comma = (text.str.fullmatch(pattern) for pattern in WRITTEN.values())
@@ -53,7 +53,7 @@ def plain_numbers(values: pd.Series, mark: str | None, unit: str | None, separat
         by_point = text.str.fullmatch(_WITH_EXPONENT)
         values = values.mask(text.str.fullmatch(PLAIN) & text.str.contains(".", regex=False), values + " (a point)")
     else:
-        is_ambiguous = by_point & by_comma & text.str.contains("[.,]" if separator == ";" else ",")
+        is_ambiguous = by_point & by_comma & text.str.contains("[.,]" if points_in_doubt else ",")
         values = values.mask(is_ambiguous, values + SET_DECIMAL)
         by_point &= ~is_ambiguous
         by_comma &= ~is_ambiguous

@@ -111,7 +111,10 @@ def _separator(text: str) -> str:
         if sum(map(len, sample[:-1])) >= _SAMPLE:
             break
         sample.append(_LONG_WORD.sub(r"\1", line[: 20 * _SAMPLE].replace("\0", "")))
-    dialect = clevercsv.Sniffer().sniff("\n".join(sample), list(SEPARATORS)) if sample else None
+    present = [separator for separator in SEPARATORS if any(separator in line for line in sample)]
+    if present in ([], [","]):
+        return ","
+    dialect = clevercsv.Sniffer().sniff("\n".join(sample), list(SEPARATORS))
     return dialect.delimiter if dialect and dialect.delimiter in SEPARATORS else ","
 
 
