@@ -103,6 +103,9 @@ def count_beyond_bounds(frame: pd.DataFrame, meaning: Meaning, account: Account)
 
 def declared_table(name: str, sheets: Sequence[Sheet], schema: Schema, account: Account) -> Table:
     """Read the sheets by a schema, and guess nothing that changes a value."""
+    if schema.target and not any(sheet.column(schema.target) for sheet in sheets):
+        account.warn(f"{name} lacks {schema.target!r}, so the table has no target. If another is meant, use rename.")
+        schema = schema.only(schema.variables.keys() - {schema.target})
     if schema.target and len(schema.classes) < 2:
         raise InputError(
             f"The schema must list at least two classes of {schema.target!r}, but has {len(schema.classes)}. "

@@ -90,7 +90,9 @@ def _load_named(name: str, given: Mapping[str, Any]) -> Table:
     if unusable:
         raise InputError(f"{name} is a set of images, and takes no {listing(unusable)}.")
     inputs = tuple(Column(column, "pixel", 1) for column in frame.columns[:-1])
-    table = Table(name, frame, inputs, "label", credit=dataset.credit, image=dataset.image, account=account)
+    table = Table(
+        name, frame, inputs, "label", credit=dataset.credit, image=dataset.image, account=account, declared=True
+    )
     if options.positive is not None:
         table = replace(table, named_positive=find_class(options.positive, table.classes.names))
     return finish(table, options.sample)

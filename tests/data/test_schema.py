@@ -189,6 +189,12 @@ def test_one_row_loads_but_cannot_be_trained_on():
         fb.federate(table)
 
 
+def test_new_rows_need_no_target():
+    with pytest.warns(UserWarning, match="lacks 'readmitted'"):
+        table = fb.load(VISITS.drop(columns="readmitted"), schema=fb.load(VISITS, **ROLES).schema)
+    assert (table.target, values(table.frame)) == (None, values(VISITS.drop(columns="readmitted")))
+
+
 def test_inspect_saves_a_schema_that_a_parameter_file_declares(tmp_path):
     WITH_ODD.to_csv(tmp_path / "visits.csv", index=False)
     command = ["inspect", str(tmp_path / "visits.csv"), "--target", "readmitted", "--save", str(tmp_path / "s.yaml")]

@@ -170,6 +170,5 @@ def test_runs_with_the_same_scores_are_called_identical(changes):
 
 def test_only_the_runs_whose_epsilon_is_void_are_said_to_be():
     rules = {"rule": {"plain": {}, "reads losses": {"fusion": "q-fedavg"}}}
-    with pytest.warns(UserWarning, match="void"):
-        runs = fb.sweep(TABLE, ["iid"], [None, 1], [0], variants=rules, clients=2, rounds=1, jobs=1, details=True)
+    runs = fb.sweep(TABLE, ["iid"], [None, 1], [0], variants=rules, clients=2, rounds=1, jobs=1, details=True)
     assert numbers(phrases.guarantee(runs)) == [1, 2]

@@ -39,7 +39,7 @@ def _may_be_padded(part: Part) -> bool:
     if not len(rows):
         return False
     whole = numbers.take(rows)
-    least = _LEAST_OF_LENGTH.take(pc.binary_length(text).to_numpy().take(rows), mode="clip")
+    least = _LEAST_OF_LENGTH.take(pc.binary_length(text).to_numpy().take(rows).astype(int), mode="clip")
     rows = rows[((whole >= 0) & (whole < least)) | (whole >= 1e15)]
     return bool(len(rows) and pc.any(pc.ascii_is_decimal(text.take(rows))).as_py())
 
