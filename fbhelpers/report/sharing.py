@@ -34,8 +34,9 @@ def _shareable_parameters(notebook: NotebookNode) -> dict[str, Any]:
     """Return what papermill injected, without local folders and without who did the work."""
     injected = notebook.metadata.get("papermill", {}).get("parameters", {})
     values = with_import_paths(injected, without_folder)
-    if "dataset" in values:
-        values["dataset"] = _without_folders(values["dataset"])
+    for name in ("dataset", "schema"):
+        if values.get(name):
+            values[name] = _without_folders(values[name])
     return {name: value for name, value in values.items() if name not in WORKER_PARAMETERS}
 
 

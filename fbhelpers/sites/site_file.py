@@ -147,7 +147,8 @@ def read_site_file(
     keep = reading.complete_rows(schema)
     _check_people(reading, schema, keep)
     if not keep.all():
-        account.warn(f"Left out {counted(int((~keep).sum()), 'row')} without a value for the target or the split.")
+        lacking = "the target or the split" if schema.split else "the target"
+        account.warn(f"Left out {counted(int((~keep).sum()), 'row')} without a value for {lacking}.")
 
     frame = reading.frame(keep)
     persons = number_people(frame[schema.person]) if schema.person else np.arange(len(frame))

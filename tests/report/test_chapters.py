@@ -15,6 +15,7 @@ from papermill.parameterize import parameterize_notebook
 from playwright.sync_api import sync_playwright
 from released import ROOT
 from report_checks import check_fit_to_share, check_frozen_tables, check_pages, command, headline, visible_text
+from samples import make_frame
 
 import fbhelpers as fb
 from fbhelpers.experiments.presets import read_parameter_file
@@ -96,6 +97,22 @@ def test_the_chosen_recipe_and_model_can_be_used(tmp_path, adult):
     model = fb.Predictor.load(folder / "model.json")
     assert (model.predict(adult.frame) == adult.frame["income"].astype(str)).mean() > 0.76
     assert (model.privacy["covers"], model.privacy["epsilon"]) == ("the whole file", again["epsilon"].iloc[0])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_own_data_gets_a_model_only_under_a_declared_schema_whose_folder_stays_private(tmp_path):
+    make_frame(1500).to_csv(tmp_path / "own.csv", index=False)
+    fb.load(tmp_path / "own.csv", target="y", group="g").schema.save(tmp_path / "schema.yaml")
+    flags = ["7", "-f", "smoke", "-p", "dataset", "own.csv", "-p", "epsilons", 2, "-p", "scenarios", "iid"]
+    assert run_here(*flags, "-p", "schema", tmp_path / "schema.yaml", cwd=tmp_path).exit_code == 0
+    (saved,) = tmp_path.glob("reports/**/model.json")
+    assert fb.Predictor.load(saved).schema.classes == ("c0", "c1")
+    files = [path for path in tmp_path.glob("reports/**/*") if path.is_file()]
+    assert [path.name for path in files if str(tmp_path).encode() in path.read_bytes()] == []
+    assert run_here(*flags, "-p", "target", "y", "-p", "group", "g", cwd=tmp_path).exit_code == 0
+    assert not saved.exists()
+    assert "schema was guessed" in visible_text(tmp_path / "reports/07_remedies.html")
 
 
 def test_no_model_is_written_or_left_behind_when_the_choice_has_no_dp(tmp_path, monkeypatch):
