@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import pandas as pd
+
 from fbhelpers.errors import counted
 
 _LINES_SHOWN = 8
@@ -48,6 +50,7 @@ class Account:
         constant_groups: The group columns, if all rows have the same values in them, so that the table has no groups.
         unfit: For each column that has any, how many cells did not fit its type or its levels.
         repeated_identifiers: The columns that seem to name people who have several rows, unless the schema settles it.
+        likely_people: The values of the first such column, by which a draft counts people until then.
         typed_columns: The columns to which the user gave a type or bounds.
         clients_from_files: Whether the clients are named after their files, and not by cells.
     """
@@ -63,6 +66,7 @@ class Account:
     shared_warnings: list[str] = field(default_factory=list)
     unfit: dict[str, int] = field(default_factory=dict)
     repeated_identifiers: list[str] = field(default_factory=list)
+    likely_people: pd.Series | None = None
     typed_columns: set[str] = field(default_factory=set)
     clients_from_files: bool = False
 

@@ -8,7 +8,7 @@ import pandas as pd
 from fbhelpers.data.contents import TableContents
 from fbhelpers.data.file_format import FileFormat
 from fbhelpers.data.labels import COMMON, label_text
-from fbhelpers.data.people import people_per_value
+from fbhelpers.data.people import number_people, people_per_value
 from fbhelpers.data.schema import OTHER, Schema, Variable
 from fbhelpers.errors import listing
 
@@ -42,17 +42,20 @@ def _with_listed_labels(file: FileFormat, columns: dict[str, tuple[str, ...]]) -
 def safe_draft(table: TableContents) -> Schema:
     """Take the rare classes and levels out of the schema that the table was read by, and say what they were."""
     schema = table.full_schema
+    people = table.people
+    if table.account.likely_people is not None:
+        people = number_people(table.account.likely_people.reindex(table.frame.index))
     notes = []
     columns: dict[str, Variable] = {}
     for name, variable in schema.columns.items():
         role = schema.roles.get(name)
-        if role is None and name not in table.account.typed_columns and _hardly_varies(table.frame[name], table.people):
+        if role is None and name not in table.account.typed_columns and _hardly_varies(table.frame[name], people):
             notes.append(f"The draft leaves out the column {name!r}, in which {_FEW} differ from the others.")
             continue
         columns[name] = variable
         are_file_names = role == "client" and table.account.clients_from_files
         if variable.is_category and role in (None, "group", "client") and not are_file_names:
-            common, rare = _labels_by_frequency(table.frame[name], table.people)
+            common, rare = _labels_by_frequency(table.frame[name], people)
             columns[name] = variable.but(levels=[level for level in common if level not in variable.bands])
             rare = [level for level in rare if level not in variable.bands]
             if rare:
@@ -63,7 +66,7 @@ def safe_draft(table: TableContents) -> Schema:
 
     classes: list[str] = []
     if table.target:
-        classes, rare = _labels_by_frequency(table.frame[table.target], table.people)
+        classes, rare = _labels_by_frequency(table.frame[table.target], people)
         if table.named_positive in rare:  # the user has named it
             rare.remove(table.named_positive)
             classes = [name for name in table.classes.names if name not in rare]

@@ -1,39 +1,20 @@
 """Miniatures of NHANES, CDISC, Qualtrics and REDCap exports in cases/, and more of each kind."""
 
 import warnings
-from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pyreadstat
 import pytest
+from exports import CASES, CLEAN, ROLES, as_written, kinds, load, warned
 from samples import load_declared
 
 import fbhelpers as fb
 from fbhelpers.data.loading import column_names
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-CASES = Path(__file__).with_name("cases")
-ROLES = {"target": "ill", "group": "sex", "client": "site"}
-CLEAN = pd.read_csv(CASES / "non-iid-is-iid/data.csv")
 RNG = np.random.default_rng(0)
-
-
-def load(name, **options):
-    return fb.load(CASES / name if isinstance(name, str) else name, **ROLES | options)
-
-
-def text_of(name):
-    return pd.read_csv(CASES / name, dtype=str, keep_default_na=False)
-
-
-def kinds(table):
-    return {column.name: column.kind for column in table.inputs}
-
-
-def warned(table, *words):
-    return any(all(word in warning for word in words) for warning in table.account.warnings)
 
 
 @pytest.fixture
@@ -50,7 +31,7 @@ def test_a_site_s_code_is_never_read_as_a_number(name, clients):
     path = f"site-codes-as-numbers/{name}.csv"
     table = load(path)
     assert len(table.owners.names) == clients
-    assert table.frame["site"].tolist() == text_of(path)["site"].tolist()
+    assert table.frame["site"].tolist() == as_written(path)["site"].tolist()
 
 
 def test_nor_is_a_person_s(with_column):
@@ -90,7 +71,7 @@ def test_their_dates_in_any_display_format(tmp_path, ending, name, display, per_
 def test_a_stray_cell_does_not_retype_a_column(name, column, stray):
     path = f"stray-cell-retypes/{name}.csv"
     table = load(path)
-    np.testing.assert_array_equal(table.frame[column], pd.to_numeric(text_of(path)[column], errors="coerce"))
+    np.testing.assert_array_equal(table.frame[column], pd.to_numeric(as_written(path)[column], errors="coerce"))
     assert warned(table, column, stray) if stray else table.account.warnings == []
 
 
@@ -127,7 +108,7 @@ def test_a_workbook_s_number_and_the_same_text_are_one_label():
 
 def test_ticked_boxes_are_no_decimals(with_column):
     table = load("ticked-boxes-as-decimals/data.csv")
-    assert table.frame["race"].tolist() == text_of("ticked-boxes-as-decimals/data.csv")["race"].tolist()
+    assert table.frame["race"].tolist() == as_written("ticked-boxes-as-decimals/data.csv")["race"].tolist()
     assert warned(table, "'race'", "ticked")
     assert load("ticked-boxes-as-decimals/data.csv", decimal={"race": ","}).frame["race"].max() == 5
     assert kinds(with_column(v=np.resize(["1", "2", "3", "1,2,3"], len(CLEAN))))["v"] == "category"
@@ -137,7 +118,7 @@ def test_ticked_boxes_are_no_decimals(with_column):
 def test_codes_and_identifiers_are_known_by_name():
     table = load("codes-by-name/data.csv")
     assert kinds(table) == {"sex": "category", "age": "number", "hospitalid": "category", "icd9_code": "category"}
-    assert table.frame["icd9_code"].tolist() == text_of("codes-by-name/data.csv")["icd9_code"].tolist()
+    assert table.frame["icd9_code"].tolist() == as_written("codes-by-name/data.csv")["icd9_code"].tolist()
     assert warned(table, "'SEQN'", "person")
 
 
@@ -146,7 +127,7 @@ def test_a_survey_s_rows_of_questions_are_left_out(tmp_path):
     for table in (load(path), load_declared(path, **ROLES)):
         assert (len(table), table.classes.names, len(table.owners.names)) == (80, ("no", "yes"), 3)
         assert [entry.lines for entry in table.account.dropped_rows] == [[2, 3]]
-    text_of(path).drop(index=1).drop(columns=["age", "q1"]).to_csv(tmp_path / "words.csv", index=False)
+    as_written(path).drop(index=1).drop(columns=["age", "q1"]).to_csv(tmp_path / "words.csv", index=False)
     assert len(load(tmp_path / "words.csv")) == 80
 
 
@@ -172,7 +153,7 @@ def test_a_nameless_column_of_stray_cells_is_no_input():
 @pytest.mark.parametrize("types", [None, {"admit_date": "date"}])
 def test_compact_dates_and_times_of_day(types):
     table = load("compact-dates-and-times/data.csv", types=types)
-    text = text_of("compact-dates-and-times/data.csv")
+    text = as_written("compact-dates-and-times/data.csv")
     assert table.frame["admit_date"].tolist() == pd.to_datetime(text["admit_date"], format="%Y%m%d").tolist()
     np.testing.assert_allclose(table.frame["arrival"], pd.to_timedelta(text["arrival"] + ":00") / pd.Timedelta("1h"))
     assert table.account.warnings == []

@@ -2,6 +2,7 @@
 
 import io
 
+import arff
 import numpy as np
 import pandas as pd
 import pyreadstat
@@ -71,8 +72,6 @@ def as_statistics(write):
 
 
 def as_arff(path, frame):
-    import arff
-
     attributes = [(name, "STRING") for name in frame]
     path.write_text(arff.dumps({"relation": "r", "attributes": attributes, "data": frame.to_numpy().tolist()}))
     return path

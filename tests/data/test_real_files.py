@@ -1,12 +1,12 @@
 """Made-up files in cases/, each a miniature of something found in published ones, and more of each kind."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
+from exports import CASES, CLEAN, ROLES, as_written, kinds, load, warned
 from samples import make_visits
 from typer.testing import CliRunner
 
@@ -14,25 +14,6 @@ import fbhelpers as fb
 from fbhelpers.cli import app
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-CASES = Path(__file__).with_name("cases")
-ROLES = {"target": "ill", "group": "sex", "client": "site"}
-CLEAN = pd.read_csv(CASES / "non-iid-is-iid/data.csv")
-
-
-def load(name, **options):
-    return fb.load(CASES / name if isinstance(name, str) else name, **ROLES | options)
-
-
-def as_written(name):
-    return pd.read_csv(CASES / name, dtype=str, keep_default_na=False)
-
-
-def kinds(table):
-    return {column.name: column.kind for column in table.inputs}
-
-
-def warned(table, *words):
-    return any(all(word in warning for word in words) for warning in table.account.warnings)
 
 
 @pytest.fixture

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
+from exports import CASES
 from samples import load_declared, make_visits, needs
 from typer.testing import CliRunner
 
@@ -12,7 +14,6 @@ import fbhelpers as fb
 from fbhelpers.cli import app
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-CASES = Path(__file__).with_name("cases")
 VISITS = make_visits(300)
 ROLES = {"target": "readmitted", "group": "sex", "client": "hospital"}
 ODD = {"readmitted": "died, J. Smith 3 May", "ward": "Zzyzx", "hospital": "St Quux", "sex": "Xyzzy", "hiv": 1}
@@ -96,12 +97,13 @@ def test_one_person_leaves_no_trace_in_a_draft_but_is_named_on_the_terminal(tmp_
         assert [word for word in ("Smith", "Zzyzx", "Quux", "Xyzzy", "'hiv'") if word not in text] == []
 
 
+@pytest.mark.parametrize("options", [{"person": "patient_id"}, {}, {"drop": "patient_id"}])
 @pytest.mark.parametrize(("people", "is_listed"), [(9, False), (10, True)])
-def test_a_level_counts_by_people_and_not_by_rows(people, is_listed):
+def test_a_level_counts_by_people_and_not_by_rows(people, is_listed, options):
     who = np.where(VISITS.index < 40, VISITS.index % people, VISITS.index)
-    rows = VISITS.assign(who=who, ward=VISITS["ward"].mask(VISITS.index < 40, "Zzyzx"))
+    rows = VISITS.assign(patient_id=who, ward=VISITS["ward"].mask(VISITS.index < 40, "Zzyzx"))
     rows["readmitted"] = rows["readmitted"].mask(VISITS.index < 40, "Smith")
-    text = str(fb.load(rows, **ROLES, person="who").schema)
+    text = str(fb.load(rows, **ROLES, **options).schema)
     assert ("Zzyzx" in text, "Smith" in text) == (is_listed, is_listed)
 
 
@@ -111,8 +113,6 @@ def test_a_draft_has_only_the_bounds_that_the_user_gave():
 
 
 def test_a_rare_level_s_value_label_is_not_listed(tmp_path):
-    import pyreadstat
-
     rows = VISITS[["age", "readmitted"]].assign(ward=[3, *np.resize([1, 2], 299)])
     labels = {"ward": {1: "heart", 2: "lung", 3: "Zzyzx"}}
     pyreadstat.write_sav(rows, tmp_path / "data.sav", variable_value_labels=labels)

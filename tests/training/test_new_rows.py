@@ -1,21 +1,21 @@
 """A model reads new rows as its table was read."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from exports import CASES, ROLES
 from samples import load_declared, make_visits, mode
 from scipy.special import expit, softmax
 from typer.testing import CliRunner
 
 import fbhelpers as fb
 from fbhelpers.cli import app
+from fbhelpers.training.basis import Basis
+from fbhelpers.training.dense import last_inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-CASES = Path(__file__).parents[1] / "data/cases"
-ROLES = {"target": "ill", "group": "sex", "client": "site"}
 POUNDS = {"recode": {"weight": {"times": 0.4536}}}
 WEST_IN_POUNDS = {"recode": {"weight": {"west": {"times": 0.4536}}}}
 
@@ -27,9 +27,6 @@ def trained(source, **options):
 
 def as_in_training(federation, model):
     """The probabilities of the table's rows from the training encoder, with no reading in between."""
-    from fbhelpers.training.basis import Basis
-    from fbhelpers.training.dense import last_inputs
-
     inputs = Basis(model._ramps)(federation.encoder.transform(federation.table.frame))
     return softmax(model._last_layer(last_inputs(model._layers, inputs)), axis=1)
 

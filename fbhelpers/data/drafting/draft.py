@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -177,6 +178,49 @@ def _start(sheets: Sequence[Sheet], options: Options, account: Account) -> tuple
     return drafter, [name for name in names if name not in unwanted]
 
 
+def _kept_columns(drafter: Drafter, keep: np.ndarray, carried: tuple[str, ...]) -> dict[str, Distinct]:
+    """Screen the columns by the rows that are kept, and return those that stay."""
+    reading = drafter.reading
+    index = reading.index[keep]
+
+    def count(arrays: dict[str, Any]) -> dict[str, Distinct]:
+        series = [pd.Series(values, index, name=name, copy=False) for name, values in arrays.items()]
+        return dict(zip(arrays, by_column(Distinct.of, series, len(index)), strict=True))
+
+    columns = count(reading.arrays(keep, drafter.options.roles))
+    before = dict(reading.columns)
+    _screen(drafter, columns)
+    read_again = [name for name, column in reading.columns.items() if column is not before[name]]
+    if set(read_again) & set(carried):
+        reading.carry([name for name in carried if name in read_again], str(drafter.options.person))
+    columns |= count({name: reading.columns[name].values[keep] for name in read_again})
+    for name, column in reading.columns.items():
+        distinct = columns[name]
+        has_unused_levels = distinct.is_category and len(distinct) < len(column.values.categories)
+        if has_unused_levels and name != drafter.options.split:  # those of rows that were left out, or empty bands
+            reading.columns[name] = column._replace(values=column.values.set_categories(distinct.labels))
+    return {name: columns[name] for name in reading.columns}
+
+
+def _schema(drafter: Drafter, columns: dict[str, Distinct], classes: RowLabels, carried: tuple[str, ...]) -> Schema:
+    options, sheets = drafter.options, drafter.reading.sheets
+    files = [_file_format(sheet, list(columns), carried) for sheet in sheets]
+    described = _described(drafter, columns, files)
+    names = classes.names if options.target else ()
+    return Schema.of(
+        {
+            **{role: getattr(options, role) for role in SINGLE_ROLES},
+            "classes": names,
+            "positive": None if options.positive is None else find_class(options.positive, names),
+            "group": options.group or (),
+            "independent_rows": bool(options.independent_rows),
+            "columns": described,
+            "file": files[0],
+            "files": {sheet.client: file for sheet, file in zip(sheets, files, strict=True) if file != files[0]},
+        }
+    )
+
+
 def draft(
     sheets: Sequence[Sheet], options: Options, account: Account, curated: bool
 ) -> tuple[Schema, Reading, np.ndarray]:
@@ -192,49 +236,23 @@ def draft(
         reading.count_unfit(name, variable, options.roles.get(name))
     carried = _carry(reading, options)
     keep = reading.complete_rows(options)
-    arrays = reading.arrays(keep, options.roles)
-    frame = pd.DataFrame({name: arrays[name] for name in options.roles}, range(keep.sum()), copy=False)
+
+    roles = pd.DataFrame(reading.arrays(keep, options.roles), reading.index[keep], list(options.roles), copy=False)
     blanks = int(pd.isna(reading.columns[options.target].values).sum()) if options.target else 0
-    check_roles_of(frame, options, blanks, account)
-    if has_one_group(frame, options.group or (), account):
-        drafter.options = options = replace(options, group=())
+    check_roles_of(roles, options, blanks, account)
+    if has_one_group(roles, options.group or (), account):
+        drafter.options = replace(options, group=())
     if not (options.person or options.independent_rows):
-        check_unread_columns(reading.sheets, [name for name in options.drop if name not in arrays], keep, account)
+        check_unread_columns(reading.sheets, [name for name in options.drop if name not in roles], keep, account)
 
-    series = [pd.Series(values, frame.index, name=name, copy=False) for name, values in arrays.items()]
-    columns = dict(zip(arrays, by_column(Distinct.of, series, len(keep)), strict=True))
-    before = dict(reading.columns)
-    _screen(drafter, columns)
-    read_again = [name for name, column in reading.columns.items() if column is not before[name]]
-    if set(read_again) & set(carried):
-        reading.carry([name for name in carried if name in read_again], str(options.person))
-    columns = {name: columns[name] for name in reading.columns}
-    columns |= {name: Distinct.of(pd.Series(reading.columns[name].values[keep])) for name in read_again}
-
-    for name, distinct in columns.items():  # a level of rows that were left out, or an empty band
-        if distinct.is_category and name != options.split and len(distinct) < len(distinct.column.dtype.categories):
-            column = reading.columns[name]
-            reading.columns[name] = column._replace(values=column.values.set_categories(distinct.labels))
-
-    files = [_file_format(sheet, list(columns), carried) for sheet in reading.sheets]
-    values = {role: getattr(options, role) for role in SINGLE_ROLES}
-    values |= {"group": options.group or (), "independent_rows": bool(options.independent_rows)}
-    values |= {"columns": _described(drafter, columns, files), "file": files[0]}
-    values["files"] = {
-        sheet.client: file for sheet, file in zip(reading.sheets, files, strict=True) if file != files[0]
-    }
-    classes = RowLabels.of(frame[list(filter(None, [options.target]))])
-    if options.target:
-        values["classes"] = classes.names
-    if options.positive is not None:
-        values["positive"] = find_class(options.positive, values.get("classes", ()))
-    schema = Schema.of(values)
-    if not schema.inputs:
+    columns = _kept_columns(drafter, keep, carried)
+    classes = RowLabels.of(roles[list(filter(None, [options.target]))])
+    schema = _schema(drafter, columns, classes, carried)
+    if not columns or (options.target and not schema.inputs):
         reasons = "; ".join(f"{name!r}: {reason}" for name, reason in account.dropped_columns.items())
-        if options.target or not columns:
-            raise InputError(f"No column is left to predict {options.target!r} from. {reasons}".strip())
+        raise InputError(f"No column is left to use as an input. {reasons}".strip())
     if not curated:
-        _warn_about_columns(frame, columns, schema, account)
+        _warn_about_columns(roles, columns, schema, account)
     if options.target:
         _warn_of_leaks(columns, schema, classes, account)
     return schema, reading, keep

@@ -20,6 +20,8 @@ def note_if_repeated(name: str, distinct: Distinct, account: Account) -> None:
     """Record an identifier if it repeats."""
     repeats = distinct.filled - len(distinct)
     if repeats:
+        if not account.repeated_identifiers:
+            account.likely_people = distinct.column
         account.repeated_identifiers.append(name)
         account.warn(
             f"The identifier {name!r} repeats in {counted(repeats, 'row')}. ε protects one row, not all of a person's "

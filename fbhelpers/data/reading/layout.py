@@ -104,7 +104,10 @@ def _header(source: Source, request: Request) -> tuple[list[str], int, int]:
         # A first row with many missing values is still a row.
         start = next((place for place, (_, fields) in enumerate(top) if len(fields) == usual and filled(fields) > 1), 0)
         if usual < len(given) or all(filled(fields[len(given) :]) for _, fields in top[start:]):
-            raise InputError(f"columns names {len(given)} columns, but the rows of {source.name} have {usual} fields.")
+            raise InputError(
+                f"columns names {len(given)} columns, but the rows of {source.name} have {usual} fields. To change "
+                "some names of a header, use rename."
+            )
     line, fields = top[start]
     if list(map(fold, fields)) == list(map(fold, given)):
         return given, line, line
