@@ -1,6 +1,6 @@
 """How good the private models are: test scores at δ = 1e-5, as means over seeds 0 to 4.
 
-heart, stroke/ist.csv.gz and oulad/oulad.csv.gz are read from FBHELPERS_DATA. A release's noise has no seed, so its
+heart and oulad/oulad.csv.gz are read from FBHELPERS_DATA. A release's noise has no seed, so its
 figures move a little from run to run.
 """
 

@@ -8,16 +8,12 @@ import fbhelpers as fb
 _FILES = {
     "bank": ("bank/bank-additional-full.csv.gz", {"target": "y"}),
     "elec2": ("elec2/elec.csv.gz", {"target": "class"}),
-    "stroke": (
-        "stroke/ist.csv.gz",
-        {"target": "dead_or_dependent", "group": "SEX", "client": "COUNTRY", "drop": ["HOSPNUM"]},
-    ),
     "oulad": (
         "oulad/oulad.csv.gz",
         {"target": "final_result", "group": "gender", "client": "region", "person": "id_student"},
     ),
 }
-NAMES = ("adult-full", "covtype", "diabetes", "mnist", "cifar10", "postures", "heart", *_FILES)
+NAMES = ("adult-full", "covtype", "diabetes", "mnist", "cifar10", "postures", "heart", "bank", "elec2", "stroke", "oulad")
 
 
 def real_table(name: str) -> fb.Table:
@@ -29,14 +25,9 @@ def real_table(name: str) -> fb.Table:
 
 
 def declared_table(name: str) -> fb.Table:
-    """Load a table for `fb.release`. The files are public, so each can be read under its own draft.
-
-    That draft omits the stroke trial's smallest countries, which are clients all the same.
-    """
+    """Load a table for `fb.release`. The files are public, so each can be read under its own draft."""
     table = real_table(name)
     if table.declared:
         return table
-    schema = table.schema
-    clients = {table.client: {"type": "category", "levels": table.owners.names}} if table.client else {}
     path, _ = _FILES[name]
-    return fb.load(Path(os.environ["FBHELPERS_DATA"]) / path, schema=schema.but(columns=schema.columns | clients))
+    return fb.load(Path(os.environ["FBHELPERS_DATA"]) / path, schema=table.schema)

@@ -1,6 +1,6 @@
 """Studies across sites at ε = 1: how good the model is, what the monitor finds, and how long a rehearsal takes.
 
-heart and stroke/ist.csv.gz are read from FBHELPERS_DATA. A study's noise has no seed, so the figures move a little
+heart is read from FBHELPERS_DATA. A study's noise has no seed, so the figures move a little
 from run to run.
 """
 

@@ -36,6 +36,10 @@ def _with_defaults(dataset: Dataset, given: Mapping[str, Any]) -> Options:
     for role in ("client", "person"):
         if fold(defaults.get(role)) in taken:
             del defaults[role]
+    if "drop" in defaults:
+        with_role = set(map(fold, stated.roles))
+        unused = [column for column in defaults["drop"] if fold(column) not in with_role | taken]
+        given = {**given, "drop": [*stated.drop, *unused]}
     if stated.independent_rows:
         defaults.pop("person", None)
     types = {**defaults.get("types", {}), **stated.types}

@@ -138,4 +138,12 @@ DATASETS = {
         "One file per hospital. Any diagnosis above 0 counts as disease. A cholesterol or blood pressure of 0 is a "
         "missing value.",
     ),
+    "stroke": Dataset(
+        formats.stroke,
+        [],
+        19_285,
+        "Sandercock, Niewada and Członkowska, International Stroke Trial database, doi 10.7488/ds/104, ODC-By",
+        {"target": "dead_or_dependent", "group": ["SEX"], "client": "COUNTRY", "drop": ["HOSPNUM"]},
+        "The patients whose outcome at six months is known, with the columns that were recorded at randomisation.",
+    ),
 }

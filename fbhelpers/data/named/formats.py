@@ -4,6 +4,7 @@ import gzip
 import tarfile
 import zipfile
 from collections.abc import Sequence
+from importlib.resources import as_file, files
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +75,12 @@ def heart(paths: Sequence[Path]) -> pd.DataFrame:
     return frame.assign(
         sex=frame["sex"].map({0: "female", 1: "male"}), disease=np.where(frame["disease"] > 0, "yes", "no")
     )
+
+
+def stroke(paths: Sequence[Path]) -> pd.DataFrame:
+    """Read the trial's file, which ships with the package."""
+    with as_file(files("fbhelpers.data.named") / "embedded" / "ist.csv.gz") as path:
+        return pd.read_csv(path, dtype={"HOSPNUM": str})
 
 
 def _images(pixels: np.ndarray, labels: object) -> pd.DataFrame:
