@@ -1,19 +1,33 @@
-"""Time predicting against measuring on the thesis's federation, and secure sums among 100 clients."""
+"""Time predicting against measuring on the thesis's federation, and secure sums among 100 clients.
+
+With the argument `clients`, measure the time and peak memory of `fb.diagnose` for many clients instead.
+"""
 
 import os
 import statistics
+import sys
 import tempfile
 import timeit
 import warnings
 
 import numpy as np
+from scaling import WORK, Study, cost
+from threadpoolctl import threadpool_limits
 
 import fbhelpers as fb
 from fbhelpers.privacy.secure_sum import SecureSum
 
 
+def many_clients(folder: str) -> None:
+    fb.diagnose(Study(folder, rows=1_000, columns=20, clients=10).federation)  # fits the predictor
+    print("| Clients | Rows | Seconds | MB |\n" + "| --- " * 4 + "|")
+    for clients in (200, 2_000):
+        with threadpool_limits(1):
+            seconds, megabytes = cost(WORK["diagnose"], Study(folder, rows=20 * clients, columns=20, clients=clients))
+        print(f"| {clients:,} | {20 * clients:,} | {seconds:.0f} | {megabytes:.0f} |", flush=True)
+
+
 def main() -> None:
-    warnings.simplefilter("ignore")
     table = fb.load("adult")
     federation = fb.federate(table, "iid")
     counts = np.ones((100, 1000), int)
@@ -36,5 +50,9 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as os.environ["FBHELPERS_CACHE"]:
-        main()
+        if sys.argv[1:] == ["clients"]:
+            many_clients(os.environ["FBHELPERS_CACHE"])
+        else:
+            main()

@@ -1,6 +1,6 @@
-"""The figures in docs/results.md: `python benchmarks/drift.py [simulated] [shuffled] [ordered]`.
+"""The figures in docs/results.md: `python benchmarks/drift.py [simulated] [shuffled] [ordered] [people] [few]`.
 
-No seed here served to set a threshold. The last two parts read FBHELPERS_DATA.
+No seed here served to set a threshold. The parts `shuffled`, `ordered` and `few` read FBHELPERS_DATA.
 """
 
 import sys
@@ -23,6 +23,16 @@ GOAL = 0.05  # the share of streams with a false alarm
 MOST_ROWS = 50_000
 WILD_SHARE = 1 / 2_000
 WILD_SIZE = 1_000  # standard deviations
+PEOPLE_SEEDS = range(40)
+PEOPLE_ROWS = 24_000
+PEOPLE_ROUNDS = 60
+PEOPLE_ONSET = 51
+PEOPLE_SITES = 3
+LAYOUTS = ("same round", "neighbouring rounds", "distant rounds", "unequal", "panel", "changing sites")
+FEW_SEEDS = range(50)
+FEW_ROWS = 150  # for each client and round
+FEW_ROUNDS = 60
+FEW_ONSETS = (8, 16, 41)
 
 
 def simulated() -> None:
@@ -89,8 +99,80 @@ def ordered() -> None:
         print(name, detectors, alarms.groupby("detector")["round"].agg(list).to_dict())
 
 
+def visits(layout: str, correlation: float, kind: str, seed: int) -> fb.Table:
+    """Make a table of people with five rows each, or about so many, or in a panel one in each round.
+
+    A person's rows are copies at a correlation of 1. A drift changes the rows of site 0.
+    """
+    rng = np.random.default_rng(seed)
+    count = PEOPLE_ROWS // (PEOPLE_ROUNDS if layout == "panel" else 5)
+    person = np.arange(PEOPLE_ROWS) % count
+    if layout == "unequal":
+        shares = rng.lognormal(0, 1.5, count)
+        person = rng.choice(count, PEOPLE_ROWS, p=shares / shares.sum())
+    time = rng.random(count)[person]
+    if layout in ("neighbouring rounds", "unequal", "changing sites"):
+        time = (time + rng.random(PEOPLE_ROWS) * 4 / PEOPLE_ROUNDS) % 1
+    if layout == "distant rounds":
+        time = rng.random(PEOPLE_ROWS)
+    if layout == "panel":
+        time = (np.arange(PEOPLE_ROWS) // count + time) / PEOPLE_ROUNDS
+    site = person % PEOPLE_SITES
+    if layout == "changing sites":
+        site = rng.integers(PEOPLE_SITES, size=PEOPLE_ROWS)
+    traits = rng.normal(size=(count, 6))[person]
+    values = np.sqrt(correlation) * traits + np.sqrt(1 - correlation) * rng.normal(size=traits.shape)
+    is_changed = (site == 0) & (time >= np.quantile(time, (PEOPLE_ONSET - 1) / PEOPLE_ROUNDS))
+    sign = np.where(is_changed & (kind == "concept"), -1, 1)
+    label = sign * (values[:, 0] + values[:, 1]) + values[:, 5] + 2 * (is_changed & (kind == "label")) > 1
+    values[:, 4] += is_changed & (kind == "feature")
+    frame = pd.DataFrame(values[:, :5]).add_prefix("x").assign(y=label, site=site, who=person, when=time)
+    return fb.load(frame, target="y", client="site", person="who", time="when")
+
+
+def people() -> None:
+    print(f"Of {len(PEOPLE_SEEDS)} streams: false alarms with copies, and at a correlation of 0.5; label, feature and")
+    print(f"concept drifts found, of {len(PEOPLE_SEEDS[::4])} with copies")
+    for layout in LAYOUTS:
+        counts = []
+        for correlation in (1, 0.5):
+            tables = (visits(layout, correlation, "none", seed) for seed in PEOPLE_SEEDS)
+            counts.append(sum(not fb.monitor(table, PEOPLE_ROUNDS).empty for table in tables))
+        for kind in fb.drift.USUAL_SIZES:
+            found = (fb.monitor(visits(layout, 1, kind, seed), PEOPLE_ROUNDS) for seed in PEOPLE_SEEDS[::4])
+            counts.append(sum(not alarms.query(f"round >= {PEOPLE_ONSET} and client == '0'").empty for alarms in found))
+        print(f"| {layout} | {' | '.join(map(str, counts))} |", flush=True)
+
+
+def mean_loss_alarms(losses: pd.DataFrame) -> pd.Series:
+    """Return the rounds in which a monitor alarms, if it sees only these mean losses by round and client."""
+    monitor = fb.Monitor("loss")
+    for _, by_client in losses.iterrows():
+        monitor.update(dict.fromkeys(losses, (FEW_ROWS, 0)), by_client)
+    return monitor.alarms["round"]
+
+
+def few() -> None:
+    table = real_table("adult-full")
+    print(f"Of {len(FEW_SEEDS)} streams: false alarms, and a loss that doubles in round {FEW_ONSETS} found within 8")
+    for clients, epsilon in product((1, 2, 3), (None, 1.0)):
+        outcomes = []
+        for seed in FEW_SEEDS:
+            frame = table.frame.sample(clients * FEW_ROWS * FEW_ROUNDS, random_state=seed, ignore_index=True)
+            stream = replace(table, frame=frame.assign(site=frame.index % clients), client="site")
+            _, signals = fb.monitor(stream, FEW_ROUNDS, in_row_order=True, details=True, epsilon=epsilon, seed=seed)
+            losses = signals.pivot(index="round", columns="client", values="loss")
+            outcome = [not mean_loss_alarms(losses).empty]
+            for onset in FEW_ONSETS:
+                doubled = losses.loc[: onset + 7].copy()
+                doubled.loc[onset:, losses.columns[0]] *= 2
+                outcome.append((mean_loss_alarms(doubled) >= onset).any())
+            outcomes.append(outcome)
+        print(f"| {clients} | {epsilon} | {' | '.join(map(str, np.sum(outcomes, axis=0)))} |", flush=True)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
-    for part in (simulated, shuffled, ordered):
+    for part in (simulated, shuffled, ordered, people, few):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -134,3 +136,56 @@ def test_one_odd_row_of_a_tiny_client_is_no_drift_and_a_run_of_them_is():
         odd = number == 30 or number > 50
         monitor.update({"a": [1, 0]}, means={"a": [3.0 * odd]}, variances={"a": [0.0]})
     assert monitor.alarms["round"].between(52, 58).tolist() == [True]
+
+
+@pytest.mark.parametrize("names", ["a", "ab"])
+@pytest.mark.parametrize("factor", [1, 2])
+def test_few_clients_show_a_doubled_mean_loss_and_are_told_its_limits_once(names, factor):
+    for seed in range(5):
+        monitor, rng = fb.Monitor(), np.random.default_rng(seed)
+        with pytest.warns(UserWarning, match="'loss' cannot judge .* Pass surprises") as caught:
+            for number in range(1, 41):
+                losses = {name: rng.exponential(0.4, 200).mean() for name in names}
+                losses["a"] *= factor if number > 30 else 1
+                monitor.update(dict.fromkeys(names, (150, 50)), losses)
+        assert len(caught) == 1
+        assert [(alarm.client, alarm.round > 30) for alarm in monitor.raised] == [("a", True)] * (factor - 1)
+
+
+@pytest.mark.parametrize("contributions", [None, {"a": 0.1, "b": 0.1}])
+def test_contribution_says_when_the_federation_has_become_too_small_to_judge(contributions):
+    monitor = fb.Monitor("contribution")
+    for _ in range(6):
+        monitor.update(dict.fromkeys("abc", (50, 50)), contributions=dict.fromkeys("abc", 0.1))
+    with pytest.warns(UserWarning, match="cannot judge fewer than 3"):
+        for _ in range(4):
+            monitor.update(dict.fromkeys("ab", (50, 50)), contributions=contributions)
+
+
+@pytest.mark.parametrize(
+    ("rounds", "signals"),
+    [(["a"] * 9, []), (["a"] * 9, ["losses", "surprises"]), (["a", "ab", "a", "abc"] * 3, ["losses"])],
+    ids=["no losses", "surprises", "short absences"],
+)
+def test_few_clients_give_no_warning_if_no_detector_is_weakened(rounds, signals):
+    monitor = fb.Monitor()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for names in rounds:
+            monitor.update(dict.fromkeys(names, (50, 50)), **dict.fromkeys(signals, dict.fromkeys(names, 1.0)))
+
+
+@pytest.mark.parametrize("detector", ["classes", "features", "loss", "adwin", "page-hinkley"])
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_the_other_detectors_need_no_company(detector, names):
+    monitor = fb.Monitor(detector)
+    for level in [1] * 20 + [2] * 8:
+        monitor.update(
+            dict.fromkeys(names, (300 - 75 * level, 75 * level)),
+            dict.fromkeys(names, 0.4 * level),
+            means=dict.fromkeys(names, (level,)),
+            variances=dict.fromkeys(names, (1,)),
+            surprises=dict.fromkeys(names, level),
+        )
+    assert monitor.alarms["client"].tolist() == list(names)
+    assert (monitor.alarms["round"] > 20).all()

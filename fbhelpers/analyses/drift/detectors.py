@@ -3,13 +3,15 @@
 So a client that joins with an unusual mix is no drift, and neither is a loss that falls as training converges.
 """
 
+import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from scipy.special import ndtri, stdtr
 
-from fbhelpers.analyses.drift.signals import WINDOWS, History, Signals, Windows
+from fbhelpers.analyses.drift.signals import MIN_BASELINE, WINDOWS, History, Signals, Windows
+from fbhelpers.errors import DataWarning
 
 _USUAL_CLIENTS = 10  # more of them share the same chance of a false alarm
 _CLEAR_RISE = 2.5  # in standard errors, for a single round
@@ -93,14 +95,17 @@ class _WindowTest:
 
     def _windows(self, signals: Signals, values: np.ndarray) -> Windows:
         """Record this round's values, and return the windows that end in it."""
-        return self._history.windows(self._history.add(signals.clients, signals.rows, values))
+        return self._history.windows(self._history.add(signals, values))
+
+    def _level(self, clients: int) -> float:
+        return self.level / max(clients / _USUAL_CLIENTS, 1)
 
     def _detections(
         self, clients: tuple[Hashable, ...], client_z: np.ndarray, common_z: np.ndarray, tests: int
     ) -> list[Detection]:
         """Compare z-scores, as [window, client, part] and [window, 1, part], with the level that `tests` share."""
         strengths = np.nan_to_num(np.concatenate([common_z, client_z], axis=1)).max(axis=(0, 2))
-        threshold = -ndtri(self.level / tests / max(len(clients) / _USUAL_CLIENTS, 1))
+        threshold = -ndtri(self._level(len(clients)) / tests)
         candidates = zip((None, *clients), strengths, strict=True)
         return [Detection(client, self.kind, float(z)) for client, z in candidates if z > threshold]
 
@@ -120,7 +125,7 @@ class _MeanShift(_WindowTest):
 
     def _overdispersion(self, signals: Signals, means: np.ndarray, row_variance: np.ndarray) -> np.ndarray:
         """Estimate how many times the variance of independent rows each mean has. It is 1 unless it is clearly more."""
-        positions = self._whole_history.add(signals.clients, signals.rows, means)
+        positions = self._whole_history.add(signals, means)
         rows = self._whole_history.rows[1:, positions, None]
         values = self._whole_history.values[1:, positions]
         squared_steps = (values[:-1] - values[1:]) ** 2 / _step_variance_factors(rows)
@@ -208,6 +213,19 @@ class _RelativeRise(_WindowTest):
     kind = "concept"
     memory = 20
     tolerance = np.inf  # the relative rise of the median client that is still put down to the model
+    without_quorum: str  # the warning that there are too few clients to compare
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._rounds_without_quorum = 0
+
+    def _check_quorum(self, clients: int) -> None:
+        """Warn once if too few clients report for as many rounds as a first judgement takes."""
+        self._rounds_without_quorum += 1
+        if clients >= _QUORUM:
+            self._rounds_without_quorum = 0
+        if self._rounds_without_quorum == MIN_BASELINE + 1:
+            warnings.warn(self.without_quorum, DataWarning, stacklevel=2)
 
     def _signal(self, signals: Signals) -> np.ndarray | None:
         raise NotImplementedError
@@ -235,12 +253,13 @@ class _RelativeRise(_WindowTest):
         return (rises * np.sqrt(rows / row_variance[two_rounds]) > _CLEAR_RISE).all(axis=0)
 
     def update(self, signals: Signals) -> list[Detection]:
+        self._check_quorum(len(signals.clients))
         signal = self._signal(signals)
         if signal is None:
             return []
         # Clients' baselines cover different rounds, so the round's median is taken out before they are compared.
         centred = signal - np.median(signal)
-        positions = self._history.add(signals.clients, signals.rows, np.column_stack([signal, centred]))
+        positions = self._history.add(signals, np.column_stack([signal, centred]))
         windows = self._history.windows(positions)
         row_variance, degrees_of_freedom = self._row_variance(positions)
         is_confirmed = self._has_risen_twice(positions, windows, row_variance)
@@ -264,6 +283,18 @@ class _MeanLoss(_RelativeRise):
 
     level = 6e-9
     tolerance = 0.05
+    without_quorum = (
+        f"With fewer than {_QUORUM} clients, the detector 'loss' cannot judge a mean loss that is noisy or still "
+        "falling, and can miss even one that doubles. Pass surprises too, from fb.surprise."
+    )
+    # Without others to compare with, a rise must also exceed the tolerance, and its noise is estimated from few steps.
+    # Both already guard against false alarms, and `level` on top of them would hide a doubled loss.
+    _LEVEL_WITHOUT_QUORUM = 2e-5
+
+    def _level(self, clients: int) -> float:
+        if clients < _QUORUM:
+            return self._LEVEL_WITHOUT_QUORUM
+        return super()._level(clients)
 
     def _signal(self, signals: Signals) -> np.ndarray | None:
         return None if signals.losses is None else np.sqrt(signals.losses)
@@ -279,7 +310,7 @@ class Loss:
         self._by_mean = _MeanLoss()
 
     def update(self, signals: Signals) -> list[Detection]:
-        if signals.surprises is None:
+        if signals.surprises is None and signals.losses is not None:
             return self._by_mean.update(signals)
         return self._by_rank.update(signals)
 
@@ -293,6 +324,10 @@ class Contribution(_RelativeRise):
 
     name = "contribution"
     level = 1e-16
+    without_quorum = (
+        f"The detector 'contribution' compares clients with each other, so it cannot judge fewer than {_QUORUM}, and "
+        "raises no alarm. Use 'loss' instead."
+    )
 
     def _signal(self, signals: Signals) -> np.ndarray | None:
         return None if signals.contributions is None else -signals.contributions

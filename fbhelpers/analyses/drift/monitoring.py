@@ -1,20 +1,41 @@
 """`fb.monitor`: replay a table in the order of its time column, and report where it drifts."""
 
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fbhelpers.analyses.drift.online import RESPONSES, OnlineTraining, online_recipe, signal_table
-from fbhelpers.analyses.drift.streams import rounds_by_time, table_arrivals, without_dates
+from fbhelpers.analyses.drift.signals import MIN_ROWS
+from fbhelpers.analyses.drift.streams import RowNumbers, rounds_by_time, table_arrivals, table_people, without_dates
 from fbhelpers.analyses.drift.watching import Detectors, Monitor
 from fbhelpers.data.federation import check_table
 from fbhelpers.data.table import TINY, Table
-from fbhelpers.errors import counted, one_of
+from fbhelpers.errors import DataWarning, counted, one_of
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.provenance import record
 from fbhelpers.streams import resolve_seed
+
+
+def _warn_of_repeats(table: Table, epsilon: float | None) -> None:
+    """Say what monitoring cannot do for a table in which some people have several rows."""
+    if epsilon is not None:
+        warnings.warn(
+            f"In monitoring, ε = {epsilon:g} and the column spent hold for one row. They are void for a person with "
+            f"several rows, and {table.name} has such people.",
+            DataWarning,
+            stacklevel=4,
+        )
+    too_small = int((pd.Series(table.people).groupby(table.owners.codes).nunique() < MIN_ROWS).sum())
+    if too_small:
+        warnings.warn(
+            f"The default detectors cannot judge a client with fewer than {MIN_ROWS} people, however many rows they "
+            f"have. {table.name} has {counted(too_small, 'such client')}.",
+            DataWarning,
+            stacklevel=4,
+        )
 
 
 def _replay(
@@ -41,7 +62,11 @@ def _replay(
             stacklevel=3,
         )
     training = OnlineTraining(inputs, recipe, check_epsilon(epsilon), check_delta(delta), resolve_seed(seed))
-    signals = signal_table(training.run(table_arrivals(inputs, row_rounds, rounds), watcher, response))
+    people: Iterable[RowNumbers] = ()
+    if len(table.first_rows) < len(table):
+        _warn_of_repeats(table, epsilon)
+        people = table_people(table, row_rounds, rounds)
+    signals = signal_table(training.run(table_arrivals(inputs, row_rounds, rounds), watcher, response, people))
     times = table.frame[table.time] if table.time else pd.Series(np.arange(len(table)))
     starts = times.groupby(row_rounds).min()
     alarms = watcher.alarms
@@ -57,6 +82,9 @@ def monitor(table: Table, rounds: int = 60, *, details: bool = False, **settings
 
     The columns are `round`, `detector`, `client` (missing for the whole federation), `kind` ("label", "feature" or
     "concept"), `strength` in standard deviations, and `time`, at which the round starts.
+
+    If the table has `person`, the detectors count people and not rows, as do `LI`, `LDI` and `QI`. The signals then
+    have the column `people` if anyone has several rows. ε still protects one row.
 
     Args:
         table: From `fb.load`, with `time` and, if there are several, `client`.

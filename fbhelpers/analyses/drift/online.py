@@ -3,14 +3,16 @@
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from fbhelpers.analyses.drift.ranking import surprise
 from fbhelpers.analyses.drift.signals import Signals
-from fbhelpers.analyses.drift.streams import Arrivals
+from fbhelpers.analyses.drift.streams import Arrivals, RowNumbers
 from fbhelpers.analyses.drift.watching import Monitor
 from fbhelpers.analyses.pdfl.imbalance import count_measures
 from fbhelpers.data.rows import Rows
@@ -48,19 +50,31 @@ def online_recipe(settings: Mapping[str, Any], other_keywords: Iterable[str]) ->
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """The state after a round: what the clients reported, if there were any, the model, and the round's ledgers."""
+    """The state after a round: what any clients reported, the model, the round's ledgers, and each client's rows."""
 
     signals: Signals | None
     weights: np.ndarray
     ledgers: dict[Hashable, Ledger]
+    rows: list[int]
 
 
 def _capped(rows: Rows) -> Rows:
     return rows._replace(features=rows.features.clip(-_TRAINING_CAP, _TRAINING_CAP))
 
 
+def _person_means(values: np.ndarray, people: np.ndarray | None) -> np.ndarray:
+    """Average each person's rows of `values`. Without `people`, each row is a person of its own."""
+    if people is None:
+        return values
+    _, person, sizes = np.unique(people, return_inverse=True, return_counts=True)
+    return sparse.csc_array((1 / sizes[person], person, np.arange(len(person) + 1))) @ values
+
+
 class OnlineTraining:
-    """FedAvg on a stream. A row is trained on in its own round only, so `epsilon` covers it for the whole stream."""
+    """FedAvg on a stream. A row is trained on in its own round only, so `epsilon` covers it for the whole stream.
+
+    The unit of privacy is always a row, even if a person has several.
+    """
 
     def __init__(self, table: Table, recipe: Recipe, epsilon: float | None, delta: float, seed: int) -> None:
         self.engine = make_engine(recipe, table, seed)
@@ -71,18 +85,23 @@ class OnlineTraining:
         self._class_count = len(table.classes.names)
         self._baselines: dict[Hashable, tuple[Rows, Any]] = {}  # each client's first rows, also as the engine has them
 
-    def run(self, stream: Iterable[Arrivals], monitor: Monitor, response: str = "none") -> Iterator[Step]:
+    def run(
+        self, stream: Iterable[Arrivals], monitor: Monitor, response: str = "none", people: Iterable[RowNumbers] = ()
+    ) -> Iterator[Step]:
         """Yield a step for each round. The monitor sees a round's rows before they are trained on.
 
         On an alarm, "restart" trains a new model on the round's rows, and "leave-out" drops the named client for good,
-        unless that would leave nobody in the round.
+        unless that would leave nobody in the round. `people` has the person of each row, if some have several.
         """
         weights = self.engine.initial_weights
         left_out: set[Hashable] = set()
         models_without: Models = {}
+        people_by_round = iter(people)
         for round_, everyone in enumerate(stream, 1):
             arrivals = {name: _capped(rows) for name, rows in everyone.items() if name not in left_out}
-            signals = self._signals(weights, arrivals, models_without) if arrivals else None
+            row_counts = [len(rows.classes) for rows in arrivals.values()]
+            row_people = next(people_by_round, {})
+            signals = self._signals(weights, arrivals, row_people, models_without) if arrivals else None
             alarms = monitor.see(signals)
             named = {alarm.client for alarm in alarms}
             self._update_baselines(arrivals, named)
@@ -97,7 +116,7 @@ class OnlineTraining:
             ledgers: dict[Hashable, Ledger] = {}
             if arrivals:
                 weights, models_without, ledgers = self._train(weights, arrivals, round_, training_rounds)
-            yield Step(signals, weights, ledgers)
+            yield Step(signals, weights, ledgers, row_counts)
 
     def _update_baselines(self, arrivals: Arrivals, named: set[Hashable]) -> None:
         """Add new rows to each client's baseline until it is full. An alarm empties that of the client it names."""
@@ -146,24 +165,31 @@ class OnlineTraining:
         logs = log_probabilities(self.engine.logits(weights, on_engine))
         return -logs[rows.classes, np.arange(len(rows.classes))]
 
-    def _mean_surprise(self, weights: np.ndarray, name: Hashable, losses: np.ndarray) -> float:
+    def _surprises(self, weights: np.ndarray, name: Hashable, losses: np.ndarray) -> np.ndarray:
         if name not in self._baselines:
-            return surprise(losses, ()).mean()
-        return surprise(losses, self._losses(weights, *self._baselines[name])).mean()
+            return surprise(losses, ())
+        return surprise(losses, self._losses(weights, *self._baselines[name]))
 
-    def _signals(self, weights: np.ndarray, arrivals: Arrivals, models_without: Models) -> Signals:
-        losses = {name: self._losses(weights, rows, self.engine.hold(rows)) for name, rows in arrivals.items()}
-        inputs = [rows.features.clip(-_SIGNAL_CAP, _SIGNAL_CAP) for rows in arrivals.values()]
+    def _signals(self, weights: np.ndarray, arrivals: Arrivals, people: RowNumbers, models_without: Models) -> Signals:
+        counts, losses, surprises, inputs = [], [], [], []
+        for name, rows in arrivals.items():
+            by_person = partial(_person_means, people=people.get(name))
+            row_losses = self._losses(weights, rows, self.engine.hold(rows))
+            counts.append(by_person(np.eye(self._class_count, dtype=int)[rows.classes]).sum(axis=0))
+            losses.append(by_person(row_losses).mean())
+            surprises.append(by_person(self._surprises(weights, name, row_losses)).mean())
+            inputs.append(by_person(rows.features.clip(-_SIGNAL_CAP, _SIGNAL_CAP)))
         means = np.array([np.einsum("ij->j", values) / len(values) for values in inputs], float)
         mean_squares = np.array([np.einsum("ij,ij->j", values, values) / len(values) for values in inputs], float)
         return Signals(
             clients=tuple(arrivals),
-            counts=np.array([np.bincount(rows.classes, minlength=self._class_count) for rows in arrivals.values()]),
-            losses=np.array([values.mean() for values in losses.values()]),
+            counts=np.array(counts),
+            losses=np.array(losses),
             means=means,
             variances=np.maximum(mean_squares - means**2, 0),
             contributions=self._contributions(weights, arrivals, models_without),
-            surprises=np.array([self._mean_surprise(weights, name, losses[name]) for name in arrivals]),
+            surprises=np.array(surprises),
+            people=tuple(np.unique(people[name]) for name in arrivals) if people else None,
         )
 
     def _contributions(self, weights: np.ndarray, arrivals: Arrivals, models_without: Models) -> np.ndarray | None:
@@ -197,7 +223,7 @@ def signal_table(steps: Iterable[Step]) -> pd.DataFrame:
         columns = {
             "round": round_,
             "client": signals.clients,
-            "rows": signals.rows,
+            "rows": step.rows,
             **count_measures(signals.counts, signals.counts.sum(axis=0)),
             "own_LDI": own_ldi,
             "loss": signals.losses,
@@ -205,5 +231,7 @@ def signal_table(steps: Iterable[Step]) -> pd.DataFrame:
             "contribution": np.nan if signals.contributions is None else signals.contributions,
             "spent": [spent.get(name, 0.0) for name in signals.clients],
         }
+        if signals.people is not None:
+            columns["people"] = [len(people) for people in signals.people]
         frames.append(pd.DataFrame(columns))
     return pd.concat(frames, ignore_index=True)

@@ -1,5 +1,6 @@
 """What clients report in a round, and the recent past of one such signal."""
 
+from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +16,8 @@ MIN_ROWS = 8  # in a window, and before it: the mean of fewer is far from normal
 class Signals:
     """One round. The arrays have a row for each client that has new rows; None is a signal that was not reported.
 
+    In a table with `person`, a person's new rows at a client are averaged, and count as one row in every signal.
+
     Attributes:
         clients: Their names.
         counts: New rows per class.
@@ -22,6 +25,7 @@ class Signals:
         means, variances: Of each input over the new rows, on a scale of about 1.
         contributions: How much higher a loss the round's new model would have without the client's update.
         surprises: The new rows' mean `fb.surprise`, against the client's earlier rows under the same model.
+        people: The numbers of each client's people in this round, if a person can have several rows.
     """
 
     clients: tuple[Hashable, ...]
@@ -31,6 +35,7 @@ class Signals:
     variances: np.ndarray | None = None
     contributions: np.ndarray | None = None
     surprises: np.ndarray | None = None
+    people: tuple[np.ndarray, ...] | None = None
 
     @property
     def rows(self) -> np.ndarray:
@@ -41,7 +46,8 @@ class Signals:
 class Windows(NamedTuple):
     """Each window's rows and mean values, and those of the rounds before it, as [window, client, part].
 
-    Where either side is too short to be judged, the earlier rows and mean are NaN.
+    The rows are counted as the number of independent rows that they are worth. Where either side is too short to be
+    judged, the earlier rows and mean are NaN.
     """
 
     recent_rows: np.ndarray
@@ -74,10 +80,11 @@ class History:
         self._positions: dict[Hashable, int] = {}
         self.rows = np.zeros((length, 0))
         self.values = np.zeros((length, 0, 0))
+        self._people: deque[np.ndarray] = deque(maxlen=length)  # each round's clients' positions, over their people
 
-    def add(self, clients: tuple[Hashable, ...], rows: np.ndarray, values: np.ndarray) -> list[int]:
-        """Record a round, and return these clients' positions in the arrays."""
-        positions = [self._positions.setdefault(client, len(self._positions)) for client in clients]
+    def add(self, signals: Signals, values: np.ndarray) -> list[int]:
+        """Record a round's values, and return its clients' positions in the arrays."""
+        positions = [self._positions.setdefault(client, len(self._positions)) for client in signals.clients]
         new_clients = len(self._positions) - self.rows.shape[1]
         if new_clients:
             new_parts = values.shape[1] - self.values.shape[2]
@@ -87,8 +94,11 @@ class History:
         self.values[1:] = self.values[:-1]
         self.rows[0] = 0
         self.values[0] = 0
-        self.rows[0, positions] = rows
+        self.rows[0, positions] = signals.rows
         self.values[0, positions] = values
+        if signals.people is not None:
+            owners = np.repeat(positions, [len(people) for people in signals.people])
+            self._people.appendleft(np.stack([owners, np.concatenate(signals.people)]))
         return positions
 
     def forget(self, client: Hashable | None) -> None:
@@ -98,6 +108,28 @@ class History:
         elif client in self._positions:
             self.rows[:, self._positions[client]] = 0
 
+    def _design_effects(self) -> np.ndarray:
+        """Bound how many times the variance of independent rows each mean has, as [side, window, client, 1].
+
+        The bound is Kish's design effect when a person's rows are exact copies: the mean, over a client's rows, of
+        the number of rows that their person has on that side. Rows at other clients count too, since the test of
+        the whole federation takes the clients to be independent.
+        """
+        clients = self.rows.shape[1]
+        effects = np.ones((2, len(WINDOWS), clients, 1))
+        if not self._people:
+            return effects
+        ages = np.repeat(range(len(self._people)), [pairs.shape[1] for pairs in self._people])
+        owners, people = np.hstack(self._people)
+        is_remembered = self.rows[ages, owners] > 0
+        ages, owners, people = ages[is_remembered], owners[is_remembered], people[is_remembered]
+        for window, start in enumerate(np.searchsorted(ages, WINDOWS)):
+            for side, part in enumerate((slice(start), slice(start, None))):
+                repeats = np.bincount(people[part])[people[part]]
+                rows = np.bincount(owners[part], minlength=clients)
+                effects[side, window, :, 0] = np.bincount(owners[part], repeats, clients) / np.maximum(rows, 1)
+        return np.maximum(effects, 1)
+
     def windows(self, positions: list[int]) -> Windows:
         """Split the history of the clients at these positions at the start of each window."""
         rows = self.rows[:, positions, None]
@@ -106,9 +138,16 @@ class History:
         recent_rows = cumulative_rows[WINDOWS - 1]
         earlier_rows = cumulative_rows[-1] - recent_rows
         earlier_rounds = cumulative_rounds[-1] - cumulative_rounds[WINDOWS - 1]
-        can_be_judged = (earlier_rounds >= MIN_BASELINE) & (np.minimum(recent_rows, earlier_rows) >= MIN_ROWS)
+        recent_effect, earlier_effect = self._design_effects()[:, :, positions]
+        fewer_rows = np.minimum(recent_rows / recent_effect, earlier_rows / earlier_effect)
+        can_be_judged = (earlier_rounds >= MIN_BASELINE) & (fewer_rows >= MIN_ROWS)
         earlier_rows = np.where(can_be_judged, earlier_rows, np.nan)
         sums = rows * self.values[:, positions]
         recent_sums = sums[: WINDOWS[-1]].cumsum(axis=0)[WINDOWS - 1]
         earlier_sums = sums.sum(axis=0) - recent_sums
-        return Windows(recent_rows, recent_sums / recent_rows, earlier_rows, earlier_sums / earlier_rows)
+        return Windows(
+            recent_rows=recent_rows / recent_effect,
+            recent_mean=recent_sums / recent_rows,
+            earlier_rows=earlier_rows / earlier_effect,
+            earlier_mean=earlier_sums / earlier_rows,
+        )

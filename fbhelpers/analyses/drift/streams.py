@@ -13,6 +13,7 @@ from fbhelpers.data.table import Table, with_columns
 from fbhelpers.errors import InputError, whole
 
 Arrivals = dict[Client, Rows]  # one round's new rows, for the clients that have any
+RowNumbers = dict[Client, np.ndarray]  # a number for each of those rows
 _TRIMMED_SHARE = 0.005  # of the first round's values, at each end
 
 
@@ -51,15 +52,27 @@ def _trimmed(table: Table, rows: np.ndarray) -> pd.DataFrame:
     return with_columns(frame, {name: values.clip(low[name], high[name]) for name, values in numbers.items()})
 
 
+def _positions(table: Table, row_rounds: np.ndarray, rounds: int) -> Iterator[RowNumbers]:
+    """Yield the positions in the table of each round's rows."""
+    groups = pd.Series(row_rounds).groupby([row_rounds, table.owners.codes]).indices
+    for round_ in range(1, rounds + 1):
+        positions: RowNumbers = {}
+        for code, client in enumerate(table.owners.names):
+            if (round_, code) in groups:
+                positions[client] = groups[round_, code]
+        yield positions
+
+
 def table_arrivals(table: Table, row_rounds: np.ndarray, rounds: int) -> Iterator[Arrivals]:
     """Yield each round's rows. The encoder is fitted on the first round, so that no round sees the future."""
     first_round = _trimmed(table, np.flatnonzero(row_rounds == 1))
     encoder = Encoder.fit(table.inputs, first_round, np.arange(len(first_round)))
     encoded = Rows(encoder.transform(table.frame), table.classes.codes, table.groups.codes)
-    positions = pd.Series(row_rounds).groupby([row_rounds, table.owners.codes]).indices
-    for round_ in range(1, rounds + 1):
-        arrivals: Arrivals = {}
-        for code, client in enumerate(table.owners.names):
-            if (round_, code) in positions:
-                arrivals[client] = encoded.take(positions[round_, code])
-        yield arrivals
+    for positions in _positions(table, row_rounds, rounds):
+        yield {client: encoded.take(rows) for client, rows in positions.items()}
+
+
+def table_people(table: Table, row_rounds: np.ndarray, rounds: int) -> Iterator[RowNumbers]:
+    """Yield the person of each row that `table_arrivals` yields."""
+    for positions in _positions(table, row_rounds, rounds):
+        yield {client: table.people[rows] for client, rows in positions.items()}

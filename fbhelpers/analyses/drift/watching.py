@@ -119,6 +119,10 @@ class Monitor:
             means, variances: Of each input over those rows. Inputs should be standardised, or 0 and 1.
             contributions: How much higher a loss the round's new model would have without the client's update.
             surprises: The new rows' mean `fb.surprise`. With it, "loss" is quicker and no wild row can set it off.
+
+        Warns:
+            UserWarning: if fewer than three clients report in four rounds running, and a detector needs more. Those
+                are "contribution", and "loss" without `surprises`.
         """
         if (means is None) != (variances is None):
             raise InputError("means and variances go together. Give both or neither.")
@@ -140,7 +144,7 @@ class Monitor:
         signals = {name: _stacked(name, values, clients) for name, values in given.items() if values is not None}
         signals["counts"] = class_counts[has_rows]
         self._check_lengths(signals)
-        return self.see(Signals(clients, **signals))
+        return self.see(Signals(clients, people=None, **signals))
 
     def _check_lengths(self, signals: Mapping[str, np.ndarray]) -> None:
         """Refuse a list whose length differs from earlier rounds'. The variances must be as many as the means."""
