@@ -10,6 +10,8 @@ from fbhelpers.data.contents import Column, with_columns
 from fbhelpers.data.labels import label_text
 from fbhelpers.data.matching import as_known
 
+MOST_LEVELS = 500  # of one column that get an input each in a regression; a network gets fewer
+
 
 def as_numbers(values: pd.Series) -> np.ndarray:
     """Convert numbers, booleans or dates (as days since 1970) to floats, with NaN for missing values."""

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from fbhelpers.analyses.release.questions import (
+    Agreement,
     Bands,
     Design,
+    Digits,
     Gradient,
     Grid,
     Histograms,
@@ -28,14 +30,17 @@ QUESTIONS = {
     Labels: "Counts by class and group, for weights",
     Moments: "Second moments of the inputs",
     Gradient: "Clipped gradients",
+    Agreement: "Counts by class and predicted class, to test the model",
     Bands: "Counts by band of score, for calibration",
     Margins: "Counts by group and margin, for thresholds",
 }
 _LONGEST_ARRAY = 2_000
 
 
-def _describe_grid(grid: Grid) -> str:
+def _describe_grid(grid: Grid | Digits) -> str:
     name = " and ".join(grid.columns)
+    if isinstance(grid, Digits):
+        return f"{name}, in steps of {grid.step:.4g} that start again after {len(grid) - 1}"
     if grid.edges is not None and len(grid.edges) == 1:
         return f"{name}, cut at {grid.edges[0]:.4g}"
     if grid.edges is not None:
@@ -71,6 +76,8 @@ def in_words(question: Question, study: StudyFile) -> str:
             inputs = _describe_inputs(model.design)
             regression = f"a logistic regression of {study.target} on {inputs}"
             return f"The gradient of {regression}, clipped for each {study.unit}."
+        case Agreement(model):
+            return f"Counts by {study.target} and by the class predicted from {_describe_inputs(model.design)}."
         case Bands(model, knots):
             return f"Counts by {study.target} in {len(knots)} bands of the score from {_describe_inputs(model.design)}."
         case Margins(model):

@@ -8,10 +8,11 @@ from pydantic import BeforeValidator
 
 from fbhelpers.analyses.release.release import check_request, with_categories
 from fbhelpers.data.drafting.identifiers import refuse_repeated_identifiers
+from fbhelpers.data.encoding import MOST_LEVELS
 from fbhelpers.data.file_format import shared_part
 from fbhelpers.data.labels import COMMON
 from fbhelpers.data.schema import Schema, Variable
-from fbhelpers.data.table import MAX_LEVELS, Table, label_text
+from fbhelpers.data.table import Table, label_text
 from fbhelpers.errors import InputError
 from fbhelpers.experiments import coercion
 from fbhelpers.experiments.parameters import DataParameters, Epsilon, Label, ManyOrNone, MaybeNumber, SharedParameters
@@ -54,7 +55,7 @@ def _levels_to_list(table: Table, name: str, levels: tuple[str, ...]) -> tuple[s
     """List none of a draft's levels if they are many, miss much of the column, or would refuse one of its clients."""
     values = table.frame[name].astype(object).map(label_text, na_action="ignore").reset_index(drop=True)
     unlisted = values[values.notna() & ~values.isin(levels)]
-    if len(levels) >= MAX_LEVELS or len(unlisted) > (1 - _MIN_COVERAGE) * values.count():
+    if len(levels) > MOST_LEVELS or len(unlisted) > (1 - _MIN_COVERAGE) * values.count():
         return ()
     for client, of_client in unlisted.groupby(table.owners.codes[unlisted.index]):
         if occur_often(of_client, values[table.owners.codes == client].count(), table.people):

@@ -63,7 +63,7 @@ class Predictor:
         classes: That column's values.
         privacy: `epsilon`, `delta` and `guarantee`; `seeded`, whether the noise came from a known seed; what ε
             `covers`, whom it holds `against`, and what lies `outside` it. A release lists what it took as `public`,
-            and a `personalised` model counts the rows that it was refitted on.
+            with any `shrinkage` to the base rate. A `personalised` model counts the rows that it was refitted on.
         schema: The `fb.Schema` by which it reads new rows.
     """
 

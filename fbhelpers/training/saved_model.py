@@ -17,10 +17,10 @@ from pydantic import (
 )
 
 from fbhelpers.data.codes import CODES, Coded
-from fbhelpers.data.encoding import OneHot, Scaler
+from fbhelpers.data.encoding import MOST_LEVELS, OneHot, Scaler
 from fbhelpers.data.options import Options
 from fbhelpers.data.schema import Schema
-from fbhelpers.data.table import MAX_LEVELS, Column, label_text
+from fbhelpers.data.table import Column, label_text
 from fbhelpers.training.basis import Ramp
 
 _Weight = Annotated[float, Field(strict=True, ge=-3.4e38, le=3.4e38)]  # what 32 bits hold
@@ -33,7 +33,7 @@ class _Saved(BaseModel):
 class _Column(_Saved):
     name: str
     kind: Literal["number", "boolean", "date", "category", "pixel"]
-    width: Annotated[StrictInt, Field(ge=1, le=MAX_LEVELS + 1)]
+    width: Annotated[StrictInt, Field(ge=1, le=MOST_LEVELS + 1)]
     bounds: tuple[float, float] | None
 
 

@@ -1,6 +1,7 @@
 """What users stored with a release opens whole."""
 
 import shutil
+import sys
 
 import pandas as pd
 import pytest
@@ -13,6 +14,7 @@ from stored_work import WORK
 
 import fbhelpers as fb
 from fbhelpers.analyses.drift import experiments as drift
+from fbhelpers.analyses.pdfl import cohort_tables
 from fbhelpers.analyses.pdfl.examples import Examples
 from fbhelpers.experiments.store import Store
 from fbhelpers.experiments.workers import Workers
@@ -42,14 +44,27 @@ def test_the_release_s_stream_opens_but_today_s_detectors_run_anew(store_folder,
     assert WORK["a stream"]().query("detector == 'default'")["detected"].all()
 
 
-@pytest.mark.parametrize("kind", ANALYSES)
-def test_stored_folds_and_cohorts_are_found_and_equal_what_is_computed_today(kind, store_folder):
-    fresh = ANALYSES[kind]()
+def test_stored_poster_cohorts_are_found_and_equal_what_is_computed_today(store_folder):
+    simulate = ANALYSES["the poster's cohorts"]
+    fresh = simulate()
     shutil.rmtree(store_folder)
     shutil.copytree(ROOT / "tests/formats/store-1-4478b6d", store_folder)
     before = entries(store_folder)
-    pd.testing.assert_frame_equal(ANALYSES[kind](), fresh, atol=0.01, rtol=0.02)
+    pd.testing.assert_frame_equal(simulate(), fresh, atol=0.01, rtol=0.02)
     assert entries(store_folder) == before
+
+
+@pytest.mark.parametrize("kind", ["folds of a linear model", "folds of a network", "wide cohorts"])
+def test_stored_gains_open_but_are_measured_anew_against_today_s_baseline(kind, store_folder, monkeypatch):
+    shutil.copytree(ROOT / "tests/formats/store-1-4478b6d", store_folder, dirs_exist_ok=True)
+    before = entries(store_folder)
+    with monkeypatch.context() as released:
+        released.setattr(sys.modules[fb.compare.__module__], "COMPARISON_VERSION", 1)
+        released.setattr(cohort_tables, "_WIDE", cohort_tables._WIDE._replace(version=1))
+        assert ANALYSES[kind]()["gain"].notna().any()
+    assert entries(store_folder) == before
+    ANALYSES[kind]()
+    assert entries(store_folder).items() > before.items()
 
 
 @pytest.mark.skipif(sklearn.__version__ != SKLEARN_VERSION, reason="the key includes scikit-learn's version")

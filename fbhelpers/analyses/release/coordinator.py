@@ -11,8 +11,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag, helmert
 
-from fbhelpers.analyses.release.questions import Bands, Design, Gradient, Labels, Margins, Model, Moments, Size
+from fbhelpers.analyses.release.questions import (
+    Agreement,
+    Bands,
+    Design,
+    Gradient,
+    Labels,
+    Margins,
+    Model,
+    Moments,
+    Size,
+)
 from fbhelpers.analyses.release.rounding import rounded
+from fbhelpers.analyses.release.shrinking import share_to_keep
 from fbhelpers.analyses.release.site import Asking, Request, ask
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.analyses.release.survey import survey
@@ -23,23 +34,25 @@ from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.server import Server
 from fbhelpers.training.thresholds import FEW_EDGES, offsets_from
 
-RELEASE_VERSION = 3  # part of the key of stored trials and audits. Raise it with any change to the steps
+RELEASE_VERSION = 4  # part of the key of stored trials and audits. Raise it with any change to the steps
 STEPS = 17
 # Shares of ρ. The steps get what these leave.
 _SIZE_SHARE = 0.01
 _WEIGHTS_SHARE = 0.05
 _MOMENTS_SHARE = 0.08
-_CALIBRATION_SHARE = 0.07
+_AGREEMENT_SHARE = 0.05
+_CALIBRATION_SHARE = 0.06
 _THRESHOLDS_SHARE = 0.15
-_MOST_WHITENED = 400  # inputs; the moments grow with their square
+_MOST_WHITENED = 700  # inputs; the moments grow with their square
 # These were chosen on validation rows. The clip, in typical norms, and the rate are those at `_USUAL_SIGNAL`.
 _USUAL_SIGNAL = 100
-_CLIP = 0.25
+_CLIP = 0.23
 _RATE = 2.0
 _MOMENTUM = 0.5
-_AVERAGE = 0.4
-_RIDGE = 0.7  # times the spectral norm of the moments' noise
-_LEAST_RIDGE = 0.01
+_AVERAGE = 0.5
+_RIDGE = 0.4  # times the spectral norm of the moments' noise
+_SAMPLING_RIDGE = 100  # over the number of rows; it keeps a small table from being overfitted at a large ε
+_LEAST_RIDGE = 0.002
 _USUAL_SLOPE = 0.8
 
 
@@ -50,12 +63,14 @@ class Released(NamedTuple):
         offsets: How far the decision threshold moves, for each of the design's groups.
         units: The noised number of rows, or of people.
         signal: That number, divided by the noise that one count would get from the whole budget.
+        shrinkage: How far the model was shrunk to the base rate, from 0 (not at all) to 1 (no input is used).
     """
 
     model: Model
     offsets: np.ndarray
     units: float
     signal: float
+    shrinkage: float
 
 
 class _Weighting(NamedTuple):
@@ -91,7 +106,8 @@ def _whiten(study: Study, design: Design, units: float) -> Asking[np.ndarray]:
     moments[np.triu_indices(width)] = upper * squared_norm / units
     variances, axes = np.linalg.eigh(moments, "U")
     spectral = 2 * math.sqrt(width) * deviation * squared_norm / units
-    return axes / np.sqrt(np.maximum(variances, 0) + _RIDGE * spectral + _LEAST_RIDGE) @ axes.T
+    ridge = _RIDGE * spectral + _SAMPLING_RIDGE / units + _LEAST_RIDGE
+    return axes / np.sqrt(np.maximum(variances, 0) + ridge) @ axes.T
 
 
 def _descend(
@@ -102,7 +118,7 @@ def _descend(
     classes = len(study.classes)
     width = len(whitening)
     strength = signal * weighting.mean / math.sqrt(width) / _USUAL_SIGNAL
-    clip = math.sqrt(width + 1) * min(_CLIP * strength**0.25, 1.0)
+    clip = math.sqrt(width + 1) * min(_CLIP * strength ** (1 / 3), 1.0)
     rate = _RATE * min(strength**0.1, 1.5)
     scaling = rounded(block_diag(whitening, 1) / clip)
     recipe = Recipe(rounds=STEPS, momentum=_MOMENTUM, average=_AVERAGE)
@@ -115,6 +131,14 @@ def _descend(
         update = -rate * clip * gradient @ scaling.T
         server.step([Reply(update.ravel(), round(units))], np.empty(0).copy)
     return Model.of(design, server.released.reshape(classes, -1))
+
+
+def _shrink(study: Study, model: Model, gradient_noise: float) -> Asking[tuple[Model, float]]:
+    """Shrink the model to the base rate, as far as it is not shown to beat it. Return it, and how far that is."""
+    counts, deviation = yield from ask(study, Agreement(model), _AGREEMENT_SHARE)
+    kept = share_to_keep(counts.reshape(len(model.weights), -1), deviation, model.weights.shape[1], gradient_noise)
+    weights = np.column_stack([kept * model.weights[:, :-1], model.weights[:, -1]])
+    return Model.of(model.design, weights), round(1 - kept, 2)
 
 
 def _calibrate(study: Study, model: Model, signal: float) -> Asking[Model]:
@@ -134,22 +158,23 @@ def _steps(study: Study, left: Callable[[], float]) -> Asking[Released]:
     whitening = yield from _whiten(study, design, units)
     calibrates = not study.class_weights  # calibration would undo them
     moves_thresholds = study.thresholds and len(design.groups) > 1
-    share = left() - calibrates * _CALIBRATION_SHARE - moves_thresholds * _THRESHOLDS_SHARE
+    share = left() - _AGREEMENT_SHARE - calibrates * _CALIBRATION_SHARE - moves_thresholds * _THRESHOLDS_SHARE
     model = yield from _descend(study, whitening, weighting, units, signal, share)
+    model, shrinkage = yield from _shrink(study, model, units / signal / math.sqrt(share))
     if calibrates:
         model = yield from _calibrate(study, model, signal)
     offsets = np.zeros(len(design.groups))
-    if moves_thresholds:
+    if moves_thresholds and shrinkage < 1:
         counts, deviation = yield from ask(study, Margins(model, study.positive), _THRESHOLDS_SHARE)
         offsets = rounded(offsets_from(counts.reshape(len(offsets), -1), FEW_EDGES, deviation))
-    return Released(model, offsets, size, signal)
+    return Released(model, offsets, size, signal, shrinkage)
 
 
 class Coordinator:
     """The server of a release, which chooses each request from the sums so far.
 
     It counts the rows, fits an encoder, finds class and group weights, whitens the inputs, takes gradient steps,
-    calibrates the model and moves its thresholds.
+    shrinks a model that may be no better than the base rate, calibrates it and moves its thresholds.
 
     Attributes:
         request: What to send to every site next; None at the end, when there is a `result`.

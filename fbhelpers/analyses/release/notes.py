@@ -7,6 +7,7 @@ import pandas as pd
 
 from fbhelpers.analyses.release.coordinator import Released
 from fbhelpers.analyses.release.questions import Design
+from fbhelpers.analyses.release.shrinking import shrinkage_in_words
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.data.codes import Coded, codes_of
 from fbhelpers.data.table import Table, label_text
@@ -50,6 +51,8 @@ def notes(table: Table, study: Study, released: Released) -> Iterator[str]:
         note = shared_people_warning(table)
         if note:
             yield note
+    if released.shrinkage:
+        yield shrinkage_in_words(released.shrinkage)
     if is_weak(released.signal, len(study.fields)):
         yield (
             f"There are too few rows for ε = {study.epsilon:g}: noise hides most of what the columns say, so this "
@@ -57,7 +60,7 @@ def notes(table: Table, study: Study, released: Released) -> Iterator[str]:
         )
     elif unused:
         yield f"No value of {listing(unused)} stood out of the noise, so none is used. Declare bounds or levels."
-    if study.thresholds and not released.offsets.any():
+    if study.thresholds and released.shrinkage < 1 and not released.offsets.any():
         yield "No threshold moved: under two groups have enough positive rows to stand out of the noise."
     for part in design.encoder.parts:
         if not isinstance(part, Coded):
@@ -66,5 +69,5 @@ def notes(table: Table, study: Study, released: Released) -> Iterator[str]:
         if twins:
             yield (
                 f"The levels {listing(twins)} of {part.column.name!r} share a code, and so an input. List the "
-                "column's levels in the schema, at most 49, to keep them apart."
+                "column's levels in the schema to keep them apart."
             )

@@ -24,6 +24,7 @@ from fbhelpers.training.calibration import band_counts
 from fbhelpers.training.thresholds import FEW_EDGES, margin_counts
 
 UNIT = 2.0**-28
+BASE = 64  # of `Digits`
 _ROOT_UNIT = 2.0**-14
 _INSIDE = 1 - 1e-9  # leaves room for the rounding error of a norm
 _CHUNK = 2**21  # numbers in the rows' gradients at a time
@@ -108,6 +109,25 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Digits:
+    """The cells of a histogram of one digit of a number: its multiple of `step`, modulo `BASE`.
+
+    A last cell holds the missing values and the zeros.
+    """
+
+    columns: tuple[str]
+    step: float
+
+    def __len__(self) -> int:
+        return BASE + 1
+
+    def cells(self, frame: pd.DataFrame) -> np.ndarray:
+        numbers = as_numbers(frame[self.columns[0]])
+        digits = np.floor(numbers / self.step) % BASE
+        return np.where(np.isfinite(digits) & (numbers != 0), digits, BASE).astype(int)
+
+
+@dataclass(frozen=True)
 class Size:
     """Ask for the number of privacy units, which are rows or people."""
 
@@ -122,7 +142,7 @@ class Size:
 class Histograms:
     """Ask for the counts in the cells of several grids."""
 
-    grids: tuple[Grid, ...]
+    grids: tuple[Grid | Digits, ...]
 
     @property
     def sensitivity(self) -> float:
@@ -239,6 +259,22 @@ class Gradient:
             gradients *= (_INSIDE / UNIT / np.maximum(norms / heaviest, 1))[:, None]
             total += np.trunc(gradients, out=gradients).sum(axis=0, where=np.isfinite(norms)[:, None])
         return total * UNIT
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Ask for the counts by class and by the class whose logit the row's inputs raise most."""
+
+    model: Model
+    sensitivity = 1.0
+
+    @property
+    def size(self) -> int:
+        return len(self.model.weights) ** 2
+
+    def answer(self, rows: OwnRows) -> np.ndarray:
+        raised = rows.encoded(self.model.design).features @ self.model.weights[:, :-1].T
+        return np.bincount(rows.classes * raised.shape[1] + raised.argmax(axis=1), rows.people.shares, self.size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from fbhelpers.analyses.release.coordinator import Coordinator, Released
 from fbhelpers.analyses.release.notes import notes
 from fbhelpers.analyses.release.questions import OwnRows
 from fbhelpers.analyses.release.rounding import rounded_up
+from fbhelpers.analyses.release.shrinking import shrinkage_in_words
 from fbhelpers.analyses.release.site import Sampler, Site, site_step
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.data.drafting.identifiers import refuse_repeated_identifiers
@@ -116,11 +117,11 @@ def study_of(
     return Study(schema, float(epsilon), check_delta(delta), clients, honest_clients(honest, clients), **remedies)
 
 
-def _with_study_s_levels(table: Table, study: Study) -> pd.DataFrame:
-    """Return the table's frame, in which a level that `categories` has left out is "other"."""
+def with_study_s_levels(table: Table, study: Study) -> pd.DataFrame:
+    """Return the table's frame, in which a level that the study does not list is "other"."""
     columns = {}
     for name, variable in study.schema.inputs.items():
-        if variable.levels != table.schema.inputs[name].levels:
+        if variable.labels and variable.levels != table.full_schema.inputs[name].levels:
             values = as_known(table.frame[name], variable.labels).astype(object)
             columns[name] = values.where(values.isin(variable.labels) | values.isna(), OTHER).astype("category")
     return with_columns(table.frame, columns)
@@ -133,7 +134,7 @@ def sites_of(
 
     The first site also holds the rows of any client that the schema does not list.
     """
-    frame = _with_study_s_levels(table, study)
+    frame = with_study_s_levels(table, study)
     owners = pd.Index(_client_names(study.schema)).get_indexer(table.owners.names).clip(0)[table.owners.codes]
     classes = pd.Index(study.schema.classes).get_indexer(table.classes.names)[table.classes.codes]
     sites = []
@@ -211,6 +212,8 @@ def predictor_of(study: Study, released: Released) -> Predictor:
         "public": study.public,
         "outside": [_DRAFTED] if study.drafted else [],
     }
+    if released.shrinkage:
+        privacy |= {"shrinkage": released.shrinkage, "caution": shrinkage_in_words(released.shrinkage)}
     design = released.model.design
     weights = released.model.weights
     bias = weights[:, -1] - weights[:, :-1] @ design.centre
@@ -249,14 +252,15 @@ def release(
     The encoder, the row count, the calibration and any thresholds are inside that ε. Only the schema is public, so it
     must have been declared, as in `fb.load(path, schema=...)`. The unit is a row, or a person if the schema has one.
     The clients that it lists share the noise; without any there is one curator. The noise is cryptographic and has no
-    seed, so every call gives another model, and spends ε again.
+    seed, so every call gives another model, and spends ε again. A model that is not shown to beat the base rate is
+    shrunk to it, with a warning, and `privacy["caution"]` says so.
 
     Args:
         table: From `fb.load`, with a declared schema. A named dataset has its own.
         epsilon, delta: The budget for everything.
         honest: How many clients are trusted to add their share of the noise. By default, all but one.
-        categories: {column: levels}, in place of the schema's. If a column has none, or 50 or more, its common levels
-            are found under DP, and are known to the model by a code.
+        categories: {column: levels}, in place of the schema's. If a column has none, its common levels are found
+            under DP, and are known to the model by a code.
         thresholds, class_weights, group_weights: As in `fb.Recipe`. With class weights there is no calibration.
             Thresholds are for equal opportunity only.
     """

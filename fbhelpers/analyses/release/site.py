@@ -12,7 +12,7 @@ from fbhelpers.analyses.release.rounding import rounded_up
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.privacy.discrete import add_discrete_gaussian
 
-MOST_SUMS = 25
+MOST_SUMS = 27
 Sampler = Callable[[np.ndarray, float], np.ndarray]  # adds noise of this deviation to these integers
 Result = TypeVar("Result")
 

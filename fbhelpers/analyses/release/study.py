@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 from fbhelpers.data.matching import as_values
 from fbhelpers.data.schema import Schema
-from fbhelpers.data.table import MAX_LEVELS
 from fbhelpers.privacy.discrete import rho_for
 
 
 class Field(NamedTuple):
-    """An input column, with any bounds, and its levels if each can have an input."""
+    """An input column, with any declared bounds or levels."""
 
     name: str
     kind: str
@@ -43,8 +42,7 @@ class Study:
     def fields(self) -> tuple[Field, ...]:
         fields = []
         for name, variable in self.schema.inputs.items():
-            levels = variable.labels if 0 < len(variable.labels) < MAX_LEVELS else None
-            fields.append(Field(name, variable.kind, variable.bounds, levels))
+            fields.append(Field(name, variable.kind, variable.bounds, variable.labels or None))
         return tuple(fields)
 
     @property

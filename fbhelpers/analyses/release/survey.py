@@ -1,110 +1,33 @@
 """The first steps of a release, which fit an encoder to noised histograms. They need no bounds or category names."""
 
-from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
+from fbhelpers.analyses.release.histogram import (
+    CLEAR_CELL,
+    CLEAR_CODE,
+    CLEAR_COUNT,
+    COARSE,
+    MOST_SPLITS,
+    NEAR_ZERO,
+    Histogram,
+)
 from fbhelpers.analyses.release.questions import Design, Grid, Histograms
 from fbhelpers.analyses.release.rounding import rounded
 from fbhelpers.analyses.release.site import Asking, ask
 from fbhelpers.analyses.release.study import Field, Study
+from fbhelpers.analyses.release.zooming import zoomed
 from fbhelpers.data.codes import Coded
-from fbhelpers.data.encoding import Encoder, OneHot, Scaler
+from fbhelpers.data.encoding import MOST_LEVELS, Encoder, OneHot, Scaler
 from fbhelpers.data.schema import OTHER
 from fbhelpers.data.table import MAX_LEVELS, Column
 from fbhelpers.training.basis import Basis, Ramp
 
 _COARSE_SHARE = 0.14  # of ρ, for a histogram of every column
 _FINER_SHARE = 0.18  # for each refinement, if it covered every column
-_POWERS = 4.0 ** np.arange(-15, 21)
-_COARSE = np.concatenate([-_POWERS[::-1], [0], _POWERS])  # the cell that ends at 0 holds the zeros
-# How many standard deviations of noise a count must exceed to be believed. The more counts are compared, the higher
-# the bar: there are a thousand codes, some dozen cells, or a single count.
-_CLEAR_CODE = 3.2
-_CLEAR_CELL = 2.6
-_CLEAR_COUNT = 1.5
-_MOST_SPLITS = 32  # of one cell
 _LEAST_SPLITS = 4  # of the range between bounds
-_MOST_PIECES = 12
-_PIECES = 0.7  # a column gets this many pieces, times the square root of its count over the noise
-_SKEWED = 3  # times as many for a number that is mostly 0, whose few other values often say much
-_TAIL = 0.02
-_CROWDED = 0.4  # a histogram with this share of its rows in one cell is refined again
-
-
-@dataclass(frozen=True, eq=False)
-class Histogram:
-    """The noised counts in a grid's cells, and the standard deviation of their noise."""
-
-    grid: Grid
-    counts: np.ndarray
-    deviation: float
-
-    def clear(self, deviations: float) -> np.ndarray:
-        """List the cells that stand out of the noise, largest first. One row is too few, however small the noise."""
-        order = np.argsort(-self.counts, kind="stable")
-        return order[self.counts[order] > deviations * self.deviation + 1]
-
-    @property
-    def edges(self) -> np.ndarray:
-        assert self.grid.edges is not None
-        return self.grid.edges
-
-    @property
-    def inner(self) -> np.ndarray:
-        """The counts between the edges, leaving out the rows whose value is 0."""
-        return np.where(self._zeros, 0, self.counts[1:-2])
-
-    @property
-    def _zeros(self) -> np.ndarray:
-        return (self.edges[1:] == 0) & (self.edges[:-1] == -_POWERS[0])
-
-    @property
-    def has_zeros(self) -> bool:
-        return bool((self.counts[1:-2][self._zeros] > _CLEAR_COUNT * self.deviation + 1).any())
-
-    def finer(self, keep_ends: bool) -> Grid:
-        """Refine the grid. A cell that stands out is split as far as its count allows, and the others are merged."""
-        edges = []
-        if self.has_zeros:
-            edges.append(np.array([-_POWERS[0], 0]))
-        if keep_ends:
-            edges.append(self.edges[[0, -1]])
-        for (low, high), count in zip(pairwise(self.edges), self.inner, strict=True):
-            if count > _CLEAR_CELL * self.deviation + 1:
-                splits = int(np.clip(count / self.deviation, 1, _MOST_SPLITS))
-                edges.append(np.linspace(low, high, splits + 1))
-        if not edges:
-            return replace(self.grid, edges=np.zeros(1))
-        return replace(self.grid, edges=np.unique(np.concatenate(edges)))
-
-    @property
-    def crowded(self) -> bool:
-        return self.inner.max(initial=0) > max(_CROWDED * self.inner.sum(), 2 * _CLEAR_CELL * self.deviation)
-
-    def below(self) -> np.ndarray:
-        """Count the rows up to each edge, leaving out zeros. Isotonic regression keeps noise from lowering it."""
-        return np.maximum(isotonic_regression(np.append(0, self.inner.cumsum())).x, 0)
-
-    def cut_points(self) -> np.ndarray:
-        """Choose evenly spaced quantiles of the nonzero values, at most one in a cell. Add 0 if it is common."""
-        below = self.below()
-        if below[-1] <= below[0]:
-            return np.array([0, _POWERS[0]] if self.has_zeros else [0])
-        density = _PIECES
-        if self.counts[1:-2][self._zeros].sum() > below[-1]:  # most values are 0
-            density *= _SKEWED
-        pieces = int(np.clip(density * np.sqrt(below[-1] / self.deviation), 1, _MOST_PIECES))
-        levels = below[0] + np.linspace(_TAIL, 1 - _TAIL, pieces + 1) * (below[-1] - below[0])
-        places = np.interp(levels, below, np.arange(len(below)))
-        cells = np.minimum(places.astype(int), len(below) - 2)
-        points = self.edges[cells] + rounded(places - cells) * np.diff(self.edges)[cells]
-        firsts = np.unique(np.searchsorted(self.edges, points), return_index=True)[1]
-        points = points[firsts] if len(firsts) > 1 else points[[0, -1]]
-        return np.union1d(points, [0] if self.has_zeros else [])
 
 
 def _grid(field: Field, splits: int) -> Grid:
@@ -113,11 +36,11 @@ def _grid(field: Field, splits: int) -> Grid:
         return Grid((field.name,), levels=field.levels)
     if field.bounds:
         low, high = field.bounds
-        zeros = [-_POWERS[0], 0] if low <= 0 < high else []
-        return Grid((field.name,), np.union1d(np.linspace(low, high, splits + 1)[1:], [low - _POWERS[0], *zeros]))
+        zeros = [-NEAR_ZERO, 0] if low <= 0 < high else []
+        return Grid((field.name,), np.union1d(np.linspace(low, high, splits + 1)[1:], [low - NEAR_ZERO, *zeros]))
     if field.kind == "boolean":
         return Grid((field.name,), np.array([0.5]))
-    return Grid((field.name,), _COARSE)
+    return Grid((field.name,), COARSE)
 
 
 def _histograms(study: Study, grids: list[Grid], share: float) -> Asking[list[Histogram]]:
@@ -135,14 +58,24 @@ class _Input(NamedTuple):
     ramp_totals: tuple[float, ...] = ()
 
 
+def _many_levels(name: str, levels: tuple[str | None, ...], histogram: Histogram) -> _Input:
+    """Give an input to each level that stands out of the noise, and one to all the others."""
+    cells = np.sort(histogram.clear(CLEAR_COUNT)[:MOST_LEVELS])
+    own = {levels[cell]: float(histogram.counts[cell]) for cell in cells}
+    others = float(histogram.counts.sum()) - sum(own.values())
+    return _Input(OneHot(Column(name, "category", len(own) + 1), tuple(own), True), [*own.values(), others])
+
+
 def _category(field: Field, histogram: Histogram) -> _Input:
     if field.levels is None:
-        cells = np.sort(histogram.clear(_CLEAR_CODE)[:MAX_LEVELS])
+        cells = np.sort(histogram.clear(CLEAR_CODE)[:MOST_LEVELS])
         column = Column(field.name, "category", max(len(cells), 1))
         return _Input(Coded(column, tuple(cells.tolist())), histogram.counts[cells].tolist() or [0.0])
     levels: tuple[str | None, ...] = field.levels
+    if len(levels) >= MAX_LEVELS:
+        return _many_levels(field.name, (*levels, OTHER, None), histogram)
     totals = histogram.counts[: len(levels)].tolist()
-    for cell, level, deviations in ((len(levels), OTHER, _CLEAR_CELL), (len(levels) + 1, None, _CLEAR_COUNT)):
+    for cell, level, deviations in ((len(levels), OTHER, CLEAR_CELL), (len(levels) + 1, None, CLEAR_COUNT)):
         if cell in histogram.clear(deviations) and level not in levels:
             levels = (*levels, level)
             totals.append(float(histogram.counts[cell]))
@@ -151,7 +84,7 @@ def _category(field: Field, histogram: Histogram) -> _Input:
 
 def _number(field: Field, histogram: Histogram) -> _Input:
     absent = []  # the total of the input that flags missing values, if there are enough of them
-    if histogram.counts[-1] > _CLEAR_CELL * histogram.deviation + 1:
+    if histogram.counts[-1] > CLEAR_CELL * histogram.deviation + 1:
         absent.append(histogram.counts[-1])
     column = Column(field.name, field.kind, 1 + len(absent))  # type: ignore[arg-type]
     if field.kind == "boolean":
@@ -187,36 +120,41 @@ def _design(inputs: list[_Input], study: Study, groups: tuple[int, ...], units: 
     return Design(encoder, Basis(tuple(ramps), centre), study.group, groups)
 
 
+def _refined(study: Study, histograms: dict[str, Histogram], keep_ends: bool) -> Asking[dict[str, Histogram]]:
+    if not histograms:
+        return {}
+    grids = [histogram.finer(keep_ends) for histogram in histograms.values()]
+    refined = yield from _histograms(study, grids, _FINER_SHARE * len(grids) / len(study.fields))
+    return dict(zip(histograms, refined, strict=True))
+
+
 def survey(study: Study, units: float, signal: float) -> Asking[Design]:
-    """Find the design in up to three sums: histograms of all columns, and two refinements of the numbers.
+    """Find the design in up to four sums: histograms of all columns, and three closer looks at the numbers.
 
     No budget goes into finding the range of a number with bounds: it is refined only if its values crowd together.
     """
     fields = study.fields
-    splits = int(np.clip(signal * (_COARSE_SHARE / len(fields)) ** 0.5, _LEAST_SPLITS, _MOST_SPLITS))
+    splits = int(np.clip(signal * (_COARSE_SHARE / len(fields)) ** 0.5, _LEAST_SPLITS, MOST_SPLITS))
     grids = [_grid(field, splits) for field in fields]
     if study.group:
         grids.append(Grid(study.group))
-    histograms = yield from _histograms(study, grids, _COARSE_SHARE)
+    first = yield from _histograms(study, grids, _COARSE_SHARE)
+    histograms = {field.name: histogram for field, histogram in zip(fields, first, strict=False)}
 
-    numeric = [index for index, field in enumerate(fields) if field.kind in ("number", "date")]
-    to_refine = [index for index in numeric if not fields[index].bounds or histograms[index].crowded]
-    for keep_ends in (False, True):
-        if to_refine:
-            share = _FINER_SHARE * len(to_refine) / len(fields)
-            grids = [histograms[index].finer(keep_ends) for index in to_refine]
-            refined = yield from _histograms(study, grids, share)
-            for index, histogram in zip(to_refine, refined, strict=True):
-                histograms[index] = histogram
-        to_refine = [index for index in numeric if histograms[index].crowded]
+    numbers = {field.name: histograms[field.name] for field in fields if field.kind in ("number", "date")}
+    bounded = {field.name for field in fields if field.bounds}
+    rough = {name: histogram for name, histogram in numbers.items() if name not in bounded or histogram.crowded}
+    numbers |= yield from _refined(study, rough, keep_ends=False)
+    numbers |= yield from zoomed(study, numbers, units / signal)
+    crowded = {name: histogram for name, histogram in numbers.items() if histogram.crowded}
+    numbers |= yield from _refined(study, crowded, keep_ends=True)
+    histograms |= numbers
 
     inputs = []
-    for field, histogram in zip(fields, histograms, strict=False):
-        if field.kind == "category":
-            inputs.append(_category(field, histogram))
-        else:
-            inputs.append(_number(field, histogram))
+    for field in fields:
+        input_of = _category if field.kind == "category" else _number
+        inputs.append(input_of(field, histograms[field.name]))
     groups: tuple[int, ...] = ()
     if study.group:
-        groups = tuple(np.sort(histograms[-1].clear(_CLEAR_CODE)).tolist())
+        groups = tuple(np.sort(first[-1].clear(CLEAR_CODE)).tolist())
     return _design(inputs, study, groups, units)
