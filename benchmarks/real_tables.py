@@ -13,7 +13,19 @@ _FILES = {
         {"target": "final_result", "group": "gender", "client": "region", "person": "id_student"},
     ),
 }
-NAMES = ("adult-full", "covtype", "diabetes", "mnist", "cifar10", "postures", "heart", "bank", "elec2", "stroke", "oulad")
+NAMES = (
+    "adult-full",
+    "covtype",
+    "diabetes",
+    "mnist",
+    "cifar10",
+    "postures",
+    "heart",
+    "bank",
+    "elec2",
+    "stroke",
+    "oulad",
+)
 
 
 def real_table(name: str) -> fb.Table:

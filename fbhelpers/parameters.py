@@ -1,14 +1,15 @@
 """`fb.Parameters`: those of all chapters together, so that one parameter file serves the whole workbook."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat
 
 from fbhelpers.analyses.compare.folds import MOST_FOLDS
+from fbhelpers.analyses.compare.simulated_study import STUDY_SETTINGS
 from fbhelpers.analyses.pdfl.examples import MIN_COHORTS
 from fbhelpers.analyses.remedies.goal import checked_levels
 from fbhelpers.data.limits import LIMITS
-from fbhelpers.data.named import adult
 from fbhelpers.data.scenarios import usual_scenarios
 from fbhelpers.data.table import Table
 from fbhelpers.errors import whole
@@ -29,7 +30,7 @@ from fbhelpers.experiments.parameters import (
 from fbhelpers.metrics.measures import score_measure
 from fbhelpers.privacy.accounting import check_epsilon
 
-STAND_IN = {"client": "occupation", "sample": 15_000}  # how chapters 0 and 3 make parties of Adult
+_PACE = ("rounds", "epochs", "batch_size", "learning_rate", "evaluate_every", "engine", "device")
 _RULES = "fedavg fedprox fedadam q-fedavg fed+ median trimmed-mean krum multi-krum zeno"
 
 
@@ -106,16 +107,25 @@ class Parameters(SharedParameters):
 
     @property
     def comparing(self) -> dict[str, Any]:
-        """The keywords for `fb.compare`: `training` with the tuned recipe for "auto", the folds, repeats and seed."""
-        recipe = "tuned" if self.recipe == "auto" else self.recipe
-        return self.training | {"recipe": recipe, "folds": self.folds, "repeats": self.repeats, "seed": self.seeds[0]}
+        """The keywords for `fb.compare`, as `comparing_with(training)` gives them."""
+        return self.comparing_with(self.training)
 
-    @property
-    def needs_stand_in(self) -> bool:
-        """Whether the data is Adult, with no clients named or simulated, and its occupations free to stand in."""
-        is_adult = isinstance(self.dataset, str) and self.dataset in adult.INPUTS
-        roles = [self.target, self.split, *(self.group or ()), *(self.drop or ())]
-        return is_adult and not (self.client or self.focus or STAND_IN["client"] in roles)
+    def comparing_with(self, training: Mapping[str, Any]) -> dict[str, Any]:
+        """Return these training settings for `fb.compare`, with the folds, the repeats and the seed.
+
+        The recipe "auto" is a study's model, which sets its own pace, so `rounds` and the like are left out. With a
+        setting that no study has, it is the tuned recipe.
+        """
+        settings = dict(training) | {"folds": self.folds, "repeats": self.repeats, "seed": self.seeds[0]}
+        if settings.get("recipe", "auto") != "auto":
+            return settings
+        if training.keys() <= {"recipe", "delta", *_PACE, *STUDY_SETTINGS}:
+            return {name: value for name, value in settings.items() if name not in ("recipe", *_PACE)}
+        return settings | {"recipe": "tuned"}
+
+    def decision_scenario(self, table: Table) -> str:
+        """Return `focus_scenario` if any scenario was named, and otherwise "natural"."""
+        return self.focus_scenario(table) if self.focus or self.scenarios else "natural"
 
     def focus_scenario(self, table: Table) -> str:
         """Return `focus`. Without it, choose among the scenarios: natural, or else non-iid-70, or else the last."""

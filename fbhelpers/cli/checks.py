@@ -11,19 +11,16 @@ from fbhelpers.analyses.drift.streams import rounds_by_time, without_dates
 from fbhelpers.analyses.pdfl.wide_dealing import for_wide_cohorts
 from fbhelpers.analyses.remedies.scorecard import Scorecard
 from fbhelpers.data.federation import federate
-from fbhelpers.data.loading import read
 from fbhelpers.data.scenarios import main_scenario, usual_scenarios
 from fbhelpers.data.table import Table
 from fbhelpers.experiments.checks import check_grid
-from fbhelpers.parameters import STAND_IN, Parameters
+from fbhelpers.parameters import Parameters
 from fbhelpers.training.fusion.catalogue import describe_rule, resolve_fusion
 from fbhelpers.training.recipe import Recipe
 
 
 def _decision(parameters: Parameters, table: Table) -> None:
-    if parameters.needs_stand_in:
-        table = read("adult-full", STAND_IN | parameters.reading)
-    scenario = parameters.focus or "natural"
+    scenario = parameters.decision_scenario(table)
     if scenario == "natural" and not table.client:
         return
     parties = federate(table, scenario, seed=parameters.seeds[0], **parameters.dealing([scenario]))
@@ -40,12 +37,9 @@ def _dp_sweep(parameters: Parameters, table: Table) -> None:
 
 
 def _pdfl_prediction(parameters: Parameters, table: Table) -> None:
-    studied = table
-    if parameters.needs_stand_in and not parameters.scenarios:
-        studied = read("adult-full", STAND_IN | parameters.reading)
-    focus = parameters.focus_scenario(studied)
-    check_grid(parameters.but(seeds=parameters.seeds[:1]), studied, [focus], [parameters.focus_epsilon])
-    _decision(parameters.but(focus=focus, epsilons=[]), studied)
+    focus = parameters.focus_scenario(table)
+    check_grid(parameters.but(seeds=parameters.seeds[:1]), table, [focus], [parameters.focus_epsilon])
+    _decision(parameters.but(focus=focus, epsilons=[]), table)
     if parameters.cohorts:
         for_wide_cohorts(table)
 

@@ -11,10 +11,13 @@ from fbhelpers.errors import InputError, brief, one_of
 from fbhelpers.experiments.checks import load_table
 from fbhelpers.experiments.coercion import like
 from fbhelpers.experiments.notebook_values import assigned_names, cell_values
+from fbhelpers.experiments.parameters import DataParameters
 from fbhelpers.experiments.store import Store
 from fbhelpers.experiments.workers import Workers
 from fbhelpers.parameters import Parameters
 from fbhelpers.report.workbook import Workbook, parameters_cell
+
+_ON_STROKE = ("decision", "pdfl_prediction")  # these chapters need real parties, and Adult has none
 
 
 def _note(line: str) -> None:
@@ -57,6 +60,15 @@ def _own_values(chapter: Path, declared: Mapping[str, Any], given: Mapping[str, 
     return values
 
 
+def _with_the_workbook_s_data(chapter: Path, edits: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the dataset for a chapter that has its own by default, if `values` name another or any of its columns."""
+    is_default = chapter.stem[3:] in _ON_STROKE and edits.get("dataset") == "stroke"
+    named = [name for name in DataParameters.model_fields if name != "sample" and values.get(name) is not None]
+    if is_default and named:
+        return {"dataset": Parameters.of(_known(values)).dataset}
+    return {}
+
+
 def _check_data(chapter: Path, parameters: Parameters, tables: dict[str, Table]) -> None:
     """`tables` holds those that were read for earlier chapters."""
     request = repr([parameters.dataset, parameters.reading])
@@ -86,6 +98,7 @@ def plan_chapters(
         try:
             edits = _changed({name: value for name, value in _known(declared or {}).items() if name not in given})
             plan = {name: value for name, value in known_preset.items() if name not in edits} | known_given
+            plan |= _with_the_workbook_s_data(chapter, edits, {**default_preset, **given})
             plans[chapter] = plan | _own_values(chapter, declared or {}, {**default_preset, **given})
             if declared is not None:
                 parameters = Parameters.of(edits | plan)

@@ -9,6 +9,7 @@ LIMITS = {
     "cells": 250_000_000,
     "inputs": 20_000,
     "rows × inputs": 1_000_000_000,
+    "rows × inputs to compare": 200_000_000,
     "classes": 200,
     "groups": 200,
     "clients": 10_000,

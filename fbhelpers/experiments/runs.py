@@ -167,7 +167,7 @@ class Runs:
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
-        return self._stacked(lambda outcome: calibration_curve(outcome.bands, self.table))
+        return self._stacked(lambda outcome: calibration_curve(outcome.bands, self.table.classes.names))
 
     @cached_property
     def metrics_by_client(self) -> pd.DataFrame:

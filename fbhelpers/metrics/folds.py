@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import softmax, stdtrit
 
 from fbhelpers.metrics import probabilities
-from fbhelpers.metrics.intervals import ALPHA
+from fbhelpers.metrics.intervals import ALPHA, rate
 from fbhelpers.metrics.measures import Measure
 from fbhelpers.metrics.probabilities import Fit, log_probabilities
 
@@ -68,8 +68,12 @@ class Sample(NamedTuple):
         values, influence, grains = map(np.array, zip(*fits, strict=True))
         return CrossFit(values, influence, float(grains.max()))
 
-    def _combine_repeats(self, measure: Measure, fit: CrossFit) -> Fit:
-        """Return one `Fit`, with an influence per person and a last one for the variance between the folds' models."""
+    def sampling_variance(self, fit: CrossFit) -> float:
+        """Estimate the variance of the fit's value that comes from which people were scored."""
+        return float((np.bincount(self.people, fit.influence.mean(axis=0)) ** 2).sum() + fit.grain**2)
+
+    def model_variance(self, fit: CrossFit) -> float:
+        """Estimate the variance of the fit's value that comes from differences between the folds' models."""
 
         def clustered_variance(clusters: Iterable[np.ndarray]) -> float:
             variances = []
@@ -84,8 +88,12 @@ class Sample(NamedTuple):
             model_variance = between_folds - clustered_variance([self.people] * repeats)
         else:
             model_variance = fit.values.var(ddof=int(repeats > 1))
+        return max(model_variance, 0) / repeats
+
+    def _combine_repeats(self, measure: Measure, fit: CrossFit) -> Fit:
+        """Return one `Fit`, with an influence per person and a last one for the variance between the folds' models."""
         by_person = np.bincount(self.people, fit.influence.mean(axis=0))
-        influence = np.append(by_person, np.sqrt(max(model_variance, 0) / repeats))
+        influence = np.append(by_person, np.sqrt(self.model_variance(fit)))
         if measure.fitter is not probabilities.auc:
             return Fit(fit.value, influence, fit.grain)
         # An AUC's variance is estimated from the rarer classes' rows, so they set the degrees of freedom.
@@ -107,6 +115,18 @@ class Sample(NamedTuple):
             return np.nan, np.nan, np.nan
         low, high = measure.difference_interval(self._combine_repeats(measure, fit))
         return fit.value, low, high
+
+    def observed_expected(self, logits: np.ndarray, label: int) -> tuple[float, float, float]:
+        """Return the rows of a class over the sum of its predicted probabilities, and a 95% interval.
+
+        The interval is Clopper and Pearson's for the observed share, with each person as one trial.
+        """
+        if not len(self.classes) or not np.isfinite(logits).all():
+            return np.nan, np.nan, np.nan
+        expected = softmax(logits.astype(float), axis=-1)[..., label].mean()
+        trials = np.array(len(np.unique(self.people)))
+        value, low, high, _ = rate(np.mean(self.classes == label) * trials, trials)
+        return float(value / expected), float(low / expected), float(high / expected)
 
 
 def mean_fit(fits: Sequence[CrossFit]) -> CrossFit:

@@ -1,6 +1,6 @@
 """Build tidy tables of metrics from counts and probabilities, and select measures from such tables."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,14 +70,14 @@ def score(confusion: np.ndarray, table: Table, estimated: np.ndarray | None = No
     return score_many(confusion[None], table, pd.DataFrame(index=[0]), estimated=stacked)
 
 
-def calibration_curve(bands: np.ndarray, table: Table) -> pd.DataFrame:
+def calibration_curve(bands: np.ndarray, classes: Sequence[str]) -> pd.DataFrame:
     """Turn the result of `probabilities.bands` into a table.
 
     The columns are name (the class), band and predicted, and the observed share as value, low, high and n.
     """
     rows, predicted, hits = bands.reshape(3, -1)
     label, band = np.divmod(np.arange(len(rows)), probabilities.BANDS)
-    about = {"name": table.classes.named(label), "band": band, "predicted": ratio(predicted, rows)}
+    about = {"name": np.array(classes, object)[label], "band": band, "predicted": ratio(predicted, rows)}
     curve = pd.DataFrame(about | rate(hits, rows.astype(np.int64))._asdict())
     return curve[curve["n"] > 0].reset_index(drop=True)
 

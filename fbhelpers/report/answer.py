@@ -17,6 +17,8 @@ _KEY = {  # under the answer, for the words that it uses
     "[Rr]ecall": "Recall is the share of a class's rows that the model finds.",
     "[Cc]lear": "A difference is clear if its 95% interval excludes zero.",
 }
+_WITHIN_CLIENTS = "In a gain, the AUC compares rows of one client."
+_ACROSS_CLIENTS = "The AUC here is pooled across clients, which often gives more than within one."
 _SIMULATED = "The ε of a seeded run is simulated: it shows what that budget costs, and protects nobody in this report."
 
 
@@ -65,6 +67,9 @@ class ChapterState:
             return "<p>The findings appear here as the cells below run.</p>"
         body += f"<ul>{items}</ul>"
         key = [text for word, text in _KEY.items() if re.search(word, body)]
+        if "AUC" in body and any(table.client for table in self.tables):
+            is_within = any(call.function == "compare" for call in self.calls)
+            key.append(_WITHIN_CLIENTS if is_within else _ACROSS_CLIENTS)
         if has_simulated_epsilon(self.calls):
             key.append(_SIMULATED)
         return f'{body}<p class="about">{" ".join(key)}</p>'

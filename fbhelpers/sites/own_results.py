@@ -1,7 +1,7 @@
 """What a site works out for itself once the model is there. It has no DP, so it never leaves the site."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,16 +9,29 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analyses.compare.arms import ALONE, FEDERATED, PERSONALISED, regression_logits
+from fbhelpers.analyses.compare.alone import regression_logits, with_all_levels
+from fbhelpers.analyses.compare.arms import ALONE, FEDERATED, PERSONALISED
 from fbhelpers.analyses.compare.comparison import COLUMNS, METRICS, estimates
-from fbhelpers.analyses.compare.verdicts import JOIN, OPEN, STAY, WORTHWHILE, gain_in_words, verdicts
+from fbhelpers.analyses.compare.verdicts import (
+    JOIN,
+    OPEN,
+    STAY,
+    WORTHWHILE,
+    gain_in_words,
+    harms,
+    harms_in_words,
+    verdicts,
+)
 from fbhelpers.analyses.release.questions import OwnRows
+from fbhelpers.data.copies import copies_in_words, originals, units_of
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Column, RowLabels
 from fbhelpers.folders import make_private_folder, write_whole
 from fbhelpers.metrics.folds import Sample
 from fbhelpers.metrics.measures import MEASURES
+from fbhelpers.metrics.probabilities import bands
+from fbhelpers.metrics.scores import calibration_curve
 from fbhelpers.sites import log
 from fbhelpers.sites.budget import DEFAULT_DELTA, Budget, stored_budget
 from fbhelpers.sites.changes import Changes
@@ -35,46 +48,78 @@ from fbhelpers.sites.watching import KINDS
 from fbhelpers.training.predictor import Predictor
 
 _OWN = "own"  # the record of a site's exact tallies
+_UNIT = "person, with copies"
+_NOT_COMPARED: Record = {"scores": [], "groups": [], "copies": 0, "observed_expected": [], "bands": {}}
 
 
-def _alone(study: StudyFile, training: OwnRows, held_out: OwnRows) -> np.ndarray:
+def _alone(study: StudyFile, training: OwnRows, units: np.ndarray, held_out: OwnRows) -> np.ndarray:
     """As in `fb.compare`."""
-    columns = tuple(Column.of(training.frame[name], column.bounds) for name, column in study.inputs.items())
-    encoder = Encoder.fit(columns, training.frame, np.arange(len(training.frame)))
+    columns = []
+    for name, variable in study.inputs.items():
+        column = Column.of(training.frame[name], variable.bounds)
+        columns.append(with_all_levels(column, len(variable.labels)))
+    encoder = Encoder.fit(tuple(columns), training.frame, np.arange(len(training.frame)))
     rows = Rows(encoder.transform(training.frame), training.classes, np.zeros_like(training.classes))
-    return regression_logits(columns, len(study.classes), rows, persons_of(training), encoder.transform(held_out.frame))
+    return regression_logits(tuple(columns), len(study.classes), rows, units, encoder.transform(held_out.frame))
 
 
-def _logits(study: StudyFile, model: Predictor, training: OwnRows, held_out: OwnRows) -> dict[str, np.ndarray]:
-    models = {FEDERATED: model, PERSONALISED: model.personalised(training.frame, study.person, recode={})}
-    chances = {arm: one.probabilities(held_out.frame, recode={}).to_numpy(float) for arm, one in models.items()}
-    return {ALONE: _alone(study, training, held_out)} | {arm: np.log(one + 1e-300) for arm, one in chances.items()}
+def _units(study: StudyFile, *parts: OwnRows) -> tuple[np.ndarray, int]:
+    """Number the people of these parts in turn, so that copies share a number. Return that, and the count of copies."""
+    starts = np.cumsum([0, *(len(part.classes) for part in parts)])
+    people = np.concatenate([start + persons_of(part) for start, part in zip(starts, parts, strict=False)])
+    frame = pd.concat(part.frame for part in parts)
+    copied = originals(frame, list(study.inputs), np.concatenate([part.classes for part in parts]))
+    return units_of(people, copied), int((people[copied] != people).sum())
 
 
-def _scores(rows: OwnRows, logits: Mapping[str, np.ndarray], chosen: np.ndarray, *metrics: str) -> list[list[object]]:
+def _personalised(model: Predictor, rows: OwnRows, units: np.ndarray) -> Predictor:
+    return model.personalised(rows.frame.assign(**{_UNIT: units}), _UNIT, recode={})
+
+
+def _as_cells(rows: Iterable[Iterable[object]]) -> list[list[object]]:
+    return [[None if pd.isna(cell) else cell for cell in row] for row in rows]
+
+
+def _scores(sample: Sample, logits: Mapping[str, np.ndarray], chosen: np.ndarray, *metrics: str) -> list[list[object]]:
     places = np.flatnonzero(chosen)
-    sample = Sample(rows.classes, persons_of(rows), np.zeros((1, len(chosen)), int)).take(places)
+    sample = sample.take(places)
     found = []
     for metric in metrics:
         fits = {arm: sample.fit(MEASURES[metric], one[None, places]) for arm, one in logits.items()}
-        found += [[None if pd.isna(cell) else cell for cell in row] for row in estimates(sample, metric, fits)]
+        found += _as_cells(estimates(sample, metric, fits))
     return found
 
 
 def _comparison(site: Participant, model: Predictor) -> Record:
+    """Score the three models on the held-out rows, less any that copy a training row."""
     study = site.study
-    held_out = site.parts[HELD_OUT]
-    if not (len(held_out.classes) and len(site.parts[TRAINING].classes)):
-        return {"scores": [], "groups": []}
-    logits = _logits(study, model, site.parts[TRAINING], held_out)
+    training, held_out = site.parts[TRAINING], site.parts[HELD_OUT]
+    if not (len(held_out.classes) and len(training.classes)):
+        return _NOT_COMPARED
+    units, copies = _units(study, training, held_out)
+    trained, tested = np.split(units, [len(training.classes)])
+    logits = {ALONE: _alone(study, training, trained, held_out)}
+    for arm, one in ((FEDERATED, model), (PERSONALISED, _personalised(model, training, trained))):
+        logits[arm] = np.log(one.probabilities(held_out.frame, recode={}).to_numpy(float) + 1e-300)
+
+    sample = Sample(held_out.classes, tested, np.zeros((1, len(tested)), int))
+    is_new = ~np.isin(tested, trained)
+    new = sample.take(np.flatnonzero(is_new))
+    positive = study.classes.index(study.positive)
     groups = RowLabels.of(held_out.frame[list(study.group)]).pooled
-    positive = held_out.classes == study.classes.index(study.positive)
-    by_group = [
-        [name, *row]
-        for code, name in enumerate(groups.names if len(groups.names) > 1 else ())
-        for row in _scores(held_out, logits, positive & (groups.codes == code), "true_positive_rate")
-    ]
-    return {"scores": _scores(held_out, logits, np.ones(len(positive), bool), *METRICS), "groups": by_group}
+    by_group = []
+    for code, name in enumerate(groups.names if len(groups.names) > 1 else ()):
+        chosen = is_new & (held_out.classes == positive) & (groups.codes == code)
+        by_group += [[name, *row] for row in _scores(sample, logits, chosen, "true_positive_rate")]
+    return {
+        "scores": _scores(sample, logits, is_new, *METRICS),
+        "groups": by_group,
+        "copies": copies,
+        "observed_expected": _as_cells(
+            (arm, *new.observed_expected(one[is_new], positive)) for arm, one in logits.items()
+        ),
+        "bands": {arm: bands(one[is_new], new.classes).tolist() for arm, one in logits.items()},
+    }
 
 
 def _series(site: Participant, reference: Record) -> list[Record]:
@@ -104,7 +149,7 @@ def write_results(site: Participant, out: Path) -> None:
     rows = site.data.rows
     with warnings.catch_warnings(action="ignore"):
         write_whole(out / "model.json", model.to_json(), private=True)
-        model.personalised(rows.frame, site.study.person, recode={}).save(out / "personalised.json")
+        _personalised(model, rows, _units(site.study, rows)[0]).save(out / "personalised.json")
         comparison = _comparison(site, model)
     sent = pd.DataFrame(log.read(site.folder))
     budget = stored_budget(site.folder)
@@ -141,16 +186,14 @@ class SiteResults:
         lead = {JOIN: "Yes", STAY: "No", OPEN: "Too few rows to tell"}[self.verdict]
         text = f"{lead}. Joining changes this site's AUC {gain_in_words(row)}."
         text += f" The federated model as it comes has {row[FEDERATED]:.3f}."
-        if self.verdict != STAY:
-            return text
-        if row["high"] < WORTHWHILE:
-            return f"{text} A gain of {WORTHWHILE:g} is ruled out."
-        return f"{text} It clearly fits this site worse than its own, and personalising only undoes that."
+        if self.verdict == STAY:
+            text += f" A gain of {WORTHWHILE:g} is ruled out."
+        return text
 
     @classmethod
     def load(cls, path: str | Path) -> "SiteResults":
         """Open the results.json that `fbhelpers site` wrote."""
-        added_in_format_2 = {"failures": [], "budget_delta": DEFAULT_DELTA}
+        added_in_format_2 = {"failures": [], "budget_delta": DEFAULT_DELTA} | _NOT_COMPARED
         return cls(added_in_format_2 | read_record(Path(path)))
 
     @property
@@ -189,7 +232,7 @@ class SiteResults:
 
     @property
     def verdict(self) -> str | None:
-        """Whether the site should join, by the rule of `fb.Decision`. It is None if the site has no AUC."""
+        """Whether the site should join, by the rule of `fb.Decision` on its measured gain. None without an AUC."""
         if self.scores.query("metric == 'auc'")["value"].isna().all():
             return None
         return str(verdicts(self.scores)["verdict"].item())
@@ -198,6 +241,30 @@ class SiteResults:
     def by_group(self) -> pd.DataFrame:
         """Like `scores`, for each group (`name`) and its recall of the positive class."""
         return self._frame("groups", "name")
+
+    @property
+    def harms(self) -> str:
+        """In a sentence, which scores joining clearly worsens, here or for a group. It is "" if there is none."""
+        return harms_in_words(harms(self.scores, self.by_group, self.released.study.positive))
+
+    @property
+    def observed_expected(self) -> pd.DataFrame:
+        """For each arm, the held-out positives over the sum of their predicted probabilities, with a 95% interval."""
+        frame = pd.DataFrame(self.record["observed_expected"], columns=["arm", "value", "low", "high"])
+        return frame.set_index("arm").astype(float)
+
+    @property
+    def calibration(self) -> pd.DataFrame:
+        """Each `arm`'s calibration curve on the held-out rows, for `fb.plots.calibration`."""
+        classes = self.released.study.classes
+        by_arm = self.record["bands"]
+        curves = [calibration_curve(np.array(one), classes).assign(arm=arm) for arm, one in by_arm.items()]
+        return pd.concat(curves, ignore_index=True) if curves else pd.DataFrame()
+
+    @property
+    def copies_note(self) -> str:
+        """In a sentence or two, how many of the site's rows are copies of others. It is "" if none is."""
+        return copies_in_words(self.record["copies"])
 
     @property
     def counts(self) -> pd.DataFrame:

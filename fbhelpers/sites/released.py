@@ -26,12 +26,13 @@ _HOPELESS = 0.5  # an interval this wide says nothing
 
 
 def diagnosis_of(counts: pd.DataFrame, study: StudyFile) -> pd.DataFrame:
-    """Return each site's imbalance beside its predicted gain and contribution, for `StudyResults.diagnosis`."""
+    """Return each site's imbalance beside its predicted contribution, for `StudyResults.diagnosis`."""
     if counts.any(axis=1).sum() < 2 or counts.any(axis=0).sum() < 2:
         return pd.DataFrame()
     predicted = predict_clients(counts, epsilon=study.epsilon, delta=study.delta, noise="shared")
     diagnosis = imbalance(counts, secure=False).drop(columns="FI")
-    for target, rows in Outlook(predicted).estimates.set_index("client").groupby("target"):
+    # From noised counts alone the predicted gain is little better than a guess, and each site measures its own.
+    for target, rows in Outlook(predicted).estimates.query("target != 'gain'").set_index("client").groupby("target"):
         diagnosis[[target, f"{target}_low", f"{target}_high"]] = rows[_ESTIMATE]
         diagnosis[f"p_{target}"] = rows["chance"]
     return diagnosis.assign(unfamiliar=predicted["unfamiliar"])
@@ -146,6 +147,8 @@ class StudyResults:
     def cautions(self) -> list[str]:
         """What a reader must know before trusting the model or its scores, in sentences."""
         notes = []
+        if "caution" in self.model.privacy:
+            notes.append(self.model.privacy["caution"])
         scores = self.scores
         if scores.empty:
             notes.append("The study releases no score of it: each site has its own.")
@@ -163,7 +166,7 @@ class StudyResults:
 
     @cached_property
     def diagnosis(self) -> pd.DataFrame:
-        """`fb.imbalance` beside `fb.diagnose`, from the noised counts, for the sites that stand out of the noise.
+        """`fb.imbalance` beside `fb.diagnose` less its gain, for the sites whose counts stand out of the noise.
 
         A site that is `unfamiliar` to the predictor has no predictions.
         """

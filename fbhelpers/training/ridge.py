@@ -4,13 +4,15 @@ The fit is added to given logits, so the ridge pulls toward the model that gave 
 personalising, and toward zero for a model trained alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import cho_factor, cho_solve
 from scipy.linalg.blas import dtrmm
 from scipy.linalg.lapack import dtrtri
+from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import softmax
 
 from fbhelpers.metrics.probabilities import log_probabilities
@@ -20,7 +22,9 @@ _INTERCEPT_PENALTY = 0.5  # nearly free, yet finite for a party that has one cla
 _MOST_DIRECTIONS = 300  # principal components; the ridge would leave little of the others
 _MOST_EXCESS_LOSS = 8.0  # a fit with this much more loss than the best gets a negligible weight
 _TOLERANCE = 1e-3  # the fall in the summed loss at which Newton's method stops
+_STEP_TOLERANCE = 0.05  # the relative residual to which one step is solved
 _MOST_STEPS = 50
+_CHUNK = 2**22  # numbers
 _STEP_LENGTHS = 0.5 ** np.arange(20)
 
 
@@ -80,12 +84,35 @@ class _Iterate:
             terms.append((label, residuals, variances, scaled.T @ scaled))
         return terms
 
+    def _direction(self, ridge: np.ndarray) -> np.ndarray:
+        """Solve for Newton's step of the free classes.
+
+        With one, its block is the whole Hessian. With more, the blocks precondition conjugate gradients.
+        """
+        design = self.problem.design
+        slopes = np.array([residuals @ design - ridge * self.coefficients[at] for at, residuals, *_ in self.by_class])
+        if len(slopes) == 1:
+            return np.linalg.solve(self.by_class[0][-1] + np.diag(ridge), slopes[0])
+        factors = [cho_factor(block + np.diag(ridge), check_finite=False) for *_, block in self.by_class]
+        probabilities = np.exp(self.logs)
+
+        def by_blocks(vector: np.ndarray) -> np.ndarray:
+            parts = zip(factors, vector.reshape(slopes.shape), strict=True)
+            return np.concatenate([cho_solve(factor, part, check_finite=False) for factor, part in parts])
+
+        def times_hessian(vector: np.ndarray) -> np.ndarray:
+            changes = vector.reshape(slopes.shape) @ design.T
+            changes = probabilities * (changes - (probabilities * changes).sum(axis=0))
+            return (changes @ design + ridge * vector.reshape(slopes.shape)).ravel()
+
+        hessian, blocks = (LinearOperator((slopes.size,) * 2, one, dtype=float) for one in (times_hessian, by_blocks))
+        step, _ = cg(hessian, slopes.ravel(), rtol=_STEP_TOLERANCE, maxiter=_MOST_STEPS, M=blocks)
+        return step.reshape(slopes.shape)
+
     def newton_step(self, ridge: np.ndarray) -> "_Iterate":
-        """Take a Newton step with a block-diagonal Hessian, halving it until the objective does not rise."""
+        """Take a Newton step, halving it until the objective does not rise."""
         step = np.zeros_like(self.coefficients)
-        for label, residuals, _, hessian in self.by_class:
-            slope = residuals @ self.problem.design - ridge * self.coefficients[label]
-            step[label] = np.linalg.solve(hessian + np.diag(ridge), slope)
+        step[self.problem.free_classes] = self._direction(ridge)
         before = self.objective(ridge)
         for length in _STEP_LENGTHS:
             point = _Iterate(self.problem, self.coefficients + length * step)
@@ -122,16 +149,22 @@ class _Iterate:
         return self.problem.loss(log_probabilities(logits))
 
 
+def _chunks(inputs: np.ndarray, order: np.ndarray, centre: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the centred rows in this order, a part at a time, so that there is never a 64-bit copy of them all."""
+    for rows in np.array_split(order, 1 + inputs.size // _CHUNK):
+        yield inputs[rows] - centre
+
+
 def ridge_path(inputs: np.ndarray, offsets: np.ndarray, classes: np.ndarray, people: np.ndarray) -> list[Linear]:
     """Fit what to add to the logits `offsets` under ever weaker penalties, until the fits clearly overfit."""
     order = np.argsort(people, kind="stable")
     centre = inputs.mean(axis=0, dtype=float)
-    centred = inputs[order] - centre
-    if len(centred) < centred.shape[1]:
-        directions = np.linalg.svd(centred, full_matrices=False)[2][:_MOST_DIRECTIONS]
+    if len(inputs) < inputs.shape[1]:
+        directions = np.linalg.svd(inputs[order] - centre, full_matrices=False)[2][:_MOST_DIRECTIONS]
     else:
-        directions = np.linalg.eigh(centred.T @ centred)[1].T[-_MOST_DIRECTIONS:]
-    design = np.column_stack([centred @ directions.T, np.ones(len(centred))])
+        products = sum(part.T @ part for part in _chunks(inputs, order, centre))
+        directions = np.linalg.eigh(products)[1].T[-_MOST_DIRECTIONS:]
+    design = np.vstack([np.c_[part @ directions.T, np.ones(len(part))] for part in _chunks(inputs, order, centre)])
     problem = _Problem(design, offsets[order], classes[order], np.unique(people[order], return_inverse=True)[1])
     point = _Iterate(problem, np.zeros((offsets.shape[1], design.shape[1])))
     path: list[Linear] = []

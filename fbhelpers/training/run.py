@@ -127,7 +127,7 @@ class Run:
 
         It has a row per class (`name`) and tenth of its probability: the mean `predicted`, and the observed share.
         """
-        return scores.calibration_curve(self.outcome.bands, self.federation.table)
+        return scores.calibration_curve(self.outcome.bands, self.federation.table.classes.names)
 
     @property
     def _engine(self) -> Engine:

@@ -29,7 +29,9 @@ def pick(scores, arm, metric="auc"):
 
 def test_a_row_for_each_client_epsilon_arm_and_metric_with_gains_against_alone():
     scores = fb.compare(sites(), [None, 0.5], **QUICK)
-    assert " ".join(scores) == "client epsilon arm metric value low high n gain gain_low gain_high"
+    measured = "client epsilon arm metric value low high n gain gain_low gain_high"
+    assert " ".join(scores) == f"{measured} shrunk shrunk_low shrunk_high"
+    assert (scores["shrunk"].notna() == (scores["metric"] == "auc")).all()
     assert len(scores) == len(scores.drop_duplicates(["client", "epsilon", "arm", "metric"])) == 3 * 2 * 4 * 5
     assert scores.groupby("client")["n"].unique().map(list).to_dict() == {"s0": [200], "s1": [100], "s2": [60]}
     assert (scores["low"] < scores["value"]).all()
@@ -71,14 +73,14 @@ def test_scores_are_scikit_learn_s_on_the_folds_of_federate():
     assert recall[["value", "n"]].iloc[0].tolist() == [(logits.argmax(axis=1) == actual)[women].mean(), women.sum()]
 
 
-@pytest.mark.parametrize("recipe", ["tuned", "thesis"])
-def test_no_model_sees_the_labels_that_it_is_scored_on(recipe):
+@pytest.mark.parametrize(
+    "settings", [{"jobs": 1}, QUICK, QUICK | {"recipe": "thesis"}], ids=["study", "tuned", "thesis"]
+)
+def test_no_model_sees_the_labels_that_it_is_scored_on(settings):
     frame = sites((250, 150)).frame.assign(part=pd.Categorical.from_codes(np.arange(400) % 4 // 3 * 2, PARTS))
     table = replace(sites((250, 150)), frame=frame, split="part")
     flipped = frame.assign(y=frame["y"].where(frame["part"] != "test", frame["y"].cat.categories[0]))
-    one, other = (
-        fb.compare(own, recipe=recipe, details=True, **QUICK) for own in (table, replace(table, frame=flipped))
-    )
+    one, other = (fb.compare(own, details=True, **settings) for own in (table, replace(table, frame=flipped)))
     assert one.rows.sum() == 100
     for model, logits in one.logits.items():
         np.testing.assert_array_equal(logits, other.logits[model])
@@ -124,7 +126,7 @@ def test_one_row_one_class_and_three_classes_give_what_is_defined():
     assert pick(scores, "personalised")["value"].notna().tolist() == [True, True, False, False]
     assert pick(scores, "personalised")["value"]["s0"] > 0.85
     assert pick(scores, "alone", "brier")["value"]["s3"] == pytest.approx(2 / 3)
-    assert scores.query("metric == 'brier'").notna().all(axis=None)
+    assert scores.query("metric == 'brier'").loc[:, :"gain_high"].notna().all(axis=None)
 
 
 def test_a_simulated_federation_is_compared_without_its_test_rows():
@@ -199,18 +201,18 @@ def test_without_a_signal_intervals_cover_chance_and_few_are_told_that_they_gain
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::fbhelpers.errors.DataWarning")
 def test_heart_alone_is_as_good_as_scikit_learn_and_flamby_s_split_reaches_its_aim():
     table = fb.load("heart")
-    folds = [fb.federate(table, fold=(fold, 5), seed=seed).part == TEST for seed, fold in np.ndindex(2, 5)]
+    found = fb.compare(table, details=True, jobs=1)
+    folds = [numbers == fold for numbers in found.folds.numbers for fold in range(5)]
     with threadpool_limits(1):
         theirs = np.mean([BENCHMARK["scikit_learn_alone"](table, name, folds) for name in table.owners.names])
-    assert pick(fb.compare(table, **QUICK), "alone")["value"].mean() >= theirs - 0.005
+    assert pick(found.scores, "alone")["value"].mean() >= theirs - 0.005
     scores = pick(fb.compare(BENCHMARK["flamby_heart"](), delta=1e-4, jobs=1), "federated", "accuracy")
     assert scores["n"].sum() == 254
     assert scores["value"].mean() >= 0.72
 
 
 @pytest.mark.slow
-@needs("stroke")
 def test_on_stroke_personalised_beats_alone():
-    scores = fb.compare(BENCHMARK["real_table"]("stroke"), repeats=1, jobs=1).query("n >= 25")
+    scores = fb.compare(fb.load("stroke"), repeats=1, jobs=1).query("n >= 25")
     assert pick(scores, "personalised")["gain"].mean() >= 0.02
     assert (pick(scores, "personalised", "brier")["gain"] > 0).mean() >= 0.7

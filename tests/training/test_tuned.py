@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from samples import DATA, make_table, needs, table_of, value, with_sizes
+from samples import make_table, needs, table_of, value, with_sizes
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -96,10 +96,9 @@ def test_adult_with_shared_noise():
 
 
 @pytest.mark.slow
-@needs("stroke")
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_stroke_trial_s_very_unequal_countries():
-    table = fb.load(DATA / "stroke/ist.csv.gz", target="dead_or_dependent", client="COUNTRY", drop=["HOSPNUM"])
+    table = fb.load("stroke")
     grid = fb.sweep(table, ["natural"], [0.1, None], [0], recipe="tuned", noise="shared", evaluate_every=100, jobs=1)
     federation = fb.federate(table)
     inputs = federation.encoder.transform(table.frame)

@@ -12,9 +12,11 @@ import pandas as pd
 from fbhelpers.analyses.compare.arms import ALONE, ARMS, FEDERATED, PERSONALISED, POOLED
 from fbhelpers.analyses.compare.decision import Decision
 from fbhelpers.analyses.compare.folds import Folds
+from fbhelpers.analyses.compare.shrinking import FEWEST_PARTIES, GAIN, is_unusual, shrunk, with_smoothed
+from fbhelpers.data.copies import copies_in_words
 from fbhelpers.data.federation import Client
 from fbhelpers.data.rows import Rows
-from fbhelpers.data.table import Table
+from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import InputError, counted, unknown
 from fbhelpers.metrics.folds import CrossFit, Sample, mean_fit
 from fbhelpers.metrics.measures import MEASURES, Measure, measure
@@ -50,13 +52,16 @@ class Comparison:
         by_group: That for each reported group (`name`), by AUC and recall of the positive class.
         calibration: As `run.calibration` for each ε and arm, over all clients, with a `seed` for each repeat.
         privacy: By ε: the `guarantee`, the `noise`, how many clients must be `honest`, and whom ε holds `against`.
-        recipes: By ε, the recipe of the federated model.
+        observed_expected: By `client`, ε and arm: the positive rows over the sum of their predicted probabilities.
+        recipes: By ε, the recipe of the federated model. Of a study's model, it holds only the study's settings.
+        no_study: Why no study across sites would give that model, or "" if one would.
     """
 
     folds: Folds
     recipes: Mapping[float, Recipe]
     privacy: pd.DataFrame
     logits: Mapping[Model, np.ndarray]  # indexed [repeat, held-out row, class]
+    no_study: str
 
     def __repr__(self) -> str:
         return f"<Comparison {self.table.name}: {counted(len(self.rows), 'client')} at {len(self.recipes)} ε>"
@@ -65,13 +70,25 @@ class Comparison:
     def table(self) -> Table:
         return self.folds.table
 
+    @property
+    def model(self) -> str:
+        """In a sentence, whether the federated model is the one that a study across sites would give."""
+        if self.no_study:
+            return f"The federated model is no study's, because {self.no_study}. A real study may do better or worse."
+        return "The federated model is the one that a study across sites would give."
+
+    @property
+    def copies_note(self) -> str:
+        """In a sentence or two, how many rows are copies of others. It is "" if none is."""
+        return copies_in_words(self.folds.copies)
+
     @cached_property
     def _held_out(self) -> np.ndarray:
         return np.flatnonzero(self.folds.numbers[0] >= 0)
 
     @cached_property
     def _sample(self) -> Sample:
-        return Sample(self.table.classes.codes, self.table.people, self.folds.numbers).take(self._held_out)
+        return Sample(self.table.classes.codes, self.folds.units, self.folds.numbers).take(self._held_out)
 
     @cached_property
     def _members(self) -> dict[Client, np.ndarray]:
@@ -82,6 +99,13 @@ class Comparison:
     def rows(self) -> pd.Series:
         """How many rows each client is scored on."""
         return pd.Series({name: len(rows) for name, rows in self._members.items()}, name="rows").rename_axis("client")
+
+    @cached_property
+    def rarer(self) -> pd.Series:
+        """How many of those rows are outside the client's commonest class."""
+        classes = self._sample.classes
+        commonest = [np.bincount(classes[rows], minlength=1).max() for rows in self._members.values()]
+        return (self.rows - commonest).rename("rarer")
 
     @cached_property
     def _decisions(self) -> dict[float, Decision]:
@@ -145,7 +169,45 @@ class Comparison:
             by_metric = [self._estimates(rows, metric, partial(self._fit, rows)) for metric in METRICS]
             for same_arm in zip(*by_metric, strict=True):
                 found += [(name, *row) for row in same_arm]
-        return self._frame(found, "client")
+        scores = self._frame(found, "client")
+        return with_smoothed(scores, self._shrunk(scores.query("metric == 'auc'")), "client")
+
+    def _auc_evidence(self, names: Iterable[Client], model: Model, against: Model | None = None) -> np.ndarray:
+        """Return these clients' AUCs, or their gains `against` another model, and the variances of those."""
+        found = []
+        for name in names:
+            rows = self._members[name]
+            fit = self._fit(rows, MEASURES["auc"], model)
+            if against:
+                fit = fit.minus(self._fit(rows, MEASURES["auc"], against))
+            found.append((fit.value, self._sample.take(rows).sampling_variance(fit)))
+        return np.transpose(found)
+
+    def _shrunk(self, aucs: pd.DataFrame) -> pd.DataFrame:
+        """Shrink the clients' gains toward each other, at each ε and for each arm.
+
+        A client that the pooled model clearly fits worse than the others is not like them, and keeps its own gain.
+        So does one with under five rows of the rarer class, whose variance is all but unknown.
+        """
+        gains = aucs[GAIN].copy()
+        alone = ALONE, math.inf
+        measured = aucs[aucs["arm"] != ALONE].dropna(subset="gain")
+        names = pd.Index(measured["client"].unique()).intersection(self.rarer.index[self.rarer >= TINY])
+        if names.empty:
+            return gains
+        alike = names[~is_unusual(*self._auc_evidence(names, (POOLED, math.inf)))]
+        everyone = np.arange(len(self._held_out))
+        fit_of = partial(self._fit, everyone, MEASURES["auc"], strata=self.folds.whole.owner[self._held_out])
+        for (arm, epsilon), rows in measured[measured["client"].isin(alike)].groupby(["arm", "epsilon"]):
+            if len(rows) < FEWEST_PARTIES:
+                continue
+            model = arm, math.inf if arm == POOLED else epsilon
+            shared = self._sample.model_variance(fit_of(model).minus(fit_of(alone)))
+            values, variances = self._auc_evidence(rows["client"], model, alone)
+            gains.loc[rows.index] = shrunk(
+                values, variances, self.rarer[rows["client"]].to_numpy(), np.nan_to_num(shared)
+            )
+        return gains
 
     def mean(
         self, clients: Iterable[Client] | None = None, metrics: Iterable[str] = METRICS, against: str = ALONE
@@ -215,9 +277,20 @@ class Comparison:
         return self._frame(found, "name")
 
     @cached_property
+    def observed_expected(self) -> pd.DataFrame:
+        found = []
+        for name, rows in self._members.items():
+            sample = self._sample.take(rows)
+            for (arm, epsilon), logits in self.logits.items():
+                ratio = sample.observed_expected(logits[:, rows], self.table.positive_code)
+                found.append((name, epsilon, arm, *ratio, len(rows)))
+        return pd.DataFrame(found, columns=["client", "epsilon", "arm", "value", "low", "high", "n"])
+
+    @cached_property
     def calibration(self) -> pd.DataFrame:
         curves = {}
         for (arm, epsilon), repeats in self.logits.items():
             for repeat, logits in enumerate(repeats):
-                curves[epsilon, arm, repeat] = calibration_curve(bands(logits, self._sample.classes), self.table)
+                counts = bands(logits, self._sample.classes)
+                curves[epsilon, arm, repeat] = calibration_curve(counts, self.table.classes.names)
         return pd.concat(curves, names=["epsilon", "arm", "seed", None]).reset_index([0, 1, 2]).reset_index(drop=True)

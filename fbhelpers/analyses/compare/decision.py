@@ -9,13 +9,17 @@ import pandas as pd
 
 from fbhelpers.analyses.compare.arms import ALONE, ARMS, FEDERATED, PERSONALISED, POOLED
 from fbhelpers.analyses.compare.verdicts import (
+    ESTIMATE,
     JOIN,
     OPEN,
     STAY,
     WORTHWHILE,
     gain_in_words,
+    harms,
+    harms_in_words,
     overall_verdict,
     pays_from,
+    verdict_of,
     verdicts,
 )
 from fbhelpers.data.federation import Client
@@ -36,16 +40,17 @@ _FALSE_ALARMS = 0.05
 class Decision:
     """Whether joining beats going alone at one ε. `comparison.decision(epsilon)` makes it, and `str` words it.
 
-    Verdicts go by the personalised model's gain over going alone. The first of these that applies decides:
+    A verdict rests on one quantity: the personalised model's gain in AUC over going alone. For a party, that is the
+    `shrunk` gain of `fb.compare`. For the average party, it is the mean measured gain, smoothed over ε.
 
-    1. "stay alone" if the interval rules out a gain of 0.01 in AUC;
-    2. "join" if AUC rises, and the gain in AUC or in Brier score is clear;
-    3. "stay alone" if the federated model is clearly worse than the party's own, and personalising gains under 0.01;
-    4. "too few rows to tell".
+    - "join" if its 95% interval is above 0, and the estimate is 0.005 or more;
+    - "stay alone" if the interval is below 0.01, and the estimate is under 0.005;
+    - otherwise "too few rows to tell".
 
-    A table of verdicts has the `n` rows scored, each arm's AUC, the gain in AUC (`value`, `low`, `high`) and in Brier
-    score (`brier`, `brier_low`, `brier_high`), and the `verdict`. Every table here is fit to share: it has no score of
-    a party with under five rows, nor of a small party that hides such a one in a total.
+    A table of verdicts has the `n` rows scored, each arm's AUC, that gain (`value`, `low`, `high`) and the `verdict`.
+    It also has the gain as `measured` on those rows alone, and that in `brier` score, each with `_low` and `_high`.
+    Every table here is fit to share: it has no score of a party with under five rows, nor of a small party that hides
+    such a one in a total.
     """
 
     comparison: "Comparison"
@@ -78,6 +83,16 @@ class Decision:
         sizes = self._sizes
         hides_others = sizes.index.isin(self.comparison.folds.whole.withheld) & (sizes < SMALL)
         return sizes.index[(sizes >= TINY) & ~hides_others]
+
+    @property
+    def _mix_shown(self) -> pd.Index:
+        return self._shown.difference(self.comparison.folds.whole.withheld, sort=False)
+
+    @property
+    def observed_expected(self) -> pd.DataFrame:
+        """The rows of the comparison's `observed_expected` for this ε that may be shared, largest party first."""
+        rows = self.comparison.observed_expected.set_index("client").loc[self._mix_shown].rename_axis("party")
+        return rows[(rows["epsilon"] == self.epsilon) | rows["arm"].isin([ALONE, POOLED])].reset_index()
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -124,6 +139,10 @@ class Decision:
         """The smallest ε at and above which the average party should always join, or NaN if there is none."""
         return pays_from(self.by_epsilon)
 
+    @cached_property
+    def _judged(self) -> pd.DataFrame:
+        return verdicts(self.comparison.scores, "client").rename(columns={"client": "party"})
+
     def _at_this_epsilon(self, judged: pd.DataFrame) -> pd.DataFrame:
         smallest = {name: pays_from(rows) for name, rows in judged.groupby("party", sort=False)}
         rows = judged[judged["epsilon"] == self.epsilon].set_index("party")
@@ -131,22 +150,25 @@ class Decision:
 
     @cached_property
     def parties(self) -> pd.DataFrame:
-        """Each party's verdict, largest first, and the ε that joining `pays_from` for it."""
-        judged = verdicts(self.comparison.scores, "client").rename(columns={"client": "party"})
-        everyone = self._at_this_epsilon(judged).loc[self._shown].reindex(self._sizes.index)
-        return everyone.assign(n=self._sizes, epsilon=self.epsilon).fillna({"verdict": OPEN}).rename_axis("party")
+        """Each party's verdict, largest first, its rows of the `rarer` class, and the ε that joining `pays_from`."""
+        everyone = self._at_this_epsilon(self._judged).loc[self._shown].reindex(self._sizes.index)
+        everyone = everyone.assign(n=self._sizes, rarer=self.comparison.rarer[self._mix_shown], epsilon=self.epsilon)
+        return everyone.fillna({"verdict": OPEN}).rename_axis("party")
 
     @cached_property
     def by_size(self) -> pd.DataFrame:
-        """Like `parties`, for the average party in each band of sizes. A band counts its `parties` that have an AUC."""
+        """Like `parties`, for each band of sizes. Its gain and interval are the medians over its `parties`."""
         scored = self.parties.dropna(subset=ALONE)
         if scored.empty:
             return scored.assign(parties=0)
         bands = []
         for _, band in scored.groupby(pd.cut(scored["n"], _SIZES, right=False), sort=False, observed=True):
             sizes = " to ".join(f"{size:,}" for size in sorted({band["n"].min(), band["n"].max()}))
-            judged = verdicts(self.comparison.mean(band.index, ["auc", "brier"]))
-            bands.append(judged.assign(party=f"{len(band):,} with {sizes} rows", parties=len(band)))
+            judged = verdicts(self.comparison.mean(band.index, ["auc", "brier"])).set_index("epsilon")
+            members = self._judged[self._judged["party"].isin(band.index)]
+            judged[ESTIMATE] = members.groupby("epsilon")[ESTIMATE].median()
+            about = {"party": f"{len(band):,} with {sizes} rows", "parties": len(band)}
+            bands.append(judged.assign(verdict=verdict_of(judged), rarer=band["rarer"].sum(), **about).reset_index())
         return self._at_this_epsilon(pd.concat(bands))
 
     @property
@@ -160,11 +182,19 @@ class Decision:
             return OPEN
         return overall_verdict(self._average["verdict"], self.parties.dropna(subset=ALONE)["verdict"])
 
+    @cached_property
+    def harms(self) -> str:
+        """In a sentence, which scores joining clearly worsens, for all parties together or for a group. Or ""."""
+        comparison = self.comparison
+        overall, groups = (rows[rows["epsilon"] == self.epsilon] for rows in (comparison.overall, comparison.by_group))
+        return harms_in_words(harms(overall, groups, comparison.table.positive))
+
     @property
     def advice(self) -> str:
         """What to do next, in a sentence or two."""
         if self.verdict == OPEN:
-            return "Count on no gain yet. Four times the rows would halve the intervals; until then, decide by cost."
+            until = "the clear harm speaks against joining" if self.harms else "decide by cost"
+            return f"Count on no gain yet. Four times the rows would halve the intervals; until then, {until}."
         if self.verdict == STAY:
             text = "Let each party train its own model."
             if (self._average[[FEDERATED, POOLED]] < self._average[ALONE] - WORTHWHILE).all():
@@ -172,7 +202,14 @@ class Decision:
             return text
         text = "Train one model together, and let each party personalise it."
         if self.guarantee in ("record", "person"):
-            text = f"Make the model with fb.release at ε = {self.epsilon:g}, and let each party personalise it."
+            text = (
+                f"Run a study across sites at ε = {self.epsilon:g}: “fbhelpers study” drafts one. Each party then uses "
+                "its personalised model."
+            )
+        if self.comparison.no_study:
+            text += " Before that, compare again with a study's own model."
+        if self.harms:
+            text += " Weigh the gain against the clear harm."
         if STAY in set(self.parties["verdict"]):
             text += " The gains assume that all join, also those who gain nothing."
         return text

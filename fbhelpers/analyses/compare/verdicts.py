@@ -6,38 +6,44 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from fbhelpers.analyses.compare.arms import ALONE, ARMS, FEDERATED, PERSONALISED
+from fbhelpers.analyses.compare.arms import ALONE, ARMS, PERSONALISED
+from fbhelpers.analyses.compare.shrinking import GAIN, SHRUNK, with_smoothed
+from fbhelpers.errors import counted
+from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.intervals import ALPHA
 
 JOIN = "join"
 STAY = "stay alone"
 OPEN = "too few rows to tell"
 WORTHWHILE = 0.01  # of AUC
+ESTIMATE = ["value", "low", "high"]
 
 
 def verdicts(scores: pd.DataFrame, by: str | None = None) -> pd.DataFrame:
-    """Return a row for each ε and value of `by`, with each arm's AUC, the personalised gain and a `verdict`.
+    """Return a row for each ε and value of `by`, with each arm's AUC, the personalised model's gains and a `verdict`.
 
-    The gain in AUC is in `value`, `low` and `high`, and that in Brier score in `brier`, `brier_low` and `brier_high`.
+    The verdict rests on `value`, `low` and `high` alone: the shrunk gain in AUC, or else the measured one, smoothed
+    over ε. They never fall as ε grows, so a verdict can only move from staying alone toward joining.
     """
+    if SHRUNK[0] not in scores:
+        scores = with_smoothed(scores, scores[GAIN])
     keys = [by, "epsilon"] if by else ["epsilon"]
     found = {name: rows.set_index(keys) for name, rows in scores.groupby(["metric", "arm"], sort=False)}
-    gains = ["gain", "gain_low", "gain_high"]
-    gain = found["auc", PERSONALISED][["n", *gains]].set_axis(["n", "value", "low", "high"], axis=1)
-    gain[["brier", "brier_low", "brier_high"]] = found["brier", PERSONALISED][gains]
-    # On few rows the Brier score is much the steadier of the two.
-    clear = (gain["value"] > 0) & ((gain["low"] > 0) | (gain["brier_low"] > 0))
-    misfit = (found["auc", FEDERATED]["gain_high"] < 0) & (gain["value"] < WORTHWHILE)
-    verdict = np.select([gain["high"] < WORTHWHILE, clear, misfit], [STAY, JOIN, STAY], OPEN)
+    gain = found["auc", PERSONALISED][["n", *SHRUNK]].set_axis(["n", *ESTIMATE], axis=1)
+    gain[["measured", "measured_low", "measured_high"]] = found["auc", PERSONALISED][GAIN]
+    gain[["brier", "brier_low", "brier_high"]] = found["brier", PERSONALISED][GAIN]
     aucs = {arm: found["auc", arm]["value"] for arm in ARMS if ("auc", arm) in found}
-    return gain.assign(**aucs, verdict=verdict).reset_index()
+    return gain.assign(**aucs, verdict=verdict_of(gain)).reset_index()
+
+
+def verdict_of(gain: pd.DataFrame) -> np.ndarray:
+    """Judge gains in AUC. One that is both clearly above zero and clearly small goes by the nearer of the two."""
+    is_large = gain["value"] >= WORTHWHILE / 2
+    return np.select([(gain["low"] > 0) & is_large, (gain["high"] < WORTHWHILE) & ~is_large], [JOIN, STAY], OPEN)
 
 
 def pays_from(judged: pd.DataFrame) -> float:
-    """Return the smallest ε at and above which every verdict is to join, or NaN.
-
-    Trying several ε thus adds no false gains.
-    """
+    """Return the smallest ε at and above which every verdict is to join, or NaN."""
     downward = judged.sort_values("epsilon", ascending=False)
     return float(downward["epsilon"][downward["verdict"].eq(JOIN).cummin()].min())
 
@@ -57,5 +63,32 @@ def gain_in_words(row: pd.Series) -> str:
     gain = f"{row['value']:+z.3f} ({row['low']:z.3f} to {row['high']:z.3f})".replace("-", "−")
     text = f"by {gain}, from {row[ALONE]:.3f} alone"
     if row["low"] <= 0 < row["brier_low"]:
-        text += ", and clearly improves the Brier score"
+        text += ". The Brier score clearly improves"
     return text
+
+
+def harms(overall: pd.DataFrame, by_group: pd.DataFrame, positive: str) -> list[str]:
+    """List the scores at one ε that are clearly worse personalised than alone, each as in "the AUC, from … to …".
+
+    Groups come last, the largest loss first. One with under 30 rows is left out, and so is the log loss, which says
+    much the same as the Brier score.
+    """
+    names = {"auc": "AUC", "brier": "Brier score", "calibration_slope": "calibration slope", "accuracy": "accuracy"}
+    names["true_positive_rate"] = f"recall of “{positive}”"
+    found = []
+    for scores in (overall.assign(name=""), by_group[by_group["n"] >= SMALL]):
+        scores = scores[scores["metric"].isin(names)].set_index(["metric", "name"])
+        alone = scores[scores["arm"] == ALONE]["value"]
+        worse = scores[(scores["arm"] == PERSONALISED) & (scores["gain_high"] < 0)]
+        for (metric, group), value in worse.sort_values("gain")["value"].items():
+            whose = f" in the group “{group}”" if group else ""
+            found.append(f"the {names[metric]}{whose}, from {alone[metric, group]:.3f} to {value:.3f}")
+    return found
+
+
+def harms_in_words(found: Sequence[str], most: int = 4) -> str:
+    """Put the result of `harms` in a sentence, or return "" if there is none."""
+    if not found:
+        return ""
+    more = f"; and {counted(len(found) - most, 'other score')}" if len(found) > most else ""
+    return f"Joining clearly worsens {'; '.join(found[:most])}{more}."

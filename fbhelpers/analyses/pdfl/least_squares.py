@@ -59,11 +59,21 @@ class FederatedRidge:
         self.weights = np.repeat(pull / sizes, sizes)
         boundaries = np.cumsum(sizes)[:-1]
         self.client_inputs = np.split(inputs, boundaries)
-        client_rows = zip(self.client_inputs, np.split(targets, boundaries), strict=True)
-        self.client_xy = np.stack([x.T @ y / len(x) for x, y in client_rows])
+        self.client_targets = np.split(targets, boundaries)
         self.pooled_xx = inputs.T @ inputs / len(inputs)
-        self.pooled_xy = np.tensordot(sizes / sizes.sum(), self.client_xy, 1)
-        self.fit = self._solve((inputs.T * self.weights) @ inputs, np.tensordot(pull, self.client_xy, 1))
+        self.pooled_xy = self._mean_xy(sizes / sizes.sum())
+        self.fit = self._solve((inputs.T * self.weights) @ inputs, self._mean_xy(pull))
+
+    def _mean_xy(self, shares: np.ndarray) -> np.ndarray:
+        total = np.zeros((self.inputs.shape[1], self.targets.shape[1]))
+        for client, share in enumerate(shares):
+            total += share * self.client_xy(client)
+        return total
+
+    def client_xy(self, client: int) -> np.ndarray:
+        """Return one client's mean of xy. To keep every client's would take clients × inputs × classes numbers."""
+        inputs = self.client_inputs[client]
+        return inputs.T @ self.client_targets[client] / len(inputs)
 
     def _solve(self, xx: np.ndarray, xy: np.ndarray) -> RidgeFit:
         inverse = np.linalg.inv(xx + self.penalty)
@@ -74,7 +84,7 @@ class FederatedRidge:
         pull = self.pull[client]
         inputs = self.client_inputs[client]
         xx = self.fit.xx - pull * inputs.T @ inputs / len(inputs)
-        xy = self.fit.xy - pull * self.client_xy[client]
+        xy = self.fit.xy - pull * self.client_xy(client)
         return self._solve(xx / (1 - pull), xy / (1 - pull))
 
     def squared_error(self, fit: RidgeFit) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from fbhelpers.analyses.pdfl.clustering import means_of, nearest, own_cluster_counts, totals_by
+from fbhelpers.analyses.pdfl.clustering import means_of, nearest, own_cluster_counts, pooled_totals, totals_by
 from fbhelpers.analyses.pdfl.least_squares import FederatedRidge, RidgeFit, with_intercept
 from fbhelpers.data.rows import Rows
 from fbhelpers.metrics.intervals import ratio, weighted_value
@@ -30,27 +30,33 @@ def _from_class_means(shards: Sequence[Rows], classes: int, sizes: np.ndarray) -
     The shift is how far its class means lie from the federation's, beyond what its size explains, as a share of the
     variance. The accuracy is how often the nearest class mean is right on its rows, which shows how hard the task is.
     """
-    totals = [totals_by(rows.features, rows.classes, classes) for rows in shards]
-    pooled = plain_sum(totals)
+    pooled = pooled_totals([rows.features for rows in shards], [rows.classes for rows in shards], classes, plain_sum)
     centres = means_of(pooled)
     held = np.flatnonzero(pooled[:, -1])
     squares = sum(float(np.einsum("ij,ij->", rows.features, rows.features, dtype=np.float64)) for rows in shards)
     variance = max((squares - pooled[:, -1] @ (centres**2).sum(axis=1)) / sizes.sum(), 1e-12)
-    apart = np.array([sums[:, -1] @ ((means_of(sums) - centres) ** 2).sum(axis=1) for sums in totals])
-    shift = (apart / variance - np.array([np.count_nonzero(sums[:, -1]) for sums in totals])) / sizes
+    shift = np.empty(len(shards))
+    for client, rows in enumerate(shards):
+        totals = totals_by(rows.features, rows.classes, classes)
+        apart = totals[:, -1] @ ((means_of(totals) - centres) ** 2).sum(axis=1)
+        shift[client] = (apart / variance - np.count_nonzero(totals[:, -1])) / sizes[client]
     accuracy = np.array([(held[nearest(rows.features, centres[held])] == rows.classes).mean() for rows in shards])
     return [shift, np.average(shift, weights=sizes), accuracy, np.average(accuracy, weights=sizes)]
 
 
 def _effect_on_class_means(ridge: FederatedRidge) -> list[np.ndarray | float]:
     """Measure how each client moves the class means that FedAvg sees toward those of the pooled rows."""
-    pull = ridge.pull[:, None, None]
-    xy_without = (ridge.fit.xy - pull * ridge.client_xy) / (1 - pull)
     misfit = (ridge.pooled_xy - ridge.fit.xy)[:-1]
-    away = (ridge.client_xy - ridge.fit.xy)[:, :-1]
-    correction = ((ridge.pooled_xy - xy_without)[:, :-1] ** 2).sum(axis=(1, 2)) - (misfit**2).sum()
-    direction = ratio((away * misfit).sum(axis=(1, 2)), np.linalg.norm(away, axis=(1, 2)) * np.linalg.norm(misfit), 0.0)
-    return [correction, direction, (misfit**2).sum()]
+    misfit_without, alignment, distance = np.empty((3, len(ridge.pull)))
+    for client, pull in enumerate(ridge.pull):
+        client_xy = ridge.client_xy(client)
+        xy_without = (ridge.fit.xy - pull * client_xy) / (1 - pull)
+        misfit_without[client] = ((ridge.pooled_xy - xy_without)[:-1] ** 2).sum()
+        away = (client_xy - ridge.fit.xy)[:-1]
+        alignment[client] = (away * misfit).sum()
+        distance[client] = np.linalg.norm(away)
+    direction = ratio(alignment, distance * np.linalg.norm(misfit), 0.0)
+    return [misfit_without - (misfit**2).sum(), direction, (misfit**2).sum()]
 
 
 def _effect_on_probe(ridge: FederatedRidge) -> list[np.ndarray]:

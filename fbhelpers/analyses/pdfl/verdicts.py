@@ -123,10 +123,9 @@ class Outlook:
         whose measured sign is `clear`, so many have the sign predicted `right`.
 
         Args:
-            measured: Rows like those of `fb.pdfl.estimates`. A sign is clear if the interval excludes zero, or if a
-                column `verdict` says "join", as in `Decision.parties`.
+            measured: Rows like those of `fb.pdfl.estimates`. A sign is clear if the interval excludes zero.
         """
-        clear = (measured["low"] > 0) | (measured["high"] < 0) | measured.filter(["verdict"]).eq("join").any(axis=1)
+        clear = (measured["low"] > 0) | (measured["high"] < 0)
         found = measured[["client", "target"]].assign(measured=measured["value"], clear=clear)
         both = found.merge(self.estimates, on=["client", "target"])
         compared = both["measured"].notna() & both["value"].notna()

@@ -1,20 +1,29 @@
 """Measure a wide cohort's clients as `fb.valuate` and `fb.compare` would, but on far more rows than they hold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fbhelpers.analyses.compare.arms import Alone, refitted_logits
-from fbhelpers.analyses.compare.folds import Holding
+from fbhelpers.analyses.compare.alone import Alone
+from fbhelpers.analyses.compare.arms import refitted_logits
+from fbhelpers.analyses.compare.folds import Holding, Places
+from fbhelpers.analyses.compare.simulated_study import (
+    SimulatedStudy,
+    as_wide_as_a_study,
+    study_recipe,
+    study_schema,
+    why_no_study,
+)
 from fbhelpers.analyses.pdfl.examples import WIDE_TARGETS
+from fbhelpers.analyses.pdfl.setting import Setting
 from fbhelpers.analyses.pdfl.valuation import recipe_alone
 from fbhelpers.analyses.pdfl.wide_dealing import WideCohort
-from fbhelpers.data.federation import TEST, TRAIN
+from fbhelpers.data.federation import TEST, TRAIN, Federation
 from fbhelpers.metrics.differences import merit_of
 from fbhelpers.metrics.measures import MEASURES
 from fbhelpers.training.simulation import Training
 
-WIDE_VERSION = 1  # part of a stored cohort's key; raise it with any change to the dealing or to these values
+WIDE_VERSION = 2  # part of a stored cohort's key; raise it with any change to the dealing or to these values
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,41 +47,59 @@ def _difference(score: str, first: np.ndarray, second: np.ndarray, classes: np.n
     return merit_of(scoring, first[rows], classes[rows]) - merit_of(scoring, second[rows], classes[rows])
 
 
+def _holding(federation: Federation, client: int) -> Holding:
+    shard = federation.rows(TRAIN, client)
+    return Holding(shard, np.arange(len(shard.classes)), federation.rows(TEST))
+
+
+def _alone(federation: Federation, clients: list[int], delta: float, seed: int) -> list[np.ndarray]:
+    """Return the logits on the test rows of each of these clients' own best model."""
+    if not why_no_study(federation, None, {}):
+        federation = replace(federation, table=as_wide_as_a_study(federation.table))
+    alone = Alone(federation.table, "tuned", {}, Setting("tuned").settled(federation), delta)
+    return alone.logits(federation, [_holding(federation, client) for client in clients], seed)
+
+
+def _personalised(federation: Federation, clients: list[int], setting: Setting, seed: int) -> list[np.ndarray]:
+    """Return those of the model that `fb.compare` scores by default, refitted by each of these clients."""
+    table = federation.table
+    if why_no_study(federation, None, {}):
+        tuned = setting._replace(recipe="tuned").settled(federation)
+        training = Training(federation, tuned, setting.epsilon, setting.delta, seed)
+        progress = training.final(range(len(federation.clients)))
+        return [refitted_logits(training, progress, _holding(federation, client))[1] for client in clients]
+    recipe = study_recipe(table, {"noise": setting.noise})
+    study = SimulatedStudy.of(federation, study_schema(table), recipe, setting.epsilon, setting.delta, seed)
+    tested = np.flatnonzero(federation.part == TEST)
+    places = (Places(np.flatnonzero(federation.owner == client), tested) for client in clients)
+    return [study.logits(own, table.people)[1] for own in places]
+
+
 def measure(cohort: WideCohort, seeds: list[int]) -> Values:
     """Measure the gain, benefit and contribution of the cohort's chosen clients, once for each seed."""
     federation = cohort.federation
     setting = cohort.setting
     test = federation.rows(TEST)
     everyone = set(range(len(federation.clients)))
-    holdings = {}
-    for client in cohort.measured:
-        shard = federation.rows(TRAIN, client)
-        holdings[client] = Holding(shard, np.arange(len(shard.classes)), test, np.arange(len(test.classes)))
     pooled_weights = cohort.likeness / np.maximum(cohort.likeness.sum(axis=0), 1e-300) @ federation.sizes
     recipe = setting.settled(federation)
     by_itself = recipe_alone(setting.recipe, setting.overrides, recipe, setting.situation(federation))
-    compared = setting._replace(recipe="tuned")
-    alone = Alone(federation.table, "tuned", {}, compared._replace(epsilon=None).settled(federation), setting.delta)
-    best_alone = dict(zip(holdings, alone.logits(federation, list(holdings.values()), seeds[0]), strict=True))
-    values = np.empty((len(seeds), len(holdings), len(WIDE_TARGETS)))
+    best_alone = _alone(federation, cohort.measured, setting.delta, seeds[0])
+    values = np.empty((len(seeds), len(cohort.measured), len(WIDE_TARGETS)))
     for turn, seed in enumerate(seeds):
         training = Training(federation, recipe, setting.epsilon, setting.delta, seed)
         apart = Training(federation, by_itself, None, setting.delta, seed)
         held = training.engine.hold(test)
-        progress = training.final(everyone)
-        together = training.engine.logits(progress.weights, held)
-        tuned = training
-        if compared != setting:
-            tuned = Training(federation, compared.settled(federation), setting.epsilon, setting.delta, seed)
-            progress = tuned.final(everyone)
-        for place, (client, holding) in enumerate(holdings.items()):
+        together = training.engine.logits(training.final(everyone).weights, held)
+        personalised = _personalised(federation, cohort.measured, setting, seed)
+        for place, client in enumerate(cohort.measured):
             rows = _resampled(cohort.likeness[:, client], turn, len(seeds))
-            ranked = rows[np.isin(test.classes[rows], holding.rows.classes)]  # AUC is over the classes that it has
-            personalised = refitted_logits(tuned, progress, holding)[1]
+            own_classes = federation.rows(TRAIN, client).classes
+            ranked = rows[np.isin(test.classes[rows], own_classes)]  # AUC is over the classes that it has
             trained_alone = training.engine.logits(apart.final({client}).weights, held)
             without = training.engine.logits(training.final(everyone - {client}).weights, held)
             values[turn, place] = (
-                _difference("auc", personalised, best_alone[client], test.classes, ranked),
+                _difference("auc", personalised[place], best_alone[place], test.classes, ranked),
                 _difference("f1", together, trained_alone, test.classes, rows),
                 _difference("f1", together, without, test.classes, _resampled(pooled_weights, turn, len(seeds))),
             )
