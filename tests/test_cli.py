@@ -27,7 +27,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
         ("-p dataset adlut", "Did you mean 'adult'"),
         ("-f thesys", "Did you mean 'thesis'"),
         ("02_dp_swep", "Did you mean '02_dp_sweep'"),
-        ("-p focus natural", "needs a client column"),
+        ("-p dataset adult -p focus natural", "needs a client column"),
         ("-p cohorts 3", "must be at least 10"),
         ("-p fusions krun", "Did you mean 'krum'"),
         ("-p unit client -p fusion median", "cannot run under client-level DP"),

@@ -5,6 +5,8 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 from released import ROOT
 from report_checks import check_fit_to_share, visible_text
@@ -18,9 +20,9 @@ simulated_sites = runpy.run_path(str(ROOT / "benchmarks/decision.py"))["simulate
 DIVERGING = ["-p", "recipe", "thesis", "-p", "learning_rate", 1e30, "-p", "remedy_epsilon", "none"]
 
 
-def scores_of(auc, brier=(0, -1, 1), federated=(0, -1, 1), epsilon=1.0):
+def scores_of(auc, brier=(0, -1, 1), epsilon=1.0):
     """From gains, each with its interval."""
-    gains = {("auc", "personalised"): auc, ("brier", "personalised"): brier, ("auc", "federated"): federated}
+    gains = {("auc", "personalised"): auc, ("brier", "personalised"): brier, ("auc", "federated"): (0, -1, 1)}
     gains |= {("auc", "alone"): (0, 0, 0), ("auc", "pooled"): (0, -1, 1)}
     rows = [(epsilon, *key, 0.7, 100, *gain) for key, gain in gains.items()]
     return pd.DataFrame(rows, columns=["epsilon", "metric", "arm", "value", "n", "gain", "gain_low", "gain_high"])
@@ -31,15 +33,42 @@ def scores_of(auc, brier=(0, -1, 1), federated=(0, -1, 1), epsilon=1.0):
     [
         (scores_of((0.03, 0.01, 0.05)), JOIN),
         (scores_of((0.03, -0.01, 0.07)), OPEN),
-        (scores_of((0.03, -0.01, 0.07), brier=(0.02, 0.01, 0.03)), JOIN),
-        (scores_of((-0.01, -0.05, 0.03), brier=(0.02, 0.01, 0.03)), OPEN),
+        (scores_of((0.03, -0.01, 0.07), brier=(0.02, 0.01, 0.03)), OPEN),
         (scores_of((0.003, 0.001, 0.005)), STAY),
-        (scores_of((0.0, -0.03, 0.03), federated=(-0.2, -0.3, -0.1)), STAY),
+        (scores_of((0.007, 0.005, 0.009)), JOIN),
+        (scores_of((0.004, 0.001, 0.02)), OPEN),
+        (scores_of((-0.05, -0.1, 0.0)), STAY),
         (scores_of((np.nan,) * 3, brier=(0.02, 0.01, 0.03)), OPEN),
     ],
 )
 def test_verdicts(scores, verdict):
     assert rule.verdicts(scores)["verdict"].item() == verdict
+
+
+@given(st.lists(st.tuples(st.floats(-0.05, 0.05), st.floats(0.001, 0.03)), min_size=2, max_size=7), st.randoms())
+@settings(max_examples=40, deadline=None)
+def test_a_larger_epsilon_never_moves_a_verdict_away_from_joining(gains, random):
+    by_epsilon = [
+        scores_of((gain, gain - half, gain + half), epsilon=at + 1.0) for at, (gain, half) in enumerate(gains)
+    ]
+    random.shuffle(by_epsilon)
+    judged = rule.verdicts(pd.concat(by_epsilon, ignore_index=True)).sort_values("epsilon")
+    assert judged["verdict"].map([STAY, OPEN, JOIN].index).is_monotonic_increasing
+    assert (judged["low"] < judged["value"]).all()
+    assert judged["value"].mean() == pytest.approx(judged["measured"].mean())
+
+
+def test_a_clear_harm_is_named_and_an_unclear_one_is_not():
+    def scores(metric, alone, joined, gain_high, name=""):
+        rows = [("alone", alone, 0.0, 0.0), ("personalised", joined, -abs(alone - joined), gain_high)]
+        return pd.DataFrame(rows, columns=["arm", "value", "gain", "gain_high"]).assign(metric=metric, name=name, n=200)
+
+    overall = pd.concat([scores("calibration_slope", 0.97, 0.74, -0.05), scores("auc", 0.83, 0.82, 0.01)])
+    groups = pd.concat([scores("true_positive_rate", 0.9, 0.865, -0.01, "men"), scores("auc", 0.8, 0.7, 0.02, "women")])
+    assert rule.harms_in_words(rule.harms(overall, groups, "ill")) == (
+        "Joining clearly worsens the calibration slope, from 0.970 to 0.740; the recall of “ill” in the group “men”, "
+        "from 0.900 to 0.865."
+    )
 
 
 def test_joining_pays_from_an_epsilon_only_if_it_pays_at_every_larger_one():
@@ -104,7 +133,7 @@ def test_many_parties_go_by_size_and_a_tiny_one_has_no_score(tmp_path):
     frame.loc[3:9, "site"] = "small"
     frame.loc[10, "site"] = "lone"
     text, variables = decide(tmp_path, frame, "-p", "client", "site")
-    assert "the average party of each size" in text
+    assert "a typical party of each size" in text
     parties = pd.read_csv(tmp_path / "reports/tables/00_decision/parties.csv", index_col="party")
     assert len(parties) == 23
     aliases = ["rare client 1", "rare client 2"]
@@ -129,6 +158,8 @@ def test_many_parties_go_by_size_and_a_tiny_one_has_no_score(tmp_path):
         ),
         (lambda rows: rows["site"], ["-p", "client", "site", *DIVERGING], "training diverged"),
         (lambda rows: "one", ["-p", "focus", "iid", "-p", "clients", 3], "with simulated clients (iid); 3 parties"),
+        (lambda rows: rows["site"], ["-p", "client", "site", "-p", "scenarios", "quantity"], "clients (quantity)"),
+        (lambda rows: rows["site"], ["-p", "client", "site", "-p", "clip", 2], "no study's, because"),
     ],
 )
 def test_without_parties_to_compare_it_says_so(tmp_path, sites, flags, says):
@@ -158,9 +189,13 @@ def test_a_decision_leaves_a_tiny_party_out_of_every_table_and_of_the_average():
     assert set(decision.scores["client"]) == set(decision.measured(positives).index) == {"a", "b"}
     assert decision.parties["alone"].isna().to_dict() == {"b": False, "a": False, "small": True, "tiny": True}
     own = comparison.scores.query("client in ['a', 'b'] and metric == 'auc' and arm == 'personalised'")
-    average = decision.by_epsilon.set_index("epsilon")["value"]
+    average = decision.by_epsilon.set_index("epsilon")["measured"]
     assert average.to_dict() == pytest.approx(own.groupby("epsilon")["gain"].mean().to_dict())
-    assert decision.by_size["value"].item() == pytest.approx(average[np.inf])
+    assert decision.by_size["measured"].item() == pytest.approx(average[np.inf])
+    assert decision.by_size["value"].item() == pytest.approx(decision.parties["value"].mean())
+    rarer = frame.groupby("site")["ill"].agg(lambda ill: ill.value_counts().min())
+    assert decision.parties["rarer"].dropna().to_dict() == rarer[["a", "b"]].to_dict()
+    assert set(decision.observed_expected["party"]) == {"a", "b"}
     with pytest.raises(fb.InputError, match="was not compared"):
         comparison.decision(2)
 

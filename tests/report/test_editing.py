@@ -74,6 +74,19 @@ def test_an_edited_default_preset_reaches_the_chapters_that_are_not_edited(book)
     assert plans[second] == {"rounds": 9, "seeds": [0], "scenarios": ["iid"]}
 
 
+@pytest.mark.parametrize(
+    ("preset", "given", "dataset"),
+    [
+        ({}, {"sample": "2000"}, None),
+        ({}, {"client": "occupation"}, "adult"),
+        ({"dataset": "adult-full"}, {}, "adult-full"),
+    ],
+)
+def test_chapter_0_leaves_the_stroke_trial_for_data_that_the_user_describes(preset, given, dataset):
+    (plan,) = plan_chapters(Workbook(ROOT).chapters(["0"]), preset, given).values()
+    assert plan.get("dataset") == dataset
+
+
 def test_a_bad_edit_is_refused_before_any_work(book):
     edit(book / "notebooks/02_dp_sweep.ipynb", dataset="'adlut'")
     result = run_here("2", cwd=book)

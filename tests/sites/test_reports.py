@@ -65,6 +65,8 @@ def test_a_later_study_of_people(tmp_path):
     assert f"from {auc['alone']:.3f} alone" in text
     assert f"AUC by {auc['personalised'] - auc['alone']:+z.3f} (".replace("-", "−") in text
     assert "At south, the share with weight" in text
+    assert "Observed ÷ expected is" in text
+    assert "predicted gain" not in text
     assert "Over 2 studies, this site has spent ε = 4.63 at δ = 1e-05 for one person. Its budget is ε = 10." in text
 
 
@@ -90,6 +92,27 @@ def test_sites_of_one_row_and_of_one_class_under_much_noise(tmp_path):
     assert "There are too few rows for ε = 0.01, so it may be no better than a guess" in text
     for name in ("south", "west"):
         assert re.search("Too few rows to tell.*test it on new rows", site_report(consortium, name, tmp_path))
+
+
+def test_a_site_s_own_model_has_its_own_level_of_risk_and_is_not_scored_on_copies(tmp_path):
+    rows = make_patients((3000, 3000, 1500))
+    rows.loc[(rows["site"] == "west") & (rows.index % 2 == 0), "ill"] = "no"
+    rows = pd.concat([rows, rows[rows["site"] == "south"]], ignore_index=True)
+    consortium = Consortium.of(rows, tmp_path, epsilon=5)
+    assert "gain" not in consortium.run().diagnosis
+    found = {}
+    for name in ("west", "south"):
+        write_results(consortium.sites[name], tmp_path / name)
+        found[name] = fb.sites.SiteResults.load(tmp_path / name / "results.json")
+
+    west = rows[rows["site"] == "west"]
+    risks = fb.Predictor.load(tmp_path / "west/personalised.json").probabilities(west)["yes"]
+    assert risks.mean() == pytest.approx((west["ill"] == "yes").mean(), abs=0.01)
+    assert found["west"].observed_expected.loc["federated", "high"] < 0.9
+    assert set(found["west"].calibration["arm"]) == {"alone", "federated", "personalised"}
+    assert found["west"].copies_note == ""
+    assert "rows are copies" in found["south"].copies_note
+    assert found["south"].scores["n"].max() < 0.4 * found["south"].rows["held-out"]
 
 
 @pytest.mark.parametrize(
