@@ -24,7 +24,8 @@ def originals(frame: pd.DataFrame, inputs: Sequence[str], classes: np.ndarray) -
     Copies agree in every input and in the class. In a table of a few categories, different people do so too. So rows
     are no copies if their values are common enough to coincide, or if a row of another class has the same inputs.
     Nor has a table any, unless they far outnumber both the twins that independent columns would give, and the twins
-    whose classes differ, which can only be chance.
+    whose classes differ, which can only be chance. The rare rows then tell how often a row is copied, and a commoner
+    row counts too if a copy of it is likelier than a twin by chance.
     """
     codes = [pd.factorize(frame[name], use_na_sentinel=False)[0] for name in inputs]
     alike = np.zeros(len(frame), np.int64)
@@ -36,10 +37,11 @@ def originals(frame: pd.DataFrame, inputs: Sequence[str], classes: np.ndarray) -
         twins *= (np.bincount(column)[column] - sizes + 0.5) / len(frame)
     same_class = _patterns(alike, classes)
     is_rare = twins < _BY_CHANCE
-    is_twin = is_rare & (sizes > 1)
-    is_copied = is_twin & (np.bincount(same_class)[same_class] == sizes)
-    if is_copied.sum() < _EXCESS * max(twins[is_rare].sum(), (is_twin & ~is_copied).sum()):
+    agrees = (sizes > 1) & (np.bincount(same_class)[same_class] == sizes)
+    evident = (is_rare & agrees).sum()
+    if not evident or evident < _EXCESS * max(twins[is_rare].sum(), (is_rare & (sizes > 1) & ~agrees).sum()):
         return np.arange(len(frame))
+    is_copied = agrees & (twins < max(_BY_CHANCE, evident / is_rare.sum()))
     return np.where(is_copied, np.unique(alike, return_index=True)[1][alike], np.arange(len(frame)))
 
 

@@ -46,12 +46,24 @@ def recorded(notebook: NotebookNode) -> dict[str, Any]:
     return record
 
 
+def by_dataset(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    datasets: dict[str, list[Entry]] = {}
+    for entry in sorted(entries, key=lambda entry: entry.name):
+        name = entry.study.get("data", "not recorded").rsplit(", ", 1)[0]  # without the number of rows
+        datasets.setdefault(name, []).append(entry)
+    return datasets
+
+
+def _number(entry: Entry) -> str:
+    return str(int(entry.name[:2]))
+
+
 def disagreements(entries: Iterable[Entry]) -> dict[str, dict[str, list[str]]]:
     """For each fact in which these chapters differ: its values, each with the numbers of the chapters that have it."""
     facts: dict[str, dict[str, list[str]]] = {}
-    for entry in sorted(entries, key=lambda entry: entry.name):
-        for fact, value in (entry.study or {"data": "not recorded"}).items():
-            facts.setdefault(fact, {}).setdefault(value, []).append(str(int(entry.name[:2])))
+    for entry in entries:
+        for fact, value in entry.study.items():
+            facts.setdefault(fact, {}).setdefault(value, []).append(_number(entry))
     differing = {fact: values for fact, values in facts.items() if len(values) > 1}
     fingerprints = differing.pop("fingerprint", None)
     if fingerprints and not differing.keys() & {"data", "target", "groups", "client column"}:
@@ -96,6 +108,7 @@ def chapter_page(name: str, notebook: NotebookNode) -> str:
 def index_page(entries: Iterable[Entry], failures: Mapping[str, str]) -> str:
     """`failures` maps the chapters that failed in the latest run to the kind of error."""
     reports = {entry.name: entry for entry in entries}
+    datasets = by_dataset(reports.values())
     return (
         _templates()
         .get_template("index.html")
@@ -104,6 +117,7 @@ def index_page(entries: Iterable[Entry], failures: Mapping[str, str]) -> str:
             reports=reports,
             failures=failures,
             warnings=_WARNINGS,
-            differing=disagreements(reports.values()),
+            datasets={name: list(map(_number, group)) for name, group in datasets.items()},
+            differing=[pair for group in datasets.values() for pair in disagreements(group).items()],
         )
     )

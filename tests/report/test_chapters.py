@@ -25,13 +25,14 @@ from notebooks import run_here, short_streams
 
 WORKBOOK = Workbook(ROOT)
 NAMES = [path.stem for path in WORKBOOK.chapters()]
+ON_STROKE = ("00_decision", "03_pdfl_prediction")
 ON_SMOKE = pytest.mark.xdist_group("smoke")
 SMOKE = ("-f", "smoke", "-p", "sample", 3000, "-p", "clients", 5)
 SMALL = ("-p", "sample", 2000, "-p", "scenarios", "iid")
 
 
 def run_smoke(book, store):
-    """Every chapter on a sample of Adult; and into whole/, chapter 2 on all of it, to compare with the thesis."""
+    """Every chapter on a sample of its default data; and into whole/, chapter 2 on all of it, to compare with the thesis."""
     with pytest.MonkeyPatch.context() as patch:
         short_streams(patch)
         result = run_here(*SMOKE, cwd=book, store=store)
@@ -60,7 +61,9 @@ def test_each_chapter_has_a_report_a_notebook_and_tables(smoke):
     assert all((smoke / "tables" / name / "provenance.csv").exists() for name in NAMES)
     for name in NAMES:
         assert len(list((smoke / "figures" / name).iterdir())) == (smoke / f"{name}.html").read_text().count("<img ")
-    assert "not one study" not in visible_text(smoke / "index.html")
+    index = visible_text(smoke / "index.html")
+    assert "not one study" not in index
+    assert "“stroke” in chapters 0, 3; “adult” in chapters 1, 2, 4, 5, 6, 7, 8." in index
     check_fit_to_share(smoke)
 
 
@@ -71,12 +74,12 @@ def test_the_answer_is_short_and_names_its_setting_and_cells_show_their_results(
     findings = [text for title, text in entry.findings if title != "Take care"]
     assert 2 <= len(findings) <= 5
     assert len(" ".join([entry.headline["text"], *findings]).split()) <= 180
-    assert "adult" in entry.setting
+    assert ("stroke" if name in ON_STROKE else "adult") in entry.setting
     assert sum(isinstance(value, pd.DataFrame) for value in smoke_run[1].kernels[name].values) >= 4
 
 
 @ON_SMOKE
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ON_STROKE])
 def test_the_results_are_those_that_release_4478b6d_gave(smoke, name):
     check_frozen_tables(smoke, name)
 

@@ -181,7 +181,8 @@ class TestEveryChapter:
         assert 8 < len(inspect_notebook(path)) < 15
         assert not caplog.records
         exec(parameters_cell(path), {}, values := {})
-        assert fb.Parameters.of(values).model_dump() == fb.Parameters().model_dump()
+        dataset = "stroke" if path.stem in ("00_decision", "03_pdfl_prediction") else fb.Parameters().dataset
+        assert fb.Parameters.of(values).model_dump() == fb.Parameters(dataset=dataset).model_dump()
 
     def test_it_has_a_widget_for_browsing(self, path):
         assert any(

@@ -99,7 +99,9 @@ def test_an_old_finished_study_gives_its_reports_again_and_loses_its_mask_key(ol
     site = old.start("north", budget=3)
     write_results(site, tmp_path / "again")
     after = SiteResults.load(tmp_path / "again/results.json")
-    pd.testing.assert_frame_equal(after.scores, before.scores, atol=1e-4)
+    change = (after.scores["value"] - before.scores["value"]).abs().groupby(after.scores["arm"]).max()
+    assert change[["federated", "personalised"]].max() < 1e-4
+    assert change["alone"] < 0.02  # which had no view of ranks then
     assert after.sent["sha256"].tolist() == before.sent["sha256"].tolist()
     assert "mask_key" not in site.journal["start"]
     conductor = Conductor(old.study, old.home, print)
