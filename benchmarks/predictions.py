@@ -39,15 +39,15 @@ def real() -> None:
         comparison = fb.compare(federation, [None, 1.0], details=True, progress=False)
         for epsilon in (None, 1.0):
             predicted = fb.diagnose(federation, epsilon=epsilon, cohorts=cohorts[cohorts["dataset"] != name])
-            both = comparison.decision(epsilon).parties.join(predicted).dropna(subset=["value", "gain"])
+            both = comparison.decision(epsilon).parties.join(predicted).dropna(subset=["measured", "gain"])
             known = both[both["unfamiliar"] == ""]
-            clear = known[(known["low"] > 0) | (known["high"] < 0)]
+            clear = known[(known["measured_low"] > 0) | (known["measured_high"] < 0)]
             cells = [
                 f"{len(known)} of {len(both)}",
-                known["value"].between(known["gain_low"], known["gain_high"]).sum(),
+                known["measured"].between(known["gain_low"], known["gain_high"]).sum(),
                 len(clear),
-                ((clear["gain"] > 0) == (clear["value"] > 0)).sum(),
-                f"{known['gain'].corr(known['value'], 'spearman'):.2f}",
+                ((clear["gain"] > 0) == (clear["measured"] > 0)).sum(),
+                f"{known['gain'].corr(known['measured'], 'spearman'):.2f}",
             ]
             print(f"| {name} | {epsilon or 'none'} | {' | '.join(map(str, cells))} |", flush=True)
 

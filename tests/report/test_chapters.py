@@ -32,7 +32,7 @@ SMALL = ("-p", "sample", 2000, "-p", "scenarios", "iid")
 
 
 def run_smoke(book, store):
-    """Every chapter on a sample of its default data; and into whole/, chapter 2 on all of it, to compare with the thesis."""
+    """Every chapter on a sample of its data; and into whole/, chapter 2 on all of it, to compare with the thesis."""
     with pytest.MonkeyPatch.context() as patch:
         short_streams(patch)
         result = run_here(*SMOKE, cwd=book, store=store)
