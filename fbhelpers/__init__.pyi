@@ -24,6 +24,11 @@ from .analyses.robustness import minority_voice as minority_voice
 from .analyses.robustness import usable_rules as usable_rules
 from .analyses.sampling.clients import resampled_clients as resampled_clients
 from .analyses.sampling.threshold import move_threshold as move_threshold
+from .analyses.statistics.analysis import Findings as Findings
+from .analyses.statistics.public import describe as describe
+from .analyses.statistics.public import estimate as estimate
+from .analyses.statistics.public import survival as survival
+from .analyses.statistics.public import validate as validate
 from .data.federation import Federation as Federation
 from .data.federation import federate as federate
 from .data.loading import load as load

@@ -9,6 +9,7 @@ from fbhelpers.analyses.compare.folds import MOST_FOLDS
 from fbhelpers.analyses.compare.simulated_study import STUDY_SETTINGS
 from fbhelpers.analyses.pdfl.examples import MIN_COHORTS
 from fbhelpers.analyses.remedies.goal import checked_levels
+from fbhelpers.analyses.statistics.families import Family
 from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.scenarios import usual_scenarios
 from fbhelpers.data.table import Table
@@ -32,6 +33,15 @@ from fbhelpers.privacy.accounting import check_epsilon
 
 _PACE = ("rounds", "epochs", "batch_size", "learning_rate", "evaluate_every", "engine", "device")
 _RULES = "fedavg fedprox fedadam q-fedavg fed+ median trimmed-mean krum multi-krum zeno"
+_STROKE_TRIAL = {
+    "formula": "dead_or_dependent ~ RXASP + AGE + SEX + RCONSC + STYPE",
+    "reference": {"RCONSC": "F"},
+    "arms": "RXASP",
+    "duration": "days",
+    "event": "died",
+    "horizon": 180,
+    "risk": "EXPDD",
+}
 
 
 def _zero_or_between(least: int, most: int) -> AfterValidator:
@@ -94,6 +104,26 @@ class Parameters(SharedParameters):
     # Chapter 8
     canaries: Annotated[Whole, Field(ge=100, le=5000)] = 2000
     audit_epsilons: _Budgets = [1.0, 2.0, 4.0, 8.0]
+
+    # Chapter 9
+    formula: MaybeText = None
+    family: Family = "logistic"
+    reference: Annotated[dict[str, str] | None, BeforeValidator(to_mapping)] = None
+    arms: MaybeText = None
+    duration: MaybeText = None
+    event: MaybeText = None
+    horizon: Annotated[float | None, Field(gt=0), Numeric] = None
+    risk: MaybeText = None
+
+    @property
+    def effects(self) -> dict[str, Any]:
+        """What chapter 9 analyses. On the stroke trial, whatever is not given is as in the trial's own report."""
+        names = [*_STROKE_TRIAL, "family"]
+        usual = _STROKE_TRIAL if self.dataset == "stroke-outcomes" else {}
+        given = self.model_dump(include=set(names), exclude_none=True)
+        if self.formula and "reference" in usual:
+            given.setdefault("reference", None)
+        return dict.fromkeys(names) | usual | given
 
     @property
     def decision_epsilon(self) -> float | None:

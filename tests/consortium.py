@@ -8,17 +8,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from report_checks import check_pages, visible_text
 from scipy.special import expit
 from scipy.stats import chisquare
 
+from fbhelpers.analyses.release.questions import UNIT
 from fbhelpers.analyses.release.release import predictor_of, run_release, sites_of, study_of
+from fbhelpers.cli.sites.options import write_report
 from fbhelpers.data.loading import read
 from fbhelpers.sites import keys
 from fbhelpers.sites.budget import Budget, set_budget, stored_budget
 from fbhelpers.sites.conducting import Conductor
 from fbhelpers.sites.drafting import StudyParameters, draft
+from fbhelpers.sites.messages import Greeting
+from fbhelpers.sites.own_results import write_results
 from fbhelpers.sites.participant import Participant
-from fbhelpers.sites.records import Journal
+from fbhelpers.sites.procedure import Procedure
+from fbhelpers.sites.records import Journal, write_record
 from fbhelpers.sites.released import StudyResults
 from fbhelpers.sites.site_file import read_site_file
 from fbhelpers.sites.study_file import StudyFile
@@ -89,9 +95,10 @@ class Consortium:
             rows.drop(columns=roles["client"]).to_csv(files[name], index=False)
         return cls(study, folder / "home", files)
 
-    def start(self, name, budget=None, study=None):
+    def start(self, name, budget=None, study=None, allow_exact=True):
         study = study or self.study
-        self.sites[name] = Participant(study, name, read_site_file(self.files[name], study, {}), self.home, budget)
+        data = read_site_file(self.files[name], study, {})
+        self.sites[name] = Participant(study, name, data, self.home, budget, allow_exact)
         return self.sites[name]
 
     def exchange(self, message, names):
@@ -163,3 +170,37 @@ def check_nothing_planted(*places):
     assert len(files) > 20
     for path in files:
         assert not [value for value in (b"313.37", b"Zzyzx", b"zzyzx") if value in path.read_bytes()], path
+
+
+def coordinator_steps(consortium):
+    return Journal.of(keys.coordinator_folder(consortium.home), consortium.study).steps
+
+
+def opened_sums(consortium):
+    """Each sum's question and total, from the coordinator's records."""
+    steps = coordinator_steps(consortium)
+    greetings = {site: Greeting(**greeting) for site, greeting in steps[0]["message"]["greetings"].items()}
+    procedure = Procedure(consortium.study, greetings, None)
+    for step in steps:
+        total = np.array(list(step["masked"].values()), np.uint64).sum(axis=0).astype(np.int64)
+        questions = [one.request.question for one in procedure.sums]
+        yield from zip(questions, np.split(total * UNIT, np.cumsum(procedure.sizes)[:-1]), strict=True)
+        procedure.advance(total.tolist())
+
+
+def rendered(party, study, out):
+    write_report(party, study, out)
+    check_pages(out)
+    return visible_text(out / "index.html")
+
+
+def coordinator_report(figures, folder):
+    out = folder / "report"
+    out.mkdir()
+    write_record(out / "released.json", figures.record)
+    return rendered("coordinator", figures.study, out)
+
+
+def site_report(consortium, name, folder):
+    write_results(consortium.sites[name], folder / name)
+    return rendered("site", consortium.study, folder / name)

@@ -10,7 +10,9 @@ from fbhelpers.analyses.compare.compare import plan_comparison
 from fbhelpers.analyses.drift.streams import rounds_by_time, without_dates
 from fbhelpers.analyses.pdfl.wide_dealing import for_wide_cohorts
 from fbhelpers.analyses.remedies.scorecard import Scorecard
+from fbhelpers.analyses.statistics.formula import Terms, parse
 from fbhelpers.data.federation import federate
+from fbhelpers.data.matching import find_column
 from fbhelpers.data.scenarios import main_scenario, usual_scenarios
 from fbhelpers.data.table import Table
 from fbhelpers.experiments.checks import check_grid
@@ -86,6 +88,17 @@ def _privacy_audit(parameters: Parameters, table: Table) -> None:
     check_grid(parameters, table, scenarios, parameters.with_and_without_dp)
 
 
+def _effects(parameters: Parameters, table: Table) -> None:
+    plan = parameters.effects
+    for name in ("arms", "duration", "event", "risk"):
+        if plan[name]:
+            find_column(plan[name], table.frame, name)
+    if plan["formula"]:
+        outcome, terms = parse(plan["formula"])
+        find_column(outcome or "", table.frame, "outcome")
+        Terms.of(table.full_schema, terms, plan["reference"] or {})
+
+
 CHECKS: dict[str, Callable[[Parameters, Table], None]] = {  # by the notebook's name, without its number
     "decision": _decision,
     "data_bias": _data_bias,
@@ -96,4 +109,5 @@ CHECKS: dict[str, Callable[[Parameters, Table], None]] = {  # by the notebook's 
     "fusion": _fusion,
     "remedies": _remedies,
     "privacy_audit": _privacy_audit,
+    "effects": _effects,
 }

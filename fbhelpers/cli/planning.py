@@ -17,7 +17,8 @@ from fbhelpers.experiments.workers import Workers
 from fbhelpers.parameters import Parameters
 from fbhelpers.report.workbook import Workbook, parameters_cell
 
-_ON_STROKE = ("decision", "pdfl_prediction")  # these chapters need real parties, and Adult has none
+# These chapters need real parties, and Adult has none.
+_OWN_DATA = {"decision": "stroke", "pdfl_prediction": "stroke", "effects": "stroke-outcomes"}
 
 
 def _note(line: str) -> None:
@@ -62,7 +63,7 @@ def _own_values(chapter: Path, declared: Mapping[str, Any], given: Mapping[str, 
 
 def _with_the_workbook_s_data(chapter: Path, edits: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
     """Return the dataset for a chapter that has its own by default, if `values` name another or any of its columns."""
-    is_default = chapter.stem[3:] in _ON_STROKE and edits.get("dataset") == "stroke"
+    is_default = edits.get("dataset", "") == _OWN_DATA.get(chapter.stem[3:])
     named = [name for name in DataParameters.model_fields if name != "sample" and values.get(name) is not None]
     if is_default and named:
         return {"dataset": Parameters.of(_known(values)).dataset}

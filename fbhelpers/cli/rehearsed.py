@@ -19,7 +19,7 @@ def main() -> None:
     job: SiteJob = pickle.load(sys.stdin.buffer)
     end_with_parent()
     data = read_site_file(job.rows, job.study, job.reading)._replace(schema=job.schema)
-    run_site(job.study, job.name, data, job.coordinator, job.budget, job.home, job.out)
+    run_site(job.study, job.name, data, job.coordinator, job.budget, True, job.home, job.out)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """A client's rows by person, for the unit `person`."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 GRAIN = 2.0**-16  # every share is a multiple of this, so that sums of shares are exact
+_CHUNK = 2**21  # numbers at a time
 
 
 def number_people(names: pd.Series) -> np.ndarray:
@@ -44,6 +47,12 @@ class People(NamedTuple):
     @property
     def sizes(self) -> np.ndarray:
         return np.diff(self.edges)
+
+    def chunks(self, width: int) -> Iterator[np.ndarray]:
+        """Split rows of so many numbers into chunks that divide no person. Each is the row edges of its people."""
+        starts = np.arange(0, self.edges[-1], max(_CHUNK // width, 1))
+        cuts = np.union1d(np.searchsorted(self.edges, starts), len(self.sizes))
+        return (self.edges[start : stop + 1] for start, stop in pairwise(cuts))
 
     @property
     def shares(self) -> np.ndarray:

@@ -67,7 +67,7 @@ class ChapterState:
             return "<p>The findings appear here as the cells below run.</p>"
         body += f"<ul>{items}</ul>"
         key = [text for word, text in _KEY.items() if re.search(word, body)]
-        if "AUC" in body and any(table.client for table in self.tables):
+        if "AUC" in body and "all sites together" not in body and any(table.client for table in self.tables):
             is_within = any(call.function == "compare" for call in self.calls)
             key.append(_WITHIN_CLIENTS if is_within else _ACROSS_CLIENTS)
         if has_simulated_epsilon(self.calls):

@@ -16,6 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fbhelpers import provenance
+from fbhelpers.analyses.statistics.analysis import Findings
 from fbhelpers.data import summary
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.rare_labels import masked
@@ -29,6 +30,7 @@ from fbhelpers.metrics.seeds import summarise
 from fbhelpers.provenance import Call
 from fbhelpers.report import kernel, lettering, phrases, tables
 from fbhelpers.report.answer import ChapterState, escaped, finding_html
+from fbhelpers.report.findings import figures_of
 from fbhelpers.report.latex import latex
 from fbhelpers.report.provenance import facts_of, name_and_size, with_call
 from fbhelpers.report.style import EMPTY, to_png, use_style
@@ -249,6 +251,22 @@ class Chapter:
             with warnings.catch_warnings(action="ignore"):  # of letters that need LuaLaTeX
                 (self.out / "tables" / f"{name}.tex").write_text(latex(shown, caption=caption), encoding="utf-8")
         _show(_table_html(shown, caption, folded, whole), "table")
+
+    def analysis(self, name: str, found: Findings, pooled: Findings | None = None) -> None:
+        """Show what an analysis found: its cautions, figures, tables and methods, beside any exact `pooled` results."""
+        self.notes(found.cautions, warning=True)
+        if found.table.empty:
+            return
+        results = {"under DP": found, "pooled": pooled} if pooled else {"observed": found}
+        for figure, caption in figures_of(results):
+            self.figure(figure, caption)
+        self.table(name, found.table, f"{found.title}.", found.printed, folded=found.kind != "describe", whole=True)
+        if pooled:
+            caption = f"{found.title}, from the pooled rows without DP."
+            self.table(f"{name}_pooled", pooled.table, caption, pooled.printed, folded=True, whole=True)
+        for detail, frame in found.details.items():
+            self.export(f"{name}_{detail}", frame)
+        self.result("Methods, for a paper", found.methods)
 
     def export(self, name: str, frame: pd.DataFrame) -> None:
         """Under `fbhelpers run`, write tables/<chapter>/<name>.csv, if the table has rows."""

@@ -2,7 +2,8 @@
 
 `heat_map` and `against_epsilon` show a grid of scenarios and ε, `against` a numeric setting, `dots` and `intervals`
 compare named things, `over_rounds` draws learning curves, `calibration` how true the probabilities are, and `holdings`
-who holds what. There is a panel for each measure in the summary. `for_paper` fits any of them to a paper's column.
+who holds what. There is a panel for each measure in the summary. `forest`, `survival` and `calibration_by_site`
+draw the results of the published analyses. `for_paper` fits any of them to a paper's column.
 
 Give `ax=` to draw in axes of your own, one for each panel. Titles and the legend are then yours to add. `panels`,
 `card`, `legend` and `label` help to build such figures in the same style. A table without rows gives an empty figure,
@@ -21,10 +22,13 @@ from matplotlib.figure import Figure
 
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.table import Table
-from fbhelpers.errors import InputError, counted, listing, one_of
+from fbhelpers.errors import InputError, listing, one_of
 from fbhelpers.metrics.measures import BY_LABEL
 from fbhelpers.metrics.seeds import pooled_curves
 from fbhelpers.report import axes, lettering, style
+from fbhelpers.report.findings import calibration_by_site as calibration_by_site
+from fbhelpers.report.findings import forest as forest
+from fbhelpers.report.findings import survival as survival
 from fbhelpers.report.paper import for_paper as for_paper
 from fbhelpers.report.tables import epsilon_label, varying
 from fbhelpers.report.text import capitalised
@@ -72,17 +76,11 @@ def _plot(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
 
 def _axes(titles: Sequence[str], ax: OwnAxes, **layout: Any) -> tuple[Figure, list[Axes]]:
     """Return a new figure with these titled panels, or else the caller's own axes."""
-    if ax is None:
-        return style.panels(titles, **layout)
-    given = list(np.ravel(np.array(ax, dtype=object)))
-    if len(given) != len(titles):
-        raise InputError(
-            f"This figure has {counted(len(titles), 'panel')} ({listing(titles)}), but ax has {len(given)}."
-        )
+    figure, given = style.panels_or(ax, titles, **layout)
     for own_axes, title in zip(given, titles, strict=True):
-        if title.endswith(_VOID):
+        if ax is not None and title.endswith(_VOID):
             own_axes.set_title((own_axes.get_title("left") + _VOID).strip(), loc="left")
-    return given[0].figure, given
+    return figure, given
 
 
 def _panels(

@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -131,11 +131,14 @@ def run_chapters(chapters: Mapping[Path, Mapping[str, Any]], out: Path) -> dict[
     return failures
 
 
-def run_report(notebook: Path, out: Path) -> None:
-    """Run a notebook in `out`, whose files it reads, and make it the index there."""
+def run_report(notebook: Path, out: Path, without: Collection[str] = ()) -> None:
+    """Run a notebook on the files in `out`, and make it the index there. Cells with these tags are left out."""
     out = out.resolve()
-    with writing_to(out), _staging(out) as staging, chdir(out):
-        _run(notebook, {}, staging, out, "index.html")
+    source = nbformat.read(notebook, as_version=4)
+    source.cells = [cell for cell in source.cells if set(without).isdisjoint(cell.metadata.get("tags", ()))]
+    with writing_to(out), _staging(out) as staging, chdir(out), tempfile.TemporaryDirectory(dir=staging) as folder:
+        nbformat.write(source, Path(folder, notebook.name))
+        _run(Path(folder, notebook.name), {}, staging, out, "index.html")
 
 
 def _read_executed(path: Path) -> NotebookNode:

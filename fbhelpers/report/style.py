@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fbhelpers.data.table import Table
+from fbhelpers.errors import InputError, counted, listing
 from fbhelpers.report import lettering
 from fbhelpers.report.lettering import plain, verbatim
 
@@ -104,6 +105,18 @@ def panels(titles: Sequence[str], columns: int = 3, height: float = 3.4, **share
     for ax in axes[len(titles) :]:
         ax.remove()
     return figure, axes[: len(titles)]
+
+
+def panels_or(ax: Any, titles: Sequence[str], **layout: Any) -> tuple[Figure, list[Axes]]:
+    """Return the caller's own axes with their figure, or without any a new figure with these titled panels."""
+    if ax is None:
+        return panels(titles, **layout)
+    given = list(np.ravel(np.array(ax, dtype=object)))
+    if len(given) != len(titles):
+        raise InputError(
+            f"This figure has {counted(len(titles), 'panel')} ({listing(titles)}), but ax has {len(given)}."
+        )
+    return given[0].figure, given
 
 
 def empty_figure() -> Figure:

@@ -123,8 +123,19 @@ def check_budget(site: Path, study: StudyFile, given: float | None) -> Budget:
     return budget
 
 
-def admit(site: Path, study: StudyFile, given: float | None) -> None:
-    """Refuse a study that the site cannot afford, and store the site's first budget."""
+def check_exact(study: StudyFile, is_allowed: bool) -> None:
+    if study.is_exact and not is_allowed:
+        raise InputError(
+            f"The study has “epsilon: none”, which no budget covers. {study.guarantee} If this site agrees to that, "
+            "give --allow-exact. Nothing was sent."
+        )
+
+
+def admit(site: Path, study: StudyFile, given: float | None, allow_exact: bool) -> None:
+    """Refuse a study that the site cannot afford or has not allowed, and store the site's first budget."""
+    check_exact(study, allow_exact)
+    if study.is_exact:
+        return
     budget = check_budget(site, study, given)
     if stored_budget(site) is None:
         set_budget(site, budget)

@@ -100,10 +100,9 @@ class Conductor:
 
     def _total(self, message: Message, procedure: Procedure) -> list[int]:
         """Add up the sites' masked replies to one message. Replies that the journal has are not asked for again."""
-        assert procedure.sum
         step = message["step"]
         if step not in self.journal or "masked" not in self.journal[step]:
-            self._say(f"Step {step}: {procedure.sum.content}")
+            self._say(f"Step {step}: {procedure.content}")
             self.journal.write(step, {"message": message})
             masked = {site: answer.masked for site, answer in self._ask_all(message, Answer).items()}
             for site, numbers in masked.items():
@@ -130,7 +129,7 @@ class Conductor:
         procedure = Procedure(self.study, greetings, shared_reference(self._folder, self.study, greetings))
         content: Message = {"greetings": {site: greeting.model_dump() for site, greeting in greetings.items()}}
         step = 1
-        while procedure.sum:
+        while procedure.sums:
             total = self._total(self._message(step, transcript=procedure.transcript, **content), procedure)
             procedure.advance(total)
             content = {"total": total}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import math
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from fbhelpers.analyses.release.questions import (
     Question,
     Size,
 )
+from fbhelpers.analyses.release.study import Study
 from fbhelpers.errors import counted
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.tallies import TallyQuestion
@@ -68,7 +70,7 @@ def in_words(question: Question, study: StudyFile) -> str:
             if group_count > 1:
                 columns.append(groups)
             if class_count > 1:
-                columns.append(study.target)
+                columns.append(str(study.target))
             return f"Counts by {' and '.join(columns)}."
         case Moments(design, bound):
             return f"The products of {_describe_inputs(design)}, with each row clipped to a norm of {bound:.3g}."
@@ -86,7 +88,7 @@ def in_words(question: Question, study: StudyFile) -> str:
         case TallyQuestion():
             histograms = (f"{name} ({', '.join(cells)})" for name, cells in question.layout.items())
             return f"Counts in these cells: {'; '.join(histograms)}."
-    raise TypeError(f"There are no words for {type(question).__name__}.")
+    return f"{str(question)[0].upper()}{str(question)[1:]}."  # an analysis's questions describe themselves
 
 
 def as_json(value: Any) -> Any:
@@ -96,13 +98,19 @@ def as_json(value: Any) -> Any:
     """
     if isinstance(value, TallyQuestion):
         return {"Tally": {"name": value.name, "about": value.about}}
+    if isinstance(value, Study):
+        return value.budget_share  # the rest of it is in the study file
     if dataclasses.is_dataclass(value):
         fields = {field.name: as_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
         return {type(value).__name__: fields}
     if isinstance(value, np.ndarray) and value.size > _LONGEST_ARRAY:
         return {"shape": list(value.shape), "sha256": hashlib.sha256(value.astype("<f8").tobytes()).hexdigest()}
     if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, tuple):
+        return as_json(value.tolist())
+    if isinstance(value, tuple | list):
         return list(map(as_json, value))
+    if isinstance(value, dict):
+        return {name: as_json(item) for name, item in value.items()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
     return value

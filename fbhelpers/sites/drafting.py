@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping
 from datetime import date
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+import yaml
+from pydantic import BeforeValidator, Field
 
 from fbhelpers.analyses.release.release import check_request, with_categories
 from fbhelpers.data.drafting.identifiers import refuse_repeated_identifiers
@@ -13,15 +14,26 @@ from fbhelpers.data.file_format import shared_part
 from fbhelpers.data.labels import COMMON
 from fbhelpers.data.schema import Schema, Variable
 from fbhelpers.data.table import Table, label_text
+from fbhelpers.data.yaml_text import parse_yaml
 from fbhelpers.errors import InputError
 from fbhelpers.experiments import coercion
 from fbhelpers.experiments.parameters import DataParameters, Epsilon, Label, ManyOrNone, MaybeNumber, SharedParameters
 from fbhelpers.sites.fit import occur_often
 from fbhelpers.sites.study_file import StudyFile
+from fbhelpers.training.predictor import Predictor
 from fbhelpers.training.recipe import FAIRNESS_REMEDIES
 from fbhelpers.training.thresholds import checked_criterion
 
 _MIN_COVERAGE = 0.9  # a column's levels are listed only if the common ones cover this share of its values
+
+
+def _as_list(analyses: Any) -> Any:
+    """Take the analyses as YAML text too, and a single one by itself."""
+    try:
+        analyses = parse_yaml(analyses) if isinstance(analyses, str) else analyses
+    except yaml.YAMLError as error:
+        raise ValueError(f"it is not YAML: {error}") from None
+    return [analyses] if isinstance(analyses, dict) else analyses or []
 
 
 class StudyParameters(SharedParameters):
@@ -32,6 +44,7 @@ class StudyParameters(SharedParameters):
     epsilon: Epsilon = None
     release: Annotated[list[str] | None, ManyOrNone] = None
     held_out: MaybeNumber = None
+    analyses: Annotated[list[dict[str, Any]], BeforeValidator(_as_list)] = Field(default_factory=list)
     categories: Annotated[dict[str, list[str]] | None, BeforeValidator(coercion.to_words)] = None
 
     @property
@@ -63,10 +76,11 @@ def _levels_to_list(table: Table, name: str, levels: tuple[str, ...]) -> tuple[s
     return levels
 
 
-def _columns(table: Table, categories: Mapping[str, list[str]] | None) -> dict[str, Variable]:
-    """Describe the inputs and then the other group columns."""
+def _columns(table: Table, categories: Mapping[str, list[str]] | None, has_analyses: bool) -> dict[str, Variable]:
+    """Describe the inputs and then the other group columns, and for analyses all others that have no role."""
     schema = table.schema
-    columns = {name: schema.columns[name] for name in (*schema.inputs, *schema.group)}
+    others = [name for name in schema.columns if has_analyses and name in table.frame and name not in schema.roles]
+    columns = {name: schema.columns[name] for name in (*schema.inputs, *schema.group, *others)}
     for name, variable in columns.items():
         if variable.type == "boolean":
             columns[name] = variable.but(levels=())
@@ -83,10 +97,16 @@ def _shared_rules(schema: Schema, names: Collection[str]) -> dict[str, Any]:
     for name, rule in schema.file.only(names).recode.items():
         if shared_part(rule):
             rules[name] = {old: "null" if new is None else label_text(new) for old, new in shared_part(rule).items()}
-    target = schema.variables[str(schema.target)]
-    if target.cuts:
-        rules[str(schema.target)] = list(map(label_text, target.cuts))
+    if schema.target and schema.variables[schema.target].cuts:
+        rules[schema.target] = list(map(label_text, schema.variables[schema.target].cuts))
     return rules
+
+
+def _with_model_inside(analysis: dict[str, Any]) -> dict[str, Any]:
+    """Put the text of a model's file in place of its path, so that all parties agree on the model itself."""
+    if not analysis.get("model"):
+        return analysis
+    return analysis | {"model": Predictor.load(str(analysis["model"])).to_json()}
 
 
 def draft(table: Table, parameters: StudyParameters) -> StudyFile:
@@ -99,26 +119,39 @@ def draft(table: Table, parameters: StudyParameters) -> StudyFile:
     if len(set(sites)) < len(sites):
         raise InputError("sites lists a name twice.")
     epsilon = parameters.study_epsilon
-    if epsilon is None:
-        raise InputError("A study across sites needs an ε: nothing leaves a site without noise. Set epsilon.")
+    is_exact = epsilon is None and "epsilon" in parameters.model_fields_set
+    if epsilon is None and not (is_exact and parameters.analyses):
+        raise InputError("A study across sites needs an ε. Set epsilon. Only analyses may have “epsilon: none”.")
+    release = parameters.release
+    if (
+        release is None
+        and parameters.analyses
+        and (is_exact or not table.target or "release" in parameters.model_fields_set)
+    ):
+        release = []
     if parameters.noise not in (None, "shared", "local"):
         raise InputError(f"noise must be 'shared' or 'local', but is {parameters.noise!r}.")
     remedies: dict[str, Any] = {name: getattr(parameters, name) or False for name in FAIRNESS_REMEDIES}
     remedies["thresholds"] = checked_criterion(remedies["thresholds"])
-    check_request(table, epsilon, remedies)
+    if epsilon and release != []:
+        check_request(table, epsilon, remedies)
     refuse_repeated_identifiers(table.account, "a study")
     schema = table.schema
-    if len(schema.classes) < 2:
+    if table.target and len(schema.classes) < 2:
         raise InputError(
             f"Under two classes of {table.target!r} have {COMMON} people, so a draft cannot list them. Save it with "
             "`fbhelpers inspect --save`, add the classes, and give it as the parameter schema."
         )
-    columns = _columns(table, parameters.categories)
+    columns = _columns(table, parameters.categories, bool(parameters.analyses))
     used = {*columns, *filter(None, [table.target, table.person, table.split])}
-    chosen = parameters.model_dump(include={"release", "held_out", "delta"}, exclude_none=True)
+    chosen = parameters.model_dump(include={"held_out", "delta"}, exclude_none=True)
+    if release is not None:
+        chosen["release"] = release
+    if parameters.analyses:
+        chosen |= {"analyses": list(map(_with_model_inside, parameters.analyses)), "client": table.client}
     return StudyFile.of(
         {
-            "name": parameters.name or f"{table.target} {date.today():%Y-%m-%d}",
+            "name": parameters.name or f"{table.target or 'analyses'} {date.today():%Y-%m-%d}",
             "epsilon": epsilon,
             "honest": 1 if parameters.noise == "local" else parameters.honest,
             "split": table.split,
@@ -126,7 +159,7 @@ def draft(table: Table, parameters: StudyParameters) -> StudyFile:
             "independent_rows": schema.independent_rows,
             "target": table.target,
             "classes": schema.classes,
-            "positive": schema.positive_class,
+            "positive": schema.positive_class if table.target else None,
             "group": table.group,
             "columns": columns,
             "recode": _shared_rules(schema, used),

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from fbhelpers.analyses.release.rounding import rounded_up
+from fbhelpers.errors import counted
 from fbhelpers.privacy.discrete import epsilon_of, rho_for
 from fbhelpers.sites.keys import site_name
 from fbhelpers.sites.messages import RELEASED
@@ -15,7 +16,7 @@ _COLUMNS = ["fingerprint", "study", "begun", "sums", "ended", "unit", "epsilon",
 
 
 def ledger(site: Path) -> pd.DataFrame:
-    """List a site's studies. Each is charged in full with its first sum, also if it never ends."""
+    """List a site's studies. Each is charged in full at once, even if it never ends. An exact one has no ε."""
     rows = []
     for journal in Journal.all(site):
         if 1 in journal:
@@ -23,12 +24,13 @@ def ledger(site: Path) -> pd.DataFrame:
             ended = "yes" if RELEASED in journal else "no"
             about = study.short_fingerprint, study.name, journal[1]["time"][:10], journal.step_count, ended
             rows.append((*about, study.unit, study.epsilon, study.delta))
-    return pd.DataFrame(rows, columns=_COLUMNS)
+    return pd.DataFrame(rows, columns=_COLUMNS).astype({"epsilon": float})
 
 
 def total_rho(studies: pd.DataFrame) -> float:
-    """Add up the ρ of a ledger's studies, as if all had the same people."""
-    return math.fsum(map(rho_for, studies["epsilon"], studies["delta"]))
+    """Add up the ρ of a ledger's studies with DP, as if all had the same people."""
+    private = studies.dropna(subset="epsilon")
+    return math.fsum(map(rho_for, private["epsilon"], private["delta"]))
 
 
 def shown_epsilon(rho: float, delta: float) -> float:
@@ -40,7 +42,12 @@ def total_in_words(studies: pd.DataFrame, delta: float) -> str:
     """Say what a ledger's studies cost together, and whom that protects."""
     units = set(studies["unit"])
     unit = f"one {units.pop()}" if len(units) == 1 else "a person with one row"
-    return f"ε = {shown_epsilon(total_rho(studies), delta):g} at δ = {delta:g} for {unit}"
+    spent = f"ε = {shown_epsilon(total_rho(studies), delta):g} at δ = {delta:g} for {unit}"
+    exact = int(studies["epsilon"].isna().sum())
+    if not exact:
+        return spent
+    others = f" (the others cost {spent})" if exact < len(studies) else ""
+    return f"more than any ε: it sent exact sums in {counted(exact, 'study', 'studies')}, so no ε holds{others}"
 
 
 def summary(site: Path, delta: float) -> str:
@@ -48,6 +55,8 @@ def summary(site: Path, delta: float) -> str:
     studies = ledger(site)
     if studies.empty:
         return f"{site_name(site)} has spent nothing."
-    table = studies.assign(rho=list(map(rho_for, studies["epsilon"], studies["delta"]))).to_string(index=False)
-    spent = f"{total_in_words(studies, delta)} (ρ = {total_rho(studies):.4g})"
-    return f"{table}\n\nIn all, {site_name(site)} has spent {spent}."
+    answered = [journal.study for journal in Journal.all(site) if 1 in journal]
+    table = studies.assign(rho=[study.rho or math.nan for study in answered]).to_string(index=False, na_rep="none")
+    exact = {f"\nA study with ε “none”: {study.guarantee}" for study in answered if study.is_exact}
+    rho = "" if exact else f" (ρ = {total_rho(studies):.4g})"
+    return f"{table}\n\nIn all, {site_name(site)} has spent {total_in_words(studies, delta)}{rho}.{''.join(exact)}"

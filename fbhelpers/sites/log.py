@@ -56,14 +56,16 @@ def read(site: Path) -> list[Line]:
         return lines
 
 
-def append(site: Path, cells: Mapping[str, object]) -> None:
-    """Add a line to the log.
+def append(site: Path, *entries: Mapping[str, object]) -> None:
+    """Add a line to the log for each entry.
 
     The file is replaced atomically. Appending in place could leave half a line after a crash or on a full disk, and
     `verified_end` could not tell that from tampering.
     """
     lines = read(site)
-    lines.append(_chained({"time": now(), **cells}, _last_hash(lines)))
+    time = now()
+    for cells in entries:
+        lines.append(_chained({"time": time, **cells}, _last_hash(lines)))
     text = io.StringIO()
     writer = csv.DictWriter(text, _COLUMNS)
     writer.writeheader()

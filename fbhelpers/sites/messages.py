@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from fbhelpers.analyses.release.coordinator import RELEASE_VERSION
 from fbhelpers.version import __version__
 
-_PROTOCOL = 2  # raise it with any change to the messages or the tallies
+_PROTOCOL = 3  # raise it with any change to the messages, the tallies or the analyses' questions
 VERSION = f"{__version__} (protocol {_PROTOCOL}.{RELEASE_VERSION})"
 HELLO, RELEASED = "hello", "released"
 Message = dict[str, Any]
@@ -32,11 +32,11 @@ class Instruction(_Strict):
 
     Attributes:
         fbhelpers, study: The coordinator's version, and the fingerprint of its study file.
-        step: HELLO, the number of the next sum, or RELEASED after the last sum.
+        step: HELLO, the number of the next sums, or RELEASED after the last.
         terms: With HELLO, the coordinator's study file, so that a site can say where its own differs.
         earlier: With HELLO, the finished studies that this one could be compared with.
         greetings: With the first sum, every site's greeting.
-        total: With each later step, the total of the sum before it.
+        total: With each later step, the totals of the step before it, end to end.
         transcript: The coordinator's hash of the study so far, which must equal the site's own.
     """
 

@@ -33,7 +33,7 @@ from fbhelpers.metrics.measures import MEASURES
 from fbhelpers.metrics.probabilities import bands
 from fbhelpers.metrics.scores import calibration_curve
 from fbhelpers.sites import log
-from fbhelpers.sites.budget import DEFAULT_DELTA, Budget, stored_budget
+from fbhelpers.sites.budget import DEFAULT_DELTA, Budget, budget_delta, stored_budget
 from fbhelpers.sites.changes import Changes
 from fbhelpers.sites.ledger import ledger, total_in_words
 from fbhelpers.sites.messages import RELEASED
@@ -105,7 +105,7 @@ def _comparison(site: Participant, model: Predictor) -> Record:
     sample = Sample(held_out.classes, tested, np.zeros((1, len(tested)), int))
     is_new = ~np.isin(tested, trained)
     new = sample.take(np.flatnonzero(is_new))
-    positive = study.classes.index(study.positive)
+    positive = study.for_release().positive
     groups = RowLabels.of(held_out.frame[list(study.group)]).pooled
     by_group = []
     for code, name in enumerate(groups.names if len(groups.names) > 1 else ()):
@@ -140,20 +140,24 @@ def _series(site: Participant, reference: Record) -> list[Record]:
     return [*series, latest]
 
 
-def write_results(site: Participant, out: Path) -> None:
-    """Write results.json for the site's report, the study's model.json, and personalised.json from all its rows."""
-    make_private_folder(out)
-    released = site.journal[RELEASED] | {"study": site.study.terms}  # a record of format 1 has the coordinator's
-    model = StudyResults(released).model
+def _write_models(site: Participant, model: Predictor, out: Path) -> Record:
+    """Write the study's model.json, and personalised.json from all the site's rows. Return how they compare."""
     model = replace(model, schema=site.data.schema.only(model.schema.variables))  # so that it reads this site's files
     rows = site.data.rows
     with warnings.catch_warnings(action="ignore"):
         write_whole(out / "model.json", model.to_json(), private=True)
         _personalised(model, rows, _units(site.study, rows)[0]).save(out / "personalised.json")
-        comparison = _comparison(site, model)
+        return _comparison(site, model)
+
+
+def write_results(site: Participant, out: Path) -> None:
+    """Write results.json for the site's report, and any models."""
+    make_private_folder(out)
+    released = site.journal[RELEASED] | {"study": site.study.terms}  # a record of format 1 has the coordinator's
+    comparison = _write_models(site, StudyResults(released).model, out) if site.study.has_model else _NOT_COMPARED
+    rows = site.data.rows
     sent = pd.DataFrame(log.read(site.folder))
     budget = stored_budget(site.folder)
-    assert budget
     facts = {
         "site": site.name,
         "rows": {part: len(own.classes) for part, own in site.parts.items()},
@@ -161,9 +165,9 @@ def write_results(site: Participant, out: Path) -> None:
         "warnings": site.data.warnings,
         "failures": site.failures,
         "series": _series(site, released["reference"]),
-        "budget": budget.epsilon,
-        "budget_delta": budget.delta,
-        "ledger": ledger(site.folder).to_dict("list"),
+        "budget": budget and budget.epsilon,
+        "budget_delta": budget_delta(site.folder),
+        "ledger": ledger(site.folder).replace(np.nan, None).to_dict("list"),
         "sent": sent[sent["study"].str.startswith(site.journal.folder.name)].drop(columns="study").to_dict("list"),
     }
     write_record(out / "results.json", facts | comparison | {RELEASED: released})
@@ -245,7 +249,7 @@ class SiteResults:
     @property
     def harms(self) -> str:
         """In a sentence, which scores joining clearly worsens, here or for a group. It is "" if there is none."""
-        return harms_in_words(harms(self.scores, self.by_group, self.released.study.positive))
+        return harms_in_words(harms(self.scores, self.by_group, str(self.released.study.positive)))
 
     @property
     def observed_expected(self) -> pd.DataFrame:
@@ -288,19 +292,19 @@ class SiteResults:
     @property
     def spent(self) -> str:
         """What all studies in the `ledger` cost together, as "ε = 2 at δ = 1e-05 for one row"."""
-        return total_in_words(self.ledger, self.budget.delta)
+        return total_in_words(self.ledger, self.record["budget_delta"])
 
     @property
-    def budget(self) -> Budget:
-        """The `epsilon` and `delta` that the site allows all its studies together."""
-        return Budget(self.record["budget"], self.record["budget_delta"])
+    def budget(self) -> Budget | None:
+        """The `epsilon` and `delta` that the site allows all its studies together. Exact ones need none."""
+        return Budget(self.record["budget"], self.record["budget_delta"]) if self.record["budget"] else None
 
     @property
     def ledger(self) -> pd.DataFrame:
         """The studies that the site has answered, each with its `epsilon` and `delta`."""
-        return pd.DataFrame(self.record["ledger"])
+        return pd.DataFrame(self.record["ledger"]).astype({"epsilon": float})
 
     @property
     def sent(self) -> pd.DataFrame:
-        """The lines of the site's log for this study, one for each message that it sent."""
+        """The lines of the site's log for this study, one for each sum or other message that it sent."""
         return pd.DataFrame(self.record["sent"])

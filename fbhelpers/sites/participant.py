@@ -1,6 +1,7 @@
 """A site's side of a study. It takes only totals from the coordinator, and derives each question itself."""
 
 import secrets
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from fbhelpers.sites.site_file import SiteFile, subset
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.tallies import ALL, HELD_OUT, TRAINING
 
-_LOGGED = ("content", "asked", "rows", "share", "noise")  # the fields of a step's record that go into the log
+_LOGGED = ("content", "asked", "rows", "share", "noise", "numbers")  # the fields of a sum's record that go into the log
 
 
 class Refusal(InputError):
@@ -55,13 +56,21 @@ def _erase_mask_keys(site: Path) -> None:
 class Participant:
     """A site in one study. Its state is on disk, so a new participant goes on where the last one stopped.
 
-    Making one checks all that can be checked offline. `budget` is the command's --budget, if it was given.
+    Making one checks all that can be checked offline. `budget` and `allow_exact` are the command's options.
 
     Attributes:
         refusal: Why it has stopped answering, if it has.
     """
 
-    def __init__(self, study: StudyFile, name: str, data: SiteFile, home: Path, budget: float | None = None) -> None:
+    def __init__(
+        self,
+        study: StudyFile,
+        name: str,
+        data: SiteFile,
+        home: Path,
+        budget: float | None = None,
+        allow_exact: bool = False,
+    ) -> None:
         self.study = study
         self.name = one_of("site", name, study.sites)
         self.data = data
@@ -69,11 +78,12 @@ class Participant:
         self.folder = keys.site_folder(home, name)
         self.journal = Journal.of(self.folder, study)
         self.refusal: Exception | None = None
-        admit(self.folder, study, budget)
+        admit(self.folder, study, budget, allow_exact)
         _erase_mask_keys(self.folder)
         split_secret = int(self._start()["split_secret"], 16)
         held_out = held_out_people(study, data.rows, split_secret)
-        self.parts = {ALL: data.rows, HELD_OUT: subset(data.rows, held_out), TRAINING: subset(data.rows, ~held_out)}
+        rows = replace(data.rows, frame=data.rows.frame.assign(**{str(study.with_sites.client): name}))
+        self.parts = {ALL: rows, HELD_OUT: subset(rows, held_out), TRAINING: subset(rows, ~held_out)}
         self._steps = self.journal.steps
         if not self.ended:
             self._resume()
@@ -118,14 +128,14 @@ class Participant:
         try:
             if self.refusal:
                 raise self.refusal
-            entry, reply = self._reply(self._checked(message))
+            entries, reply = self._reply(self._checked(message))
         except Exception as error:
             self.refusal = error
             reason = str(error) if isinstance(error, Refusal) else "It has failed. Its own terminal says why."
-            entry = {"content": f"Refusal: {reason}"}
+            entries = [{"content": f"Refusal: {reason}"}]
             reply = {"refusal": reason}
-        sent = {"study": self.study.short_fingerprint, "numbers": len(reply.get("masked", ())), "sha256": digest(reply)}
-        log.append(self.folder, entry | sent)
+        sent = {"study": self.study.short_fingerprint, "numbers": 0, "sha256": digest(reply)}
+        log.append(self.folder, *(sent | entry for entry in entries))
         return reply
 
     def _checked(self, message: Any) -> Instruction:
@@ -146,15 +156,17 @@ class Participant:
             raise Refusal(f"The coordinator's study file differs from the site's in {listing(fields)}.")
         return instruction
 
-    def _reply(self, instruction: Instruction) -> tuple[Record, Message]:
-        """Return the log's entry, and the reply."""
+    def _reply(self, instruction: Instruction) -> tuple[list[Record], Message]:
+        """Return the log's entries, and the reply."""
         if instruction.step == RELEASED:
             self._finish(instruction)
-            return {"step": RELEASED, "content": "A receipt for the results"}, {"received": True}
+            return [{"step": RELEASED, "content": "A receipt for the results"}], {"received": True}
         if self.ended:
             raise Refusal("The study has ended.")
         if instruction.step == HELLO:
-            return {"step": HELLO, "content": "A signed public key, for the masks"}, self._greeting(instruction.earlier)
+            return [{"step": HELLO, "content": "A signed public key, for the masks"}], self._greeting(
+                instruction.earlier
+            )
         return self._answer(int(instruction.step), instruction)
 
     @property
@@ -188,7 +200,7 @@ class Participant:
             self._verify(greetings)
             self._mask_keys = [greetings[site].mask_key for site in self.study.names]
             self._procedure = Procedure(self.study, greetings, shared_reference(self.folder, self.study, greetings))
-        elif self._procedure.sum is None or len(instruction.total) != self._procedure.size:
+        elif not self._procedure.sums or len(instruction.total) != self._procedure.size:
             raise Refusal(f"The total that came with step {instruction.step} does not fit the sum before it.")
         else:
             self._procedure.advance(instruction.total)
@@ -199,7 +211,7 @@ class Participant:
                 "same command goes on from here once both run on the same kind of processor and library versions."
             )
 
-    def _answer(self, number: int, instruction: Instruction) -> tuple[Record, Message]:
+    def _answer(self, number: int, instruction: Instruction) -> tuple[list[Record], Message]:
         """Answer a step, or repeat the stored reply if it has been answered before."""
         answered = sum("masked" in step for step in self._steps)
         if not 0 < number <= answered + 1:
@@ -209,50 +221,66 @@ class Participant:
         step = self._steps[number - 1]
         if step["message"]["transcript"] != instruction.transcript:
             raise Refusal(f"Step {number} has been charged, and is now asked after other totals.")
-        entry: Record = {name: step[name] for name in _LOGGED} | {"step": number, "transcript": instruction.transcript}
-        if number <= answered:
-            entry["content"] += " (the stored reply, again)"
-        else:
+        entries = []
+        for asked in step["sums"]:
+            entry: Record = {name: asked[name] for name in _LOGGED} | {
+                "step": number,
+                "transcript": instruction.transcript,
+            }
+            entry["content"] += " (the stored reply, again)" if number <= answered else ""
+            entries.append(entry)
+        if number > answered:
             step = self.journal.write(number, step | self._compute())
             self._steps[-1] = step
-        return entry, {"masked": step["masked"]}
+        return entries, {"masked": step["masked"]}
 
     def _charge(self, number: int, instruction: Instruction) -> None:
         """Record a step before any row is read for it. After that, no other question can take its place."""
         self._derive(instruction, first=number == 1)
-        current = self._procedure.sum
-        if current is None:
-            raise Refusal(f"Step {number} was asked for, and the study has only {number - 1} sums.")
-        step = {
-            "message": instruction.model_dump(exclude_defaults=True),
-            "content": current.content,
-            "asked": in_words(current.request.question, self.study),
-            "question": as_json(current.request.question),
-            "rows": current.rows,
-            "share": current.share,
-            "noise": current.site_deviation,
-        }
+        if not self._procedure.sums:
+            raise Refusal(f"Step {number} was asked for, and the study has only {number - 1} steps.")
+        sums = [
+            {
+                "content": current.content,
+                "asked": in_words(current.request.question, self.study),
+                "question": as_json(current.request.question),
+                "rows": current.rows,
+                "share": current.share,
+                "noise": current.site_deviation,
+                "numbers": size,
+            }
+            for current, size in zip(self._procedure.sums, self._procedure.sizes, strict=True)
+        ]
+        step = {"message": instruction.model_dump(exclude_defaults=True), "sums": sums}
         self._steps.append(self.journal.write(number, step))
 
     def _noised(self, current: Sum) -> tuple[np.ndarray, Record]:
-        """Answer with noise alone if computing fails, since a refusal would tell the coordinator about the rows."""
+        """Answer with noise alone if computing fails, since a refusal would tell the coordinator about the rows.
+
+        An exact study stops instead, since its results would silently lack this site.
+        """
         try:
             site = Site(current.trust, self.parts[current.rows], add_discrete_gaussian)
             return site_step(site, current.request), {}
         except Exception as error:
-            zeros = np.zeros(current.request.question.size, np.int64)
+            if self.study.is_exact:
+                raise
+            zeros = np.zeros(current.request.size, np.int64)
             return add_discrete_gaussian(zeros, current.site_deviation / UNIT), {"failure": repr(error)}
 
     def _compute(self) -> Record:
-        """Compute the noised and masked answer to the current sum.
+        """Compute the noised and masked answers to the current sums.
 
         The masks follow from the transcript, so they cancel only among sites that were told the same totals.
         """
-        current = self._procedure.sum
-        assert current
-        noised, failure = self._noised(current)
-        if current.by_site:
-            noised = np.outer(np.array(self.study.names) == self.name, noised).ravel()
+        answers = []
+        failure: Record = {}
+        for current in self._procedure.sums:
+            answer, failed = self._noised(current)
+            failure |= failed
+            is_own = np.array(self.study.names) == self.name
+            answers.append(np.outer(is_own, answer).ravel() if current.by_site else answer)
+        noised = np.concatenate(answers)
         public_keys = [X25519PublicKey.from_public_bytes(bytes.fromhex(key)) for key in self._mask_keys]
         position = self.study.names.index(self.name)
         transcript = self._procedure.transcript.encode()
@@ -265,7 +293,7 @@ class Participant:
             return
         if self._steps:
             self._derive(instruction, first=False)
-        if not self._steps or self._procedure.sum:
+        if not self._steps or self._procedure.sums:
             raise Refusal("The results were announced before the last sum.")
         self.journal.write(RELEASED, self._procedure.released | {"earlier": []})
         _erase_mask_keys(self.folder)

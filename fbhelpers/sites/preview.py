@@ -2,7 +2,10 @@
 
 import secrets
 import textwrap
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +15,12 @@ from fbhelpers.analyses.release.site import MOST_SUMS, Request, Site, site_step
 from fbhelpers.data.table import label_text
 from fbhelpers.errors import counted
 from fbhelpers.sites.describing import QUESTIONS
+from fbhelpers.sites.procedure import Sum, analyses, validation
 from fbhelpers.sites.site_file import SiteFile
 from fbhelpers.sites.study_file import StudyFile
-from fbhelpers.sites.tallies import TallyQuestion, model_share, model_study, placeholder, tallies_of
+from fbhelpers.sites.tallies import TallyQuestion, model_share, placeholder, tallies_of
+
+_MADE_UP_TOTAL = 100_000
 
 
 def _describe_values(values: pd.Series) -> str:
@@ -27,7 +33,9 @@ def _describe_values(values: pd.Series) -> str:
 
 
 def _describe_columns(study: StudyFile, rows: OwnRows) -> str:
-    kinds = {study.target: "target"} | {name: column.type for name, column in study.columns.items()}
+    kinds = dict.fromkeys(filter(None, [study.target]), "target") | {
+        name: column.type for name, column in study.columns.items()
+    }
     width = max(map(len, kinds))
     return "\n".join(
         f"  {name:{width}}  {kind:8}  {rows.frame[name].isna().sum():>6,} missing  {_describe_values(rows.frame[name])}"
@@ -35,20 +43,49 @@ def _describe_columns(study: StudyFile, rows: OwnRows) -> str:
     )
 
 
+def _rehearsed(steps: Generator[list[Sum], Any, object]) -> Iterator[Sum]:
+    """Derive sums from made-up totals. An analysis asks questions of the same sizes whatever the totals are."""
+    with suppress(StopIteration), np.errstate(all="ignore"):
+        sums = next(steps)
+        while True:
+            yield from sums
+            sums = steps.send([np.full(one.request.size, round(_MADE_UP_TOTAL / UNIT)) for one in sums])
+
+
+def _listed(study: StudyFile, sums: Iterable[Sum]) -> Iterator[str]:
+    by_content: dict[str, list[Sum]] = {}
+    for one in sums:
+        by_content.setdefault(one.content, []).append(one)
+    for content, asked in by_content.items():
+        questions = []
+        for (text, size), times in Counter((str(one.request.question), one.request.size) for one in asked).items():
+            questions.append(f"{text} ({counted(size, 'number')}{f', {times} times' if times > 1 else ''})")
+        numbers = counted(sum(one.request.size for one in asked), "number")
+        share = f", with {sum(one.share for one in asked):.0%} of the budget" if study.epsilon else ""
+        at_most = "at most " if study.is_exact else ""  # a regression stops once it has converged
+        yield f"{content}: {at_most}{numbers} of {asked[0].rows} rows{share}. They are {'; then '.join(questions)}."
+
+
 def _messages(study: StudyFile) -> Iterator[str]:
     yield "A public key for the masks, signed with this site's key, and which earlier studies the site has finished."
-    kinds = "; ".join(text[0].lower() + text[1:] for text in _model_questions(study))
-    yield (
-        f"Up to {MOST_SUMS} sums for the model, from training rows, with {model_share(study):.0%} of the budget: "
-        f"{kinds}. Only their totals over all sites can be read."
-    )
+    if study.has_model:
+        kinds = "; ".join(text[0].lower() + text[1:] for text in _model_questions(study))
+        yield (
+            f"Up to {MOST_SUMS} sums for the model, from training rows, with {model_share(study):.0%} of the budget: "
+            f"{kinds}. Their sizes follow from the totals so far. Only their totals over all sites can be read."
+        )
     for name, tally in tallies_of(study).items():
         question = TallyQuestion(study, name, placeholder(study))
-        reader = "All parties can read this site's counts" if tally.by_site else "Only the totals can be read"
+        size, reader = counted(question.size, "count"), "Only the totals can be read"
+        if tally.by_site:
+            size = f"{question.size * len(study.sites):,} numbers, which are zeros for the other sites and {size}"
+            reader = "All parties can read this site's counts"
         yield (
-            f"{tally.what}: {counted(question.size, 'count')} of {tally.rows} rows, with "
-            f"{tally.share:.0%} of the budget. {reader}, each with noise of deviation {question.deviation:.3g}."
+            f"{tally.what}: {size} of {tally.rows} rows, with {tally.share * study.shares[-1]:.0%} of the budget. "
+            f"{reader}, each with noise of deviation {question.deviation:.3g}."
         )
+    yield from _listed(study, _rehearsed(validation(study, {})))
+    yield from _listed(study, _rehearsed(analyses(study)))
     yield "A receipt for the results."
 
 
@@ -68,15 +105,15 @@ def _example(study: StudyFile, name: str, rows: OwnRows) -> str:
         tally = TallyQuestion(study, "classes", {})
         request, trust, subject = tally.request, tally.trust, "each class"
     else:
-        request, trust, subject = Request(Size(), 0.01), model_study(study), "its rows"
+        request, trust, subject = Request(Size(), 0.01), study.for_release(), "its rows"
     noised = site_step(Site(trust, rows), request)
     mask = np.frombuffer(secrets.token_bytes(8 * len(noised)), np.uint64)
     stages = {
-        "exact, which stays here": request.question.answer(rows).round(1),
-        "with noise": (noised * UNIT).round(1),
+        "exact" if study.is_exact else "exact, which stays here": request.question.answer(rows).round(1),
+        **({} if study.is_exact else {"with noise": (noised * UNIT).round(1)}),
         "masked, as it leaves": noised.astype(np.uint64) + mask,
     }
-    lines = [f"For example, {name}'s count of {subject}, with new noise:"]
+    lines = [f"For example, {name}'s count of {subject}:"]
     for stage, values in stages.items():
         lines.append(f"  {stage:25}{', '.join(map(label_text, values))}")
     return "\n".join(lines)
@@ -88,11 +125,13 @@ def _bullets(lines: list[str]) -> str:
 
 def preview(study: StudyFile, name: str, data: SiteFile) -> str:
     people = f" of {len(data.rows.people.sizes):,} people" if study.person else ""
-    guarantee = (
-        f"All of it together has ε = {study.epsilon:g} and δ = {study.delta:g} for one {study.unit}, against "
-        f"{study.against}. Training rows and held-out rows each spend the whole budget, since a row is only one "
-        "of the two. No row, no category's name, no score of this site's own models and no personalised model leaves."
-    )
+    guarantee = f"{study.guarantee} No row and no category's name leaves."
+    if study.has_model:
+        guarantee += (
+            " Nor does a score of this site's own models, or its personalised model. Training rows and held-out rows "
+            "each spend the model's whole share, since a row is only one of the two."
+        )
+    noised = "exact" if study.is_exact else "noised"
     parts = [
         f"The file fits the study {study.title}. It has {counted(len(data.rows.classes), 'row')}{people}:",
         _describe_columns(study, data.rows),
@@ -100,7 +139,7 @@ def preview(study: StudyFile, name: str, data: SiteFile) -> str:
     if data.warnings:
         parts += ["Take care:", _bullets(data.warnings)]
     parts += [
-        "The site would send this, and nothing else. Every number is noised, and then masked:",
+        f"The site would send this, and nothing else. Every number is {noised}, and then masked:",
         _bullets(list(_messages(study))),
         textwrap.fill(guarantee, 110),
         _example(study, name, data.rows),

@@ -63,7 +63,7 @@ def agreed_study(table: Table, drafted: StudyFile, named: bool, home: Path) -> S
     settings = drafted.terms | {"name": drafted.name if named else None}
     key = hashlib.sha256(json.dumps([table.fingerprint, settings]).encode()).hexdigest()
     if key not in studies:
-        name = drafted.name if named else f"{drafted.target}, rehearsal {len(studies) + 1}"
+        name = drafted.name if named else f"{drafted.target or 'analyses'}, rehearsal {len(studies) + 1}"
         studies[key] = _with_keys(StudyFile.of(drafted.terms | {"name": name}), home).terms
         write_record(path, {"studies": studies})
     return StudyFile.of(studies[key])
@@ -103,23 +103,25 @@ class SiteJob(NamedTuple):
 
 
 def _rows_of(table: Table, study: StudyFile, site: str) -> pd.DataFrame:
-    columns = [*study.columns, study.target, *filter(None, [study.person, study.split])]
     is_at_site = table.owners.codes == table.owners.names.index(site)
-    rows = table.frame.loc[is_at_site, columns].reset_index(drop=True)
-    is_listed = rows[study.target].astype(object).map(label_text).isin(study.classes)
-    rows = with_columns(rows, {study.target: rows[study.target].where(is_listed)})  # a draft leaves out a rare class
+    rows = table.frame.loc[is_at_site, study.read_columns].reset_index(drop=True)
+    if study.target:  # a draft leaves out a rare class
+        is_listed = rows[study.target].astype(object).map(label_text).isin(study.classes)
+        rows = with_columns(rows, {study.target: rows[study.target].where(is_listed)})
     categories = rows.select_dtypes("category")
     return with_columns(rows, {name: values.cat.remove_unused_categories() for name, values in categories.items()})
 
 
 def _schema_of(table: Table, study: StudyFile, site: str) -> Schema:
-    file = table.schema.format_of(site).only(study.variables)
-    client = None if table.client in study.variables else table.client
+    file = table.schema.format_of(site).only(study.read_columns)
+    client = None if table.client in study.read_columns else table.client
     return study.as_schema.but(client=client, file=replace(file, client=site))
 
 
 def _grant_budget(site: Path, study: StudyFile, budget: float | None) -> None:
     """Give a rehearsed site this budget, or else just enough. A budget that a real site has set is kept."""
+    if study.epsilon is None:
+        return
     with sole_use(site):
         stored = stored_budget(site)
         if stored is None or stored.rehearsal:

@@ -11,9 +11,11 @@ from fbhelpers.analyses.pdfl.diagnosis import predict_clients
 from fbhelpers.analyses.pdfl.imbalance import imbalance
 from fbhelpers.analyses.pdfl.verdicts import Outlook
 from fbhelpers.analyses.release.notes import is_weak
+from fbhelpers.analyses.statistics.analysis import Findings
+from fbhelpers.errors import InputError
 from fbhelpers.metrics.intervals import CRITICAL_Z
+from fbhelpers.metrics.noised import NoisedCounts
 from fbhelpers.sites.changes import Changes
-from fbhelpers.sites.noised import NoisedCounts
 from fbhelpers.sites.records import Record, read_record
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.watching import histograms_of
@@ -63,7 +65,19 @@ class StudyResults:
     @cached_property
     def model(self) -> Predictor:
         """The model that the sites trained together."""
+        if not self.study.has_model:
+            raise InputError(f"The study {self.study.title} trained no model.")
         return Predictor.from_saved(self.record["model"])
+
+    @cached_property
+    def analyses(self) -> list[Findings]:
+        """An `fb.Findings` for each analysis in the study file."""
+        return list(map(Findings.from_record, self.record.get("analyses", ())))
+
+    @cached_property
+    def validation(self) -> Findings | None:
+        """What `fb.validate` finds of the model on the held-out rows, if the study released that."""
+        return Findings.from_record(self.record["validation"]) if self.record.get("validation") else None
 
     @property
     def sums(self) -> pd.DataFrame:
@@ -73,7 +87,7 @@ class StudyResults:
     @property
     def exchanges(self) -> int:
         """The number of exchanges with each site, counting the greeting and the results."""
-        return len(self.record["sums"]) + 2
+        return self.record["sums"][-1]["step"] + 2
 
     @property
     def series(self) -> list[Record]:
@@ -104,7 +118,7 @@ class StudyResults:
         if "diagnostics" not in self.study.release:
             return pd.DataFrame(columns=[*_ESTIMATE, "units", "margin", "clear"]).rename_axis("client")
         _, counts = self._tally("classes")
-        positive = self.study.classes.index(self.study.positive)
+        positive = self.study.for_release().positive
         shares = pd.DataFrame([one.share(positive) for one in counts], self.counts.index, _ESTIMATE)
         deviation = (counts[0].noise * len(self.study.classes)) ** 0.5
         units = self.counts.sum(axis=1)
@@ -180,14 +194,17 @@ class StudyResults:
         """The facts that identify the study, with a `value` for each `item`."""
         study = self.study
         remedies = [name for name in FAIRNESS_REMEDIES if getattr(study, name)]
+        of_model = {
+            "inputs": ", ".join(study.inputs),
+            "held out": f"the test rows of {study.split}" if study.split else f"{study.held_out:.0%}, by chance",
+            "remedies": ", ".join(remedies) or "none",
+        }
         facts = {
             "study": study.name,
             "fingerprint of the study file": study.short_fingerprint,
             "ended": self.record["time"][:10],
             "sites": ", ".join(study.names),
-            "inputs": ", ".join(study.inputs),
-            "held out": f"the test rows of {study.split}" if study.split else f"{study.held_out:.0%}, by chance",
-            "remedies": ", ".join(remedies) or "none",
+            **(of_model if study.has_model else {"columns": ", ".join(study.read_columns)}),
             "exchanges": str(self.exchanges),
             "fbhelpers": self.record["fbhelpers"],
         }

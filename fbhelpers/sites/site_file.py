@@ -58,7 +58,7 @@ def subset(rows: OwnRows, chosen: np.ndarray) -> OwnRows:
 def _fingerprint(reading: Reading, study: StudyFile, rows: np.ndarray) -> str:
     """Hash these rows, with each level as its text and each boolean as a float. Journals store this hash."""
     columns = {}
-    for name in [*study.columns, study.target, *filter(None, [study.person, study.split])]:
+    for name in study.read_columns:
         values = pd.Series(reading.columns[name].values)
         variable = study.as_schema.variables[name]
         if variable.is_category:
@@ -159,7 +159,11 @@ def read_site_file(
     count_beyond_bounds(frame, schema, account)
     people = People.of(persons)
     frame = frame.iloc[people.order].reset_index(drop=True)
-    classes = pd.Index(study.classes).get_indexer(frame[study.target].astype(object).map(label_text))
+    for analysis in study.analyses:
+        analysis.check_rows(study.with_sites, frame)
+    classes = np.zeros(len(frame), int)
+    if study.target:
+        classes = pd.Index(study.classes).get_indexer(frame[study.target].astype(object).map(label_text))
     return SiteFile(
         OwnRows(frame, classes, people),
         account.warnings,

@@ -24,6 +24,7 @@ from fbhelpers.training.saved_model import SavedModel
 from fbhelpers.training.thresholds import decide
 
 ALL, HELD_OUT, TRAINING = "all", "held-out", "training"
+VALIDATION_SHARE = 0.2  # of the held-out rows' budget, for the model's AUC and calibration
 Layout = dict[str, list[str]]  # each histogram's cells, by name
 About = Mapping[str, Any]  # what a tally needs of this study or an earlier one: a `model` as saved, and `cuts`
 Cells = Callable[[StudyFile, OwnRows, About], list[np.ndarray]]  # each row's cell in each histogram, or −1
@@ -56,7 +57,7 @@ def _groups_layout(study: StudyFile, about: About) -> Layout:
 def _groups_cells(study: StudyFile, rows: OwnRows, about: About) -> list[np.ndarray]:
     labels = pd.MultiIndex.from_frame(rows.frame[list(study.group)].astype(object).map(label_text))
     groups = pd.MultiIndex.from_product(_group_levels(study)).get_indexer(labels)
-    counts = (groups >= 0) & (rows.classes == study.classes.index(study.positive))
+    counts = (groups >= 0) & (rows.classes == study.for_release().positive)
     return [np.where(counts, 2 * groups + _is_right(study, rows, about), -1)]
 
 
@@ -117,7 +118,7 @@ TALLIES = {
         "The model's right and wrong answers, by class",
         ("scores",),
         HELD_OUT,
-        0.25,
+        0.125,
         False,
         lambda study, about: {"scores": [f"{name}: {one}" for name in study.classes for one in ("wrong", "right")]},
         lambda study, rows, about: [2 * rows.classes + _is_right(study, rows, about)],
@@ -126,7 +127,7 @@ TALLIES = {
         "The positives that the model finds and misses, by group",
         ("scores",),
         HELD_OUT,
-        0.2,
+        0.125,
         False,
         _groups_layout,
         _groups_cells,
@@ -168,7 +169,8 @@ def tallies_of(study: StudyFile) -> dict[str, Tally]:
 
 
 def model_share(study: StudyFile) -> float:
-    return 1 - math.fsum(tally.share for tally in tallies_of(study).values() if tally.rows == ALL)
+    of_all_rows = math.fsum(tally.share for tally in tallies_of(study).values() if tally.rows == ALL)
+    return study.shares[-1] * (1 - of_all_rows)
 
 
 def model_study(study: StudyFile) -> Study:
@@ -208,8 +210,8 @@ class TallyQuestion:
 
     @property
     def trust(self) -> Study:
-        """The whole study, with those who add this tally's noise as its clients."""
-        whole = self.study.for_release()
+        """The model's part of the study, with those who add this tally's noise as its clients."""
+        whole = self.study.for_release(self.study.shares[-1])
         return replace(whole, clients=1, honest=1) if TALLIES[self.name].by_site else whole
 
     @property

@@ -15,7 +15,7 @@ from scipy.special import ndtri
 from fbhelpers.analyses.drift.detectors import Detection
 from fbhelpers.analyses.drift.signals import Signals
 from fbhelpers.analyses.drift.watching import Monitor
-from fbhelpers.sites.noised import NoisedCounts
+from fbhelpers.metrics.noised import NoisedCounts
 from fbhelpers.sites.records import Record
 
 FALSE_ALARMS = 0.01  # the most that a study's chance is of naming any site, if none has changed

@@ -83,8 +83,18 @@ class Predictor:
         return f"<Predictor of {self.target} from {counted(len(self._columns), 'column')}>"
 
     @property
+    def inputs(self) -> list[str]:
+        """The columns that its probabilities depend on."""
+        return [part.column.name for part in self._encoder.parts]
+
+    @property
+    def positive(self) -> Any:
+        """The class that counts as positive."""
+        return self.classes[self._positive]
+
+    @property
     def _columns(self) -> list[str]:
-        return list(dict.fromkeys([*(part.column.name for part in self._encoder.parts), *self._group]))
+        return list(dict.fromkeys([*self.inputs, *self._group]))
 
     @property
     def _saw_all_rows(self) -> bool:
@@ -177,6 +187,16 @@ class Predictor:
         """
         new, inputs = self._read(rows, options)
         return self._probabilities(new.frame, inputs)
+
+    def risks(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the probability of the positive class for rows that have been read already, as in `table.frame`.
+
+        No row affects another's last digit, as it can in a BLAS product, so this may be used under DP.
+        """
+        values = Basis(self._ramps)(self._encoder.transform(with_known_levels(frame, self._encoder))).astype(float)
+        for number, (weights, bias) in enumerate(self._layers):
+            values = np.einsum("ri,oi->ro", values.clip(0) if number else values, weights.astype(float)) + bias
+        return softmax(values, axis=1)[:, self._positive]
 
     def predictions(self, rows: pd.DataFrame | str | os.PathLike[str], **options: Any) -> pd.DataFrame:
         """Return what `fbhelpers predict` writes: each row's line or position, class and probabilities."""

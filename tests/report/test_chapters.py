@@ -25,7 +25,7 @@ from notebooks import run_here, short_streams
 
 WORKBOOK = Workbook(ROOT)
 NAMES = [path.stem for path in WORKBOOK.chapters()]
-ON_STROKE = ("00_decision", "03_pdfl_prediction")
+ON_STROKE = ("00_decision", "03_pdfl_prediction", "09_effects")
 ON_SMOKE = pytest.mark.xdist_group("smoke")
 SMOKE = ("-f", "smoke", "-p", "sample", 3000, "-p", "clients", 5)
 SMALL = ("-p", "sample", 2000, "-p", "scenarios", "iid")
@@ -63,7 +63,9 @@ def test_each_chapter_has_a_report_a_notebook_and_tables(smoke):
         assert len(list((smoke / "figures" / name).iterdir())) == (smoke / f"{name}.html").read_text().count("<img ")
     index = visible_text(smoke / "index.html")
     assert "not one study" not in index
-    assert "“stroke” in chapters 0, 3; “adult” in chapters 1, 2, 4, 5, 6, 7, 8." in index
+    assert (
+        "“stroke” in chapters 0, 3; “adult” in chapters 1, 2, 4, 5, 6, 7, 8; “stroke-outcomes” in chapter 9." in index
+    )
     check_fit_to_share(smoke)
 
 

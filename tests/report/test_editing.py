@@ -108,13 +108,13 @@ def test_the_index_says_which_chapters_differ_and_in_what(tmp_path):
     Workbook(ROOT).copy_to(tmp_path)
     make_frame(400).to_csv(tmp_path / "own.csv", index=False)
     own_data(tmp_path)
-    (tmp_path / "notebooks/09_copy.ipynb").write_bytes((tmp_path / "notebooks/01_data_bias.ipynb").read_bytes())
-    run_here("1", "9", cwd=tmp_path)
+    (tmp_path / "notebooks/10_copy.ipynb").write_bytes((tmp_path / "notebooks/01_data_bias.ipynb").read_bytes())
+    run_here("1", "10", cwd=tmp_path)
     assert "not one study" not in visible_text(tmp_path / "reports/index.html")
-    run_here("9", "-p", "target", "g", "-p", "recipe", "tuned", "-p", "clip", 2, cwd=tmp_path)
+    run_here("10", "-p", "target", "g", "-p", "recipe", "tuned", "-p", "clip", 2, cwd=tmp_path)
     index = visible_text(tmp_path / "reports/index.html")
-    assert "They differ in target: “y” in chapter 1; “g” in chapter 9." in index
-    assert "They differ in recipe: “thesis” in chapter 1; “tuned, clip = 2.0” in chapter 9." in index
+    assert "They differ in target: “y” in chapter 1; “g” in chapter 10." in index
+    assert "They differ in recipe: “thesis” in chapter 1; “tuned, clip = 2.0” in chapter 10." in index
     assert "differ in data" not in index
 
 

@@ -40,7 +40,7 @@ def write_chapter(book, *sources):
     for source in sources:
         cells.append(new_markdown_cell(source) if source.startswith("##") else new_code_cell(source))
     kernel = {"name": "python3", "language": "python", "display_name": "Python"}
-    nbformat.write(new_notebook(cells=cells, metadata={"kernelspec": kernel}), book / "notebooks/09_mine.ipynb")
+    nbformat.write(new_notebook(cells=cells, metadata={"kernelspec": kernel}), book / "notebooks/10_mine.ipynb")
 
 
 def files_with(text, *paths):
@@ -50,7 +50,7 @@ def files_with(text, *paths):
 
 
 def provenance(out):
-    return pd.read_csv(out / "tables/09_mine/provenance.csv", index_col="item")["value"]
+    return pd.read_csv(out / "tables/10_mine/provenance.csv", index_col="item")["value"]
 
 
 CARELESS = [
@@ -87,26 +87,26 @@ def test_the_command_gives_it_its_parameters_and_modules_and_shares_no_row(book)
     result = command("run", "-f", "study.yaml", "-p", "shrink", 0.25, cwd=book)
     assert result.returncode == 0, result.stderr
     assert SECRET in result.stderr
-    check_report(book / "reports/09_mine.html")
+    check_report(book / "reports/10_mine.html")
     assert "parameter skews" not in provenance(book / "reports")
 
 
 def test_plain_papermill_writes_no_row_either_and_render_makes_the_report(book):
     write_chapter(book, "from beside import NAME", START, "from mine import halved", *CARELESS)
     flags = ["-p", "shrink", "0.25", "-p", "rounds", "3", "-y", "wards: [3, 4]", "--cwd", "notebooks"]
-    papermill = [sys.executable, "-m", "papermill", book / "notebooks/09_mine.ipynb", book / "09_mine.ipynb", *flags]
+    papermill = [sys.executable, "-m", "papermill", book / "notebooks/10_mine.ipynb", book / "10_mine.ipynb", *flags]
     result = subprocess.run(papermill, cwd=book, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert SECRET in result.stderr
-    assert files_with(SECRET, book / "09_mine.ipynb") == []
-    assert CliRunner().invoke(app, ["render", str(book / "09_mine.ipynb"), "--out", str(book / "out")]).exit_code == 0
-    check_report(book / "out/09_mine.html")
+    assert files_with(SECRET, book / "10_mine.ipynb") == []
+    assert CliRunner().invoke(app, ["render", str(book / "10_mine.ipynb"), "--out", str(book / "out")]).exit_code == 0
+    check_report(book / "out/10_mine.html")
     assert "1.25 and [3, 4]" in visible_text(book / "out/index.html")
 
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("absent.ipynb", "Cannot read"), ("own.csv", "not a Jupyter notebook"), ("notebooks/09_mine.ipynb", "not run")],
+    [("absent.ipynb", "Cannot read"), ("own.csv", "not a Jupyter notebook"), ("notebooks/10_mine.ipynb", "not run")],
 )
 def test_render_refuses_what_papermill_has_not_run(book, name, cause):
     write_chapter(book, START)
@@ -218,7 +218,7 @@ def test_in_a_live_kernel_running_a_cell_again_forgets_what_was_found_from_there
 @pytest.mark.parametrize(("rows", "differ"), [(300, False), (200, True)])
 def test_the_index_knows_the_data_of_a_chapter_that_ended_early(book, rows, differ):
     write_chapter(book, START, LOAD, "chapter.provenance(p, table)")
-    (book / "notebooks/09_mine.ipynb").rename(book / "notebooks/08_whole.ipynb")
+    (book / "notebooks/10_mine.ipynb").rename(book / "notebooks/08_whole.ipynb")
     write_chapter(book, START, LOAD.replace("300", str(rows)), 'chapter.data(table)\nchapter.require(False, "No.")')
     assert run_here(cwd=book).exit_code == 0
     assert ("not one study" in visible_text(book / "reports/index.html")) == differ

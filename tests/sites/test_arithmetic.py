@@ -39,7 +39,12 @@ def wide_patients():
 
 @pytest.fixture
 def consortium(tmp_path):
-    return Consortium.of(wide_patients(), tmp_path, thresholds=True, epsilon=3)
+    analyses = [
+        {"kind": "describe", "columns": ["lab3", "ward"], "share": 0.05},
+        {"kind": "estimate", "formula": "ill ~ age * sex + lab2 + ward", "share": 0.1},
+        {"kind": "estimate", "formula": "ill ~ lab5 + ward", "family": "hazards", "duration": "age", "share": 0.1},
+    ]
+    return Consortium.of(wide_patients(), tmp_path, thresholds=True, epsilon=3, analyses=analyses)
 
 
 def on_another_machine(consortium, error):

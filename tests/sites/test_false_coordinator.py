@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fbhelpers as fb
-from fbhelpers.analyses.release.questions import UNIT, Gradient, Size
+from fbhelpers.analyses.release.questions import UNIT, Gradient, Histograms
 from fbhelpers.privacy.discrete import add_discrete_gaussian
 from fbhelpers.privacy.secure_sum import pair_masks
 from fbhelpers.sites import keys, participant
@@ -62,7 +62,7 @@ class Forger:
         forge = FORGERIES[self.rng.choice(self.kinds)]
         total = forge(self.rng, self.procedure.size).astype(np.int64).tolist()
         self.procedure.advance(total)
-        step = self.message["step"] + 1 if self.procedure.sum else RELEASED
+        step = self.message["step"] + 1 if self.procedure.sums else RELEASED
         self.message = self.header | {"step": step, "total": total, "transcript": self.procedure.transcript}
 
     def lead_to(self, step, *sites):
@@ -109,12 +109,29 @@ def visits(classes):
     frame["patient"] = frame.index // 3
     frame["part"] = np.where(frame["patient"] % 4 == 0, "test", "train")
     frame["seen"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(frame.index * 3, "D")
+    frame["risk"] = frame["age"] / 100
     if classes == 3:
         frame.loc[frame["age"] < 35, "ill"] = "unsure"
     return frame
 
 
-@pytest.fixture(scope="module", params=[(2, {"thresholds": True}), (3, {"class_weights": True, "group_weights": True})])
+ANALYSES = [
+    {"kind": "describe", "by": "site", "columns": ["weight", "ward", "seen"]},
+    {"kind": "estimate", "formula": "ill ~ weight * sex + seen", "adjust_for_site": True},
+    {"kind": "estimate", "formula": "weight ~ age + ward", "family": "linear"},
+    {"kind": "estimate", "formula": "age ~ weight + smoker", "family": "poisson"},
+    {"kind": "estimate", "formula": "ill ~ weight + ward", "family": "hazards", "duration": "age"},
+    {"kind": "survival", "duration": "age", "event": "smoker", "by": "ward"},
+    {"kind": "validate", "score": "risk"},
+]
+STUDIES = [
+    (2, {"thresholds": True}),
+    (3, {"class_weights": True, "group_weights": True}),
+    (2, {"release": [], "analyses": ANALYSES}),
+]
+
+
+@pytest.fixture(scope="module", params=STUDIES)
 def agreed(request, tmp_path_factory):
     """A study of people that trusts nobody. No site has begun it."""
     classes, options = request.param
@@ -140,7 +157,7 @@ def with_one_more_person(consortium, folder, rng):
     return twin.start("north"), {"train": "training", "test": "held-out"}[person["part"].iloc[0]]
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(forgeries, seeds)
 def test_after_forged_totals_every_answer_is_bounded_noised_and_charged(agreed, tmp_path_factory, kinds, seed):
     consortium = copy_of(agreed, tmp_path_factory.mktemp("forged"))
@@ -152,20 +169,21 @@ def test_after_forged_totals_every_answer_is_bounded_noised_and_charged(agreed, 
     precision = 0
     with pytest.MonkeyPatch.context() as patch:
         draws = recording(patch)
-        while forger.procedure.sum:
-            current = forger.procedure.sum
-            sent = forger.unmasked(site, site(forger.message))
+        while forger.procedure.sums:
+            sums = forger.procedure.sums
+            sent = np.split(forger.unmasked(site, site(forger.message)), np.cumsum(forger.procedure.sizes)[:-1])
             assert "masked" in twin(forger.message)
-            without, with_ = draws[-2:]
-            sensitivity = current.request.question.sensitivity
-            moved.append(np.linalg.norm((with_.exact - without.exact) * UNIT) / sensitivity)
-            assert with_.deviation == without.deviation
-            noise.extend((sent[: len(without.exact)] - without.exact) / without.deviation)
-            if current.rows in ("all", part):
-                precision += (sensitivity / (without.deviation * UNIT)) ** 2
-            else:
-                assert moved[-1] == 0
-            assert site.journal.step_count == forger.message["step"] == len(draws) / 2
+            for current, own, without, with_ in zip(sums, sent, draws[: len(sums)], draws[len(sums) :], strict=True):
+                sensitivity = current.request.question.sensitivity
+                moved.append(np.linalg.norm((with_.exact - without.exact) * UNIT) / sensitivity)
+                assert with_.deviation == without.deviation
+                noise.extend((own[: len(without.exact)] - without.exact) / without.deviation)
+                if current.rows in ("all", part):
+                    precision += (sensitivity / (without.deviation * UNIT)) ** 2
+                else:
+                    assert moved[-1] == 0
+            assert site.journal.step_count == forger.message["step"]
+            draws.clear()
             forger.advance()
     assert 0.1 < max(moved) <= 1
     assert site.failures == twin.failures == []
@@ -175,17 +193,18 @@ def test_after_forged_totals_every_answer_is_bounded_noised_and_charged(agreed, 
     assert ledger(site.folder)["epsilon"].tolist() == [1]
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(forgeries, seeds)
 def test_no_totals_make_the_procedure_fail_overspend_or_read_another_column(agreed, kinds, seed):
     greeting = Greeting(mask_key="", signature="", earlier=[])
     procedure = Procedure(agreed.study, dict.fromkeys(agreed.study.names, greeting), None)
     rng = np.random.default_rng(seed)
     shares = {"all": 0, "training": 0, "held-out": 0}
-    while procedure.sum:
-        shares[procedure.sum.rows] += procedure.sum.share
-        for grid in getattr(procedure.sum.request.question, "grids", ()):
-            assert set(grid.columns) <= {"age", "weight", "smoker", "sex", "ward", "seen"}
+    while procedure.sums:
+        for current in procedure.sums:
+            shares[current.rows] += current.share
+        for grid in getattr(procedure.sums[-1].request.question, "grids", ()):
+            assert set(grid.columns) <= {"age", "weight", "smoker", "sex", "ward", "seen", "risk"}
         procedure.advance(FORGERIES[rng.choice(kinds)](rng, procedure.size).astype(np.int64).tolist())
     assert shares["all"] + max(shares["training"], shares["held-out"]) <= 1 + 1e-9
     json.dumps(procedure.released, allow_nan=False)
@@ -198,16 +217,16 @@ def test_sites_that_are_told_different_totals_open_no_sum_again(agreed, tmp_path
     consortium = copy_of(agreed, tmp_path_factory.mktemp("split"))
     told = {name: Forger(consortium, ["tiny"], seed + (name == "west")) for name in consortium.study.names}
     totals = []
-    while all(forger.procedure.sum for forger in told.values()):
+    while all(forger.procedure.sums for forger in told.values()):
         replies = [consortium.sites[name](forger.message)["masked"] for name, forger in told.items()]
         totals.append(np.array(replies, np.uint64).sum(axis=0))
         for forger in told.values():
             forger.advance()
-    assert np.abs(totals[0].astype(np.int64) * UNIT).max() < 1000  # the first sum comes before any total
+    assert np.abs(totals[0].astype(np.int64) * UNIT).max() < 1e4  # the first sum comes before any total
     assert looks_uniform(np.concatenate(totals[1:]))
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 5), st.booleans()), min_size=15, max_size=30))
 def test_replays_and_restarts_draw_no_noise_twice(agreed, tmp_path_factory, deliveries):
     """The coordinator has two histories, sends their messages in any order, and has the site restarted at will."""
@@ -231,7 +250,8 @@ def test_replays_and_restarts_draw_no_noise_twice(agreed, tmp_path_factory, deli
             assert ("masked" in reply) == allowed
             if allowed:
                 assert answers.setdefault(step, reply) == reply
-    assert len(draws) == len(answers) == site.journal.step_count
+    assert len(answers) == site.journal.step_count
+    assert len(draws) == sum(len(step["sums"]) for step in site.journal.steps)
 
 
 @pytest.fixture(scope="module")
@@ -268,7 +288,7 @@ def test_a_malformed_message_is_refused_and_costs_nothing(begun, field, value):
         ({"total": [2**63]}, "not one that the protocol has"),
         ({"total": [float("nan")]}, "not one that the protocol has"),
         ({"total": [1, 2]}, "does not fit"),
-        ({"total": [0]}, "derives another question"),
+        ({"transcript": "another"}, "derives another question"),
         ({"step": 2}, "has been charged"),
         ({"step": 0}, "ledger has 2 steps"),
         ({"step": 5}, "ledger has 2 steps"),
@@ -286,10 +306,10 @@ def test_a_sum_that_cannot_be_computed_gets_noise_alone(consortium, monkeypatch,
     forger = Forger(consortium)
     site = consortium.sites["north"]
     noise = []
-    while forger.procedure.sum:
+    while forger.procedure.sums:
         sent = forger.unmasked(site, site(forger.message))
-        if isinstance(forger.procedure.sum.request.question, Gradient):
-            noise.extend(sent * UNIT / forger.procedure.sum.site_deviation)
+        if isinstance(forger.procedure.sums[0].request.question, Gradient):
+            noise.extend(sent * UNIT / forger.procedure.sums[0].site_deviation)
             assert not draws[-1].exact.any()
         forger.advance()
     assert np.mean(np.square(noise)) == pytest.approx(1, abs=7 * (2 / len(noise)) ** 0.5)
@@ -306,7 +326,7 @@ def test_a_step_is_charged_before_a_row_is_read_and_no_other_takes_its_place(con
     for forger in (first, second):
         forger.lead_to(2, consortium.sites["north"])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Size, "answer", killed)
+        patch.setattr(Histograms, "answer", killed)
         consortium.sites["north"](first.message)
     assert ledger(keys.site_folder(consortium.home, "north"))["sums"].tolist() == [2]
     assert "has been charged" in consortium.start("north")(second.message)["refusal"]

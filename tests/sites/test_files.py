@@ -153,7 +153,7 @@ def test_the_check_shows_what_would_leave_and_writes_down_only_how_the_file_is_w
     assert result.exit_code == 0
     assert "It has 400 rows" in text
     assert "'ward' has a level that the schema does not list in 1 cell" in text
-    assert "Each site's count of each class: 2 counts of all rows, with 10% of the budget" in text
+    assert "each class: 6 numbers, which are zeros for the other sites and 2 counts of all rows, with 10% of" in text
     assert "exact, which stays here {}, {}".format(*NORTH["ill"].value_counts()[["no", "yes"]]) in text
     assert "thresholds" not in text
     assert set(tmp_path.rglob("*")) - before == {tmp_path / "north.csv.schema.yaml"}

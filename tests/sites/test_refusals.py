@@ -82,7 +82,7 @@ def test_a_mask_key_that_its_site_did_not_sign(consortium):
 
 def test_nothing_is_answered_after_the_end(consortium):
     figures = consortium.run()
-    message = consortium.received[-1][1] | {"step": len(figures.sums) + 1}
+    message = consortium.received[-1][1] | {"step": figures.exchanges - 1}
     assert "has ended" in consortium.start("north")(message)["refusal"]
 
 

@@ -4,36 +4,12 @@ import re
 
 import pandas as pd
 import pytest
-from consortium import ROLES, Consortium, make_patients
-from report_checks import check_pages, visible_text
+from consortium import ROLES, Consortium, coordinator_report, make_patients, site_report
 
 import fbhelpers as fb
 from fbhelpers.analyses.release.questions import Bands
-from fbhelpers.folders import workbook_folder
-from fbhelpers.report.runner import run_report
 from fbhelpers.sites.own_results import write_results
-from fbhelpers.sites.records import write_record
 from notebooks import definitions
-
-
-def rendered(notebook, out):
-    run_report(workbook_folder() / "notebooks" / "sites" / f"{notebook}.ipynb", out)
-    check_pages(out)
-    return visible_text(out / "index.html")
-
-
-def coordinator_report(figures, folder):
-    out = folder / "report"
-    out.mkdir()
-    write_record(out / "released.json", figures.record)
-    return rendered("coordinator", out)
-
-
-def site_report(consortium, name, folder):
-    out = folder / name
-    out.mkdir(exist_ok=True)
-    write_results(consortium.sites[name], out)
-    return rendered("site", out)
 
 
 @pytest.mark.slow

@@ -11,9 +11,11 @@ from consortium import (
     Consortium,
     check_masked,
     check_nothing_planted,
+    coordinator_steps,
     fixed_noise,
     in_process_model,
     make_patients,
+    opened_sums,
     with_planted_row,
 )
 from dp_accounting import GaussianDpEvent
@@ -22,13 +24,10 @@ from scipy.stats import kstest
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import fbhelpers as fb
-from fbhelpers.analyses.release.questions import UNIT
 from fbhelpers.sites import keys, participant
 from fbhelpers.sites.ledger import ledger
-from fbhelpers.sites.messages import Greeting
 from fbhelpers.sites.own_results import SiteResults, write_results
 from fbhelpers.sites.participant import Participant
-from fbhelpers.sites.procedure import Procedure
 from fbhelpers.sites.records import Journal
 from fbhelpers.sites.site_file import read_site_file, subset
 from fbhelpers.sites.tallies import TALLIES, TallyQuestion
@@ -38,10 +37,6 @@ from fbhelpers.sites.tallies import TALLIES, TallyQuestion
 def finished(tmp_path_factory):
     consortium = Consortium.of(with_planted_row(make_patients()), tmp_path_factory.mktemp("study"), thresholds=True)
     return consortium, consortium.run()
-
-
-def coordinator_steps(consortium):
-    return Journal.of(keys.coordinator_folder(consortium.home), consortium.study).steps
 
 
 @pytest.mark.parametrize(
@@ -70,17 +65,6 @@ def test_the_coordinator_gets_no_row_no_rare_level_and_only_uniform_numbers(fini
         *("mask_key", "signature", "earlier", "masked", "received")
     }
     check_masked(coordinator_steps(consortium))
-
-
-def opened_sums(consortium):
-    """Each sum's question and total, from the coordinator's records."""
-    steps = coordinator_steps(consortium)
-    greetings = {site: Greeting(**greeting) for site, greeting in steps[0]["message"]["greetings"].items()}
-    procedure = Procedure(consortium.study, greetings, None)
-    for step in steps:
-        total = np.array(list(step["masked"].values()), np.uint64).sum(axis=0).astype(np.int64)
-        yield procedure.sum.request.question, total * UNIT
-        procedure.advance(total.tolist())
 
 
 def test_every_sum_has_the_noise_that_the_report_states(finished):
@@ -135,6 +119,11 @@ def test_the_released_figures_are_the_true_ones_when_the_noise_is_small(tmp_path
     ill = held_out["ill"] == "yes"
     expected = [right.mean(), 1 - ill.mean(), right[~ill].mean(), right[ill].mean()]
     np.testing.assert_allclose(figures.scores["value"], expected, atol=0.005)
+    risks = figures.model.probabilities(held_out)["yes"]
+    validated = figures.validation.table.set_index(["client", "metric"])["value"]
+    assert validated["overall", "auc"] == pytest.approx(roc_auc_score(ill, risks), abs=0.005)
+    is_west = held_out["the site's name"] == "west"
+    assert validated["west", "observed_expected"] == pytest.approx(ill[is_west].sum() / risks[is_west].sum(), abs=0.04)
     by_sex = right[ill].groupby(held_out["sex"][ill], observed=True).mean()
     np.testing.assert_allclose(figures.recall_by_group["value"][by_sex.index], by_sex, atol=0.01)
 
@@ -163,10 +152,10 @@ def test_the_log_and_the_ledger_have_all_that_was_sent(finished):
     folder = consortium.sites["west"].folder
     replies = [reply for name, _, reply in consortium.received if name == "west"]
     sent = pd.read_csv(folder / "sent.csv").query("step != 'budget'")
-    assert sent["numbers"].tolist() == [len(one.get("masked", ())) for one in replies]
+    assert sent.groupby("step", sort=False)["numbers"].sum().tolist() == [len(one.get("masked", ())) for one in replies]
     stored = [step["masked"] for step in Journal.of(folder, consortium.study).steps]
     assert stored == [reply["masked"] for reply in replies[1:-1]]
-    assert ledger(folder)[["sums", "ended", "epsilon"]].to_numpy().tolist() == [[len(figures.sums), "yes", 1.0]]
+    assert ledger(folder)[["sums", "ended", "epsilon"]].to_numpy().tolist() == [[figures.exchanges - 2, "yes", 1.0]]
 
 
 class Crash(Exception):
@@ -198,7 +187,7 @@ def test_a_crash_of_everyone_in_every_step_changes_no_reply_and_spends_nothing_t
     assert all(each == each[:1] * (1 if name == "west" else 2) for (name, _), each in answers.items())
     assert len(crashed) == figures.exchanges
     steps = Journal.of(keys.site_folder(consortium.home, "south"), consortium.study).steps
-    assert sum(step["share"] for step in steps if step["rows"] != "held-out") == pytest.approx(1)
+    assert sum(one["share"] for step in steps for one in step["sums"] if one["rows"] != "held-out") == pytest.approx(1)
     check_masked(coordinator_steps(consortium))
 
 

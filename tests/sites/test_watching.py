@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest, chi2_contingency
 
 import fbhelpers as fb
-from fbhelpers.sites.noised import NoisedCounts
+from fbhelpers.metrics.noised import NoisedCounts
 from fbhelpers.sites.own_results import write_results
 from fbhelpers.sites.watching import watch
 

@@ -170,11 +170,26 @@ def _steps(study: Study, left: Callable[[], float]) -> Asking[Released]:
     return Released(model, offsets, size, signal, shrinkage)
 
 
-class Coordinator:
-    """The server of a release, which chooses each request from the sums so far.
+def release_steps(study: Study) -> Asking[Released]:
+    """Choose each request of a release from the sums so far.
 
-    It counts the rows, fits an encoder, finds class and group weights, whitens the inputs, takes gradient steps,
-    shrinks a model that may be no better than the base rate, calibrates it and moves its thresholds.
+    These count the rows, fit an encoder, find class and group weights, whiten the inputs, take gradient steps, shrink a
+    model that may be no better than the base rate, calibrate it and move its thresholds.
+    """
+    spent = 0.0
+    steps = _steps(study, lambda: 1 - spent)
+    requests = next(steps)
+    while True:
+        totals = yield requests
+        spent += math.fsum(request.share for request in requests)
+        try:
+            requests = steps.send(totals)
+        except StopIteration as end:
+            return end.value
+
+
+class Coordinator:
+    """The server of a release, one request at a time.
 
     Attributes:
         request: What to send to every site next; None at the end, when there is a `result`.
@@ -183,16 +198,13 @@ class Coordinator:
     result: Released
 
     def __init__(self, study: Study) -> None:
-        self._spent = 0.0
-        self._steps = _steps(study, lambda: 1 - self._spent)
-        self.request: Request | None = next(self._steps)
+        self._steps = release_steps(study)
+        self.request: Request | None = next(self._steps)[0]
 
     def step(self, total: np.ndarray) -> None:
         """Take the sum of all sites' replies to the request."""
-        assert self.request
-        self._spent += self.request.share
         try:
-            self.request = self._steps.send(total)
+            (self.request,) = self._steps.send([total])
         except StopIteration as end:
             self.request = None
             self.result = end.value

@@ -60,7 +60,7 @@ class Histogram:
     def has_zeros(self) -> bool:
         return bool((self.counts[1:-2][self._zeros] > CLEAR_COUNT * self.deviation + 1).any())
 
-    def _bars(self) -> np.ndarray:
+    def bars(self) -> np.ndarray:
         """Return by how many deviations of noise each cell must stand out to be kept.
 
         Nearly all of the coarse grid's cells are empty. The rows lie at and around one magnitude, so the bar is low
@@ -82,7 +82,7 @@ class Histogram:
             edges.append(np.array([-NEAR_ZERO, 0]))
         if keep_ends:
             edges.append(self.edges[[0, -1]])
-        for (low, high), count, bar in zip(pairwise(self.edges), self.inner, self._bars(), strict=True):
+        for (low, high), count, bar in zip(pairwise(self.edges), self.inner, self.bars(), strict=True):
             if count > bar * self.deviation + 1:
                 splits = int(np.clip(count / self.deviation, 1, MOST_SPLITS))
                 edges.append(np.linspace(low, high, splits + 1))

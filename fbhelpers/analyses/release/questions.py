@@ -3,9 +3,7 @@
 An answer is exact: a sum of multiples of `UNIT`, which one person moves by at most the question's sensitivity.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -25,9 +23,8 @@ from fbhelpers.training.thresholds import FEW_EDGES, margin_counts
 
 UNIT = 2.0**-28
 BASE = 64  # of `Digits`
-_ROOT_UNIT = 2.0**-14
-_INSIDE = 1 - 1e-9  # leaves room for the rounding error of a norm
-_CHUNK = 2**21  # numbers in the rows' gradients at a time
+ROOT_UNIT = 2.0**-14
+INSIDE = 1 - 1e-9  # leaves room for the rounding error of a norm
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +50,12 @@ class OwnRows:
     classes: np.ndarray
     people: People
     _latest: tuple[Design, Rows] | None = None
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, persons: np.ndarray | None = None) -> "OwnRows":
+        """Take rows that have no classes. Without `persons`, each is a person of its own."""
+        people = People.of(np.arange(len(frame)) if persons is None else persons)
+        return cls(frame.iloc[people.order], np.zeros(len(frame), int), people)
 
     def encoded(self, design: Design) -> Rows:
         """Encode the rows as rounded inputs from −1 to 1. A row of no known group has the group −1."""
@@ -196,8 +199,8 @@ class Moments:
 
     def answer(self, rows: OwnRows) -> np.ndarray:
         inputs = rows.encoded(self.design).features.astype(float)
-        factors = _INSIDE * np.sqrt(rows.people.shares) / np.maximum(np.linalg.norm(inputs, axis=1), self.bound)
-        whole = np.trunc(inputs * (factors / _ROOT_UNIT)[:, None])
+        factors = INSIDE * np.sqrt(rows.people.shares) / np.maximum(np.linalg.norm(inputs, axis=1), self.bound)
+        whole = np.trunc(inputs * (factors / ROOT_UNIT)[:, None])
         return (whole.T @ whole)[np.triu_indices(whole.shape[1])] * UNIT
 
 
@@ -235,12 +238,6 @@ class Gradient:
     def size(self) -> int:
         return (len(self.model.weights) - 1) * len(self.scaling)
 
-    def _chunks(self, people: People) -> Iterator[np.ndarray]:
-        """Split the rows into chunks that divide no person. Each is given as the row edges of its people."""
-        rows = max(_CHUNK // self.model.weights.size, 1)
-        cuts = np.union1d(np.searchsorted(people.edges, np.arange(0, people.edges[-1], rows)), len(people.sizes))
-        return (people.edges[start : stop + 1] for start, stop in pairwise(cuts))
-
     def answer(self, rows: OwnRows) -> np.ndarray:
         classes = len(self.model.weights)
         features = rows.encoded(self.model.design).features
@@ -248,7 +245,7 @@ class Gradient:
         errors = softmax(self.model.logits(features), axis=1) - np.eye(classes)[rows.classes]
         errors = np.einsum("rc,kc->rk", errors, helmert(classes)) * row_weights[:, None]  # BLAS rounds by row count
         total = np.zeros(self.size)
-        for edges in self._chunks(rows.people):
+        for edges in rows.people.chunks(self.model.weights.size):
             chunk = slice(edges[0], edges[-1])
             inputs = features[chunk] @ self.scaling[:-1] + self.scaling[-1]
             gradients = (errors[chunk, :, None] * inputs[:, None]).reshape(len(inputs), -1)
@@ -256,7 +253,7 @@ class Gradient:
             if len(heaviest) < len(gradients):
                 gradients = np.add.reduceat(gradients, edges[:-1] - edges[0])
             norms = np.sqrt(np.einsum("pw,pw->p", gradients, gradients))
-            gradients *= (_INSIDE / UNIT / np.maximum(norms / heaviest, 1))[:, None]
+            gradients *= (INSIDE / UNIT / np.maximum(norms / heaviest, 1))[:, None]
             total += np.trunc(gradients, out=gradients).sum(axis=0, where=np.isfinite(norms)[:, None])
         return total * UNIT
 

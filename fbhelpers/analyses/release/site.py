@@ -1,15 +1,16 @@
 """A site's step in a release: from its own rows, its ledger and the server's request, to integers for a secure sum."""
 
 import math
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from fbhelpers.analyses.release.questions import UNIT, OwnRows, Question
 from fbhelpers.analyses.release.rounding import rounded_up
 from fbhelpers.analyses.release.study import Study
+from fbhelpers.errors import InputError
 from fbhelpers.privacy.discrete import add_discrete_gaussian
 
 MOST_SUMS = 27
@@ -28,13 +29,38 @@ class Request(NamedTuple):
     question: Question
     share: float
 
+    @property
+    def size(self) -> int:
+        return self.question.size
+
     def deviation(self, study: Study) -> float:
         """Return the standard deviation of one site's noise. The noise of `study.honest` sites together suffices."""
+        if study.is_exact:
+            return 0.0
         return rounded_up(self.question.sensitivity / math.sqrt(2 * self.share * study.rho * study.honest))
 
 
-# The server's side: it yields requests, and is sent the sum of all sites' replies to each.
-Asking: TypeAlias = Generator[Request, np.ndarray, Result]
+# The server's side. It yields requests that can travel together, and is sent the sum of all sites' replies to each.
+Asking: TypeAlias = Generator[list[Request], list[np.ndarray], Result]
+
+
+def together(
+    *strands: Generator[list[Any], list[np.ndarray], Any],
+) -> Generator[list[Any], list[np.ndarray], list[Any]]:
+    """Ask these independent strands of questions side by side, and return the result of each."""
+    results: list[Any] = [None] * len(strands)
+    totals: dict[int, Any] = dict.fromkeys(range(len(strands)))
+    while True:
+        asked: dict[int, Sequence[Any]] = {}
+        for number, own_totals in totals.items():
+            try:
+                asked[number] = strands[number].send(own_totals)
+            except StopIteration as end:
+                results[number] = end.value
+        if not asked:
+            return results
+        opened = iter((yield [request for requests in asked.values() for request in requests]))
+        totals = {number: [next(opened) for _ in requests] for number, requests in asked.items()}
 
 
 @dataclass(eq=False)
@@ -47,6 +73,8 @@ class Site:
     spent: tuple[float, ...] = ()
 
     def affords(self, request: Request) -> bool:
+        if self.study.is_exact:
+            return True
         total = math.fsum([*self.spent, request.share])
         return request.share > 0 and total <= 1 + 1e-9 and len(self.spent) < MOST_SUMS
 
@@ -62,11 +90,26 @@ def site_step(site: Site, request: Request) -> np.ndarray:
     with np.errstate(all="ignore"):  # a warning could be raised as an error, and would depend on the rows
         answer = request.question.answer(site.rows)
     exact = np.rint(np.asarray_chkfinite(answer) / UNIT).astype(np.int64)
+    if site.study.is_exact:
+        if np.abs(answer).max() * site.study.clients > 2**62 * UNIT:
+            raise InputError("A sum is too large to send. Look for wild values, or declare bounds in the schema.")
+        return exact
     return site.sampler(exact, request.deviation(site.study) / UNIT)
 
 
 def ask(study: Study, question: Question, share: float) -> Asking[tuple[np.ndarray, float]]:
     """Ask all sites a question. Return the noised sum of their answers, and the standard deviation of its noise."""
     request = Request(question, share)
-    total = yield request
+    (total,) = yield [request]
     return total * UNIT, request.deviation(study) * math.sqrt(study.clients)
+
+
+def answered(steps: Asking[Result], site: Site) -> Result:
+    """Put every question to one holder of all the rows, and return the result."""
+    totals: Any = None
+    while True:
+        try:
+            requests = steps.send(totals)
+        except StopIteration as end:
+            return end.value
+        totals = [site_step(site, request) for request in requests]

@@ -1,5 +1,6 @@
 """The facts that a release treats as public. They include no row of the data."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ class Study:
 
     Attributes:
         schema: The inputs, the target and its classes, the groups and the person.
+        epsilon: Infinite for exact sums, which have no noise.
         budget_share: The part of the budget, in ρ, that the model may spend. A study across sites releases more.
         drafted: Whether the schema was guessed from the same rows, as a rehearsal's may be.
     """
@@ -63,6 +65,10 @@ class Study:
     @property
     def person(self) -> str | None:
         return self.schema.person
+
+    @property
+    def is_exact(self) -> bool:
+        return self.epsilon == math.inf
 
     @property
     def rho(self) -> float:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fbhelpers.cli.options import File, Pairs, file_values, flag_values, stopping_tidily
-from fbhelpers.cli.sites.options import Budget, Home, Out, resolve_home, say, write_report
+from fbhelpers.cli.sites.options import AllowExact, Budget, Home, Out, resolve_home, say, write_report
 from fbhelpers.cli.sites.study import draft_study
 from fbhelpers.errors import listing, positive
 from fbhelpers.folders import make_folder
@@ -42,8 +42,9 @@ def _coordinate(
             conductor.conduct(exchange)
             conductor.deliver(exchange)
     released = write_record(out / "released.json", conductor.released, private=False)
-    StudyResults(released).model.save(out / "model.json")
-    write_report("coordinator", out)
+    if conductor.study.has_model:
+        StudyResults(released).model.save(out / "model.json")
+    write_report("coordinator", conductor.study, out)
     if conductor.waiting:
         say(f"No receipt for the results from {listing(conductor.waiting)}. If they lack them, run this again.")
 
@@ -70,7 +71,7 @@ def coordinate(
     with stopping_tidily(), sole_use(coordinator_folder(home)):
         conductor = Conductor(agreed, home, say)
         _coordinate(conductor, home, listen, positive("--wait", wait), out, lambda: None)
-    typer.echo(f"Open {out / 'index.html'}. The model is {out / 'model.json'}")
+    typer.echo(f"Open {out / 'index.html'}." + (f" The model is {out / 'model.json'}" if agreed.has_model else ""))
 
 
 def rehearse(
@@ -78,6 +79,7 @@ def rehearse(
     file: File = "default",
     parameter: Pairs = None,
     budget: Budget = None,
+    allow_exact: AllowExact = False,
     wait: Wait = _WAIT_SECONDS,
     home: Annotated[
         Path | None,
@@ -89,6 +91,7 @@ def rehearse(
     """Run a whole study on 127.0.0.1, with a process for each client of a table. Other rows make a later study."""
     import fbhelpers.sites.flower  # noqa: F401  (fails at once if Flower is missing)
     from fbhelpers.sites import rehearsal
+    from fbhelpers.sites.budget import check_exact
     from fbhelpers.sites.conducting import Conductor
     from fbhelpers.sites.keys import coordinator_folder, secure_home
     from fbhelpers.sites.records import sole_use
@@ -97,6 +100,9 @@ def rehearse(
     if "sites" in values:
         say(f"A rehearsal's sites are the table's clients, and not {values.pop('sites')}.")
     table, drafted = draft_study(values, rehearsal.check_table)
+    check_exact(drafted, allow_exact)
+    for analysis in drafted.analyses:
+        analysis.check_rows(drafted.with_sites, table.frame)
     if not table.declared or table.undeclared_because:
         drafted = drafted.but(drafted=True)
     if budget is not None:
@@ -116,7 +122,9 @@ def rehearse(
             _coordinate(conductor, rehearsal_home, listen, wait, out, check_sites)
             rehearsal.wait_for_sites(sites, rehearsal_home, say)
     sharing = "That folder may be shared."
-    if agreed.drafted:
+    if agreed.is_exact:
+        sharing = "Its results are exact, and no ε holds for them."
+    elif agreed.drafted:
         sharing = "Its schema was guessed from the rows, without DP: read study.yaml before you share that folder."
     typer.echo(f"Open {out / 'index.html'}. {sharing}")
     typer.echo(f"Each site's own report, which has no DP, is under {rehearsal.reports_folder(rehearsal_home)}")

@@ -1,11 +1,14 @@
 """The options and the output that the commands for real sites share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fbhelpers.folders import home_folder, workbook_folder
+
+if TYPE_CHECKING:
+    from fbhelpers.sites.study_file import StudyFile
 
 Home = Annotated[
     Path | None,
@@ -17,6 +20,9 @@ Budget = Annotated[
     float | None,
     typer.Option(metavar="EPSILON", help="The most that a site spends over all studies. The first one is stored."),
 ]
+AllowExact = Annotated[
+    bool, typer.Option("--allow-exact", help="Take part in a study with “epsilon: none”, whose sums have no noise.")
+]
 
 
 def say(line: str) -> None:
@@ -27,8 +33,10 @@ def resolve_home(given: Path | None) -> Path:
     return (given or home_folder()).expanduser().resolve()
 
 
-def write_report(party: str, out: Path) -> None:
+def write_report(party: str, study: "StudyFile", out: Path) -> None:
     """Run the report notebook of a "site" or of the "coordinator" on the results in `out`."""
     from fbhelpers.report.runner import run_report
 
-    run_report(workbook_folder() / "notebooks" / "sites" / f"{party}.ipynb", out)
+    lacks = {"model": not study.has_model, "analyses": not study.analyses, "noise": study.is_exact}
+    notebook = workbook_folder() / "notebooks" / "sites" / f"{party}.ipynb"
+    run_report(notebook, out, without=[tag for tag, is_lacking in lacks.items() if is_lacking])

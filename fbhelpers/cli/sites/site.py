@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fbhelpers.cli.options import Pairs, reading_options, stopping_tidily
-from fbhelpers.cli.sites.options import Budget, Home, Name, Out, resolve_home, say, write_report
+from fbhelpers.cli.sites.options import AllowExact, Budget, Home, Name, Out, resolve_home, say, write_report
 from fbhelpers.errors import InputError, one_of, positive
 from fbhelpers.folders import PRIVATE_FILE, make_private_folder, write_whole
 
@@ -47,6 +47,7 @@ def site(
     check: Annotated[
         bool, typer.Option("--check", help="Offline: check the file, and show what would be sent.")
     ] = False,
+    allow_exact: AllowExact = False,
     file: Annotated[Path | None, typer.Option("-f", "--file", help="Reading options and recode, as YAML.")] = None,
     parameter: Pairs = None,
     schema: Annotated[
@@ -57,7 +58,7 @@ def site(
     home: Home = None,
 ) -> None:
     """Take part in a study with one file, and write this site's own report."""
-    from fbhelpers.sites.budget import check_budget, stored_budget
+    from fbhelpers.sites.budget import check_budget, check_exact, stored_budget
     from fbhelpers.sites.keys import site_folder
     from fbhelpers.sites.preview import preview
     from fbhelpers.sites.study_file import StudyFile
@@ -67,7 +68,8 @@ def site(
     folder = site_folder(home, one_of("site", name, agreed.sites))
     if budget is not None:
         positive("--budget", budget)
-    if not check or budget is not None or stored_budget(folder):
+    check_exact(agreed, allow_exact or check)
+    if not agreed.is_exact and (not check or budget is not None or stored_budget(folder)):
         check_budget(folder, agreed, budget)
     data = _read(data_file, agreed, reading_options(file, parameter, "independent_rows"), schema, check)
     if check:
@@ -75,11 +77,18 @@ def site(
     elif coordinator is None:
         raise InputError("To take part, give --coordinator HOST:PORT. To check the file offline, give --check.")
     else:
-        run_site(agreed, name, data, coordinator, budget, home, out)
+        run_site(agreed, name, data, coordinator, budget, allow_exact, home, out)
 
 
 def run_site(
-    study: "StudyFile", name: str, data: "SiteFile", coordinator: str, budget: float | None, home: Path, out: Path
+    study: "StudyFile",
+    name: str,
+    data: "SiteFile",
+    coordinator: str,
+    budget: float | None,
+    allow_exact: bool,
+    home: Path,
+    out: Path,
 ) -> None:
     """Answer a study to its end, and write the site's own report."""
     from filelock import FileLock
@@ -96,10 +105,10 @@ def run_site(
     make_private_folder(out)
     folder = site_folder(home, name)
     with stopping_tidily(), _writing_privately(), sole_use(folder):
-        participant = Participant(study, name, data, home, budget)
+        participant = Participant(study, name, data, home, budget, allow_exact)
         for warning in data.warnings:
             say(f"Take care: {warning}")
-        say(f"{name} takes part in {study.title} with {len(data.rows.classes):,} rows, at ε = {study.epsilon:g}.")
+        say(f"{name} takes part in {study.title} with {len(data.rows.classes):,} rows, at {study.privacy}.")
         take_part(participant, address, say)
         for failure in participant.failures:
             say(f"Take care: {failure}")
@@ -107,8 +116,9 @@ def run_site(
             from fbhelpers.sites.own_results import write_results
 
             write_results(participant, out)
-            write_report("site", out)
-    typer.echo(f"Open {out / 'index.html'}. It and personalised.json have no DP: keep them with the rows.")
+            write_report("site", study, out)
+    kept = "It and personalised.json have no DP: keep them" if study.has_model else "It has no DP: keep it"
+    typer.echo(f"Open {out / 'index.html'}. {kept} with the rows.")
 
 
 @contextmanager

@@ -74,6 +74,7 @@ _HEART = {
 }
 _COVTYPE = "614360d0257557dd1792834a85a1cdebfadc3c4f30b011d56afee7ffb5b15771"
 _CIFAR = "cifar-10-binary.tar.gz"
+_STROKE = "Sandercock, Niewada and Członkowska, International Stroke Trial database, doi 10.7488/ds/104, ODC-By"
 _POOLED = "Upstream's training and test images are pooled, and split like any other table."
 
 DATASETS = {
@@ -142,8 +143,16 @@ DATASETS = {
         formats.stroke,
         [],
         19_285,
-        "Sandercock, Niewada and Członkowska, International Stroke Trial database, doi 10.7488/ds/104, ODC-By",
+        _STROKE,
         {"target": "dead_or_dependent", "group": ["SEX"], "client": "COUNTRY", "drop": ["HOSPNUM"]},
         "The patients whose outcome at six months is known, with the columns that were recorded at randomisation.",
+    ),
+    "stroke-outcomes": Dataset(
+        formats.stroke_outcomes,
+        [],
+        19_435,
+        _STROKE,
+        {"client": "COUNTRY"},
+        "All patients, with the days to death or to the last contact, and the trial's own predicted risk, EXPDD.",
     ),
 }

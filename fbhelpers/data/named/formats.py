@@ -83,6 +83,11 @@ def stroke(paths: Sequence[Path]) -> pd.DataFrame:
         return pd.read_csv(path, dtype={"HOSPNUM": str})
 
 
+def stroke_outcomes(paths: Sequence[Path]) -> pd.DataFrame:
+    with as_file(files("fbhelpers.data.named") / "embedded" / "ist-outcomes.csv.gz") as path:
+        return pd.read_csv(path)
+
+
 def _images(pixels: np.ndarray, labels: object) -> pd.DataFrame:
     return pd.DataFrame(pixels, columns=[f"pixel{index}" for index in range(pixels.shape[1])]).assign(label=labels)
 
