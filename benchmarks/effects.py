@@ -21,7 +21,7 @@ from scipy.special import expit
 import fbhelpers as fb
 
 EPSILONS = (0.5, 1.0, 3.0)
-RESAMPLES = int(os.environ.get("RESAMPLES", 500))
+RESAMPLES = 500
 STROKE_TERMS = "RXASP + AGE + SEX + RCONSC + STYPE"
 FAMILIES = {"logistic": sm.families.Binomial, "linear": sm.families.Gaussian, "poisson": sm.families.Poisson}
 
@@ -73,7 +73,11 @@ def cases() -> dict[str, Case]:
     return {
         "stroke, logistic": Case(stroke, f"dead_or_dependent ~ {STROKE_TERMS}", "logistic", alert, (300, 3000, 19435)),
         "stroke, hazards": Case(
-            stroke, f"died ~ {STROKE_TERMS}", "hazards", alert | {"duration": "days", "horizon": 180}, (3000, 19435)
+            stroke,
+            f"died ~ {STROKE_TERMS}",
+            "hazards",
+            alert | {"duration": "days", "horizon": 180},
+            (300, 3000, 19435),
         ),
         "randhie, Poisson": Case(randhie, "mdvis ~ coins + age + female + disea", "poisson", {}, (300, 3000, 20190)),
         "randhie, linear": Case(randhie, "meddol ~ coins + age + female + disea", "linear", {}, (300, 3000, 20190)),
@@ -132,13 +136,11 @@ def _trials(case: Case, rows: int, epsilon: float, seeds: range) -> pd.DataFrame
     return pd.concat(case.fit(resample(case.table, rows, seed), epsilon, seed=seed) for seed in seeds)
 
 
-def trials(case: Case, rows: int, epsilon: float, first_seed: int = 0) -> pd.DataFrame:
+def trials(case: Case, rows: int, epsilon: float) -> pd.DataFrame:
     """Return each term's coverage, share of infinite intervals, and median width over that of a pooled fit."""
     truth = case.fit(case.table, None)
-    halves = (range(first_seed + start, first_seed + RESAMPLES, 2) for start in (0, 1))
-    fits = pd.concat(
-        Parallel(int(os.environ.get("JOBS", 2)))(delayed(_trials)(case, rows, epsilon, half) for half in halves)
-    )
+    halves = (range(start, RESAMPLES, 2) for start in (0, 1))
+    fits = pd.concat(Parallel(-1)(delayed(_trials)(case, rows, epsilon, half) for half in halves))
     true = truth.loc[fits.index]
     found = {
         "coverage": true["estimate"].between(fits["low"], fits["high"]),

@@ -108,7 +108,7 @@ def run_site(
         participant = Participant(study, name, data, home, budget, allow_exact)
         for warning in data.warnings:
             say(f"Take care: {warning}")
-        say(f"{name} takes part in {study.title} with {len(data.rows.classes):,} rows, at {study.privacy}.")
+        say(f"{name} takes part in {study.title} with {len(data.rows.classes):,} rows, and {study.privacy}.")
         take_part(participant, address, say)
         for failure in participant.failures:
             say(f"Take care: {failure}")

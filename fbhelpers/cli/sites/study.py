@@ -42,7 +42,7 @@ def _save_with_keys(study: "StudyFile", path: Path) -> None:
 
     study = with_keys(study, path.parent)
     study.save(path)
-    typer.echo(f"Wrote {path}: the study {study.title} of {len(study.sites)} sites, at {study.privacy}.")
+    typer.echo(f"Wrote {path}: the study {study.title} of {len(study.sites)} sites, with {study.privacy}.")
     lacking = parties_without_key(study)
     if lacking:
         typer.echo(
