@@ -260,7 +260,14 @@ class Chapter:
         results = {"under DP": found, "pooled": pooled} if pooled else {"observed": found}
         for figure, caption in figures_of(results):
             self.figure(figure, caption)
-        self.table(name, found.table, f"{found.title}.", found.printed, folded=found.kind != "describe", whole=True)
+        self.table(
+            name,
+            found.table,
+            f"{found.title}.",
+            found.printed,
+            folded=found.kind in ("survival", "validate"),
+            whole=True,
+        )
         if pooled:
             caption = f"{found.title}, from the pooled rows without DP."
             self.table(f"{name}_pooled", pooled.table, caption, pooled.printed, folded=True, whole=True)

@@ -34,16 +34,18 @@ def _tables(results: Results, *one_of: str) -> dict[str, pd.DataFrame]:
 
 
 def _forest_panel(ax: Axes, series: Mapping[str, pd.DataFrame], mark: float | None, is_log: bool) -> None:
-    """The axis is as wide as the estimates and most intervals. The widest of those run off it."""
+    """The axis is as wide as the estimates and most intervals. One that is far wider runs off it."""
     order = list(pd.concat(series.values()).index.unique())
     known = {name: rows[rows["value"].notna()] for name, rows in series.items()}
     axes.intervals(ax, known, order, mark)
     rows = pd.concat(known.values())
     if rows.empty:
         return
-    ends = [*rows["value"], rows["low"].quantile(0.1), rows["high"].quantile(0.9), *([] if mark is None else [mark])]
-    scaled = np.log(ends) if is_log else np.array(ends)
-    limits = np.array([scaled.min(), scaled.max()]) + np.array([-0.08, 0.08]) * (np.ptp(scaled) or 1)
+    value, low, high = (np.log(rows[_ESTIMATE].clip(1e-300)) if is_log else rows[_ESTIMATE]).T.to_numpy()
+    ends = np.append(value, [] if mark is None else [0 if is_log else mark])
+    room = max(np.ptp(ends) / 2, np.median(high - low))
+    ends = np.append(ends, np.clip([low.min(), high.max()], ends.min() - room, ends.max() + room))
+    limits = np.array([ends.min(), ends.max()]) + np.array([-0.04, 0.04]) * (np.ptp(ends) or 1)
     if is_log:
         ax.set_xscale("log")
         ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if np.ptp(limits) > 1.5 else (1, 1.2, 1.5, 2, 3, 4, 6, 8)))
@@ -66,6 +68,8 @@ def forest(results: Results, ax: Any = None) -> Figure:
     first = next(iter(tables.values()))
     if "metric" in first:
         known = pd.concat(tables.values()).dropna(subset="value")
+        if known.empty and ax is None:
+            return style.empty_figure()
         sites = list(known.groupby("client")["se"].min().sort_values().index.drop(OVERALL, errors="ignore"))
         order = [OVERALL, *sites]
         titles = list(map(capitalised, NAMES.values()))
@@ -84,6 +88,8 @@ def forest(results: Results, ax: Any = None) -> Figure:
         series = {
             name: table.set_index("label")[columns].set_axis(_ESTIMATE, axis=1) for name, table in effects.items()
         }
+        if ax is None and pd.concat(series.values())["value"].isna().all():
+            return style.empty_figure()
         figure, (panel,) = style.panels_or(ax, [""], columns=1, height=style.height_for(len(first)) + 0.5)
         _forest_panel(panel, series, float(is_ratio), is_ratio)
         panel.set_xlabel("Ratio" if is_ratio else "Difference")
@@ -105,7 +111,7 @@ def survival(results: Results, label: str = "Time", ax: Any = None) -> Figure:
     times = printed_times(first)
     for place, (group, colour) in enumerate(style.colours(groups).items()):
         rows = first[first["by"] == group]
-        curves.plot(rows["time"], rows["value"], color=colour, label=plain(f"{group}, {name}" if name else group))
+        curves.plot(rows["time"], rows["value"], color=colour, label=plain(f"{group}, {name}" if others else group))
         curves.fill_between(rows["time"], rows["low"], rows["high"], color=colour, alpha=0.15, linewidth=0)
         for other_name, table in others:
             theirs = table[table["by"] == group]

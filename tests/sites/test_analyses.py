@@ -105,7 +105,7 @@ def test_an_exact_study_gives_what_one_process_does_and_sends_no_more_than_the_c
         pd.testing.assert_frame_equal(found.table, expected, check_dtype=False, rtol=1e-6)
     promised = numbers_promised(consortium)
     assert all(0 < count <= promised[content] for content, count in numbers_sent(consortium).items())
-    check_masked(coordinator_steps(consortium)[:5])
+    check_masked(coordinator_steps(consortium))
 
 
 def test_the_ledger_says_that_no_epsilon_holds_and_who_is_trusted(exact):

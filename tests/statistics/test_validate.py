@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from scipy.special import logit
+from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 from statsmodels.stats.meta_analysis import combine_effects
 from trial import declared, make_trial
@@ -58,6 +58,21 @@ def test_intervals_cover_the_population_s_values(epsilon):
     coverage = truth[found.index].between(found["low"], found["high"]).groupby("metric").mean()
     assert coverage.between(0.9, 0.995).all()
     assert found["value"].notna().mean() > 0.95
+
+
+@pytest.mark.parametrize(("rows", "rarer"), [(400, 0), (20_000, 4)])
+def test_few_rows_and_rare_outcomes_still_get_a_true_overall_interval(rows, rarer):
+    def drawn(count, seed):
+        frame = make_trial(count, seed)
+        risks = expit(logit(frame["risk"]) - rarer)
+        return frame.assign(risk=risks, ill=(np.random.default_rng(seed + 999).random(count) < risks) * 1)
+
+    truth = by_others(drawn(300_000, 0))["overall"]
+    samples = (fb.load(drawn(rows, seed), schema=TABLE.schema) for seed in range(1, 41))
+    found = pd.concat(fb.validate(table, "risk", 0.7, seed=seed) for seed, table in enumerate(samples))
+    found = found.query("client == 'overall'").set_index("metric")
+    assert truth[found.index].between(found["low"], found["high"]).groupby("metric").mean().min() >= 0.85
+    assert found["value"].notna().groupby("metric").mean().min() > 0.85
 
 
 @pytest.mark.parametrize("hidden", [[], [8]])

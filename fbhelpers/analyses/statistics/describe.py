@@ -37,7 +37,7 @@ def _figure(row: pd.Series, is_exact: bool) -> str:
     margin = max(high - value, value - low)
     if is_exact:
         return write(value)
-    if value - margin < 0 <= low:
+    if value - margin <= 0 <= low:
         return f"{write(value)} [{write(low)} to {write(high)}]"
     return f"{write(value)} ±{write(margin) if is_count else significant(margin, 2)}"
 
@@ -115,7 +115,8 @@ class Describe(Analysis):
 
         size = significant(results[0, 0, 0], 1) if results[0, 0, 0] >= 10 else "too small to tell"
         about = "" if asker.is_exact or size.startswith("too") else "about "
-        summary = f"The number of rows{f' with a value of {by.name}' if by else ''} is {about}{size}."
+        counted = f" with a value of {by.name}" if by and by.name != asker.study.schema.client else ""
+        summary = f"The number of rows{counted} is {about}{size}."
         cautions = [f"Left out {listing(skipped)}, whose levels are not listed or too many."] if skipped else []
         groups = f" by {by.name}" if by else ""
         methods = methods_of(

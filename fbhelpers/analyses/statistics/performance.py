@@ -20,9 +20,10 @@ SCALES = {"auc": (logit, expit), "observed_expected": (np.log, np.exp), "calibra
 GROUPS = 10  # of a calibration plot, at most
 _BANDS = {True: 1_000, False: 12}  # if the sums are exact, and if they are not
 _SPREAD_SHARE = 0.08
-_ODDS = np.cumprod(np.full(40, 1.25))
+_ODDS = np.cumprod(np.full(22, 1.5))
 _GRID = np.concatenate([[-1e-9], 1 / (1 + _ODDS[::-1]), [0.5], _ODDS / (1 + _ODDS), [1]])
 _STEEPEST = 20
+_UNSEEN = 8  # standard deviations of noise: so many rows are taken to be spread evenly over all risks
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,16 +33,23 @@ class RiskBands:
     risk: Quantity
     event: Event
     edges: np.ndarray
-    norm = 1.25**0.5
+    is_asked: bool = True
+
+    @property
+    def norm(self) -> float:
+        return 1.25**0.5 * self.is_asked
 
     @classmethod
     def of(cls, asker: Asker, risk: Quantity, event: Event, spread: Spread, groups: int) -> "RiskBands":
-        """Make as many bands as each of so many groups can fill, given the noise."""
-        most = used = _BANDS[asker.is_exact]
-        if not asker.is_exact:
-            used = int(np.clip(spread.total / groups / (12 * asker.deviation(1)), 3, most))
+        """Make as many bands as each of so many groups can fill, given the noise.
+
+        Groups that would all be lost in it are not asked about, which leaves their budget to the overall result.
+        """
+        most = _BANDS[asker.is_exact]
+        signal = np.inf if asker.is_exact else spread.total / asker.deviation(1)
+        used = int(np.clip(signal / groups / 12, 3, most))
         edges = spread.quantiles(*np.minimum(np.arange(most + 1) / used, 1))
-        return cls(risk, event, edges.clip(0, 1))
+        return cls(risk, event, edges.clip(0, 1), groups == 1 or signal > 60)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,7 +62,9 @@ class RiskBands:
         risks, events = self.risk.values(frame), self.event.values(frame)
         bands = np.searchsorted(self.edges[1:], risks.clip(max=self.edges[-1])).clip(max=self.shape[0] - 1)
         positions = (risks - self.edges[bands]) / np.diff(self.edges)[bands].clip(1e-300)
-        return np.where(np.isnan(risks + events), -1, 2 * bands + events).astype(int), [positions.clip(0, 1) - 0.5]
+        return np.where(np.isnan(risks + events) | (not self.is_asked), -1, 2 * bands + events).astype(int), [
+            positions.clip(0, 1) - 0.5
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +136,7 @@ class Performance:
 
     def measured(self, asker: Asker, by: Factor | None) -> Asking[np.ndarray]:
         (counts,), deviation = yield from asker.count([Bins(self.risk, _GRID)], _SPREAD_SHARE)
-        counts = np.where(counts[1:-1] > 2 * deviation, counts[1:-1], 0)
+        counts = np.where(counts[1:-1] > CLEAR * deviation, counts[1:-1], 0) + _UNSEEN * deviation * np.diff(_GRID)
         spread = Spread(_GRID, counts, deviation, (0, 1))
         tables = [Grouped(RiskBands.of(asker, self.risk, self.event, spread, 1), None)]
         if by:
@@ -138,7 +148,7 @@ class Performance:
             edges = table.table.edges
             is_used = np.diff(edges) > 0
             middles, widths = (edges[:-1] + edges[1:])[is_used] / 2, np.diff(edges)[is_used]
-            for sums in groups[:, is_used]:
+            for sums in groups[:, is_used] * table.table.is_asked:
                 results.append(self._results(asker, _Bands(sums[..., 0], sums[..., 1], middles, widths), deviation))
         return np.array(results)
 

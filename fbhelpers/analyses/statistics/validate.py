@@ -109,7 +109,7 @@ def _some(sites: list[str]) -> str:
 def _in_words(table: pd.DataFrame, pooled: pd.DataFrame, has_sites: bool) -> str:
     overall = table[table["client"] == OVERALL].dropna()
     if overall.empty:
-        return "There are too few rows with each outcome to validate it."
+        return "Too few rows have each outcome for any result to stand out."
     levels = [f"{NAMES[row.metric]} is {with_interval(row.value, row.low, row.high)}" for row in overall.itertuples()]
     text = f"Over all rows{' of all sites together' if has_sites else ''}, {'; '.join(levels)}."
     if "auc" in pooled.index:
