@@ -19,7 +19,6 @@ from fbhelpers.analyses.release.release import predictor_of
 from fbhelpers.analyses.release.site import Asking, Request, together
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.analyses.statistics.analysis import Analysis, Findings, Withheld
-from fbhelpers.analyses.statistics.asking import Asker
 from fbhelpers.analyses.statistics.validate import OfOwnModel
 from fbhelpers.sites.describing import QUESTIONS, as_json
 from fbhelpers.sites.messages import VERSION, Greeting, digest
@@ -87,7 +86,7 @@ def _as_sums(steps: Asking[_Result], as_sum: Callable[[Request], Sum]) -> _Summi
 
 def _analysis(analysis: Analysis, trust: Study, content: str, rows: str) -> _Summing[Record]:
     try:
-        steps = analysis.steps(Asker(trust))
+        steps = analysis.run(trust)
         found = yield from _as_sums(steps, partial(Sum, trust=trust, content=content, rows=rows))
     except Withheld as reason:
         found = Findings(analysis.kind, content, f"Withheld. {reason}", pd.DataFrame(), pd.DataFrame(), "")

@@ -12,7 +12,6 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fbhelpers.analyses.release.study import Study
-from fbhelpers.analyses.statistics.asking import Asker
 from fbhelpers.analyses.statistics.describe import Describe
 from fbhelpers.analyses.statistics.estimate import Estimate
 from fbhelpers.analyses.statistics.survival import Survival
@@ -128,7 +127,7 @@ class StudyFile(Meaning):
             )
         for number, analysis in enumerate(self.analyses):
             try:
-                next(analysis.steps(Asker(self.for_analysis(self.shares[number]))))
+                next(analysis.run(self.for_analysis(self.shares[number])))
             except InputError as error:
                 raise ValueError(f"analysis {number + 1}, {analysis.kind}: {error}") from None
 

@@ -100,7 +100,14 @@ def test_two_people_with_many_rows_are_a_small_cell():
     frame = FRAME.assign(patient=FRAME.index // 5, site="one")
     frame.loc[:9, "stage"] = "rare"
     found = fb.describe(fb.load(frame, person="patient"), epsilon=None)
-    assert found.query("level == 'rare'")["value"].isna().tolist() == [True, True]
+    assert found.query("level == 'other'")["value"].isna().tolist() == [True, True]
+    assert "rare" not in set(found["level"])
+
+
+def test_a_stricter_smallest_cell_withholds_more():
+    table = fb.load(FRAME.assign(stage=FRAME["stage"].where(FRAME.index >= 7, "rare")))
+    counts = (fb.describe(table, None, smallest_cell=cell).query("level == 'rare'")["value"].iloc[0] for cell in (7, 8))
+    np.testing.assert_equal(list(counts), [7, np.nan])
 
 
 def test_numbers_cannot_make_groups():

@@ -167,7 +167,7 @@ def test_a_guessed_schema_gets_exact_results_but_no_epsilon():
 )
 def test_an_exact_fit_that_would_disclose_people_is_withheld(frame, cause):
     with pytest.raises(fb.InputError, match=cause):
-        fb.estimate(fb.load(frame), "ill ~ arm + age + stage", epsilon=None)
+        fb.estimate(fb.load(frame, schema=fb.load(frame).full_schema), "ill ~ arm + age + stage", epsilon=None)
 
 
 def test_the_stroke_trial_gives_its_published_benefit_of_aspirin():

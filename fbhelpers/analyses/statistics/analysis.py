@@ -9,6 +9,7 @@ import pandas as pd
 from pydantic import Field
 
 from fbhelpers.analyses.release.site import Asking
+from fbhelpers.analyses.release.study import Study
 from fbhelpers.analyses.statistics.asking import SMALLEST_CELL, Asker
 from fbhelpers.data.schema import Described, Schema
 from fbhelpers.errors import InputError
@@ -72,6 +73,10 @@ class Analysis(Described):
 
     kind: str
     share: Annotated[float | None, Field(ge=0.001, le=1)] = None
+    smallest_cell: Annotated[int, Field(ge=SMALLEST_CELL, le=1000)] = SMALLEST_CELL
+
+    def run(self, study: Study) -> Asking[Findings]:
+        return self.steps(Asker(study, self.smallest_cell))
 
     @abstractmethod
     def steps(self, asker: Asker) -> Asking[Findings]:
@@ -114,7 +119,7 @@ def methods_of(asker: Asker, *sentences: str) -> str:
     if asker.is_exact:
         privacy = (
             f"All results were computed with fbhelpers from exact {source}, without differential privacy. Results "
-            f"that rest on fewer than {SMALLEST_CELL} people were withheld."
+            f"that rest on fewer than {asker.fewest_people} people were withheld."
         )
     else:
         unit = "person" if study.person else "row"

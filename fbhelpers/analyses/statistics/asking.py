@@ -145,6 +145,7 @@ class Asker:
     """Asks one analysis's questions, each for a share of the `budget`, which is itself a share of the study's ρ."""
 
     study: Study
+    fewest_people: int = SMALLEST_CELL
     budget: float = 1.0
     clustering: Clustering = field(default_factory=Clustering)
 
@@ -154,8 +155,8 @@ class Asker:
 
     @property
     def smallest_cell(self) -> int:
-        """The fewest rows that are sure to be of three people."""
-        return (SMALLEST_CELL - 1) * self.clustering.most + 1
+        """The fewest rows that are sure to be of `fewest_people`."""
+        return (self.fewest_people - 1) * self.clustering.most + 1
 
     def part(self, share: float) -> "Asker":
         return replace(self, budget=self.budget * share)

@@ -8,7 +8,7 @@ import numpy as np
 
 from fbhelpers.analyses.release.questions import OwnRows
 from fbhelpers.analyses.release.site import Asking, Site, answered, together
-from fbhelpers.analyses.statistics.asking import SMALLEST_CELL, Asker
+from fbhelpers.analyses.statistics.asking import Asker
 from fbhelpers.analyses.statistics.columns import Factor, factor_of
 from fbhelpers.data.schema import Schema
 from fbhelpers.errors import InputError
@@ -62,7 +62,7 @@ class OwnResults:
         return 4 * math.prod(self.shape)
 
     def __str__(self) -> str:
-        return f"each site's own {self.measurement}, less what rests on under {SMALLEST_CELL} people"
+        return f"each site's own {self.measurement}, less what rests on under {self.asker.fewest_people} people"
 
     def answer(self, rows: OwnRows) -> np.ndarray:
         quarters = np.zeros((len(self.sites.labels), self.size // len(self.sites.labels)))

@@ -18,12 +18,13 @@ from fbhelpers.analyses.release.release import check_declared
 from fbhelpers.analyses.release.site import Sampler, Site, answered, simulated_noise
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.analyses.statistics.analysis import Analysis, Findings
-from fbhelpers.analyses.statistics.asking import Asker
+from fbhelpers.analyses.statistics.asking import SMALLEST_CELL
 from fbhelpers.analyses.statistics.describe import Describe
 from fbhelpers.analyses.statistics.estimate import Estimate
 from fbhelpers.analyses.statistics.survival import Survival
 from fbhelpers.analyses.statistics.validate import Validate
-from fbhelpers.data.labels import label_text
+from fbhelpers.data.labels import TINY, label_text
+from fbhelpers.data.schema import Schema
 from fbhelpers.data.table import Table
 from fbhelpers.errors import DataWarning, InputError, brief, whole
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
@@ -36,6 +37,17 @@ from fbhelpers.training.sharing import honest_clients
 _SEEDED = "The noise was simulated from a seed, so ε is void: this shows what the budget would give, and no more."
 
 
+def _without_rare_levels(table: Table, schema: Schema) -> Schema:
+    """Unlist the guessed levels of fewer than five people, since such a label can name one of them."""
+    columns = dict(schema.columns)
+    for name, variable in schema.columns.items():
+        if variable.is_category and schema.roles.get(name, "group") == "group":
+            people = pd.Series(table.people).groupby(table.frame[name].array, observed=True).nunique()
+            rare = set(map(label_text, people.index[people < TINY]))
+            columns[name] = variable.but(levels=[level for level in variable.levels if level not in rare])
+    return schema.but(columns=columns)
+
+
 def _study(table: Table, epsilon: float | None, delta: float, honest: int | None, is_trial: bool) -> Study:
     if not isinstance(table, Table) or table.image:
         raise InputError(f"Expected a table of columns from fb.load, but got {brief(table)}.")
@@ -44,6 +56,8 @@ def _study(table: Table, epsilon: float | None, delta: float, honest: int | None
         check_declared(table)
     schema = table.full_schema.but(positive=table.positive) if table.target else table.full_schema
     schema = schema.only([name for name in schema.variables if name in table.frame])
+    if not table.declared:
+        schema = _without_rare_levels(table, schema)
     clients = max(len(schema.variables[schema.client].labels), 1) if schema.client else 1
     trusted = honest_clients(None if honest is None else whole("honest", honest, 1), clients)
     return Study(schema, epsilon or math.inf, check_delta(delta), clients, trusted)
@@ -58,13 +72,16 @@ def _analysed(
     delta: float = 1e-5,
     honest: int | None = None,
     share: float | None = None,
+    smallest_cell: int = SMALLEST_CELL,
     seed: int | None = None,
     details: bool = False,
 ) -> Any:
     name = kind.__name__.lower()
-    analysis = kind.of({"kind": name, "share": share, **arguments}, f"The call of fb.{name}")
+    analysis = kind.of(
+        {"kind": name, "share": share, "smallest_cell": smallest_cell, **arguments}, f"The call of fb.{name}"
+    )
     study = replace(_study(table, epsilon, delta, honest, seed is not None), budget_share=analysis.share or 1)
-    steps = analysis.steps(Asker(study))
+    steps = analysis.run(study)
     analysis.check_rows(study.schema, table.frame)
     draw: Sampler = add_discrete_gaussian
     if seed is not None:
@@ -95,7 +112,7 @@ def describe(
     Args:
         table: From `fb.load`. With an ε, its schema must have been declared.
         epsilon: The budget for the whole result, which every call spends again. None gives exact results without DP,
-            in which whatever rests on under three people is NaN.
+            in which whatever rests on under three people, or under `smallest_cell`, is NaN.
         by: A category or the client column. The rows of all its groups together have "overall" here.
         columns: Those to describe; by default all.
         **options: `delta` and `honest`, as for `fb.release`. Calls whose `share`s add up to 1 spend ε once
