@@ -59,6 +59,13 @@ def test_private_intervals_cover_the_exact_values_and_are_narrow():
     assert widths["stage", "a", "overall", "share"] < 0.03
 
 
+def test_a_mean_is_unknown_rather_than_wrong_when_the_values_are_lost_in_the_noise():
+    table = fb.load(FRAME[:100], schema=TABLE.schema)
+    found = pd.concat(fb.describe(table, 0.5, seed=seed) for seed in range(40))
+    means = found.query("column == 'age' and statistic == 'mean'")
+    assert means.eval(f"low <= {FRAME['age'][:100].mean()} <= high").all()
+
+
 @settings(max_examples=25)
 @given(st.sampled_from([0.01, 0.1, 1]), st.sampled_from([30, 400]), st.sampled_from([None, "site"]), st.integers(0, 99))
 def test_nothing_shown_is_impossible(epsilon, rows, by, seed):

@@ -93,6 +93,15 @@ def test_too_few_rows_give_infinite_intervals_and_say_so():
     assert found[["low", "high", "ratio_low"]].drop_duplicates().to_numpy().tolist() == [[-np.inf, np.inf, 0]]
 
 
+def test_a_number_whose_place_is_lost_in_the_noise_gives_no_narrow_interval():
+    """Half of the doses are 0, and the rest are spread too thinly to be seen."""
+    frame = FRAME.assign(dose=np.where(FRAME.index % 2, 0, 25 * FRAME["dose"].fillna(1)))
+    truth = fb.estimate(declared(frame), "visits ~ dose + age", "poisson", epsilon=None)["estimate"]
+    table = declared(frame[:400])
+    fits = pd.concat(fb.estimate(table, "visits ~ dose + age", "poisson", epsilon=2, seed=seed) for seed in range(60))
+    assert truth[fits.index].between(fits["low"], fits["high"]).mean() > 0.98
+
+
 def test_the_noise_is_new_each_time_unless_it_is_seeded_and_then_epsilon_is_void():
     first, second = (fb.estimate(TABLE, "ill ~ arm", epsilon=1) for _ in range(2))
     assert (first["estimate"] != second["estimate"]).all()

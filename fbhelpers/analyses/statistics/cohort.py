@@ -22,6 +22,7 @@ from fbhelpers.data.schema import OTHER
 ROWS = "all rows"
 _SPREAD_SHARE = 0.2
 _CELLS = 24
+_MOST_BEYOND = 0.1  # of the values. If more lie beyond those that were seen, their range is not trusted
 _SUMMARIES = ("mean", "sd", "q1", "median", "q3")
 
 
@@ -45,6 +46,7 @@ class Moments:
         if asker.is_exact:  # this scale keeps the digits of usual values, and the squares of wild ones in range
             centre, scale = spread.scaling
             return cls(number, centre, math.sqrt(scale * (high - low)), math.inf)
+        low, high = number.bounds or (low, high)
         return cls(number, (low + high) / 2, (high - low) / 2, 1)
 
     def __str__(self) -> str:
@@ -123,7 +125,12 @@ class Cohort:
             if not asker.is_exact:
                 edges, limits = bins[column].edges, found[column].limits
                 quartiles[:] = [noised_quartiles(edges, *group, limits) for group in zip(by_rows, noise, strict=True)]
+                beyond = by_rows[0, 0] + by_rows[0, -1] - CLEAR * noise[0]
+                if not column.bounds and (found[column].is_lost or beyond > _MOST_BEYOND * counts[0, 0]):
+                    summaries[:] = [(np.nan, -np.inf, np.inf), (np.nan, 0, np.inf)]
             summaries = np.concatenate([summaries, quartiles], axis=1)
+            if found[column].is_lost:
+                summaries[..., 0] = np.nan
             summaries[counts[:, 0] < np.maximum(CLEAR * noise, 1), :, 0] = np.nan
             blocks.append(summaries)
         results = np.concatenate(blocks, axis=1)

@@ -139,9 +139,15 @@ class Estimate(Analysis):
         labels, contrasts = self._reported(asker, terms, outcome)
         fitting = exact_fit if asker.is_exact else private_fit
         fit = yield from fitting(asker.part(1 - _START_SHARE), start, terms, outcome, contrasts)
-        if not asker.is_exact and isinstance(source, Number) and not source.bounds and counts[2] > _OUTSIDE * deviation:
+        quantities = zip([*terms.numbers, *outcomes], [*found, *of_outcome], strict=True)
+        lost = [quantity.name for quantity, spread in quantities if spread.is_lost]
+        if isinstance(source, Number) and not source.bounds and counts[2] > _OUTSIDE * deviation:
+            lost.append(source.name)
+        if lost and not asker.is_exact:
             fit = fit._replace(errors=fit.errors + np.inf)
-            cautions.append(f"Many values of {source.name} lie outside the range found for it. Declare its bounds.")
+            cautions.append(
+                f"The noise hides where the values of {listing(dict.fromkeys(lost))} lie. Declared bounds help."
+            )
 
         table = self._table(fit, labels, outcome)
         is_withheld = asker.is_exact and 0 < counts[0] < asker.smallest_cell
@@ -149,7 +155,7 @@ class Estimate(Analysis):
         table["left_out"] = np.nan if is_withheld else float(max(round(counts[0]), 0))
         left_out = left_out_in_words(asker, counts[0], deviation, "a value, or having a level that is not listed")
         cautions += _unknown_terms(asker, table)
-        if isinstance(source, Number) and (source.bounds or not asker.is_exact):
+        if isinstance(source, Number) and (source.bounds or not (asker.is_exact or lost)):
             low, high = map(significant, outcome.limits)
             cautions.append(f"The outcome is {source.name}, with any value beyond {low} to {high} set to that bound.")
         return self._findings(asker, outcome, table, left_out, cautions)

@@ -96,7 +96,7 @@ def exact_fit(asker: Asker, start: Start, terms: Terms, outcome: Outcome, contra
     return Fit(contrasts @ estimates, np.where(is_lost, np.inf, np.sqrt(variances)))
 
 
-def _last_step(sums: _Sums, question: Scores, contrasts: np.ndarray) -> Fit:
+def _last_step(sums: _Sums, question: Scores, people: float, contrasts: np.ndarray) -> Fit:
     """Take a full Newton step, and allow in the errors for sampling, for all three sums' noise, and for curvature."""
     score_noise, hessian_noise, products_noise = sums.noise
     floor = hessian_noise * max(math.sqrt(len(sums.score)), 2.5)
@@ -109,7 +109,7 @@ def _last_step(sums: _Sums, question: Scores, contrasts: np.ndarray) -> Fit:
     from_noise = (score_noise**2 + hessian_noise**2 * (step @ step)) * squares
     sampling = np.einsum("cp,pq,cq->c", loadings, sums.products, loadings).clip(0) + products_noise * squares / 2
     # The error's own relative error. It is large for a term whose curvature is lost in the Hessian's noise.
-    doubt = hessian_noise * np.sqrt(2 * squares) / np.linalg.norm(whitened, axis=1)
+    doubt = hessian_noise * math.sqrt(2) * np.maximum(np.sqrt(squares) / np.linalg.norm(whitened, axis=1), 1 / people)
     errors = np.sqrt(sampling + from_noise) * np.where(doubt < _MOST_DOUBT, 1 + 2 * doubt**2, np.inf)
     if question.outcome.family != "linear":
         # Wald's interval takes the Hessian for constant. If it shrinks by the exponential of the coefficient's change,
@@ -149,4 +149,4 @@ def private_fit(asker: Asker, start: Start, terms: Terms, outcome: Outcome, cont
         whitening = _whitening(start, hessian)
         question = replace(question, coefficients=rounded(question.coefficients + step), whitening=whitening)
     with np.errstate(all="ignore"):
-        return _last_step(sums, question, contrasts)
+        return _last_step(sums, question, start.people, contrasts)

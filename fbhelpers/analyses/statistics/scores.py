@@ -9,6 +9,8 @@ from fbhelpers.analyses.release.rounding import rounded
 from fbhelpers.analyses.statistics.families import Outcome, complete_rows, mean_of
 from fbhelpers.analyses.statistics.formula import Terms
 
+_FARTHEST = 8  # under DP, a row has no weight if a standardised input is beyond this
+
 
 def _norms(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("...p,...p->...", vectors, vectors))
@@ -79,7 +81,8 @@ class Scores:
         is_exact = self.bounds is None
         is_complete, all_inputs, outcomes, exposure = complete_rows(self.terms, self.outcome, rows.frame)
         if not is_exact:
-            all_inputs = rounded(all_inputs)
+            is_complete &= (np.abs(all_inputs) <= _FARTHEST).all(axis=1)
+            all_inputs, outcomes = rounded(all_inputs), outcomes * is_complete[:, None]
         to_score, to_hessian, to_products = self.scales * (1 if is_exact else INSIDE)
         total = np.zeros(self.size)
         for edges in rows.people.chunks(periods * width):

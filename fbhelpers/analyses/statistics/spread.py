@@ -15,6 +15,7 @@ from fbhelpers.analyses.statistics.asking import CLEAR, Asker
 CELLS = 48
 _ROUNDS = 3
 _CLEAR_CELL = 2.0
+_CLEAR_TOTAL = 4.5
 _LONGEST_TAIL = 8
 _CELL_SIGNAL = 5.0  # standard deviations of noise that a cell should hold
 
@@ -75,6 +76,11 @@ class Spread:
     @property
     def total(self) -> float:
         return float(self.counts.cumsum()[-1])
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether neither the counts nor declared bounds say where the values lie."""
+        return not self.total and not np.isfinite(self.limits[1])
 
     @property
     def unseen(self) -> float:
@@ -149,6 +155,8 @@ def spreads(asker: Asker, quantities: Sequence[Quantity], share: float) -> Askin
         for place, (bins, histogram) in enumerate(zip(finer, histograms, strict=True)):
             counts = histogram[1:-1]
             counts = np.where((counts > _CLEAR_CELL * deviation) & (np.diff(bins.edges) > 0), counts, 0)
-            if counts.any():
-                found[place] = Spread(bins.edges, counts, deviation, found[place].limits)
+            found[place] = Spread(bins.edges, counts, deviation, found[place].limits)
+    for place, bins in enumerate(first):
+        if found[place].total <= _CLEAR_TOTAL * deviation:
+            found[place] = Spread(bins.edges, np.zeros(len(bins.edges) - 1), deviation, found[place].limits)
     return found

@@ -170,7 +170,7 @@ class Survival(Analysis):
         steps = [step for step in _STEPS if step >= last / times * (1 - 1e-9)] or _STEPS[-1:]
         step = next((step for step in steps[:3] if self.horizon and round(last / step, 9) % 1 == 0), steps[0])
         count = math.floor(round(last / step, 9)) if self.horizon else math.ceil(last / step)
-        return Curves(time, step, int(np.clip(count, 1, _TIMES)))
+        return Curves(time, step, 0 if spread.is_lost and not self.horizon else int(np.clip(count, 1, _TIMES)))
 
     def steps(self, asker: Asker) -> Asking[Findings]:
         time = EventTime.of(asker.study.schema, self.duration, self.event, None)
