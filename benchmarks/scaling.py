@@ -3,6 +3,7 @@
 Name functions to measure only those. Memory is what Python and NumPy allocate during the call, and Arrow at its peak.
 """
 
+import ctypes
 import os
 import sys
 import tempfile
@@ -23,7 +24,6 @@ BASE = {"rows": 10_000, "columns": 20, "clients": 10}
 ROLES = {"target": "outcome", "group": "sex", "client": "site", "time": "date"}
 QUIET = {"jobs": 1, "progress": False}
 LINEAR = {"recipe": "tuned", "hidden": (), "rounds": 25, **QUIET}  # left to itself, it takes a network for more rows
-_POOLS: list[pa.MemoryPool] = []  # each must outlive what it has allocated
 _ENOUGH_SECONDS = 1  # a quicker call is repeated, up to five times, and its least time counts
 
 
@@ -88,7 +88,7 @@ def cost(work: Callable[[Study], object], study: Study) -> np.ndarray:
     while sum(times) < _ENOUGH_SECONDS and len(times) < 5:
         times.append(seconds(work, study))
     pool = pa.proxy_memory_pool(pa.system_memory_pool())
-    _POOLS.append(pool)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))  # it must outlive what it has allocated, even at exit
     pa.set_memory_pool(pool)
     tracemalloc.start()
     seconds(work, study)

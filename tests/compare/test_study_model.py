@@ -91,5 +91,5 @@ def test_observed_over_expected_shows_a_site_s_own_level_and_personalising_mends
 def test_a_table_that_would_take_too_much_memory_is_refused(monkeypatch):
     monkeypatch.setitem(LIMITS, "rows × inputs to compare", 1_000)
     monkeypatch.setattr(Arms, "__call__", None)
-    with pytest.raises(fb.InputError, match=r"1,800 rows × inputs to compare .* Use a sample"):
+    with pytest.raises(fb.InputError, match=r"18,000 rows × inputs to compare .* Use a sample"):
         fb.compare(sites(), **ONCE)

@@ -73,6 +73,12 @@ def _recipes(
     return [replace(settled, model=model) for settled in recipes]
 
 
+def _encoded_width(table: Table) -> int:
+    """Estimate how many inputs the models have, which cut a number into about ten pieces."""
+    numbers = [column.name for column in table.inputs if column.kind in ("number", "date")]
+    return table.n_features + int((table.frame[numbers].nunique().clip(2, 11) - 2).sum())
+
+
 def plan_comparison(
     source: Table | Federation,
     epsilons: Iterable[float | None],
@@ -88,7 +94,7 @@ def plan_comparison(
     table = design.table
     budgets = checked_axis("epsilons", epsilons, check_epsilon)
     check_limit("runs", len(budgets) * design.count * design.repeats, "The comparison")
-    check_limit("rows × inputs to compare", len(table) * table.n_features, table.name)
+    check_limit("rows × inputs to compare", len(table) * _encoded_width(table), table.name)
     check_delta(delta)
     schema = None
     if why_no_study(design.whole, recipe, overrides):
