@@ -102,7 +102,7 @@ warnings.warn("hm")"""
 def test_init_copies_the_workbook_and_overwrites_nothing(tmp_path):
     assert CliRunner().invoke(app, ["init", "my book"]).exit_code == 0
     book = tmp_path / "my book"
-    assert len(list(book.glob("notebooks/*.ipynb"))) == 10
+    assert len(list(book.glob("notebooks/*.ipynb"))) == 11
     (book / "parameters/default.yaml").write_text("mine")
     (book / "notebooks/explore.ipynb").unlink()
     again = CliRunner().invoke(app, ["init", "my book"])

@@ -54,4 +54,4 @@ def test_a_notebook_uses_documented_names_only(path, undocumented):
 
 
 def test_an_internal_name_would_be_found(undocumented):
-    assert {"site_step", "make_specs"} <= undocumented
+    assert {"for_release", "make_specs"} <= undocumented

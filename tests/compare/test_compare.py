@@ -201,11 +201,14 @@ def test_without_a_signal_intervals_cover_chance_and_few_are_told_that_they_gain
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::fbhelpers.errors.DataWarning")
 def test_heart_alone_is_as_good_as_scikit_learn_and_flamby_s_split_reaches_its_aim():
     table = fb.load("heart")
-    found = fb.compare(table, details=True, jobs=1)
-    folds = [numbers == fold for numbers in found.folds.numbers for fold in range(5)]
-    with threadpool_limits(1):
-        theirs = np.mean([BENCHMARK["scikit_learn_alone"](table, name, folds) for name in table.owners.names])
-    assert pick(found.scores, "alone")["value"].mean() >= theirs - 0.005
+    leads = []
+    for seed in range(5):  # one hospital has eight negatives, and one draw of the folds moves its AUC by 0.02
+        found = fb.compare(table, details=True, jobs=1, seed=seed)
+        folds = [numbers == fold for numbers in found.folds.numbers for fold in range(5)]
+        with threadpool_limits(1):
+            theirs = np.mean([BENCHMARK["scikit_learn_alone"](table, name, folds) for name in table.owners.names])
+        leads.append(pick(found.scores, "alone")["value"].mean() - theirs)
+    assert np.mean(leads) >= -0.005
     scores = pick(fb.compare(BENCHMARK["flamby_heart"](), delta=1e-4, jobs=1), "federated", "accuracy")
     assert scores["n"].sum() == 254
     assert scores["value"].mean() >= 0.72

@@ -34,8 +34,8 @@ def test_the_check_counts_only_clients_in_range(sign, count):
     assert found.to_dict() == {"compared": 2, "inside": count, "clear": 2, "right": count}
 
 
-def test_a_gain_is_clear_in_the_check_if_the_verdict_is_to_join():
-    measured = fb.pdfl.estimates(gains([0.02] * 3, margin=0.05)).assign(verdict=["join", "join", "stay alone"])
+def test_a_gain_is_clear_in_the_check_if_its_interval_excludes_zero():
+    measured = fb.pdfl.estimates(gains([0.02] * 3, margin=np.array([0.01, 0.01, 0.05])))
     found = fb.pdfl.Outlook(gains([0.02, -0.02, 0.02], margin=0.03)).check(measured).loc["gain"]
     assert found.to_dict() == {"compared": 3, "inside": 2, "clear": 2, "right": 1}
 

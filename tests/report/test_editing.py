@@ -181,7 +181,7 @@ class TestEveryChapter:
         assert 8 < len(inspect_notebook(path)) < 15
         assert not caplog.records
         exec(parameters_cell(path), {}, values := {})
-        dataset = "stroke" if path.stem in ("00_decision", "03_pdfl_prediction") else fb.Parameters().dataset
+        dataset = {"00": "stroke", "03": "stroke", "09": "stroke-outcomes"}.get(path.stem[:2], fb.Parameters().dataset)
         assert fb.Parameters.of(values).model_dump() == fb.Parameters(dataset=dataset).model_dump()
 
     def test_it_has_a_widget_for_browsing(self, path):
