@@ -210,7 +210,7 @@ def test_heart_alone_is_as_good_as_scikit_learn_and_flamby_s_split_reaches_its_a
         leads.append(pick(found.scores, "alone")["value"].mean() - theirs)
     assert np.mean(leads) >= -0.005
     scores = pick(fb.compare(BENCHMARK["flamby_heart"](), delta=1e-4, jobs=1), "federated", "accuracy")
-    assert scores["n"].sum() == 254
+    assert scores["n"].sum() == 253  # of its 254 test rows, one copies a training row
     assert scores["value"].mean() >= 0.72
 
 
