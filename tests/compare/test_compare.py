@@ -197,6 +197,7 @@ def test_without_a_signal_intervals_cover_chance_and_few_are_told_that_they_gain
     assert pick(scores, "alone")["value"].mean() == pytest.approx(0.5, abs=0.03)
 
 
+@pytest.mark.slow
 @needs("heart")
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::fbhelpers.errors.DataWarning")
 def test_heart_alone_is_as_good_as_scikit_learn_and_flamby_s_split_reaches_its_aim():

@@ -164,7 +164,7 @@ def test_people_under_shared_noise_with_scores_of_probabilities(tmp_path, run):
     assert "one client against the server and all other clients" in pages["06"]
     assert "by your own score" in pages["03"]
     assert "Nothing that was tried reaches" in pages["07"]
-    assert "All of model.json is inside ε = 1 per person" in pages["07"]
+    assert "schema was guessed" in pages["07"]
 
 
 @pytest.mark.slow
