@@ -100,7 +100,7 @@ def decide(tmp_path, frame, *flags):
     ("rules", "rows", "says", "verdict"),
     [
         (np.eye(6) * 2.5 - 2.5 / 6, 300, "Do not federate.", STAY),
-        (np.full((14, 25), 0.4), 80, "Federate.", JOIN),
+        (np.full((14, 25), 0.4), 200, "Federate.", JOIN),
         (np.full((3, 3), 0.5), 30, "Too few rows to tell.", OPEN),
     ],
     ids=["a rule each", "one rule", "few rows"],

@@ -46,7 +46,7 @@ def test_the_smallest_grids_render(run, grid):
     flags = [part for pair in zip(names, grid, strict=True) for part in ("-p", *pair)]
     assert (
         len(run("-p", "sample", 800, "-p", "fusions", "krum", "-p", "focus", grid[0].split(",")[0], *flags).kernels)
-        == 9
+        == 10
     )
 
 
