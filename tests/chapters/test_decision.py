@@ -100,7 +100,7 @@ def decide(tmp_path, frame, *flags):
     ("rules", "rows", "says", "verdict"),
     [
         (np.eye(6) * 2.5 - 2.5 / 6, 300, "Do not federate.", STAY),
-        (np.full((14, 25), 0.4), 200, "Federate.", JOIN),
+        (np.full((14, 25), 0.4), 80, "Federate.", JOIN),
         (np.full((3, 3), 0.5), 30, "Too few rows to tell.", OPEN),
     ],
     ids=["a rule each", "one rule", "few rows"],
@@ -109,13 +109,15 @@ def test_the_report_gives_each_answer_on_two_printed_pages(tmp_path, rules, rows
     rng = np.random.default_rng(0)
     frame = simulated_sites(rules, rows, rng).frame
     frame = frame.assign(sex=rng.choice(["F", "M"], len(frame)), site="Hospital number " + frame["site"].astype(str))
-    text, variables = decide(tmp_path, frame, "-p", "client", "site", "-p", "group", "sex")
+    epsilon = 10 if verdict == JOIN else 1  # at ε = 1, a study learns too little of 25 columns from so few rows
+    flags = ["-p", "client", "site", "-p", "group", "sex", "-p", "remedy_epsilon", epsilon]
+    text, variables = decide(tmp_path, frame, *flags)
     decision = variables["decision"]
     assert decision.verdict == verdict
     assert str(decision).startswith(says)
     assert str(decision) in text
     assert verdict in set(decision.parties["verdict"]) <= {verdict, OPEN}
-    assert "finds at most 14% of insiders" in text
+    assert ("finds at most 14% of insiders" in text) == (epsilon == 1)
     if not shutil.which("chromium"):
         pytest.skip("printing needs chromium on the PATH")
     with sync_playwright() as playwright:
