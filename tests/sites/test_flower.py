@@ -203,7 +203,8 @@ def test_a_study_outlives_the_death_of_a_site_and_of_the_coordinator(machine, tm
         sent = pd.read_csv(folder / "sent.csv").query("numbers > 0").astype({"step": int})
         received = {(at, digest({"masked": step["masked"][name]})) for at, step in enumerate(steps, 1)}
         assert set(zip(sent["step"], sent["sha256"], strict=True)) == received  # one reply a step, however often sent
-        assert sum(step["share"] for step in journals[name].steps if step["rows"] != "held-out") == pytest.approx(1)
+        asked = [one for step in journals[name].steps for one in step["sums"]]
+        assert sum(one["share"] for one in asked if one["rows"] != "held-out") == pytest.approx(1)
         assert ledger(folder)["epsilon"].tolist() == [1]
     check_masked(steps)
     assert readable_by_others(consortium.home / "sites", *(tmp_path / name for name in folders)) == []

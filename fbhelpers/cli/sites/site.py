@@ -77,6 +77,8 @@ def site(
     elif coordinator is None:
         raise InputError("To take part, give --coordinator HOST:PORT. To check the file offline, give --check.")
     else:
+        for warning in data.warnings:  # not in `run_site`: they quote cells, and a rehearsal's terminal is a file
+            say(f"Take care: {warning}")
         run_site(agreed, name, data, coordinator, budget, allow_exact, home, out)
 
 
@@ -106,8 +108,6 @@ def run_site(
     folder = site_folder(home, name)
     with stopping_tidily(), _writing_privately(), sole_use(folder):
         participant = Participant(study, name, data, home, budget, allow_exact)
-        for warning in data.warnings:
-            say(f"Take care: {warning}")
         say(f"{name} takes part in {study.title} with {len(data.rows.classes):,} rows, and {study.privacy}.")
         take_part(participant, address, say)
         for failure in participant.failures:
