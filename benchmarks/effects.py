@@ -1,4 +1,4 @@
-"""The published analyses: `python benchmarks/effects.py [exact] [coverage] [survival] [speed]`.
+"""The published analyses: `python benchmarks/effects.py [exact] [coverage] [tails] [survival] [speed]`.
 
 randhie and dialysis are read from FBHELPERS_DATA. The noise is simulated, except for the timings.
 """
@@ -164,6 +164,21 @@ def coverage() -> None:
             print(f"| {name} | {rows:,} | {' | '.join(cells).replace('inf', '∞')} |", flush=True)
 
 
+def tails() -> None:
+    """Show how often `fb.describe` covers the raw mean and standard deviation, when no bounds are declared."""
+    found = []
+    for seed in range(RESAMPLES):
+        rng = np.random.default_rng(seed)
+        rows = (3000, 20_000)[seed % 2]
+        columns = {"uniform": rng.uniform(20, 90, rows), "normal": rng.normal(70, 10, rows)}
+        columns |= {f"log-normal, σ = {spread}": rng.lognormal(0, spread, rows) for spread in (1, 1.5)}
+        frame = pd.DataFrame(columns)
+        raw = frame.agg(["mean", "std"]).rename({"std": "sd"}).unstack()
+        described = fb.describe(fb.load(frame), 3, seed=seed).set_index(["column", "statistic"]).loc[raw.index]
+        found.append(raw.between(described["low"], described["high"]))
+    print(pd.DataFrame(found).mean().unstack().round(3))
+
+
 def survival() -> None:
     table = from_data_folder("dialysis", client="centre")
     pooled = sm.SurvfuncRight(table.frame["months"], table.frame["died"].astype(float))
@@ -189,6 +204,6 @@ def speed() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for part in (exact, coverage, survival, speed):
+    for part in (exact, coverage, tails, survival, speed):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()

@@ -5,10 +5,10 @@ the procedure asks of honest data.
 """
 
 import json
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ import pandas as pd
 from fbhelpers.analyses.release.coordinator import release_steps
 from fbhelpers.analyses.release.questions import UNIT
 from fbhelpers.analyses.release.release import predictor_of
-from fbhelpers.analyses.release.site import Asking, Request, together
+from fbhelpers.analyses.release.site import Request, relayed, together
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.analyses.statistics.analysis import Analysis, Findings, Withheld
 from fbhelpers.analyses.statistics.validate import OfOwnModel
@@ -74,20 +74,10 @@ _Result = TypeVar("_Result")
 _Summing: TypeAlias = Generator[list[Sum], list[np.ndarray], _Result]  # yields sums, and is sent their totals
 
 
-def _as_sums(steps: Asking[_Result], as_sum: Callable[[Request], Sum]) -> _Summing[_Result]:
-    totals: Any = None
-    while True:
-        try:
-            requests = steps.send(totals)
-        except StopIteration as end:
-            return end.value
-        totals = yield list(map(as_sum, requests))
-
-
 def _analysis(analysis: Analysis, trust: Study, content: str, rows: str) -> _Summing[Record]:
     try:
         steps = analysis.run(trust)
-        found = yield from _as_sums(steps, partial(Sum, trust=trust, content=content, rows=rows))
+        found = yield from relayed(steps, partial(Sum, trust=trust, content=content, rows=rows))
     except Withheld as reason:
         found = Findings(analysis.kind, content, f"Withheld. {reason}", pd.DataFrame(), pd.DataFrame(), "")
     return found.as_record()
@@ -125,9 +115,7 @@ def _model(study: StudyFile, reference: About | None) -> _Summing[Record]:
     if not study.has_model:
         return {"reference": None, "model": None, "tallies": {}}
     trust = model_study(study)
-    training = _as_sums(
-        release_steps(trust), lambda asked: Sum(asked, trust, QUESTIONS[type(asked.question)], TRAINING)
-    )
+    training = relayed(release_steps(trust), lambda asked: Sum(asked, trust, QUESTIONS[type(asked.question)], TRAINING))
     tallies, trained = yield from together(_tally(study, "classes", {}), training)
     model = json.loads(predictor_of(trust, trained).to_json())
     reference = reference or {"model": model, "cuts": cuts_of(trained.model.design)}

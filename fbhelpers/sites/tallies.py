@@ -13,15 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analyses.release.questions import Design, Grid, Model, OwnRows
+from fbhelpers.analyses.release.questions import Design, Grid, OwnRows
 from fbhelpers.analyses.release.site import Request
 from fbhelpers.analyses.release.study import Study
-from fbhelpers.data.encoding import Encoder, Scaler
+from fbhelpers.data.encoding import Scaler
 from fbhelpers.data.table import MAX_LEVELS, label_text
 from fbhelpers.sites.study_file import StudyFile
-from fbhelpers.training.basis import Basis
-from fbhelpers.training.saved_model import SavedModel
-from fbhelpers.training.thresholds import decide
+from fbhelpers.training.predictor import Predictor
 
 ALL, HELD_OUT, TRAINING = "all", "held-out", "training"
 VALIDATION_SHARE = 0.2  # of the held-out rows' budget, for the model's AUC and calibration
@@ -31,15 +29,7 @@ Cells = Callable[[StudyFile, OwnRows, About], list[np.ndarray]]  # each row's ce
 
 
 def _is_right(study: StudyFile, rows: OwnRows, about: About) -> np.ndarray:
-    """Classify each row by itself. `Predictor.predict` would read the rows anew, and let one row affect another."""
-    saved = SavedModel.of(about["model"])
-    (layer,) = saved.layers
-    encoder = Encoder(tuple(part.built() for part in saved.inputs))
-    groups = tuple(int(str(code)) for (code,), _ in saved.offsets)
-    model = Model.of(Design(encoder, Basis(saved.ramps), saved.group, groups), np.c_[layer.weights, layer.bias])
-    offsets = np.array([*(offset for _, offset in saved.offsets), 0.0])  # the last is for rows of no known group
-    encoded = rows.encoded(model.design)
-    return decide(model.logits(encoded.features), offsets[encoded.groups], saved.positive) == rows.classes
+    return Predictor.from_saved(about["model"]).decisions(rows.frame) == rows.classes
 
 
 def _group_levels(study: StudyFile) -> list[tuple[str, ...]]:

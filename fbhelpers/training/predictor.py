@@ -13,45 +13,36 @@ from scipy.special import softmax
 
 from fbhelpers.data.codes import Coded, codes_of
 from fbhelpers.data.encoding import ColumnEncoder, Encoder, OneHot, Scaler, with_known_levels
-from fbhelpers.data.federation import Federation
-from fbhelpers.data.matching import SURELY_MISSING, as_known
+from fbhelpers.data.matching import as_known
 from fbhelpers.data.new_rows import NewRows, read_new_rows
 from fbhelpers.data.people import number_people
 from fbhelpers.data.schema import Schema
-from fbhelpers.data.table import Table, label_text
+from fbhelpers.data.table import label_text
 from fbhelpers.errors import DataWarning, InputError, counted, listing
 from fbhelpers.folders import write_whole
 from fbhelpers.streams import resolve_seed
 from fbhelpers.training.basis import Basis, Ramp
-from fbhelpers.training.dense import Layers, dense_layers, dense_widths, last_inputs
-from fbhelpers.training.outcome import Outcome
-from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.dense import Layers, last_inputs
 from fbhelpers.training.ridge import Linear, personalised
 from fbhelpers.training.saved_model import SavedModel
-from fbhelpers.training.simulation import basis_for
 from fbhelpers.training.terms import terms_of
 from fbhelpers.training.thresholds import decide, row_offsets
 
 FORMAT = "fbhelpers model"
 FORMAT_VERSION = 3
 WHOLE_FILE = "the whole file"
-_ENCODER = "the encoder's exact means, scales, cut points and category names"
-_SPLIT = "the split, which changes for many rows when one is added"
-_SIZES = "the clients' exact sizes"
+OUTSIDE_A_RUN = (  # what the ε of a training run never covers
+    "the encoder's exact means, scales, cut points and category names",
+    "the split, which changes for many rows when one is added",
+    "the clients' exact sizes",
+)
 _LARGEST_FILE = 2_000_000_000
 GroupKey = tuple[str | None, ...]  # a group's value in each of the group columns
 Offsets = dict[GroupKey, float | list[float]]
 
 
-def _labels(values: Any) -> tuple[str | None, ...]:
+def label_texts(values: Any) -> tuple[str | None, ...]:
     return tuple(None if pd.isna(value) else label_text(value) for value in values)
-
-
-def _group_offsets(table: Table, offsets: np.ndarray) -> Offsets:
-    codes, first_rows = np.unique(table.groups.codes, return_index=True)
-    examples = table.frame[list(table.group)].iloc[first_rows].astype(object).to_numpy()
-    pairs = zip(examples, offsets[codes], strict=True)
-    return {_labels(row): offset.tolist() for row, offset in pairs if offset.any()}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,7 +99,7 @@ class Predictor:
             return []
         if self.privacy.get("epsilon") is None:
             return list(self.privacy.get("outside", []))
-        return list(self.privacy.get("outside") or [_ENCODER, _SPLIT, _SIZES])  # older files do not list it
+        return list(self.privacy.get("outside") or OUTSIDE_A_RUN)  # older files do not list it
 
     def _column_warning(self, part: ColumnEncoder, values: pd.Series) -> str:
         """Return a warning if this column's values are unlike those in training, and else an empty text."""
@@ -146,7 +137,7 @@ class Predictor:
         if self._groups_by_code:
             return [(str(code),) for code in codes_of(*columns)]
         known_labels = zip(*self._offsets, strict=True)
-        labels = [_labels(as_known(column, known)) for column, known in zip(columns, known_labels, strict=True)]
+        labels = [label_texts(as_known(column, known)) for column, known in zip(columns, known_labels, strict=True)]
         return list(zip(*labels, strict=True))
 
     def _row_offsets(self, frame: pd.DataFrame, seed: int | None) -> np.ndarray:
@@ -188,15 +179,23 @@ class Predictor:
         new, inputs = self._read(rows, options)
         return self._probabilities(new.frame, inputs)
 
-    def risks(self, frame: pd.DataFrame) -> np.ndarray:
-        """Return the probability of the positive class for rows that have been read already, as in `table.frame`.
-
-        No row affects another's last digit, as it can in a BLAS product, so this may be used under DP.
-        """
+    def _logits_row_by_row(self, frame: pd.DataFrame) -> np.ndarray:
+        """No row affects another's last digit here, as it can in a BLAS product."""
         values = Basis(self._ramps)(self._encoder.transform(with_known_levels(frame, self._encoder))).astype(float)
         for number, (weights, bias) in enumerate(self._layers):
             values = np.einsum("ri,oi->ro", values.clip(0) if number else values, weights.astype(float)) + bias
-        return softmax(values, axis=1)[:, self._positive]
+        return values
+
+    def risks(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the probability of the positive class for rows that have been read already, as in `table.frame`.
+
+        No row affects another's result, so this may be used under DP.
+        """
+        return softmax(self._logits_row_by_row(frame), axis=1)[:, self._positive]
+
+    def decisions(self, frame: pd.DataFrame) -> np.ndarray:
+        """As `risks`, but return the position of each row's predicted class among `classes`."""
+        return decide(self._logits_row_by_row(frame), self._row_offsets(frame, None), self._positive)
 
     def predictions(self, rows: pd.DataFrame | str | os.PathLike[str], **options: Any) -> pd.DataFrame:
         """Return what `fbhelpers predict` writes: each row's line or position, class and probabilities."""
@@ -204,7 +203,7 @@ class Predictor:
         found = pd.DataFrame({new.sheet.unit: new.sheet.lines}, new.frame.index)
         found["predicted"] = self._classes(new.frame, inputs, None).array
         chances = self._probabilities(new.frame, inputs)
-        for name, label in zip(chances, _labels(self.classes), strict=True):
+        for name, label in zip(chances, label_texts(self.classes), strict=True):
             found[f"probability of {label}"] = chances[name].array
         return found
 
@@ -217,7 +216,7 @@ class Predictor:
         if len(self._layers) > 1:
             raise InputError("This model has hidden layers, so it has no table of terms. Train it with hidden=[].")
         return terms_of(
-            self._encoder, self._ramps, self._last_layer, self.schema, _labels(self.classes), self._positive
+            self._encoder, self._ramps, self._last_layer, self.schema, label_texts(self.classes), self._positive
         )
 
     def personalised(
@@ -233,7 +232,7 @@ class Predictor:
         """
         new, inputs = self._read(rows, options, self.target, *filter(None, [person]))
         frame = new.frame
-        known = _labels(self.classes)
+        known = label_texts(self.classes)
         labels = as_known(frame[self.target], known)
         if self.target in new.unfit:
             others = sorted(set(new.unfit[self.target]))
@@ -337,78 +336,3 @@ class Predictor:
             _ramps=model.ramps,
             _groups_by_code=model.groups_by_code,
         )
-
-
-def classes_of(table: Table) -> tuple[Any, ...]:
-    return tuple(pd.Series(table.target_values(np.arange(len(table.classes.names)))).tolist())
-
-
-def _schema_for_model(table: Table) -> Schema:
-    """Return the part of a table's schema that its model needs. A draft's levels are left to the encoder."""
-    used = [*(column.name for column in table.inputs), *table.group]
-    schema = table.full_schema.only([*used, str(table.target)])
-    if table.declared:
-        return schema
-    columns = dict(schema.columns)
-    for name, variable in schema.columns.items():
-        names_files = name == table.client and table.account.clients_from_files
-        if variable.is_category and not (variable.cuts or names_files):
-            keeps_marks = not set(variable.levels).isdisjoint(SURELY_MISSING)
-            columns[name] = variable.but(levels=(), type="verbatim" if keeps_marks else variable.type)
-    return schema.but(columns=columns)
-
-
-def _privacy(outcome: Outcome, seeded: bool) -> dict[str, Any]:
-    """Return `Predictor.privacy`. Whoever knows the seed can remove the noise, so a seeded model's ε is void."""
-    if outcome.guarantee == "none":
-        return {"guarantee": "none", "epsilon": None, "delta": None, "seeded": seeded}
-    epsilon, delta = outcome.privacy()[["epsilon", "delta"]].max().tolist()
-    void = seeded or outcome.guarantee == "void"
-    noised = bool(np.isfinite(epsilon))
-    causes = {
-        "the weights, which were trained without noise": not noised,
-        "the noise, which its known seed gives away": seeded,
-        "what resampling or the fusion rule read of the rows": noised and outcome.guarantee == "void",
-    }
-    return {
-        "guarantee": "void" if void else outcome.guarantee,
-        "epsilon": epsilon if noised else None,
-        "delta": delta,
-        "seeded": seeded,
-        "covers": "nothing" if void else "the training steps and the noised counts, given what lies outside",
-        "noise": outcome.noise,
-        "honest": outcome.honest,
-        "against": "nobody" if void else outcome.against,
-        "outside": [*(cause for cause, applies in causes.items() if applies), _ENCODER, _SPLIT, _SIZES],
-    }
-
-
-def make_predictor(federation: Federation, recipe: Recipe, outcome: Outcome, seeded: bool) -> Predictor:
-    if recipe.model != "dense":
-        raise InputError(
-            "Only model='dense' makes a Predictor. Keep run.model with torch.save, and federation.encoder."
-        )
-    if outcome.diverged:
-        raise InputError(f"This run diverged in round {outcome.diverged}, and has no model. Lower learning_rate.")
-    table = federation.table
-    layers = list(dense_layers(outcome.weights, dense_widths(recipe, table)))
-    basis = basis_for(recipe, federation)
-    if basis.centre is not None:  # fold the centring into the first layer's bias
-        matrix, bias = layers[0]
-        layers[0] = matrix, bias - matrix @ basis.centre
-    parts = []
-    for part in federation.encoder.parts:
-        parts.append(replace(part, levels=_labels(part.levels)) if isinstance(part, OneHot) else part)
-    offsets = _group_offsets(table, outcome.offsets) if len(outcome.offsets) else {}
-    return Predictor(
-        target=str(table.target),
-        classes=classes_of(table),
-        privacy=_privacy(outcome, seeded),
-        schema=_schema_for_model(table),
-        _encoder=Encoder(tuple(parts)),
-        _layers=tuple(layers),
-        _positive=table.positive_code,
-        _group=table.group if offsets else (),
-        _offsets=offsets,
-        _ramps=basis.ramps,
-    )

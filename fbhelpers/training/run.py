@@ -23,8 +23,9 @@ from fbhelpers.training.evaluation import logits_of, predicted_classes, predicti
 from fbhelpers.training.fusion.catalogue import caution_of
 from fbhelpers.training.named_recipes import TrainingContext, resolve_recipe
 from fbhelpers.training.outcome import Outcome
-from fbhelpers.training.predictor import Predictor, make_predictor
+from fbhelpers.training.predictor import Predictor
 from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.run_predictor import make_predictor
 from fbhelpers.training.simulation import Training, basis_for, engine_for
 from fbhelpers.usercode.state import leaving_state
 

@@ -14,11 +14,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import fbhelpers as fb
-from fbhelpers.analyses.release.coordinator import Coordinator
+from fbhelpers.analyses.release.coordinator import release_steps
 from fbhelpers.analyses.release.histogram import Histogram
 from fbhelpers.analyses.release.questions import UNIT, Grid, Size
 from fbhelpers.analyses.release.release import _in_one_process, predictor_of, run_release, sites_of, study_of
-from fbhelpers.analyses.release.site import Request, simulated_noise, site_step
+from fbhelpers.analyses.release.site import Request, answered, simulated_noise, site_step
 from fbhelpers.data.codes import codes_of
 from fbhelpers.data.federation import TEST
 from fbhelpers.privacy.discrete import add_discrete_gaussian, epsilon_of, rho_for
@@ -38,10 +38,14 @@ def release(table, epsilon=5.0, seed=0, used=True, **options):
 
 
 def requests_of(study, sites):
-    server = Coordinator(study)
-    while request := server.request:
-        yield request
-        server.step(sum(site_step(site, request) for site in sites))
+    requests = []
+
+    def total_of(request):
+        requests.append(request)
+        return sum(site_step(site, request) for site in sites)
+
+    answered(release_steps(study), total_of)
+    return requests
 
 
 def visits(rows=900, **options):

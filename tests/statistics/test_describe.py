@@ -47,9 +47,10 @@ def test_exact_summaries_hold_for_numbers_of_any_size(scale, centre, digits, row
     np.testing.assert_allclose(found[expected.index], expected, rtol=1e-6, atol=1e-6 * scale)
 
 
-def test_private_intervals_cover_the_exact_values_and_are_narrow():
-    expected = by_pandas(FRAME.assign(dose=FRAME["dose"].clip(upper=10)), "arm")
-    table = declared(FRAME, bounds={"dose": (0, 10)})
+@pytest.mark.parametrize("bounds", [{}, {"dose": (0, 10)}])
+def test_private_intervals_cover_the_exact_values_and_are_narrow(bounds):
+    expected = by_pandas(FRAME.assign(dose=FRAME["dose"].clip(upper=bounds.get("dose", [np.inf])[-1])), "arm")
+    table = declared(FRAME, bounds=bounds)
     found = pd.concat(fb.describe(table, 3, "arm", seed=seed).set_index(KEYS).loc[expected.index] for seed in range(20))
     covers = expected[found.index].between(found["low"], found["high"])
     assert covers.groupby("statistic").mean().min() > 0.9

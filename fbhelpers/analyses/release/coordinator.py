@@ -24,7 +24,7 @@ from fbhelpers.analyses.release.questions import (
 )
 from fbhelpers.analyses.release.rounding import rounded
 from fbhelpers.analyses.release.shrinking import share_to_keep
-from fbhelpers.analyses.release.site import Asking, Request, ask
+from fbhelpers.analyses.release.site import Asking, Request, ask, relayed
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.analyses.release.survey import survey
 from fbhelpers.privacy.plan import even_weights
@@ -176,35 +176,10 @@ def release_steps(study: Study) -> Asking[Released]:
     These count the rows, fit an encoder, find class and group weights, whiten the inputs, take gradient steps, shrink a
     model that may be no better than the base rate, calibrate it and move its thresholds.
     """
-    spent = 0.0
-    steps = _steps(study, lambda: 1 - spent)
-    requests = next(steps)
-    while True:
-        totals = yield requests
-        spent += math.fsum(request.share for request in requests)
-        try:
-            requests = steps.send(totals)
-        except StopIteration as end:
-            return end.value
+    shares: list[float] = []
 
+    def noted(request: Request) -> Request:
+        shares.append(request.share)
+        return request
 
-class Coordinator:
-    """The server of a release, one request at a time.
-
-    Attributes:
-        request: What to send to every site next; None at the end, when there is a `result`.
-    """
-
-    result: Released
-
-    def __init__(self, study: Study) -> None:
-        self._steps = release_steps(study)
-        self.request: Request | None = next(self._steps)[0]
-
-    def step(self, total: np.ndarray) -> None:
-        """Take the sum of all sites' replies to the request."""
-        try:
-            (self.request,) = self._steps.send([total])
-        except StopIteration as end:
-            self.request = None
-            self.result = end.value
+    return relayed(_steps(study, lambda: 1 - sum(shares)), noted)

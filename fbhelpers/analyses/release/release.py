@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analyses.release.coordinator import Coordinator, Released
+from fbhelpers.analyses.release.coordinator import Released, release_steps
 from fbhelpers.analyses.release.notes import notes
 from fbhelpers.analyses.release.questions import OwnRows
 from fbhelpers.analyses.release.rounding import rounded_up
 from fbhelpers.analyses.release.shrinking import shrinkage_in_words
-from fbhelpers.analyses.release.site import Sampler, Site, site_step
+from fbhelpers.analyses.release.site import Sampler, Site, answered, site_step
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.data.drafting.identifiers import refuse_repeated_identifiers
 from fbhelpers.data.federation import check_has_target
@@ -152,10 +152,7 @@ def run_release(study: Study, sites: list[Site], add: Summer = plain_sum) -> Rel
         raise InputError(
             f"Only {len(sites)} of {study.clients} clients are here, so a sum would have too little noise."
         )
-    server = Coordinator(study)
-    while server.request:
-        server.step(add([site_step(site, server.request) for site in sites]))
-    return server.result
+    return answered(release_steps(study), lambda request: add([site_step(site, request) for site in sites]))
 
 
 def _in_one_process(sites: list[Site]) -> tuple[list[Site], Summer]:

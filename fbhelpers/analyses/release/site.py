@@ -16,6 +16,7 @@ from fbhelpers.privacy.discrete import add_discrete_gaussian
 MOST_SUMS = 27
 Sampler = Callable[[np.ndarray, float], np.ndarray]  # adds noise of this deviation to these integers
 Result = TypeVar("Result")
+Asked = TypeVar("Asked")
 
 
 def simulated_noise(rng: np.random.Generator) -> Sampler:
@@ -104,12 +105,25 @@ def ask(study: Study, question: Question, share: float) -> Asking[tuple[np.ndarr
     return total * UNIT, request.deviation(study) * math.sqrt(study.clients)
 
 
-def answered(steps: Asking[Result], site: Site) -> Result:
-    """Put every question to one holder of all the rows, and return the result."""
+def relayed(
+    steps: Asking[Result], change: Callable[[Request], Asked]
+) -> Generator[list[Asked], list[np.ndarray], Result]:
+    """Pass on what `change` makes of each request, and pass the totals back."""
     totals: Any = None
     while True:
         try:
             requests = steps.send(totals)
         except StopIteration as end:
             return end.value
-        totals = [site_step(site, request) for request in requests]
+        totals = yield list(map(change, requests))
+
+
+def answered(steps: Asking[Result], total_of: Callable[[Request], np.ndarray]) -> Result:
+    """Run the steps to their result in this process. `total_of` gives the sum of the sites' replies to a request."""
+    answers = relayed(steps, total_of)
+    totals: Any = None
+    try:
+        while True:
+            totals = answers.send(totals)
+    except StopIteration as end:
+        return end.value

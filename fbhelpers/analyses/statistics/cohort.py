@@ -11,11 +11,8 @@ from fbhelpers.analyses.release.site import Asking, together
 from fbhelpers.analyses.statistics.asking import CLEAR, Asker, Grouped, Levels
 from fbhelpers.analyses.statistics.columns import Factor, Number
 from fbhelpers.analyses.statistics.counts import consistent, counts_with_intervals, ratio
-from fbhelpers.analyses.statistics.groups import (
-    is_small,
-    with_complements,
-)
-from fbhelpers.analyses.statistics.quartiles import OwnBins, exact_quartiles, noised_quartiles
+from fbhelpers.analyses.statistics.groups import is_small, with_complements
+from fbhelpers.analyses.statistics.quartiles import InGroup, exact_quartiles, noised_quartiles
 from fbhelpers.analyses.statistics.spread import Bins, Spread, spreads
 from fbhelpers.data.schema import OTHER
 
@@ -56,11 +53,22 @@ class Moments:
         scaled = ((self.number.values(frame) - self.centre) / self.scale).clip(-self.limit, self.limit)
         return np.isnan(scaled) * 1, [scaled, 2 * scaled * scaled - 1]
 
-    def mean_and_sd(self, sums: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    def _clipped_off(self, spread: Spread, rows: float) -> np.ndarray:
+        """Return the most that clipping may have taken from the mean of t, on either side, and from that of t²."""
+        if self.number.bounds or self.limit > 1:
+            return np.zeros(3)
+        farthest = (spread.farthest(rows) - self.centre) / self.scale
+        below, above = (farthest * [-1, 1] - 1).clip(0).sum(axis=0)
+        return np.array([-below, above, (farthest**2 - 1).clip(0).sum()]) / max(rows, 1)
+
+    def mean_and_sd(self, sums: np.ndarray, deviation: np.ndarray, spread: Spread) -> np.ndarray:
         """Take each group's three sums, and their noise. Return an array by group, statistic, and value or bound."""
         count, total, squares = sums.T
         mean = ratio(total, count, deviation**2, deviation**2).clip(-self.limit, self.limit)
         square = (ratio(squares, count, deviation**2, deviation**2).clip(-1, 2 * self.limit - 1) + 1) / 2
+        clipped_off = np.array([self._clipped_off(spread, rows) for rows in count])
+        mean[:, 1:] += clipped_off[:, :2]
+        square[:, 2] += clipped_off[:, 2]
         nearest_to_zero = np.clip(0, mean[:, 1], mean[:, 2])
         variance = square - np.c_[mean[:, 0], np.abs(mean).max(axis=1), nearest_to_zero] ** 2
         sd = np.sqrt(variance.clip(0) * (count / np.maximum(count - 1, 1)).clip(1, 2)[:, None])
@@ -119,7 +127,7 @@ class Cohort:
             if isinstance(column, Factor):
                 blocks.append(_shares(counts[:, :-1], raw[:, :-1], noise[:, None]))
                 continue
-            summaries = moments[column].mean_and_sd(_with_overall(sums[column][:, 0], by), noise)
+            summaries = moments[column].mean_and_sd(_with_overall(sums[column][:, 0], by), noise, found[column])
             by_rows = _with_overall(histograms[column], by)
             quartiles = np.full((len(by_rows), 3, 3), np.nan)
             if not asker.is_exact:
@@ -136,7 +144,7 @@ class Cohort:
         results = np.concatenate(blocks, axis=1)
         if asker.is_exact:
             strands = [
-                exact_quartiles(asker, OwnBins(number, by, bins[number].edges, group), counts)
+                exact_quartiles(asker, Bins(InGroup(number, by, group), bins[number].edges), counts)
                 for number in numbers
                 for group, counts in enumerate(_with_overall(histograms[number], by))
             ]

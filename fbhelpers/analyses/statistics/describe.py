@@ -25,19 +25,20 @@ from fbhelpers.errors import InputError, listing
 
 _UNDER_DP = (
     "± and square brackets give 95% intervals for the noise, and not for sampling. Counts were adjusted to agree. For "
-    "a mean or an SD, the few values beyond a range that was found under the same privacy were set to its ends."
+    "a mean or an SD, values were clipped to any declared bounds, or else to a range that was found under the same "
+    "privacy, in which case the interval allows for tails that go on as a power law."
 )
 
 
 def _figure(row: pd.Series, is_exact: bool) -> str:
-    """Write a value with its margin, or with its interval if that would reach below zero and the value cannot."""
+    """Write a value with its margin, or with its interval if that is lopsided or the margin would pass zero."""
     value, low, high = row[["value", "low", "high"]]
     is_count = row.name in ("count", "missing")
     write = "{:,.0f}".format if is_count else partial(significant, digits=4 if is_exact else 3)
     margin = max(high - value, value - low)
     if is_exact:
         return write(value)
-    if value - margin <= 0 <= low:
+    if value - margin <= 0 <= low or (not is_count and margin > 2 * min(high - value, value - low)):
         return f"{write(value)} [{write(low)} to {write(high)}]"
     return f"{write(value)} ±{write(margin) if is_count else significant(margin, 2)}"
 

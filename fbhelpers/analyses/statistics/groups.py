@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from fbhelpers.analyses.release.questions import OwnRows
-from fbhelpers.analyses.release.site import Asking, Site, answered, together
+from fbhelpers.analyses.release.site import Asking, Site, answered, site_step, together
 from fbhelpers.analyses.statistics.asking import Asker
 from fbhelpers.analyses.statistics.columns import Factor, factor_of
 from fbhelpers.data.schema import Schema
@@ -69,7 +70,7 @@ class OwnResults:
         codes = self.sites.codes(rows.frame)
         for site in np.unique(codes[codes >= 0]):
             alone = Site(self.asker.study, OwnRows.of(rows.frame[codes == site]))
-            results = answered(self.measurement.measured(self.asker, None), alone)
+            results = answered(self.measurement.measured(self.asker, None), partial(site_step, alone))
             quarters[site] = ~results.ravel().astype("<f8").view("<u2")
         return quarters.ravel()
 

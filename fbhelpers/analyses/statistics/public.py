@@ -8,6 +8,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import pandas as pd
 
 from fbhelpers.analyses.release.questions import OwnRows
 from fbhelpers.analyses.release.release import check_declared
-from fbhelpers.analyses.release.site import Sampler, Site, answered, simulated_noise
+from fbhelpers.analyses.release.site import Sampler, Site, answered, simulated_noise, site_step
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.analyses.statistics.analysis import Analysis, Findings
 from fbhelpers.analyses.statistics.asking import SMALLEST_CELL
@@ -92,7 +93,8 @@ def _analysed(
 
     shown = {name: value for name, value in arguments.items() if value and name != "model"}
     record(name, table, [shown | {"epsilon": epsilon, "share": share, "seed": seed}])
-    found: Findings = answered(steps, Site(study, OwnRows.of(table.frame, table.people), noise_of_all))
+    site = Site(study, OwnRows.of(table.frame, table.people), noise_of_all)
+    found: Findings = answered(steps, partial(site_step, site))
     if seed is not None and not study.is_exact:
         found = replace(found, methods=f"{found.methods} {_SEEDED}")
     for caution in found.cautions:
@@ -107,7 +109,7 @@ def describe(
     """A paper's Table 1, as rows of `column`, `level`, `by`, `statistic`, `value`, `low` and `high`.
 
     A category has a `count` and a `share` for each level, and a number its `count`, `mean`, `sd`, `q1`, `median` and
-    `q3`. Both count their `missing` values. The 95% intervals are for the noise alone.
+    `q3`. Both count their `missing` values. The 95% intervals are for the noise, and not for sampling.
 
     Args:
         table: From `fb.load`. With an ε, its schema must have been declared.

@@ -1,6 +1,5 @@
 """Quartiles from histograms: with an interval if those are noised, and to the last digit if they are exact."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 from fbhelpers.analyses.release.site import Asking
 from fbhelpers.analyses.statistics.asking import Asker
 from fbhelpers.analyses.statistics.columns import Factor, Number
+from fbhelpers.analyses.statistics.spread import Bins
 from fbhelpers.metrics.intervals import CRITICAL_Z
 
 LEVELS = np.array([0.25, 0.5, 0.75])
@@ -35,28 +35,22 @@ def noised_quartiles(
     return np.clip(found, *limits)
 
 
-@dataclass(frozen=True, eq=False)
-class OwnBins:
-    """As `Bins`, with other `edges` for each group. The first are for all rows that are in any group."""
+@dataclass(frozen=True)
+class InGroup:
+    """A number in the rows of one group, counted from 1, or for 0 in those of any group. It is NaN in all others."""
 
     number: Number
     by: Factor | None
-    edges: np.ndarray
     group: int
-    norm = 1.0
+    bounds = None
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return (len(self.edges) + 1,)
+    def name(self) -> str:
+        return f"{self.number.name} around its quartiles"
 
-    def __str__(self) -> str:
-        return f"a histogram of {self.number.name} around its quartiles"
-
-    def entries(self, frame: pd.DataFrame) -> tuple[np.ndarray, Sequence[np.ndarray]]:
-        values = self.number.values(frame)
+    def values(self, frame: pd.DataFrame) -> np.ndarray:
         groups = self.by.codes(frame) + 1 if self.by else np.ones(len(frame))
-        is_counted = ~np.isnan(values) & (groups == self.group if self.group else groups > 0)
-        return np.where(is_counted, np.searchsorted(self.edges, values), -1), ()
+        return np.where(groups == self.group if self.group else groups > 0, self.number.values(frame), np.nan)
 
 
 def _shortest(low: float, high: float) -> float:
@@ -65,7 +59,7 @@ def _shortest(low: float, high: float) -> float:
     return next((value for value in (0.0, *roundings) if low < value <= high), high)
 
 
-def exact_quartiles(asker: Asker, bins: OwnBins, counts: np.ndarray) -> Asking[np.ndarray]:
+def exact_quartiles(asker: Asker, bins: Bins, counts: np.ndarray) -> Asking[np.ndarray]:
     """Narrow down the two values on either side of each quartile, and interpolate between them, as pandas does.
 
     `counts` are those of `bins`. With under four smallest cells of rows, nothing finer is asked, and all is NaN.
@@ -80,7 +74,7 @@ def exact_quartiles(asker: Asker, bins: OwnBins, counts: np.ndarray) -> Asking[n
             finer = lows[:, None] + (highs - lows)[:, None] * (np.arange(_SPLITS + 1) / _SPLITS)
             finer[:, -1] = highs
             edges = np.sort(finer, axis=None) * (not is_small)
-            bins = OwnBins(bins.number, bins.by, edges, bins.group)
+            bins = Bins(bins.quantity, edges)
             (counts,), _ = yield from asker.count([bins], 1)
     if is_small:
         return np.full(len(LEVELS), np.nan)

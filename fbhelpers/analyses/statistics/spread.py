@@ -17,6 +17,8 @@ _ROUNDS = 3
 _CLEAR_CELL = 2.0
 _CLEAR_TOTAL = 4.5
 _LONGEST_TAIL = 8
+_FIRST_RANK = 0.1  # the number of rows to expect beyond the farthest value
+_MOST_RANKS = 1000
 _CELL_SIGNAL = 5.0  # standard deviations of noise that a cell should hold
 
 
@@ -103,6 +105,23 @@ class Spread:
         masses = self.counts / self.total + is_filled / is_filled.sum() if self.total else np.diff(self.edges)
         return _inverse(self.edges, masses, np.minimum(np.arange(cells + 1) / used, 1))
 
+    def _tails(self) -> tuple[float, np.ndarray, np.ndarray]:
+        """Return the median, and its distances to the last rows that can be seen, and to ten times as many."""
+        (median,) = self.quantiles(0.5)
+        outer, inner = (self.quantiles(share, 1 - share) for share in (self.unseen, min(10 * self.unseen, 0.5)))
+        return median, np.abs(outer - median), np.abs(inner - median)
+
+    def farthest(self, rows: float) -> np.ndarray:
+        """Return how low and how high the unseen values among so many rows may lie, with a row for each rank.
+
+        Each tail is taken to go on as a power law, which few real tails exceed.
+        """
+        median, outer, inner = self._tails()
+        growth = (outer / np.maximum(inner, outer / _LONGEST_TAIL + 1e-300)).clip(1)  # over a tenfold thinning
+        unseen = self.unseen * max(rows, 1)
+        ranks = np.arange(min(unseen, _MOST_RANKS))[:, None] + _FIRST_RANK
+        return np.clip(median + outer * growth ** np.log10(unseen / ranks) * [-1, 1], *self.limits)
+
     @property
     def range(self) -> tuple[float, float]:
         """A range that holds all values, or under DP all but a few.
@@ -110,11 +129,7 @@ class Spread:
         Each tail goes on past the last rows that can be seen, twice as far as it took them to thin out tenfold. If that
         took them many times as far from the median as they had been, it goes on by that factor again.
         """
-        unseen = self.unseen
-        thicker = min(10 * unseen, 0.5)
-        (median,) = self.quantiles(0.5)
-        outer = np.abs(self.quantiles(unseen, 1 - unseen) - median)
-        inner = np.abs(self.quantiles(thicker, 1 - thicker) - median)
+        median, outer, inner = self._tails()
         reach = np.maximum(3 * outer - 2 * inner, outer * outer / np.maximum(inner, outer / _LONGEST_TAIL + 1e-300))
         low, high = np.clip(median + reach * [-1, 1], *self.limits)
         return float(low), float(max(high, low + NEAR_ZERO * max(abs(low), 1)))

@@ -16,6 +16,7 @@ from fbhelpers.analyses.statistics.spread import Spread
 _LEAST_SLACK = 1.4
 _PEOPLE_FOR_SLACK = 32  # times the noise of the sums
 _RIDGE = 0.4
+_MOST_HAZARD = 1.5
 
 
 def second_moments(terms: Terms, marginals: Mapping[str, np.ndarray | Spread]) -> np.ndarray:
@@ -76,8 +77,11 @@ class Start:
         # The more people there are for the noise, the fewer are weighted down.
         noise = asker.deviation(1)
         width = len(hessian)
-        squared_norm = width * max(people / (_PEOPLE_FOR_SLACK * noise * width * max(noise, width**0.5)), _LEAST_SLACK)
-        residual = max(slopes.sum(), 1) if outcome.family == "hazards" else np.abs(means[0] - outcome.ends).max()
+        slack = max(people / (_PEOPLE_FOR_SLACK * noise * width * max(noise, width**0.5)), _LEAST_SLACK)
+        squared_norm = width * slack
+        residual = np.abs(means[0] - outcome.ends).max()
+        if outcome.family == "hazards":  # a survivor's residual is their cumulative hazard, which has no upper bound
+            residual = max(slopes.sum(), min(math.sqrt(slack / _LEAST_SLACK), _MOST_HAZARD))
         rows = asker.clustering.design_effect
         score = residual * rows * math.sqrt(squared_norm / curvature)
         trace = 1.1 * rows * squared_norm * slopes.sum() / curvature
