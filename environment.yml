@@ -5,7 +5,7 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11,<3.14
-  - cryptography>=43
+  - cryptography>=47
   - imbalanced-learn>=0.13,<1
   - ipywidgets>=8.1,<9
   - jupyterlab>=4.2,<5

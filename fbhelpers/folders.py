@@ -124,7 +124,7 @@ def write_whole(path: Path, text: str, private: bool = False) -> None:
 
     A private file can be read by its owner alone, even if it replaces one that others could read.
     """
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name[:56]}.{os.getpid()}.partial")
     try:
         partial.unlink(missing_ok=True)  # left by a killed process that had the same ID
         with create_private_file(partial) if private else partial.open("xb") as file:

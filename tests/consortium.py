@@ -95,10 +95,10 @@ class Consortium:
             rows.drop(columns=roles["client"]).to_csv(files[name], index=False)
         return cls(study, folder / "home", files)
 
-    def start(self, name, budget=None, study=None, allow_exact=True):
+    def start(self, name, budget=None, study=None, allow_exact=True, without=()):
         study = study or self.study
         data = read_site_file(self.files[name], study, {})
-        self.sites[name] = Participant(study, name, data, self.home, budget, allow_exact)
+        self.sites[name] = Participant(study, name, data, self.home, budget, allow_exact, without)
         return self.sites[name]
 
     def exchange(self, message, names):
@@ -108,13 +108,13 @@ class Consortium:
             self.received.append((name, message, reply))
             yield name, reply
 
-    def run(self, exchange=None):
-        conductor = Conductor(self.study, self.home, lambda line: None)
+    def run(self, exchange=None, without=()):
+        conductor = Conductor(self.study, self.home, lambda line: None, without)
         conductor.conduct(exchange or self.exchange)
         conductor.deliver(exchange or self.exchange)
         return StudyResults(conductor.released)
 
-    def run_until(self, step):
+    def run_until(self, step, without=()):
         """Returns the message of that step, which no site has seen."""
 
         def stopping(message, names):
@@ -123,7 +123,7 @@ class Consortium:
             return self.exchange(message, names)
 
         with pytest.raises(KeyboardInterrupt) as stop:
-            self.run(stopping)
+            self.run(stopping, without)
         return stop.value.args[0]
 
 

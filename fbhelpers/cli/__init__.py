@@ -18,7 +18,7 @@ from fbhelpers.cli.options import (
     flag_values,
     stopping_tidily,
 )
-from fbhelpers.cli.sites import coordinator, ledger, site, study
+from fbhelpers.cli.sites import coordinator, ledger, rehearse, site, study
 from fbhelpers.errors import InputError, counted, listing
 from fbhelpers.folders import make_folder, workbook_folder, write_whole, writing_to
 from fbhelpers.version import __version__
@@ -213,6 +213,14 @@ def lab(context: typer.Context) -> None:
     start_lab(context.args)
 
 
-_ACROSS_SITES = (study.study, study.keys, site.site, coordinator.coordinate, ledger.ledger, coordinator.rehearse)
+_ACROSS_SITES = (
+    study.study,
+    study.keys,
+    site.site,
+    coordinator.coordinate,
+    site.decline,
+    ledger.ledger,
+    rehearse.rehearse,
+)
 for command in (models.predict, models.terms, *_ACROSS_SITES):
     app.command(cls=Command)(command)

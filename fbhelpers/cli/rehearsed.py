@@ -4,22 +4,29 @@ import pickle
 import sys
 
 import typer
+from filelock import FileLock
 
-from fbhelpers.cli.options import Command
-from fbhelpers.cli.sites.site import run_site
+from fbhelpers.cli.options import Command, stopping_tidily
+from fbhelpers.cli.sites.routes import Way
+from fbhelpers.cli.sites.site import answer_study, write_own_report
+from fbhelpers.folders import PRIVATE_FILE
 from fbhelpers.sites.children import end_with_parent
+from fbhelpers.sites.keys import site_folder
+from fbhelpers.sites.records import sole_use
 from fbhelpers.sites.rehearsal import SiteJob
-from fbhelpers.sites.site_file import read_site_file
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
 @app.command(cls=Command)
-def main() -> None:
+def main(coordinator: str) -> None:
     job: SiteJob = pickle.load(sys.stdin.buffer)
     end_with_parent()
-    data = read_site_file(job.rows, job.study, job.reading)._replace(schema=job.schema)
-    run_site(job.study, job.name, data, job.coordinator, job.budget, True, job.home, job.out)
+    with stopping_tidily(), sole_use(site_folder(job.home, job.name)):
+        site = job.participant()
+        answer_study(site, Way(coordinator=coordinator), is_rehearsed=True)
+        with FileLock(job.home / ".reporting.lock", mode=PRIVATE_FILE):  # sites take turns, to save memory
+            write_own_report(site, job.out)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ _KEYS = {"id", "uuid", "guid", "key", "mrn", "ssn", "nbr", "email", "phone"}
 _WEAK_KEYS = {"no", "nr", "number", "name", "row", "index"}  # these also end the names of real measurements
 _CODES = {"id", "code", "zip", "zipcode", "postcode"}
 _OF_PLACES = "hospital|hosp|site|cent(?:re|er)|clinic|ward|unit|facility|region|provider|doctor|physician|school"
+_OF_SITES = "hospital|hosp|site|cent(?:re|er)|clinic|facility|institution|practice"
 _MEDICAL_CODES = r"icd\w*|snomed\w*|loinc|cpt|drg"
 _SURELY_PERSON = "patient|subject|participant|person|respondent"
 _PERSON = (
@@ -101,6 +102,17 @@ def reason_to_drop(name: str, distinct: Distinct) -> str | None:
     elif all_differ and _is_serial_number(distinct):
         return IDENTIFIER
     return None
+
+
+def names_a_site(name: str, distinct: Distinct) -> bool:
+    """Return whether a column holds a hospital's number, or the number that it gives a patient.
+
+    A bare "site" with text may be that of a tumour, and a bare "hospital" with 0 and 1 may say who was admitted.
+    """
+    letters = _letters(name)
+    if re.fullmatch(rf"({_OF_SITES})({_KEY}|name)|({_KEY})({_OF_SITES})", letters):
+        return True
+    return bool(re.fullmatch(_OF_SITES, letters)) and distinct.is_whole and not set(distinct.values) <= {0, 1}
 
 
 def is_code(name: str, distinct: Distinct) -> bool:

@@ -1,4 +1,4 @@
-"""A study with each client on its own machine. Only `flower` knows how the messages travel.
+"""A study with each client on its own machine. Only `folder` and `flower` know how the messages travel.
 
 `fb.sites.StudyResults.load("released.json")` opens what a study released, and
 `fb.sites.SiteResults.load("results.json")` what one site found for itself.

@@ -118,7 +118,7 @@ def check_budget(site: Path, study: StudyFile, given: float | None) -> Budget:
         raise InputError(
             f"The study takes ε = {study.epsilon:g} at δ = {study.delta:g}. With it, {site_name(site)!r} would have "
             f"spent ε = {shown_epsilon(needed, budget.delta):g} in all, which passes its budget of {budget}. Nothing "
-            "was sent."
+            "was sent. To tell the coordinator, run `fbhelpers decline`."
         )
     return budget
 
@@ -127,7 +127,7 @@ def check_exact(study: StudyFile, is_allowed: bool) -> None:
     if study.is_exact and not is_allowed:
         raise InputError(
             f"The study has “epsilon: none”, which no budget covers. {study.guarantee} If this site agrees to that, "
-            "give --allow-exact. Nothing was sent."
+            "give --allow-exact, and if not, run `fbhelpers decline`. Nothing was sent."
         )
 
 

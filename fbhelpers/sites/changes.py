@@ -45,7 +45,7 @@ class Changes:
 
     def __str__(self) -> str:
         if not self._series:
-            return "This study does no monitoring."
+            return "This study has no counts to monitor."
         if self.tests.empty:
             return "There is no earlier study of these columns. A later one, on new rows, is compared with this."
         earlier = counted(len(self.earlier), "earlier study", "earlier studies")
@@ -82,7 +82,7 @@ class Changes:
             notes.append(f"{', '.join(new)} had no part in those.")
         compared = set(self.tests.loc[self.tests["kind"] == "feature", "signal"])
         columns = [name for name in latest["tallies"].get("columns", {"layout": ()})["layout"] if name not in compared]
-        if set(self.tests["kind"]) == {"label"}:
+        if set(self.tests["kind"]) == {"label"} and "errors" in latest["tallies"]:
             notes.append(
                 "Only the classes are compared, since not every site has the earlier studies' model. This study is the "
                 "baseline for errors and columns from now on."

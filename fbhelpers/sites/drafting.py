@@ -1,5 +1,6 @@
 """Draft a study file from a table: an example of the sites' files, or all their rows in a rehearsal."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from datetime import date
 from typing import Annotated, Any
@@ -8,14 +9,16 @@ import yaml
 from pydantic import BeforeValidator, Field
 
 from fbhelpers.analyses.release.release import check_request, with_categories
+from fbhelpers.data.distinct import Distinct
 from fbhelpers.data.drafting.identifiers import refuse_repeated_identifiers
 from fbhelpers.data.encoding import MOST_LEVELS
 from fbhelpers.data.file_format import shared_part
 from fbhelpers.data.labels import COMMON
 from fbhelpers.data.schema import Schema, Variable
+from fbhelpers.data.screening import names_a_site
 from fbhelpers.data.table import Table, label_text
 from fbhelpers.data.yaml_text import parse_yaml
-from fbhelpers.errors import InputError
+from fbhelpers.errors import DataWarning, InputError, listing
 from fbhelpers.experiments import coercion
 from fbhelpers.experiments.parameters import DataParameters, Epsilon, Label, ManyOrNone, MaybeNumber, SharedParameters
 from fbhelpers.sites.fit import occur_often
@@ -76,11 +79,26 @@ def _levels_to_list(table: Table, name: str, levels: tuple[str, ...]) -> tuple[s
     return levels
 
 
+def _site_numbers(table: Table, names: list[str]) -> list[str]:
+    """Find the guessed columns that only identify a site or its records. A model would take their values for sizes."""
+    found = [name for name in names if not table.declared and names_a_site(name, Distinct.of(table.frame[name]))]
+    if found:
+        warnings.warn(
+            f"Left out {listing(found)}, which seems to identify a site or its patients. To keep such a column, "
+            "declare the schema with -p schema FILE.",
+            DataWarning,
+            stacklevel=1,
+        )
+    return found
+
+
 def _columns(table: Table, categories: Mapping[str, list[str]] | None, has_analyses: bool) -> dict[str, Variable]:
     """Describe the inputs and then the other group columns, and for analyses all others that have no role."""
     schema = table.schema
     others = [name for name in schema.columns if has_analyses and name in table.frame and name not in schema.roles]
     columns = {name: schema.columns[name] for name in (*schema.inputs, *schema.group, *others)}
+    for name in _site_numbers(table, [name for name in columns if name not in schema.group]):
+        del columns[name]
     for name, variable in columns.items():
         if variable.type == "boolean":
             columns[name] = variable.but(levels=())

@@ -1,5 +1,6 @@
 """Does a site's file fit the study? A few cells may not, but a column in other codes or units is refused."""
 
+import shlex
 from collections.abc import Iterator
 
 import numpy as np
@@ -28,7 +29,7 @@ def _other_codes(name: str, unfit: pd.Series, listed: tuple[str, ...]) -> str:
     codes = list(unfit.value_counts().index)
     return (
         f"Column {name!r} has {listing(codes, 6)} where the study has {listing(listed, 8)}. If one is your code for a "
-        f'value of the study, say so with recode, as in -p recode "{{{name!r}: {{{codes[0]!r}: ...}}}}". If '
+        f"value of the study, say so with --recode {shlex.quote(f'{name}:{codes[0]}=…')}, once for each code. If "
         "the study lacks it, ask the coordinator to add it to the study file."
     )
 
@@ -44,7 +45,7 @@ def refusals(
         low, high = variable.bounds
         yield (
             f"In most rows, {name!r} lies outside the study's bounds, {low:g} to {high:g}. For other units, use "
-            f"recode: {{{name!r}: {{'times': ...}}}}."
+            f"--recode {shlex.quote(f'{name}:times=…')}."
         )
     if unfit.empty:
         return

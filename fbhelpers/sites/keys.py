@@ -2,9 +2,12 @@
 
 import base64
 import ipaddress
+import os
+import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unicodedata import normalize
 from urllib.parse import quote, unquote
 
 from cryptography import x509
@@ -15,22 +18,26 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from fbhelpers.errors import InputError, listing
 from fbhelpers.folders import create_private_file, make_private_folder, write_whole, writing_to
-from fbhelpers.sites.study_file import StudyFile
+from fbhelpers.sites.study_file import NAME_RULE, StudyFile, is_site_name
 
 CERTIFICATE = "coordinator.crt"
 KEY = "private.key"
+_OF_SITE = "fbhelpers-site="  # begins the comment of a public key
 _CERTIFICATE_LIFETIME = timedelta(days=3650)
 _SIGNATURE = ec.ECDSA(hashes.SHA384())
 _BAD_KEY = (ValueError, TypeError, UnsupportedAlgorithm)
 
 
 def file_name(site: str) -> str:
-    """Escape a site's name so that it is safe as the name of a file or a folder."""
-    return quote(site, safe="").replace(".", "%2E")
+    """Escape a site's name so that it is safe as the name of a file. Letters of other scripts stay as they are."""
+    return re.sub(r"(?a)[^\w~\x80-\U0010ffff-]", lambda found: f"%{ord(found[0]):02X}", normalize("NFC", site))
 
 
 def site_folder(home: Path, site: str) -> Path:
-    return home / "sites" / file_name(site)
+    """A home of version 0.1 has the folder under a name in which all but ASCII is escaped."""
+    escaped = home / "sites" / quote(site, safe="").replace(".", "%2E")
+    is_there = os.path.isdir(escaped)  # noqa: PTH112  (pathlib raises an error for a name that is too long)
+    return escaped if is_there else home / "sites" / file_name(site)
 
 
 def site_name(folder: Path) -> str:
@@ -82,12 +89,17 @@ def _public_text(key: ec.EllipticCurvePublicKey) -> str:
 
 
 def make_site_key(home: Path, site: str, out: Path) -> Path:
-    """Make a site's key if it has none, write the public half into `out`, and return that file's path."""
+    """Make a site's key if it has none, write the public half into `out`, and return that file's path.
+
+    The file names its site inside too, since its own name may not survive the mail.
+    """
+    if not is_site_name(site):
+        raise InputError(f"{site!r} cannot be used: {NAME_RULE}.")
     folder = site_folder(home, site)
     _make_key(home, folder, PrivateFormat.OpenSSH)
     key = _private_key(folder, "fbhelpers keys")
     path = out / f"{file_name(site)}.pub"
-    write_whole(path, _public_text(key.public_key()) + "\n")
+    write_whole(path, f"{_public_text(key.public_key())} {_OF_SITE}{quote(site)}\n")
     return path
 
 
@@ -105,6 +117,11 @@ def make_certificate(home: Path, hosts: list[str], out: Path) -> Path:
     names = [_host_name(host) for host in dict.fromkeys([*hosts, "localhost", "127.0.0.1"])]
     _make_key(home, coordinator_folder(home), PrivateFormat.PKCS8)
     key = _private_key(coordinator_folder(home), "fbhelpers keys")
+    with suppress(OSError, ValueError, x509.ExtensionNotFound):  # a new one would change the study's fingerprint
+        earlier = x509.load_pem_x509_certificate((out / CERTIFICATE).read_bytes())
+        listed = earlier.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        if earlier.public_key() == key.public_key() and set(names) == set(listed):
+            return out / CERTIFICATE
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "fbhelpers coordinator")])
     start = datetime.now(UTC) - timedelta(days=1)
     builder = x509.CertificateBuilder(
@@ -118,10 +135,18 @@ def make_certificate(home: Path, hosts: list[str], out: Path) -> Path:
 def with_keys(study: StudyFile, folder: Path) -> StudyFile:
     """Add the public keys and the certificate in this folder to the study."""
     values = study.terms | {"sites": dict(study.sites)}
-    for site in study.sites:
-        path = folder / f"{file_name(site)}.pub"
-        if path.is_file():
-            values["sites"][site] = _public_text(_public_key(path.read_bytes(), str(path)))
+    names = {file_name(site): site for site in study.sites}
+    found: dict[str, Path] = {}
+    for path in sorted(filter(Path.is_file, folder.glob("*.pub"))):
+        text = path.read_bytes()
+        comment = text.decode(errors="replace").partition(_OF_SITE)[2].strip()
+        site = names.get(file_name(unquote(comment or path.stem)))
+        if site is None:
+            continue
+        key = _public_text(_public_key(text, str(path)))
+        if site in found and key != values["sites"][site]:
+            raise InputError(f"{found[site]} and {path} have different keys for {site!r}. Ask the site which is its.")
+        found[site], values["sites"][site] = path, key
     path = folder / CERTIFICATE
     if path.is_file():
         try:
@@ -140,7 +165,7 @@ def parties_without_key(study: StudyFile) -> list[str]:
 def _public_key(text: bytes, source: str) -> ec.EllipticCurvePublicKey:
     with suppress(*_BAD_KEY):
         key = serialization.load_ssh_public_key(text.strip())
-        if isinstance(key, ec.EllipticCurvePublicKey):
+        if isinstance(key, ec.EllipticCurvePublicKey) and isinstance(key.curve, ec.SECP384R1):
             return key
     raise InputError(f"{source} is not a public key from `fbhelpers keys`. Ask the site to send it again.")
 
@@ -178,12 +203,20 @@ def site_key(home: Path, study: StudyFile, site: str) -> ec.EllipticCurvePrivate
     return key
 
 
-def check_coordinator(home: Path, study: StudyFile) -> None:
-    """Check that the study has every party's key, and that this home has the coordinator's."""
+def coordinator_public_key(study: StudyFile) -> ec.EllipticCurvePublicKey:
+    key = _certificate(study).public_key()
+    if not isinstance(key, ec.EllipticCurvePublicKey):
+        raise InputError("The study's coordinator is not a certificate from `fbhelpers keys`.")
+    return key
+
+
+def coordinator_key(home: Path, study: StudyFile) -> ec.EllipticCurvePrivateKey:
+    """Read the coordinator's private key, and check that the study has its public half and every site's."""
     public_keys(study)
     key = _private_key(coordinator_folder(home), "fbhelpers keys --coordinator HOST")
-    if key.public_key() != _certificate(study).public_key():
+    if key.public_key() != coordinator_public_key(study):
         raise InputError(f"The key in {coordinator_folder(home)} is not that of the study's coordinator.")
+    return key
 
 
 def sign(key: ec.EllipticCurvePrivateKey, statement: str) -> str:

@@ -1,6 +1,7 @@
 """A site's ledger: the studies that it has answered, and what they cost together."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -10,27 +11,37 @@ from fbhelpers.errors import counted
 from fbhelpers.privacy.discrete import epsilon_of, rho_for
 from fbhelpers.sites.keys import site_name
 from fbhelpers.sites.messages import RELEASED
-from fbhelpers.sites.records import Journal
+from fbhelpers.sites.records import CLOSED, Journal, Record
+from fbhelpers.sites.tallies import ALL, HELD_OUT, TRAINING
 
-_COLUMNS = ["fingerprint", "study", "begun", "sums", "ended", "unit", "epsilon", "delta"]
+_COLUMNS = ["fingerprint", "study", "begun", "sums", "ended", "unit", "epsilon", "delta", "charged"]
+
+
+def share_of(steps: Iterable[Record]) -> float:
+    """Return the share of a study's ρ that these steps take. A person is either trained on or held out."""
+    sums = [one for step in steps for one in step["sums"]]
+    return max(math.fsum(one["share"] for one in sums if one["rows"] in (ALL, part)) for part in (TRAINING, HELD_OUT))
 
 
 def ledger(site: Path) -> pd.DataFrame:
-    """List a site's studies. Each is charged in full at once, even if it never ends. An exact one has no ε."""
+    """List a site's studies. Each is `charged` all its ρ at once, until the site closes it. An exact one has no ε."""
     rows = []
     for journal in Journal.all(site):
         if 1 in journal:
             study = journal.study
             ended = "yes" if RELEASED in journal else "no"
+            charged = 1.0
+            if CLOSED in journal:
+                ended, charged = CLOSED, journal[CLOSED]["share"]
             about = study.short_fingerprint, study.name, journal[1]["time"][:10], journal.step_count, ended
-            rows.append((*about, study.unit, study.epsilon, study.delta))
+            rows.append((*about, study.unit, study.epsilon, study.delta, charged))
     return pd.DataFrame(rows, columns=_COLUMNS).astype({"epsilon": float})
 
 
 def total_rho(studies: pd.DataFrame) -> float:
     """Add up the ρ of a ledger's studies with DP, as if all had the same people."""
     private = studies.dropna(subset="epsilon")
-    return math.fsum(map(rho_for, private["epsilon"], private["delta"]))
+    return math.fsum(private["charged"] * list(map(rho_for, private["epsilon"], private["delta"])))
 
 
 def shown_epsilon(rho: float, delta: float) -> float:
@@ -56,7 +67,8 @@ def summary(site: Path, delta: float) -> str:
     if studies.empty:
         return f"{site_name(site)} has spent nothing."
     answered = [journal.study for journal in Journal.all(site) if 1 in journal]
-    table = studies.assign(rho=[study.rho or math.nan for study in answered]).to_string(index=False, na_rep="none")
+    shown = studies.assign(rho=studies["charged"] * [study.rho or math.nan for study in answered])
+    table = shown.to_string(index=False, na_rep="none", formatters={"charged": "{:.0%}".format})
     exact = {f"\nA study with ε “none”: {study.guarantee}" for study in answered if study.is_exact}
     rho = "" if exact else f" (ρ = {total_rho(studies):.4g})"
     return f"{table}\n\nIn all, {site_name(site)} has spent {total_in_words(studies, delta)}{rho}.{''.join(exact)}"

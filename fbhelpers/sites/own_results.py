@@ -280,7 +280,7 @@ class SiteResults:
     @cached_property
     def diagnosis(self) -> pd.DataFrame:
         """The site's own row of `StudyResults.diagnosis`, from `counts`. It is empty without such counts."""
-        if "diagnostics" not in self.released.study.release:
+        if self.released.mix.empty:
             return pd.DataFrame()
         return diagnosis_of(self.counts, self.released.study).filter([self.site], axis=0)
 
@@ -301,8 +301,9 @@ class SiteResults:
 
     @property
     def ledger(self) -> pd.DataFrame:
-        """The studies that the site has answered, each with its `epsilon` and `delta`."""
-        return pd.DataFrame(self.record["ledger"]).astype({"epsilon": float})
+        """The studies that the site has answered, each with its `epsilon`, `delta` and the share that was `charged`."""
+        studies = self.record["ledger"]
+        return pd.DataFrame(studies).astype({"epsilon": float}).assign(charged=studies.get("charged", 1.0))
 
     @property
     def sent(self) -> pd.DataFrame:

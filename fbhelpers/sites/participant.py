@@ -1,6 +1,9 @@
 """A site's side of a study. It takes only totals from the coordinator, and derives each question itself."""
 
+import json
 import secrets
+import shlex
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,13 +16,16 @@ from fbhelpers.analyses.release.questions import UNIT, OwnRows
 from fbhelpers.analyses.release.site import Site, site_step
 from fbhelpers.errors import InputError, brief, listing, one_of
 from fbhelpers.privacy.discrete import add_discrete_gaussian
-from fbhelpers.privacy.secure_sum import pair_masks
+from fbhelpers.privacy.secure_sum import MAX_PARTIES, pair_masks
 from fbhelpers.sites import keys, log
 from fbhelpers.sites.budget import admit
+from fbhelpers.sites.closing import erase_mask_keys
 from fbhelpers.sites.describing import as_json, in_words
+from fbhelpers.sites.ledger import share_of
 from fbhelpers.sites.messages import HELLO, RELEASED, VERSION, Greeting, Instruction, Message, digest
-from fbhelpers.sites.procedure import Procedure, Sum
-from fbhelpers.sites.records import Journal, Record, now
+from fbhelpers.sites.parts import Sum
+from fbhelpers.sites.procedure import NO_EXACT_SECOND_TOTAL, Procedure
+from fbhelpers.sites.records import CLOSED, Journal, Record, now
 from fbhelpers.sites.series import earlier_studies, shared_reference
 from fbhelpers.sites.site_file import SiteFile, subset
 from fbhelpers.sites.study_file import StudyFile
@@ -32,6 +38,10 @@ class Refusal(InputError):
     """Why a site does not answer a message. The coordinator is told, so it must not depend on the rows."""
 
 
+class Unagreed(InputError):
+    """The coordinator proposes a roster that the site has not agreed to. The site stops, and does not reply."""
+
+
 def held_out_people(study: StudyFile, rows: OwnRows, secret: int) -> np.ndarray:
     """Hold out each person independently, since a split of fixed sizes would let one person's presence move others."""
     if study.split:
@@ -39,24 +49,15 @@ def held_out_people(study: StudyFile, rows: OwnRows, secret: int) -> np.ndarray:
     return np.random.default_rng(secret).random(len(rows.people.sizes)) < study.held_out
 
 
-def _statement(study: StudyFile, site: str, mask_key: str) -> str:
-    """Return the text that a site signs to vouch for its mask key."""
-    return f"fbhelpers mask key {mask_key} in study {study.fingerprint} of site {site}"
-
-
-def _erase_mask_keys(site: Path) -> None:
-    """Erase the mask keys of finished studies. With one, a recorded reply could be unmasked later."""
-    for journal in Journal.all(site):
-        start = journal["start"]
-        if RELEASED in journal and "mask_key" in start:
-            del start["mask_key"]
-            journal.write("start", start)
+def _statement(study: StudyFile, site: str, mask_key: str, roster: Collection[str]) -> str:
+    """Return the text that a site signs to vouch for its mask key, and to agree to a roster."""
+    return json.dumps(["fbhelpers mask key", mask_key, study.fingerprint, site, sorted(roster)])
 
 
 class Participant:
     """A site in one study. Its state is on disk, so a new participant goes on where the last one stopped.
 
-    Making one checks all that can be checked offline. `budget` and `allow_exact` are the command's options.
+    Making one checks all that can be checked offline. `budget`, `allow_exact` and `without` are the command's options.
 
     Attributes:
         refusal: Why it has stopped answering, if it has.
@@ -70,6 +71,7 @@ class Participant:
         home: Path,
         budget: float | None = None,
         allow_exact: bool = False,
+        without: Collection[str] = (),
     ) -> None:
         self.study = study
         self.name = one_of("site", name, study.sites)
@@ -78,8 +80,14 @@ class Participant:
         self.folder = keys.site_folder(home, name)
         self.journal = Journal.of(self.folder, study)
         self.refusal: Exception | None = None
+        self._without = set(without)
+        if name in without:
+            raise InputError("--without names other sites. To leave the study, run `fbhelpers decline`.")
+        study.among([site for site in study.names if site not in without])
+        if CLOSED in self.journal:
+            raise InputError(f"This site has closed the study {study.title}. To take part again, it needs a new name.")
         admit(self.folder, study, budget, allow_exact)
-        _erase_mask_keys(self.folder)
+        erase_mask_keys(self.folder)
         split_secret = int(self._start()["split_secret"], 16)
         held_out = held_out_people(study, data.rows, split_secret)
         rows = replace(data.rows, frame=data.rows.frame.assign(**{str(study.with_sites.client): name}))
@@ -129,6 +137,8 @@ class Participant:
             if self.refusal:
                 raise self.refusal
             entries, reply = self._reply(self._checked(message))
+        except Unagreed:
+            raise
         except Exception as error:
             self.refusal = error
             reason = str(error) if isinstance(error, Refusal) else "It has failed. Its own terminal says why."
@@ -164,9 +174,9 @@ class Participant:
         if self.ended:
             raise Refusal("The study has ended.")
         if instruction.step == HELLO:
-            return [{"step": HELLO, "content": "A signed public key, for the masks"}], self._greeting(
-                instruction.earlier
-            )
+            without = f", to go on without {listing(instruction.without, MAX_PARTIES)}" if instruction.without else ""
+            entry = {"step": HELLO, "content": f"A signed public key, for the masks{without}"}
+            return [entry], self._greeting(instruction)
         return self._answer(int(instruction.step), instruction)
 
     @property
@@ -177,29 +187,50 @@ class Participant:
     def _public_mask_key(self) -> str:
         return self._mask_key.public_key().public_bytes_raw().hex()
 
-    def _greeting(self, offered: list[str]) -> Message:
+    def _greeting(self, instruction: Instruction) -> Message:
+        """Sign a roster, if the site's own command allows it."""
+        roster = [site for site in self.study.names if site not in instruction.without]
+        if self.name not in roster or len(roster) + len(instruction.without) != len(self.study.sites):
+            raise Refusal("The sites that are to be left out are not other sites of the study.")
+        if instruction.without and self.study.is_exact and self._steps:
+            raise Refusal(NO_EXACT_SECOND_TOTAL)
+        present = self._procedure.mask_keys if self._steps else self.study.sites
+        unagreed = [site for site in instruction.without if site in present and site not in self._without]
+        if unagreed:
+            options = shlex.join(word for site in unagreed for word in ("--without", site))
+            raise Unagreed(
+                f"The coordinator asks to go on without {listing(unagreed, MAX_PARTIES)}, within the same ε. If this "
+                f"site agrees, run the same command with {options}. If not, `fbhelpers decline` closes the study."
+            )
         return Greeting(
             mask_key=self._public_mask_key,
-            signature=keys.sign(self.key, _statement(self.study, self.name, self._public_mask_key)),
-            earlier=[name for name in earlier_studies(self.folder, self.study) if name in offered],
+            signature=keys.sign(self.key, _statement(self.study, self.name, self._public_mask_key, roster)),
+            earlier=[name for name in earlier_studies(self.folder, self.study) if name in instruction.earlier],
         ).model_dump()
 
     def _verify(self, greetings: dict[str, Greeting]) -> None:
-        """Check each site's mask key. A coordinator that put in its own could remove the masks."""
-        for site, key in keys.public_keys(self.study).items():
-            given = greetings.get(site)
-            if not (given and keys.is_signed(key, _statement(self.study, site, given.mask_key), given.signature)):
-                raise Refusal(f"The mask key that was given for {site!r} is not signed by that site.")
+        """Check that all its sites have signed this roster. A coordinator that put in its own key could unmask."""
+        public_keys = keys.public_keys(self.study)
+        if self.name not in greetings or not greetings.keys() <= public_keys.keys():
+            raise Refusal("The roster lacks this site, or has one that the study does not.")
+        for site, given in greetings.items():
+            statement = _statement(self.study, site, given.mask_key, greetings)
+            if not keys.is_signed(public_keys[site], statement, given.signature):
+                raise Refusal(f"The mask key that was given for {site!r} is not signed by that site, for this roster.")
         if greetings[self.name].mask_key != self._public_mask_key:
             raise Refusal("The study was begun with a ledger that the site no longer has. It needs a new name.")
 
     def _derive(self, instruction: Instruction, first: bool) -> None:
         """Advance the procedure by one step, and check that the coordinator has derived the same question."""
+        greetings = instruction.greetings
         if first:
-            greetings = instruction.greetings
             self._verify(greetings)
-            self._mask_keys = [greetings[site].mask_key for site in self.study.names]
             self._procedure = Procedure(self.study, greetings, shared_reference(self.folder, self.study, greetings))
+        elif greetings:
+            self._verify(greetings)
+            if not (self._procedure.sums and greetings.keys() < self._procedure.mask_keys.keys()):
+                raise Refusal(f"The roster that came with step {instruction.step} does not follow from the last one.")
+            self._procedure.regroup(greetings)
         elif not self._procedure.sums or len(instruction.total) != self._procedure.size:
             raise Refusal(f"The total that came with step {instruction.step} does not fit the sum before it.")
         else:
@@ -251,6 +282,8 @@ class Participant:
             }
             for current, size in zip(self._procedure.sums, self._procedure.sizes, strict=True)
         ]
+        if not self.study.is_exact and share_of([*self._steps, {"sums": sums}]) > 1 + 1e-9:
+            raise Refusal(f"Step {number} would overspend the study's budget.")
         step = {"message": instruction.model_dump(exclude_defaults=True), "sums": sums}
         self._steps.append(self.journal.write(number, step))
 
@@ -278,11 +311,12 @@ class Participant:
         for current in self._procedure.sums:
             answer, failed = self._noised(current)
             failure |= failed
-            is_own = np.array(self.study.names) == self.name
+            is_own = np.array(list(self._procedure.mask_keys)) == self.name
             answers.append(np.outer(is_own, answer).ravel() if current.by_site else answer)
         noised = np.concatenate(answers)
-        public_keys = [X25519PublicKey.from_public_bytes(bytes.fromhex(key)) for key in self._mask_keys]
-        position = self.study.names.index(self.name)
+        mask_keys = self._procedure.mask_keys
+        public_keys = [X25519PublicKey.from_public_bytes(bytes.fromhex(key)) for key in mask_keys.values()]
+        position = list(mask_keys).index(self.name)
         transcript = self._procedure.transcript.encode()
         masks = pair_masks(position, self._mask_key, dict(enumerate(public_keys)), len(noised), transcript)
         return failure | {"masked": (noised.astype(np.uint64) + masks).tolist()}
@@ -296,4 +330,4 @@ class Participant:
         if not self._steps or self._procedure.sums:
             raise Refusal("The results were announced before the last sum.")
         self.journal.write(RELEASED, self._procedure.released | {"earlier": []})
-        _erase_mask_keys(self.folder)
+        erase_mask_keys(self.folder)

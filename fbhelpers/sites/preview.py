@@ -15,7 +15,7 @@ from fbhelpers.analyses.release.site import MOST_SUMS, Request, Site, site_step
 from fbhelpers.data.table import label_text
 from fbhelpers.errors import counted
 from fbhelpers.sites.describing import QUESTIONS
-from fbhelpers.sites.procedure import Sum, analyses, validation
+from fbhelpers.sites.parts import Parts, Sum
 from fbhelpers.sites.site_file import SiteFile
 from fbhelpers.sites.study_file import StudyFile
 from fbhelpers.sites.tallies import TallyQuestion, model_share, placeholder, tallies_of
@@ -71,7 +71,8 @@ def _messages(study: StudyFile) -> Iterator[str]:
     if study.has_model:
         kinds = "; ".join(text[0].lower() + text[1:] for text in _model_questions(study))
         yield (
-            f"Up to {MOST_SUMS} sums for the model, from training rows, with {model_share(study):.0%} of the budget: "
+            f"Up to {MOST_SUMS} sums for the model, and a few more if a site leaves, from training rows, "
+            f"with {model_share(study):.0%} of the budget: "
             f"{kinds}. Their sizes follow from the totals so far. Only their totals over all sites can be read."
         )
     for name, tally in tallies_of(study).items():
@@ -84,8 +85,8 @@ def _messages(study: StudyFile) -> Iterator[str]:
             f"{tally.what}: {size} of {tally.rows} rows, with {tally.share * study.shares[-1]:.0%} of the budget. "
             f"{reader}, each with noise of deviation {question.deviation:.3g}."
         )
-    yield from _listed(study, _rehearsed(validation(study, {})))
-    yield from _listed(study, _rehearsed(analyses(study)))
+    yield from _listed(study, _rehearsed(Parts(study).validation({})))
+    yield from _listed(study, _rehearsed(Parts(study).analyses()))
     yield "A receipt for the results."
 
 

@@ -18,6 +18,7 @@ from fbhelpers.sites.study_file import StudyFile
 FORMAT = "fbhelpers study record"
 FORMAT_VERSION = 2
 STUDIES = "studies"
+CLOSED = "closed"
 Record = dict[str, Any]
 
 
@@ -46,7 +47,7 @@ def read_record(path: Path) -> Record:
 
 @dataclass(frozen=True)
 class Journal:
-    """One party's records of one study: `start`, a step for each sum, and `released` at the end."""
+    """One party's records of one study: `start`, a step for each sum, and `released` or `closed` at the end."""
 
     folder: Path
 

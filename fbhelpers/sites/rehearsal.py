@@ -1,4 +1,4 @@
-"""`fbhelpers rehearse`: a table's clients as real sites on this machine. Each process is given only its own rows."""
+"""`fbhelpers rehearse`: a table's clients as real sites on this machine. Each is given only its own rows."""
 
 import hashlib
 import json
@@ -22,24 +22,26 @@ from fbhelpers.sites import keys
 from fbhelpers.sites.budget import Budget, check_budget, rho_with, set_budget, stored_budget
 from fbhelpers.sites.children import child
 from fbhelpers.sites.ledger import shown_epsilon
+from fbhelpers.sites.participant import Participant
 from fbhelpers.sites.records import read_record, sole_use, write_record
+from fbhelpers.sites.site_file import read_site_file
 from fbhelpers.sites.study_file import StudyFile
 
 MAX_SITES = 40  # each takes a process of its own
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-def check_table(table: Table) -> None:
+def check_table(table: Table, needs_processes: bool = True) -> None:
     if not table.client:
         raise InputError(
             f"A rehearsal makes a site of each client, and {table.name} has no client column. Name one with "
             "-p client COLUMN, or give a file for each site."
         )
     sites = len(table.owners.names)
-    if sites > MAX_SITES:
+    if needs_processes and sites > MAX_SITES:
         raise InputError(
             f"{table.name} has {sites:,} clients, and a rehearsal starts a process for each of at most "
-            f"{MAX_SITES}. Merge clients with recode, or simulate them with fb.compare and fb.release."
+            f"{MAX_SITES}. Rehearse with --exchange FOLDER, which needs only one, or merge clients with recode."
         )
 
 
@@ -69,6 +71,21 @@ def agreed_study(table: Table, drafted: StudyFile, named: bool, home: Path) -> S
     return StudyFile.of(studies[key])
 
 
+def save_study(study: StudyFile, out: Path) -> None:
+    """Write the study file, unless that would replace one that real sites may have agreed to."""
+    path = out / "study.yaml"
+    is_rehearsed = not path.exists() or (out / "released.json").exists() or study.coordinator == _coordinator_of(path)
+    if not is_rehearsed:
+        raise InputError(f"{path} is not from this rehearsal, and would be replaced. Give another folder as --out.")
+    study.save(path)
+
+
+def _coordinator_of(path: Path) -> str | None:
+    with suppress(InputError):
+        return StudyFile.load(path).coordinator
+    return None
+
+
 def home_for(out: Path, given: Path | None) -> Path:
     """Choose where the keys, ledgers and sites' own reports go. `out` gets only what may be shared."""
     out = out.resolve()
@@ -89,17 +106,20 @@ def reports_folder(home: Path) -> Path:
 
 
 class SiteJob(NamedTuple):
-    """Everything that a site's process is given. Its models get `schema`, which reads the table's own file."""
+    """Everything that a site is given. Its models get `schema`, which reads the table's own file."""
 
     study: StudyFile
     name: str
     rows: pd.DataFrame
     reading: dict[str, Any]
     schema: Schema
-    coordinator: str
     budget: float | None
     home: Path
     out: Path
+
+    def participant(self) -> Participant:
+        data = read_site_file(self.rows, self.study, self.reading)._replace(schema=self.schema)
+        return Participant(self.study, self.name, data, self.home, self.budget, allow_exact=True)
 
 
 def _rows_of(table: Table, study: StudyFile, site: str) -> pd.DataFrame:
@@ -130,32 +150,34 @@ def _grant_budget(site: Path, study: StudyFile, budget: float | None) -> None:
         check_budget(site, study, budget)
 
 
-@contextmanager
-def running_sites(
-    table: Table, study: StudyFile, coordinator: str, budget: float | None, home: Path
-) -> Iterator[dict[str, subprocess.Popen[bytes]]]:
-    """Start a process for each site. The table's rows have been recoded, so no site does that again."""
-    for site in study.names:
-        _grant_budget(keys.site_folder(home, site), study, budget)
+def site_jobs(table: Table, study: StudyFile, budget: float | None, home: Path) -> list[SiteJob]:
+    """Give each site its budget and its rows. Those have been recoded, so no site does that again."""
     reading: dict[str, Any] = {"recode": {name: {} for name in study.as_schema.file.recode}}
     make_private_folder(reports_folder(home))
+    jobs = []
+    for site in study.names:
+        _grant_budget(keys.site_folder(home, site), study, budget)
+        out = reports_folder(home) / keys.file_name(site)
+        rows, schema = _rows_of(table, study, site), _schema_of(table, study, site)
+        jobs.append(SiteJob(study, site, rows, reading, schema, budget, home, out))
+    return jobs
+
+
+@contextmanager
+def running_sites(jobs: list[SiteJob], coordinator: str) -> Iterator[dict[str, subprocess.Popen[bytes]]]:
+    """Start a process for each site."""
     with ExitStack() as stack:
         processes = {}
-        for site in study.names:
-            terminal = keys.site_folder(home, site) / "terminal.log"
+        for job in jobs:
+            terminal = keys.site_folder(job.home, job.name) / "terminal.log"
             terminal.unlink(missing_ok=True)
             output = stack.enter_context(create_private_file(terminal))
-            processes[site] = stack.enter_context(
-                child("fbhelpers.cli.rehearsed", [], output, os.environ | _ONE_THREAD)
+            processes[job.name] = stack.enter_context(
+                child("fbhelpers.cli.rehearsed", [coordinator], output, os.environ | _ONE_THREAD)
             )
         try:
-            for site, process in processes.items():
-                out = reports_folder(home) / keys.file_name(site)
-                rows = _rows_of(table, study, site)
-                _send(
-                    SiteJob(study, site, rows, reading, _schema_of(table, study, site), coordinator, budget, home, out),
-                    process,
-                )
+            for job in jobs:
+                _send(job, processes[job.name])
             yield processes
         finally:
             for process in processes.values():  # all at once, which is quicker than in turn

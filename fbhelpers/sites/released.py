@@ -1,5 +1,6 @@
 """`StudyResults`: all that a study released, as tables. Every party derives the same from the totals."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +26,18 @@ from fbhelpers.training.recipe import FAIRNESS_REMEDIES
 _ESTIMATE = ["value", "low", "high"]
 _CLEAR = 3  # deviations of noise that a site's count of rows must exceed
 _HOPELESS = 0.5  # an interval this wide says nothing
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(f"“{name}”" for name in names)
+
+
+def _loss_in_words(loss: Record) -> str:
+    sites = _quoted(loss["sites"])
+    if not loss["step"]:
+        return f"{sites} took no part."
+    remain = f"only in {_quoted(loss['kept'])}" if loss["kept"] else "in no result"
+    return f"{sites} left at step {loss['step']}, whose sums stalled and count as spent. Those rows are {remain}."
 
 
 def diagnosis_of(counts: pd.DataFrame, study: StudyFile) -> pd.DataFrame:
@@ -62,6 +75,22 @@ class StudyResults:
         """The study file, with each of its fields as an attribute."""
         return StudyFile.of(self.record["study"])
 
+    @property
+    def sites(self) -> list[str]:
+        """The sites that took part to the end."""
+        left = {site for loss in self.record.get("losses", ()) for site in loss["sites"]}
+        return [site for site in self.study.names if site not in left]
+
+    @property
+    def losses(self) -> str:
+        """In sentences, which sites left and what that means for the results. It is "" if none did."""
+        said = [_loss_in_words(loss) for loss in self.record.get("losses", ())]
+        if said:
+            said.append(f"The other {len(self.sites)} went on, with {self.study.privacy} in all.")
+        if self.record.get("lost"):
+            said.append(f"No budget was left to ask again for {_quoted(self.record['lost'])}.")
+        return " ".join(said)
+
     @cached_property
     def model(self) -> Predictor:
         """The model that the sites trained together."""
@@ -81,19 +110,21 @@ class StudyResults:
 
     @property
     def sums(self) -> pd.DataFrame:
-        """Every sum that was opened: its `share` of ρ, and the `deviation` of the noise in each of its `numbers`."""
+        """Every sum that was asked for: its `share` of ρ, and the `deviation` of the noise in each of its `numbers`."""
         return pd.DataFrame(self.record["sums"]).set_index("step")
 
     @property
     def exchanges(self) -> int:
-        """The number of exchanges with each site, counting the greeting and the results."""
-        return self.record["sums"][-1]["step"] + 2
+        """The number of exchanges with each site, counting the greetings and the results."""
+        rosters = 1 + sum(loss["step"] > 0 for loss in self.record.get("losses", ()))
+        return self.record["sums"][-1]["step"] + rosters + 1
 
     @property
     def series(self) -> list[Record]:
         """The earlier studies and this one, for `watch`. Empty without monitoring."""
-        latest = {"name": self.study.name, "sites": self.study.names, "tallies": self.record["tallies"]}
-        return [*self.record["earlier"], latest] if "monitoring" in self.study.release else []
+        latest = {"name": self.study.name, "sites": self.sites, "tallies": self.record["tallies"]}
+        is_monitored = "monitoring" in self.study.release and "classes" in self.record["tallies"]
+        return [*self.record["earlier"], latest] if is_monitored else []
 
     @cached_property
     def changes(self) -> Changes:
@@ -110,12 +141,12 @@ class StudyResults:
         if "classes" not in self.record["tallies"]:
             return pd.DataFrame(columns=list(self.study.classes)).rename_axis("client")
         cells = np.array(self.record["tallies"]["classes"]["counts"]).clip(0).round().astype(int)
-        return pd.DataFrame(cells, pd.Index(self.study.names, name="client"), list(self.study.classes))
+        return pd.DataFrame(cells, pd.Index(self.sites, name="client"), list(self.study.classes))
 
     @property
     def mix(self) -> pd.DataFrame:
         """Each site's share of positives, its `units`, their 95% `margin`, and whether they are `clear` of noise."""
-        if "diagnostics" not in self.study.release:
+        if "diagnostics" not in self.study.release or self.counts.empty:
             return pd.DataFrame(columns=[*_ESTIMATE, "units", "margin", "clear"]).rename_axis("client")
         _, counts = self._tally("classes")
         positive = self.study.for_release().positive
@@ -127,7 +158,7 @@ class StudyResults:
     @property
     def scores(self) -> pd.DataFrame:
         """On all held-out rows: accuracy, that of always giving the commonest class, and each class's recall."""
-        if "scores" not in self.study.release:
+        if "scores" not in self.record["tallies"]:
             return pd.DataFrame(columns=_ESTIMATE).rename_axis("measure")
         _, (counts,) = self._tally("scores")
         pairs = counts.cells.reshape(-1, 2)
@@ -165,7 +196,7 @@ class StudyResults:
             notes.append(self.model.privacy["caution"])
         scores = self.scores
         if scores.empty:
-            notes.append("The study releases no score of it: each site has its own.")
+            notes.append("The study gives no accuracy for it: each site has its own score.")
         elif scores.loc["accuracy", "high"] - scores.loc["accuracy", "low"] > _HOPELESS:
             notes.append("The noise hides how good it is: each site has its own score.")
         elif not self.beats_commonest:
@@ -203,7 +234,7 @@ class StudyResults:
             "study": study.name,
             "fingerprint of the study file": study.short_fingerprint,
             "ended": self.record["time"][:10],
-            "sites": ", ".join(study.names),
+            "sites": ", ".join(site if site in self.sites else f"{site} (left)" for site in study.names),
             **(of_model if study.has_model else {"columns": ", ".join(study.read_columns)}),
             "exchanges": str(self.exchanges),
             "fbhelpers": self.record["fbhelpers"],

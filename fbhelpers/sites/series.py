@@ -20,6 +20,8 @@ def earlier_studies(party: Path, study: StudyFile) -> dict[str, Journal]:
             continue
         if journal.study.layout != study.layout or "monitoring" not in journal.study.release:
             continue
+        if "classes" not in journal[RELEASED]["tallies"]:  # they were lost with a site
+            continue
         group_columns = journal[RELEASED]["reference"]["model"]["group"]
         if set(group_columns) <= set(study.columns):
             found[journal.folder.name] = journal
@@ -31,7 +33,7 @@ def shared_reference(party: Path, study: StudyFile, greetings: Mapping[str, Gree
 
     They come from the party's own record of that study, since a site takes no model from the coordinator.
     """
-    first, *others = (greetings[site].earlier for site in study.names)
+    first, *others = (greetings[site].earlier for site in sorted(greetings))
     shared = set(first).intersection(*others)
     if not shared:
         return None

@@ -138,7 +138,7 @@ def read_site_file(
     schema = schema.edited(edits)
     account = Account()
     sheet = open_sheet(source, Request(schema.file, tuple(schema.variables), guess=guess), account, "The site's table")
-    check_columns(sheet, schema, "The study")
+    check_columns(sheet, schema, "The study", example="--rename 'its name={}'")
     if guess:
         sheet = with_completed_format(sheet, schema, account)
     reading = read_rows([sheet], schema, account)

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from unicodedata import normalize
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -21,7 +22,7 @@ from fbhelpers.data.matching import fold
 from fbhelpers.data.options import Options
 from fbhelpers.data.schema import Labels, Meaning, Schema, Variable
 from fbhelpers.data.yaml_text import read_document, write_document
-from fbhelpers.errors import InputError, counted
+from fbhelpers.errors import InputError, counted, one_of
 from fbhelpers.experiments.parameters import Label, Many, Numeric
 from fbhelpers.folders import write_whole
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
@@ -33,6 +34,7 @@ FORMAT = "fbhelpers study"
 FORMAT_VERSION = 2  # which only adds fields to version 1
 PARTS = ("model", "scores", "diagnostics", "monitoring")
 AnyAnalysis = Annotated[Describe | Estimate | Survival | Validate, Field(discriminator="kind")]
+NAME_RULE = "a site's name must have 1 to 60 characters"
 _MOST_ANALYSES = 50
 _LEAST_SHARE = 0.001
 _FEWEST_EXACT_SITES = 3
@@ -51,6 +53,10 @@ _COMMENTS = {
     "sites": "Each site's public key, and then the coordinator's certificate, from `fbhelpers keys`.",
 }
 _FIRST_FIELDS = ("name", "epsilon", "delta", "honest", "release", "held_out", "analyses", "drafted")
+
+
+def is_site_name(name: str) -> bool:
+    return 0 < len(name.strip()) <= 60
 
 
 def _exact_as_none(epsilon: Any) -> Any:
@@ -104,7 +110,7 @@ class StudyFile(Meaning):
             "recode names a column that the study does not use": set(self.recode) - set(names),
             "thresholds and group_weights need a group": (self.thresholds or self.group_weights) and not self.group,
             "the sites' names must differ by more than case": len(set(map(str.casefold, self.sites))) < len(self.sites),
-            "a site's name must have 1 to 60 characters": not all(0 < len(name.strip()) <= 60 for name in self.sites),
+            NAME_RULE: not all(map(is_site_name, self.sites)),
             "two sites have the same key": len(set(keys)) < len(keys),
         }
         for problem, found in problems.items():
@@ -244,6 +250,24 @@ class StudyFile(Meaning):
     @property
     def trusted(self) -> int:
         return self.honest or max(len(self.sites) - 1, 2)
+
+    def among(self, sites: Collection[str]) -> "StudyFile":
+        """Return the study as these sites go on with it. Those that left may be the honest ones, so fewer are trusted.
+
+        It keeps the same ε against the same coalitions, since each site that remains adds a larger share of the noise.
+        """
+        left = len(self.sites) - len(sites)
+        if not left:
+            return self
+        fewest = _FEWEST_EXACT_SITES if self.is_exact else 2
+        if len(sites) < fewest:
+            raise InputError(f"The study needs {fewest} sites to go on, and only {len(sites)} would remain.")
+        return self.but(sites={site: self.sites[site] for site in sites}, honest=max(self.trusted - left, 1))
+
+    def site_named(self, name: str) -> str:
+        """Find a site by its name, however a keyboard composes its accents."""
+        composed = {normalize("NFC", site): site for site in self.sites}
+        return composed[one_of("site", normalize("NFC", name), composed)]
 
     @property
     def against(self) -> str:

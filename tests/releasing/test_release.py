@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import fbhelpers as fb
-from fbhelpers.analyses.release.coordinator import release_steps
+from fbhelpers.analyses.release.coordinator import Release
 from fbhelpers.analyses.release.histogram import Histogram
 from fbhelpers.analyses.release.questions import UNIT, Grid, Size
 from fbhelpers.analyses.release.release import _in_one_process, predictor_of, run_release, sites_of, study_of
@@ -44,7 +44,7 @@ def requests_of(study, sites):
         requests.append(request)
         return sum(site_step(site, request) for site in sites)
 
-    answered(release_steps(study), total_of)
+    answered(Release().steps(study), total_of)
     return requests
 
 

@@ -141,7 +141,7 @@ def test_keys_go_into_the_study_and_the_private_halves_stay(study, tmp_path):
     agreed = StudyFile.load(study)
     run("keys", "--name", "north", "--study", study)
     assert StudyFile.load(study).fingerprint == agreed.fingerprint
-    assert agreed.sites["north"] == (tmp_path / "north.pub").read_text().strip()
+    assert agreed.sites["north"] == (tmp_path / "north.pub").read_text().rpartition(" ")[0]
     private = [path for path in tmp_path.rglob("*") if path.is_file() and b"PRIVATE KEY" in path.read_bytes()]
     assert [(path.is_relative_to(tmp_path / "home"), path.stat().st_mode & 0o77) for path in private] == [(True, 0)] * 4
 

@@ -147,7 +147,7 @@ def test_a_new_name_does_not_start_afresh_but_can_take_over_the_ledger(renamed):
 
 
 def north_key(consortium):
-    return {"north": (consortium.home / "north.pub").read_text().strip()}
+    return {"north": (consortium.home / "north.pub").read_text().rpartition(" ")[0]}
 
 
 def test_a_new_name_for_other_people_gets_a_budget_of_its_own(renamed):
@@ -220,4 +220,4 @@ def test_a_rehearsal_does_not_raise_a_real_site_s_budget(consortium):
     table = fb.load(make_patients(), target="ill", client="site")
     later = changed(consortium.study, name="rehearsed")
     with pytest.raises(fb.InputError, match="passes its budget of ε = 1 "):
-        rehearsal.running_sites(table, later, "127.0.0.1:1", None, consortium.home).__enter__()
+        rehearsal.site_jobs(table, later, None, consortium.home)

@@ -102,7 +102,7 @@ def test_a_malformed_reply_opens_nothing(consortium, reply):
     consortium.run_until(1)
     with pytest.raises(fb.InputError, match="Site 'north' has sent a reply that the protocol does not have"):
         consortium.run(lambda message, names: [("north", reply)])
-    assert "masked" not in Journal.of(keys.coordinator_folder(consortium.home), consortium.study)[1]
+    assert Journal.of(keys.coordinator_folder(consortium.home), consortium.study)[1]["masked"] == {}
 
 
 def test_a_damaged_ledger_is_not_taken_for_an_empty_one(consortium):

@@ -51,7 +51,7 @@ def test_a_study_that_releases_only_the_model_and_has_a_sum_that_fails(tmp_path,
     monkeypatch.setattr(Bands, "answer", lambda question, own: 1 / 0)
     consortium = Consortium.of(make_patients(), tmp_path, {"target": "ill", "client": "site"}, release=["model"])
     text = coordinator_report(consortium.run(), tmp_path)
-    assert "The study releases no score" in text
+    assert "The study gives no accuracy" in text
     assert "as a total" in text
     assert "Each site's count" not in text
     text = site_report(consortium, "west", tmp_path)

@@ -184,7 +184,7 @@ def test_a_crash_of_everyone_in_every_step_changes_no_reply_and_spends_nothing_t
     for name, message, reply in consortium.received:
         if "masked" in reply:
             answers.setdefault((name, message["step"]), []).append(reply["masked"])
-    assert all(each == each[:1] * (1 if name == "west" else 2) for (name, _), each in answers.items())
+    assert all(each == each[:1] * (2 if name == "south" else 1) for (name, _), each in answers.items())
     assert len(crashed) == figures.exchanges
     steps = Journal.of(keys.site_folder(consortium.home, "south"), consortium.study).steps
     assert sum(one["share"] for step in steps for one in step["sums"] if one["rows"] != "held-out") == pytest.approx(1)

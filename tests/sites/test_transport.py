@@ -10,7 +10,7 @@ import ssl
 import threading
 import tomllib
 from base64 import b64encode
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import metadata
@@ -30,15 +30,14 @@ from flwr.proto.message_pb2 import Message, Metadata, ObjectTree
 from flwr.supercore.primitives.asymmetric import public_key_to_bytes, sign_message
 from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 from processes import free_port
+from transports import StubSite
 
 import fbhelpers
 from fbhelpers.errors import InputError
-from fbhelpers.sites import flower, keys
-from fbhelpers.sites.conducting import Absent
-from fbhelpers.sites.flower import supernode
+from fbhelpers.sites import exchanging, flower, keys
 from fbhelpers.sites.flower.service import Address
 from fbhelpers.sites.flower.superlink import superlink
-from fbhelpers.sites.flower.supernode import take_part
+from fbhelpers.sites.flower.supernode import supernode
 
 pytestmark = pytest.mark.slow
 PACKAGE = Path(fbhelpers.__file__).parent
@@ -67,24 +66,9 @@ MALFORMED = {
 }
 
 
-class StubSite:
-    """It keeps what it is asked, and ends after a given number of messages."""
-
-    def __init__(self, consortium, name="north", messages=1, answer=lambda message: {"echo": message}):
-        self.study = consortium.study
-        self.name = name
-        self.key = keys.site_key(consortium.home, self.study, name)
-        self.folder = keys.site_folder(consortium.home, name)
-        self.refusal = None
-        self.ended = False
-        self.asked = []
-        self.messages = messages
-        self.answer = answer
-
-    def __call__(self, message):
-        self.asked.append(message)
-        self.ended = len(self.asked) >= self.messages
-        return self.answer(message)
+def take_part(site, address, say, tick=0):
+    with supernode(site.study, site.name, site.key, address, None, say) as route:
+        exchanging.take_part(site, route, say, tick=tick)
 
 
 class Network:
@@ -97,8 +81,10 @@ class Network:
         self.trusted = ssl.create_default_context(cadata=keys.certificate_text(consortium.study))
         self.client = stack.enter_context(httpx.Client(verify=self.trusted, trust_env=False, timeout=PATIENCE))
 
+    @contextmanager
     def coordinator(self, wait=PATIENCE, meanwhile=lambda: None):
-        return superlink(self.consortium.study, self.consortium.home, self.address, wait, print, meanwhile)
+        with superlink(self.consortium.study, self.consortium.home, self.address, print) as post:
+            yield exchanging.Waiting(post, wait, print, meanwhile)
 
     def join(self, site, address=None):
         thread = threading.Thread(target=take_part, args=(site, address or self.address, print), daemon=True)
@@ -197,8 +183,7 @@ def consortium(tmp_path_factory):
 
 
 @pytest.fixture
-def network(consortium, monkeypatch):
-    monkeypatch.setattr(supernode, "TICK", 0.01, raising=False)
+def network(consortium):
     with ExitStack() as stack:
         yield Network(consortium, stack)
 
@@ -257,7 +242,7 @@ def test_a_message_past_the_limit_is_refused_by_its_sender(network):
         list(exchange({"text": "x" * LIMIT * 2**20}, ["north"]))
 
 
-def test_even_a_site_can_call_nothing_but_the_four_calls_of_a_study(network):
+def test_even_a_site_can_call_nothing_but_the_three_calls_of_a_study(network):
     paths = {path for _, path in PROTOBUF_REQUEST_TYPES} | {"/docs", "/openapi.json", "/health"}
     allowed = set()
     with network.coordinator():
@@ -267,7 +252,7 @@ def test_even_a_site_can_call_nothing_but_the_four_calls_of_a_study(network):
                 if response.status_code != 403:
                     allowed.add((method, path))
     assert len(paths) > 70
-    assert allowed == {("POST", path) for path in (ACTIVATE, "/v1/fleet/deactivate-node", PULL, PUSH)}
+    assert allowed == {("POST", path) for path in (ACTIVATE, PULL, PUSH)}
 
 
 def test_the_port_is_guarded_even_if_uvicorn_cannot_be_patched(network, monkeypatch, tmp_path):
@@ -349,19 +334,11 @@ def test_a_malformed_reply_reaches_the_coordinator_as_none(network):
             assert list(exchange({}, ["north"])) == [("north", None)], kind
 
 
-def test_a_message_is_withdrawn_when_the_exchange_gives_up(network):
-    with network.coordinator(wait=0.3) as exchange:
-        node = network.activate("north")
-        with pytest.raises(Absent, match="No reply from 'north'"):
-            list(exchange({}, ["north"]))
-        assert not network.pull("north", node)
-
-
-def test_a_key_that_is_in_use_elsewhere_is_not_admitted(network):
-    with network.coordinator():
+def test_a_site_that_lost_the_response_to_its_signing_in_is_admitted_again_at_once(network):
+    with network.coordinator() as exchange:
         network.activate("north")
-        with pytest.raises(InputError, match="does not admit 'north'"):
-            take_part(StubSite(network.consortium), network.address, print)
+        network.join(StubSite(network.consortium))
+        assert list(exchange({}, ["north"])) == [("north", {"echo": {}})]
 
 
 def test_a_site_finds_a_coordinator_that_has_restarted_between_two_calls(network):
@@ -452,11 +429,11 @@ def test_the_same_bytes_leave_on_a_tick_however_long_the_site_computes(consortiu
         sleep(durations[len(pushes)])
         return {}
 
-    monkeypatch.setattr(supernode, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
+    monkeypatch.setattr(exchanging, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
     respond = asking(Message(content=records(b"{}")), lambda body: pushes.append((clock.now - clock.received, body)))
     with ExitStack() as stack:
         site = StubSite(consortium, messages=len(durations), answer=compute)
-        take_part(site, Network(consortium, stack).mock(respond), print)
+        take_part(site, Network(consortium, stack).mock(respond), print, exchanging.TICK)
     delays, bodies = zip(*pushes, strict=True)
     assert delays == pytest.approx([1, 1, 1, 1, 2, 8])
     assert len(set(bodies)) == 1

@@ -10,7 +10,7 @@ import numpy as np
 
 from fbhelpers.analyses.compare.alone import with_all_levels
 from fbhelpers.analyses.compare.folds import Places
-from fbhelpers.analyses.release.coordinator import STEPS, release_steps
+from fbhelpers.analyses.release.coordinator import STEPS, Release
 from fbhelpers.analyses.release.questions import OwnRows
 from fbhelpers.analyses.release.release import with_study_s_levels
 from fbhelpers.analyses.release.site import Site, answered, simulated_noise, site_step
@@ -101,7 +101,7 @@ class SimulatedStudy:
         noise = simulated_noise(stream(seed, "study noise"))
         scale = math.sqrt(clients) if epsilon else 0.0
         site = Site(study, OwnRows(frame.iloc[rows], classes[rows], people), lambda sums, one: noise(sums, scale * one))
-        model = answered(release_steps(study), partial(site_step, site)).model
+        model = answered(Release().steps(study), partial(site_step, site)).model
         inputs = OwnRows(frame, classes, People.of(np.arange(len(table)))).encoded(model.design).features
         return cls(Linear(model.weights[:, :-1], model.weights[:, -1]), inputs, classes)
 

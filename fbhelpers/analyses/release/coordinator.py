@@ -38,6 +38,7 @@ RELEASE_VERSION = 4  # part of the key of stored trials and audits. Raise it wit
 STEPS = 17
 # Shares of ρ. The steps get what these leave.
 _SIZE_SHARE = 0.01
+_RECOUNT_SHARE = 0.05  # of what is left after a sum has stalled
 _WEIGHTS_SHARE = 0.05
 _MOMENTS_SHARE = 0.08
 _AGREEMENT_SHARE = 0.05
@@ -64,6 +65,7 @@ class Released(NamedTuple):
         units: The noised number of rows, or of people.
         signal: That number, divided by the noise that one count would get from the whole budget.
         shrinkage: How far the model was shrunk to the base rate, from 0 (not at all) to 1 (no input is used).
+        is_finished: False if the last stage stalled, and no budget was left to repeat it.
     """
 
     model: Model
@@ -71,6 +73,7 @@ class Released(NamedTuple):
     units: float
     signal: float
     shrinkage: float
+    is_finished: bool
 
 
 class _Weighting(NamedTuple):
@@ -110,76 +113,129 @@ def _whiten(study: Study, design: Design, units: float) -> Asking[np.ndarray]:
     return axes / np.sqrt(np.maximum(variances, 0) + ridge) @ axes.T
 
 
-def _descend(
-    study: Study, whitening: np.ndarray, weighting: _Weighting, units: float, signal: float, share: float
-) -> Asking[Model]:
-    """Take full-batch gradient steps on the whitened inputs. More noise means a smaller clip and shorter steps."""
-    design = weighting.labels.design
-    classes = len(study.classes)
-    width = len(whitening)
-    strength = signal * weighting.mean / math.sqrt(width) / _USUAL_SIGNAL
-    clip = math.sqrt(width + 1) * min(_CLIP * strength ** (1 / 3), 1.0)
-    rate = _RATE * min(strength**0.1, 1.5)
-    scaling = rounded(block_diag(whitening, 1) / clip)
-    recipe = Recipe(rounds=STEPS, momentum=_MOMENTUM, average=_AVERAGE)
-    server = Server(recipe, np.zeros(classes * (width + 1), np.float32), parties=study.clients)
-    for _ in range(STEPS):
-        model = Model.of(design, server.message().model.reshape(classes, -1))
-        question = Gradient(model, scaling, weighting.labels, weighting.weights)
-        total, _ = yield from ask(study, question, share / STEPS)
-        gradient = helmert(classes).T @ total.reshape(classes - 1, -1) * clip / (units * weighting.mean)
-        update = -rate * clip * gradient @ scaling.T
-        server.step([Reply(update.ravel(), round(units))], np.empty(0).copy)
-    return Model.of(design, server.released.reshape(classes, -1))
+class _Descent:
+    """Full-batch gradient steps on the whitened inputs. More noise means a smaller clip and shorter steps."""
+
+    def __init__(self, study: Study, whitening: np.ndarray, weighting: _Weighting, signal: float) -> None:
+        self._weighting = weighting
+        self._classes = len(study.classes)
+        width = len(whitening)
+        strength = signal * weighting.mean / math.sqrt(width) / _USUAL_SIGNAL
+        self._clip = math.sqrt(width + 1) * min(_CLIP * strength ** (1 / 3), 1.0)
+        self._rate = _RATE * min(strength**0.1, 1.5)
+        self._scaling = rounded(block_diag(whitening, 1) / self._clip)
+        recipe = Recipe(rounds=STEPS, momentum=_MOMENTUM, average=_AVERAGE)
+        self._server = Server(recipe, np.zeros(self._classes * (width + 1), np.float32), parties=study.clients)
+
+    def _model(self, weights: np.ndarray) -> Model:
+        return Model.of(self._weighting.labels.design, weights.reshape(self._classes, -1))
+
+    @property
+    def result(self) -> Model:
+        return self._model(self._server.released)
+
+    def step(self, study: Study, share: float, units: float) -> Asking[None]:
+        labels, weights, mean_weight = self._weighting
+        question = Gradient(self._model(self._server.message().model), self._scaling, labels, weights)
+        total, _ = yield from ask(study, question, share)
+        gradient = helmert(self._classes).T @ total.reshape(self._classes - 1, -1) * self._clip / (units * mean_weight)
+        update = -self._rate * self._clip * gradient @ self._scaling.T
+        self._server.step([Reply(update.ravel(), round(units))], np.empty(0).copy)
 
 
-def _shrink(study: Study, model: Model, gradient_noise: float) -> Asking[tuple[Model, float]]:
-    """Shrink the model to the base rate, as far as it is not shown to beat it. Return it, and how far that is."""
-    counts, deviation = yield from ask(study, Agreement(model), _AGREEMENT_SHARE)
-    kept = share_to_keep(counts.reshape(len(model.weights), -1), deviation, model.weights.shape[1], gradient_noise)
-    weights = np.column_stack([kept * model.weights[:, :-1], model.weights[:, -1]])
-    return Model.of(model.design, weights), round(1 - kept, 2)
+class Release:
+    """The server of a release. It keeps what it has found, so that it can go on if a sum stalls.
 
-
-def _calibrate(study: Study, model: Model, signal: float) -> Asking[Model]:
-    classes, width = model.weights.shape
-    knots = knots_for(signal, _CALIBRATION_SHARE**-0.5)
-    counts, deviation = yield from ask(study, Bands(model, knots), _CALIBRATION_SHARE)
-    fitted = calibration_from(counts.reshape(2, -1), knots, deviation, classes, _USUAL_SLOPE)
-    return Model.of(model.design, fitted.applied(model.weights.ravel(), width - 1, classes).reshape(classes, -1))
-
-
-def _steps(study: Study, left: Callable[[], float]) -> Asking[Released]:
-    (size,), deviation = yield from ask(study, Size(), _SIZE_SHARE)
-    units = max(size, deviation, 1.0)
-    signal = units / (deviation * math.sqrt(_SIZE_SHARE))
-    design = yield from survey(study, units, signal)
-    weighting = yield from _weigh(study, design)
-    whitening = yield from _whiten(study, design, units)
-    calibrates = not study.class_weights  # calibration would undo them
-    moves_thresholds = study.thresholds and len(design.groups) > 1
-    share = left() - _AGREEMENT_SHARE - calibrates * _CALIBRATION_SHARE - moves_thresholds * _THRESHOLDS_SHARE
-    model = yield from _descend(study, whitening, weighting, units, signal, share)
-    model, shrinkage = yield from _shrink(study, model, units / signal / math.sqrt(share))
-    if calibrates:
-        model = yield from _calibrate(study, model, signal)
-    offsets = np.zeros(len(design.groups))
-    if moves_thresholds and shrinkage < 1:
-        counts, deviation = yield from ask(study, Margins(model, study.positive), _THRESHOLDS_SHARE)
-        offsets = rounded(offsets_from(counts.reshape(len(offsets), -1), FEW_EDGES, deviation))
-    return Released(model, offsets, size, signal, shrinkage)
-
-
-def release_steps(study: Study) -> Asking[Released]:
-    """Choose each request of a release from the sums so far.
-
-    These count the rows, fit an encoder, find class and group weights, whiten the inputs, take gradient steps, shrink a
-    model that may be no better than the base rate, calibrate it and move its thresholds.
+    It counts the rows, fits an encoder, finds class and group weights, and whitens the inputs. Its stages then take
+    gradient steps, shrink a model that may be no better than the base rate, calibrate it and move its thresholds.
     """
-    shares: list[float] = []
 
-    def noted(request: Request) -> Request:
-        shares.append(request.share)
+    def __init__(self) -> None:
+        self._design: Design | None = None
+        self._stages: list[tuple[Callable[[Study, float], Asking[None]], float]] = []  # to come, with their shares
+        self._shrinkage = 0.0
+
+    @property
+    def has_encoder(self) -> bool:
+        """Whether it has found anything that it would keep."""
+        return self._design is not None
+
+    def steps(self, study: Study) -> Asking[Released]:
+        """Choose each request from the sums so far.
+
+        After a sum has stalled, call this again with the sites that remain, and with what is left of the budget.
+        """
+        self._spent = 0.0
+        return relayed(self._steps(study), self._charged)
+
+    def _charged(self, request: Request) -> Request:
+        self._spent += request.share
         return request
 
-    return relayed(_steps(study, lambda: 1 - sum(shares)), noted)
+    def _steps(self, study: Study) -> Asking[Released]:
+        if not self._stages:
+            yield from self._prepare(study)
+        elif study.budget_share:
+            yield from self._resume(study)
+        while self._stages and study.budget_share:
+            stage, share = self._stages[0]
+            yield from stage(study, share)
+            del self._stages[0]
+        return Released(self._model, self._offsets, self._size, self._signal, self._shrinkage, not self._stages)
+
+    def _count(self, study: Study, share: float) -> Asking[None]:
+        (self._size,), deviation = yield from ask(study, Size(), share)
+        self._units = max(self._size, deviation, 1.0)
+        self._signal_now = self._units / (deviation * math.sqrt(share))
+
+    def _prepare(self, study: Study) -> Asking[None]:
+        yield from self._count(study, _SIZE_SHARE)
+        self._signal = self._signal_now
+        self._design = self._design or (yield from survey(study, self._units, self._signal))
+        weighting = yield from _weigh(study, self._design)
+        whitening = yield from _whiten(study, self._design, self._units)
+        self._descent = _Descent(study, whitening, weighting, self._signal)
+        self._offsets = np.zeros(len(self._design.groups))
+        self._stages = [(self._shrink, _AGREEMENT_SHARE)]
+        if not study.class_weights:  # calibration would undo them
+            self._stages.append((self._calibrate, _CALIBRATION_SHARE))
+        if study.thresholds and len(self._design.groups) > 1:
+            self._stages.append((self._move_thresholds, _THRESHOLDS_SHARE))
+        share = 1 - self._spent - sum(share for _, share in self._stages)
+        self._gradient_noise = self._units / self._signal / math.sqrt(share)
+        self._stages[:0] = [(self._descend, share / STEPS)] * STEPS
+
+    def _resume(self, study: Study) -> Asking[None]:
+        """Count the rows again, and share what is left among the stages to come, in the same proportions."""
+        yield from self._count(study, _RECOUNT_SHARE)
+        scale = (1 - self._spent) / sum(share for _, share in self._stages)
+        self._stages = [(stage, share * scale) for stage, share in self._stages]
+        steps = [share for stage, share in self._stages if stage == self._descend]
+        if steps:
+            noise = self._units / self._signal_now / math.sqrt(steps[0] * STEPS)
+            self._gradient_noise = max(self._gradient_noise, noise)
+
+    def _descend(self, study: Study, share: float) -> Asking[None]:
+        yield from self._descent.step(study, share, self._units)
+
+    def _shrink(self, study: Study, share: float) -> Asking[None]:
+        """Shrink the model to the base rate, as far as it is not shown to beat it."""
+        self._model = model = self._descent.result
+        classes, width = model.weights.shape
+        counts, deviation = yield from ask(study, Agreement(model), share)
+        kept = share_to_keep(counts.reshape(classes, -1), deviation, width, self._gradient_noise)
+        self._model = Model.of(model.design, np.column_stack([kept * model.weights[:, :-1], model.weights[:, -1]]))
+        self._shrinkage = round(1 - kept, 2)
+
+    def _calibrate(self, study: Study, share: float) -> Asking[None]:
+        classes, width = self._model.weights.shape
+        knots = knots_for(self._signal_now, share**-0.5)
+        counts, deviation = yield from ask(study, Bands(self._model, knots), share)
+        fitted = calibration_from(counts.reshape(2, -1), knots, deviation, classes, _USUAL_SLOPE)
+        weights = fitted.applied(self._model.weights.ravel(), width - 1, classes)
+        self._model = Model.of(self._model.design, weights.reshape(classes, -1))
+
+    def _move_thresholds(self, study: Study, share: float) -> Asking[None]:
+        if self._shrinkage < 1:
+            counts, deviation = yield from ask(study, Margins(self._model, study.positive), share)
+            self._offsets = rounded(offsets_from(counts.reshape(len(self._offsets), -1), FEW_EDGES, deviation))

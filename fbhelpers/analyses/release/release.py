@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analyses.release.coordinator import Released, release_steps
+from fbhelpers.analyses.release.coordinator import Release, Released
 from fbhelpers.analyses.release.notes import notes
 from fbhelpers.analyses.release.questions import OwnRows
 from fbhelpers.analyses.release.rounding import rounded_up
@@ -33,6 +33,10 @@ from fbhelpers.training.thresholds import checked_criterion
 _MOST_MASKED = 20  # clients. In one process, masks and separate draws take long and change nothing
 
 
+_UNFINISHED = (
+    "A site left during its last sum, so it lacks its thresholds if it was to have any, and else its calibration. "
+    "Personalise it before you use its risks."
+)
 _DRAFTED = "the schema, whose columns, types, classes and levels were guessed from the same rows without DP"
 
 
@@ -152,7 +156,7 @@ def run_release(study: Study, sites: list[Site], add: Summer = plain_sum) -> Rel
         raise InputError(
             f"Only {len(sites)} of {study.clients} clients are here, so a sum would have too little noise."
         )
-    return answered(release_steps(study), lambda request: add([site_step(site, request) for site in sites]))
+    return answered(Release().steps(study), lambda request: add([site_step(site, request) for site in sites]))
 
 
 def _in_one_process(sites: list[Site]) -> tuple[list[Site], Summer]:
@@ -211,6 +215,8 @@ def predictor_of(study: Study, released: Released) -> Predictor:
     }
     if released.shrinkage:
         privacy |= {"shrinkage": released.shrinkage, "caution": shrinkage_in_words(released.shrinkage)}
+    if not released.is_finished:
+        privacy["caution"] = f"{privacy.get('caution', '')} {_UNFINISHED}".strip()
     design = released.model.design
     weights = released.model.weights
     bias = weights[:, -1] - weights[:, :-1] @ design.centre

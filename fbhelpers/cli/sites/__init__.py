@@ -1,1 +1,1 @@
-"""The commands for a study across real sites. Only `site`, `coordinate` and `rehearse` need Flower."""
+"""The commands for a study across real sites. They need Flower only to send messages without --exchange."""

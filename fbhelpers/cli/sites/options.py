@@ -23,6 +23,16 @@ Budget = Annotated[
 AllowExact = Annotated[
     bool, typer.Option("--allow-exact", help="Take part in a study with “epsilon: none”, whose sums have no noise.")
 ]
+Exchange = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FOLDER", help="Exchange the messages as files in this shared folder, with no port or Flower."
+    ),
+]
+Once = Annotated[bool, typer.Option("--once", help="Answer what is waiting, and exit. Run it again for the next step.")]
+Without = Annotated[
+    list[str] | None, typer.Option(metavar="SITE", help="Agree to go on without this site, within the same ε.")
+]
 
 
 def say(line: str) -> None:

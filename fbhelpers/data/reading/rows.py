@@ -185,15 +185,17 @@ class Reading:
         return frame
 
 
-def check_columns(sheet: Sheet, meaning: Meaning, needer: str, optional: Collection[str] = ()) -> None:
-    """Refuse a sheet that lacks a column, or has two different ones of a name."""
+def check_columns(
+    sheet: Sheet, meaning: Meaning, needer: str, optional: Collection[str] = (), example: str = "{{'its name': {!r}}}"
+) -> None:
+    """Refuse a sheet that lacks a column, or has two different ones of a name. `example` shows how to rename one."""
     given = [*optional, meaning.client if sheet.client else None]
     absent = [name for name in meaning.variables if not sheet.column(name) and name not in given]
     if absent:
         raise InputError(
             f"{needer} needs the columns {listing(absent)}, which {sheet.name} lacks. It has "
             f"{listing(sheet.columns, 20)}. If one of them is meant, say so with rename, as in "
-            f"{{'its name': {absent[0]!r}}}."
+            f"{example.format(absent[0])}."
         )
     for name in meaning.variables:
         twin = f"{name} (2)"

@@ -18,7 +18,7 @@ def _check_version() -> None:
     try:
         installed = metadata.version("flwr")
     except metadata.PackageNotFoundError:
-        raise InputError(f"This takes Flower, which is the extra `sites`. {_INSTALL}") from None
+        raise InputError(f"This takes Flower, which is the extra `sites`. {_INSTALL}. Or use --exchange.") from None
     if installed != FLOWER_VERSION:
         raise InputError(f"This takes Flower {FLOWER_VERSION} exactly, but {installed} is installed. {_INSTALL}")
 

@@ -1,6 +1,6 @@
 """All that fbhelpers knows of Flower. No other module imports it.
 
-A study uses four calls of the Fleet API. A site deactivates its node, activates it, pulls messages and pushes replies.
+A study uses three calls of the Fleet API. A site activates its node, pulls messages and pushes replies.
 The content travels inside each message, so Flower's object store, apps and other APIs are not needed.
 """
 
@@ -10,7 +10,7 @@ import secrets
 import time
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Collection, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from cryptography.exceptions import InvalidSignature
@@ -22,7 +22,6 @@ from flwr.proto import fleet_pb2, message_pb2
 from google.protobuf.message import DecodeError
 
 ACTIVATE = "/v1/fleet/activate-node"
-DEACTIVATE = "/v1/fleet/deactivate-node"
 PULL = "/v1/fleet/pull-messages"
 PUSH = "/v1/fleet/push-messages"
 
@@ -30,7 +29,7 @@ _KEY_HEADER = "flwr-public-key"
 _TIME_HEADER = "flwr-timestamp"
 _SIGNATURE_HEADER = "flwr-signature"
 _SIGNATURE = ec.ECDSA(hashes.SHA256())
-_SIGNATURE_LIFETIME = timedelta(seconds=305)
+MOST_AHEAD, MOST_BEHIND = 5, 305  # seconds by which Flower lets a caller's clock differ
 
 _SUPERLINK_NODE = 1
 _RECORD, _FIELD = "fbhelpers", "json"
@@ -66,7 +65,7 @@ def is_signed(headers: Mapping[str, str], key: ec.EllipticCurvePublicKey) -> boo
         age = datetime.now(UTC) - datetime.fromisoformat(timestamp)
     except (KeyError, ValueError, TypeError, InvalidSignature):
         return False
-    return abs(age) < _SIGNATURE_LIFETIME
+    return -MOST_AHEAD < age.total_seconds() < MOST_BEHIND
 
 
 def is_own_reply(body: bytes) -> bool:
@@ -111,7 +110,7 @@ def _pull_body(node: int) -> bytes:
 
 
 class FleetClient:
-    """A site's four calls. `post` takes a path and a body, and returns the body of the response.
+    """A site's three calls. `post` takes a path and a body, and returns the body of the response.
 
     A response that is not Flower's raises protobuf's DecodeError.
     """
@@ -119,11 +118,8 @@ class FleetClient:
     def __init__(self, post: Callable[[str, bytes], bytes]) -> None:
         self._post = post
 
-    def deactivate(self, node: int) -> None:
-        self._post(DEACTIVATE, fleet_pb2.DeactivateNodeRequest(node_id=node).SerializeToString())
-
     def activate(self, key: ec.EllipticCurvePublicKey) -> int:
-        """Return the number of the site's node. This fails while the node is online."""
+        """Return the number of the site's node."""
         request = fleet_pb2.ActivateNodeRequest(public_key=_pem(key), heartbeat_interval=_HEARTBEAT)
         return fleet_pb2.ActivateNodeResponse.FromString(self._post(ACTIVATE, request.SerializeToString())).node_id
 
@@ -195,6 +191,10 @@ class SuperLink:
     def named_site(self, headers: Mapping[str, str]) -> str | None:
         """Return the site whose key a call names, if the study has that key."""
         return self._sites.get(headers.get(_KEY_HEADER, ""))
+
+    def deactivate(self, site: str) -> None:
+        """Let a site connect again at once. Flower would count it as online for a minute after its last call."""
+        self._state.deactivate_node(self._nodes[site])
 
     def note_pull(self, site: str, body: bytes) -> None:
         """Count a pull for the site's current node as its heartbeat, so that a site needs no second thread."""

@@ -1,7 +1,7 @@
 """The only application on the coordinator's port. It decides which calls reach Flower.
 
 Flower's SuperLink has Control and Runtime APIs that ask their callers for nothing, and it reads a body whole before it
-authenticates the caller. The guard passes on four calls of the Fleet API and no others. It reads a body only from a
+authenticates the caller. The guard passes on three calls of the Fleet API and no others. It reads a body only from a
 site of the study that has signed the call, and only up to a limit.
 """
 
@@ -16,7 +16,6 @@ from fbhelpers.sites.flower.service import MAX_BODY_BYTES, MAX_ENVELOPE_BYTES
 
 _BODY_LIMITS = {
     fleet.ACTIVATE: MAX_ENVELOPE_BYTES,
-    fleet.DEACTIVATE: MAX_ENVELOPE_BYTES,
     fleet.PULL: MAX_ENVELOPE_BYTES,
     fleet.PUSH: MAX_BODY_BYTES,
 }
@@ -69,6 +68,8 @@ class Guard:
         body = await _read_body(request, _BODY_LIMITS[path])
         if path == fleet.PUSH and not fleet.is_own_reply(body):
             raise _Rejected(HTTPStatus.BAD_REQUEST)
+        if path == fleet.ACTIVATE:
+            self._link.deactivate(site)
         if path == fleet.PULL:
             self._link.note_pull(site, body)
         return body
