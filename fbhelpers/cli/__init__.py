@@ -16,6 +16,7 @@ from fbhelpers.cli.options import (
     TrustedNetwork,
     file_values,
     flag_values,
+    start_quickly,
     stopping_tidily,
 )
 from fbhelpers.cli.sites import coordinator, ledger, rehearse, site, study
@@ -42,6 +43,7 @@ def main(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Data bias, fairness and differential privacy in federated learning."""
+    start_quickly()
 
 
 @app.command(cls=Command)
@@ -69,8 +71,6 @@ def run(
         preset = {}
     with stopping_tidily():
         plans = plan_chapters(notebooks, preset, given)
-        # jsonschema does without it, and notebooks have no field that it checks. Importing it takes seconds.
-        sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
         from fbhelpers.report.runner import run_chapters  # slow to import, so only once the input has passed
 
         failures = run_chapters(plans, out)

@@ -1,6 +1,8 @@
 """What the commands have in common: their options, and how they end."""
 
+import gc
 import signal
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -91,6 +93,13 @@ def reading_options(file: Path | None, pairs: list[str] | None, *more: str) -> d
     for name in values:
         one_of("reading option", name, [*READING_OPTIONS, *more])
     return DataParameters.of(values).reading
+
+
+def start_quickly() -> None:
+    """Save the seconds that importing the large libraries would otherwise waste."""
+    gc.set_threshold(50_000)  # at Python's default, the garbage collector searches the new modules again and again
+    # jsonschema does without this module, and notebooks have no field that it checks.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
 
 
 @contextmanager

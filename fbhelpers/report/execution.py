@@ -1,5 +1,6 @@
 """Executing one chapter with papermill, in this environment's Python."""
 
+import gc
 import logging
 import sys
 from collections.abc import Mapping
@@ -28,7 +29,7 @@ class OwnKernel(AsyncKernelManager):
         return "auto" if zmq.has("curve") else "disabled"
 
 
-def execute(chapter: Path, values: Mapping[str, Any], out: Path) -> NotebookNode:
+def execute(chapter: Path, values: Mapping[str, Any], out: Path, cwd: Path | None = None) -> NotebookNode:
     """Run the chapter. Its progress and warnings go to standard error, and its tables and figures into `out`."""
 
     class Manager(OwnKernel):
@@ -49,7 +50,12 @@ def execute(chapter: Path, values: Mapping[str, Any], out: Path) -> NotebookNode
         language="python",
         kernel_manager_class=Manager,
         shutdown_kernel="immediate",  # a kernel that shuts itself down reports that as an error
-        extra_arguments=["--log-level=CRITICAL", "--HistoryManager.enabled=False"],
+        extra_arguments=[
+            "--log-level=CRITICAL",
+            "--HistoryManager.enabled=False",
+            f"--IPKernelApp.exec_lines=__import__('gc').set_threshold({gc.get_threshold()[0]})",  # as in this process
+        ],
+        resources={"metadata": {"path": cwd}},  # papermill's own `cwd` would change that of every thread
         progress_bar=False,
         log_output=True,
         stdout_file=sys.stderr,

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import chdir, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +54,9 @@ def _chapter_folder(staging: Path, name: str) -> Path:
     return staging / name
 
 
-def _run(chapter: Path, values: Mapping[str, Any], staging: Path, out: Path, page: str) -> None:
+def _run(chapter: Path, values: Mapping[str, Any], staging: Path, out: Path) -> None:
     notebook = execute(chapter, values, _chapter_folder(staging, chapter.stem))
-    _publish(chapter.stem, notebook, staging, out, page)
+    _publish(chapter.stem, notebook, staging, out, f"{chapter.stem}.html")
 
 
 def _published(out: Path) -> list[Entry]:
@@ -121,7 +121,7 @@ def run_chapters(chapters: Mapping[Path, Mapping[str, Any]], out: Path) -> dict[
             _say(f"{name}: running, {number} of {len(chapters)}")
             start = time.monotonic()
             try:
-                _run(chapter, values, staging, out, f"{name}.html")
+                _run(chapter, values, staging, out)
                 _say(f"{name}: done in {time.monotonic() - start:.0f} s")
             except Exception as error:
                 if _is_full(error):
@@ -136,9 +136,10 @@ def run_report(notebook: Path, out: Path, without: Collection[str] = ()) -> None
     out = out.resolve()
     source = nbformat.read(notebook, as_version=4)
     source.cells = [cell for cell in source.cells if set(without).isdisjoint(cell.metadata.get("tags", ()))]
-    with writing_to(out), _staging(out) as staging, chdir(out), tempfile.TemporaryDirectory(dir=staging) as folder:
+    with writing_to(out), _staging(out) as staging, tempfile.TemporaryDirectory(dir=staging) as folder:
         nbformat.write(source, Path(folder, notebook.name))
-        _run(Path(folder, notebook.name), {}, staging, out, "index.html")
+        executed = execute(Path(folder, notebook.name), {}, _chapter_folder(staging, notebook.stem), cwd=out)
+        _publish(notebook.stem, executed, staging, out, "index.html")
 
 
 def _read_executed(path: Path) -> NotebookNode:

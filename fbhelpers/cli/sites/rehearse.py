@@ -12,7 +12,7 @@ from fbhelpers.cli.options import File, Pairs, file_values, flag_values, stoppin
 from fbhelpers.cli.sites.coordinator import WAIT_SECONDS, Wait, post_for, run_study
 from fbhelpers.cli.sites.options import AllowExact, Budget, Exchange, Out, resolve_home, say
 from fbhelpers.cli.sites.routes import Way
-from fbhelpers.cli.sites.site import write_own_report
+from fbhelpers.cli.sites.site import write_own_reports
 from fbhelpers.cli.sites.study import draft_study
 from fbhelpers.errors import positive
 from fbhelpers.folders import make_folder
@@ -52,8 +52,7 @@ def _through_folder(conductor: "Conductor", jobs: list["SiteJob"], home: Path, f
 
         run_study(conductor, post_for(conductor.study, home, folder, ""), WAIT_SECONDS, out, take_turns)
         say("Writing the sites' own reports.")
-        for site, job in zip(sites, jobs, strict=True):
-            write_own_report(site, job.out)
+        write_own_reports({site: job.out for site, job in zip(sites, jobs, strict=True)})
 
 
 def rehearse(

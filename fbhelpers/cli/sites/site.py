@@ -1,7 +1,7 @@
 """`fbhelpers site` and `fbhelpers decline`: take part in a study with one file, or leave it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -142,7 +142,7 @@ def site(
         participant = Participant(agreed, name, data, home, budget, allow_exact, left_out)
         answer_study(participant, way, once)
         if participant.ended:
-            write_own_report(participant, out)
+            write_own_reports({participant: out})
             kept = "It and personalised.json have no DP: keep them" if agreed.has_model else "It has no DP: keep it"
             typer.echo(f"Open {out / 'index.html'}. {kept} with the rows.")
 
@@ -166,14 +166,19 @@ def answer_study(site: "Participant", way: Way, once: bool = False, is_rehearsed
         typer.echo(f"The site has answered {counted(site.journal.step_count, 'step')}. Run this again for the next.")
 
 
-def write_own_report(site: "Participant", out: Path) -> None:
+def write_own_reports(folders: Mapping["Participant", Path]) -> None:
+    """Write each site's results and report into its folder, with a kernel for each core."""
+    from joblib import Parallel, delayed
+
     from fbhelpers.sites.own_results import write_results
 
-    for failure in site.failures:
-        say(f"Take care: {failure}")
     with _writing_privately():
-        write_results(site, out)
-        write_report("site", site.study, out)
+        for site, out in folders.items():
+            for failure in site.failures:
+                say(f"Take care: {failure}")
+            write_results(site, out)
+        reports = (delayed(write_report)("site", site.study, out) for site, out in folders.items())
+        Parallel(-1 if len(folders) > 1 else 1, backend="threading")(reports)
 
 
 def decline(
