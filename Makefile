@@ -2,6 +2,8 @@
 PYTHON ?= python3
 PRESET ?= default
 BIN := .venv/bin
+# Each core runs tests already, so more threads for linear algebra would only wait for each other.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 ifeq ($(OS),Windows_NT)
 $(error This Makefile cannot work on Windows. Use WSL, or see docs/parameters.md for the commands without make)
@@ -16,10 +18,10 @@ lab: .venv/installed
 	$(BIN)/fbhelpers lab
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-full: .venv/installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadgroup -m slow
+	$(PYTEST) -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

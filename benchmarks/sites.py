@@ -1,4 +1,4 @@
-"""Studies across sites at ε = 1: how good the model is, what the monitor finds, and how long a rehearsal takes.
+"""Studies across sites at ε = 1: `python benchmarks/sites.py [timing] [network] [models] [losses] [changes]`.
 
 heart is read from FBHELPERS_DATA. A study's noise has no seed, so the figures move a little
 from run to run.
@@ -8,12 +8,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 from private_models import tables
 from sklearn.metrics import roc_auc_score
 
@@ -21,8 +23,9 @@ import fbhelpers as fb
 from fbhelpers.analyses.release.questions import OwnRows
 from fbhelpers.data.federation import TEST
 from fbhelpers.data.people import People
-from fbhelpers.sites.conducting import Conductor
+from fbhelpers.sites.conducting import Absent, Conductor
 from fbhelpers.sites.drafting import StudyParameters, draft
+from fbhelpers.sites.messages import Message
 from fbhelpers.sites.participant import Participant
 from fbhelpers.sites.records import Record
 from fbhelpers.sites.rehearsal import agreed_study
@@ -54,16 +57,28 @@ CHANGES: dict[str, Change] = {
 }
 
 
-def in_process(table: fb.Table) -> tuple[StudyResults, list[Participant]]:
+def in_process(table: fb.Table, loss: tuple[str, int] | None = None) -> tuple[StudyResults, list[Participant]]:
+    """Run a study. A `loss` is a site, and the step from which it is silent."""
+    lost = [loss[0]] if loss else []
+
+    def exchange(message: Message, names: Collection[str]) -> Iterator[tuple[str, Message]]:
+        for name in names:
+            if (name, message["step"]) == loss:
+                raise Absent(lost, 0)
+            yield name, sites[name](message)
+
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
         study = agreed_study(table, draft(table, StudyParameters.of({})), False, home)
         sites = {}
         for name, rows in table.frame.groupby(table.client, observed=True):
             rows.to_csv(path := home / "rows.csv", index=False)
-            sites[name] = Participant(study, name, read_site_file(path, study, {}), home, study.epsilon)
-        conductor = Conductor(study, home, lambda line: None)
-        conductor.conduct(lambda message, names: ((name, sites[name](message)) for name in names))
+            data = read_site_file(path, study, {})
+            sites[name] = Participant(study, name, data, home, study.epsilon, without=set(lost) - {name})
+        for without in ([], lost):
+            conductor = Conductor(study, home, lambda line: None, without)
+            with suppress(Absent):
+                conductor.conduct(exchange)
         return StudyResults(conductor.released), list(sites.values())
 
 
@@ -119,23 +134,73 @@ def monitoring(stroke: fb.Table) -> pd.DataFrame:
     return results.pivot_table("named", ["change", "named by"], "rows", sort=False)
 
 
-def timing(heart: fb.Table) -> None:
-    start = time.perf_counter()
-    in_process(heart)
-    plain = time.perf_counter() - start
-    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryDirectory() as home:
+def rehearsal(dataset: str, transport: str) -> None:
+    """Time a whole rehearsal with its reports, and watch the memory of all its processes together."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "fbhelpers", "rehearse", "-p", "dataset", dataset, "--out", "out"]
+        command += ["--home", "home", *(["--exchange", "shared"] if transport == "a folder" else [])]
         start = time.perf_counter()
-        rehearse = [sys.executable, "-m", "fbhelpers", "rehearse", "-p", "dataset", "heart"]
-        subprocess.run([*rehearse, "--out", out, "--home", home], check=True)
+        process = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        peak = 0
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children(recursive=True))))
+            time.sleep(0.5)
         seconds = time.perf_counter() - start
-        exchanges = StudyResults.load(Path(out, "released.json")).exchanges
-    print(f"heart: {exchanges} exchanges and five reports in {seconds:.0f} s, {seconds / plain:.0f} times one process")
+        assert process.returncode == 0
+        sums = Path(folder, "out/released.json").stat().st_mtime - process.create_time()
+        exchanges = StudyResults.load(Path(folder, "out/released.json")).exchanges
+    print(f"| {dataset} | {transport} | {exchanges} | {sums:.0f} | {seconds:.0f} | {peak / 1e9:.1f} |", flush=True)
+
+
+def timing() -> None:
+    print("| Data | Transport | Exchanges | Seconds to the results | With all reports | Peak GB |")
+    for case in (("heart", "a folder"), ("heart", "Flower"), ("stroke", "a folder")):
+        rehearsal(*case)
+
+
+def network() -> None:
+    """Run the tests' three sites over Flower, through the tests' proxy."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from consortium import Consortium, make_patients
+    from transports import Carrier, proxy
+
+    for delay, drops in ((0, 0), (0.1, 0), (0.1, 0.05)):
+        with tempfile.TemporaryDirectory() as folder, proxy(delay=delay, drops=drops) as relay:
+            consortium = Consortium.of(make_patients(), Path(folder))
+            carrier = Carrier(consortium, proxy=relay.address)
+            start = time.perf_counter()
+            sites = map(consortium.start, consortium.study.names)
+            with redirect_stdout(None), carrier.coordinator() as exchange, carrier.attended(*sites):
+                consortium.run(exchange)
+            seconds = time.perf_counter() - start
+        print(f"{delay} s for each packet, and {relay.dropped} connections cut: {seconds:.0f} s", flush=True)
+
+
+def models() -> None:
+    data = tables()
+    for name, draws in DRAWS.items():
+        scores = pd.DataFrame(quality(data[name], seed) for seed in list(SEEDS) * draws)
+        print(name, "AUC", scores.mean().round(3).to_dict(), flush=True)
+
+
+def losses() -> None:
+    """Heart's second largest hospital leaves at some step, and the model is scored on all hospitals' test rows."""
+    table = tables()["heart"]
+    for step in (3, 10, 20):
+        scores = []
+        for seed in list(SEEDS) * 4:
+            test = fb.federate(table, seed=seed).part == TEST
+            model = in_process(replace(table, frame=table.frame[~test]), ("hungarian", step))[0].model
+            scores.append(roc_auc_score(table.classes.codes[test], model.probabilities(table.frame[test]).iloc[:, 1]))
+        print(f"Lost at step {step}: AUC {np.mean(scores):.3f}", flush=True)
+
+
+def changes() -> None:
+    print(monitoring(tables()["stroke"]).round(3).to_string())
 
 
 if __name__ == "__main__":
-    data = tables()
-    timing(data["heart"])
-    for name, draws in DRAWS.items():
-        scores = pd.DataFrame(quality(data[name], seed) for seed in list(SEEDS) * draws)
-        print(name, "AUC", scores.mean().round(3).to_dict())
-    print(monitoring(data["stroke"]).round(3).to_string())
+    for part in (timing, network, models, losses, changes):
+        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            part()

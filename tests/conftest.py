@@ -1,3 +1,4 @@
+import gc
 import os
 import pkgutil
 from importlib import import_module
@@ -18,6 +19,7 @@ settings.load_profile("quick")
 for module in pkgutil.walk_packages(fb.__path__, "fbhelpers."):
     if module.name != "fbhelpers.__main__":
         import_module(module.name)
+gc.freeze()  # the garbage collector need not search all those modules in every test
 
 
 @pytest.fixture(autouse=True)

@@ -35,3 +35,8 @@ if os.environ.get("TEST_FIXED_NOISE") and "fbhelpers.cli.rehearsed" in sys.orig_
         return exact + np.random.default_rng(len(exact)).normal(0, deviation, len(exact)).round().astype(np.int64)
 
     discrete.add_discrete_gaussian = fixed_noise
+
+if "site" in sys.orig_argv:  # test_transport.py checks the real delay of a reply
+    from fbhelpers.sites import exchanging
+
+    exchanging.TICK = 0.2
