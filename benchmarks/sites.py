@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -171,7 +171,12 @@ def network() -> None:
             carrier = Carrier(consortium, proxy=relay.address)
             start = time.perf_counter()
             sites = map(consortium.start, consortium.study.names)
-            with redirect_stdout(None), carrier.coordinator() as exchange, carrier.attended(*sites):
+            with (
+                redirect_stdout(None),
+                redirect_stderr(None),
+                carrier.coordinator() as exchange,
+                carrier.attended(*sites),
+            ):
                 consortium.run(exchange)
             seconds = time.perf_counter() - start
         print(f"{delay} s for each packet, and {relay.dropped} connections cut: {seconds:.0f} s", flush=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from unicodedata import normalize
 from urllib.parse import quote, unquote
 
+from bs4 import UnicodeDammit
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
@@ -138,12 +139,12 @@ def with_keys(study: StudyFile, folder: Path) -> StudyFile:
     names = {file_name(site): site for site in study.sites}
     found: dict[str, Path] = {}
     for path in sorted(filter(Path.is_file, folder.glob("*.pub"))):
-        text = path.read_bytes()
-        comment = text.decode(errors="replace").partition(_OF_SITE)[2].strip()
+        text = UnicodeDammit(path.read_bytes()).unicode_markup or ""
+        comment = text.partition(_OF_SITE)[2].strip()
         site = names.get(file_name(unquote(comment or path.stem)))
         if site is None:
             continue
-        key = _public_text(_public_key(text, str(path)))
+        key = _public_text(_public_key(text.encode(), str(path)))
         if site in found and key != values["sites"][site]:
             raise InputError(f"{found[site]} and {path} have different keys for {site!r}. Ask the site which is its.")
         found[site], values["sites"][site] = path, key

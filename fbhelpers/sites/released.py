@@ -36,8 +36,10 @@ def _loss_in_words(loss: Record) -> str:
     sites = _quoted(loss["sites"])
     if not loss["step"]:
         return f"{sites} took no part."
-    remain = f"only in {_quoted(loss['kept'])}" if loss["kept"] else "in no result"
-    return f"{sites} left at step {loss['step']}, whose sums stalled and count as spent. Those rows are {remain}."
+    kept = "; ".join(name[0].lower() + name[1:] for name in loss["kept"])
+    remain = f"only in {kept}" if kept else "in no result"
+    whose = "Its" if len(loss["sites"]) == 1 else "Their"
+    return f"{sites} left at step {loss['step']}, whose sums stalled but are spent. {whose} rows count {remain}."
 
 
 def diagnosis_of(counts: pd.DataFrame, study: StudyFile) -> pd.DataFrame:
@@ -86,7 +88,7 @@ class StudyResults:
         """In sentences, which sites left and what that means for the results. It is "" if none did."""
         said = [_loss_in_words(loss) for loss in self.record.get("losses", ())]
         if said:
-            said.append(f"The other {len(self.sites)} went on, with {self.study.privacy} in all.")
+            said.append(f"The other {len(self.sites)} sites went on, still with {self.study.privacy}.")
         if self.record.get("lost"):
             said.append(f"No budget was left to ask again for {_quoted(self.record['lost'])}.")
         return " ".join(said)

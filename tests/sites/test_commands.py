@@ -72,7 +72,8 @@ def test_keys_work_for_long_names_in_any_script_whatever_becomes_of_their_files(
     run(*DRAFT, "-p", "sites", ",".join(NAMES))
     for number, name in enumerate(NAMES):
         run("keys", "--name", unicodedata.normalize("NFD", name))
-        Path(f"{keys.file_name(name)}.pub").rename(f"attachment ({number}).pub")
+        path = Path(f"{keys.file_name(name)}.pub").rename(f"attachment ({number}).pub")
+        path.write_text(path.read_text(), ["utf-8-sig", "utf-16"][number % 2], newline="\r\n")
     assert "no key yet" not in run("keys", "--study", "study.yaml", "--coordinator", "hub.test")
     for name in NAMES:
         assert f"{name} has spent nothing" in run("ledger", "--name", name)
@@ -132,7 +133,7 @@ def test_no_command_replaces_an_agreed_study_unawares():
     assert "is no draft" in run(*DRAFT, "-p", "sites", "a,b,c", "--out", "all.csv", status=2)
 
 
-@pytest.mark.parametrize("name", ["hospital_number", "Hosp No", "hospitalnumber", "centre", "SITE_ID", "clinic code"])
+@pytest.mark.parametrize("name", ["hospital_number", "HOSPNUM", "hospitalnumber", "centre", "SITE_ID", "clinic code"])
 @pytest.mark.parametrize("values", [[3, 7, 12], range(100_000, 900_000, 997)], ids=["of sites", "of patients"])
 def test_a_draft_makes_no_input_of_a_hospital_number(name, values):
     frame = make_patients().assign(site=np.resize(["colon", "rectum"], 900), hospital=np.arange(900) % 2)

@@ -131,9 +131,7 @@ def test_a_finished_analysis_is_kept_and_another_begins_again(tmp_path):
     assert estimated.table["rows"].iloc[0] == pytest.approx(6000, abs=300)
     assert estimated.table.loc["age", "estimate"] == pytest.approx(1 / 8, abs=0.02)
     assert ("over 3 sites" in described.methods, "over 2 sites" in estimated.methods) == (True, True)
-    said = (
-        "“west” left at step 3, whose sums stalled and count as spent. Those rows are only in “Analysis 1, describe”."
-    )
+    said = "“west” left at step 3, whose sums stalled but are spent. Its rows count only in analysis 1, describe."
     assert said in released.losses
 
 

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -106,12 +106,12 @@ def _some(sites: list[str]) -> str:
     return ", ".join(sites) if len(sites) <= 4 else f"{len(sites)} sites"
 
 
-def _in_words(table: pd.DataFrame, pooled: pd.DataFrame, has_sites: bool) -> str:
+def _in_words(table: pd.DataFrame, pooled: pd.DataFrame, rows: str) -> str:
     overall = table[table["client"] == OVERALL].dropna()
     if overall.empty:
         return "Too few rows have each outcome for any result to stand out."
     levels = [f"{NAMES[row.metric]} is {with_interval(row.value, row.low, row.high)}" for row in overall.itertuples()]
-    text = f"Over all rows{' of all sites together' if has_sites else ''}, {'; '.join(levels)}."
+    text = f"Over {rows}, {'; '.join(levels)}."
     if "auc" in pooled.index:
         text += f" Within a site, the mean AUC is {with_interval(*pooled.loc['auc', _ESTIMATE])}."
     ratios = table[(table["metric"] == "observed_expected") & (table["client"] != OVERALL)].dropna()
@@ -125,6 +125,7 @@ def _in_words(table: pd.DataFrame, pooled: pd.DataFrame, has_sites: bool) -> str
 class Validate(Analysis):
     """The arguments of `fb.validate`. It has a `score`, which names a column, or the text of a `model`'s file."""
 
+    _rows: ClassVar[str] = "all rows"
     kind: Literal["validate"]
     score: Name = None
     model: Name = None
@@ -172,8 +173,8 @@ class Validate(Analysis):
         subject = self.score or "the model"
         methods = methods_of(
             asker,
-            f"We validated {subject} as a predictor of {performance.event} by its AUC, the ratio of observed to "
-            "expected events, and its calibration slope, from sums in bands of risk.",
+            f"We validated {subject} on {self._rows} as a predictor of {performance.event} by its AUC, the ratio of "
+            "observed to expected events, and its calibration slope, from sums in bands of risk.",
             "Rows that lack the risk or the outcome were left out.",
             f"Intervals are 95% intervals by the delta method{'' if asker.is_exact else ', and allow for the noise'}.",
             "They take a person's rows to be fully correlated." if asker.study.person else "",
@@ -181,13 +182,15 @@ class Validate(Analysis):
             weighting_in_words(asker),
         )
         details = {"calibration": calibration.dropna().reset_index(drop=True), "heterogeneity": pooled}
-        summary = _in_words(table, pooled, bool(sites))
+        summary = _in_words(table, pooled, f"{self._rows}{' of the sites together' if sites else ''}")
         title = f"Validation of {subject}"
         return Findings(self.kind, title, summary, table, _printed(table, pooled), methods, cautions, details)
 
 
 class OfOwnModel(Validate):
     """The validation of a study's own model. That fits the schema, and need not exist until a question is answered."""
+
+    _rows: ClassVar[str] = "the held-out rows"
 
     def _performance(self, schema: Schema) -> Performance:
         return Performance(ModelRisk(str(self.model)), event_of(schema, str(schema.target), "outcome"))
