@@ -14,6 +14,7 @@ from fbhelpers.cards import card
 from fbhelpers.data import thinning
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.limits import LIMITS
+from fbhelpers.data.nearest import nearest_alike
 from fbhelpers.data.people import People
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.scenarios import DEFAULT_CLIENTS, Scenario, usual_clients
@@ -198,6 +199,24 @@ class Federation:
     def validation_rows(self) -> Rows:
         """Those of all clients."""
         return Rows.concatenate(self.rows(VALIDATION, at) for at in range(len(self.clients)))
+
+    @cached_property
+    def test_clients(self) -> np.ndarray:
+        """For each test row, the position of the client that it is a test row of. No client trains on it.
+
+        Under `natural` that is its own. A simulated client gets the test rows that are most like its own: a person goes
+        to the holder of the nearest validation row of the same class and group.
+        """
+        table = self.table
+        tested = np.flatnonzero(self.part == TEST)
+        if self.scenario.kind == "natural":
+            return table.owners.codes[tested]
+        known = np.flatnonzero(self.part == VALIDATION)
+        known = stream(self.seed, "test clients").permutation(
+            known if len(known) else np.flatnonzero(self.part == TRAIN)
+        )
+        _, firsts, people = np.unique(table.people[tested], return_index=True, return_inverse=True)
+        return self.owner[known[nearest_alike(table, self.encoder, tested[firsts], known)]][people]
 
     def people(self, position: int) -> People:
         """Whose the training rows of the client at this position are."""

@@ -53,7 +53,7 @@ def to_items_or_none(value: Any) -> Any:
 
 def to_name_or_own(what: str, value: Any) -> Any:
     """Return a built-in name as it is, or the user's own code under its name."""
-    user_code = own_code(value, what, build_classes=what != "model", short=True)
+    user_code = own_code(value, what, build_classes=what not in ("model", "optimizer"), short=True)
     if user_code:
         return user_code
     if not isinstance(value, str | int | float):

@@ -16,7 +16,7 @@ from fbhelpers.errors import InputError, listing, one_of, unknown, whole
 from fbhelpers.experiments.keys import Key, training_key, warn_unstored
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.training.engine import make_engine
-from fbhelpers.training.fusion.catalogue import distinct_labels
+from fbhelpers.training.fusion.catalogue import distinct_labels, options_of, with_options
 from fbhelpers.training.named_recipes import TRAINING_SHARE, TrainingContext, resolve_recipe
 from fbhelpers.training.recipe import NOISES, SETTINGS, Recipe
 from fbhelpers.training.simulation import Training, check_training
@@ -27,6 +27,7 @@ _SWEEP_KEYWORDS = (
     "scenarios epsilons seeds recipe clients delta resample fusions grid variants measures details jobs scheduler "
     "trusted_network progress"
 )
+_OF_RULE = "fusion."  # begins a keyword that is an option of the fusion rules
 T = TypeVar("T")
 
 
@@ -39,6 +40,11 @@ class RunSpec:
     delta: float
     recipe: Recipe
     resample: str | None = None
+    rule_name: str = ""  # the fusion rule's, without the options that a grid has given it
+
+    @property
+    def rule(self) -> str:
+        return self.rule_name or label(self.recipe.fusion)
 
     def federate(self, table: Table) -> Federation:
         federation = federate(table, self.scenario, self.clients, self.seed)
@@ -153,6 +159,24 @@ def _fusion_settings(fusions: Any, settings: Mapping[str, Any]) -> list[dict[str
     return result
 
 
+def _with_rule_options(
+    settings_per_rule: list[dict[str, Any]], options: Mapping[str, Any], recipe: str | Recipe
+) -> list[tuple[str, dict[str, Any]]]:
+    """Give each option to the rules that have it. Return each rule's settings, after its name without the options."""
+    if not options:
+        return [("", settings) for settings in settings_per_rule]
+    given = [settings.get("fusion") or getattr(recipe, "fusion", "fedavg") for settings in settings_per_rule]
+    rules = [Recipe(fusion=rule).fusion for rule in given]
+    known = [option for rule in rules for option in options_of(rule)]
+    for name in options.keys() - set(known):
+        offered = f"They have {listing(dict.fromkeys(known))}." if known else "They have none."
+        raise InputError(f"None of the rules {listing(map(label, rules))} has the option {name!r}. {offered}")
+    return [
+        (label(rule), settings | {"fusion": with_options(rule, options)})
+        for rule, settings in zip(rules, settings_per_rule, strict=True)
+    ]
+
+
 def make_specs(
     table: Table,
     scenarios: Any,
@@ -169,8 +193,9 @@ def make_specs(
     """List a sweep's runs in grid order: by scenario, then fusion rule, then ε, then seed."""
     check_table(table)
     scenarios = checked_scenarios(scenarios)
+    of_rules = {name.removeprefix(_OF_RULE): keywords.pop(name) for name in list(keywords) if name.startswith(_OF_RULE)}
     options, settings = _split_keywords(scenarios, keywords)
-    settings_per_rule = _fusion_settings(fusions, settings)
+    settings_per_rule = _with_rule_options(_fusion_settings(fusions, settings), of_rules, recipe)
     if resample is not None:
         one_of("resampling method", resample, resampling.METHODS)
     scenarios = _with_options(scenarios, options)
@@ -183,12 +208,12 @@ def make_specs(
     check_limit("runs", len(scenarios) * len(settings_per_rule) * len(epsilons) * len(seeds), "The grid")
 
     specs = []
-    for scenario, settings, epsilon in product(scenarios, settings_per_rule, epsilons):
+    for scenario, (rule, settings), epsilon in product(scenarios, settings_per_rule, epsilons):
         client_count = None if scenario.kind == "natural" else simulated_clients
         training_share = TRAINING_SHARE * scenario.dealt_share(table)
         situation = TrainingContext(table, client_count or len(table.owners.names), epsilon, delta, training_share)
         resolved = resolve_recipe(recipe, settings, situation)
-        specs += [RunSpec(scenario, client_count, seed, epsilon, delta, resolved, resample) for seed in seeds]
+        specs += [RunSpec(scenario, client_count, seed, epsilon, delta, resolved, resample, rule) for seed in seeds]
     return specs
 
 
@@ -232,6 +257,8 @@ def check_specs(table: Table, specs: list[RunSpec]) -> None:
         except InputError as error:
             raise InputError(f"Scenario {first.scenario.label!r}: {error}") from None
     torch_recipes = [spec.recipe for spec in specs if not spec.recipe.fused]
-    recipe_per_model = {(id(recipe.model), recipe.device): recipe for recipe in torch_recipes}
+    recipe_per_model = {
+        (*map(id, recipe.torch_code.values()), str(recipe.model), recipe.device): recipe for recipe in torch_recipes
+    }
     for recipe in recipe_per_model.values():
         make_engine(recipe, table, seed=0)

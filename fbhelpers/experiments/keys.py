@@ -13,7 +13,7 @@ from fbhelpers.usercode.hashing import CodeHash, version_of
 from fbhelpers.usercode.naming import label
 
 # A short key leaves out the settings that have these values. They are listed here, and not read from `Recipe`, so that
-# a changed default cannot make a stored entry stand for another recipe. Add a new setting with its neutral value.
+# a changed default cannot make a stored entry stand for another recipe.
 _LEFT_OUT_OF_SHORT_KEYS = {
     **{"rounds": 500, "epochs": 1, "batch_size": 256, "learning_rate": 0.05, "momentum": 0.0, "average": 0.0},
     **{"centre": False, "model": "dense", "hidden": (32, 32), "unit": "record", "clip": 1.0, "clipping": "flat"},
@@ -22,6 +22,8 @@ _LEFT_OUT_OF_SHORT_KEYS = {
     **{"evaluate_every": 25, "batches": None, "cuts": 0, "calibrate": False, "noise": "local", "honest": None},
     **{"add_noise": True, "undersample": False},
 }
+# Add a new setting here with its neutral value, so that entries from before it keep both their keys.
+_LEFT_OUT_OF_ALL_KEYS = {"loss": "cross-entropy", "optimizer": "sgd"}
 
 
 class Key(NamedTuple):
@@ -44,11 +46,9 @@ def warn_unstored(code: Any) -> None:
 def training_key(subject: Any, recipe: Recipe, epsilon: float | None, delta: float) -> Key | None:
     """Hash everything that determines a result. `subject` is JSON that identifies the data and the kind of result.
 
-    Return None if the user's model or fusion rule declares no version and cannot be hashed.
+    Return None if any of the user's code declares no version and cannot be hashed.
     """
-    user_code: dict[str, Any] = {}
-    if callable(recipe.model):
-        user_code["model"] = recipe.model
+    user_code = recipe.torch_code
     if not is_built_in(recipe.fusion):
         user_code["fusion"] = recipe.fusion
 
@@ -58,6 +58,7 @@ def training_key(subject: Any, recipe: Recipe, epsilon: float | None, delta: flo
         if settings[name] is None:
             warn_unstored(code)
             return None
+    settings = dict(settings.items() - _LEFT_OUT_OF_ALL_KEYS.items())
     if "fusion" not in user_code:
         settings["fusion"] = repr(resolve_fusion(recipe.fusion))
 

@@ -46,6 +46,8 @@ _AS_GIVEN = PlainSerializer(coercion.as_given)
 ScenarioName = Annotated[Any, AfterValidator(partial(coercion.to_name_or_own, "scenario")), _AS_GIVEN]
 RuleName = Annotated[Any, AfterValidator(partial(coercion.to_name_or_own, "fusion rule")), _AS_GIVEN]
 MeasureName = Annotated[Any, AfterValidator(partial(coercion.to_name_or_own, "measure")), _AS_GIVEN]
+LossName = Annotated[Any, AfterValidator(partial(coercion.to_name_or_own, "loss")), _AS_GIVEN]
+OptimizerName = Annotated[Any, AfterValidator(partial(coercion.to_name_or_own, "optimizer")), _AS_GIVEN]
 ModelName = Annotated[Any, AfterValidator(partial(coercion.to_name_or_own, "model")), _AS_GIVEN]
 
 
@@ -178,6 +180,8 @@ class RecipeParameters(_RecipeFields, _Values):
     rounds: MaybeWhole = 100
     batch_size: WholeOrAuto = "auto"
     model: Annotated[ModelName | None, Optional] = None
+    loss: Annotated[LossName | None, Optional] = None
+    optimizer: Annotated[OptimizerName | None, Optional] = None
     fusion: Annotated[RuleName | None, Optional] = None
     evaluate_every: MaybeWhole = 20
     delta: Number = 1e-5

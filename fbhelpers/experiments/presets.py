@@ -19,7 +19,7 @@ from fbhelpers.folders import write_whole
 from fbhelpers.usercode.importing import resolve_import_path, without_folder
 from fbhelpers.usercode.naming import Named
 
-_MAY_BE_CODE = ("fusion", "model", "focus", "score")
+_MAY_BE_CODE = ("fusion", "model", "loss", "optimizer", "focus", "score")
 _MAY_LIST_CODE = ("fusions", "scenarios", "measures")
 
 

@@ -1,7 +1,7 @@
 """`Runs`: the outcomes of a sweep's runs, as tidy tables."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,17 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fbhelpers.data.federation import TEST, VALIDATION
+from fbhelpers.data.federation import TEST, VALIDATION, Federation
 from fbhelpers.data.table import EVERYONE, Table
-from fbhelpers.errors import InputError, one_of
+from fbhelpers.errors import InputError, counted, one_of
+from fbhelpers.experiments import tuning
 from fbhelpers.experiments.grid import FederationCache, RunSpec
 from fbhelpers.experiments.variants import distinct_from
 from fbhelpers.metrics.measures import Measure, measure
+from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.metrics.scores import as_list, calibration_curve, per_run, score_many
-from fbhelpers.training.evaluation import predictions_of
+from fbhelpers.training.evaluation import Answers, answers_of
 from fbhelpers.training.fusion.catalogue import caution_of
 from fbhelpers.training.outcome import Outcome
-from fbhelpers.training.run import Run
+from fbhelpers.training.run import no_effect_warning
 from fbhelpers.training.simulation import engine_for
 
 
@@ -42,7 +44,7 @@ class Runs:
         keys: A row per run, with those columns alone.
         metrics: The final models on the test rows, as `fb.sweep` returns them.
         validation: The same on the clients' validation rows, which are the ones to choose by.
-        history, calibration, metrics_by_client, privacy, clients: As those of an `fb.Run`.
+        history, calibration, metrics_by_client, validation_by_client, privacy, clients: As those of an `fb.Run`.
         diverged: The runs whose weights stopped being finite, and the round in which they did.
         chosen: After `best`, the keys of the runs that it chose, with their score on the validation rows.
     """
@@ -70,23 +72,49 @@ class Runs:
     def labelled(self, **labels: Sequence[object]) -> "Runs":
         return replace(self, labels={**self.labels, **labels})
 
-    def best(self, by: Any = "accuracy", over: str | Iterable[str] | None = None) -> "Runs":
+    def _searched(self, over: str | Iterable[str] | None) -> tuple[list[str], list[pd.Series]]:
+        """Return the columns that a search is over, and the others, which tell one search from another."""
+        columns = [one_of("column to choose among,", one, self.labels) for one in as_list(over or self.settings)]
+        if not columns:
+            raise InputError("There is nothing to choose among. Give fb.sweep a grid, or name columns with over.")
+        return columns, [self.keys[name] for name in self.keys if name not in columns]
+
+    def _validated(self, name: Any) -> tuple[Measure, np.ndarray]:
+        wanted = measure(name)
+        scored = self if wanted in self.measures or not wanted.own else replace(self, measures=(wanted,))
+        return wanted, per_run(scored.validation, wanted.name, "overall")["value"].to_numpy()
+
+    def best(
+        self,
+        by: Any = "accuracy",
+        over: str | Iterable[str] | None = None,
+        *,
+        at_least: Mapping[Any, float] | None = None,
+        at_most: Mapping[Any, float] | None = None,
+        allow_constant: bool = False,
+    ) -> "Runs":
         """Of the runs that differ only in the columns `over`, the one that does best on its validation rows.
 
-        Each seed chooses for itself, since its test rows are validation rows at other seeds. The choice lies outside ε.
+        Each seed chooses for itself, since its test rows are validation rows at other seeds. The choice lies outside ε:
+        see `search_epsilon`. Where no run qualifies, the result has none, and a warning says so.
 
         Args:
             by: An overall measure, or your own.
             over: The columns to choose among, which the result no longer has; by default those of `grid`.
+            at_least, at_most: Limits on other measures, on the validation rows, such as {"accuracy": 0.8}.
+            allow_constant: Admit a model that gives nearly all rows one answer. It has no gap between groups.
         """
-        columns = [one_of("column to choose among,", one, self.labels) for one in as_list(over or self.settings)]
-        if not columns:
-            raise InputError("There is nothing to choose among. Give fb.sweep a grid, or name columns with over.")
-        wanted = measure(by)
-        scored = self if wanted in self.measures or not wanted.own else replace(self, measures=(wanted,))
-        values = per_run(scored.validation, wanted.name, "overall")["value"].to_numpy()
-        merits = pd.Series(wanted.merit(values)).fillna(-np.inf)
-        places = merits.groupby([self.keys[name] for name in self.keys if name not in columns], sort=False).idxmax()
+        columns, searches = self._searched(over)
+        wanted, values = self._validated(by)
+        faults = {"diverged or has no score": np.isnan(values)}
+        if not allow_constant and not wanted.fitter:  # a score of the probabilities is not won by one answer
+            faults["gives nearly all rows one answer"] = tuning.is_constant(self.validation_counts)
+        for side, name, limit in tuning.limits(at_least, at_most):
+            limited, found = self._validated(name)
+            faults[f"has {limited.label} {'below' if side > 0 else 'above'} {limit:g}"] = ~(
+                side * found >= side * limit
+            )
+        places = tuning.winners(wanted.merit(values), self._validated("accuracy")[1], faults, searches)
         return replace(
             self,
             specs=[self.specs[at] for at in places],
@@ -95,6 +123,20 @@ class Runs:
             settings=tuple(name for name in self.settings if name not in columns),
             chosen=self.keys.assign(validation=values).iloc[places].reset_index(drop=True),
         )
+
+    def search_epsilon(self, over: str | Iterable[str] | None = None) -> pd.DataFrame:
+        """What training all the runs that `best` chooses among would cost, as `runs` and `spent` for each choice.
+
+        That is the ε of the client that spends most, if each run had noise of its own. It is infinite without DP, and
+        if any ε is void. It does not cover the validation rows, whose exact scores make the choice.
+        """
+        _, searches = self._searched(over)
+        rows = []
+        for keys, search in self.keys.groupby(searches, sort=False):
+            distinct = {self.specs[at].key(self.table) or at: at for at in search.index}.values()
+            trained = [(self.specs[at], self.outcomes[at]) for at in distinct]
+            rows.append((*keys, len(trained), tuning.epsilon_of_search(self.table, trained)))
+        return pd.DataFrame(rows, columns=[*(column.name for column in searches), "runs", "spent"])
 
     def partition(self, scenario: str) -> dict[str, Any]:
         """Return the keywords with which another `fb.sweep` gets the same clients as these runs of one scenario."""
@@ -115,10 +157,18 @@ class Runs:
 
     @property
     def cautions(self) -> list[str]:
-        """What the fusion rules have to say of federations this small."""
+        """What the fusion rules have to say of federations this small, and which of them had no effect."""
         holders = (int(np.count_nonzero(outcome.roles[:, 0])) for outcome in self.outcomes)
         notes = (caution_of(spec.recipe.fusion, n) for spec, n in zip(self.specs, holders, strict=True))
-        return list(dict.fromkeys(filter(None, notes)))
+        cautions = list(dict.fromkeys(filter(None, notes)))
+        for rule, flags in pd.Series(self._no_effect).groupby([spec.rule for spec in self.specs], sort=False):
+            if flags.any():
+                cautions.append(no_effect_warning(rule, f" in {flags.sum()} of its {counted(len(flags), 'run')}"))
+        return cautions
+
+    @property
+    def _no_effect(self) -> list[bool]:
+        return [outcome.no_effect for outcome in self.outcomes]
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -129,22 +179,44 @@ class Runs:
     def validation_counts(self) -> np.ndarray:
         return self._by_group([outcome.validation_counts[-1] for outcome in self.outcomes])
 
-    def _own_scores(self, keys: pd.DataFrame, part: int) -> pd.DataFrame:
-        """The user's measures, from the stored weights. Its index is the run's number."""
+    def _answers(self, part: int) -> Iterator[tuple[int, Federation, Answers]]:
+        """Yield each run's number, federation and output, from the stored weights. A federation is built only once."""
         deal = FederationCache(self.table)
-        rows = []
         for at in sorted(range(len(self)), key=lambda at: self.specs[at].federation_key(self.table)):
             spec = self.specs[at]
             federation = deal(spec)
             engine = engine_for(spec.recipe, federation, spec.seed)
-            said = predictions_of(engine, self.outcomes[at], federation, VALIDATION if part else TEST)
-            rows += [(at, one.name, one.of(said), len(said)) for one in self.measures if one.own]
-        found = pd.DataFrame(rows, columns=["run", "metric", "value", "n"]).set_index("run")
-        return keys.join(found).assign(scope="overall", name=EVERYONE)
+            yield at, federation, answers_of(engine, self.outcomes[at], federation, part)
+
+    def _measured(self, said: Predictions) -> pd.DataFrame:
+        """Score the user's own measures."""
+        rows = [("overall", EVERYONE, one.name, one.of(said), len(said)) for one in self.measures if one.own]
+        return pd.DataFrame(rows, columns=["scope", "name", "metric", "value", "n"])
+
+    def _own_scores(self, keys: pd.DataFrame, part: int) -> pd.DataFrame:
+        """Its index is the run's number."""
+        answers = self._answers(VALIDATION if part else TEST)
+        found = {at: self._measured(said.predictions(federation.table)) for at, federation, said in answers}
+        return keys.join(pd.concat(found).droplevel(1))
+
+    def _by_client(self, part: int) -> pd.DataFrame:
+        found = {}
+        for at, federation, answers in self._answers(part):
+            frames = [answers.by_client(federation)]
+            if any(one.own for one in self.measures):
+                said = answers.predictions(federation.table)
+                for position, client in enumerate(federation.clients):
+                    frames.append(self._measured(said.take(answers.clients == position)).assign(client=client))
+            found[at] = pd.concat(frames)
+        return self._stacked([found[at] for at in range(len(self))])
 
     def _scored(self, counts: np.ndarray, part: int) -> pd.DataFrame:
-        """With a column `guarantee` if any run's ε is void, or is not that of a record."""
-        marked = {"guarantee": self.guarantees} if {"void", "person", "client"} & set(self.guarantees) else {}
+        """With `guarantee` if any run's ε is void or is not a record's, and `no_effect` if any run's rule had none."""
+        marked: dict[str, Any] = (
+            {"guarantee": self.guarantees} if {"void", "person", "client"} & set(self.guarantees) else {}
+        )
+        if any(self._no_effect):
+            marked["no_effect"] = self._no_effect
         estimated = np.stack([outcome.estimated[part] for outcome in self.outcomes])
         keys = self.keys.assign(**marked)
         scores = score_many(counts, self.table, keys, self.pooled, estimated)
@@ -163,31 +235,29 @@ class Runs:
 
     @cached_property
     def history(self) -> pd.DataFrame:
-        return self._stacked(Outcome.history)
+        return self._stacked([outcome.history() for outcome in self.outcomes])
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
-        return self._stacked(lambda outcome: calibration_curve(outcome.bands, self.table.classes.names))
+        return self._stacked([calibration_curve(outcome.bands, self.table.classes.names) for outcome in self.outcomes])
 
     @cached_property
     def metrics_by_client(self) -> pd.DataFrame:
-        deal = FederationCache(self.table)
-        specs = dict(zip(self.outcomes, self.specs, strict=True))
+        return self._by_client(TEST)
 
-        def scores(outcome: Outcome) -> pd.DataFrame:
-            spec = specs[outcome]
-            return Run(deal(spec), spec.recipe, spec.epsilon, spec.seed, outcome).metrics_by_client
-
-        return self._stacked(scores)
+    @cached_property
+    def validation_by_client(self) -> pd.DataFrame:
+        return self._by_client(VALIDATION)
 
     @cached_property
     def privacy(self) -> pd.DataFrame:
         """`epsilon` is the target, and `spent` what the client's ledger shows."""
-        return self._stacked(lambda outcome: outcome.privacy().rename(columns={"epsilon": "spent"}).reset_index())
+        ledgers = (outcome.privacy().rename(columns={"epsilon": "spent"}) for outcome in self.outcomes)
+        return self._stacked([ledger.reset_index() for ledger in ledgers])
 
     @cached_property
     def clients(self) -> pd.DataFrame:
-        return self._stacked(lambda outcome: outcome.client_roles().reset_index())
+        return self._stacked([outcome.client_roles().reset_index() for outcome in self.outcomes])
 
     @property
     def diverged(self) -> pd.DataFrame:
@@ -203,8 +273,8 @@ class Runs:
         rise = curve.iloc[-1] - curve.iloc[-2] if len(curve) > 1 else 0.0
         return Troubles(int(constant.sum()), int(no_positives.sum()), float(rise))
 
-    def _stacked(self, table_of: Callable[[Outcome], pd.DataFrame]) -> pd.DataFrame:
-        frames = [table_of(outcome) for outcome in self.outcomes]
+    def _stacked(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
+        """Join a table for each run, after that run's keys."""
         keys = self.keys.loc[self.keys.index.repeat([len(frame) for frame in frames])].reset_index(drop=True)
         keys = keys.rename(columns=lambda name: distinct_from(name, frames[0].columns))
         stacked = pd.concat([keys, pd.concat(frames, ignore_index=True)], axis=1)

@@ -22,7 +22,6 @@ from fbhelpers.training.fusion.catalogue import Rule
 from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.run import why_void
 from fbhelpers.training.simulation import engine_for, reproducible, trust
-from fbhelpers.usercode.naming import label
 
 
 def _train(dealer: FederationCache, spec: RunSpec) -> Outcome:
@@ -41,7 +40,8 @@ def _completed(dealer: FederationCache, spec: RunSpec, outcome: Outcome) -> Outc
 
 
 def _settings(spec: RunSpec, table: Table) -> dict[str, Any]:
-    return vars(spec) | scenario_settings(spec.scenario, table)
+    settings = {name: value for name, value in vars(spec).items() if name != "rule_name"}
+    return settings | scenario_settings(spec.scenario, table)
 
 
 def _reason_for_void(spec: RunSpec) -> str:
@@ -100,7 +100,8 @@ def sweep(
         seeds: Whole numbers.
         fusions: Fusion rules, as a further dimension after the scenario. The result then has a column `fusion`.
         grid: Further dimensions, as {setting: values}, with a column for each: {"learning_rate": [0.05, 0.2]}. A
-            setting is anything that `keywords` can be. `runs.best` chooses among them by the validation rows.
+            setting is anything that `keywords` can be, or an option of the rules, as "fusion.mu". `runs.best` chooses
+            among them by the validation rows.
         variants: Further dimensions, as {column: {name: keywords}}. The grid runs once for each name, with its
             keywords in place of those given here: {"step": {"short": {}, "long": {"learning_rate": 0.2}}}.
         measures: Your own, each a function from `fb.Predictions` to a number, or an import path to one. They are added
@@ -121,7 +122,7 @@ def sweep(
     specs, labels = variant_specs(table, variants or {}, grid_dimensions, keywords)
     user_measures = overall_measures(measures)
     if fusions is not None:
-        labels = {"fusion": [label(spec.recipe.fusion) for spec in specs], **labels}
+        labels = {"fusion": [spec.rule for spec in specs], **labels}
     runs = run_specs(table, specs, Workers(jobs, scheduler, trusted_network), progress)
     runs = replace(runs, labels=labels, settings=tuple(grid_dimensions), measures=user_measures)
     if details:

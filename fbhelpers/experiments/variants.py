@@ -14,7 +14,7 @@ from fbhelpers.training.recipe import NOISES
 from fbhelpers.usercode.naming import is_code
 
 Variants = Mapping[str, Mapping[Any, Mapping[str, Any]]]
-_RESERVED_COLUMNS = {"scenario", "epsilon", "seed", "guarantee", *ESTIMATE_COLUMNS}
+_RESERVED_COLUMNS = {"scenario", "epsilon", "seed", "guarantee", "no_effect", *ESTIMATE_COLUMNS}
 
 
 def distinct_from(column: str, taken: Iterable[str]) -> str:

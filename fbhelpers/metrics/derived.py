@@ -5,7 +5,7 @@ import pandas as pd
 from fbhelpers.data.table import TINY
 from fbhelpers.metrics.confusion import SMALL
 
-ESTIMATE_COLUMNS = ("scope", "name", "metric", "measure", "value", "low", "high", "n")
+ESTIMATE_COLUMNS = ("scope", "name", "metric", "measure", "value", "low", "high", "n", "sd")
 
 
 def run_columns(frame: pd.DataFrame) -> list[str]:

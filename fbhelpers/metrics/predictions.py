@@ -21,6 +21,8 @@ class Predictions:
         groups: Each row's group.
         positive: The positive class.
         group_count: How many groups the table has.
+        clients: Each row's client, as a position among the federation's. It is None in a rule's `row_statistic`, in
+            `fb.valuate` and in `fb.compare`.
     """
 
     actual: np.ndarray
@@ -29,6 +31,7 @@ class Predictions:
     groups: np.ndarray
     positive: int
     group_count: int
+    clients: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -49,5 +52,5 @@ class Predictions:
 
     def take(self, which: np.ndarray | slice) -> "Predictions":
         """Return the predictions for the selected rows."""
-        by_row = ("actual", "predicted", "probabilities", "groups")
+        by_row = ("actual", "predicted", "probabilities", "groups", *(() if self.clients is None else ("clients",)))
         return replace(self, **{name: getattr(self, name)[which] for name in by_row})

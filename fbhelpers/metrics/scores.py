@@ -13,6 +13,7 @@ from fbhelpers.metrics import probabilities
 from fbhelpers.metrics.derived import rows_of, run_columns
 from fbhelpers.metrics.intervals import Estimate, rate, ratio
 from fbhelpers.metrics.measures import BY_LABEL, MEASURES, OF_PROBABILITIES, ConfusionCounts, Measure, measure
+from fbhelpers.metrics.spellings import with_both_spellings
 
 
 def probability_estimates(logits: np.ndarray, rows: Rows, hosts: np.ndarray) -> np.ndarray:
@@ -125,7 +126,7 @@ def per_run(grid: pd.DataFrame, measures: str | Iterable[str], scope: str | None
         frames.append(values)
     if len({"name" in frame for frame in frames}) != 1:
         raise InputError("Give at least one measure, and only overall measures or only those by class or group.")
-    return pd.concat(frames, ignore_index=True)
+    return with_both_spellings(pd.concat(frames, ignore_index=True))
 
 
 def available_measures(grid: pd.DataFrame | None = None) -> pd.DataFrame:

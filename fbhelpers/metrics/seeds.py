@@ -12,6 +12,7 @@ from fbhelpers.metrics.derived import has_enough_rows, run_columns
 from fbhelpers.metrics.intervals import ALPHA, rate
 from fbhelpers.metrics.measures import MEASURES, clip_difference_intervals, clip_intervals
 from fbhelpers.metrics.scores import as_list, per_run
+from fbhelpers.metrics.spellings import with_both_spellings
 from fbhelpers.usercode.naming import label
 
 Names = str | Iterable[str] | None
@@ -110,17 +111,21 @@ def _chosen(frame: pd.DataFrame, measures: Names, by: Names, scope: str | None) 
 
 
 def _grouping(rows: pd.DataFrame, by: Names) -> list[str]:
-    own = [name for name in run_columns(rows) if name not in ("seed", "guarantee")]
+    own = [name for name in run_columns(rows) if name not in ("seed", "guarantee", "no_effect")]
     wanted = own if by is None else [one_of("column to go by,", name, rows.columns) for name in as_list(by)]
     return list(dict.fromkeys([*(name for name in ("measure", "name") if name in rows), *wanted]))
 
 
-def _with_guarantee(summary: pd.DataFrame, rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """A mean is marked void if any run in it is."""
-    if "guarantee" not in rows or "guarantee" in by:
-        return summary
-    marks = rows.groupby(by, sort=False)["guarantee"].agg(lambda own: "void" if "void" in set(own) else max(own))
-    return summary.join(marks, on=by)
+def _marked(summary: pd.DataFrame, rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """A mean is marked void if any run in it is, and `no_effect` if the rule had none in any run in it."""
+    marks = {
+        "guarantee": lambda own: "void" if "void" in set(own) else max(own),
+        "no_effect": lambda own: own.eq(True).any(),
+    }
+    for name, mark in marks.items():
+        if name in rows and name not in by:
+            summary = summary.join(rows.groupby(by, sort=False)[name].agg(mark), on=by)
+    return with_both_spellings(summary)
 
 
 def _has_no_rows(grid: object) -> bool:
@@ -133,11 +138,14 @@ def _empty_summary(by: Names, *more: str) -> pd.DataFrame:
     return pd.DataFrame(columns=list(types)).astype(types)
 
 
-def summarise(grid: pd.DataFrame, measures: Names = None, by: Names = None, scope: str | None = None) -> pd.DataFrame:
+def summarise(
+    grid: pd.DataFrame, measures: Names = None, by: Names = None, scope: str | None = None, deviation: bool = False
+) -> pd.DataFrame:
     """Means over seeds, with a 95% interval: `measure`, the columns in `by`, value, low, high, seeds and n.
 
     Seeds split the same rows, so Student's interval is widened to hold for new ones, and is never narrower than the
-    `n` rows of one seed allow. A table without rows gives a summary without rows.
+    `n` rows of one seed allow. A table without rows gives a summary without rows. `measure` holds labels, such as
+    "equal opportunity gap", and can be filtered by those or by names.
 
     >>> fb.summarise(grid, "accuracy", by=["scenario", "epsilon"])
     >>> fb.summarise(grid, "recall", by="epsilon", scope="class")
@@ -147,6 +155,7 @@ def summarise(grid: pd.DataFrame, measures: Names = None, by: Names = None, scop
         measures: One name or several, from `fb.available_measures()`; accuracy by default. An unknown one is an error.
         by: The columns to keep apart; by default all but `seed`. What is left out is averaged within each seed first.
         scope: "overall", or "class" or "group" for a row per class or group, which the column `name` then holds.
+        deviation: Add the standard deviation over seeds as `sd`, which `fb.latex` then shows in place of the interval.
     """
     if _has_no_rows(grid):
         return _empty_summary(by)
@@ -154,8 +163,11 @@ def summarise(grid: pd.DataFrame, measures: Names = None, by: Names = None, scop
     columns = _grouping(rows, by)
     if not columns:
         raise InputError("Give at least one column to go by.")
-    summary = _with_guarantee(over_seeds(rows, columns), rows, columns)
-    return clip_intervals(summary) if "measure" in summary else summary
+    summary = over_seeds(rows, columns)
+    if deviation:
+        by_seed = rows.groupby([*columns, "seed"], sort=False)["value"].mean()
+        summary = summary.join(by_seed.groupby(columns, sort=False).std().rename("sd"), on=columns)
+    return _marked(clip_intervals(summary) if "measure" in summary else summary, rows, columns)
 
 
 def differences(
@@ -189,7 +201,7 @@ def differences(
     if "guarantee" in rows and "void" in set(rows.loc[rows[of] == against, "guarantee"]):
         paired["guarantee"] = paired["guarantee"].where(paired["guarantee"] == "none", "void")
     changes = jointly(paired, columns) if joint else with_sides(over_seeds(paired, columns))
-    return _with_guarantee(changes, paired, columns)
+    return _marked(changes, paired, columns)
 
 
 def with_enough_rows(summary: pd.DataFrame) -> pd.DataFrame:

@@ -5,8 +5,9 @@ distribution with pessimistic rounding, so every ε is an upper bound whatever t
 """
 
 import math
-from functools import lru_cache
+from functools import lru_cache, reduce
 from numbers import Real
+from typing import NamedTuple
 
 from scipy.optimize import brentq
 from scipy.special import log_ndtr, ndtr
@@ -44,33 +45,54 @@ def check_delta(delta: object) -> float:
     return number
 
 
+class Steps(NamedTuple):
+    """Steps of DP-SGD. A `count_noise` other than 0 is that of one more Gaussian release, with a sensitivity of 1."""
+
+    noise_multiplier: float
+    sample_rate: float
+    steps: int
+    count_noise: float = 0.0
+
+    @property
+    def merged(self) -> "Steps":
+        """Without sampling, Gaussian mechanisms compose into one."""
+        if self.sample_rate < 1:
+            return self
+        return self._replace(noise_multiplier=self.noise_multiplier / math.sqrt(self.steps), steps=1)
+
+    @property
+    def grid(self) -> float:
+        """A tenth of one step's typical loss, which overstates ε by about 0.1%.
+
+        The floor bounds the time taken when rare large losses stretch the grid.
+        """
+        typical = self.sample_rate * math.sqrt(math.expm1(min(self.noise_multiplier**-2, 50)))
+        reach = 10 / self.noise_multiplier + self.noise_multiplier**-2 / 2
+        floor = math.log1p(self.sample_rate * math.expm1(min(reach, 500))) / 20_000
+        return max(min(typical / 10, 0.02), floor)
+
+
 @lru_cache(maxsize=2**16)
+def epsilon_of_all(trainings: tuple[Steps, ...], delta: float) -> float:
+    """Return the ε that these trainings on the same rows spend together. Each has a step or more."""
+    from dp_accounting.pld.privacy_loss_distribution import from_gaussian_mechanism
+
+    merged = [training.merged for training in trainings]
+    grid = {"value_discretization_interval": min(training.grid for training in merged), "use_connect_dots": True}
+    losses = []
+    for noise_multiplier, sample_rate, steps, count_noise in merged:
+        loss = from_gaussian_mechanism(noise_multiplier, sampling_prob=sample_rate, **grid)
+        losses.append(loss.self_compose(steps) if steps > 1 else loss)
+        if count_noise:
+            losses.append(from_gaussian_mechanism(count_noise, **grid))
+    return max(0.0, float(reduce(lambda total, loss: total.compose(loss), losses).get_epsilon_for_delta(delta)))
+
+
 def epsilon_spent(
     noise_multiplier: float, sample_rate: float, steps: int, delta: float, count_noise: float = 0.0
 ) -> float:
-    """Return the ε that these steps spend.
-
-    Unless `count_noise` is 0, it is the standard deviation of one more Gaussian release with a sensitivity of 1.
-    """
-    from dp_accounting.pld.privacy_loss_distribution import from_gaussian_mechanism
-
-    if steps == 0:
-        return 0.0
-    if sample_rate == 1:  # Gaussian mechanisms compose into one
-        noise_multiplier = noise_multiplier / math.sqrt(steps)
-        steps = 1
-    # A grid of a tenth of one step's typical loss overstates ε by about 0.1%. The floor bounds the time taken when
-    # rare large losses stretch the grid.
-    typical = sample_rate * math.sqrt(math.expm1(min(noise_multiplier**-2, 50)))
-    reach = 10 / noise_multiplier + noise_multiplier**-2 / 2
-    floor = math.log1p(sample_rate * math.expm1(min(reach, 500))) / 20_000
-    grid = {"value_discretization_interval": max(min(typical / 10, 0.02), floor), "use_connect_dots": True}
-    loss = from_gaussian_mechanism(noise_multiplier, sampling_prob=sample_rate, **grid)
-    if steps > 1:
-        loss = loss.self_compose(steps)
-    if count_noise:
-        loss = loss.compose(from_gaussian_mechanism(count_noise, **grid))
-    return max(0.0, float(loss.get_epsilon_for_delta(delta)))
+    """Return the ε of one training's `Steps`."""
+    return epsilon_of_all((Steps(noise_multiplier, sample_rate, steps, count_noise),), delta) if steps else 0.0
 
 
 @lru_cache(maxsize=2**10)

@@ -1,9 +1,10 @@
 """Figures of what `fb.summarise` and `fb.differences` return. Each function gives a Matplotlib figure.
 
 `heat_map` and `against_epsilon` show a grid of scenarios and ε, `against` a numeric setting, `dots` and `intervals`
-compare named things, `over_rounds` draws learning curves, `calibration` how true the probabilities are, and `holdings`
-who holds what. There is a panel for each measure in the summary. `forest`, `survival` and `calibration_by_site`
-draw the results of the published analyses. `for_paper` fits any of them to a paper's column.
+compare named things, `trade_off` two measures, `over_rounds` draws learning curves, `calibration` how true the
+probabilities are, and `holdings` who holds what. There is a panel for each measure in the summary. `forest`, `survival`
+and `calibration_by_site` draw the results of the published analyses. `for_paper` fits any of them to a paper's column.
+All follow the `rcParams` that you have changed from Matplotlib's defaults.
 
 Give `ax=` to draw in axes of your own, one for each panel. Titles and the legend are then yours to add. `panels`,
 `card`, `legend` and `label` help to build such figures in the same style. A table without rows gives an empty figure,
@@ -23,7 +24,7 @@ from matplotlib.figure import Figure
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, listing, one_of
-from fbhelpers.metrics.measures import BY_LABEL
+from fbhelpers.metrics.measures import BY_LABEL, measure
 from fbhelpers.metrics.seeds import pooled_curves
 from fbhelpers.report import axes, lettering, style
 from fbhelpers.report.findings import calibration_by_site as calibration_by_site
@@ -38,12 +39,18 @@ Colours = Mapping[str, str] | None
 OwnAxes = Axes | Sequence[Axes] | None
 Arguments = ParamSpec("Arguments")
 _VOID = " (some ε are void)"
+_IDLE = " (a rule had no effect in some runs)"
 
 
 def _name(column: str, value: Any) -> str:
     if column == "epsilon":
         return epsilon_label(value)
     return capitalised(value) if column in ("measure", "target") else str(value)
+
+
+def _setting(column: str, value: Any) -> str:
+    is_number = isinstance(value, float | int) and column != "epsilon"
+    return f"{column} {value:g}" if is_number else _name(column, value)
 
 
 def _check(summary: pd.DataFrame, *columns: str | None) -> None:
@@ -78,8 +85,9 @@ def _axes(titles: Sequence[str], ax: OwnAxes, **layout: Any) -> tuple[Figure, li
     """Return a new figure with these titled panels, or else the caller's own axes."""
     figure, given = style.panels_or(ax, titles, **layout)
     for own_axes, title in zip(given, titles, strict=True):
-        if ax is not None and title.endswith(_VOID):
-            own_axes.set_title((own_axes.get_title("left") + _VOID).strip(), loc="left")
+        marks = "".join(mark for mark in (_IDLE, _VOID) if mark in title)
+        if ax is not None and marks:
+            own_axes.set_title((own_axes.get_title("left") + marks).strip(), loc="left")
     return figure, given
 
 
@@ -90,7 +98,8 @@ def _panels(
     titles = []
     for name, rows in parts.items():
         is_void = "void" in set(rows.get("guarantee", ()))
-        titles.append(_name(panel, name) + (_VOID if is_void else ""))
+        is_idle = True in set(rows.get("no_effect", ()))
+        titles.append(_name(panel, name) + _IDLE * is_idle + _VOID * is_void)
     figure, each = _axes(titles, ax, **layout)
     return figure, zip(each, parts.values(), strict=True)
 
@@ -208,7 +217,7 @@ def over_rounds(summary: pd.DataFrame, line: str = "epsilon", panel: str = "scen
     for panel_axes, part in each:
         axes.over_rounds(panel_axes, part, "line")
     if ax is None and panel != "measure" and "measure" in summary:
-        figure.supylabel(_name("measure", summary["measure"].iloc[0]), fontsize=10)
+        figure.supylabel(_name("measure", summary["measure"].iloc[0]), fontsize=style.points_of(10))
     return _with_legend(figure, ax)
 
 
@@ -266,6 +275,29 @@ def intervals(
 
 
 @_plot
+def trade_off(summary: pd.DataFrame, x: Any, y: Any, series: str | None = None, ax: OwnAxes = None) -> Figure:
+    """One measure against another, with a point and its intervals for each setting.
+
+    A line joins each series's Pareto front: the points that no other of it beats in both means. Those are named.
+
+    >>> both = fb.summarise(runs.validation, ["equal_opportunity_gap", "accuracy"], by=["epsilon", "learning_rate"])
+    >>> fb.plots.trade_off(both, "equal_opportunity_gap", "accuracy", series="epsilon")
+    """
+    _check(summary)
+    measures = measure(x), measure(y)
+    for one in measures:
+        one_of("measure of the summary,", one.label, summary.get("measure", ()))
+    both = summary[summary["measure"].isin([one.label for one in measures])]
+    settings = varying(both, "measure", series)
+    _check(both, "measure", series, *settings)
+    names = [", ".join(_setting(name, row[name]) for name in settings) for _, row in both.iterrows()]
+    named = both.assign(point=names, line=[_name(series, value) for value in both[series]] if series else "")
+    figure, ((panel_axes, _),) = _panels(named.assign(panel="The trade-off"), "panel", ax, height=4.6)
+    axes.trade_off(panel_axes, named, *measures)
+    return _with_legend(figure, ax) if series else figure
+
+
+@_plot
 def calibration(curves: pd.DataFrame, name: str | None = None, line: str = "epsilon", ax: OwnAxes = None) -> Figure:
     """For one class, the share of rows that are of it against the probability that the model gave, with 95% bands.
 
@@ -302,5 +334,5 @@ def holdings(federations: Mapping[str, Federation], by: str = "target", ax: OwnA
         palette = colours(federation.table, by)
         axes.holdings(panel_axes, federation.reported_counts("group" if by == "group" else "target"), palette)
     if ax is None:
-        figure.supylabel("Training rows", fontsize=10)
+        figure.supylabel("Training rows", fontsize=style.points_of(10))
     return _with_legend(figure, ax)

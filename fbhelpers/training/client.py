@@ -91,7 +91,8 @@ class Client:
 class ClientState:
     """What a client keeps between rounds: its ledger, its local model, its clipping bound and the rule's memory.
 
-    `extra_numbers_sent` counts the numbers that it has sent beside its updates.
+    `extra_numbers_sent` counts the numbers that it has sent beside its updates. `steering` is what the rule added to
+    its last update, or NaN if the rule changed its training in some other way.
     """
 
     ledger: Ledger
@@ -99,6 +100,8 @@ class ClientState:
     bound: float
     memory: dict[str, Any] = field(default_factory=dict)
     extra_numbers_sent: int = 0
+    kept: dict[str, Any] = field(default_factory=dict)  # by the engine
+    steering: np.ndarray | float = 0.0
 
 
 def make_client(
@@ -150,6 +153,17 @@ def _with_class_weights(client: Client, class_weights: np.ndarray | None) -> tup
     return rows, replace(client.plan, mean_weight=client.plan.mean_weight / largest)
 
 
+def _steering(client: Client, brief: Brief, turn: Turn, takes_sgd_steps: bool) -> np.ndarray | float:
+    """In a single step, a correction only shifts the update, and a pull toward the start does nothing."""
+    is_reweighted = brief.class_weights is not None and (brief.class_weights != 1).any()
+    if is_reweighted or brief.pace != 1 or not np.array_equal(brief.start, turn.model):
+        return np.nan
+    push = brief.pull * (brief.start - brief.anchor) + (0 if brief.correction is None else brief.correction)
+    if turn.steps == 1 and takes_sgd_steps:
+        return -client.update_factor * client.learning_rate * push
+    return np.nan if push.any() or (brief.pull and turn.steps > 1) else 0.0
+
+
 def client_step(client: Client, state: ClientState, message: Message, draws: "Draws | None" = None) -> Reply:
     """Train for one round. The ledger is charged first, so a step that the plan does not cover is never taken."""
     draws = draws or client.draws(message.round)
@@ -157,7 +171,8 @@ def client_step(client: Client, state: ClientState, message: Message, draws: "Dr
     with np.errstate(all="ignore"):  # divergence is detected by the server, and reported once
         if client.trains_plainly:
             brief = Brief(message.model)
-            state.model, state.bound = client.engine.train(brief, client.engine_rows, client.plan, draws, state.bound)
+            rows, plan = client.engine_rows, client.plan
+            state.model, state.bound = client.engine.train(brief, rows, plan, draws, state.bound, state.kept)
             return Reply(state.model - message.model, client.plan.rows, client.name, draws.steps)
         statistic = None
         if overrides(client.rule, "row_statistic"):
@@ -175,7 +190,8 @@ def client_step(client: Client, state: ClientState, message: Message, draws: "Dr
         )
         brief = call_user_code(client.rule_name, _start_turn, client, turn)
         rows, plan = _with_class_weights(client, brief.class_weights)
-        state.model, state.bound = client.engine.train(brief, rows, plan, draws, state.bound)
+        state.model, state.bound = client.engine.train(brief, rows, plan, draws, state.bound, state.kept)
+        state.steering = _steering(client, brief, turn, takes_sgd_steps=not state.kept)
         update = client.update_factor * (state.model - message.model)
         extra = call_user_code(client.rule_name, client.rule.end_turn, turn, state.model)
         if extra is not None:

@@ -15,6 +15,8 @@ from fbhelpers.training.recipe import Recipe
 if TYPE_CHECKING:
     from fbhelpers.training.draws import Draws
 
+Kept = dict[str, Any] | None  # what an engine keeps for one client, from round to round
+
 
 class Engine(Protocol):
     """An engine takes and returns a model as one float32 vector, in the order of its trainable parameters."""
@@ -34,11 +36,12 @@ class Engine(Protocol):
         """Return the same rows, with each one's weight multiplied by its factor."""
 
     def train(
-        self, brief: Brief, held: Any, plan: PrivacyPlan, draws: "Draws", bound: float
+        self, brief: Brief, held: Any, plan: PrivacyPlan, draws: "Draws", bound: float, kept: Kept = None
     ) -> tuple[np.ndarray, float]:
-        """Take one SGD step per batch in `draws`, privately if the plan is. Return the new weights and the bound.
+        """Take one step per batch in `draws`, privately if the plan is. Return the new weights and the bound.
 
         A row's gradient g is scaled by clip / max(bound, ‖g‖). The bound is the clip, unless the plan adapts it.
+        A client's optimizer lives in `kept`. Without that, the steps are those of plain SGD.
         """
 
     def predict(self, weights: np.ndarray, held: Any) -> tuple[np.ndarray, float]:

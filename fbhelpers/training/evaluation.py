@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from fbhelpers.errors import InputError
 from fbhelpers.metrics.confusion import count, headline
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.metrics.probabilities import bands
-from fbhelpers.metrics.scores import probability_estimates
+from fbhelpers.metrics.scores import probability_estimates, score_many
 from fbhelpers.training.engine import Engine
 from fbhelpers.training.outcome import CLIENT_VIEWS, Outcome
 from fbhelpers.training.recipe import Recipe
@@ -45,28 +46,53 @@ def predicted_classes(logits: np.ndarray, rows: Rows, offsets: np.ndarray, table
     return decide(logits, row_offsets(offsets, rows.groups), table.positive_code)
 
 
-def predictions_of(engine: Engine, outcome: Outcome, federation: Federation, part: int) -> Predictions:
-    """Return the final model's predictions on the test rows, or on all clients' validation rows.
+class Answers(NamedTuple):
+    """A model's output on some rows, and each row's client as a position among the federation's."""
+
+    rows: Rows
+    logits: np.ndarray
+    predicted: np.ndarray
+    clients: np.ndarray
+
+    def predictions(self, table: Table) -> Predictions:
+        groups = len(table.groups.names)
+        said = Predictions.of(self.logits, self.rows, table.positive_code, groups, self.predicted)
+        return replace(said, clients=self.clients.copy())
+
+    def by_client(self, federation: Federation) -> pd.DataFrame:
+        """Return the overall scores on each client's rows, after a column `client`."""
+        table = federation.table
+        counts = []
+        estimated = []
+        for position in range(len(federation.clients)):
+            own = np.flatnonzero(self.clients == position)
+            rows, logits = self.rows.take(own), self.logits[own]
+            counted = count(rows.groups, rows.classes, self.predicted[own], *table.label_counts)
+            counts.append(counted * ~np.isnan(logits).any())  # a model that diverged counts no row
+            estimated.append(probability_estimates(logits, rows, federation.group_hosts))
+        keys = pd.DataFrame({"client": federation.clients})
+        frame = score_many(np.stack(counts), table, keys, estimated=np.stack(estimated))
+        return frame[frame["scope"] == "overall"].reset_index(drop=True)
+
+
+def answers_of(engine: Engine, outcome: Outcome, federation: Federation, part: int) -> Answers:
+    """Return the final model's output on the test rows, or on all clients' validation rows.
 
     Randomised thresholds are drawn client by client, as they were when the model was evaluated.
     """
     table = federation.table
     if part == TEST:
         shards = [federation.rows(TEST)]
+        clients = federation.test_clients
     else:
         shards = [federation.rows(part, index) for index in range(len(federation.clients))]
+        clients = np.repeat(np.arange(len(shards)), [len(rows.classes) for rows in shards])
     logits = []
     predicted = []
     for rows in shards:
         logits.append(logits_of(engine, outcome.weights, rows, table))
         predicted.append(predicted_classes(logits[-1], rows, outcome.offsets, table))
-    return Predictions.of(
-        logits=np.concatenate(logits),
-        rows=Rows.concatenate(shards),
-        positive=table.positive_code,
-        group_count=len(table.groups.names),
-        predicted=np.concatenate(predicted),
-    )
+    return Answers(Rows.concatenate(shards), np.concatenate(logits), np.concatenate(predicted), clients)
 
 
 def by_tenth(actual: np.ndarray, answers: np.ndarray, classes: int) -> np.ndarray:

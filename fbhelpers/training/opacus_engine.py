@@ -18,11 +18,13 @@ from fbhelpers.privacy.plan import PrivacyPlan
 from fbhelpers.training.basis import Basis
 from fbhelpers.training.bound import next_bound
 from fbhelpers.training.draws import Draws
+from fbhelpers.training.engine import Kept
 from fbhelpers.training.fusion.interface import Brief
 from fbhelpers.training.module_checks import check_module, ghost_clipping_pays, row_norms
 from fbhelpers.training.modules import build_module, get_weights, linear_weights, set_weights, split_like, trainable
 from fbhelpers.training.noise import fill_normal, step_length
-from fbhelpers.training.recipe import Recipe
+from fbhelpers.training.objective import LocalOptimizer, check_optimizer, row_losses
+from fbhelpers.training.recipe import SGD, Recipe
 
 _MOST_GRADIENT_NUMBERS = 2**25  # a batch is cut into microbatches whose per-row gradients stay below 128 MB
 _PREDICTION_ROWS = 1024
@@ -64,7 +66,10 @@ class OpacusEngine:
         self._parameters = trainable(self._module)
         self.shapes = [tuple(parameter.shape) for parameter in self._parameters]
         self.classes = len(table.classes.names)
-        self._learning_rate = recipe.learning_rate
+        self._recipe = recipe
+        self._losses = row_losses(recipe, self.classes)
+        if recipe.optimizer != SGD:
+            check_optimizer(recipe, self._parameters)
         self._basis = basis
         numbers_per_row = len(self.initial_weights)
         if self._ghost:
@@ -96,7 +101,7 @@ class OpacusEngine:
         heaviest = held.weights[rows].max()
         if not heaviest:
             return False
-        losses = cross_entropy(self._module(held.features[rows]), held.classes[rows], reduction="none")
+        losses = self._losses(self._module(held.features[rows]), held.classes[rows])
         parts = torch.autograd.grad(losses @ held.weights[rows] / heaviest, self._parameters)
         norm = float(torch.cat([part.flatten() for part in parts]).norm()) + 1e-6
         for summed, part in zip(sums, parts, strict=True):
@@ -109,7 +114,7 @@ class OpacusEngine:
         """Return the weighted sum of these rows' clipped gradients, and each gradient's norm."""
         self._per_row.zero_grad(set_to_none=True)
         self._per_row.enable_hooks()
-        losses = cross_entropy(self._per_row(features), classes, reduction="none")
+        losses = self._losses(self._per_row(features), classes)
         losses.sum().backward(retain_graph=self._ghost)
         self._per_row.disable_hooks()
         if self._ghost:
@@ -139,17 +144,19 @@ class OpacusEngine:
                 if plan.bound_noise:
                     above += int((norms > bound).sum())
             else:
-                losses = cross_entropy(self._module(features[rows]), classes[rows], reduction="none")
+                losses = self._losses(self._module(features[rows]), classes[rows])
                 parts = torch.autograd.grad(losses @ weights[rows], self._parameters)
             for summed, part in zip(sums, parts, strict=True):
                 summed += part
         return sums, above
 
     def train(
-        self, brief: Brief, held: DeviceRows, plan: PrivacyPlan, draws: Draws, bound: float
+        self, brief: Brief, held: DeviceRows, plan: PrivacyPlan, draws: Draws, bound: float, kept: Kept = None
     ) -> tuple[np.ndarray, float]:
         set_weights(self._module.train(), brief.start)
-        rate = self._learning_rate * brief.pace
+        optimizer = None
+        if self._recipe.optimizer != SGD and kept is not None:
+            optimizer = kept["optimizer"] = kept.get("optimizer") or LocalOptimizer(self._recipe, self._parameters)
         count = len(brief.start)
         anchors = split_like(brief.start if brief.anchor is None else brief.anchor, self._parameters)
         corrections = None if brief.correction is None else split_like(brief.correction, self._parameters)
@@ -169,13 +176,16 @@ class OpacusEngine:
                     bound = next_bound(
                         bound, plan.clip, above, normals[count], plan.bound_noise, plan.expected_batch_size
                     )
-                for index, parameter in enumerate(self._parameters):
-                    gradient = sums[index] / plan.divisor
+                gradients = [summed / plan.divisor for summed in sums]
+                for index, (parameter, gradient) in enumerate(zip(self._parameters, gradients, strict=True)):
                     if corrections:
                         gradient += corrections[index]
                     if brief.pull:
                         gradient += brief.pull * (parameter.detach() - anchors[index])
-                    parameter.detach().sub_(gradient, alpha=rate)
+                    if not optimizer:
+                        parameter.detach().sub_(gradient, alpha=self._recipe.learning_rate * brief.pace)
+                if optimizer:
+                    optimizer.step(gradients, brief.pace)
         return get_weights(self._module), bound
 
     @torch.no_grad()

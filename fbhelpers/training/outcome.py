@@ -51,6 +51,7 @@ class Outcome:
         bands: Its `probabilities.bands` on the test rows.
         tenths: Its counts `by_tenth`, on the test rows and on all validation rows. They pair two runs on the same rows.
         further: How many numbers each client sent beside its updates. A stored entry may have it empty.
+        no_effect: Whether a fusion rule other than FedAvg took FedAvg's step in every round.
     """
 
     clients: tuple[Client, ...]
@@ -69,6 +70,7 @@ class Outcome:
     bands: np.ndarray = field(default_factory=lambda: np.empty(0))
     tenths: np.ndarray = field(default_factory=lambda: np.empty(0))
     further: np.ndarray = field(default_factory=lambda: np.empty(0))
+    no_effect: bool = False
 
     def _views(self) -> pd.DataFrame:
         """Return the round, model, client and part of each pair of evaluation and view."""

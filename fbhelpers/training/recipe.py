@@ -21,6 +21,8 @@ from fbhelpers.usercode.naming import label
 Noise = Literal["local", "shared"]
 NOISES = get_args(Noise)
 FAIRNESS_REMEDIES = ("thresholds", "class_weights", "group_weights")
+CROSS_ENTROPY, SGD = "cross-entropy", "sgd"
+OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop"}  # with their names in torch.optim
 LayerWidth = Annotated[int, Field(ge=1, le=8192)]
 
 
@@ -31,15 +33,17 @@ def _to_widths(hidden: Any) -> tuple[Any, ...]:
     return tuple(map(from_numpy, hidden))
 
 
-def _to_model(model: Any) -> Any:
-    """Import a model that is given by its path, and refuse an unknown name."""
-    if isinstance(model, str):
-        imported = own_code(model, "model", build_classes=False)
-        if imported:
-            model = imported.thing
-    if callable(model):
-        return model
-    return one_of("model", model, ("dense", "cnn"))
+def _name_or_code(what: str, names: Sequence[str]) -> PlainValidator:
+    """Take one of these names, or the user's own code, which is imported if it is given by its path."""
+
+    def checked(given: Any) -> Any:
+        if isinstance(given, str):
+            imported = own_code(given, what, build_classes=what == "loss")
+            if imported:
+                given = imported.thing
+        return given if callable(given) else one_of(what, given, names)
+
+    return PlainValidator(checked)
 
 
 def _to_fusion(fusion: Any) -> Rule:
@@ -63,7 +67,7 @@ class Recipe:
         epochs: Local epochs per round.
         batch_size: The largest expected size of a Poisson batch. None is all of a client's rows.
         batches: The number of steps per epoch, the same in every client. It replaces `batch_size`.
-        learning_rate: The step size of plain SGD.
+        learning_rate: The step size of the clients' optimizer.
         momentum: The server's momentum on the aggregated update.
         average: The final model is the mean of the global models over this last fraction of the rounds.
         centre: Whether to subtract the training rows' mean from every input.
@@ -72,6 +76,9 @@ class Recipe:
         model: "dense", "cnn" (for images), a `torch.nn.Module`, or a function from (inputs, classes) to one,
             which an import path such as "models.py:network" can name.
         hidden: The dense network's hidden widths. `()` is logistic regression.
+        loss: "cross-entropy", or your own function from a batch's logits and classes to a loss for each row.
+        optimizer: "sgd", "adam", "adamw", "rmsprop", or a function from parameters and `lr` to a torch optimizer, such
+            as its class. Each client keeps one through the run, and it sees only the noised gradients.
         unit: What ε protects: one "record" or one "person", by DP-SGD in each client, or a whole "client", by noise
             at the server. On a table with `person` it is "person", unless `unit` is given as a keyword.
         noise: "local": each client adds all the noise that its rows need. "shared": each adds a share, and the server
@@ -111,8 +118,10 @@ class Recipe:
     centre: bool = False
     cuts: Annotated[int, Field(ge=0, le=50)] = 0
     calibrate: bool = False
-    model: Annotated[Any, PlainValidator(_to_model)] = "dense"
+    model: Annotated[Any, _name_or_code("model", ("dense", "cnn"))] = "dense"
     hidden: Annotated[tuple[LayerWidth, ...], BeforeValidator(_to_widths)] = (32, 32)
+    loss: Annotated[Any, _name_or_code("loss", (CROSS_ENTROPY,))] = CROSS_ENTROPY
+    optimizer: Annotated[Any, _name_or_code("optimizer", (SGD, *OPTIMIZERS))] = SGD
     unit: Literal["record", "person", "client"] = "record"
     noise: Noise = "local"
     honest: Annotated[int | None, Field(ge=1)] = None
@@ -148,12 +157,22 @@ class Recipe:
         if self.honest is not None and self.noise != "shared":
             raise InputError("honest counts the clients that share the noise. Add noise='shared', or leave it out.")
         if self.engine == "fused" and not self.fused:
-            raise InputError("The fused engine trains model='dense' on the CPU only. Use engine='opacus' or 'auto'.")
+            raise InputError(
+                "The fused engine trains model='dense' on the CPU only, by SGD on the cross-entropy. Use "
+                "engine='opacus' or 'auto'."
+            )
 
     @property
     def fused(self) -> bool:
         """Whether the fused engine runs this recipe."""
-        return self.engine != "opacus" and self.model == "dense" and self.device == "cpu"
+        is_usual = (self.model, self.loss, self.optimizer, self.device) == ("dense", CROSS_ENTROPY, SGD, "cpu")
+        return self.engine != "opacus" and is_usual
+
+    @property
+    def torch_code(self) -> dict[str, Any]:
+        """The user's own model, loss and optimizer, by setting."""
+        settings = {"model": self.model, "loss": self.loss, "optimizer": self.optimizer}
+        return {name: code for name, code in settings.items() if callable(code)}
 
     @property
     def evens_classes(self) -> bool:
@@ -201,6 +220,11 @@ class Recipe:
             )
         elif self.unit == "client":
             obstacle = "unit='client', whose noise the server adds. Use unit='record'"
+        elif self.optimizer != SGD:
+            obstacle = (
+                f"the optimizer {label(self.optimizer)!r}, whose state would come from gradients with only a share of "
+                "the noise. Use fusion='fedadam', which runs Adam on the sum"
+            )
         elif self.weighting == "uniform":
             obstacle = "weighting='uniform', which would weight some clients' rows beyond the clip. Use 'size'"
         elif self.participation < 1:

@@ -19,8 +19,8 @@ from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.provenance import record, scenario_settings
 from fbhelpers.streams import resolve_seed
 from fbhelpers.training.engine import Engine, with_built_model
-from fbhelpers.training.evaluation import logits_of, predicted_classes, predictions_of
-from fbhelpers.training.fusion.catalogue import caution_of
+from fbhelpers.training.evaluation import answers_of, logits_of, predicted_classes
+from fbhelpers.training.fusion.catalogue import caution_of, describe_rule
 from fbhelpers.training.named_recipes import TrainingContext, resolve_recipe
 from fbhelpers.training.outcome import Outcome
 from fbhelpers.training.predictor import Predictor
@@ -43,6 +43,10 @@ def why_void(recipe: Recipe) -> str:
     if not recipe.add_noise:
         return "ε is void: with add_noise=False, training clips and adds no noise."
     return _READS_ROWS if recipe.unit == "client" else READS_LOSSES
+
+
+def no_effect_warning(rule: Any, where: str = "") -> str:
+    return f"{describe_rule(rule)} had no effect{where}: each of its steps was the one that FedAvg takes."
 
 
 def shared_people_warning(table: Table) -> str:
@@ -74,6 +78,7 @@ class Run:
         privacy = "no DP" if self.epsilon is None else f"ε ≤ {self.epsilon:g}"
         privacy += {"void": " (void)", "person": " per person", "client": " per client"}.get(self.outcome.guarantee, "")
         accuracy = headline(self.outcome.final_counts)["accuracy"]
+        privacy += ", its rule without effect" * self.no_effect
         result = f"diverged in round {self.outcome.diverged}" if self.outcome.diverged else f"accuracy {accuracy:.3f}"
         return f"<Run {self.federation.table.name}, {self.federation.scenario.label}, {privacy}: {result}>"
 
@@ -109,18 +114,16 @@ class Run:
 
     @cached_property
     def metrics_by_client(self) -> pd.DataFrame:
-        """The overall scores of `metrics` on each client's own validation rows, after a column `client`."""
-        federation = self.federation
-        table = federation.table
-        engine = self._engine
-        estimated = []
-        for index in range(len(federation.clients)):
-            rows = federation.rows(VALIDATION, index)
-            logits = logits_of(engine, self.outcome.weights, rows, table)
-            estimated.append(scores.probability_estimates(logits, rows, federation.group_hosts))
-        keys = pd.DataFrame({"client": federation.clients})
-        frame = scores.score_many(self.outcome.client_counts, table, keys, estimated=np.stack(estimated))
-        return frame[frame["scope"] == "overall"].reset_index(drop=True)
+        """The overall scores of `metrics` on each client's test rows, after a column `client`.
+
+        `federation.test_clients` says which rows those are.
+        """
+        return answers_of(self._engine, self.outcome, self.federation, TEST).by_client(self.federation)
+
+    @cached_property
+    def validation_by_client(self) -> pd.DataFrame:
+        """The same on each client's validation rows."""
+        return answers_of(self._engine, self.outcome, self.federation, VALIDATION).by_client(self.federation)
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
@@ -163,6 +166,11 @@ class Run:
         return self.outcome.client_roles()
 
     @property
+    def no_effect(self) -> bool:
+        """Whether the fusion rule, though not FedAvg, took FedAvg's step in every round."""
+        return self.outcome.no_effect
+
+    @property
     def worst_group(self) -> str | None:
         """The group with the lowest test accuracy; None for a table without groups."""
         accuracy = scores.select(self.metrics, "group", "accuracy").set_index("name")["value"].dropna()
@@ -183,7 +191,7 @@ class Run:
     @cached_property
     def tested(self) -> Predictions:
         """The same rows as an `fb.Predictions`, to give to a measure of your own."""
-        return predictions_of(self._engine, self.outcome, self.federation, TEST)
+        return answers_of(self._engine, self.outcome, self.federation, TEST).predictions(self.federation.table)
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -232,6 +240,8 @@ def _warnings_about(federation: Federation, recipe: Recipe, outcome: Outcome) ->
     if outcome.guarantee == "person" and federation.scenario.kind == "natural":
         notes.append(shared_people_warning(federation.table))
     notes.append(caution_of(recipe.fusion, int(np.count_nonzero(federation.sizes))))
+    if outcome.no_effect:
+        notes.append(no_effect_warning(recipe.fusion))
     if outcome.diverged:
         notes.append(f"Training diverged in round {outcome.diverged}. Lower learning_rate.")
     return [note for note in notes if note]

@@ -59,7 +59,7 @@ class Server:
         model: The global model that the clients start from.
         released: The model that the run would give if it ended now.
         shares: Each reply's share in the latest round's result; NaN if the rule does not say.
-        updates: What the rule was given in the latest round; None if no client took part.
+        updates, fused: What the rule was given in the latest round, or None without any client, and what it returned.
         read_losses, read_rows: Whether the rule has asked for the clients' losses, and for the server's own rows.
     """
 
@@ -129,7 +129,8 @@ class Server:
         """Move the global model by the aggregated update, with momentum."""
         momentum = self._recipe.momentum
         carried = momentum * self._velocity if momentum else 0
-        self._velocity = self._fuse(updates) + carried
+        self.fused = self._fuse(updates)
+        self._velocity = self.fused + carried
         self.model = (self.model + self._velocity).astype(np.float32)
         if updates.shares is not None and not self.ledger:
             self.shares = updates.shares

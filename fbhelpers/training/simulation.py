@@ -21,16 +21,19 @@ from fbhelpers.training.counts import calibrated, fit_offsets, weighted
 from fbhelpers.training.dense import dense_widths
 from fbhelpers.training.engine import Engine, make_engine
 from fbhelpers.training.evaluation import Evaluator, final_scores, history_shape
+from fbhelpers.training.fusion.averaging import FedAvg
 from fbhelpers.training.fusion.catalogue import check_rule, describe_rule, is_built_in, resolve_fusion
 from fbhelpers.training.fusion.statistic import check_statistic
+from fbhelpers.training.messages import Reply
 from fbhelpers.training.outcome import Outcome, ledger_row
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.round import run_round
-from fbhelpers.training.server import Server
+from fbhelpers.training.server import Server, fusion_weights
 from fbhelpers.training.server_rows import ServerRows
 from fbhelpers.training.sharing import honest_clients
 from fbhelpers.usercode.state import on_copies
 
+_SAME_STEP = 1e-3  # two steps count as the same if they differ by this share of their length
 _WORKING_COPIES = 10  # of the model, in the engine and the server
 
 
@@ -38,14 +41,13 @@ _WORKING_COPIES = 10  # of the model, in the engine and the server
 def reproducible(recipe: Recipe) -> Iterator[None]:
     """Make a run independent of earlier runs and of the number of workers.
 
-    The user's rule and model work on copies of their state. Torch uses one thread, since the order of a parallel sum
-    varies.
+    The user's own code works on copies of its state. Torch uses one thread, since the order of a parallel sum varies.
     """
     with ExitStack() as stack:
         if not is_built_in(recipe.fusion):
             stack.enter_context(on_copies(recipe.fusion))
-        if callable(recipe.model):
-            stack.enter_context(on_copies(recipe.model))
+        for code in recipe.torch_code.values():
+            stack.enter_context(on_copies(code))
         if not recipe.fused:
             import torch  # noqa: F401  (loaded first, so that the limit reaches its thread pool)
 
@@ -151,6 +153,7 @@ class Progress:
         present: The clients that took part in the latest round.
         weights: The model that the run would give if it ended now.
         number: The latest round, counted from 1.
+        has_effect: Whether the fusion rule has yet given another step than FedAvg would have.
     """
 
     server: Server
@@ -161,6 +164,7 @@ class Progress:
     present: list[int]
     weights: np.ndarray
     number: int = 0
+    has_effect: bool = False
 
     @property
     def trained(self) -> list[Client]:
@@ -181,6 +185,7 @@ class Training:
         self.engine = make_engine(recipe, federation.table, seed, self.basis)
         self.server_rows = ServerRows(lambda: federation.validation_rows, self.engine, recipe.learning_rate, seed)
         self._epsilon = epsilon
+        self._has_rule = type(resolve_fusion(recipe.fusion)) is not FedAvg
         self._seed = seed
         self._server_plan = recipe.server_plan(len(federation.clients), epsilon, delta)
         self._faulty = _pick_faulty(federation, recipe.faulty, seed)
@@ -269,6 +274,15 @@ class Training:
             weights=self.engine.initial_weights,
         )
 
+    @np.errstate(all="ignore")
+    def _differs_from_fedavg(self, server: Server, replies: list[Reply], states: list[ClientState]) -> bool:
+        """Compare a round's step with the mean update, less what the rule added to that at the clients."""
+        assert server.updates
+        shares = fusion_weights(replies, self.recipe)
+        steering = sum(share * state.steering for share, state in zip(shares / shares.sum(), states, strict=True))
+        plain = np.average(server.updates.vectors, axis=0, weights=server.updates.weights) - steering
+        return not np.linalg.norm(server.fused - plain) <= _SAME_STEP * np.linalg.norm(plain)
+
     def rounds(self, coalition: Iterable[int] | None = None) -> Iterator[Progress]:
         """Train from the start, and yield the progress after each round. A round that diverges is the last."""
         members = range(len(self.clients)) if coalition is None else sorted(coalition)
@@ -279,6 +293,10 @@ class Training:
             participants = [(progress.clients[index], progress.states[index]) for index in present]
             for _ in range(self._exchanges_per_round):
                 replies = run_round(server, participants)
+                if self._has_rule and replies and not progress.has_effect:
+                    progress.has_effect = self._differs_from_fedavg(
+                        server, replies, [state for _, state in participants]
+                    )
             progress.number += 1
             progress.present = present
             progress.attended[present] += 1
@@ -339,6 +357,7 @@ class Training:
             roles=np.column_stack([self.federation.sizes, progress.attended, influence, self._faulty]),
             further=np.array([state.extra_numbers_sent for state in progress.states]),
             guarantee=self.guarantee(server),
+            no_effect=self._has_rule and not progress.has_effect,
             diverged=progress.number if server.diverged else 0,
             **trust(self.federation, self.recipe, self._epsilon),
             **final_scores(self.federation, self.engine, progress.weights, offsets),

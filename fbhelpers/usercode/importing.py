@@ -18,6 +18,7 @@ _CALL = r"(?P<name>[^\W\d][\w.]*)\s*(?P<options>\(.*\))?"
 _WITH_COLON = re.compile(rf"(?P<where>.+?\.py|[\w.]+):{_CALL}", re.DOTALL)
 _WITH_DOT = re.compile(rf"(?P<where>[^\W\d][\w.]*)\.{_CALL}", re.DOTALL)
 _CONSTANTS = {"true": True, "false": False, "none": None}
+loaded_files: set[Path] = set()  # those that import paths have named in this process
 
 
 def _parse(text: object) -> re.Match[str] | None:
@@ -69,6 +70,7 @@ def _variables(where: str) -> Mapping[str, Any]:
     if folder not in sys.path:
         sys.path.append(folder)
     if is_file:
+        loaded_files.add(file.resolve())
         return _run_file(file, file.read_bytes())
     return vars(import_module(where))
 

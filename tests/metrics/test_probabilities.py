@@ -95,7 +95,7 @@ def test_a_run_s_scores_overall_by_group_and_by_client(classes):
     test = federation.part == TEST
     assert [value(run.metrics, "overall", name) for name in NAMES] == expected(test)
     assert [value(run.metrics, "group", name, "g1") for name in NAMES] == expected(test & (table.groups.codes == 1))
-    own = run.metrics_by_client.query("client == 2")
+    own = run.validation_by_client.query("client == 2")
     held_out = (federation.part == VALIDATION) & (federation.owner == 2)
     assert [value(own, "overall", name) for name in NAMES] == expected(held_out)
     assert value(own, "overall", "accuracy") == pytest.approx(
@@ -110,7 +110,7 @@ def test_a_sweep_has_them_too_and_can_summarise_and_draw_them():
     table = make_table()
     runs = fb.sweep(table, ["iid"], [2, None], [0, 1], clients=3, rounds=5, details=True, jobs=1)
     run = fb.train(fb.federate(table, clients=3, seed=1), epsilon=2, seed=1, rounds=5)
-    for name in ("metrics", "metrics_by_client", "calibration"):
+    for name in ("metrics", "metrics_by_client", "validation_by_client", "calibration"):
         rows = getattr(runs, name).query("epsilon == 2 and seed == 1")
         assert rows["value"].to_numpy() == pytest.approx(getattr(run, name)["value"].to_numpy(), nan_ok=True)
     slopes = fb.summarise(runs.metrics, "calibration_slope", by=["scenario", "epsilon"])

@@ -10,6 +10,7 @@ from fbhelpers.privacy.plan import PrivacyPlan
 from fbhelpers.training.basis import Basis
 from fbhelpers.training.dense import dense_start, dense_widths
 from fbhelpers.training.draws import Draws
+from fbhelpers.training.engine import Kept
 from fbhelpers.training.fused.kernels import Buffers, PackedRows, Step, score_rows, train_steps
 from fbhelpers.training.fused.lanes import LANES
 from fbhelpers.training.fused.layout import Layout, aligned_zeros, padded
@@ -67,7 +68,7 @@ class FusedEngine:
         return held._replace(weights=(factors * held.weights if len(held.weights) else factors).astype(np.float32))
 
     def train(
-        self, brief: Brief, held: PackedRows, plan: PrivacyPlan, draws: Draws, bound: float
+        self, brief: Brief, held: PackedRows, plan: PrivacyPlan, draws: Draws, bound: float, kept: Kept = None
     ) -> tuple[np.ndarray, float]:
         rate = self._learning_rate * brief.pace
         step = Step(

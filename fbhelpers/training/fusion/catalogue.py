@@ -1,22 +1,24 @@
 """Fusion rules by name."""
 
+import inspect
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fbhelpers.data.inline import name_and_options
-from fbhelpers.errors import InputError, unknown
+from fbhelpers.errors import InputError, listing, unknown
 from fbhelpers.training.fusion.averaging import FedAdam, FedAvg, FedProx, FedYogi, QFedAvg
 from fbhelpers.training.fusion.heterogeneous import FairFed, FedNova, RatioLoss, Scaffold
 from fbhelpers.training.fusion.interface import Fusion, Updates
 from fbhelpers.training.fusion.personal import FedAvgPlus, FedCoMedPlus, FedGeoMedPlus
 from fbhelpers.training.fusion.robust import Krum, Median, MultiKrum, TrimmedMean, Zeno
 from fbhelpers.usercode.hashing import original_attributes
-from fbhelpers.usercode.naming import Named, call_user_code, is_code, label, unnamed
+from fbhelpers.usercode.naming import Named, call_user_code, is_code, label, named, unnamed
 
 RULES: dict[str, Any] = {
     "fedavg": FedAvg,
@@ -77,6 +79,37 @@ def resolve_fusion(rule: Any) -> Fusion:
         if option not in known_options:
             raise unknown(f"option of {name},", option, known_options)
     return rule_class(**options)
+
+
+def options_of(rule: Any) -> list[str]:
+    """List the options that a rule has: its fields or attributes, or a function's further arguments."""
+    fusion = resolve_fusion(rule)
+    if isinstance(fusion, _FunctionRule):
+        return list(inspect.signature(fusion.function).parameters)[1:]
+    return [name for name in vars(fusion) if not name.startswith("_")]
+
+
+def with_options(rule: Any, options: Mapping[str, Any]) -> Any:
+    """Return a copy of the rule with those of these options that it has."""
+    options = {name: value for name, value in options.items() if name in options_of(rule)}
+    if not options:
+        return rule
+    if is_built_in(rule):
+        name, given = name_and_options(rule, "krum(f=2)")
+        if given.keys() & options.keys():
+            raise InputError(
+                f"The rule {rule!r} sets {listing(given.keys() & options.keys())} itself. Take it out there."
+            )
+        return f"{name}({', '.join(f'{option}={value}' for option, value in (given | options).items())})"
+    own = unnamed(rule)
+    if not isinstance(own, Fusion):
+        changed: Any = partial(own, **options)
+    elif is_dataclass(own):
+        changed = call_user_code(describe_rule(rule), replace, own, **options)
+    else:  # its constructor may derive other attributes from these
+        arguments = {name: vars(own)[name] for name in inspect.signature(type(own)).parameters if name in vars(own)}
+        changed = call_user_code(describe_rule(rule), type(own), **arguments | options)
+    return named(changed, label(rule))
 
 
 def is_built_in(rule: Any) -> bool:
