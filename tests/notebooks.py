@@ -24,6 +24,7 @@ from fbhelpers.analyses.drift.simulator import Drift
 from fbhelpers.cli import app
 from fbhelpers.report import chapter as reporting
 from fbhelpers.report import runner, style
+from fbhelpers.usercode.importing import loaded_files
 
 _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef)
 
@@ -108,6 +109,7 @@ def run_here(*arguments, cwd, store=None):
         if values:
             notebook = parameterize_notebook(notebook, dict(values), kernel_name="python3", language="python")
         notebook.metadata.papermill["parameters"] = dict(values)
+        loaded_files.clear()  # as in a new process
         kernels[chapter.stem] = kernel = Kernel()
         with pytest.MonkeyPatch.context() as patch:
             kernel.show_chapters(patch)

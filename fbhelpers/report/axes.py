@@ -14,8 +14,21 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from fbhelpers.metrics.confusion import SMALL
-from fbhelpers.metrics.measures import clip_intervals
-from fbhelpers.report.style import GREY, INK, MARKERS, MOST_ROWS, PALE, PALETTE, colours, label_rows, plain, say_if_cut
+from fbhelpers.metrics.measures import Measure, clip_intervals
+from fbhelpers.report.style import (
+    GREY,
+    INK,
+    MARKERS,
+    MOST_ROWS,
+    PALE,
+    colours,
+    label_rows,
+    plain,
+    points_of,
+    say_if_cut,
+    series_colours,
+    verbatim,
+)
 from fbhelpers.report.tables import n_label
 
 Colours = Mapping[str, str]
@@ -37,7 +50,9 @@ def dots(ax: Axes, estimates: pd.DataFrame, row: str, order: Sequence[str], pale
             estimate["value"], place, "o", color=colour, markerfacecolor="white" if estimate["n"] < SMALL else colour
         )
         count = "" if pd.isna(estimate["n"]) else n_label(estimate["n"])
-        ax.text(1.02, place, count, transform=ax.get_yaxis_transform(), va="center", fontsize=8.5, color=GREY)
+        ax.text(
+            1.02, place, count, transform=ax.get_yaxis_transform(), va="center", fontsize=points_of(8.5), color=GREY
+        )
     label_rows(ax, order)
     ax.xaxis.set_major_locator(MaxNLocator(4))
     return ax
@@ -71,7 +86,7 @@ def name_clients(ax: Axes, clients: pd.Index) -> Axes:
     names = [plain(clients[place]) for place in shown]
     look: dict[str, Any] = {}
     if len(clients) > 12:
-        look = {"rotation": 90, "fontsize": 7}
+        look = {"rotation": 90, "fontsize": points_of(7)}
         ax.tick_params(axis="x", bottom=True, length=3)
     elif sum(map(len, names)) > 24:
         look = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
@@ -91,7 +106,9 @@ def heat_map(
     if grid.notna().any(axis=None):
         shades = sns.color_palette("mako" if higher_is_better else "mako_r", as_cmap=True)
         merit = grid if ideal is None else -(grid - ideal).abs()
-        sns.heatmap(merit, ax=ax, cmap=shades, annot=grid, fmt=".3f", annot_kws={"size": 9}, cbar=False, linewidths=1)
+        sns.heatmap(
+            merit, ax=ax, cmap=shades, annot=grid, fmt=".3f", annot_kws={"size": points_of(9)}, cbar=False, linewidths=1
+        )
     ax.set_xticks(
         np.arange(grid.shape[1]) + 0.5, [_epsilon_tick(e).replace("\n", " ") for e in grid.columns], rotation=0
     )
@@ -129,7 +146,7 @@ def against_epsilon(ax: Axes, estimates: pd.DataFrame, line: str, palette: Colou
             ticks[np.log10(epsilon)] = _epsilon_tick(epsilon)
     if np.isinf(estimates["epsilon"]).any():
         ticks[apart] = _epsilon_tick(np.inf)
-    ax.set_xticks(list(ticks), list(ticks.values()), fontsize=8.5)
+    ax.set_xticks(list(ticks), list(ticks.values()), fontsize=points_of(8.5))
     ax.set_xlabel("ε (more privacy to the left)")
     return ax
 
@@ -145,6 +162,27 @@ def against(ax: Axes, estimates: pd.DataFrame, x: str, palette: Colours) -> Axes
     if len(values) <= _MOST_TICKS:
         ax.set_xticks(values, [f"{value:,g}" for value in values])
         ax.minorticks_off()
+    return ax
+
+
+def trade_off(ax: Axes, estimates: pd.DataFrame, across: Measure, upward: Measure) -> Axes:
+    """A point for each `point` of each `line`. Those that another of the line beats in both measures are hollow."""
+    for (name, colour), marker in zip(colours(estimates["line"].unique()).items(), cycle(MARKERS)):
+        points = estimates[estimates["line"] == name].pivot(index="point", columns="measure")
+        x, y = (points.xs(one.label, axis=1, level="measure") for one in (across, upward))
+        merits: Any = np.column_stack([across.merit(x["value"]), upward.merit(y["value"])])
+        is_beaten = ((merits >= merits[:, None]).all(axis=2) & (merits > merits[:, None]).any(axis=2)).any(axis=1)
+        front = x["value"][~is_beaten & y["value"].notna()].dropna().sort_values().index
+        ax.hlines(y["value"], x["low"], x["high"], color=colour, alpha=0.25, linewidth=1)
+        ax.vlines(x["value"], y["low"], y["high"], color=colour, alpha=0.25, linewidth=1)
+        ax.plot(x["value"][is_beaten], y["value"][is_beaten], marker, color=colour, markerfacecolor="white")
+        ax.plot(x["value"][front], y["value"][front], marker=marker, color=colour, label=plain(name))
+        places = pd.DataFrame({"x": x["value"], "y": y["value"]}).loc[front].drop_duplicates()
+        for point, *place in places.itertuples():
+            look: dict[str, Any] = {"textcoords": "offset points", "color": colour, "fontsize": points_of(8)}
+            ax.annotate(verbatim(point), tuple(place), (5, 4), **look)
+    labels = [f"{one.label[0].upper()}{one.label[1:]} ({one.better} is better)" for one in (across, upward)]
+    ax.set(xlabel=verbatim(labels[0]), ylabel=verbatim(labels[1]))
     return ax
 
 
@@ -182,7 +220,9 @@ def intervals(
     if mark is not None:
         ax.axvline(mark, color=INK, linewidth=0.8)
     spread = 0.72 if pd.concat(series).index.get_level_values(-1).has_duplicates else 0
-    for index, ((label, rows), usual, marker) in enumerate(zip(series.items(), PALETTE, MARKERS, strict=False)):
+    for index, ((label, rows), usual, marker) in enumerate(
+        zip(series.items(), cycle(series_colours()), MARKERS, strict=False)
+    ):
         colour = (palette or {}).get(label, usual)
         rows = rows.reindex(order[:MOST_ROWS])
         places = np.arange(len(rows)) + spread / len(series) * (index - (len(series) - 1) / 2)

@@ -33,6 +33,7 @@ from fbhelpers.report.answer import ChapterState, escaped, finding_html
 from fbhelpers.report.findings import figures_of
 from fbhelpers.report.latex import latex
 from fbhelpers.report.provenance import facts_of, name_and_size, with_call
+from fbhelpers.report.repeating import CODE, copy_own_code
 from fbhelpers.report.style import EMPTY, to_png, use_style
 from fbhelpers.training.named_recipes import recipe_name
 
@@ -109,9 +110,11 @@ class Chapter:
         self._record.display(_html("", "study"), raw=True, metadata={SHARED: True})
         provenance.listeners[:] = [self._note_call]
         kernel.attach(self._start_cell)
+        self._keep_code()
 
     def _start_cell(self, cell_id: str) -> None:
         """Go back to the state before this cell, if it has run before."""
+        self._keep_code()
         if cell_id in self._before_cells:
             while next(reversed(self._before_cells)) != cell_id:
                 self._before_cells.popitem()
@@ -121,6 +124,11 @@ class Chapter:
 
     def _note_call(self, call: Call) -> None:
         self._update(calls=with_call(self._state.calls, call))
+        self._keep_code()
+
+    def _keep_code(self) -> None:
+        if self.out is not None:
+            copy_own_code(self.out / CODE)
 
     def _facts(self) -> dict[str, str]:
         return facts_of(self._state.tables, self._state.calls, self._state.own_code)

@@ -117,7 +117,15 @@ def survival(results: Results, label: str = "Time", ax: Any = None) -> Figure:
             theirs = table[table["by"] == group]
             curves.plot(theirs["time"], theirs["value"], "--", color=colour, label=plain(f"{group}, {other_name}"))
         for row in rows[rows["time"].isin(times)].dropna().itertuples():
-            at_risk.text(row.time, place, f"{row.at_risk:,.0f}", ha="center", va="center", color=colour, fontsize=9)
+            at_risk.text(
+                row.time,
+                place,
+                f"{row.at_risk:,.0f}",
+                ha="center",
+                va="center",
+                color=colour,
+                fontsize=style.points_of(9),
+            )
     curves.set(ylabel="Share without the event", xticks=times, xlabel=plain(label))
     curves.set_ylim(top=min(curves.get_ylim()[1], 1.002))
     curves.tick_params(labelbottom=True)

@@ -21,9 +21,11 @@ from fbhelpers.errors import InputError
 from fbhelpers.folders import KINDS, make_folder, writing_to
 from fbhelpers.report.execution import execute
 from fbhelpers.report.html import Entry, chapter_page, index_page
+from fbhelpers.report.repeating import CODE, pinned_versions
 from fbhelpers.report.sharing import make_shareable
 from fbhelpers.report.tables import write_csv
 
+VERSIONS = "versions.txt"
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -38,12 +40,13 @@ def _publish(name: str, notebook: NotebookNode, staging: Path, out: Path, page: 
         write_csv(provenance, staging / name / "tables" / "provenance.csv")
     (staging / page).write_text(chapter_page(name, notebook), encoding="utf-8")
     nbformat.write(notebook, staging / f"{name}.ipynb")
-    for kind in KINDS:
-        (out / kind).mkdir(exist_ok=True)
+    for kind in (*KINDS, CODE):
         folder = out / kind / name
         if folder.exists():
             folder.replace(staging / f"earlier-{kind}-{name}")
-        (staging / name / kind).replace(folder)
+        if (staging / name / kind).exists():
+            (out / kind).mkdir(exist_ok=True)
+            (staging / name / kind).replace(folder)
     for file in (f"{name}.ipynb", page):
         (staging / file).replace(out / file)
 
@@ -116,6 +119,8 @@ def run_chapters(chapters: Mapping[Path, Mapping[str, Any]], out: Path) -> dict[
     make_folder(out)
     failures: dict[str, str] = {}
     with writing_to(out), _staging(out) as staging:
+        (staging / VERSIONS).write_text(pinned_versions(), encoding="utf-8")
+        (staging / VERSIONS).replace(out / VERSIONS)
         for number, (chapter, values) in enumerate(chapters.items(), 1):
             name = chapter.stem
             _say(f"{name}: running, {number} of {len(chapters)}")

@@ -3,10 +3,10 @@
 import base64
 import io
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ContextDecorator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import wraps
 from html import escape
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -27,6 +27,7 @@ GREY = "#777777"
 PALE = "#CCCCCC"
 WIDTH = 9.6
 _DPI = 130
+_SIZES = ("labelsize", "titlesize", "fontsize")  # how the names of settings for a size of type end
 MOST_ROWS = 40
 EMPTY = "an empty figure"  # its label
 _LOOK: dict[Any, Any] = {
@@ -42,8 +43,37 @@ _LOOK: dict[Any, Any] = {
     **{"axes.titlelocation": "left", "axes.titleweight": "bold", "axes.titlesize": 10.5, "axes.labelsize": 10},
     **{"xtick.labelsize": 9.5, "ytick.labelsize": 9.5, "legend.fontsize": 9.5},
 }
-# A decorator, which leaves the user's own settings as they are.
-styled = cast(ContextDecorator, plt.rc_context(_LOOK))
+_Drawing = TypeVar("_Drawing", bound=Callable[..., Any])
+
+
+def _look() -> dict[Any, Any]:
+    """Return the package's look, but for each setting that the user has changed from Matplotlib's default."""
+    unchanged = {name: value for name, value in _LOOK.items() if plt.rcParams[name] == plt.rcParamsDefault[name]}
+    sizes = {name: points_of(value) for name, value in _LOOK.items() if name.endswith(_SIZES)}
+    return unchanged | {name: size for name, size in sizes.items() if name in unchanged}
+
+
+def points_of(size: float) -> float:
+    """Scale a size of type by the user's `font.size`, if they have set one."""
+    own = plt.rcParams["font.size"]
+    return size if own == plt.rcParamsDefault["font.size"] else size * own / _LOOK["font.size"]
+
+
+def series_colours() -> list[str]:
+    """Return the colours of the user's `axes.prop_cycle`, if they have set one, and else the package's."""
+    cycle = _look().get("axes.prop_cycle", plt.rcParams["axes.prop_cycle"])
+    return cycle.by_key().get("color", list(PALETTE))
+
+
+def styled(draw: _Drawing) -> _Drawing:
+    """Draw in the package's look, and leave the user's settings as they are."""
+
+    @wraps(draw)
+    def drawing(*arguments: Any, **keywords: Any) -> Any:
+        with plt.rc_context(_look()):
+            return draw(*arguments, **keywords)
+
+    return cast(_Drawing, drawing)
 
 
 class _Figure(Figure):
@@ -72,13 +102,14 @@ class _Figure(Figure):
 
 
 def use_style() -> None:
-    plt.rcParams.update(_LOOK)
+    plt.rcParams.update(_look())
     plt.close(plt.figure())  # starts the backend, after which a notebook shows pyplot's figures too
 
 
 def colours(names: Iterable[str]) -> dict[str, str]:
     """Colours in order. Names beyond the palette are pale grey."""
-    return {name: PALETTE[index] if index < len(PALETTE) else PALE for index, name in enumerate(names)}
+    palette = series_colours()
+    return {name: palette[index] if index < len(palette) else PALE for index, name in enumerate(names)}
 
 
 def group_colours(table: Table) -> dict[str, str]:
@@ -130,7 +161,7 @@ def empty_figure() -> Figure:
 def card(title: str) -> Axes:
     """The one panel of a figure that is small enough for the index."""
     ax = _Figure((4.0, 2.45), layout="constrained").subplots()
-    ax.figure.suptitle(verbatim(title), x=0.01, ha="left", fontsize=10.5, color=GREY)
+    ax.figure.suptitle(verbatim(title), x=0.01, ha="left", fontsize=points_of(10.5), color=GREY)
     return ax
 
 
@@ -164,7 +195,7 @@ def legend_below(figure: Figure, letters: int = 130, **look: Any) -> Figure:
 def say_if_cut(ax: Axes, rows: int) -> None:
     if rows > MOST_ROWS and ax is ax.figure.axes[0]:
         ax.figure.suptitle(
-            f"Only the first {MOST_ROWS} of {rows:,} are drawn", x=0.01, ha="left", fontsize=10, color=GREY
+            f"Only the first {MOST_ROWS} of {rows:,} are drawn", x=0.01, ha="left", fontsize=points_of(10), color=GREY
         )
 
 

@@ -87,7 +87,9 @@ def wide(rows: pd.DataFrame, index: str | list[str], columns: str, values: pd.Se
 
 def varying(summary: pd.DataFrame, *besides: str | None) -> list[str]:
     """The columns that tell a summary's rows apart, but for these."""
-    fixed = {*ESTIMATE_COLUMNS, "seeds", "side", "guarantee", *besides} - ({"name", "measure", "metric"} - set(besides))
+    fixed = {*ESTIMATE_COLUMNS, "seeds", "side", "guarantee", "no_effect", *besides} - (
+        {"name", "measure", "metric"} - set(besides)
+    )
     return [name for name in summary if name not in fixed and summary[name].nunique() > 1]
 
 

@@ -19,6 +19,7 @@ from fbhelpers.report.tables import number as number
 from fbhelpers.report.tables import size as size
 
 _MOST_LISTED = 3  # values in one sentence
+_IDLE = "(where the rule had no effect)"
 _VOID = "(ε void)"
 _NO_REAL_BOUND = 0.5  # half of a score's range
 
@@ -119,6 +120,8 @@ def _settings(rows: pd.DataFrame, label: str | None) -> tuple[str, pd.DataFrame]
             parts.insert(0, label.format_map(row))
         if row.get("guarantee") == "void":
             parts.append(_VOID)
+        if row.get("no_effect") is True:
+            parts.append(_IDLE)
         if "name" in keys and 0 < row.get("n", 0) < SMALL:
             parts.append(f"({size(row['n'])} test rows)")
         words.append(sentences(*parts))
@@ -132,10 +135,12 @@ def _in_sentences(lead: Iterable[str], clauses: Iterable[str]) -> str:
     return " ".join(f"{capitalised(clause)}." for clause in (first, *rest))
 
 
-def _with_void_marked(text: str, rows: pd.DataFrame) -> str:
-    """Add a warning if the text sums up rows with a void ε, and names none of them."""
+def _with_marks(text: str, rows: pd.DataFrame) -> str:
+    """Add a warning if the text sums up rows with a void ε or a rule without effect, and names none of them."""
     if "void" in set(rows.get("guarantee", ())) and _VOID not in text:
-        return f"{text} This includes runs whose ε is void."
+        text += " This includes runs whose ε is void."
+    if True in set(rows.get("no_effect", ())) and _IDLE not in text:
+        text += " This includes runs in which the fusion rule had no effect."
     return text
 
 
@@ -171,7 +176,7 @@ def level(summary: pd.DataFrame, label: str | None = None) -> str:
         return ""
     shared, rows = _settings(known, label)
     clauses = [_level_clause(str(name), part) for name, part in rows.groupby("measure", sort=False)]
-    return _with_void_marked(_in_sentences([shared], clauses), rows)
+    return _with_marks(_in_sentences([shared], clauses), rows)
 
 
 def _one_change(measure: str, row: pd.Series) -> str:
@@ -231,14 +236,14 @@ def difference(changes: pd.DataFrame, against: str, label: str | None = None) ->
     measures = [(str(name), part) for name, part in rows.groupby("measure", sort=False)]
     if rows["low"].isna().all():
         clauses = [_unchecked_changes(name, part) for name, part in measures]
-        return _with_void_marked(f"{_in_sentences(lead, clauses)} One seed cannot tell that from chance.", rows)
+        return _with_marks(f"{_in_sentences(lead, clauses)} One seed cannot tell that from chance.", rows)
     clauses = []
     for name, part in measures:
         if len(part) == 1:
             clauses.append(_one_change(name, part.iloc[0]))
         else:
             clauses.append(_several_changes(name, part))
-    return _with_void_marked(_in_sentences(lead, clauses), rows)
+    return _with_marks(_in_sentences(lead, clauses), rows)
 
 
 def choice(tested: pd.DataFrame, of: str, chosen: object, against: object) -> str:
@@ -257,9 +262,7 @@ def choice(tested: pd.DataFrame, of: str, chosen: object, against: object) -> st
         return ""
     shared, rows = _settings(rows.drop(columns=of), None)
     if chosen == against:
-        return _with_void_marked(
-            _in_sentences([shared], [f"the validation rows find nothing better than {against}"]), rows
-        )
+        return _with_marks(_in_sentences([shared], [f"the validation rows find nothing better than {against}"]), rows)
     references = tested[tested[of] == against].set_index("measure")["value"]
     clauses = []
     for row in rows.to_dict("records"):

@@ -56,7 +56,8 @@ def smoke(smoke_run):
 
 @ON_SMOKE
 def test_each_chapter_has_a_report_a_notebook_and_tables(smoke):
-    expected = {"index.html", "tables", "figures", *(f"{name}.{kind}" for name in NAMES for kind in ("html", "ipynb"))}
+    expected = {"index.html", "versions.txt", "tables", "figures"}
+    expected |= {f"{name}.{kind}" for name in NAMES for kind in ("html", "ipynb")}
     assert {path.name for path in smoke.iterdir()} == expected
     assert all((smoke / "tables" / name / "provenance.csv").exists() for name in NAMES)
     for name in NAMES:
