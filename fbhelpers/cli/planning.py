@@ -79,6 +79,7 @@ def _check_data(chapter: Path, parameters: Parameters, tables: dict[str, Table])
             _note(warning)
     name = chapter.stem[3:]
     if name in CHECKS:
+        tables[request].require_ordinary("This chapter")
         CHECKS[name](parameters, tables[request])
 
 

@@ -48,6 +48,8 @@ def _table(name: str, schema: Schema, reading: Reading, keep: np.ndarray) -> Tab
     inputs = []
     for column, variable in schema.inputs.items():
         inputs.append(Column.described(column, variable, reading.columns[column].values[every_row]))
+        if variable.type == "token" and frame[column].hasnans:
+            account.warn(f"{counted(frame[column].isna().sum(), 'row')} without a token in {column!r}: a model gets 0.")
         if variable.unit:
             account.remark(column, f"in {variable.unit}")
         if inputs[-1].width == MAX_LEVELS and frame[column].nunique(dropna=False) > MAX_LEVELS:
@@ -153,9 +155,10 @@ def finish(table: Table, sample: int | None) -> Table:
         rows = np.sort(stream(0, "sample").choice(len(table), sample, replace=False))
         table = replace(table, frame=table.frame.iloc[rows], undeclared_because="sampled")
         if table.target:
-            check_target(table.frame[table.target])
+            check_target(table.frame[table.target], are_classes=True)
     check_limit("inputs", table.n_features, table.name)
     check_limit("rows × inputs", len(table) * table.n_features, table.name)
+    check_limit("rows × classes", len(table) * len(table.classes.names), table.name)
     _warn_of_tiny_labels(table.classes, "class", "classes", "scores for such a class say little", table.account)
     pooled = "reports count them in with the smallest other group, so that their outcomes cannot be told"
     _warn_of_tiny_labels(table.groups, "group", "groups", pooled, table.account)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 from fbhelpers.data.account import Account
 from fbhelpers.data.distinct import Distinct
 from fbhelpers.data.labels import COMMON, RowLabels
+from fbhelpers.data.limits import MANY_CLASSES
 from fbhelpers.data.people import number_people, people_per_value
 from fbhelpers.data.positive import usual_positive
 from fbhelpers.data.schema import Schema, Variable
@@ -29,7 +31,7 @@ class Column:
     """
 
     name: str
-    kind: Literal["number", "boolean", "date", "category", "pixel"]
+    kind: Literal["number", "boolean", "date", "category", "pixel", "token"]
     width: int
     bounds: tuple[float, float] | None = None
 
@@ -52,6 +54,8 @@ class Column:
         if variable.is_category:
             levels = np.count_nonzero(np.bincount(values.codes.astype(np.intp) + 1))  # missing is one of them
             return cls(name, "category", min(int(levels), MAX_LEVELS))
+        if variable.type == "token":
+            return cls(name, "token", 1)
         return cls(name, variable.kind, 1 + int(pd.isna(values).any()), variable.bounds)
 
 
@@ -91,6 +95,12 @@ class TableContents:
     @property
     def n_features(self) -> int:
         return sum(column.width for column in self.inputs)
+
+    @cached_property
+    def tokens(self) -> dict[int, str]:
+        """The columns of token ids, by the position of their input."""
+        ends = accumulate(column.width for column in self.inputs)
+        return {end - 1: column.name for end, column in zip(ends, self.inputs, strict=True) if column.kind == "token"}
 
     @cached_property
     def classes(self) -> RowLabels:
@@ -186,6 +196,26 @@ class TableContents:
                 f"another, or {otherwise}."
             )
         raise InputError(f"{what} needs a group column. Name one with group=, or {otherwise}.")
+
+    def require_no_tokens(self, what: str, otherwise: str = "") -> None:
+        """Refuse token ids, which `what` would take for amounts."""
+        if self.tokens:
+            raise InputError(
+                f"{what} would take the token ids in {listing(self.tokens.values(), 4)} for amounts. "
+                f"{otherwise}If they have few values, give them the type category."
+            )
+
+    def require_few_classes(self, what: str) -> None:
+        if len(self.classes.names) > MANY_CLASSES:
+            raise InputError(
+                f"{what} takes at most {MANY_CLASSES} classes, and {self.target!r} has {len(self.classes.names):,}. "
+                "Merge rare classes with recode. fb.train, fb.sweep and fb.valuate take more."
+            )
+
+    def require_ordinary(self, what: str) -> None:
+        """Refuse tokens and many classes, for an analysis that fits models of its own."""
+        self.require_no_tokens(what)
+        self.require_few_classes(what)
 
     @property
     def positive_code(self) -> int:

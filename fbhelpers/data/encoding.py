@@ -69,6 +69,18 @@ class Scaler(ColumnEncoder):
 
 
 @dataclass(frozen=True)
+class Token(ColumnEncoder):
+    """Passes an id on as it is. A missing one becomes 0, the usual id of padding."""
+
+    @classmethod
+    def fit(cls, column: Column, values: pd.Series) -> "Token":
+        return cls(column)
+
+    def write(self, values: pd.Series, out: np.ndarray) -> None:
+        out[:, 0] = np.nan_to_num(as_numbers(values))
+
+
+@dataclass(frozen=True)
 class OneHot(ColumnEncoder):
     """Gives each level an input. A missing value (`None`) is a level too.
 
@@ -108,8 +120,8 @@ class Encoder:
         """Fit on the rows at these positions, and on no others."""
         parts = []
         for column in columns:
-            encoder_class = OneHot if column.kind == "category" else Scaler
-            parts.append(encoder_class.fit(column, frame[column.name].iloc[rows]))
+            fit = {"category": OneHot.fit, "token": Token.fit}.get(column.kind, Scaler.fit)
+            parts.append(fit(column, frame[column.name].iloc[rows]))
         return cls(tuple(parts))
 
     def transform(self, frame: pd.DataFrame) -> np.ndarray:

@@ -328,6 +328,8 @@ def federate(
     if scenario is None:
         scenario = "natural" if table.client and clients in (None, "auto") else "iid"
     scenario = Scenario.parse(scenario).with_options(options)
+    if scenario.kind in ("feature-noise", "feature-cluster"):
+        table.require_no_tokens(f"The scenario {scenario.kind}", "Use another. ")
     seed = resolve_seed(seed)
     if clients == "auto":
         clients = usual_clients(table, [scenario])

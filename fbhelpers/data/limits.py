@@ -2,6 +2,8 @@
 
 from fbhelpers.errors import InputError
 
+MANY_CLASSES = 200  # with more, nothing is kept for each pair of classes
+TOKEN_IDS = 2**24  # a model's 32-bit inputs hold every whole number below this
 LIMITS = {
     "unpacked bytes": 2_000_000_000,
     "rows": 5_000_000,
@@ -10,7 +12,8 @@ LIMITS = {
     "inputs": 20_000,
     "rows × inputs": 1_000_000_000,
     "rows × inputs to compare": 200_000_000,
-    "classes": 200,
+    "classes": 100_000,
+    "rows × classes": 2_000_000_000,
     "groups": 200,
     "clients": 10_000,
     "seeds": 10_000,
@@ -37,6 +40,7 @@ _REMEDIES = {
     "weights in all its models": "Use fewer or narrower layers in hidden, or fewer clients.",
     "orders × clients²": "Give shapley fewer orders.",
     "classes": "Merge rare classes with recode, or check that target names the right column.",
+    "rows × classes": "Merge rare classes with recode, or use a sample of the rows.",
     "groups": "Group by fewer columns, or cut numbers into bands with recode, as in {'age': [40, 65]}.",
     "clients": "Merge small clients, or check that client names the right column.",
 }

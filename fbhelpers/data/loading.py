@@ -252,8 +252,8 @@ def load(source: Source = "adult", **options: Any) -> Table:
             - `drop`: columns to leave out.
             - `positive`: the class that group rates count as positive.
             - `bounds`: {column: (low, high)}, public bounds to scale by in place of the training rows' statistics.
-            - `types`: {column: "number", "boolean", "date", "time", "category" or "verbatim"}. Such a column is
-              never left out.
+            - `types`: {column: "number", "boolean", "date", "time", "category", "verbatim" or "token"}. Such a
+              column is never left out.
             - `missing`: the words that mean a missing value, for all columns or as {column: words}.
             - `sample`: use only so many rows, drawn at random, for a quick look.
             - `columns`: the names for a file without a header.

@@ -9,7 +9,7 @@ from fbhelpers.data.file_format import FileFormat, as_cuts, as_flag, as_name, as
 from fbhelpers.data.matching import find_column
 from fbhelpers.errors import InputError, brief, finite, one_of, unknown, whole
 
-TYPES = ("number", "boolean", "date", "time", "category", "verbatim")
+TYPES = ("number", "boolean", "date", "time", "category", "verbatim", "token")
 SINGLE_ROLES = ("time", "person", "split", "client", "target")
 READING_OPTIONS = (
     *("columns", "rename", "missing", "recode", "units", "dayfirst", "decimal"),

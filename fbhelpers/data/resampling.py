@@ -123,6 +123,7 @@ def resample(federation: Federation, method: str, seed: int | None = 0) -> Feder
         )
     counts = federation.counts()
     if method != "under":
+        table.require_no_tokens(method, "Use 'under'. ")
         max_rows = len(table) + int((counts.max(axis=1) * (counts > 0).sum(axis=1)).sum())
         check_limit("rows × inputs", max_rows * table.n_features, f"{table.name} after {method}")
     mean_size = counts.sum(axis=1).mean()

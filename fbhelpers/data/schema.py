@@ -36,7 +36,7 @@ BOOLEAN_LEVELS = ("False", "True")
 _COMMENTS = {
     "format": "A data dictionary. A release treats all of it as public: check that nothing here tells of a person.",
     "columns": "What the columns mean. Columns that are not listed are not read. A type is number, boolean, date, "
-    "time, category or verbatim. A number may have bounds and a unit. An unlisted level is read as “other”.",
+    "time, category, verbatim or token. A number may have bounds and a unit. An unlisted level is read as “other”.",
     "file": "How the file writes them.",
     "files": "How each of these clients' files writes them.",
 }
@@ -85,7 +85,7 @@ class Described(BaseModel):
 class Variable(Described):
     """What one column means. A category without `levels` takes every label as it comes."""
 
-    type: Literal["number", "boolean", "date", "time", "category", "verbatim"]
+    type: Literal["number", "boolean", "date", "time", "category", "verbatim", "token"]
     unit: Name = None
     bounds: tuple[float, float] | None = None
     cuts: tuple[float, ...] = ()
@@ -111,8 +111,13 @@ class Variable(Described):
         return self.type in ("category", "verbatim")
 
     @property
+    def is_numeric(self) -> bool:
+        """Whether a file writes it as a number."""
+        return self.type in ("number", "boolean", "token")
+
+    @property
     def kind(self) -> Any:
-        """How a model encodes it: as a number, boolean, date or category."""
+        """How a model encodes it: as a number, boolean, date, category or token."""
         return {"time": "number", "verbatim": "category"}.get(self.type, self.type)
 
     @property

@@ -33,7 +33,7 @@ def noise_of_counts(counts: np.ndarray, keys: pd.DataFrame, table: Table) -> pd.
     drawn = actual.max(axis=0, initial=0)
     recall = ratio(right.sum(axis=0), actual.sum(axis=0), 0.0)
     codes = table.classes.codes
-    population = count(table.groups.pooled.codes, codes, codes, *drawn.shape).sum(axis=-1)
+    population = margins(count(table.groups.pooled.codes, codes, codes, *drawn.shape))[1]
     variance = (drawn * recall * (1 - recall) * ratio(population - drawn, population - 1, 0.0)).sum(axis=-1)
     names = pd.Index(table.groups.pooled.names, name="group")
     accuracy = pd.DataFrame(

@@ -1,24 +1,45 @@
 """Confusion counts, and the scores that are computed from them without intervals.
 
-An argument `confusion` is indexed [..., true class, predicted class].
+An argument `confusion` is indexed [..., true class, predicted class]. With over `MANY_CLASSES` classes, its last
+axis has only the three `margins`, which is all that the scores need.
 """
 
 import numpy as np
 
+from fbhelpers.data.limits import MANY_CLASSES
 from fbhelpers.metrics.intervals import margins, ratio, weighted_value
 
 SMALL = 30  # a score on fewer rows than this is flagged wherever it is shown
 
 
-def count(groups: np.ndarray, actual: np.ndarray, predicted: np.ndarray, n_groups: int, n_classes: int) -> np.ndarray:
+def matrix_shape(classes: int) -> tuple[int, int]:
+    return classes, 3 if classes > MANY_CLASSES else classes
+
+
+def count(
+    groups: np.ndarray,
+    actual: np.ndarray,
+    predicted: np.ndarray,
+    n_groups: int,
+    n_classes: int,
+    weights: np.ndarray | None = None,
+) -> np.ndarray:
     """Count the rows by [group, true class, predicted class]."""
-    cells = (groups * n_classes + actual) * n_classes + predicted
-    return np.bincount(cells, minlength=n_groups * n_classes**2).reshape(n_groups, n_classes, n_classes)
+    size = n_groups * n_classes
+    cells = groups * n_classes + actual
+    if n_classes <= MANY_CLASSES:
+        counts = np.bincount(cells * n_classes + predicted, weights, size * n_classes)
+    else:
+        correct = np.where(actual == predicted, cells, size)
+        tallies = [np.bincount(of, weights, size)[:size] for of in (correct, cells, groups * n_classes + predicted)]
+        counts = np.stack(tallies, axis=-1)
+    return counts.reshape(n_groups, *matrix_shape(n_classes))
 
 
 def correct_and_total(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the number of rows that are predicted correctly, and the number of all rows."""
-    return np.einsum("...ii->...", confusion), confusion.sum(axis=(-1, -2))
+    correct, actual, _ = margins(confusion)
+    return correct.sum(axis=-1), actual.sum(axis=-1)
 
 
 def accuracy(confusion: np.ndarray) -> np.ndarray:
@@ -39,8 +60,8 @@ def macro_f1(confusion: np.ndarray) -> np.ndarray:
 def headline(confusion: np.ndarray) -> dict[str, np.ndarray]:
     """Return accuracy and the support-weighted precision, recall and F1 over all groups, without intervals."""
     pooled = confusion.sum(axis=-3)
-    n = pooled.sum(axis=(-1, -2))
-    share_correct = accuracy(pooled)
+    correct, n = correct_and_total(pooled)
+    share_correct = ratio(correct, n)
     precision = weighted_value(pooled, "precision")
     f1 = weighted_value(pooled, "f1")
     return {"accuracy": share_correct, "precision": precision, "recall": share_correct, "f1": f1, "n": n}

@@ -32,10 +32,9 @@ def paired_difference(
     wrong = (common + 1) % classes
     patterns = np.hstack([patterns, [[common, common], [common, wrong], [wrong, common]]])
     weights = rng.gamma(np.append(counts, [0.5, 0.5]), size=(_RESAMPLES, patterns.shape[1]))  # the Bayesian bootstrap
-    confusion = np.zeros((2, classes, classes, _RESAMPLES))
-    for model in (0, 1):
-        np.add.at(confusion[model], (patterns[0], patterns[1 + model]), weights.T)
-    scores = scorer(np.moveaxis(confusion, -1, 1))
+    resamples = np.arange(_RESAMPLES).repeat(patterns.shape[1])
+    actual, *answers = np.tile(patterns, _RESAMPLES)
+    scores = [scorer(count(resamples, actual, said, _RESAMPLES, classes, weights.ravel())) for said in answers]
     low, high = np.quantile(scores[0] - scores[1], [ALPHA / 2, 1 - ALPHA / 2])
     return value, min(float(low), value), max(float(high), value)
 

@@ -32,6 +32,8 @@ def rate(hits: np.ndarray, n: np.ndarray, alpha: float | np.ndarray = ALPHA) -> 
 
 def margins(confusion: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each class's true positives, its actual rows, and its predicted rows."""
+    if confusion.shape[-1] != confusion.shape[-2]:  # with many classes, only these are kept
+        return confusion[..., 0], confusion[..., 1], confusion[..., 2]
     return np.einsum("...ii->...i", confusion), confusion.sum(axis=-1), confusion.sum(axis=-2)
 
 
@@ -58,9 +60,11 @@ def weighted(confusion: np.ndarray, metric: Literal["precision", "f1"]) -> Estim
     The delta method gives the variance, on counts smoothed by two rows so that empty cells do not make it vanish.
     The interval is Clopper–Pearson's for the number of trials, at most n, that has the same variance.
     """
-    classes = confusion.shape[-1]
-    n = confusion.sum(axis=(-1, -2))
-    shares = (confusion + 2 / classes**2) / (n + 2)[..., None, None]
+    classes = confusion.shape[-2]
+    is_whole = confusion.shape[-1] == classes
+    n = margins(confusion)[1].sum(axis=-1)
+    smoothing = 2 / classes**2 * (1 if is_whole else np.array([1, classes, classes]))
+    shares = (confusion + smoothing) / (n + 2)[..., None, None]
     correct, actual, predicted = margins(shares)
     # The partial derivatives of the metric with respect to the three margins.
     if metric == "precision":
@@ -72,9 +76,13 @@ def weighted(confusion: np.ndarray, metric: Literal["precision", "f1"]) -> Estim
         by_correct = 2 * actual / both
         by_actual = 2 * correct * predicted / both**2
         by_predicted = -2 * correct * actual / both**2
-    gradient = by_actual[..., :, None] + by_predicted[..., None, :] + by_correct[..., None] * np.eye(classes)
+    mean = (correct * by_correct + actual * by_actual + predicted * by_predicted).sum(axis=-1)
+    of_hits = correct * (by_correct + by_actual + by_predicted) ** 2
+    of_errors = (actual - correct) * by_actual**2 + (predicted - correct) * by_predicted**2
+    variance = (of_hits + of_errors).sum(axis=-1) - mean**2
+    if is_whole:  # this term is never positive, so without it the interval is a little too wide
+        variance += 2 * np.einsum("...ij,...i,...j", shares * (1 - np.eye(classes)), by_actual, by_predicted)
     smooth = weighted_value(shares, metric)
-    variance = (shares * gradient**2).sum(axis=(-1, -2)) - (shares * gradient).sum(axis=(-1, -2)) ** 2
     trials = n * np.minimum(1, ratio(smooth * (1 - smooth), variance, 1.0))
     value = weighted_value(confusion, metric)
     interval = rate(np.nan_to_num(value) * trials, trials)

@@ -44,12 +44,13 @@ class ConfusionCounts:
 
     @property
     def true_positives(self) -> Proportion:
-        of_positives = self.by_group[..., self.positive, :]
-        return of_positives[..., self.positive], of_positives.sum(axis=-1)
+        correct, actual, _ = margins(self.by_group)
+        return correct[..., self.positive], actual[..., self.positive]
 
     @property
     def selected(self) -> Proportion:
-        return self.by_group[..., self.positive].sum(axis=-1), self.by_group.sum(axis=(-1, -2))
+        _, actual, predicted = margins(self.by_group)
+        return predicted[..., self.positive], actual.sum(axis=-1)
 
     @property
     def false_positives(self) -> Proportion:

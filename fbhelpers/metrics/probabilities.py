@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg.lapack import dsyev
 from scipy.special import gammaincinv, stdtrit
 
+from fbhelpers.data.limits import MANY_CLASSES
 from fbhelpers.metrics.intervals import ALPHA, rate
 
 BANDS = 10  # of a calibration curve
@@ -58,6 +59,8 @@ def auc(logs: np.ndarray, classes: np.ndarray, blocks: np.ndarray | None = None)
 
     With `blocks`, only rows of one block are compared, and a pair counts for one over its block's rows (van Elteren).
     """
+    if len(logs) > MANY_CLASSES:
+        return UNDEFINED
     count = len(classes)
     blocks = np.zeros(count, np.int64) if blocks is None else blocks
     weights = 1 / np.bincount(blocks)[blocks]
@@ -113,7 +116,7 @@ def calibration_slope(logs: np.ndarray, classes: np.ndarray) -> Fit:
     It is undefined if the logits separate the classes perfectly, since no factor is then large enough.
     """
     present = np.flatnonzero(np.bincount(classes))
-    if len(present) < 2:
+    if len(present) < 2 or len(logs) > MANY_CLASSES:
         return UNDEFINED
     scores = logs[present[1:]] - logs[present[0]]
     scores -= scores.mean(axis=1, keepdims=True)

@@ -1,5 +1,6 @@
 """The inputs of the first layer: a piecewise-linear encoding of numeric features, and centring."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -76,8 +77,11 @@ class Basis:
             ramps += [Ramp(position, low, high) for low, high in pairwise(edges)]
         return cls(tuple(ramps))
 
-    def centred(self, features: np.ndarray) -> "Basis":
-        return replace(self, centre=self(features).mean(axis=0, dtype=np.float64).astype(np.float32))
+    def centred(self, features: np.ndarray, tokens: Collection[int] = ()) -> "Basis":
+        """Subtract each input's mean, except at the positions of `tokens`."""
+        centre = self(features).mean(axis=0, dtype=np.float64).astype(np.float32)
+        centre[list(tokens)] = 0
+        return replace(self, centre=centre)
 
     def parts(self, inputs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Return the positions of the inputs that are kept, and each ramp's source, start and slope."""

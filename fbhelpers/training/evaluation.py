@@ -12,7 +12,7 @@ from fbhelpers.data.federation import TEST, VALIDATION, Federation
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
-from fbhelpers.metrics.confusion import count, headline
+from fbhelpers.metrics.confusion import count, headline, matrix_shape
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.metrics.probabilities import bands
 from fbhelpers.metrics.scores import probability_estimates, score_many
@@ -29,7 +29,7 @@ def history_shape(recipe: Recipe, table: Table, clients: int) -> tuple[int, ...]
     """Return the shape of `Outcome.confusion`, and refuse one that would not fit in memory."""
     classes = len(table.classes.names)
     evaluations = math.ceil(recipe.rounds / recipe.evaluate_every)
-    shape = (evaluations, 1 + len(CLIENT_VIEWS) * clients, len(table.groups.names), classes, classes)
+    shape = (evaluations, 1 + len(CLIENT_VIEWS) * clients, len(table.groups.names), *matrix_shape(classes))
     size = math.prod(shape)
     if size > _MAX_COUNTS:
         raise InputError(

@@ -2,6 +2,8 @@
 
 import copy
 import warnings
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from opacus import GradSampleModule
@@ -20,6 +22,23 @@ _REMEDY = (
 _PROBE_ROWS = 5
 # With fewer weights in linear layers than this, ghost clipping's second backward pass costs more than it saves.
 _MIN_GHOST_WEIGHTS = 4_000
+
+
+class Probe(NamedTuple):
+    """Makes synthetic rows of so many inputs. `largest_ids` has the largest id at the position of each token."""
+
+    inputs: int
+    largest_ids: Mapping[int, int] = {}
+
+    def rows(self, changed: bool = False) -> torch.Tensor:
+        rows = torch.randn(_PROBE_ROWS, self.inputs, generator=torch.Generator().manual_seed(0))
+        shares = torch.special.ndtr(rows)
+        shares[0] = 1  # so that one row has the largest ids, and repeats them
+        if changed:
+            rows, shares = 3 - rows, 1 - shares
+        for position, largest in self.largest_ids.items():
+            rows[:, position] = (shares[:, position] * largest).round()
+        return rows
 
 
 def _check_layers(module: nn.Module) -> None:
@@ -42,8 +61,11 @@ def _outputs(module: nn.Module, rows: torch.Tensor) -> torch.Tensor:
     return module(rows)
 
 
-def _check_outputs(module: nn.Module, rows: torch.Tensor, classes: int) -> None:
+def _check_outputs(module: nn.Module, probe: Probe, classes: int) -> None:
+    rows, others = probe.rows(), probe.rows(changed=True)
     contract = f"It must map [rows, {rows.shape[1]}] inputs to [rows, {classes}] logits."
+    if probe.largest_ids:
+        contract += f" Token ids go up to {max(probe.largest_ids.values()):,}, and come as floats: take rows.long()."
     buffers = [buffer.clone() for buffer in module.buffers()]
     try:
         outputs = _outputs(module, rows)
@@ -56,7 +78,7 @@ def _check_outputs(module: nn.Module, rows: torch.Tensor, classes: int) -> None:
         raise InputError("The model cannot be made private: its forward pass writes to a buffer, which gets no noise.")
     for changed in range(len(rows)):
         kept = torch.arange(len(rows)) != changed
-        other = _outputs(module, torch.where(kept[:, None], rows, 3 - rows))
+        other = _outputs(module, torch.where(kept[:, None], rows, others))
         if not torch.allclose(other[kept], outputs[kept], atol=1e-5):
             raise InputError(
                 "The model cannot be made private: its output for one row depends on the other rows of the batch. "
@@ -85,17 +107,13 @@ def _check_gradients(module: nn.Module, rows: torch.Tensor) -> None:
             raise InputError(f"Opacus cannot take the per-row gradients of {name!r}. {advice}")
 
 
-def _probe(inputs: int) -> torch.Tensor:
-    return torch.randn(_PROBE_ROWS, inputs, generator=torch.Generator().manual_seed(0))
-
-
 def row_norms(gradients: list[torch.Tensor]) -> torch.Tensor:
     """Return the norm of each row's whole gradient, from each parameter's per-row gradients."""
     per_parameter = [gradient.reshape(len(gradient), -1).norm(dim=1) for gradient in gradients]
     return torch.stack(per_parameter).norm(dim=0)
 
 
-def ghost_clipping_pays(module: nn.Module, inputs: int) -> bool:
+def ghost_clipping_pays(module: nn.Module, probe: Probe) -> bool:
     """Return whether ghost clipping is both faster and correct for this module.
 
     It is faster if most weights are in linear layers. Its norms are wrong if a layer is used twice or shares weights.
@@ -107,18 +125,17 @@ def ghost_clipping_pays(module: nn.Module, inputs: int) -> bool:
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
         try:
             for wrapped in (per_row, ghost):
-                _outputs(wrapped, _probe(inputs)).square().sum().backward()
+                _outputs(wrapped, probe.rows()).square().sum().backward()
         except NotImplementedError:
             return False
     norms = row_norms([vars(parameter)["grad_sample"] for parameter in trainable(per_row)])
     return torch.allclose(ghost.get_norm_sample(), norms, rtol=1e-3)
 
 
-def check_module(module: nn.Module, inputs: int, classes: int) -> None:
+def check_module(module: nn.Module, probe: Probe, classes: int) -> None:
     module = copy.deepcopy(module).train()
     _check_layers(module)
     with torch.random.fork_rng(devices=[]):
-        rows = _probe(inputs)
         with torch.no_grad():
-            _check_outputs(module, rows, classes)
-        _check_gradients(module, rows)
+            _check_outputs(module, probe, classes)
+        _check_gradients(module, probe.rows())

@@ -20,7 +20,7 @@ from fbhelpers.training.bound import next_bound
 from fbhelpers.training.draws import Draws
 from fbhelpers.training.engine import Kept
 from fbhelpers.training.fusion.interface import Brief
-from fbhelpers.training.module_checks import check_module, ghost_clipping_pays, row_norms
+from fbhelpers.training.module_checks import Probe, check_module, ghost_clipping_pays, row_norms
 from fbhelpers.training.modules import build_module, get_weights, linear_weights, set_weights, split_like, trainable
 from fbhelpers.training.noise import fill_normal, step_length
 from fbhelpers.training.objective import LocalOptimizer, check_optimizer, row_losses
@@ -53,12 +53,13 @@ class OpacusEngine:
 
     def __init__(self, recipe: Recipe, table: Table, seed: int, basis: Basis) -> None:
         module = build_module(recipe, table, seed)
+        inputs = basis(np.zeros((1, table.n_features), np.float32)).shape[1]
+        probe = Probe(inputs, {at: int(table.frame[name].fillna(0).max()) for at, name in table.tokens.items()})
         if callable(recipe.model):
-            check_module(module, table.n_features, len(table.classes.names))
+            check_module(module, probe, len(table.classes.names))
         self.initial_weights = get_weights(module)
         self._device = _device(recipe.device)
-        inputs = basis(np.zeros((1, table.n_features), np.float32)).shape[1]
-        self._ghost = ghost_clipping_pays(module, inputs)
+        self._ghost = ghost_clipping_pays(module, probe)
         self._module = module.to(self._device).train()
         wrapper = GradSampleModuleFastGradientClipping if self._ghost else GradSampleModule
         self._per_row = wrapper(self._module, loss_reduction="sum")

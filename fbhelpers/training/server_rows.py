@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fbhelpers.data.limits import MANY_CLASSES
 from fbhelpers.data.rows import Rows
 from fbhelpers.errors import InputError
 from fbhelpers.privacy.plan import PrivacyPlan
@@ -68,6 +69,10 @@ class ServerRows:
         """Return the output layer's mean gradient on each class's rows, indexed [the rows' class, output, input]."""
         from fbhelpers.training.draws import Draws  # loads Numba
 
+        if self._engine.classes > MANY_CLASSES:
+            raise CannotProbe(
+                f"The server reads a gradient for each pair of classes, so it takes {MANY_CLASSES} at most."
+            )
         brief = Brief(model).checked(len(self._engine.initial_weights))
         gradients = np.zeros((len(self.outputs), *self.outputs.shape))
         for code, rows in enumerate(self._by_class):

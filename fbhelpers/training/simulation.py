@@ -82,6 +82,8 @@ def _check_size(federation: Federation, recipe: Recipe, epsilon: float | None) -
 def check_training(federation: Federation, recipe: Recipe, epsilon: float | None, delta: float) -> None:
     """Raise `InputError`, before any training, if the recipe cannot run on this federation."""
     clients = _clients_with_rows(federation)
+    if recipe.model == "dense":
+        federation.table.require_no_tokens("model='dense'", "Give a model of your own, with an nn.Embedding. ")
     _check_size(federation, recipe, epsilon)
     check_rule(recipe.fusion, clients)
     rule = resolve_fusion(recipe.fusion)
@@ -108,7 +110,7 @@ def basis_for(recipe: Recipe, federation: Federation) -> Basis:
         return Basis()
     features = federation.training_inputs
     basis = Basis.fit(federation.table.inputs, features, recipe.cuts)
-    return basis.centred(features) if recipe.centre else basis
+    return basis.centred(features, federation.table.tokens) if recipe.centre else basis
 
 
 def engine_for(recipe: Recipe, federation: Federation, seed: int) -> Engine:

@@ -130,6 +130,7 @@ def test_a_named_dataset_takes_other_roles():
             ("mnist", 784, 10),
             ("cifar10", 3072, 10),
             ("heart", 33, 2),
+            ("shakespeare", 2, 1001),
         ]
     ],
 )
@@ -137,6 +138,19 @@ def test_the_real_files_load(name, inputs, classes):
     table = fb.load(name)
     assert (table.n_features, len(table.classes.names)) == (inputs, classes)
     assert (len(table) == DATASETS[name].rows) != any("This copy" in warning for warning in table.account.warnings)
+
+
+def test_a_word_s_inputs_are_the_two_before_it_in_its_speech(tmp_path, monkeypatch):
+    (tmp_path / "shakespeare").mkdir()
+    text = "ANNE:\nTo be, or not\nto be.\n\nGHOST:\n\nBen:\nWe know't: to\n\nAnne:\nNot to\n\n"
+    (tmp_path / "shakespeare" / "input.txt").write_text(text * 10, newline="\r\n")
+    monkeypatch.setenv("FBHELPERS_DATA", str(tmp_path))
+    monkeypatch.setattr("fbhelpers.data.named.formats.VOCABULARY", 3)
+    rows = fb.load("shakespeare", client="speaker").frame[:11]
+    assert " ".join(rows["word"]).replace("<unknown>", "?") == "to be ? not to be ? ? to not to"
+    assert rows["last"].tolist() == [0, 2, 3, 1, 4, 2, 0, 1, 1, 0, 4]
+    assert rows["last_but_one"].tolist() == [0, 0, 2, 3, 1, 4, 0, 0, 1, 0, 0]
+    assert rows["speaker"].tolist() == ["Anne"] * 6 + ["Ben"] * 3 + ["Anne"] * 2
 
 
 @needs("postures")

@@ -6,7 +6,7 @@ from torch import nn
 
 import fbhelpers as fb
 from fbhelpers.training import opacus_engine
-from fbhelpers.training.module_checks import ghost_clipping_pays
+from fbhelpers.training.module_checks import Probe, ghost_clipping_pays
 from fbhelpers.training.modules import get_weights
 
 FEDERATION = fb.federate(make_table(groups=0), clients=2)
@@ -83,7 +83,7 @@ def on_sequences(inputs, classes):
     ("model", "pays"), [(wide, True), (on_sequences, True), (with_a_layer_twice, False), (own_model, False)]
 )
 def test_ghost_clipping_is_used_where_it_pays_and_gives_the_per_row_gradients_weights(model, pays, monkeypatch):
-    assert ghost_clipping_pays(model(5, 2), 5) == pays
+    assert ghost_clipping_pays(model(5, 2), Probe(5)) == pays
     settings = {"epsilon": 5.0, "rounds": 2, "class_weights": True, "clipping": "global-adapt", "clip": 0.1}
     chosen = fb.train(FEDERATION, model=model, **settings).outcome.weights
     monkeypatch.setattr(opacus_engine, "ghost_clipping_pays", lambda *_: False)

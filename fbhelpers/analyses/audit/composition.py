@@ -88,6 +88,7 @@ def composition(
     """
     check_federation(federation)
     table = federation.table
+    table.require_few_classes("The class mix test")
     situation = TrainingContext.of(federation, epsilon, delta)
     recipe = resolve_recipe(recipe, overrides, situation)
     names = table.classes.names

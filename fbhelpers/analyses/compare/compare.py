@@ -92,6 +92,7 @@ def plan_comparison(
     """Check the arguments and list the comparison's tasks. The tasks without a recipe come first."""
     design = Folds.of(source, folds, repeats, whole("seed", seed, 0))
     table = design.table
+    table.require_ordinary("fb.compare")
     budgets = checked_axis("epsilons", epsilons, check_epsilon)
     check_limit("runs", len(budgets) * design.count * design.repeats, "The comparison")
     check_limit("rows × inputs to compare", len(table) * _encoded_width(table), table.name)

@@ -111,6 +111,7 @@ class Simulator:
 
     def __init__(self, table: Table, rows: int = ROWS_PER_ROUND) -> None:
         check_table(table)
+        table.require_ordinary("A simulated stream")
         self.table = without_dates(table)
         self.rows = whole("rows", rows, 1)
         federation = federate(self.table, "iid", 1)

@@ -102,6 +102,7 @@ def imbalance(source: Federation | pd.DataFrame, by: str = "target", *, secure: 
     if not isinstance(source, Federation):
         counts = checked_counts(source)
         return _measure(counts, None, _summer(len(counts), secure))
+    source.table.require_no_tokens("The feature imbalance", "Give federation.counts() for the other measures. ")
     if by == "group":
         source.table.require_groups("by='group'", "use by='target'")
     shards = [source.rows(TRAIN, client).features for client in range(len(source.clients))]

@@ -42,6 +42,7 @@ def learning_curves(source: Federation | Table) -> pd.DataFrame:
         return learning_curves(federate(source, "iid", 1)).set_axis(pd.Index([source.name], name="client"))
     if not isinstance(source, Federation):
         raise InputError(f"Expected a Federation or a site's Table, but got {type(source).__name__}.")
+    source.table.require_ordinary("A diagnosis")
     holders = np.flatnonzero(source.sizes).tolist()
     with threadpool_limits(1):
         curves = [curve_of(source.rows(TRAIN, client)) for client in holders]

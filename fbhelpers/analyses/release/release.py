@@ -90,6 +90,7 @@ def check_request(table: Table, epsilon: float, remedies: Mapping[str, Any]) -> 
         raise InputError("A release needs an ε. For a model without DP, save fb.train(...).predictor.")
     if table.image:
         raise InputError(f"fb.release fits a logistic regression to a table's columns, and {table.name} holds images.")
+    table.require_ordinary("A release")
     for name, value in remedies.items():
         if not isinstance(value, bool):
             only = " A release has those for equal opportunity alone." if name == "thresholds" else ""

@@ -9,6 +9,7 @@ from fbhelpers.analyses.sampling.threshold import MOVED, UNTOUCHED
 from fbhelpers.data.splitting import FIFTH
 from fbhelpers.errors import InputError
 from fbhelpers.experiments.runs import Runs
+from fbhelpers.metrics.confusion import correct_and_total
 from fbhelpers.metrics.measures import ACCURACY, BALANCED, MACRO_F1, OF_PROBABILITIES, scorer
 from fbhelpers.training.outcome import Outcome
 
@@ -65,6 +66,6 @@ def method_scores(runs: Runs) -> pd.DataFrame:
     values = pd.DataFrame(rows, columns=["run", "measure", "value", "paired_variance"]).set_index("run")
     if not runs.table.split:
         values["paired_variance"] *= FIFTH
-    test_rows = [outcome.final_counts.sum() for outcome in runs.outcomes]
+    test_rows = [correct_and_total(outcome.final_counts)[1].sum() for outcome in runs.outcomes]
     scores = keys.assign(guarantee=runs.guarantees, n=test_rows).join(values)
     return scores[(scores["measure"] != ROUNDS) | (scores["method"] != MOVED)].reset_index(drop=True)

@@ -86,6 +86,8 @@ def column_of(schema: Schema, name: str, role: str) -> Number | Factor:
     variable = schema.variables[name]
     if name == schema.person:
         raise InputError(f"{name!r} says whose each row is, so it cannot be the {role} column.")
+    if variable.type == "token":
+        raise InputError(f"{name!r} holds token ids, so it cannot be the {role} column. Give it the type category.")
     if variable.type == "boolean":
         return Factor(name, variable.levels or ("0", "1"), is_boolean=True)
     if not variable.is_category:

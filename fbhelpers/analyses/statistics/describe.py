@@ -87,7 +87,11 @@ class Describe(Analysis):
     def _cohort(self, schema: Schema, by: Factor | None) -> tuple[Cohort, list[str]]:
         """Return the columns to describe, and the names of the categories whose levels are unlisted or too many."""
         with_roles = (schema.person, schema.split, schema.client, by and by.name)
-        usual = {name: variable for name, variable in schema.variables.items() if name not in with_roles}
+        usual = {
+            name: variable
+            for name, variable in schema.variables.items()
+            if name not in with_roles and variable.type != "token"
+        }
         skipped = [name for name, one in usual.items() if one.is_category and not 0 < len(one.labels) <= MOST_GROUPS]
         names = self.columns or [name for name in usual if name not in skipped]
         if not names:

@@ -92,7 +92,7 @@ class Drafter:
             name
             for name in names
             if name in self.options.cuts
-            or (types.get(name, "number") in ("number", "boolean") and roles.get(name) not in _NAMING_ROLES)
+            or (types.get(name, "number") in ("number", "boolean", "token") and roles.get(name) not in _NAMING_ROLES)
         ]
         numeric: set[str] = set()
         for sheet in self.reading.sheets:
@@ -160,7 +160,7 @@ class Drafter:
         reading, account = self.reading, self.reading.account
         role = self.options.roles.get(name)
         raws = [raw_column(sheet, name, role) for sheet in reading.sheets if role or sheet.column(name)]
-        if self.options.types.get(name) != "number" and name not in self.options.cuts:
+        if self.options.types.get(name) not in ("number", "token") and name not in self.options.cuts:
             find_value_labels(reading.sheets, name, account)
         has_numbers = any(isinstance(raw.values, pd.Series) and raw.values.dtype.kind in "iuf" for raw in raws)
         probe = A_NUMBER if looks_numeric or has_numbers else CATEGORY

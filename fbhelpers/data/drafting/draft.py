@@ -119,7 +119,7 @@ def _warn_about_columns(frame: pd.DataFrame, columns: dict[str, Distinct], meani
 
 
 def _warn_of_leaks(columns: dict[str, Distinct], meaning: Meaning, classes: RowLabels, account: Account) -> None:
-    inputs = ((name, columns[name].column) for name in meaning.inputs)
+    inputs = ((name, columns[name].column) for name, variable in meaning.inputs.items() if variable.type != "token")
     for name, accuracy in screening.leaking_columns(inputs, classes.codes):
         account.warn(
             f"Column {name!r} alone predicts the target in {accuracy:.0%} of rows. If it is not known "

@@ -260,7 +260,7 @@ def with_completed_format(sheet: Sheet, meaning: Meaning, account: Account, unit
     sheet = replace(sheet, format=sheet.format.matched(meaning.variables))
     numeric = []
     for name, variable in meaning.variables.items():
-        if variable.type in ("number", "boolean") or variable.cuts or converts(sheet.format.of_column(name).rule):
+        if variable.is_numeric or variable.cuts or converts(sheet.format.of_column(name).rule):
             numeric.append(name)
             if variable.unit and name not in sheet.format.recode:
                 sheet.format.units.setdefault(name, variable.unit)

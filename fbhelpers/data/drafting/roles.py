@@ -8,13 +8,16 @@ from fbhelpers.data.account import Account
 from fbhelpers.data.distinct import Distinct
 from fbhelpers.data.drafting.column_warnings import MAX_CODES, banding_advice
 from fbhelpers.data.labels import TINY, label_text
-from fbhelpers.data.limits import LIMITS, check_limit
+from fbhelpers.data.limits import MANY_CLASSES, check_limit
 from fbhelpers.data.options import Options
 from fbhelpers.errors import InputError, counted, listing
 
 
-def check_target(values: pd.Series, blanks: int = 0) -> None:
-    """Refuse a target with one class, or that looks continuous. `blanks` counts the rows that had no value."""
+def check_target(values: pd.Series, blanks: int = 0, are_classes: bool = False) -> None:
+    """Refuse a target with one class. Unless its values `are_classes` for sure, refuse one that does not look so.
+
+    `blanks` counts the rows that had no value.
+    """
     name = str(values.name)
     distinct = Distinct.of(values)
     if len(distinct) < 2:
@@ -25,10 +28,17 @@ def check_target(values: pd.Series, blanks: int = 0) -> None:
             rule = json.dumps({name: {"": no}}, ensure_ascii=False)
             advice = f"It is blank in {counted(blanks, 'row')}. If blank means no, say so: recode={rule}."
         raise InputError(f"The target {name!r} has only one class, {only!r}, so there is nothing to predict. {advice}")
-    if distinct.is_category or distinct.is_flag:
+    if are_classes or distinct.is_flag:
+        return
+    if distinct.is_category:
+        if len(distinct) > MANY_CLASSES:
+            raise InputError(
+                f"The target {name!r} has {len(distinct):,} classes. Check that it is the right column, or merge rare "
+                f"classes with recode. If so many are meant, set types to {{{name!r}: 'category'}}."
+            )
         return
     fractional = not distinct.is_whole and len(distinct) > min(MAX_CODES, len(values) / 3)
-    if fractional or len(distinct) > max(MAX_CODES, min(len(values) / 10, LIMITS["classes"])):
+    if fractional or len(distinct) > max(MAX_CODES, min(len(values) / 10, MANY_CLASSES)):
         remedy = banding_advice(name, distinct) if distinct.is_number else "choose another"
         raise InputError(
             f"The target {name!r} looks continuous: it has {len(distinct):,} different values in {len(values):,} rows, "
@@ -72,7 +82,8 @@ def _check_people(values: pd.Series, name: str, account: Account) -> None:
 def check_roles_of(frame: pd.DataFrame, options: Options, blanks: int, account: Account) -> None:
     """Refuse a column that does not look fit for its role. `blanks` counts the rows that had no target."""
     if options.target:
-        check_target(frame[options.target], blanks)
+        are_classes = options.types.get(options.target) in ("category", "verbatim", "token")
+        check_target(frame[options.target], blanks, are_classes)
         _check_labels(frame, [options.target], "classes")
     if options.group:
         _check_labels(frame, list(options.group), "groups")

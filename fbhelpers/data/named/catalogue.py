@@ -75,6 +75,7 @@ _HEART = {
 _COVTYPE = "614360d0257557dd1792834a85a1cdebfadc3c4f30b011d56afee7ffb5b15771"
 _CIFAR = "cifar-10-binary.tar.gz"
 _STROKE = "Sandercock, Niewada and Członkowska, International Stroke Trial database, doi 10.7488/ds/104, ODC-By"
+_PLAYS = "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare/input.txt"
 _POOLED = "Upstream's training and test images are pooled, and split like any other table."
 
 DATASETS = {
@@ -124,6 +125,21 @@ DATASETS = {
         {"target": "label"},
         _POOLED,
         image=(3, 32, 32),
+    ),
+    "shakespeare": Dataset(
+        formats.shakespeare,
+        [Remote("input.txt", _PLAYS, "sha256:86c4e6aa9db7c042ec79f339dcb96d42b0075e16b8fc2e86bf0ca57e2dc565ed")],
+        194_012,
+        "Shakespeare, in Karpathy's selection, MIT",
+        {
+            "target": "word",
+            "person": "speech",
+            "group": ["part"],
+            "drop": ["speech", "speaker", "part"],
+            "types": {"last": "token", "last_but_one": "token", "word": "verbatim"},
+        },
+        f"A row is a word, with the two before it in its speech. The {formats.VOCABULARY:,} commonest words are known. "
+        "They were counted in the whole text, which no ε covers.",
     ),
     "heart": Dataset(
         formats.heart,

@@ -1,6 +1,7 @@
 """Readers for the named datasets' own file formats. Each returns the rows with their upstream meaning."""
 
 import gzip
+import re
 import tarfile
 import zipfile
 from collections.abc import Sequence
@@ -40,6 +41,8 @@ HEART = [
     "ca",
     "thal",
 ]
+VOCABULARY = 1_000
+_LARGE_PART = 1_000  # words
 _CIFAR_CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
 
@@ -86,6 +89,31 @@ def stroke(paths: Sequence[Path]) -> pd.DataFrame:
 def stroke_outcomes(paths: Sequence[Path]) -> pd.DataFrame:
     with as_file(files("fbhelpers.data.named") / "embedded" / "ist-outcomes.csv.gz") as path:
         return pd.read_csv(path)
+
+
+def shakespeare(paths: Sequence[Path]) -> pd.DataFrame:
+    """Read the plays, in which a paragraph is a speaker's name and a speech.
+
+    A word's id is 0 before its speech begins, 1 if it is unknown, and from 2 on its rank by frequency.
+    """
+    paragraphs = pd.Series(re.split(r"\n\s*\n", paths[0].read_text("utf-8-sig")))
+    speeches = paragraphs.str.extract(r"(?P<speaker>.+):\s*\n(?P<text>[\s\S]+)").dropna().reset_index(drop=True)
+    words = speeches["text"].str.lower().str.findall(r"[a-z]+(?:'[a-z]+)*").explode().dropna()
+    if words.empty:
+        raise ValueError("it has no speeches")
+    vocabulary = pd.Index(["<unknown>", *words.value_counts(sort=False).nlargest(VOCABULARY).index])
+    codes = pd.Series(vocabulary.get_indexer(words).clip(0), words.index)
+    ids = (codes + 1).groupby(level=0)
+    speaker = speeches["speaker"].str.title()[words.index]
+    columns = {
+        "last_but_one": ids.shift(2, fill_value=0),
+        "last": ids.shift(1, fill_value=0),
+        "word": pd.Categorical.from_codes(codes, vocabulary),
+        "speech": words.index,
+        "speaker": speaker,
+        "part": np.where(speaker.map(speaker.value_counts()) < _LARGE_PART, "small", "large"),
+    }
+    return pd.DataFrame(columns).reset_index(drop=True)
 
 
 def _images(pixels: np.ndarray, labels: object) -> pd.DataFrame:

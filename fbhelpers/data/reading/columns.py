@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from fbhelpers.data.distinct import is_whole
 from fbhelpers.data.file_format import ColumnFormat, converts
+from fbhelpers.data.limits import TOKEN_IDS
 from fbhelpers.data.matching import LOOSELY, SPELLINGS, SURELY_MISSING, as_values, finder, fold, means_missing
 from fbhelpers.data.matching import spelling_key as by_spelling
 from fbhelpers.data.reading.cells import Cells, RawColumn, cells_of_typed
@@ -75,7 +76,7 @@ def _at_once(raw: RawColumn, how: ColumnFormat, variable: Variable) -> np.ndarra
         return None
     if variable.type == "date":
         return None if how.missing else raw.dates
-    if variable.type not in ("number", "boolean") or (how.decimal is None and raw.points_in_doubt):
+    if not variable.is_numeric or (how.decimal is None and raw.points_in_doubt):
         return None
     numbers = raw.numbers(how.decimal or ".")
     if numbers is None or not how.missing_numbers:
@@ -94,7 +95,7 @@ def prepared(
     labels = _value_labels(raw, how, variable)
     if labels:
         cells = recoded(cells, how.name, labels, None)
-    if raw.is_text and (variable.type in ("number", "boolean") or variable.cuts or converts(how.rule)):
+    if raw.is_text and (variable.is_numeric or variable.cuts or converts(how.rule)):
         cells = cells.holding(plain_numbers(cells.text, how.decimal, how.unit or variable.unit, raw.points_in_doubt))
     elif raw.is_text and not raw.is_delimited:
         cells = cells.holding(pc.replace_substring_regex(cells.values, r"^(-?\d+\.\d+)e0$", r"\1"))
@@ -136,6 +137,8 @@ def _numbers(values: Cells | np.ndarray, variable: Variable) -> Typed:
     numbers = column.values
     if variable.type == "boolean":
         column = _without(column, (numbers != 0) & (numbers != 1) & (numbers == numbers))
+    elif variable.type == "token":
+        column = _without(column, (numbers < 0) | (numbers >= TOKEN_IDS) | (np.floor(numbers) < numbers))
     elif numbers.dtype.kind == "f" and max(np.fmax.reduce(numbers), -np.fmin.reduce(numbers)) > _HUGE:
         column = _without(column, np.abs(numbers) > _HUGE)
     if not variable.levels:

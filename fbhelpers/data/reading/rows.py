@@ -10,7 +10,7 @@ import pandas as pd
 
 from fbhelpers.data.account import Account, at_lines
 from fbhelpers.data.file_format import ColumnFormat
-from fbhelpers.data.limits import check_size
+from fbhelpers.data.limits import TOKEN_IDS, check_size
 from fbhelpers.data.options import Options
 from fbhelpers.data.people import number_people
 from fbhelpers.data.reading.cells import RawColumn
@@ -21,7 +21,13 @@ from fbhelpers.data.schema import OTHER, Meaning, Variable
 from fbhelpers.data.threads import by_column
 from fbhelpers.errors import InputError, counted, listing
 
-_NOUNS = {"number": "numbers", "boolean": "0 and 1, or true and false", "date": "dates", "time": "times of day"}
+_NOUNS = {
+    "number": "numbers",
+    "boolean": "0 and 1, or true and false",
+    "date": "dates",
+    "time": "times of day",
+    "token": f"token ids, which are whole numbers from 0 to {TOKEN_IDS - 1:,}",
+}
 
 
 def raw_column(sheet: Sheet, name: str, role: str | None) -> RawColumn:
@@ -126,7 +132,7 @@ class Reading:
         else:
             found = f"Column {name!r} holds {_NOUNS[variable.type]}, but not in {cells}"
             advice = "Those are treated as missing. Give them values with recode, or confirm them with missing."
-            if variable.type != "boolean":
+            if variable.type not in ("boolean", "token"):
                 options = "dayfirst" if variable.type == "date" else "decimal and units"
                 advice += f" If many are, check {options}, or make the column a category with types."
         examples = listing(unfit.str[:40].value_counts().index, 8)
