@@ -47,10 +47,10 @@ def no_clipping(monkeypatch):
     """The same noise, on gradients that are never clipped."""
     for engine in (FusedEngine, OpacusEngine):
 
-        def train(self, brief, held, plan, draws, bound, real=engine.train):
+        def train(self, brief, held, plan, draws, bound, kept=None, real=engine.train):
             if plan.private:
                 plan, bound = replace(plan, clip=1e6, noise_multiplier=plan.noise_deviation / 1e6), 1e6
-            return real(self, brief, held, plan, draws, bound)
+            return real(self, brief, held, plan, draws, bound, kept)
 
         monkeypatch.setattr(engine, "train", train)
 

@@ -71,9 +71,9 @@ def test_each_response_recovers_from_the_drift_that_it_suits(simulator):
 def test_under_dp_every_row_is_trained_on_within_one_plan(simulator, monkeypatch):
     steps, real = {}, FusedEngine.train
 
-    def spy(engine, brief, held, plan, draws, bound):
+    def spy(engine, brief, held, plan, draws, *others):
         steps.setdefault(id(plan), [plan, 0])[1] += draws.steps
-        return real(engine, brief, held, plan, draws, bound)
+        return real(engine, brief, held, plan, draws, *others)
 
     monkeypatch.setattr(FusedEngine, "train", spy)
     drift = Drift("concept", 1.0, affects="all")

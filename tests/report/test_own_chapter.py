@@ -31,7 +31,7 @@ def book(tmp_path):
     (tmp_path / "parameters/default.yaml").touch()
     make_frame(400).to_csv(tmp_path / "own.csv", index=False)
     (tmp_path / "mine.py").write_text("def halved(updates):\n    return updates.mean() / 2\n")
-    (tmp_path / "notebooks/beside.py").write_text(f"NAME = {SECRET!r}")
+    (tmp_path / "notebooks/beside.py").write_text(f"NAME = {SECRET[::-1]!r}[::-1]")  # a report holds the code
     return tmp_path
 
 

@@ -233,6 +233,8 @@ def test_a_chapter_that_takes_no_care_writes_no_rare_label_and_no_small_size(tmp
     for folder in ("tables", "figures"):
         (tmp_path / "out" / folder).mkdir(parents=True)
     monkeypatch.setenv(reporting.OUT_VARIABLE, str(tmp_path / "out"))
+    monkeypatch.setattr("fbhelpers.report.repeating.loaded_files", ())  # other tests' modules
+    monkeypatch.chdir(tmp_path)
     kernel = Kernel()
     kernel.show_chapters(monkeypatch)
     drawn = drawn_texts(monkeypatch)

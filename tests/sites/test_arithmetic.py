@@ -91,7 +91,7 @@ def test_a_disagreement_stops_the_study_before_an_answer_and_it_can_go_on(consor
     with pytest.raises(fb.InputError, match=r"Site 'north' has refused\. At step \d+, .*machines round differently"):
         consortium.run(exchange)
     coordinator = Journal.of(keys.coordinator_folder(consortium.home), consortium.study)
-    assert "masked" not in coordinator.steps[-1]
+    assert coordinator.steps[-1]["masked"] == {}
     assert {site.journal.step_count for site in consortium.sites.values()} == {coordinator.step_count - 1}
     consortium.sites.clear()
     consortium.run()

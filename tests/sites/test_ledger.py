@@ -55,7 +55,7 @@ def opacus_epsilon(rho, delta):
 
 @given(st.lists(st.tuples(st.floats(0.01, 10), st.sampled_from([1e-9, 1e-5, 1e-2])), min_size=1, max_size=4))
 def test_a_ledger_s_epsilon_is_that_of_opacus_rounded_up(studies):
-    frame = pd.DataFrame(studies, columns=["epsilon", "delta"])
+    frame = pd.DataFrame(studies, columns=["epsilon", "delta"]).assign(charged=1.0)
     for row, (epsilon, delta) in enumerate(studies):
         assert opacus_epsilon(total_rho(frame[row : row + 1]), delta) == pytest.approx(epsilon, rel=1e-3)
     expected = opacus_epsilon(total_rho(frame), 1e-5)
