@@ -10,6 +10,7 @@ import nbformat
 import pytest
 from manual import pages_of
 from released import ROOT
+from torch.nn import Linear
 
 import fbhelpers as fb
 
@@ -39,7 +40,7 @@ def undocumented():
     package = [module.name for module in pkgutil.walk_packages(fb.__path__, "fbhelpers.") if "__" not in module.name]
     spans = re.findall(r"```.*?```|`[^`]+`", "\n".join(pages_of(ROOT).values()), re.DOTALL)
     documented = set(re.findall(r"\w+", " ".join(spans)))
-    return attributes_of(package) - attributes_of(ORDINARY.split()) - documented
+    return attributes_of(package) - attributes_of(ORDINARY.split()) - set(dir(Linear(1, 1))) - documented
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -146,7 +146,7 @@ class Chapter:
             "headline": state.headline,
             "setting": state.setting,
             "study": state.study,
-            "data": list(map(name_and_size, state.tables)),
+            "data": list(dict.fromkeys(map(name_and_size, state.tables))),
             "provenance": list(self._facts().items()),
         }
         self._record.update(_html("", "study"), raw=True, metadata=record)

@@ -15,13 +15,13 @@ from papermill.parameterize import parameterize_notebook
 from playwright.sync_api import sync_playwright
 from released import ROOT
 from report_checks import check_fit_to_share, check_frozen_tables, check_pages, command, headline, visible_text
-from samples import make_frame
+from samples import DATA, make_frame, needs
 
 import fbhelpers as fb
 from fbhelpers.experiments.presets import read_parameter_file
 from fbhelpers.report.html import Entry
 from fbhelpers.report.workbook import Workbook
-from notebooks import run_here, short_streams
+from notebooks import Kernel, run_here, short_streams
 
 WORKBOOK = Workbook(ROOT)
 NAMES = [path.stem for path in WORKBOOK.chapters()]
@@ -271,3 +271,23 @@ def test_plain_papermill_runs_a_chapter_with_the_workbook_s_parameter_file(tmp_p
 def test_plain_papermill_refuses_a_misspelt_parameter(tmp_path):
     arguments = [sys.executable, "-m", "papermill", WORKBOOK.chapters(["2"])[0], "out.ipynb", "-p", "epsilon", "2"]
     assert "Did you mean 'epsilons'" in subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True).stderr
+
+
+@pytest.mark.slow
+@needs("shakespeare")
+def test_the_next_word_example_learns_and_reports_against_its_baselines(tmp_path, monkeypatch):
+    (tmp_path / "shakespeare").mkdir()
+    (tmp_path / "shakespeare/input.txt").write_text((DATA / "shakespeare/input.txt").read_text()[:150_000])
+    monkeypatch.setenv("FBHELPERS_DATA", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    kernel = Kernel()
+    kernel.show_chapters(monkeypatch)
+    for cell in nbformat.read(ROOT / "notebooks/examples/next_word.ipynb", 4).cells:
+        if cell.cell_type == "code":
+            kernel.run(cell.source)
+        if "parameters" in cell.metadata.get("tags", ()):
+            kernel.run("epsilons, units, rounds = [8.0], ['speech'], 5")
+    exact, private = kernel.variables["accuracy"].to_dict("records")
+    assert exact["low"] > exact["always “the”"] > 0.02
+    assert exact["value"] > private["value"]
+    assert (kernel.variables["costs"]["value"] > 0).any()
