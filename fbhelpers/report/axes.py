@@ -167,7 +167,8 @@ def against(ax: Axes, estimates: pd.DataFrame, x: str, palette: Colours) -> Axes
 
 def trade_off(ax: Axes, estimates: pd.DataFrame, across: Measure, upward: Measure) -> Axes:
     """A point for each `point` of each `line`. Those that another of the line beats in both measures are hollow."""
-    for (name, colour), marker in zip(colours(estimates["line"].unique()).items(), cycle(MARKERS)):
+    looks = zip(colours(estimates["line"].unique()).items(), cycle(MARKERS), cycle([(6, 5), (6, -12), (6, -23)]))
+    for (name, colour), marker, offset in looks:  # the lines' points may coincide, so their names have other offsets
         points = estimates[estimates["line"] == name].pivot(index="point", columns="measure")
         x, y = (points.xs(one.label, axis=1, level="measure") for one in (across, upward))
         merits: Any = np.column_stack([across.merit(x["value"]), upward.merit(y["value"])])
@@ -180,7 +181,7 @@ def trade_off(ax: Axes, estimates: pd.DataFrame, across: Measure, upward: Measur
         places = pd.DataFrame({"x": x["value"], "y": y["value"]}).loc[front].drop_duplicates()
         for point, *place in places.itertuples():
             look: dict[str, Any] = {"textcoords": "offset points", "color": colour, "fontsize": points_of(8)}
-            ax.annotate(verbatim(point), tuple(place), (5, 4), **look)
+            ax.annotate(verbatim(point), tuple(place), offset, **look)
     labels = [f"{one.label[0].upper()}{one.label[1:]} ({one.better} is better)" for one in (across, upward)]
     ax.set(xlabel=verbatim(labels[0]), ylabel=verbatim(labels[1]))
     return ax

@@ -144,7 +144,7 @@ def to_html(frame: pd.DataFrame, whole: bool = False) -> str:
     for at, (_, cells) in enumerate(texts.items()):
         if cells.str.len().max() > _LONG_CELL:
             looks.append({"selector": f".col{at}", "props": "white-space: normal"})
-        elif is_numeric(cells):
+        if is_numeric(cells):
             looks.append({"selector": f".col{at}", "props": "text-align: right"})
     styler = Styler(texts, uuid=f"{zlib.crc32(repr(looks).encode()):x}", cell_ids=False, escape="html")
     grid = styler.hide().format_index(escape="html", axis=1).set_table_styles(looks).to_html()
