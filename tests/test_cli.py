@@ -83,7 +83,7 @@ warnings.warn("hm")"""
 
     assert CliRunner().invoke(app, ["run", "first", "-p", "rounds", "1"]).exit_code == 0
     before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file() and path.name != "index.html"}
-    assert len(before) == 3
+    assert len(before) == 4
     assert "hm" not in visible_text(out / "01_first.html")
 
     result = CliRunner().invoke(app, ["run", "-p", "rounds=2"])

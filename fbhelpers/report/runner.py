@@ -60,6 +60,8 @@ def _chapter_folder(staging: Path, name: str) -> Path:
 def _run(chapter: Path, values: Mapping[str, Any], staging: Path, out: Path) -> None:
     notebook = execute(chapter, values, _chapter_folder(staging, chapter.stem))
     _publish(chapter.stem, notebook, staging, out, f"{chapter.stem}.html")
+    (staging / VERSIONS).write_text(pinned_versions(), encoding="utf-8")
+    (staging / VERSIONS).replace(out / VERSIONS)
 
 
 def _published(out: Path) -> list[Entry]:
@@ -119,8 +121,6 @@ def run_chapters(chapters: Mapping[Path, Mapping[str, Any]], out: Path) -> dict[
     make_folder(out)
     failures: dict[str, str] = {}
     with writing_to(out), _staging(out) as staging:
-        (staging / VERSIONS).write_text(pinned_versions(), encoding="utf-8")
-        (staging / VERSIONS).replace(out / VERSIONS)
         for number, (chapter, values) in enumerate(chapters.items(), 1):
             name = chapter.stem
             _say(f"{name}: running, {number} of {len(chapters)}")
