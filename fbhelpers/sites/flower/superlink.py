@@ -98,7 +98,7 @@ def superlink(study: StudyFile, home: Path, listen: Address, say: Callable[[str]
     """Listen for the study's sites. No message is kept on disk, so a restart needs only the journal."""
     folder = keys.coordinator_folder(home)
     certificate = folder / "in-use.crt"
-    write_whole(certificate, keys.certificate_text(study))
+    write_whole(certificate, keys.certificate_text(study), private=True)
     link = SuperLink(keys.public_keys(study))
     with _serving(Guard(link), listen, certificate, folder / keys.KEY) as server:
         say(f"Listening on {listen} for {listing(study.names)}.")
