@@ -20,13 +20,13 @@ def plain_round(federation: Federation, recipe: Recipe, mode: str = "hooks") -> 
     warnings.simplefilter("ignore")
     server = build_module(recipe, federation.table, seed=0)
     shards = [federation.rows(TRAIN, at) for at in range(len(federation.clients))]
-    shards = [rows for rows in shards if len(rows.classes)]
-    shares = torch.tensor([float(len(rows.classes)) for rows in shards])
+    shards = [rows for rows in shards if len(rows.targets)]
+    shares = torch.tensor([float(len(rows.targets)) for rows in shards])
     basis = basis_for(recipe, federation)
     clients = []
     for rows in shards:
         module = copy.deepcopy(server)
-        data = TensorDataset(torch.from_numpy(basis(rows.features)), torch.from_numpy(rows.classes))
+        data = TensorDataset(torch.from_numpy(basis(rows.features)), torch.from_numpy(rows.targets))
         criterion = nn.CrossEntropyLoss()
         module, optimizer, *rest, loader = PrivacyEngine().make_private(
             module=module,

@@ -48,11 +48,11 @@ def _with_classes(rows: OwnRows, classes: np.ndarray) -> OwnRows:
 CHANGES: dict[str, Change] = {
     "none": lambda rows: rows,
     "blood pressure in kPa": lambda rows: OwnRows(
-        rows.frame.assign(RSBP=rows.frame["RSBP"] * 0.133), rows.classes, rows.people
+        rows.frame.assign(RSBP=rows.frame["RSBP"] * 0.133), rows.targets, rows.people
     ),
-    "classes swapped": lambda rows: _with_classes(rows, 1 - rows.classes),
+    "classes swapped": lambda rows: _with_classes(rows, 1 - rows.targets),
     "a quarter of positives missed": lambda rows: _with_classes(
-        rows, rows.classes * (np.arange(len(rows.classes)) % 4 > 0)
+        rows, rows.targets * (np.arange(len(rows.targets)) % 4 > 0)
     ),
 }
 
@@ -99,19 +99,19 @@ def tallied(figures: StudyResults, sites: list[OwnRows], rng: np.random.Generato
         question = TallyQuestion(figures.study, name, figures.record["reference"])
         parts = sites
         if rng and TALLIES[name].rows == HELD_OUT:
-            parts = [subset(rows, rng.random(len(rows.classes)) < figures.study.held_out) for rows in sites]
+            parts = [subset(rows, rng.random(len(rows.targets)) < figures.study.held_out) for rows in sites]
         counts = np.array([question.answer(rows) for rows in parts])
         deviation = question.deviation if rng else 0.0
         noise = rng.normal(0, deviation, counts.shape) if rng else 0
         tallies[name] = {"layout": question.layout, "deviation": deviation, "counts": counts + noise}
-    return {"sites": [len(rows.classes) for rows in sites], "tallies": tallies}
+    return {"sites": [len(rows.targets) for rows in sites], "tallies": tallies}
 
 
 def monitoring(stroke: fb.Table) -> pd.DataFrame:
     """Four sites draw their rows from the whole trial, for an earlier study and a later one."""
     figures, sites = in_process(stroke)
     frame = pd.concat([site.data.rows.frame for site in sites], ignore_index=True)
-    classes = np.concatenate([site.data.rows.classes for site in sites])
+    classes = np.concatenate([site.data.rows.targets for site in sites])
     rng = np.random.default_rng(0)
 
     def drawn(size: int) -> OwnRows:

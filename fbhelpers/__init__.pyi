@@ -46,6 +46,7 @@ from .experiments.sampling_noise import sampling_noise as sampling_noise
 from .experiments.sweep import sweep as sweep
 from .metrics.composition import class_shares as class_shares
 from .metrics.composition import positive_rates as positive_rates
+from .metrics.composition import target_means as target_means
 from .metrics.predictions import Predictions as Predictions
 from .metrics.scores import available_measures as available_measures
 from .metrics.scores import per_run as per_run

@@ -99,6 +99,8 @@ def _effects(parameters: Parameters, table: Table) -> None:
         Terms.of(table.full_schema, terms, plan["reference"] or {})
 
 
+# For a continuous target, these say that they do not apply.
+NEED_CLASSES = ("pdfl_prediction", "sampling", "drift", "fusion", "remedies", "privacy_audit")
 CHECKS: dict[str, Callable[[Parameters, Table], None]] = {  # by the notebook's name, without its number
     "decision": _decision,
     "data_bias": _data_bias,

@@ -34,7 +34,7 @@ def predict(
     file: Annotated[Path | None, typer.Option("-f", "--file", help="Reading options and recode, as YAML.")] = None,
     parameter: Pairs = None,
 ) -> None:
-    """Write each row's line, predicted class and probabilities, in the order of the file."""
+    """Write each row's line, prediction and any probabilities, in the order of the file."""
     from fbhelpers.training.predictor import Predictor
 
     _check_out(out, model, rows)
@@ -45,15 +45,16 @@ def predict(
 
 
 def terms(model: Model, out: Out = Path("terms.csv")) -> None:
-    """Write a logistic regression as a table of terms that a spreadsheet can apply."""
+    """Write a regression as a table of terms that a spreadsheet can apply."""
     from fbhelpers.training.predictor import WHOLE_FILE, Predictor
 
     _check_out(out, model)
     predictor = Predictor.load(model)
     table = predictor.terms()
     _write(table, out, private=predictor.privacy.get("covers") != WHOLE_FILE)
+    what = "log odds are" if predictor.classes else "prediction is"
     typer.echo(
-        f"Wrote {counted(len(table), 'term')} to {out}. A row's log odds are the sum of each coefficient times: "
+        f"Wrote {counted(len(table), 'term')} to {out}. A row's {what} the sum of each coefficient times: "
         "1 for the intercept; 1 if the row has that level, another level or a missing value; and for a number x, "
         "MEDIAN(from, x, to) − from, or x itself if from is empty."
     )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fbhelpers.cli.checks import CHECKS
+from fbhelpers.cli.checks import CHECKS, NEED_CLASSES
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, brief, one_of
 from fbhelpers.experiments.checks import load_table
@@ -78,9 +78,10 @@ def _check_data(chapter: Path, parameters: Parameters, tables: dict[str, Table])
         for warning in tables[request].account.warnings:
             _note(warning)
     name = chapter.stem[3:]
-    if name in CHECKS:
-        tables[request].require_ordinary("This chapter")
-        CHECKS[name](parameters, tables[request])
+    table = tables[request]
+    if name in CHECKS and not (table.continuous and name in NEED_CLASSES):
+        table.require_regression_fits("This chapter", continuous_too=True)
+        CHECKS[name](parameters, table)
 
 
 def plan_chapters(

@@ -92,8 +92,8 @@ def _with_files_as_clients(schema: Schema, sheets: Sequence[Sheet], account: Acc
 
 
 def count_beyond_bounds(frame: pd.DataFrame, meaning: Meaning, account: Account) -> None:
-    for name, variable in meaning.inputs.items():
-        if variable.bounds:
+    for name, variable in meaning.variables.items():
+        if variable.bounds and (name in meaning.inputs or name == meaning.target):
             low, high = variable.bounds
             beyond = int(frame[name].count() - frame[name].between(low, high).sum())
             if beyond:
@@ -108,7 +108,7 @@ def declared_table(name: str, sheets: Sequence[Sheet], schema: Schema, account: 
     if schema.target and not any(sheet.column(schema.target) for sheet in sheets):
         account.warn(f"{name} lacks {schema.target!r}, so the table has no target. If another is meant, use rename.")
         schema = schema.only(schema.variables.keys() - {schema.target})
-    if schema.target and len(schema.classes) < 2:
+    if schema.target and not schema.continuous and len(schema.classes) < 2:
         raise InputError(
             f"The schema must list at least two classes of {schema.target!r}, but has {len(schema.classes)}. "
             "A draft leaves out those of fewer than ten people. Add them to classes."
@@ -128,7 +128,7 @@ def declared_table(name: str, sheets: Sequence[Sheet], schema: Schema, account: 
     account.only_roles = {column: "group" for column in schema.group if column not in schema.inputs}
     if not (schema.person or schema.independent_rows):
         check_unread_columns(reading.sheets, unread, keep, account)
-    positive = schema.positive_class if schema.target else None
+    positive = schema.positive_class if schema.classes else None
     table = replace(_table(name, schema, reading, keep), named_positive=positive, declared=True)
     for what, labels in (("classes", table.classes), ("groups", table.groups), ("clients", table.owners)):
         check_limit(what, len(labels.names), name)
@@ -155,11 +155,12 @@ def finish(table: Table, sample: int | None) -> Table:
         rows = np.sort(stream(0, "sample").choice(len(table), sample, replace=False))
         table = replace(table, frame=table.frame.iloc[rows], undeclared_because="sampled")
         if table.target:
-            check_target(table.frame[table.target], are_classes=True)
+            check_target(table.frame[table.target], is_typed=True)
     check_limit("inputs", table.n_features, table.name)
     check_limit("rows × inputs", len(table) * table.n_features, table.name)
     check_limit("rows × classes", len(table) * len(table.classes.names), table.name)
-    _warn_of_tiny_labels(table.classes, "class", "classes", "scores for such a class say little", table.account)
+    if not table.continuous:
+        _warn_of_tiny_labels(table.classes, "class", "classes", "scores for such a class say little", table.account)
     pooled = "reports count them in with the smallest other group, so that their outcomes cannot be told"
     _warn_of_tiny_labels(table.groups, "group", "groups", pooled, table.account)
     return table

@@ -102,9 +102,27 @@ class TableContents:
         ends = accumulate(column.width for column in self.inputs)
         return {end - 1: column.name for end, column in zip(ends, self.inputs, strict=True) if column.kind == "token"}
 
+    @property
+    def continuous(self) -> bool:
+        """Whether the target is a number to predict, and not a class."""
+        return self.target is not None and self.read_by is not None and self.read_by.continuous
+
     @cached_property
     def classes(self) -> RowLabels:
+        """The target's classes. A continuous one has bands in their place, by which rows are split and partitioned."""
+        if self.continuous:
+            return RowLabels.of_quartiles(self.targets)
         return RowLabels.of(self.frame[[self.target] if self.target else []])
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """What a model is to predict for each row: its class's number, or the value of a continuous target."""
+        return self.frame[self.target].to_numpy(float) if self.continuous else self.classes.codes
+
+    @property
+    def outputs(self) -> int:
+        """How many outputs a model has: a logit for each class, or one predicted value."""
+        return 1 if self.continuous else len(self.classes.names)
 
     @cached_property
     def groups(self) -> RowLabels:
@@ -205,24 +223,36 @@ class TableContents:
                 f"{otherwise}If they have few values, give them the type category."
             )
 
+    def require_classes(self, what: str, otherwise: str = "") -> None:
+        """Refuse a continuous target. The message says `what` needs classes, and what to do `otherwise`."""
+        if self.continuous:
+            raise InputError(
+                f"{what} needs a target with classes, and {self.target!r} is continuous. "
+                + (otherwise or "To use it, cut the target into classes with recode.")
+            )
+
     def require_few_classes(self, what: str) -> None:
+        self.require_classes(what)
         if len(self.classes.names) > MANY_CLASSES:
             raise InputError(
                 f"{what} takes at most {MANY_CLASSES} classes, and {self.target!r} has {len(self.classes.names):,}. "
                 "Merge rare classes with recode. fb.train, fb.sweep and fb.valuate take more."
             )
 
-    def require_ordinary(self, what: str) -> None:
-        """Refuse tokens and many classes, for an analysis that fits models of its own."""
+    def require_regression_fits(self, what: str, continuous_too: bool = False) -> None:
+        """Refuse tokens and many classes, for an analysis that fits regressions of its own."""
         self.require_no_tokens(what)
-        self.require_few_classes(what)
+        if not (continuous_too and self.continuous):
+            self.require_few_classes(what)
 
     @property
     def positive_code(self) -> int:
         return self.classes.names.index(self.positive)
 
     def target_values(self, codes: np.ndarray) -> np.ndarray:
-        """Convert class numbers to the values that the target column holds."""
+        """Convert class numbers to the values that the target column holds. Continuous values stay as they are."""
+        if self.continuous:
+            return codes
         first_rows = np.unique(self.classes.codes, return_index=True)[1]
         return self.frame[self.target].iloc[first_rows].to_numpy()[codes]
 
@@ -232,6 +262,8 @@ class TableContents:
         digest = hashlib.sha256(repr((self.inputs, self.target, self.group, self.client)).encode())
         if self.person or self.split:
             digest.update(repr((self.person, self.split)).encode())
+        if self.continuous:
+            digest.update(repr(("continuous", self.full_schema.variables[str(self.target)].bounds)).encode())
         for name, values in self.frame.items():
             order = list(values.cat.categories) if isinstance(values.dtype, pd.CategoricalDtype) else None
             digest.update(repr((name, order)).encode())

@@ -86,7 +86,7 @@ class Federation:
         columns = {
             "client": pd.array(list(self.clients)).take(self.owner, allow_fill=True),
             "part": np.array([*PARTS, "unused"], object)[self.part],
-            "target": table.target_values(table.classes.codes),
+            "target": table.target_values(table.targets),
             "group": table.groups.named(table.groups.codes),
         }
         if self.resampling is not None:
@@ -116,6 +116,8 @@ class Federation:
         table = self.table
         is_in_part = pd.DataFrame({part: self.part == code for code, part in enumerate(PARTS)})
         is_in_part["test positives"] = (self.part == TEST) & (table.classes.codes == table.positive_code)
+        if table.continuous:
+            del is_in_part["test positives"]
         counts = {
             "overall": is_in_part.sum().to_frame("all").T,
             "class": is_in_part.groupby(table.classes.codes).sum().set_axis(table.classes.names),
@@ -187,7 +189,7 @@ class Federation:
                 block = features[slice(*np.searchsorted(keys, [key, key + 1]))]
                 draws = stream(self.seed, "feature noise", client, part).standard_normal(block.shape, np.float32)
                 block += noise * (position + 1) / len(self.clients) * draws
-        return Rows(features, table.classes.codes[order], table.groups.codes[order]), keys
+        return Rows(features, table.targets[order], table.groups.codes[order]), keys
 
     @property
     def training_inputs(self) -> np.ndarray:
@@ -260,7 +262,11 @@ def check_has_target(table: object) -> None:
 def check_table(table: Table) -> None:
     """Refuse what cannot be trained on."""
     check_has_target(table)
-    if table.declared and (len(table.classes.names) < 2 or table.positive not in table.classes.names):
+    if (
+        table.declared
+        and not table.continuous
+        and (len(table.classes.names) < 2 or table.positive not in table.classes.names)
+    ):
         raise InputError(
             f"The rows of {table.name} have only {listing(table.classes.names)} as {table.target!r}. Training needs "
             f"two classes, among them the positive one, {table.positive!r}."

@@ -1,7 +1,9 @@
 """`RowLabels`: the class, group or client of each row."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -64,6 +66,17 @@ class RowLabels:
         if len(set(names)) < len(names):  # ("a_b", "c") and ("a", "b_c") would have the same name
             names = [" | ".join(row) for row in words]
         return cls(codes, tuple(names))
+
+    @classmethod
+    def of_quartiles(cls, values: np.ndarray) -> "RowLabels":
+        """Label numbers by up to four bands. The cuts are the quartiles, rounded so that none is one person's value."""
+        quartiles = np.quantile(values, [0.25, 0.5, 0.75], method="inverted_cdf")
+        spread = np.ptp(quartiles) or np.ptp(values) or 1.0
+        cuts = np.unique(quartiles.round(1 - math.floor(math.log10(spread))))
+        codes = np.searchsorted(cuts, values)
+        ends = list(map(label_text, cuts))
+        names = [f"up to {ends[0]}", *(f"over {low} to {high}" for low, high in pairwise(ends)), f"over {ends[-1]}"]
+        return cls(_without_gaps(codes), tuple(names[code] for code in np.unique(codes)))
 
     @cached_property
     def counts(self) -> np.ndarray:

@@ -253,7 +253,7 @@ def load(source: Source = "adult", **options: Any) -> Table:
             - `positive`: the class that group rates count as positive.
             - `bounds`: {column: (low, high)}, public bounds to scale by in place of the training rows' statistics.
             - `types`: {column: "number", "boolean", "date", "time", "category", "verbatim" or "token"}. Such a
-              column is never left out.
+              column is never left out. A target that is given the type "number" is continuous.
             - `missing`: the words that mean a missing value, for all columns or as {column: words}.
             - `sample`: use only so many rows, drawn at random, for a quick look.
             - `columns`: the names for a file without a header.

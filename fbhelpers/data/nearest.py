@@ -1,6 +1,7 @@
 """Match rows to their nearest neighbours of the same class and group."""
 
 import numpy as np
+import pandas as pd
 
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.table import Table
@@ -16,12 +17,12 @@ def nearest_alike(table: Table, encoder: Encoder, rows: np.ndarray, candidates: 
     from sklearn.metrics import pairwise_distances_argmin
 
     found = np.zeros(len(rows), int)
-    for stratum in np.unique(table.cells[rows]):
-        places = np.flatnonzero(table.cells[rows] == stratum)
-        first = rows[places[0]]
-        tiers = (labels[candidates] == labels[first] for labels in (table.cells, table.classes.codes))
-        alike = next((np.flatnonzero(tier) for tier in tiers if tier.any()), np.arange(len(candidates)))
-        alike = alike[:_MOST_CANDIDATES]
+    cells, classes = table.cells, table.classes.codes
+    everyone = np.arange(len(candidates))
+    by_cell, by_class = (pd.Series(everyone).groupby(labels[candidates]).indices for labels in (cells, classes))
+    metric = "hamming" if table.tokens else "euclidean"  # token ids are the same or not, and never near
+    for cell, places in pd.Series(rows).groupby(cells[rows]).indices.items():
+        alike = by_cell.get(cell, by_class.get(classes[rows[places[0]]], everyone))[:_MOST_CANDIDATES]
         inputs, others = (encoder.transform(table.frame.iloc[chosen]) for chosen in (rows[places], candidates[alike]))
-        found[places] = alike[pairwise_distances_argmin(inputs, others)]
+        found[places] = alike[pairwise_distances_argmin(inputs, others, metric=metric)]
     return found

@@ -3,13 +3,15 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, get_args
 
 from fbhelpers.data.file_format import FileFormat, as_cuts, as_flag, as_name, as_names, per_column
 from fbhelpers.data.matching import find_column
 from fbhelpers.errors import InputError, brief, finite, one_of, unknown, whole
 
-TYPES = ("number", "boolean", "date", "time", "category", "verbatim", "token")
+Type = Literal["number", "boolean", "date", "time", "category", "verbatim", "token"]
+TYPES = get_args(Type)
+NUMERIC_TYPES = ("number", "boolean", "token")  # a file writes them as numbers
 SINGLE_ROLES = ("time", "person", "split", "client", "target")
 READING_OPTIONS = (
     *("columns", "rename", "missing", "recode", "units", "dayfirst", "decimal"),
@@ -122,7 +124,14 @@ class Options:
         check_roles(matched)
         if matched.target in matched.drop:
             raise InputError(f"{matched.target!r} is the target, so it cannot also be dropped.")
+        if matched.continuous and matched.positive is not None:
+            raise InputError(f"{matched.target!r} is a continuous target, which has no positive class. Leave that out.")
         return matched
+
+    @property
+    def continuous(self) -> bool:
+        """Whether they declare the target to be a number, and do not cut it into classes."""
+        return self.types.get(self.target or "") == "number" and self.target not in self.cuts
 
     @cached_property
     def roles(self) -> dict[str, str]:

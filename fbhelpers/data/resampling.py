@@ -114,6 +114,7 @@ def resample(federation: Federation, method: str, seed: int | None = 0) -> Feder
     import imblearn  # noqa: F401  (loaded first, so that the limit reaches its thread pools)
 
     check_federation(federation)
+    federation.table.require_classes("Resampling")
     method = one_of("resampling method", method, METHODS)
     seed = resolve_seed(seed)
     table = federation.table

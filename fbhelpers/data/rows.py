@@ -7,14 +7,14 @@ import numpy as np
 
 
 class Rows(NamedTuple):
-    """Inputs, class numbers and group numbers."""
+    """Inputs, targets and group numbers. A target is a class's number, or a continuous target's value."""
 
     features: np.ndarray
-    classes: np.ndarray
+    targets: np.ndarray
     groups: np.ndarray
 
     def take(self, which: np.ndarray | slice) -> "Rows":
-        return Rows(self.features[which], self.classes[which], self.groups[which])
+        return Rows(self.features[which], self.targets[which], self.groups[which])
 
     @classmethod
     def concatenate(cls, parts: Iterable["Rows"]) -> "Rows":

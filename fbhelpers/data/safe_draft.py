@@ -65,7 +65,7 @@ def safe_draft(table: TableContents) -> Schema:
                 )
 
     classes: list[str] = []
-    if table.target:
+    if table.target and not table.continuous:
         classes, rare = _labels_by_frequency(table.frame[table.target], people)
         if table.named_positive in rare:  # the user has named it
             rare.remove(table.named_positive)
@@ -75,6 +75,8 @@ def safe_draft(table: TableContents) -> Schema:
                 f"The draft does not list the class {listing(rare, 8)}: {_FEW} each. Under it, those rows are left "
                 "out. Add a class that is real to classes."
             )
+        if not classes:  # a number without classes would be a continuous target
+            columns[table.target] = Variable(type="category")
     positive = table.positive if table.positive in classes else None
     listed = {name: variable.labels for name, variable in columns.items()} | {str(table.target): tuple(classes)}
     kept = schema.only({*columns, *schema.roles})

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import (
@@ -23,7 +23,7 @@ from pydantic import (
 from fbhelpers.data.file_format import FileFormat, client_parts
 from fbhelpers.data.labels import label_text
 from fbhelpers.data.matching import find_class, fold, spelling_key
-from fbhelpers.data.options import SINGLE_ROLES, Options, check_roles, roles_of
+from fbhelpers.data.options import NUMERIC_TYPES, SINGLE_ROLES, Options, Type, check_roles, roles_of
 from fbhelpers.data.positive import usual_positive
 from fbhelpers.data.yaml_text import read_document, write_document
 from fbhelpers.errors import DataWarning, InputError, listing, nearest
@@ -85,7 +85,7 @@ class Described(BaseModel):
 class Variable(Described):
     """What one column means. A category without `levels` takes every label as it comes."""
 
-    type: Literal["number", "boolean", "date", "time", "category", "verbatim", "token"]
+    type: Type
     unit: Name = None
     bounds: tuple[float, float] | None = None
     cuts: tuple[float, ...] = ()
@@ -113,7 +113,7 @@ class Variable(Described):
     @property
     def is_numeric(self) -> bool:
         """Whether a file writes it as a number."""
-        return self.type in ("number", "boolean", "token")
+        return self.type in NUMERIC_TYPES
 
     @property
     def kind(self) -> Any:
@@ -185,6 +185,11 @@ class Meaning(Described):
             for name, variable in self.columns.items()
             if variable.input and self.roles.get(name, "group") == "group"
         }
+
+    @property
+    def continuous(self) -> bool:
+        """Whether the target is a number without classes."""
+        return self.target is not None and self.variables[self.target].type == "number" and not self.classes
 
     @property
     def positive_class(self) -> str:
@@ -272,7 +277,8 @@ class Schema(Meaning):
         changes = {role: value for role, value in roles.items() if value is not None}
         if options.person or options.independent_rows:
             changes = {"person": None, "independent_rows": False} | changes
-        if options.target not in (None, self.target) or self.target in options.cuts:
+        is_retyped = self.target in options.cuts or options.types.get(self.target or "") == "number"
+        if options.target not in (None, self.target) or is_retyped:
             target = columns[str(options.target or self.target)]
             changes |= {"classes": target.labels or target.levels, "positive": None}
             if target.type == "boolean" and not target.levels:

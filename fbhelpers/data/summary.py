@@ -32,6 +32,8 @@ def column_summary(table: TableContents) -> pd.DataFrame:
         if column and column.bounds:
             notes.append("public bounds {:g} to {:g}".format(*column.bounds))
         kind = (column or Column.of(values)).kind if column or name == table.time else "category"
+        if table.continuous and name == table.target:
+            kind = "number"
         width = column.width if column else 0
         rows.append((name, kind, ", ".join(roles), width, int(values.isna().sum()), values.nunique(), "; ".join(notes)))
     return pd.DataFrame(rows, columns=["column", "type", "role", "inputs", "missing", "distinct", "note"])
@@ -71,6 +73,12 @@ def headline(table: TableContents) -> str:
         clients = f" The column “{table.client}” divides it among {counted(len(table.owners.names), 'client')}."
     if table.target is None:
         return f"The data is {table.name}: {len(table):,} rows, with no target and {groups}.{clients}"
+    if table.continuous:
+        return (
+            f"The data is {table.name}: {len(table):,} rows, encoded as {counted(table.n_features, 'input')}, with "
+            f"the continuous target {table.target} and {groups}.{clients} Where rows are split or partitioned by "
+            f"class, {counted(len(table.classes.names), 'band')} of the target take the classes' place."
+        )
     against = " against all the others" if len(table.classes.names) > 2 else ""
     rates = f" Group rates count “{table.positive}” as the positive class{against}." if table.group else ""
     return (
@@ -128,7 +136,7 @@ def as_text(table: TableContents, not_listed: Sequence[str]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     grid = "\n".join("  ".join(map(format, row, map("{}{}".format, "<<<>>><<", widths))).rstrip() for row in cells)
     labelled = {
-        "Classes": table.target and table.classes,
+        "Bands of the target" if table.continuous else "Classes": table.target and table.classes,
         "Groups": table.group and table.groups,
         "Clients": table.client and table.owners,
     }

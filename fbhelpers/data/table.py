@@ -22,6 +22,8 @@ class Table(TableContents):
         if self.group:
             groups = str(len(self.groups.names))
         classes = f"{len(self.classes.names)} classes" if self.target else "no target"
+        if self.continuous:
+            classes = "a continuous target"
         return f"<Table {self.name}: {len(self):,} rows, {self.n_features:,} inputs, {classes}, {groups} groups>"
 
     @cached_property
@@ -29,7 +31,7 @@ class Table(TableContents):
         """The schema that was declared, or else a draft that lists no class or level of fewer than ten people."""
         if not self.declared:
             return safe_draft(self)
-        return self.full_schema.but(positive=self.positive) if self.target else self.full_schema
+        return self.full_schema.but(positive=self.positive) if self.full_schema.classes else self.full_schema
 
     def _repr_html_(self) -> str:
         notes = [headline(self), *left_out(self), *self.account.shared_warnings]

@@ -15,11 +15,12 @@ from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, listing, one_of, unknown, whole
 from fbhelpers.experiments.keys import Key, training_key, warn_unstored
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
+from fbhelpers.training.checks import check_training
 from fbhelpers.training.engine import make_engine
 from fbhelpers.training.fusion.catalogue import distinct_labels, options_of, with_options
 from fbhelpers.training.named_recipes import TRAINING_SHARE, TrainingContext, resolve_recipe
 from fbhelpers.training.recipe import NOISES, SETTINGS, Recipe
-from fbhelpers.training.simulation import Training, check_training
+from fbhelpers.training.simulation import Training
 from fbhelpers.usercode.naming import Named, label, named
 
 THESIS_EPSILONS = (None, 0.1, 0.2, 0.5, 0.8, 1.0, 1.2, 1.5, 2.0, 10.0, 100.0)

@@ -14,9 +14,10 @@ def minority_sweeps(federation: Federation, shares: Iterable[float]) -> dict[str
 
     Every share gets the same number of rows, so that only the mix differs. A share that comes to under one row is left
     out. So is a minority that leaves under two shares, or under 20 rows for each of this federation's clients.
+    A continuous target has no recall to compare, and gives no sweeps.
     """
     table = federation.table
-    shares = sorted(shares)
+    shares = [] if table.continuous else sorted(shares)
     available = table.first_rows[federation.part[table.first_rows] != TEST]
     sweeps = {}
     for minority in ["group", "target"] if table.reports_groups else ["target"]:

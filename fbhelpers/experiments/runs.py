@@ -15,7 +15,8 @@ from fbhelpers.errors import InputError, counted, one_of
 from fbhelpers.experiments import tuning
 from fbhelpers.experiments.grid import FederationCache, RunSpec
 from fbhelpers.experiments.variants import distinct_from
-from fbhelpers.metrics.measures import Measure, measure
+from fbhelpers.metrics.confusion import headline
+from fbhelpers.metrics.measures import Measure, main_measure, measure
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.metrics.scores import as_list, calibration_curve, per_run, score_many
 from fbhelpers.training.evaluation import Answers, answers_of
@@ -26,11 +27,12 @@ from fbhelpers.training.simulation import engine_for
 
 
 class Troubles(NamedTuple):
-    """How many runs give all rows one answer, or never the positive one; and mean accuracy's last rise."""
+    """How many runs give all rows one answer, or never the positive one; and mean accuracy's or R²'s last rise."""
 
     constant: int
     no_positives: int
     last_rise: float
+    no_better_than_mean: int = 0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,7 +88,7 @@ class Runs:
 
     def best(
         self,
-        by: Any = "accuracy",
+        by: Any = None,
         over: str | Iterable[str] | None = None,
         *,
         at_least: Mapping[Any, float] | None = None,
@@ -99,13 +101,14 @@ class Runs:
         see `search_epsilon`. Where no run qualifies, the result has none, and a warning says so.
 
         Args:
-            by: An overall measure, or your own.
+            by: An overall measure, or your own. By default the accuracy, or for a continuous target the RMSE.
             over: The columns to choose among, which the result no longer has; by default those of `grid`.
             at_least, at_most: Limits on other measures, on the validation rows, such as {"accuracy": 0.8}.
             allow_constant: Admit a model that gives nearly all rows one answer. It has no gap between groups.
         """
         columns, searches = self._searched(over)
-        wanted, values = self._validated(by)
+        main = main_measure(self.table)
+        wanted, values = self._validated(by or main.name)
         faults = {"diverged or has no score": np.isnan(values)}
         if not allow_constant and not wanted.fitter:  # a score of the probabilities is not won by one answer
             faults["gives nearly all rows one answer"] = tuning.is_constant(self.validation_counts)
@@ -114,7 +117,7 @@ class Runs:
             faults[f"has {limited.label} {'below' if side > 0 else 'above'} {limit:g}"] = ~(
                 side * found >= side * limit
             )
-        places = tuning.winners(wanted.merit(values), self._validated("accuracy")[1], faults, searches)
+        places = tuning.winners(wanted.merit(values), main.merit(self._validated(main.name)[1]), faults, searches)
         return replace(
             self,
             specs=[self.specs[at] for at in places],
@@ -265,13 +268,16 @@ class Runs:
         return frame[frame["round"] > 0]
 
     def troubles(self) -> Troubles:
+        rising = "r2" if self.table.continuous else "accuracy"
+        curve = self.history.query("model == 'global' and part == 'test'").groupby("round")[rising].mean()
+        rise = float(curve.iloc[-1] - curve.iloc[-2]) if len(curve) > 1 else 0.0
+        if self.table.continuous:
+            return Troubles(0, 0, rise, int((headline(self.counts)["r2"] <= 0).sum()))
         answers = self.counts.sum(axis=(1, 2))
         answers = answers[answers.any(axis=1)]
         constant = (answers > 0).sum(axis=1) == 1
         no_positives = ~constant & (answers[:, self.table.positive_code] == 0)
-        curve = self.history.query("model == 'global' and part == 'test'").groupby("round")["accuracy"].mean()
-        rise = curve.iloc[-1] - curve.iloc[-2] if len(curve) > 1 else 0.0
-        return Troubles(int(constant.sum()), int(no_positives.sum()), float(rise))
+        return Troubles(int(constant.sum()), int(no_positives.sum()), rise)
 
     def _stacked(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
         """Join a table for each run, after that run's keys."""

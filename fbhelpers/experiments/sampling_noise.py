@@ -13,7 +13,7 @@ from fbhelpers.metrics.intervals import margins, ratio
 def sampling_noise(runs: Runs) -> pd.DataFrame:
     """Return standard deviations of each group's accuracy at the least private setting, smallest group first.
 
-    The result is empty if the table has no groups. Its columns are:
+    The result is empty if the table has no groups, or a continuous target. Its columns are:
 
     - `n`: the group's test rows.
     - `expected`: what drawing the test rows alone would cause, for a fixed model. The draw is without replacement
@@ -22,6 +22,8 @@ def sampling_noise(runs: Runs) -> pd.DataFrame:
     - `between_scenarios`: observed, as the scenario changes and the test rows stay.
     - `share`: the expected variance, over itself plus that between scenarios.
     """
+    if runs.table.continuous:
+        return pd.DataFrame(columns=["n", "expected", "between_seeds", "between_scenarios", "share"])
     pooled = runs.pool_tiny_groups()
     return noise_of_counts(pooled.counts, pooled.keys, pooled.table)
 

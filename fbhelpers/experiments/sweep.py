@@ -121,6 +121,8 @@ def sweep(
     grid_dimensions = grid_variants(grid, keywords)
     specs, labels = variant_specs(table, variants or {}, grid_dimensions, keywords)
     user_measures = overall_measures(measures)
+    for wanted in user_measures:
+        wanted.check_suits(table)
     if fusions is not None:
         labels = {"fusion": [spec.rule for spec in specs], **labels}
     runs = run_specs(table, specs, Workers(jobs, scheduler, trusted_network), progress)

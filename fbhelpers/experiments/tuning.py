@@ -11,6 +11,7 @@ import pandas as pd
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError, brief, counted, finite
 from fbhelpers.experiments.grid import RunSpec
+from fbhelpers.metrics.confusion import headline
 from fbhelpers.metrics.intervals import margins
 from fbhelpers.privacy.accounting import Steps, epsilon_of_all
 from fbhelpers.training.outcome import Outcome
@@ -19,7 +20,12 @@ _FEWEST_OTHER_ANSWERS = 0.05  # as a share of the rows outside the commonest cla
 
 
 def is_constant(counts: np.ndarray) -> np.ndarray:
-    """Flag the runs that give nearly all rows one answer, from counts indexed [run, group, true class, answer]."""
+    """Flag the runs that give nearly all rows one answer, from counts indexed [run, group, true class, answer].
+
+    For a continuous target, flag those that do no better than one answer would.
+    """
+    if counts.shape[-2] == 1:
+        return headline(counts)["r2"] <= 0
     _, classes, answers = margins(counts.sum(axis=1))
     rows = classes.sum(axis=1)
     return (rows > 0) & (rows - answers.max(axis=1) <= _FEWEST_OTHER_ANSWERS * (rows - classes.max(axis=1)))

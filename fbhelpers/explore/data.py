@@ -197,6 +197,7 @@ class DataPanel(Panel):
             parameters = Parameters.of(self.values)
             with self._on_disk() as dataset:
                 table = load_table(parameters.but(dataset=dataset, positive=None))
+            table.require_classes("The explorer")
         except Exception:
             self._status.say()
             raise

@@ -70,7 +70,7 @@ class DriftPanel(Panel):
         classes = self._simulator.table.classes.names
         self._class_counts = []
         for arrivals in self._simulator.arrivals(self._drift, ROUNDS, _SEED):
-            counts = {client: np.bincount(rows.classes, minlength=len(classes)) for client, rows in arrivals.items()}
+            counts = {client: np.bincount(rows.targets, minlength=len(classes)) for client, rows in arrivals.items()}
             self._class_counts.append(pd.DataFrame(counts, classes).T)
         self._show()
 

@@ -7,6 +7,7 @@ axis has only the three `margins`, which is all that the scores need.
 import numpy as np
 
 from fbhelpers.data.limits import MANY_CLASSES
+from fbhelpers.metrics import regression
 from fbhelpers.metrics.intervals import margins, ratio, weighted_value
 
 SMALL = 30  # a score on fewer rows than this is flagged wherever it is shown
@@ -58,8 +59,13 @@ def macro_f1(confusion: np.ndarray) -> np.ndarray:
 
 
 def headline(confusion: np.ndarray) -> dict[str, np.ndarray]:
-    """Return accuracy and the support-weighted precision, recall and F1 over all groups, without intervals."""
+    """Return accuracy and the support-weighted precision, recall and F1 over all groups, without intervals.
+
+    Given the sums of a continuous target, which have a single row, return its measures.
+    """
     pooled = confusion.sum(axis=-3)
+    if pooled.shape[-2] == 1:
+        return regression.values_of(pooled)
     correct, n = correct_and_total(pooled)
     share_correct = ratio(correct, n)
     precision = weighted_value(pooled, "precision")

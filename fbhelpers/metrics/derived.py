@@ -27,10 +27,10 @@ def has_enough_rows(rows: pd.Series) -> pd.Series:
     return large if large.sum() > 1 else rows >= TINY
 
 
-def comparable_groups(metrics: pd.DataFrame) -> list[str]:
-    """Return the groups with enough positive test rows for their recall to mean something."""
-    positives = rows_of(metrics, "group", "true_positive_rate").groupby("name", sort=False)["n"].max()
-    return list(positives.index[has_enough_rows(positives)])
+def comparable_groups(metrics: pd.DataFrame, metric: str = "true_positive_rate") -> list[str]:
+    """Return the groups with enough test rows for a metric to mean something. For recall, the positive ones count."""
+    rows = rows_of(metrics, "group", metric).groupby("name", sort=False)["n"].max()
+    return list(rows.index[has_enough_rows(rows)])
 
 
 def under_represented(metrics: pd.DataFrame, scope: str = "group") -> list[str]:
@@ -49,16 +49,22 @@ def macro_f1(metrics: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"value": summed / recall["value"].count(), "n": recall["n"].sum()})
 
 
-def group_recall_gap(metrics: pd.DataFrame) -> pd.DataFrame | None:
-    """Compute the gap in recall between the groups that have enough positive rows.
+def constant_rmse(metrics: pd.DataFrame) -> pd.DataFrame:
+    """Compute the standard deviation of the scored rows' values, from the RMSE and R²."""
+    errors, explained = (_by_run(rows_of(metrics, "overall", name))[["value", "n"]].max() for name in ("rmse", "r2"))
+    return errors.assign(value=errors["value"] / (1 - explained["value"]) ** 0.5)
 
-    A gap over all groups would be set by the one with the fewest positives, and would be mostly noise.
+
+def group_gap(metrics: pd.DataFrame, metric: str) -> pd.DataFrame | None:
+    """Compute the highest value of a metric minus the lowest, among the groups that have enough rows.
+
+    A gap over all groups would be set by the one with the fewest, and would be mostly noise.
     """
-    steady = comparable_groups(metrics)
+    by_group = rows_of(metrics, "group", metric)
+    steady = comparable_groups(metrics, metric)
     if len(steady) < 2:
         return None
-    recalls = rows_of(metrics, "group", "true_positive_rate")
-    runs = _by_run(recalls[recalls["name"].isin(steady)])
+    runs = _by_run(by_group[by_group["name"].isin(steady)])
     return pd.DataFrame({"value": runs["value"].max() - runs["value"].min(), "n": runs["n"].min()})
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from fbhelpers.metrics.confusion import count
+from fbhelpers.metrics.fits import Fit
 from fbhelpers.metrics.intervals import ALPHA
 from fbhelpers.metrics.measures import Measure, Scorer
 from fbhelpers.metrics.predictions import Predictions
-from fbhelpers.metrics.probabilities import Fit, log_probabilities
+from fbhelpers.metrics.probabilities import outputs_to_score
 
 _RESAMPLES = 400
 
@@ -41,7 +42,7 @@ def paired_difference(
 
 def _merit_fit(measure: Measure, logits: np.ndarray, actual: np.ndarray) -> Fit:
     assert measure.fitter
-    fit = measure.fitter(log_probabilities(logits), actual)
+    fit = measure.fitter(outputs_to_score(logits), actual)
     influence = fit.influence if measure.improves_upward_at(fit.value) else -fit.influence
     return Fit(measure.merit(fit.value), influence, fit.grain)
 
@@ -80,6 +81,8 @@ def own_gain(
         return float(measure.merit(measure.of(first.take(rows))) - measure.merit(measure.of(second.take(rows))))
 
     strata = [np.flatnonzero(first.actual == code) for code in np.unique(first.actual)]
+    if not first.probabilities.size:  # a continuous target
+        strata = [np.arange(len(first))]
     resampled = []
     for _ in range(_RESAMPLES):
         rows = np.concatenate([rng.choice(stratum, len(stratum)) for stratum in strata])

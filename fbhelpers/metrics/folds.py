@@ -12,9 +12,10 @@ import numpy as np
 from scipy.special import softmax, stdtrit
 
 from fbhelpers.metrics import probabilities
+from fbhelpers.metrics.fits import UNDEFINED, Fit
 from fbhelpers.metrics.intervals import ALPHA, rate
 from fbhelpers.metrics.measures import Measure
-from fbhelpers.metrics.probabilities import Fit, log_probabilities
+from fbhelpers.metrics.probabilities import outputs_to_score
 
 
 class CrossFit(NamedTuple):
@@ -38,14 +39,14 @@ class CrossFit(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Held-out rows: their classes, their people, and their folds, which are indexed [repeat, row]."""
+    """Held-out rows: their targets, their people, and their folds, which are indexed [repeat, row]."""
 
-    classes: np.ndarray
+    targets: np.ndarray
     people: np.ndarray
     folds: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Sample":
-        return Sample(self.classes[rows], np.unique(self.people[rows], return_inverse=True)[1], self.folds[:, rows])
+        return Sample(self.targets[rows], np.unique(self.people[rows], return_inverse=True)[1], self.folds[:, rows])
 
     def fit(self, measure: Measure, logits: np.ndarray, strata: np.ndarray | int = 0) -> CrossFit:
         """Compute the measure from logits indexed [repeat, row, class].
@@ -53,16 +54,16 @@ class Sample(NamedTuple):
         AUC compares only rows that the same model scored, within a stratum. Across folds, a model that has learned
         little but its base rate would seem worse than chance.
         """
-        fits = [probabilities.UNDEFINED]
-        if len(self.classes) and np.isfinite(logits).all():
-            by_repeat = map(log_probabilities, logits)
+        fits = [UNDEFINED]
+        if len(self.targets) and np.isfinite(logits).all():
+            by_repeat = map(outputs_to_score, logits)
             if measure.fitter is probabilities.auc:
                 all_blocks = strata * (self.folds.max() + 1) + self.folds
                 pairs = zip(by_repeat, all_blocks, strict=True)
-                fits = [probabilities.auc(logs, self.classes, blocks) for logs, blocks in pairs]
+                fits = [probabilities.auc(logs, self.targets, blocks) for logs, blocks in pairs]
             else:
                 fitter = measure.fitter or probabilities.accuracy
-                fits = [fitter(logs, self.classes) for logs in by_repeat]
+                fits = [fitter(logs, self.targets) for logs in by_repeat]
         if any(np.isnan(fit.value) for fit in fits):
             return CrossFit(np.full(len(logits), np.nan), np.full(self.folds.shape, np.nan), np.nan)
         values, influence, grains = map(np.array, zip(*fits, strict=True))
@@ -97,8 +98,8 @@ class Sample(NamedTuple):
         if measure.fitter is not probabilities.auc:
             return Fit(fit.value, influence, fit.grain)
         # An AUC's variance is estimated from the rarer classes' rows, so they set the degrees of freedom.
-        rarer = len(self.classes) - np.bincount(self.classes).max()
-        wider = stdtrit(rarer, 1 - ALPHA / 2) / stdtrit(len(self.classes), 1 - ALPHA / 2)
+        rarer = len(self.targets) - np.bincount(self.targets).max()
+        wider = stdtrit(rarer, 1 - ALPHA / 2) / stdtrit(len(self.targets), 1 - ALPHA / 2)
         return Fit(fit.value, wider * influence, wider * fit.grain)
 
     def estimate(self, measure: Measure, fit: CrossFit) -> tuple[float, float, float]:
@@ -121,11 +122,11 @@ class Sample(NamedTuple):
 
         The interval is Clopper and Pearson's for the observed share, with each person as one trial.
         """
-        if not len(self.classes) or not np.isfinite(logits).all():
+        if not len(self.targets) or not np.isfinite(logits).all():
             return np.nan, np.nan, np.nan
         expected = softmax(logits.astype(float), axis=-1)[..., label].mean()
         trials = np.array(len(np.unique(self.people)))
-        value, low, high, _ = rate(np.mean(self.classes == label) * trials, trials)
+        value, low, high, _ = rate(np.mean(self.targets == label) * trials, trials)
         return float(value / expected), float(low / expected), float(high / expected)
 
 

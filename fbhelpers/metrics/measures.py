@@ -1,6 +1,7 @@
 """The registry of measures. Score tables, valuation, summaries, plots and chapters all look a measure up here."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -10,8 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fbhelpers.errors import InputError, brief, one_of, unknown
-from fbhelpers.metrics import confusion, derived, gaps, probabilities
+from fbhelpers.data.table import Table
+from fbhelpers.errors import InputError, brief, listing, one_of, unknown
+from fbhelpers.metrics import confusion, derived, gaps, probabilities, regression
+from fbhelpers.metrics.fits import Fit, t_interval
 from fbhelpers.metrics.intervals import ALPHA, Estimate, class_f1, margins, rate, weighted, weighted_value
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.usercode.importing import own_code
@@ -73,6 +76,8 @@ class Measure:
         ideal: The best value, if that is neither the highest nor the lowest.
         least, most: Its range.
         own: The user's function, for a measure of theirs.
+        continuous: Whether it is for a continuous target, and not for classes.
+        has_unit: Whether it is in the target's units, and so may be of any size.
     """
 
     name: str
@@ -88,6 +93,26 @@ class Measure:
     fitter: probabilities.Fitter | None = None
     ideal: float | None = None
     own: Callable[[Predictions], float] | None = None
+    continuous: bool = False
+    has_unit: bool = False
+
+    def suits(self, table: Table) -> bool:
+        return bool(self.own) or self.continuous == table.continuous
+
+    def check_suits(self, table: Table) -> None:
+        if not self.suits(table):
+            kind = "continuous" if table.continuous else "one of classes"
+            usual = listing(entry.name for entry in fitted_measures(table))
+            raise InputError(f"{self.name} does not apply, since the target {table.target!r} is {kind}. Try {usual}.")
+
+    def decimals(self, largest: float) -> int:
+        """Return how many decimals to write of values up to this size: three, unless their unit calls for others."""
+        if self.has_unit and 0 < abs(largest) < math.inf and not 0.1 <= abs(largest) < 10:
+            return max(2 - math.floor(math.log10(abs(largest))), 0)
+        return 3
+
+    def written(self, value: Any) -> str:
+        return f"{value:z,.{self.decimals(value)}f}"
 
     @property
     def scopes(self) -> list[str]:
@@ -104,7 +129,7 @@ class Measure:
     def of(self, rows: Predictions) -> float:
         """Compute the user's own measure. It is NaN without rows, and for a model that diverged."""
         assert self.own
-        if not len(rows) or np.isnan(rows.probabilities).any():
+        if not len(rows) or np.isnan(rows.probabilities).any() or np.isnan(rows.predicted).any():
             return np.nan
         who = f"The measure {self.name!r}"
         value: Any = call_user_code(who, self.own, rows.take(np.arange(len(rows))))  # a copy, which it may change
@@ -123,10 +148,10 @@ class Measure:
         """Return whether a slightly higher value would be better than this one."""
         return self.higher_is_better if self.ideal is None else value < self.ideal
 
-    def difference_interval(self, difference: probabilities.Fit) -> tuple[float, float]:
+    def difference_interval(self, difference: Fit) -> tuple[float, float]:
         """Return the 95% interval of a difference in this measure, clipped to the width of the measure's range."""
         widest = self.most - self.least
-        low, high = np.clip(probabilities.t_interval(difference), -widest, widest)
+        low, high = np.clip(t_interval(difference), -widest, widest)
         return float(low), float(high)
 
 
@@ -152,6 +177,7 @@ _ACCURACY_ESTIMATORS = _in_every_scope(
 )
 _group_measure = partial(Measure, needs_groups=True)
 _group_gap = partial(Measure, needs_groups=True, higher_is_better=False)
+_error = partial(Measure, higher_is_better=False, most=np.inf, continuous=True, has_unit=True)
 _BUILT_IN = (
     Measure(
         "accuracy", "accuracy", "The share of rows that are right", _ACCURACY_ESTIMATORS, scorer=confusion.accuracy
@@ -241,7 +267,7 @@ _BUILT_IN = (
         "group_recall_gap",
         "recall gap between groups",
         f"The equal opportunity gap over groups with {confusion.SMALL} positive test rows, or 5 if under two have",
-        derive=derived.group_recall_gap,
+        derive=partial(derived.group_gap, metric="true_positive_rate"),
     ),
     Measure(
         "small_group_recall",
@@ -287,11 +313,59 @@ _BUILT_IN = (
         least=-np.inf,
         most=np.inf,
     ),
+    _error("rmse", "RMSE", "The root of the mean squared error, in the target's units", fitter=regression.rmse),
+    _error("mae", "MAE", "The mean absolute error, in the target's units", fitter=regression.mae),
+    Measure(
+        "r2",
+        "R²",
+        "The share of the target's variance that the model explains: 0 is no better than the rows' mean",
+        fitter=regression.r2,
+        least=-np.inf,
+        continuous=True,
+    ),
+    _error(
+        "mean_error",
+        "mean error",
+        "The mean prediction minus the mean value: below 0 the model predicts too little",
+        fitter=regression.mean_error,
+        ideal=0.0,
+        least=-np.inf,
+    ),
+    _error(
+        "constant_rmse",
+        "best constant's RMSE",
+        "The RMSE of predicting the scored rows' own mean, which a useful model must beat",
+        derive=derived.constant_rmse,
+    ),
+    _error(
+        "group_rmse_gap",
+        "RMSE gap between groups",
+        f"The highest RMSE minus the lowest, over groups with {confusion.SMALL} test rows, or 5 if under two have",
+        derive=partial(derived.group_gap, metric="rmse"),
+        needs_groups=True,
+    ),
+    _error(
+        "group_mean_error_gap",
+        "mean error gap between groups",
+        "The highest mean error minus the lowest, over the same groups",
+        derive=partial(derived.group_gap, metric="mean_error"),
+        needs_groups=True,
+    ),
 )
 MEASURES = {entry.name: entry for entry in _BUILT_IN}
 BY_LABEL = {entry.label: entry for entry in _BUILT_IN}  # users' measures are added, so that tables and plots know them
 _BY_FITTER = {entry.fitter: entry for entry in _BUILT_IN}
-OF_PROBABILITIES = [_BY_FITTER[fitter] for fitter in probabilities.FITTERS]
+OF_PROBABILITIES = [_BY_FITTER[fitter] for fitter in probabilities.fitters_for(2)]
+
+
+def fitted_measures(table: Table) -> list[Measure]:
+    """Return the measures that are estimated from a model's outputs on this table, and not from counts."""
+    return [_BY_FITTER[fitter] for fitter in probabilities.fitters_for(table.outputs)]
+
+
+def main_measure(table: Table) -> Measure:
+    """Return the measure to go by if none is named."""
+    return MEASURES["rmse" if table.continuous else "accuracy"]
 
 
 def _register(user_code: Named) -> Measure:

@@ -14,6 +14,8 @@ class Predictions:
 
     Classes and groups are numbers, in the order of their names in the table.
 
+    For a continuous target, `actual` and `predicted` are its values, and `probabilities` has no columns.
+
     Attributes:
         actual: Each row's class.
         predicted: The class that the model gives it, with any thresholds.
@@ -37,17 +39,21 @@ class Predictions:
     def of(
         cls, logits: np.ndarray, rows: Rows, positive: int, group_count: int, predicted: np.ndarray | None = None
     ) -> "Predictions":
+        if logits.shape[1] == 1:
+            return cls(rows.targets.copy(), logits[:, 0].copy(), logits[:, :0], rows.groups.copy(), 0, group_count)
         if predicted is None:
             predicted = logits.argmax(axis=1)
         probabilities = softmax(logits.astype(float), axis=1)
-        return cls(rows.classes.copy(), predicted, probabilities, rows.groups.copy(), positive, group_count)
+        return cls(rows.targets.copy(), predicted, probabilities, rows.groups.copy(), positive, group_count)
 
     def __len__(self) -> int:
         return len(self.actual)
 
     @property
     def losses(self) -> np.ndarray:
-        """Each row's cross-entropy."""
+        """Each row's cross-entropy, or its squared error."""
+        if not self.probabilities.shape[1]:
+            return (self.predicted - self.actual) ** 2
         return -np.log(self.probabilities[np.arange(len(self)), self.actual].clip(1e-300))
 
     def take(self, which: np.ndarray | slice) -> "Predictions":

@@ -1,38 +1,17 @@
 """Measures of a model's probabilities, from its logits indexed [row, class] and each row's true class."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dsyev
-from scipy.special import gammaincinv, stdtrit
 
 from fbhelpers.data.limits import MANY_CLASSES
-from fbhelpers.metrics.intervals import ALPHA, rate
+from fbhelpers.metrics import regression
+from fbhelpers.metrics.fits import UNDEFINED, Fit, loss_interval, rate_interval, t_interval
 
 BANDS = 10  # of a calibration curve
 _LEAST_LOG = np.log(np.finfo(float).eps)
 _NEWTON_STEPS = 30
-
-
-class Fit(NamedTuple):
-    """A measure's value, with what is needed for its interval.
-
-    Attributes:
-        influence: Each row's contribution to the sampling error.
-        grain: How much one more adverse row would change the value.
-    """
-
-    value: float
-    influence: np.ndarray
-    grain: float
-
-    @property
-    def variance(self) -> float:
-        return float(self.influence @ self.influence)
-
-
-UNDEFINED = Fit(np.nan, np.full(1, np.nan), np.nan)
 
 
 def log_probabilities(logits: np.ndarray) -> np.ndarray:
@@ -40,6 +19,11 @@ def log_probabilities(logits: np.ndarray) -> np.ndarray:
     shifted = np.array(logits.T, float, order="C")
     shifted -= shifted.max(axis=0)
     return shifted - np.log(np.exp(shifted).sum(axis=0))
+
+
+def outputs_to_score(logits: np.ndarray) -> np.ndarray:
+    """Return what a fitter takes: the `log_probabilities`, or a continuous target's predictions as one row."""
+    return logits.T.astype(float) if logits.shape[1] == 1 else log_probabilities(logits)
 
 
 def _wins(rows: np.ndarray, rivals: np.ndarray, ranks: np.ndarray, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -145,54 +129,40 @@ def calibration_slope(logs: np.ndarray, classes: np.ndarray) -> Fit:
     return UNDEFINED
 
 
-def _rate_interval(fit: Fit) -> tuple[float, float]:
-    """Return the Clopper–Pearson interval for the number of trials that has this variance, at most 1 / grain."""
-    effective_trials = np.inf
-    if fit.variance > 1e-20:
-        effective_trials = fit.value * (1 - fit.value) / fit.variance
-    trials = np.float64(min(effective_trials, 1 / fit.grain))
-    estimate = rate(min(fit.value, 1.0) * trials, trials)  # type: ignore[arg-type]
-    return float(estimate.low), float(estimate.high)
-
-
-def _loss_interval(fit: Fit) -> tuple[float, float]:
-    """Return a gamma interval, whose upper end allows for one more large loss (Fay and Feuer, 1997)."""
-
-    def quantile(mean: float, variance: float, level: float) -> float:
-        return gammaincinv(mean**2 / variance, level) * variance / mean if mean > 1e-100 else 0.0
-
-    variance = fit.variance + fit.grain**2
-    return quantile(fit.value, variance, ALPHA / 2), quantile(fit.value + fit.grain, variance, 1 - ALPHA / 2)
-
-
-def t_interval(fit: Fit) -> tuple[float, float]:
-    """Return Student's t interval, widened by the grain."""
-    margin = stdtrit(max(len(fit.influence) - 2, 1), 1 - ALPHA / 2) * np.sqrt(fit.variance + fit.grain**2)
-    return fit.value - margin, fit.value + margin
-
-
 Fitter = Callable[[np.ndarray, np.ndarray], Fit]
 _INTERVALS: dict[Fitter, Callable[[Fit], tuple[float, float]]] = {
-    auc: _rate_interval,
-    brier: _loss_interval,
-    log_loss: _loss_interval,
+    auc: rate_interval,
+    brier: loss_interval,
+    log_loss: loss_interval,
     calibration_slope: t_interval,
+    accuracy: rate_interval,
+    regression.rmse: regression.rmse_interval,
+    regression.mae: regression.error_interval,
+    regression.r2: regression.r2_interval,
+    regression.mean_error: t_interval,
 }
-FITTERS: tuple[Fitter, ...] = tuple(_INTERVALS)
+
+
+def fitters_for(outputs: int) -> tuple[Fitter, ...]:
+    """Return the fitters that score a model with so many outputs, in the order in which their results are stored."""
+    if outputs == 1:
+        return regression.rmse, regression.mae, regression.r2, regression.mean_error
+    return auc, brier, log_loss, calibration_slope
 
 
 def interval_of(fitter: Fitter, fit: Fit) -> tuple[float, float]:
-    return _rate_interval(fit) if fitter is accuracy else _INTERVALS[fitter](fit)
+    return _INTERVALS[fitter](fit)
 
 
 def _estimate_all(logs: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Return each measure's value and interval, indexed [measure in `FITTERS`, value or low or high]."""
-    found = np.full((len(FITTERS), 3), np.nan)
-    for index, (fitter, interval) in enumerate(_INTERVALS.items()):
+    """Return each measure's value and interval, indexed [measure of `fitters_for`, value or low or high]."""
+    fitters = fitters_for(len(logs))
+    found = np.full((len(fitters), 3), np.nan)
+    for index, fitter in enumerate(fitters):
         fit = fitter(logs, classes)
         if np.isnan(fit.value):
             continue
-        low, high = interval(fit)
+        low, high = interval_of(fitter, fit)
         if fitter is brier:
             high = min(high, 1 if len(logs) == 2 else 2)
         found[index] = fit.value, low, high
@@ -202,13 +172,13 @@ def _estimate_all(logs: np.ndarray, classes: np.ndarray) -> np.ndarray:
 def estimates(logits: np.ndarray, classes: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
     """Estimate every measure on each subset of the rows. `members` holds a mask for each subset.
 
-    The result is indexed [subset, measure in `FITTERS`, field of `Estimate`].
+    The result is indexed [subset, measure of `fitters_for`, field of `Estimate`].
     """
-    found = np.full((len(members), len(FITTERS), 4), np.nan)
+    found = np.full((len(members), len(fitters_for(logits.shape[1])), 4), np.nan)
     found[..., 3] = 0
     if not np.isfinite(logits).all():
         return found
-    logs = log_probabilities(logits)
+    logs = outputs_to_score(logits)
     by_mask: dict[bytes, np.ndarray] = {}  # subsets often repeat, and are fitted once
     for index, mask in enumerate(members):
         if not mask.any():
@@ -228,7 +198,7 @@ def bands(logits: np.ndarray, classes: np.ndarray) -> np.ndarray:
     probability, and how many of them are of that class.
     """
     found = np.zeros((3, logits.shape[1], BANDS))
-    if not np.isfinite(logits).all():
+    if logits.shape[1] == 1 or not np.isfinite(logits).all():
         return found
     edges = np.linspace(0, 1, BANDS + 1)[1:-1]
     for label, probabilities in enumerate(np.exp(log_probabilities(logits))):

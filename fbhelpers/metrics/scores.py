@@ -12,7 +12,7 @@ from fbhelpers.errors import InputError, listing, one_of
 from fbhelpers.metrics import probabilities
 from fbhelpers.metrics.derived import rows_of, run_columns
 from fbhelpers.metrics.intervals import Estimate, rate, ratio
-from fbhelpers.metrics.measures import BY_LABEL, MEASURES, OF_PROBABILITIES, ConfusionCounts, Measure, measure
+from fbhelpers.metrics.measures import BY_LABEL, MEASURES, ConfusionCounts, Measure, fitted_measures, measure
 from fbhelpers.metrics.spellings import with_both_spellings
 
 
@@ -20,7 +20,7 @@ def probability_estimates(logits: np.ndarray, rows: Rows, hosts: np.ndarray) -> 
     """Run `probabilities.estimates` on all rows, on each group, and on the groups pooled with their `hosts`."""
     members = [np.ones(len(logits), bool), *(rows.groups == code for code in range(len(hosts)))]
     members += [hosts[rows.groups] == host for host in np.unique(hosts)]
-    return probabilities.estimates(logits, rows.classes, members)
+    return probabilities.estimates(logits, rows.targets, members)
 
 
 def _of_probabilities(estimated: np.ndarray, scope: str, table: Table, pooled: bool) -> dict[str, Estimate]:
@@ -32,7 +32,7 @@ def _of_probabilities(estimated: np.ndarray, scope: str, table: Table, pooled: b
     else:
         selected = estimated[:, 1:first_pooled]
     by_measure = np.moveaxis(selected, (-2, -1), (0, 1))
-    return {entry.name: Estimate(*fields) for entry, fields in zip(OF_PROBABILITIES, by_measure, strict=True)}
+    return {entry.name: Estimate(*fields) for entry, fields in zip(fitted_measures(table), by_measure, strict=True)}
 
 
 def score_many(
@@ -43,10 +43,12 @@ def score_many(
     The counts are `pooled` if their groups are those of a report. `estimated`, a stack of `probability_estimates`, adds
     the measures of probabilities.
     """
-    counts = ConfusionCounts(confusion.astype(np.int64), table.positive_code)
+    counts = ConfusionCounts(confusion if table.continuous else confusion.astype(np.int64), table.positive_code)
     has_groups = table.reports_groups if pooled else bool(table.group)
-    usable = [entry for entry in MEASURES.values() if has_groups or not entry.needs_groups]
+    usable = [entry for entry in MEASURES.values() if entry.suits(table) and (has_groups or not entry.needs_groups)]
     scopes = {"overall": (EVERYONE,), "class": table.classes.names}
+    if table.continuous:
+        del scopes["class"]
     if has_groups:
         scopes["group"] = (table.groups.pooled if pooled else table.groups).names
     labels: list[tuple[str, str, str]] = []
@@ -119,6 +121,8 @@ def per_run(grid: pd.DataFrame, measures: str | Iterable[str], scope: str | None
         values = _values(grid, wanted, scope)
         if values is None:
             lacks = "does not have the groups, or enough rows in them, for"
+            if wanted.continuous != grid["metric"].eq("rmse").any():
+                lacks = "is of another kind of target than"
             if wanted.own:
                 lacks = "was not given, in measures,"
             raise InputError(f"This grid {lacks} {wanted.name}. It has {listing(available_measures(grid).index, 40)}.")

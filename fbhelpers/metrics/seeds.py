@@ -18,6 +18,7 @@ from fbhelpers.usercode.naming import label
 Names = str | Iterable[str] | None
 Alpha = float | np.ndarray  # one for all rows of the result, or one for each
 _HELD_OUT_TO_REST = 0.2 / 0.8  # seeds share rows, so more of them help less (Nadeau and Bengio, 2003)
+_WITH_UNITS = [entry.label for entry in MEASURES.values() if entry.has_unit]
 _ROUNDING = 1e-12  # a difference below this is no difference, however steady it is across seeds
 
 
@@ -37,7 +38,11 @@ def over_seeds(frame: pd.DataFrame, by: list[str], alpha: Alpha = ALPHA) -> pd.D
     margin = spread / np.sqrt(seeds)
     if counted:
         rows = grouped["n"].max()
-        least = ndtri(1 - alpha / 2) * _row_error(value, rows.where(rows > 0))
+        error = _row_error(value, rows.where(rows > 0))
+        if "measure" in by:  # the standard error of an RMSE, if errors are normal, scales with the target's unit
+            has_unit = value.index.get_level_values("measure").isin(_WITH_UNITS)
+            error = error.mask(has_unit, value.abs() / np.sqrt(2 * rows.where(rows > 0)))
+        least = ndtri(1 - alpha / 2) * error
         margin = (spread * np.sqrt(1 / seeds + _HELD_OUT_TO_REST)).clip(lower=least)
     if "row_variance" in frame:
         of_rows = ndtri(1 - alpha / 2) * np.sqrt(frame.groupby(by, sort=False)["row_variance"].mean())
@@ -96,7 +101,7 @@ def _chosen(frame: pd.DataFrame, measures: Names, by: Names, scope: str | None) 
     if not isinstance(frame, pd.DataFrame) or "seed" not in frame:
         raise InputError("Expected a table with a column seed, such as fb.sweep returns, or runs.metrics.")
     if "metric" in frame:
-        return per_run(frame, measures or "accuracy", scope)
+        return per_run(frame, measures or ("rmse" if frame["metric"].eq("rmse").any() else "accuracy"), scope)
     if measures is None:
         one_of("column", "value", frame.columns)
         return frame
@@ -128,8 +133,8 @@ def _marked(summary: pd.DataFrame, rows: pd.DataFrame, by: list[str]) -> pd.Data
     return with_both_spellings(summary)
 
 
-def _has_no_rows(grid: object) -> bool:
-    return isinstance(grid, pd.DataFrame) and grid.empty
+def _is_nothing(grid: object, measures: Names) -> bool:
+    return isinstance(grid, pd.DataFrame) and (grid.empty or (isinstance(measures, list) and not measures))
 
 
 def _empty_summary(by: Names, *more: str) -> pd.DataFrame:
@@ -144,7 +149,7 @@ def summarise(
     """Means over seeds, with a 95% interval: `measure`, the columns in `by`, value, low, high, seeds and n.
 
     Seeds split the same rows, so Student's interval is widened to hold for new ones, and is never narrower than the
-    `n` rows of one seed allow. A table without rows gives a summary without rows. `measure` holds labels, such as
+    `n` rows of one seed allow. No rows, or no measures, give a summary without rows. `measure` holds labels, such as
     "equal opportunity gap", and can be filtered by those or by names.
 
     >>> fb.summarise(grid, "accuracy", by=["scenario", "epsilon"])
@@ -152,12 +157,12 @@ def summarise(
 
     Args:
         grid: The result of `fb.sweep` or `fb.per_run`, or a table with a column for each measure, like `runs.history`.
-        measures: One name or several, from `fb.available_measures()`; accuracy by default. An unknown one is an error.
+        measures: One name or several, from `fb.available_measures()`; accuracy or RMSE by default.
         by: The columns to keep apart; by default all but `seed`. What is left out is averaged within each seed first.
         scope: "overall", or "class" or "group" for a row per class or group, which the column `name` then holds.
         deviation: Add the standard deviation over seeds as `sd`, which `fb.latex` then shows in place of the interval.
     """
-    if _has_no_rows(grid):
+    if _is_nothing(grid, measures):
         return _empty_summary(by)
     rows = _chosen(grid, measures, by, scope)
     columns = _grouping(rows, by)
@@ -189,7 +194,7 @@ def differences(
     `side` is 1 or −1 where an interval lies wholly above or below zero, and else 0. No DP is `float("inf")`.
     With `joint=False`, each interval holds by itself.
     """
-    if _has_no_rows(grid):
+    if _is_nothing(grid, measures):
         return _empty_summary(by, of).assign(side=0)
     rows = _chosen(grid, measures, by, scope)
     if against not in set(rows[one_of("column", of, rows.columns)]):

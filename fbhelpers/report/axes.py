@@ -29,7 +29,7 @@ from fbhelpers.report.style import (
     series_colours,
     verbatim,
 )
-from fbhelpers.report.tables import n_label
+from fbhelpers.report.tables import decimals, n_label, number
 
 Colours = Mapping[str, str]
 _NAMES_PER_INCH = 9
@@ -106,8 +106,9 @@ def heat_map(
     if grid.notna().any(axis=None):
         shades = sns.color_palette("mako" if higher_is_better else "mako_r", as_cmap=True)
         merit = grid if ideal is None else -(grid - ideal).abs()
+        written = grid.map(number, digits=decimals(estimates))
         sns.heatmap(
-            merit, ax=ax, cmap=shades, annot=grid, fmt=".3f", annot_kws={"size": points_of(9)}, cbar=False, linewidths=1
+            merit, ax=ax, cmap=shades, annot=written, fmt="", annot_kws={"size": points_of(9)}, cbar=False, linewidths=1
         )
     ax.set_xticks(
         np.arange(grid.shape[1]) + 0.5, [_epsilon_tick(e).replace("\n", " ") for e in grid.columns], rotation=0

@@ -72,7 +72,7 @@ def _study(table: Table, training: Mapping[str, Any]) -> dict[str, str]:
     facts = {
         "data": name_and_size(table),
         "target": table.target or "none",
-        "positive class": masked(table.positive),
+        "positive class": "none" if table.continuous else masked(table.positive),
         "groups": ", ".join(table.group) or "none",
         "client column": table.client or "none",
         "fingerprint": table.fingerprint[:8],

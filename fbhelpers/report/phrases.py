@@ -36,7 +36,7 @@ def model_name(recipe: Recipe, table: Table) -> str:
     if recipe.model != "dense":
         return "your own module" if callable(recipe.model) else "a small convolutional network"
     if not recipe.hidden:
-        return "a logistic regression"
+        return "a linear regression" if table.continuous else "a logistic regression"
     return f"a {'-'.join(map(str, dense_widths(recipe, table)))} dense network"
 
 
@@ -113,6 +113,8 @@ def training(runs: Runs) -> str:
         parts.append("The settings differ between runs; these are the first run's.")
     skewed = (spec.scenario.settings(runs.table) for spec in runs.specs if spec.scenario.kind == "non-iid")
     nouns = {"group": ("group", "groups"), "target": ("class", "classes")}
+    if runs.table.continuous:
+        nouns["target"] = "band of the target", "bands of the target"
     takes = sorted({counted(options["n"], *nouns[options["by"]]) for options in skewed})
     if takes:
         parts.append(f"Under non-iid, a client's skewed rows come from {' or '.join(takes)}.")
@@ -153,6 +155,9 @@ def caveats(runs: Runs) -> str:
         notes.append(f"In {troubles.no_positives} of {total} the model never answers “{runs.table.positive}”.")
     if runs.table.group and (troubles.constant or troubles.no_positives):
         notes.append("Such a model shows no disparity between groups, which is no sign of fairness.")
+    if troubles.no_better_than_mean:
+        notes.append(f"In {troubles.no_better_than_mean} of {total} the model does no better than the mean would.")
     if troubles.last_rise > _STILL_RISING:
-        notes.append(f"Accuracy still rose by {number(troubles.last_rise)} at the last evaluation, so add rounds.")
+        score = "R²" if runs.table.continuous else "Accuracy"
+        notes.append(f"{score} still rose by {number(troubles.last_rise)} at the last evaluation, so add rounds.")
     return sentences(*notes)

@@ -4,6 +4,7 @@ import math
 import re
 import zlib
 from collections.abc import Iterable
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from fbhelpers.data.labels import TINY
 from fbhelpers.data.rare_labels import masked_label
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.derived import ESTIMATE_COLUMNS
+from fbhelpers.metrics.measures import BY_LABEL
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -38,6 +40,15 @@ def number(value: object, digits: int = 3) -> str:
     return f"{float(value):z,.{digits}f}".replace("-", "−")
 
 
+def decimals(rows: pd.DataFrame | pd.Series) -> int:
+    """How many decimals these estimates need: three, unless they are in a continuous target's units."""
+    frame = rows if isinstance(rows, pd.DataFrame) else rows.to_frame().T
+    needed = []
+    for name, values in frame.groupby("measure")["value"] if "measure" in frame else ():
+        needed.append(BY_LABEL[str(name)].decimals(values.abs().max()) if name in BY_LABEL else 3)
+    return max(needed, default=3)
+
+
 def size(count: float) -> str:
     """A number of rows or people as a report writes it, which for one to four is "under 5"."""
     if 0 < count < TINY:
@@ -58,15 +69,19 @@ def epsilon_label(epsilon: float) -> str:
 
 def interval(row: pd.Series) -> str:
     """The value, and the interval in brackets if there is one."""
-    bounds = "" if pd.isna(row["low"]) else f" ({number(row['low'])} to {number(row['high'])})"
-    return number(row["value"]) + bounds
+    value, low, high = (number(row.get(field), decimals(row)) for field in ("value", "low", "high"))
+    return value if pd.isna(row["low"]) else f"{value} ({low} to {high})"
 
 
 def plus_minus(rows: pd.DataFrame) -> pd.Series:
     """Means over seeds with the half-width of their interval, and † where they rest on few rows."""
-    margins = ["" if pd.isna(margin) else f" ±{number(margin)}" for margin in rows["high"] - rows["value"]]
+    write = partial(number, digits=decimals(rows))
+    margins = []
+    for value, high in zip(rows["value"], rows["high"], strict=True):
+        margin = number(high - value, 0) if abs(value) >= 100 else write(high - value)
+        margins.append("" if pd.isna(high - value) else f" ±{margin}")
     flags = ["†" if 0 < n < SMALL else "" for n in rows.get("n", [0] * len(rows))]
-    return pd.Series([number(v) + m + f for v, m, f in zip(rows["value"], margins, flags, strict=True)], rows.index)
+    return pd.Series([write(v) + m + f for v, m, f in zip(rows["value"], margins, flags, strict=True)], rows.index)
 
 
 def wide(rows: pd.DataFrame, index: str | list[str], columns: str, values: pd.Series | None = None) -> pd.DataFrame:

@@ -6,6 +6,7 @@ before `value`, marks a void ε, and gives no text for no rows.
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from fbhelpers.data.rare_labels import masked_label
 from fbhelpers.data.table import EVERYONE, Table
 from fbhelpers.errors import counted as counted
 from fbhelpers.metrics.confusion import SMALL
+from fbhelpers.metrics.measures import BY_LABEL, MEASURES
+from fbhelpers.report.tables import decimals as decimals
 from fbhelpers.report.tables import interval as interval
 from fbhelpers.report.tables import number as number
 from fbhelpers.report.tables import size as size
@@ -48,9 +51,14 @@ def span(values: Iterable[float], write: Callable[[float], str] = number) -> str
     return " to ".join(dict.fromkeys([write(min(known)), write(max(known))]))
 
 
-def signed(value: float) -> str:
+def signed(value: float, digits: int = 3) -> str:
     """Write a change with its sign, as "+0.012" or "−0.012"."""
-    return f"+{number(value)}" if value >= 0.0005 else number(value)
+    return "+" * bool(value >= 0.5 * 10**-digits) + number(value, digits)
+
+
+def in_units(value: float) -> str:
+    """Write a number in a continuous target's units, with at least three significant digits."""
+    return number(value, MEASURES["rmse"].decimals(value))
 
 
 def at(epsilon: float | None) -> str:
@@ -86,11 +94,13 @@ def minorities(table: Table) -> str:
 def ruled_out(changes: pd.DataFrame) -> str:
     """Say how large a difference these intervals still allow, as "any difference is at most 0.012"."""
     widest = changes[["low", "high"]].abs().max(axis=None)
-    if not widest < _NO_REAL_BOUND:
+    has_unit = any(name in BY_LABEL and BY_LABEL[name].has_unit for name in changes.get("measure", ()))
+    if not widest < (np.inf if has_unit else _NO_REAL_BOUND):
         return "the runs vary too much to rule out a large difference"
     if widest == 0:
         return "the scores are identical"
-    return f"any difference is at most {number(np.ceil(1000 * widest) / 1000)}"
+    digits = decimals(changes.assign(value=widest))
+    return f"any difference is at most {number(np.ceil(widest * 10**digits) / 10**digits, digits)}"
 
 
 def _phrase(column: str, value: object, alone: bool) -> str:
@@ -145,15 +155,16 @@ def _with_marks(text: str, rows: pd.DataFrame) -> str:
 
 
 def _level_clause(measure: str, rows: pd.DataFrame) -> str:
+    write = partial(number, digits=decimals(rows))
     lowest = rows.iloc[rows["value"].argmin()]
     highest = rows.iloc[rows["value"].argmax()]
     if len(rows) <= _MOST_LISTED:
-        values = [sentences(number(value), words) for value, words in zip(rows["value"], rows["words"], strict=True)]
+        values = [sentences(write(value), words) for value, words in zip(rows["value"], rows["words"], strict=True)]
         clause = f"the {measure} is {joined(values)}"
-    elif number(lowest["value"]) == number(highest["value"]):
-        return f"the {measure} is {number(lowest['value'])} in all {len(rows)} cases"
+    elif write(lowest["value"]) == write(highest["value"]):
+        return f"the {measure} is {write(lowest['value'])} in all {len(rows)} cases"
     else:
-        ends = [f"{number(row['value'])} {row['words']}" for row in (lowest, highest)]
+        ends = [f"{write(row['value'])} {row['words']}" for row in (lowest, highest)]
         clause = f"the {measure} runs from {ends[0]} to {ends[1]}"
     if lowest.get("name") != highest.get("name") and not lowest["high"] < highest["low"]:
         clause += ", perhaps by chance"
@@ -182,18 +193,21 @@ def level(summary: pd.DataFrame, label: str | None = None) -> str:
 def _one_change(measure: str, row: pd.Series) -> str:
     subject = sentences(f"the {measure}", row["words"])
     if row["side"]:
-        return f"{subject} is {number(abs(row['value']))} {'higher' if row['side'] > 0 else 'lower'}"
+        return f"{subject} is {number(abs(row['value']), decimals(row))} {'higher' if row['side'] > 0 else 'lower'}"
     if row["low"] == row["high"] == 0:
         return f"{subject} is identical"
-    return f"{subject} changes by {signed(row['value'])}, perhaps by chance ({ruled_out(row.to_frame().T)})"
+    return (
+        f"{subject} changes by {signed(row['value'], decimals(row))}, perhaps by chance ({ruled_out(row.to_frame().T)})"
+    )
 
 
 def _several_changes(measure: str, rows: pd.DataFrame) -> str:
     largest_first = rows.sort_values("value", key=abs, ascending=False, kind="stable")
+    write = partial(signed, digits=decimals(rows))
     ways = []
     for side, way in ((-1, "lower"), (1, "higher")):
         clear = largest_first[largest_first["side"] == side]
-        named = [f"{words} ({signed(value)})" for value, words in zip(clear["value"], clear["words"], strict=True)]
+        named = [f"{words} ({write(value)})" for value, words in zip(clear["value"], clear["words"], strict=True)]
         if named:
             ways.append(f"{way} {joined(named, _MOST_LISTED)}")
     unclear = largest_first[largest_first["side"] == 0]
@@ -204,14 +218,14 @@ def _several_changes(measure: str, rows: pd.DataFrame) -> str:
         return clause
     largest = largest_first.iloc[0]
     if largest["side"] == 0:  # a small steady difference must not hide a large unsteady one
-        return f"{clause}, but the largest difference, {signed(largest['value'])} {largest['words']}, may be chance"
+        return f"{clause}, but the largest difference, {write(largest['value'])} {largest['words']}, may be chance"
     return f"{clause}; elsewhere {ruled_out(unclear)}"
 
 
 def _unchecked_changes(measure: str, rows: pd.DataFrame) -> str:
     """Word changes that have no interval: all of a few, or else the largest."""
     largest_first = rows.sort_values("value", key=abs, ascending=False, kind="stable")
-    named = [sentences(signed(row["value"]), row["words"]) for row in largest_first.to_dict("records")]
+    named = [sentences(signed(row["value"], decimals(rows)), row["words"]) for row in largest_first.to_dict("records")]
     if len(named) > _MOST_LISTED:
         return f"the {measure} changes most by {named[0]}"
     return f"the {measure} changes by {joined(named)}"
@@ -267,8 +281,8 @@ def choice(tested: pd.DataFrame, of: str, chosen: object, against: object) -> st
     clauses = []
     for row in rows.to_dict("records"):
         reference = references.get(row["measure"], np.nan)
-        clause = f"the {row['measure']} is {sentences(number(row['value']), row['words'])}"
-        clause += f", against {number(reference)} with {against}"
+        clause = f"the {row['measure']} is {sentences(number(row['value'], decimals(rows)), row['words'])}"
+        clause += f", against {number(reference, decimals(rows))} with {against}"
         if not (reference < row["low"] or reference > row["high"]):
             clause += ", perhaps by chance"
         clauses.append(clause)

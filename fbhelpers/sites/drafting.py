@@ -137,6 +137,7 @@ def draft(table: Table, parameters: StudyParameters) -> StudyFile:
     if len(set(sites)) < len(sites):
         raise InputError("sites lists a name twice.")
     epsilon = parameters.study_epsilon
+    table.require_classes("A study across sites", "For its analyses alone, such as a linear model, leave target out.")
     is_exact = epsilon is None and "epsilon" in parameters.model_fields_set
     if epsilon is None and not (is_exact and parameters.analyses):
         raise InputError("A study across sites needs an ε. Set epsilon. Only analyses may have “epsilon: none”.")

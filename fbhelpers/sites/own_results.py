@@ -59,16 +59,16 @@ def _alone(study: StudyFile, training: OwnRows, units: np.ndarray, held_out: Own
         column = Column.of(training.frame[name], variable.bounds)
         columns.append(with_all_levels(column, len(variable.labels)))
     encoder = Encoder.fit(tuple(columns), training.frame, np.arange(len(training.frame)))
-    rows = Rows(encoder.transform(training.frame), training.classes, np.zeros_like(training.classes))
+    rows = Rows(encoder.transform(training.frame), training.targets, np.zeros_like(training.targets))
     return regression_logits(tuple(columns), len(study.classes), rows, units, encoder.transform(held_out.frame))
 
 
 def _units(study: StudyFile, *parts: OwnRows) -> tuple[np.ndarray, int]:
     """Number the people of these parts in turn, so that copies share a number. Return that, and the count of copies."""
-    starts = np.cumsum([0, *(len(part.classes) for part in parts)])
+    starts = np.cumsum([0, *(len(part.targets) for part in parts)])
     people = np.concatenate([start + persons_of(part) for start, part in zip(starts, parts, strict=False)])
     frame = pd.concat(part.frame for part in parts)
-    copied = originals(frame, list(study.inputs), np.concatenate([part.classes for part in parts]))
+    copied = originals(frame, list(study.inputs), np.concatenate([part.targets for part in parts]))
     return units_of(people, copied), int((people[copied] != people).sum())
 
 
@@ -94,22 +94,22 @@ def _comparison(site: Participant, model: Predictor) -> Record:
     """Score the three models on the held-out rows, less any that copy a training row."""
     study = site.study
     training, held_out = site.parts[TRAINING], site.parts[HELD_OUT]
-    if not (len(held_out.classes) and len(training.classes)):
+    if not (len(held_out.targets) and len(training.targets)):
         return _NOT_COMPARED
     units, copies = _units(study, training, held_out)
-    trained, tested = np.split(units, [len(training.classes)])
+    trained, tested = np.split(units, [len(training.targets)])
     logits = {ALONE: _alone(study, training, trained, held_out)}
     for arm, one in ((FEDERATED, model), (PERSONALISED, _personalised(model, training, trained))):
         logits[arm] = np.log(one.probabilities(held_out.frame, recode={}).to_numpy(float) + 1e-300)
 
-    sample = Sample(held_out.classes, tested, np.zeros((1, len(tested)), int))
+    sample = Sample(held_out.targets, tested, np.zeros((1, len(tested)), int))
     is_new = ~np.isin(tested, trained)
     new = sample.take(np.flatnonzero(is_new))
     positive = study.for_release().positive
     groups = RowLabels.of(held_out.frame[list(study.group)]).pooled
     by_group = []
     for code, name in enumerate(groups.names if len(groups.names) > 1 else ()):
-        chosen = is_new & (held_out.classes == positive) & (groups.codes == code)
+        chosen = is_new & (held_out.targets == positive) & (groups.codes == code)
         by_group += [[name, *row] for row in _scores(sample, logits, chosen, "true_positive_rate")]
     return {
         "scores": _scores(sample, logits, is_new, *METRICS),
@@ -118,7 +118,7 @@ def _comparison(site: Participant, model: Predictor) -> Record:
         "observed_expected": _as_cells(
             (arm, *new.observed_expected(one[is_new], positive)) for arm, one in logits.items()
         ),
-        "bands": {arm: bands(one[is_new], new.classes).tolist() for arm, one in logits.items()},
+        "bands": {arm: bands(one[is_new], new.targets).tolist() for arm, one in logits.items()},
     }
 
 
@@ -160,8 +160,8 @@ def write_results(site: Participant, out: Path) -> None:
     budget = stored_budget(site.folder)
     facts = {
         "site": site.name,
-        "rows": {part: len(own.classes) for part, own in site.parts.items()},
-        "counts": np.bincount(rows.classes, rows.people.shares, len(site.study.classes)).round().tolist(),
+        "rows": {part: len(own.targets) for part, own in site.parts.items()},
+        "counts": np.bincount(rows.targets, rows.people.shares, len(site.study.classes)).round().tolist(),
         "warnings": site.data.warnings,
         "failures": site.failures,
         "series": _series(site, released["reference"]),

@@ -134,7 +134,7 @@ def preview(study: StudyFile, name: str, data: SiteFile) -> str:
         )
     noised = "exact" if study.is_exact else "noised"
     parts = [
-        f"The file fits the study {study.title}. It has {counted(len(data.rows.classes), 'row')}{people}:",
+        f"The file fits the study {study.title}. It has {counted(len(data.rows.targets), 'row')}{people}:",
         _describe_columns(study, data.rows),
     ]
     if data.warnings:

@@ -52,7 +52,7 @@ def subset(rows: OwnRows, chosen: np.ndarray) -> OwnRows:
     """Select the rows of the people for whom `chosen` is true."""
     kept = chosen[persons_of(rows)]
     people = People(np.arange(kept.sum()), np.append(0, rows.people.sizes[chosen].cumsum()))
-    return OwnRows(rows.frame[kept], rows.classes[kept], people)
+    return OwnRows(rows.frame[kept], rows.targets[kept], people)
 
 
 def _fingerprint(reading: Reading, study: StudyFile, rows: np.ndarray) -> str:

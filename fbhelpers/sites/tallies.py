@@ -29,7 +29,7 @@ Cells = Callable[[StudyFile, OwnRows, About], list[np.ndarray]]  # each row's ce
 
 
 def _is_right(study: StudyFile, rows: OwnRows, about: About) -> np.ndarray:
-    return Predictor.from_saved(about["model"]).decisions(rows.frame) == rows.classes
+    return Predictor.from_saved(about["model"]).decisions(rows.frame) == rows.targets
 
 
 def _group_levels(study: StudyFile) -> list[tuple[str, ...]]:
@@ -47,7 +47,7 @@ def _groups_layout(study: StudyFile, about: About) -> Layout:
 def _groups_cells(study: StudyFile, rows: OwnRows, about: About) -> list[np.ndarray]:
     labels = pd.MultiIndex.from_frame(rows.frame[list(study.group)].astype(object).map(label_text))
     groups = pd.MultiIndex.from_product(_group_levels(study)).get_indexer(labels)
-    counts = (groups >= 0) & (rows.classes == study.for_release().positive)
+    counts = (groups >= 0) & (rows.targets == study.for_release().positive)
     return [np.where(counts, 2 * groups + _is_right(study, rows, about), -1)]
 
 
@@ -102,7 +102,7 @@ TALLIES = {
         0.1,
         True,
         lambda study, about: {"classes": list(study.classes)},
-        lambda study, rows, about: [rows.classes],
+        lambda study, rows, about: [rows.targets],
     ),
     "scores": Tally(
         "The model's right and wrong answers, by class",
@@ -111,7 +111,7 @@ TALLIES = {
         0.125,
         False,
         lambda study, about: {"scores": [f"{name}: {one}" for name in study.classes for one in ("wrong", "right")]},
-        lambda study, rows, about: [2 * rows.classes + _is_right(study, rows, about)],
+        lambda study, rows, about: [2 * rows.targets + _is_right(study, rows, about)],
     ),
     "groups": Tally(
         "The positives that the model finds and misses, by group",
@@ -188,7 +188,7 @@ class TallyQuestion:
         return sum(map(len, self.layout.values()))
 
     def answer(self, own: OwnRows) -> np.ndarray:
-        if not len(own.classes):
+        if not len(own.targets):
             return np.zeros(self.size)
         sizes = [len(cells) for cells in self.layout.values()]
         histograms = zip(TALLIES[self.name].cells(self.study, own, self.about), sizes, strict=True)

@@ -1,4 +1,4 @@
-"""The inputs of the first layer: a piecewise-linear encoding of numeric features, and centring."""
+"""What lies between the table and a model: binning and centring of the inputs, and the scale of a target."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -19,6 +19,28 @@ class Ramp(NamedTuple):
     source: int
     low: float
     high: float
+
+
+class TargetScale(NamedTuple):
+    """A model learns a continuous target as (value − `centre`) / `scale`, clipped to ±`limit`."""
+
+    centre: float
+    scale: float
+    limit: float = 1e6  # keeps a wild value from overflowing 32-bit arithmetic
+
+    @classmethod
+    def fit(cls, values: np.ndarray, bounds: tuple[float, float] | None) -> "TargetScale":
+        """Standardise the values. With public bounds no value is read, and their range counts as four deviations."""
+        if bounds is not None:
+            low, high = bounds
+            return cls((low + high) / 2, (high - low) / 4, 2.0)
+        return cls(float(values.mean()), float(values.std()) or 1.0)
+
+    def standardised(self, values: np.ndarray) -> np.ndarray:
+        return ((values - self.centre) / self.scale).clip(-self.limit, self.limit).astype(np.float32)
+
+    def restored(self, outputs: np.ndarray) -> np.ndarray:
+        return self.centre + self.scale * outputs.astype(float)
 
 
 def cut_points(values: np.ndarray, counts: np.ndarray, pieces: int) -> np.ndarray:
@@ -57,10 +79,14 @@ def _column_cut_points(column: Column, position: int, features: np.ndarray, piec
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """Maps encoded inputs to those that no ramp replaces, followed by the ramps, and subtracts `centre`."""
+    """Maps encoded inputs to those that no ramp replaces, followed by the ramps, and subtracts `centre`.
+
+    `target` is None unless the target is continuous.
+    """
 
     ramps: tuple[Ramp, ...] = ()
     centre: np.ndarray | None = None
+    target: TargetScale | None = None
 
     @classmethod
     def fit(cls, columns: tuple[Column, ...], features: np.ndarray, pieces: int) -> "Basis":

@@ -15,10 +15,12 @@ _MAX_MARGIN = 8.0  # a margin is clipped to this
 _USUAL_SLOPE = 0.55  # after DP-SGD with a small clip
 _PRIOR_PRECISION = np.diag([0.7**-2, 0.35**-2])  # of the intercept, and of the slope's logarithm
 _ITERATIONS = 40
+_MAX_PREDICTION = 2.0  # of a standardised continuous target
+_PRIOR_VARIANCE = np.diag([0.25**2, 0.3**2])  # of the changes to its intercept and its slope
 
 
 class Calibration(NamedTuple):
-    """The margin m between two classes becomes slope × m + intercept."""
+    """The margin m between two classes, or a predicted value m, becomes slope × m + intercept."""
 
     slope: float
     intercept: float
@@ -29,6 +31,38 @@ class Calibration(NamedTuple):
         changed[-(inputs + 1) * classes :] *= self.slope
         changed[-1] += self.intercept
         return changed
+
+
+class Residuals(NamedTuple):
+    """The calibration of a standardised continuous target, from noised sums over its residuals and predictions.
+
+    Clipping pulls a model toward the median, and this moves it back to the mean. A residual counts up to ±`reach`.
+    """
+
+    reach: float
+
+    @classmethod
+    def for_noise(cls, rows: float, deviation: float) -> "Residuals":
+        """Less noise per row allows a longer reach into the tails."""
+        signal = max(rows, 0) / deviation if deviation else np.inf
+        return cls(round(float(np.clip(0.4 * signal**0.5, 2, 50)), 1))
+
+    def sums(self, predicted: np.ndarray, targets: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """Return four sums, which one person moves by a norm of at most 1."""
+        score = np.nan_to_num(predicted / _MAX_PREDICTION).clip(-1, 1)
+        residual = np.nan_to_num((targets - predicted) / self.reach).clip(-1, 1)
+        terms = np.stack([score, score**2, residual, residual * score]) * shares / 2
+        return np.trunc(terms / GRAIN).sum(axis=1) * GRAIN
+
+    def calibration(self, sums: np.ndarray, rows: float, deviation: float) -> Calibration:
+        """Regress the residuals on the predictions. A prior at no change decides what the noise leaves open."""
+        scores, squares = 2 * sums[:2] * [_MAX_PREDICTION, _MAX_PREDICTION**2]
+        units = 2 * self.reach * np.array([1, _MAX_PREDICTION])
+        moments = np.array([[rows, scores], [scores, max(squares, scores**2 / rows)]])
+        noise = np.diag((units * deviation) ** 2 + 1e-9) + moments  # the second term is the sampling error
+        spread = moments @ _PRIOR_VARIANCE
+        intercept, slope = spread.T @ np.linalg.solve(spread @ moments + noise, units * sums[2:])
+        return Calibration(float(np.clip(1 + slope, 0, 3)), float(intercept))
 
 
 def knots_for(rows: float, deviation: float) -> np.ndarray:

@@ -58,7 +58,7 @@ class Client:
     @property
     def shares(self) -> np.ndarray:
         """What each row adds to a count: 1, or under the unit `person` an equal part of 1."""
-        return np.ones(len(self.rows.classes)) if self.people is None else self.people.shares
+        return np.ones(len(self.rows.targets)) if self.people is None else self.people.shares
 
     @cached_property
     def trains_plainly(self) -> bool:
@@ -146,10 +146,10 @@ def _with_class_weights(client: Client, class_weights: np.ndarray | None) -> tup
 
     The weights are scaled to at most 1, so that the clip still bounds each row. The plan's divisor undoes that scaling.
     """
-    if class_weights is None:
+    if class_weights is None or len(class_weights) == 1:
         return client.engine_rows, client.plan
     largest = class_weights.max()
-    rows = client.engine.scaled(client.engine_rows, (class_weights / largest)[client.rows.classes])
+    rows = client.engine.scaled(client.engine_rows, (class_weights / largest)[client.rows.targets])
     return rows, replace(client.plan, mean_weight=client.plan.mean_weight / largest)
 
 

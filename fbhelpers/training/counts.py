@@ -8,7 +8,8 @@ import numpy as np
 from fbhelpers.data.table import Table
 from fbhelpers.privacy.sums import plain_sum
 from fbhelpers.streams import stream
-from fbhelpers.training.calibration import band_counts, calibration_from, knots_for
+from fbhelpers.training.basis import TargetScale
+from fbhelpers.training.calibration import Residuals, band_counts, calibration_from, knots_for
 from fbhelpers.training.client import Client
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.thresholds import FEW_EDGES, MANY_EDGES, margin_counts, offsets_from, randomised_offsets_from
@@ -37,7 +38,7 @@ def weighted(clients: Sequence[Client], recipe: Recipe, shape: tuple[int, int], 
     classes = shape[1] if recipe.evens_classes else 1
 
     def labels(client: Client) -> np.ndarray:
-        return client.rows.groups % groups * classes + client.rows.classes % classes
+        return client.rows.groups % groups * classes + (client.rows.targets if classes > 1 else 0)
 
     def count(client: Client) -> np.ndarray:
         return np.bincount(labels(client), client.shares, groups * classes)
@@ -55,17 +56,37 @@ def weighted(clients: Sequence[Client], recipe: Recipe, shape: tuple[int, int], 
     return [client.with_engine_rows(row_weights(client)) for client in planned]
 
 
-def calibrated(weights: np.ndarray, clients: Sequence[Client], widths: tuple[int, ...], seed: int) -> np.ndarray:
+def calibrated(
+    weights: np.ndarray, clients: Sequence[Client], widths: tuple[int, ...], target: TargetScale | None, seed: int
+) -> np.ndarray:
     """Return the weights of a dense network of these widths, with its logits' slope and intercept refitted."""
     deviation = _noise_deviation(clients, "calibration_noise")
+    if target:
+        return _with_residuals_fitted(weights, clients, widths, target, seed)
     knots = knots_for(sum(client.plan.rows for client in clients), deviation)
 
     def count(client: Client) -> np.ndarray:
         logits = client.engine.logits(weights, client.engine_rows)
-        return band_counts(logits, client.rows.classes, client.shares, knots)
+        return band_counts(logits, client.rows.targets, client.shares, knots)
 
     counts = _noised_sum(clients, count, "calibration_noise", "calibration counts", seed)
     return calibration_from(counts, knots, deviation, widths[-1]).applied(weights, *widths[-2:])
+
+
+def _with_residuals_fitted(
+    weights: np.ndarray, clients: Sequence[Client], widths: tuple[int, ...], target: TargetScale, seed: int
+) -> np.ndarray:
+    """As `calibrated`, for a continuous target."""
+    deviation = _noise_deviation(clients, "calibration_noise")
+    rows = sum(client.plan.rows for client in clients)
+    residuals = Residuals.for_noise(rows, deviation)
+
+    def sums(client: Client) -> np.ndarray:
+        predicted = (client.engine.logits(weights, client.engine_rows)[:, 0] - target.centre) / target.scale
+        return residuals.sums(predicted, target.standardised(client.rows.targets), client.shares)
+
+    noised = _noised_sum(clients, sums, "calibration_noise", "calibration counts", seed)
+    return residuals.calibration(noised, rows, deviation).applied(weights, *widths[-2:])
 
 
 def fit_offsets(

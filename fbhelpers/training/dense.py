@@ -13,9 +13,9 @@ Layers = tuple[tuple[np.ndarray, np.ndarray], ...]
 
 
 def dense_widths(recipe: Recipe, table: Table) -> tuple[int, ...]:
-    """Return the width of each layer, from the inputs to the classes."""
+    """Return the width of each layer, from the inputs to the outputs."""
     inputs = table.n_features + recipe.cuts * len(numeric_columns(table.inputs))
-    return (inputs, *recipe.hidden, len(table.classes.names))
+    return (inputs, *recipe.hidden, table.outputs)
 
 
 def dense_layers(weights: np.ndarray, widths: tuple[int, ...]) -> Layers:

@@ -8,7 +8,7 @@ import numpy as np
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
 from fbhelpers.privacy.plan import PrivacyPlan
-from fbhelpers.training.basis import Basis
+from fbhelpers.training.basis import Basis, TargetScale
 from fbhelpers.training.fusion.interface import Brief
 from fbhelpers.training.recipe import Recipe
 
@@ -23,7 +23,7 @@ class Engine(Protocol):
 
     initial_weights: np.ndarray
     shapes: list[tuple[int, ...]]  # of those parameters
-    classes: int
+    classes: int  # or 1, for a continuous target
 
     def hold(self, rows: Rows, weights: np.ndarray | None = None, people: np.ndarray | None = None) -> Any:
         """Convert rows to the form that the other methods take as `held`.
@@ -45,15 +45,18 @@ class Engine(Protocol):
         """
 
     def predict(self, weights: np.ndarray, held: Any) -> tuple[np.ndarray, float]:
-        """Return each row's predicted class, and the mean cross-entropy."""
+        """Return each row's predicted class or value, and the mean loss.
+
+        That is the cross-entropy, or half the squared error of a standardised continuous target.
+        """
 
     def logits(self, weights: np.ndarray, held: Any) -> np.ndarray:
-        """Return the logits, indexed [row, class]."""
+        """Return the logits, indexed [row, class]. For a continuous target, the one column has its predicted value."""
 
 
 def make_engine(recipe: Recipe, table: Table, seed: int, basis: Basis | None = None) -> Engine:
     """Make the engine that the recipe asks for. Every row's inputs pass through `basis`."""
-    basis = basis or Basis()
+    basis = basis or Basis(target=TargetScale(0.0, 1.0) if table.continuous else None)
     if recipe.fused:
         from fbhelpers.training.fused.engine import FusedEngine
 

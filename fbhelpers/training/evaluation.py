@@ -12,6 +12,7 @@ from fbhelpers.data.federation import TEST, VALIDATION, Federation
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
+from fbhelpers.metrics import regression
 from fbhelpers.metrics.confusion import count, headline, matrix_shape
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.metrics.probabilities import bands
@@ -27,9 +28,10 @@ TENTHS = 10
 
 def history_shape(recipe: Recipe, table: Table, clients: int) -> tuple[int, ...]:
     """Return the shape of `Outcome.confusion`, and refuse one that would not fit in memory."""
-    classes = len(table.classes.names)
+    classes = table.outputs
     evaluations = math.ceil(recipe.rounds / recipe.evaluate_every)
-    shape = (evaluations, 1 + len(CLIENT_VIEWS) * clients, len(table.groups.names), *matrix_shape(classes))
+    tally_shape = (1, len(regression.SUMS)) if table.continuous else matrix_shape(classes)
+    shape = (evaluations, 1 + len(CLIENT_VIEWS) * clients, len(table.groups.names), *tally_shape)
     size = math.prod(shape)
     if size > _MAX_COUNTS:
         raise InputError(
@@ -40,10 +42,20 @@ def history_shape(recipe: Recipe, table: Table, clients: int) -> tuple[int, ...]
 
 
 def predicted_classes(logits: np.ndarray, rows: Rows, offsets: np.ndarray, table: Table) -> np.ndarray:
-    """Return each row's predicted class, under the groups' thresholds if there are `offsets`."""
+    """Return each row's predicted class, under the groups' thresholds if there are `offsets`, or its value."""
+    if table.continuous:
+        return logits[:, 0]
     if not len(offsets):
         return logits.argmax(axis=1)
     return decide(logits, row_offsets(offsets, rows.groups), table.positive_code)
+
+
+def tally(groups: np.ndarray, actual: np.ndarray, predicted: np.ndarray, n_groups: int, table: Table) -> np.ndarray:
+    """Return each group's confusion counts, or for a continuous target its `regression.sums`."""
+    if table.continuous:
+        origin = table.targets[0]  # any value near the others keeps their squares precise
+        return regression.sums(groups, actual - origin, predicted - origin, n_groups)
+    return count(groups, actual, predicted, n_groups, table.outputs)
 
 
 class Answers(NamedTuple):
@@ -67,8 +79,8 @@ class Answers(NamedTuple):
         for position in range(len(federation.clients)):
             own = np.flatnonzero(self.clients == position)
             rows, logits = self.rows.take(own), self.logits[own]
-            counted = count(rows.groups, rows.classes, self.predicted[own], *table.label_counts)
-            counts.append(counted * ~np.isnan(logits).any())  # a model that diverged counts no row
+            counted = tally(rows.groups, rows.targets, self.predicted[own], len(table.groups.names), table)
+            counts.append(np.where(np.isnan(logits).any(), 0, counted))  # a model that diverged counts no row
             estimated.append(probability_estimates(logits, rows, federation.group_hosts))
         keys = pd.DataFrame({"client": federation.clients})
         frame = score_many(np.stack(counts), table, keys, estimated=np.stack(estimated))
@@ -86,7 +98,7 @@ def answers_of(engine: Engine, outcome: Outcome, federation: Federation, part: i
         clients = federation.test_clients
     else:
         shards = [federation.rows(part, index) for index in range(len(federation.clients))]
-        clients = np.repeat(np.arange(len(shards)), [len(rows.classes) for rows in shards])
+        clients = np.repeat(np.arange(len(shards)), [len(rows.targets) for rows in shards])
     logits = []
     predicted = []
     for rows in shards:
@@ -95,9 +107,9 @@ def answers_of(engine: Engine, outcome: Outcome, federation: Federation, part: i
     return Answers(Rows.concatenate(shards), np.concatenate(logits), np.concatenate(predicted), clients)
 
 
-def by_tenth(actual: np.ndarray, answers: np.ndarray, classes: int) -> np.ndarray:
+def by_tenth(actual: np.ndarray, answers: np.ndarray, table: Table) -> np.ndarray:
     """Count the rows by [tenth, true class, predicted class]. Row i falls in tenth i mod 10."""
-    return count(np.arange(len(actual)) % TENTHS, actual, answers, TENTHS, classes)
+    return tally(np.arange(len(actual)) % TENTHS, actual, answers, TENTHS, table)
 
 
 def final_scores(federation: Federation, engine: Engine, weights: np.ndarray, offsets: np.ndarray) -> dict[str, Any]:
@@ -111,16 +123,16 @@ def final_scores(federation: Federation, engine: Engine, weights: np.ndarray, of
     tenths = []
     for rows, logits in ((test, test_logits), (validation, validation_logits)):
         estimated.append(probability_estimates(logits, rows, federation.group_hosts))
-        counts = by_tenth(rows.classes, predicted_classes(logits, rows, offsets, table), logits.shape[1])
-        tenths.append(counts * np.isfinite(weights).all())  # a model that diverged counts no row
-    return {"estimated": np.stack(estimated), "bands": bands(test_logits, test.classes), "tenths": np.stack(tenths)}
+        counts = by_tenth(rows.targets, predicted_classes(logits, rows, offsets, table), table)
+        tenths.append(np.where(np.isfinite(weights).all(), counts, 0))  # a model that diverged counts no row
+    return {"estimated": np.stack(estimated), "bands": bands(test_logits, test.targets), "tenths": np.stack(tenths)}
 
 
 def logits_of(engine: Engine, weights: np.ndarray, rows: Rows, table: Table) -> np.ndarray:
     """Return the model's logits for these rows. They are NaN if the model diverged."""
-    if len(rows.classes) and np.isfinite(weights).all():
+    if len(rows.targets) and np.isfinite(weights).all():
         return engine.logits(weights, engine.hold(rows))
-    return np.full((len(rows.classes), len(table.classes.names)), np.nan)
+    return np.full((len(rows.targets), table.outputs), np.nan)
 
 
 class Evaluator:
@@ -133,7 +145,7 @@ class Evaluator:
     def __init__(self, federation: Federation, recipe: Recipe, engine: Engine) -> None:
         shape = history_shape(recipe, federation.table, len(federation.clients))
         self.rounds = np.minimum(np.arange(1, shape[0] + 1) * recipe.evaluate_every, recipe.rounds)
-        self.confusion = np.zeros(shape, np.int32)
+        self.confusion = np.zeros(shape, float if federation.table.continuous else np.int32)
         self.loss = np.full(shape[:2], np.nan)
         self._evaluation_of_round = {int(round_): evaluation for evaluation, round_ in enumerate(self.rounds)}
         self._engine = engine
@@ -161,13 +173,13 @@ class Evaluator:
             models = {"global": weights, "local": local_models.get(position)}
             parts = {"test": self._test, "validation": validation}
             views += [(models[model], parts[part]) for model, part in CLIENT_VIEWS]
-        groups, classes = self.confusion.shape[2:4]
+        groups = self.confusion.shape[2]
         for view, (model, (rows, engine_rows)) in enumerate(views):
-            if model is not None and len(rows.classes):
+            if model is not None and len(rows.targets):
                 predicted, self.loss[evaluation, view] = self._engine.predict(model, engine_rows)
                 if len(offsets) and model is weights:
                     predicted = predicted_classes(self._engine.logits(model, engine_rows), rows, offsets, self._table)
-                self.confusion[evaluation, view] = count(rows.groups, rows.classes, predicted, groups, classes)
+                self.confusion[evaluation, view] = tally(rows.groups, rows.targets, predicted, groups, self._table)
 
     def curve(self) -> pd.DataFrame:
         """Return the global model's loss and overall scores on the test rows, at each evaluation so far."""

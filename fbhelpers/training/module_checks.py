@@ -63,7 +63,9 @@ def _outputs(module: nn.Module, rows: torch.Tensor) -> torch.Tensor:
 
 def _check_outputs(module: nn.Module, probe: Probe, classes: int) -> None:
     rows, others = probe.rows(), probe.rows(changed=True)
-    contract = f"It must map [rows, {rows.shape[1]}] inputs to [rows, {classes}] logits."
+    contract = (
+        f"It must map [rows, {rows.shape[1]}] inputs to [rows, {classes}] {'logits' if classes > 1 else 'predictions'}."
+    )
     if probe.largest_ids:
         contract += f" Token ids go up to {max(probe.largest_ids.values()):,}, and come as floats: take rows.long()."
     buffers = [buffer.clone() for buffer in module.buffers()]

@@ -10,7 +10,7 @@ from torch import nn
 from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
 from fbhelpers.streams import stream
-from fbhelpers.training.basis import Basis
+from fbhelpers.training.basis import Basis, TargetScale
 from fbhelpers.training.dense import dense_start, dense_widths
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.usercode.naming import call_user_code, label
@@ -66,6 +66,17 @@ class Inputs(nn.Module):
         return torch.cat([rows[..., self.kept], ramps], dim=-1) - self.centre
 
 
+class Outputs(nn.Module):
+    """Turns a model's output for a continuous target into that target's units."""
+
+    def __init__(self, target: TargetScale) -> None:
+        super().__init__()
+        self.target = target
+
+    def forward(self, outputs: torch.Tensor) -> torch.Tensor:
+        return self.target.centre + self.target.scale * outputs
+
+
 def _dense(widths: tuple[int, ...], seed: int) -> nn.Module:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
@@ -92,7 +103,7 @@ def _cnn(table: Table) -> nn.Module:
         nn.Tanh(),
         nn.AvgPool2d(2),
         nn.Flatten(),
-        nn.Linear(32 * (height // 8) * (width // 8), len(table.classes.names)),
+        nn.Linear(32 * (height // 8) * (width // 8), table.outputs),
     )
 
 
@@ -103,9 +114,7 @@ def build_module(recipe: Recipe, table: Table, seed: int) -> nn.Module:
         if isinstance(recipe.model, nn.Module):
             module = copy.deepcopy(recipe.model)
         elif callable(recipe.model):
-            module = call_user_code(
-                f"The model {label(recipe.model)!r}", recipe.model, table.n_features, table.label_counts[1]
-            )
+            module = call_user_code(f"The model {label(recipe.model)!r}", recipe.model, table.n_features, table.outputs)
         elif recipe.model == "cnn":
             module = _cnn(table)
         else:

@@ -73,7 +73,7 @@ def _gradient_noise(situation: TrainingContext, given: Recipe) -> float:
 def _hidden_widths(situation: TrainingContext, noise: float) -> tuple[int, ...]:
     """Choose one hidden layer if there are enough rows and little enough noise, and else logistic regression."""
     table = situation.table
-    least_rows, most_noise = _HIDDEN_LAYER_LIMITS[len(table.classes.names) > 2]
+    least_rows, most_noise = _HIDDEN_LAYER_LIMITS[table.outputs > 2]
     if situation.rows >= least_rows and noise * math.sqrt(table.n_features) < most_noise:
         return (64,)
     return ()
@@ -96,6 +96,16 @@ def _cuts(table: Table, noise: float) -> int:
     numeric_features = max(len(numeric_columns(table.inputs)), 1)
     cuts = min(round(noise**-0.5 / 6), _MOST_CUTS, _MOST_RAMPS // numeric_features)
     return cuts if cuts > 1 else 0
+
+
+def _stable_rate(table: Table, cuts: int) -> float:
+    """Return a learning rate at which the squared error cannot diverge, even if all columns say the same.
+
+    Unlike the cross-entropy's, its gradient grows without limit.
+    """
+    numbers = len(numeric_columns(table.inputs))
+    variance_of_a_number = (cuts + 1) / 6 if cuts else 1.0
+    return 1.5 / (1 + numbers * variance_of_a_number + (len(table.inputs) - numbers) / 4)
 
 
 def _two_digits(value: float) -> float:
@@ -123,6 +133,7 @@ def tuned(situation: TrainingContext, overrides: Mapping[str, Any]) -> Recipe:
     clip = given_or("clip", round(min(max(1e-3 / noise, 0.3), 3.0), 2))
     hidden = given_or("hidden", _hidden_widths(situation, noise))
     linear = dense and not hidden
+    cuts = given_or("cuts", _cuts(situation.table, noise) if dense and given_or("centre", True) else 0)
     path = _path_length(noise, linear, private)
 
     rows_per_client = situation.rows / situation.clients
@@ -137,6 +148,9 @@ def tuned(situation: TrainingContext, overrides: Mapping[str, Any]) -> Recipe:
     gradient_norm = clip if private else max(clip, 2.0)
     learning_rate = min(path / steps, _LONGEST_STEP) * (1 - momentum) / gradient_norm
 
+    if situation.table.continuous:
+        learning_rate = min(learning_rate, _stable_rate(situation.table, cuts))
+
     # Calibration would undo class weights, and would let a faulty client past a robust rule.
     weights_classes = given.evens_classes or isinstance(resolve_fusion(given.fusion), RatioLoss)
     chosen = {
@@ -148,10 +162,9 @@ def tuned(situation: TrainingContext, overrides: Mapping[str, Any]) -> Recipe:
         "learning_rate": _two_digits(learning_rate),
         "average": 0.5 if linear else 0.3,
         "centre": True,
+        "cuts": cuts,
         "calibrate": dense and given.needs_only_mean and not client_level and not weights_classes,
     }
-    if dense and given_or("centre", True):
-        chosen["cuts"] = _cuts(situation.table, noise)
     if client_level:  # a client's mean gradient is clipped as a row's would be
         chosen["update_clip"] = _two_digits(given_or("learning_rate", learning_rate) * clip * steps / rounds)
     return Recipe(**{**chosen, **overrides})

@@ -9,22 +9,22 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from fbhelpers.errors import InputError
-from fbhelpers.training.recipe import CROSS_ENTROPY, OPTIMIZERS, Recipe
+from fbhelpers.training.recipe import OPTIMIZERS, Recipe
 from fbhelpers.usercode.naming import call_user_code, label
 
 RowLosses = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 _PROBE_ROWS = 7
 
 
-def _losses_and_gradients(loss: RowLosses, logits: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
+def _losses_and_gradients(loss: RowLosses, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     """Return a row for each row: its loss, and the gradient of all the losses by its logits."""
     logits = logits.clone().requires_grad_()
     torch.default_generator.manual_seed(0)
-    losses = loss(logits, classes.clone())
-    if not isinstance(losses, torch.Tensor) or losses.shape != classes.shape:
+    losses = loss(logits, targets.clone())
+    if not isinstance(losses, torch.Tensor) or losses.shape != targets.shape:
         found = f"shape {list(losses.shape)}" if isinstance(losses, torch.Tensor) else type(losses).__name__
         raise InputError(
-            f"It must return a tensor with one loss for each row, but for {len(classes)} rows it returned {found}. "
+            f"It must return a tensor with one loss for each row, but for {len(targets)} rows it returned {found}. "
             "Give torch's losses reduction='none'."
         )
     if not losses.requires_grad:
@@ -33,38 +33,49 @@ def _losses_and_gradients(loss: RowLosses, logits: torch.Tensor, classes: torch.
     return torch.column_stack([losses.detach(), gradients])
 
 
-def _check_loss(loss: RowLosses, class_count: int) -> None:
+def _check_loss(loss: RowLosses, outputs: int) -> None:
     """Clipping bounds a row only if no other row's loss depends on it, in this batch or in a later one."""
     if isinstance(loss, nn.Module) and any(parameter.requires_grad for parameter in loss.parameters()):
         raise InputError("It has trainable parameters, which would not be trained. Move them into the model.")
-    logits = torch.randn(_PROBE_ROWS, class_count, generator=torch.Generator().manual_seed(0))
-    classes = torch.arange(_PROBE_ROWS) % class_count
-    together = _losses_and_gradients(loss, logits, classes)
+    logits = torch.randn(_PROBE_ROWS, outputs, generator=torch.Generator().manual_seed(0))
+    targets = torch.arange(_PROBE_ROWS) % outputs
+    if outputs == 1:
+        logits, targets = logits[:, 0], torch.linspace(-2, 2, _PROBE_ROWS)
+    together = _losses_and_gradients(loss, logits, targets)
     if not together.isfinite().all():
         raise InputError("It is not finite on ordinary logits, which can be negative. They are not probabilities.")
     for row in range(_PROBE_ROWS):
-        alone = _losses_and_gradients(loss, logits[row : row + 1], classes[row : row + 1])
+        alone = _losses_and_gradients(loss, logits[row : row + 1], targets[row : row + 1])
         if not torch.allclose(alone[0], together[row], atol=1e-5):
             raise InputError(
                 "It cannot be made private: one row's loss depends on the other rows of its batch, or on earlier calls."
             )
 
 
-def _with_finite_gradients(loss: RowLosses, who: str, logits: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
+def _with_finite_gradients(loss: RowLosses, who: str, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     """Drop a gradient that is not finite. No clip would bound it, so one row could show by making the run diverge."""
     logits = logits.clone()
     logits.register_hook(lambda gradients: gradients.nan_to_num(0, 0, 0))
-    return call_user_code(who, loss, logits, classes.clone())
+    return call_user_code(who, loss, logits, targets.clone())
 
 
-def row_losses(recipe: Recipe, class_count: int) -> RowLosses:
-    """Return the recipe's loss, and refuse one for which ε would not hold."""
-    if recipe.loss == CROSS_ENTROPY:
-        return partial(cross_entropy, reduction="none")
-    who = f"The loss {label(recipe.loss)!r}"
-    with torch.random.fork_rng(devices=[]):
-        call_user_code(who, _check_loss, recipe.loss, class_count)
-    return partial(_with_finite_gradients, recipe.loss, who)
+def half_squared_errors(predicted: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    return (predicted - targets).square() / 2
+
+
+def _of_one_output(loss: RowLosses, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    return loss(outputs[:, 0], targets)
+
+
+def row_losses(recipe: Recipe, outputs: int) -> RowLosses:
+    """Return the recipe's loss for a model with so many outputs, and refuse one for which ε would not hold."""
+    loss: RowLosses = half_squared_errors if outputs == 1 else partial(cross_entropy, reduction="none")
+    if callable(recipe.loss):
+        who = f"The loss {label(recipe.loss)!r}"
+        with torch.random.fork_rng(devices=[]):
+            call_user_code(who, _check_loss, recipe.loss, outputs)
+        loss = partial(_with_finite_gradients, recipe.loss, who)
+    return partial(_of_one_output, loss) if outputs == 1 else loss
 
 
 class LocalOptimizer:

@@ -23,7 +23,7 @@ from fbhelpers.training.fusion.interface import Brief
 from fbhelpers.training.module_checks import Probe, check_module, ghost_clipping_pays, row_norms
 from fbhelpers.training.modules import build_module, get_weights, linear_weights, set_weights, split_like, trainable
 from fbhelpers.training.noise import fill_normal, step_length
-from fbhelpers.training.objective import LocalOptimizer, check_optimizer, row_losses
+from fbhelpers.training.objective import LocalOptimizer, check_optimizer, half_squared_errors, row_losses
 from fbhelpers.training.recipe import SGD, Recipe
 
 _MOST_GRADIENT_NUMBERS = 2**25  # a batch is cut into microbatches whose per-row gradients stay below 128 MB
@@ -34,7 +34,7 @@ class DeviceRows(NamedTuple):
     """Rows as tensors on the engine's device. Person p has the rows from `people[p]` to `people[p + 1]`."""
 
     features: torch.Tensor
-    classes: torch.Tensor
+    targets: torch.Tensor
     weights: torch.Tensor
     people: np.ndarray
 
@@ -56,7 +56,7 @@ class OpacusEngine:
         inputs = basis(np.zeros((1, table.n_features), np.float32)).shape[1]
         probe = Probe(inputs, {at: int(table.frame[name].fillna(0).max()) for at, name in table.tokens.items()})
         if callable(recipe.model):
-            check_module(module, probe, len(table.classes.names))
+            check_module(module, probe, table.outputs)
         self.initial_weights = get_weights(module)
         self._device = _device(recipe.device)
         self._ghost = ghost_clipping_pays(module, probe)
@@ -66,7 +66,7 @@ class OpacusEngine:
         self._per_row.disable_hooks()
         self._parameters = trainable(self._module)
         self.shapes = [tuple(parameter.shape) for parameter in self._parameters]
-        self.classes = len(table.classes.names)
+        self.classes = table.outputs
         self._recipe = recipe
         self._losses = row_losses(recipe, self.classes)
         if recipe.optimizer != SGD:
@@ -83,9 +83,10 @@ class OpacusEngine:
             weights = np.ones(len(inputs))
         if people is None:
             people = np.arange(len(inputs) + 1)  # each row is a person
+        targets = self._basis.target.standardised(rows.targets) if self._basis.target else rows.targets
         return DeviceRows(
             features=torch.from_numpy(inputs).to(self._device),
-            classes=torch.from_numpy(rows.classes).to(self._device),
+            targets=torch.from_numpy(targets).to(self._device),
             weights=torch.from_numpy(weights.astype(np.float32)).to(self._device),
             people=people,
         )
@@ -102,7 +103,7 @@ class OpacusEngine:
         heaviest = held.weights[rows].max()
         if not heaviest:
             return False
-        losses = self._losses(self._module(held.features[rows]), held.classes[rows])
+        losses = self._losses(self._module(held.features[rows]), held.targets[rows])
         parts = torch.autograd.grad(losses @ held.weights[rows] / heaviest, self._parameters)
         norm = float(torch.cat([part.flatten() for part in parts]).norm()) + 1e-6
         for summed, part in zip(sums, parts, strict=True):
@@ -110,12 +111,12 @@ class OpacusEngine:
         return norm > bound
 
     def _clipped(
-        self, features: torch.Tensor, classes: torch.Tensor, weights: torch.Tensor, clip: float, bound: float
+        self, features: torch.Tensor, targets: torch.Tensor, weights: torch.Tensor, clip: float, bound: float
     ) -> tuple[Sequence[torch.Tensor], torch.Tensor]:
         """Return the weighted sum of these rows' clipped gradients, and each gradient's norm."""
         self._per_row.zero_grad(set_to_none=True)
         self._per_row.enable_hooks()
-        losses = self._losses(self._per_row(features), classes)
+        losses = self._losses(self._per_row(features), targets)
         losses.sum().backward(retain_graph=self._ghost)
         self._per_row.disable_hooks()
         if self._ghost:
@@ -130,7 +131,7 @@ class OpacusEngine:
         self, held: DeviceRows, members: np.ndarray, plan: PrivacyPlan, bound: float
     ) -> tuple[list[torch.Tensor], int]:
         """Return the weighted sum of the clipped gradients, and, if the plan adapts the bound, how many exceed it."""
-        features, classes, weights, people = held
+        features, targets, weights, people = held
         sums = [torch.zeros_like(parameter) for parameter in self._parameters]
         has_one_row = people[members + 1] - people[members] == 1
         above = 0
@@ -141,11 +142,11 @@ class OpacusEngine:
             return sums, above
         for rows in batch.split(self._microbatch_size):
             if plan.private:
-                parts, norms = self._clipped(features[rows], classes[rows], weights[rows], plan.clip, bound)
+                parts, norms = self._clipped(features[rows], targets[rows], weights[rows], plan.clip, bound)
                 if plan.bound_noise:
                     above += int((norms > bound).sum())
             else:
-                losses = self._losses(self._module(features[rows]), classes[rows])
+                losses = self._losses(self._module(features[rows]), targets[rows])
                 parts = torch.autograd.grad(losses @ weights[rows], self._parameters)
             for summed, part in zip(sums, parts, strict=True):
                 summed += part
@@ -196,7 +197,11 @@ class OpacusEngine:
 
     def predict(self, weights: np.ndarray, held: DeviceRows) -> tuple[np.ndarray, float]:
         logits = self._logits(weights, held)
-        return logits.argmax(dim=1).cpu().numpy(), float(cross_entropy(logits, held.classes))
+        if self._basis.target:
+            loss = half_squared_errors(logits[:, 0], held.targets).mean()
+            return self._basis.target.restored(logits[:, 0].cpu().numpy()), float(loss)
+        return logits.argmax(dim=1).cpu().numpy(), float(cross_entropy(logits, held.targets))
 
     def logits(self, weights: np.ndarray, held: DeviceRows) -> np.ndarray:
-        return self._logits(weights, held).cpu().numpy()
+        logits = self._logits(weights, held).cpu().numpy()
+        return self._basis.target.restored(logits) if self._basis.target else logits

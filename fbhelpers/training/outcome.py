@@ -7,7 +7,7 @@ import pandas as pd
 
 from fbhelpers.data.federation import Client
 from fbhelpers.data.table import Table
-from fbhelpers.metrics import scores
+from fbhelpers.metrics import regression, scores
 from fbhelpers.metrics.confusion import headline
 from fbhelpers.privacy.plan import Ledger
 from fbhelpers.training.sharing import against
@@ -39,8 +39,9 @@ class Outcome:
         offsets: What each group adds to its logit for the positive class; empty without `thresholds`. With a second
             axis, each row draws one of its group's offsets at random.
         rounds: The rounds after which the models were scored.
-        confusion: Counts, indexed [evaluation, view, group, true class, predicted class].
-        loss: Mean cross-entropy, indexed [evaluation, view].
+        confusion: Counts, indexed [evaluation, view, group, true class, predicted class]. For a continuous target, the
+            last two axes hold its `regression.sums`.
+        loss: The mean loss, indexed [evaluation, view].
         ledgers: `LEDGER_COLUMNS` for each client.
         roles: `ROLE_COLUMNS` for each client.
         guarantee: The unit that ε protects, "record", "person" or "client"; or "void"; or "none" without DP.
@@ -89,9 +90,12 @@ class Outcome:
 
     def metrics_by_round(self, table: Table) -> pd.DataFrame:
         confusion = self.confusion.reshape(-1, *self.confusion.shape[2:])
-        scored = confusion.sum(axis=(1, 2, 3)) > 0
+        scored = abs(confusion).sum(axis=(1, 2, 3)) > 0
         scored[0] = True  # keeps the columns of a run that diverged before its first evaluation
         estimated = np.full((len(confusion), *self.estimated.shape[1:]), -1.0)
+        if table.continuous:
+            subsets = np.concatenate([confusion.sum(axis=1, keepdims=True), confusion], axis=1)
+            estimated[:, : subsets.shape[1]] = regression.without_intervals(subsets)
         estimated[-self.confusion.shape[1]] = self.estimated[0]  # only the final model's probabilities are scored
         frame = scores.score_many(confusion[scored], table, self._views()[scored], estimated=estimated[scored])
         return frame[frame["n"] >= 0].reset_index(drop=True)

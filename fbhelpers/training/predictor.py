@@ -21,7 +21,7 @@ from fbhelpers.data.table import label_text
 from fbhelpers.errors import DataWarning, InputError, counted, listing
 from fbhelpers.folders import write_whole
 from fbhelpers.streams import resolve_seed
-from fbhelpers.training.basis import Basis, Ramp
+from fbhelpers.training.basis import Basis, Ramp, TargetScale
 from fbhelpers.training.dense import Layers, last_inputs
 from fbhelpers.training.ridge import Linear, personalised
 from fbhelpers.training.saved_model import SavedModel
@@ -45,13 +45,18 @@ def label_texts(values: Any) -> tuple[str | None, ...]:
     return tuple(None if pd.isna(value) else label_text(value) for value in values)
 
 
+def in_units_of(target: TargetScale, weights: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a last layer that predicts a continuous target itself, from one that predicts it standardised."""
+    return target.scale * weights.astype(float), target.restored(bias)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictor:
     """A model with all that it needs to predict on new rows: from `fb.release`, `run.predictor`, or `load`.
 
     Attributes:
         target: The column that it predicts.
-        classes: That column's values.
+        classes: That column's values. A continuous target has none.
         privacy: `epsilon`, `delta` and `guarantee`; `seeded`, whether the noise came from a known seed; what ε
             `covers`, whom it holds `against`, and what lies `outside` it. A release lists what it took as `public`,
             with any `shrinkage` to the base rate. A `personalised` model counts the rows that it was refitted on.
@@ -81,7 +86,12 @@ class Predictor:
     @property
     def positive(self) -> Any:
         """The class that counts as positive."""
+        self._require_classes("positive class")
         return self.classes[self._positive]
+
+    def _require_classes(self, what: str) -> None:
+        if not self.classes:
+            raise InputError(f"This model predicts the number {self.target!r}, so it has no {what}. Use predict.")
 
     @property
     def _columns(self) -> list[str]:
@@ -149,7 +159,9 @@ class Predictor:
         offsets = np.concatenate([known, np.zeros_like(known[:1])])  # the last serves every other group
         return row_offsets(offsets, groups, resolve_seed(seed))
 
-    def _classes(self, frame: pd.DataFrame, inputs: np.ndarray, seed: int | None) -> pd.Series:
+    def _predicted(self, frame: pd.DataFrame, inputs: np.ndarray, seed: int | None) -> pd.Series:
+        if not self.classes:
+            return pd.Series(self._last_layer(inputs)[:, 0], frame.index, name=self.target)
         predicted = decide(self._last_layer(inputs), self._row_offsets(frame, seed), self._positive)
         return pd.Series(self.classes, name=self.target).take(predicted).set_axis(frame.index)
 
@@ -159,7 +171,7 @@ class Predictor:
     def predict(
         self, rows: pd.DataFrame | str | os.PathLike[str], *, seed: int | None = None, **options: Any
     ) -> pd.Series:
-        """Predict each row's class, with its group's threshold if the run had `thresholds`.
+        """Predict each row's class, with its group's threshold if the run had `thresholds`; or its value.
 
         Args:
             rows: A DataFrame or a file with the columns that the model was trained on. Others are ignored.
@@ -169,13 +181,14 @@ class Predictor:
                 `fb.load`. `recode` takes the place of all the schema's rules.
         """
         new, inputs = self._read(rows, options)
-        return self._classes(new.frame, inputs, seed)
+        return self._predicted(new.frame, inputs, seed)
 
     def probabilities(self, rows: pd.DataFrame | str | os.PathLike[str], **options: Any) -> pd.DataFrame:
         """Return the probabilities, with a column per class, before any thresholds.
 
         They are calibrated in a release, and with `calibrate`.
         """
+        self._require_classes("probabilities")
         new, inputs = self._read(rows, options)
         return self._probabilities(new.frame, inputs)
 
@@ -191,6 +204,7 @@ class Predictor:
 
         No row affects another's result, so this may be used under DP.
         """
+        self._require_classes("risks")
         return softmax(self._logits_row_by_row(frame), axis=1)[:, self._positive]
 
     def decisions(self, frame: pd.DataFrame) -> np.ndarray:
@@ -201,17 +215,20 @@ class Predictor:
         """Return what `fbhelpers predict` writes: each row's line or position, class and probabilities."""
         new, inputs = self._read(rows, options)
         found = pd.DataFrame({new.sheet.unit: new.sheet.lines}, new.frame.index)
-        found["predicted"] = self._classes(new.frame, inputs, None).array
+        found["predicted"] = self._predicted(new.frame, inputs, None).array
+        if not self.classes:
+            return found
         chances = self._probabilities(new.frame, inputs)
         for name, label in zip(chances, label_texts(self.classes), strict=True):
             found[f"probability of {label}"] = chances[name].array
         return found
 
     def terms(self) -> pd.DataFrame:
-        """List a logistic regression's terms in the columns' own units, so that a spreadsheet can apply it.
+        """List a regression's terms in the columns' own units, so that a spreadsheet can apply it.
 
         A row's log odds are the sum over all terms of `coefficient` times the term's value, which `applies` describes.
-        With more than two classes, each has a column of coefficients, and the probabilities are their softmax.
+        With more than two classes, each has a column of coefficients, and the probabilities are their softmax. For
+        a continuous target the sum is the prediction itself.
         """
         if len(self._layers) > 1:
             raise InputError("This model has hidden layers, so it has no table of terms. Train it with hidden=[].")
@@ -233,17 +250,18 @@ class Predictor:
         new, inputs = self._read(rows, options, self.target, *filter(None, [person]))
         frame = new.frame
         known = label_texts(self.classes)
-        labels = as_known(frame[self.target], known)
-        if self.target in new.unfit:
+        labels = as_known(frame[self.target], known) if known else frame[self.target]
+        if known and self.target in new.unfit:
             others = sorted(set(new.unfit[self.target]))
             raise InputError(f"{self.target!r} has {listing(others)}, but the model knows {listing(known)}.")
         labelled = labels.notna().to_numpy()
         if not labelled.any():
             raise InputError(f"No row has a value of {self.target!r}, so there is nothing to personalise on.")
         people = number_people(frame[person]) if person else np.arange(len(frame))
-        classes = pd.Index(known).get_indexer(labels)
-        last = personalised(self._last_layer, inputs[labelled], classes[labelled], people[labelled])
-        layers = (*self._layers[:-1], (last.weights.astype(np.float32), last.bias.astype(np.float32)))
+        targets = pd.Index(known).get_indexer(labels) if known else labels.to_numpy(float)
+        last = personalised(self._last_layer, inputs[labelled], targets[labelled], people[labelled])
+        precision = self._last_layer.bias.dtype
+        layers = (*self._layers[:-1], (last.weights.astype(precision), last.bias.astype(precision)))
         privacy = {"guarantee": "none", "epsilon": None, "delta": None, "seeded": self.privacy.get("seeded", False)}
         privacy["personalised"] = int(labelled.sum())
         if self._outside_epsilon:  # the encoder still describes the other parties' rows
@@ -323,6 +341,8 @@ class Predictor:
         """Build the model from the parsed text of `to_json`."""
         model = SavedModel.of(saved)
         layers = [(np.array(layer.weights, np.float32), np.array(layer.bias, np.float32)) for layer in model.layers]
+        if not model.classes:  # 32 bits would round a target whose spread is small beside its size
+            layers[-1] = np.array(model.layers[-1].weights), np.array(model.layers[-1].bias)
         return cls(
             target=model.target,
             classes=model.classes,

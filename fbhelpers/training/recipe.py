@@ -72,11 +72,13 @@ class Recipe:
         average: The final model is the mean of the global models over this last fraction of the rounds.
         centre: Whether to subtract the training rows' mean from every input.
         cuts: The number of piecewise-linear bins per numeric feature, at the training rows' quantiles. 0 is none.
-        calibrate: Whether to refit the slope and intercept of the final logits. Under DP it uses noised counts.
+        calibrate: Whether to refit the slope and intercept of the final outputs. Under DP it uses noised sums.
         model: "dense", "cnn" (for images), a `torch.nn.Module`, or a function from (inputs, classes) to one,
             which an import path such as "models.py:network" can name.
         hidden: The dense network's hidden widths. `()` is logistic regression.
-        loss: "cross-entropy", or your own function from a batch's logits and classes to a loss for each row.
+        loss: "cross-entropy", or your own function from a batch's logits and classes to a loss for each row. For
+            a continuous target the default is half the squared error, and your own gets standardised predictions and
+            values.
         optimizer: "sgd", "adam", "adamw", "rmsprop", or a function from parameters and `lr` to a torch optimizer, such
             as its class. Each client keeps one through the run, and it sees only the noised gradients.
         unit: What ε protects: one "record" or one "person", by DP-SGD in each client, or a whole "client", by noise

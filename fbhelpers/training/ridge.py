@@ -1,7 +1,7 @@
-"""Ridge logistic regression on one party's rows, without DP, with the penalty chosen by leave-one-out validation.
+"""Ridge regression on one party's rows, without DP, with the penalty chosen by leave-one-out validation.
 
 The fit is added to given logits, so the ridge pulls toward the model that gave them: toward the federated model in
-personalising, and toward zero for a model trained alone.
+personalising, and toward zero for a model trained alone. It is logistic, or with a single output linear.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from scipy.linalg.lapack import dtrtri
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import softmax
 
-from fbhelpers.metrics.probabilities import log_probabilities
+from fbhelpers.metrics.probabilities import outputs_to_score
 
 _PENALTIES = (1e4, 1e3, 300, 100, 30, 10, 3, 1, 0.3, 0.1, 0.01)
 _INTERCEPT_PENALTY = 0.5  # nearly free, yet finite for a party that has one class
@@ -47,7 +47,7 @@ class _Problem(NamedTuple):
 
     design: np.ndarray
     offsets: np.ndarray
-    classes: np.ndarray
+    targets: np.ndarray
     people: np.ndarray
 
     @property
@@ -56,8 +56,22 @@ class _Problem(NamedTuple):
         count = self.offsets.shape[1]
         return np.arange(int(count == 2), count)
 
+    @property
+    def is_linear(self) -> bool:
+        return self.offsets.shape[1] == 1
+
     def loss(self, logs: np.ndarray) -> float:
-        return -float(logs[self.classes, np.arange(len(self.classes))].sum())
+        """Return the summed loss of these `outputs_to_score`."""
+        if self.is_linear:
+            return float(((self.targets - logs[0]) ** 2).sum()) / 2
+        return -float(logs[self.targets, np.arange(len(self.targets))].sum())
+
+    def residuals(self, logs: np.ndarray, label: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's residual for one output, and its variance."""
+        if self.is_linear:
+            return self.targets - logs[0], np.ones(len(self.targets))
+        probabilities = np.exp(logs[label])
+        return (self.targets == label) - probabilities, probabilities * (1 - probabilities)
 
 
 class _Iterate:
@@ -67,7 +81,7 @@ class _Iterate:
         self.problem = problem
         self.coefficients = coefficients
         self.logits = problem.offsets + problem.design @ coefficients.T
-        self.logs = log_probabilities(self.logits)
+        self.logs = outputs_to_score(self.logits)
 
     def objective(self, ridge: np.ndarray) -> float:
         return self.problem.loss(self.logs) + float((ridge * self.coefficients**2).sum()) / 2
@@ -77,9 +91,7 @@ class _Iterate:
         """Each free class, with the rows' residuals, their variances, and its block of the loss's Hessian."""
         terms = []
         for label in self.problem.free_classes:
-            probabilities = np.exp(self.logs[label])
-            residuals = (self.problem.classes == label) - probabilities
-            variances = probabilities * (1 - probabilities)
+            residuals, variances = self.problem.residuals(self.logs, label)
             scaled = self.problem.design * np.sqrt(variances)[:, None]
             terms.append((label, residuals, variances, scaled.T @ scaled))
         return terms
@@ -146,7 +158,10 @@ class _Iterate:
                 shifts = np.einsum("ij,ij->i", whitened, gradients[people])
                 leverage = np.bincount(people, variances * shifts**2) / ((gradients**2).sum(axis=1) + 1e-300)
             logits[:, label] -= shifts / np.maximum(1 - leverage, 1e-6)[people]
-        return self.problem.loss(log_probabilities(logits))
+        loss = self.problem.loss(outputs_to_score(logits))
+        if self.problem.is_linear:  # the normal log loss, at the variance that fits best
+            return len(logits) / 2 * np.log(loss + 1e-300)
+        return loss
 
 
 def _chunks(inputs: np.ndarray, order: np.ndarray, centre: np.ndarray) -> Iterator[np.ndarray]:
@@ -155,7 +170,7 @@ def _chunks(inputs: np.ndarray, order: np.ndarray, centre: np.ndarray) -> Iterat
         yield inputs[rows] - centre
 
 
-def ridge_path(inputs: np.ndarray, offsets: np.ndarray, classes: np.ndarray, people: np.ndarray) -> list[Linear]:
+def ridge_path(inputs: np.ndarray, offsets: np.ndarray, targets: np.ndarray, people: np.ndarray) -> list[Linear]:
     """Fit what to add to the logits `offsets` under ever weaker penalties, until the fits clearly overfit."""
     order = np.argsort(people, kind="stable")
     centre = inputs.mean(axis=0, dtype=float)
@@ -165,7 +180,7 @@ def ridge_path(inputs: np.ndarray, offsets: np.ndarray, classes: np.ndarray, peo
         products = sum(part.T @ part for part in _chunks(inputs, order, centre))
         directions = np.linalg.eigh(products)[1].T[-_MOST_DIRECTIONS:]
     design = np.vstack([np.c_[part @ directions.T, np.ones(len(part))] for part in _chunks(inputs, order, centre)])
-    problem = _Problem(design, offsets[order], classes[order], np.unique(people[order], return_inverse=True)[1])
+    problem = _Problem(design, offsets[order], targets[order], np.unique(people[order], return_inverse=True)[1])
     point = _Iterate(problem, np.zeros((offsets.shape[1], design.shape[1])))
     path: list[Linear] = []
     for penalty in _PENALTIES:
@@ -190,7 +205,7 @@ def averaged(fits: Sequence[Linear]) -> Linear:
     return Linear(weights, bias, float(loss))
 
 
-def personalised(last: Linear, inputs: np.ndarray, classes: np.ndarray, people: np.ndarray) -> Linear:
+def personalised(last: Linear, inputs: np.ndarray, targets: np.ndarray, people: np.ndarray) -> Linear:
     """Refit a model's last layer on these rows, with a penalty toward its present weights."""
-    change = averaged(ridge_path(inputs, last(inputs.astype(float)), classes, people))
+    change = averaged(ridge_path(inputs, last(inputs.astype(float)), targets, people))
     return Linear(last.weights + change.weights, last.bias + change.bias, change.loss)

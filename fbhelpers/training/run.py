@@ -14,7 +14,7 @@ from fbhelpers.data.table import Table
 from fbhelpers.errors import counted, unknown
 from fbhelpers.metrics import scores
 from fbhelpers.metrics.confusion import headline
-from fbhelpers.metrics.measures import OF_PROBABILITIES
+from fbhelpers.metrics.measures import fitted_measures, main_measure
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.provenance import record, scenario_settings
 from fbhelpers.streams import resolve_seed
@@ -77,9 +77,10 @@ class Run:
     def __repr__(self) -> str:
         privacy = "no DP" if self.epsilon is None else f"ε ≤ {self.epsilon:g}"
         privacy += {"void": " (void)", "person": " per person", "client": " per client"}.get(self.outcome.guarantee, "")
-        accuracy = headline(self.outcome.final_counts)["accuracy"]
+        main = main_measure(self.federation.table)
+        score = f"{main.label} {main.written(headline(self.outcome.final_counts)[main.name])}"
         privacy += ", its rule without effect" * self.no_effect
-        result = f"diverged in round {self.outcome.diverged}" if self.outcome.diverged else f"accuracy {accuracy:.3f}"
+        result = f"diverged in round {self.outcome.diverged}" if self.outcome.diverged else score
         return f"<Run {self.federation.table.name}, {self.federation.scenario.label}, {privacy}: {result}>"
 
     def _repr_html_(self) -> str:
@@ -87,18 +88,25 @@ class Run:
         if self.outcome.diverged:
             return card(title, [], {})
 
+        table = self.federation.table
+        main = main_measure(table)
+
         def by_name(scope: str, *metrics: str) -> pd.DataFrame:
             rows = self.metrics[self.metrics["scope"] == scope].set_index("name")
             values = {name.replace("_", " "): rows.loc[rows["metric"] == name, "value"] for name in metrics}
-            return pd.DataFrame({"test rows": rows.loc[rows["metric"] == "accuracy", "n"], **values}).rename_axis(scope)
+            return pd.DataFrame({"test rows": rows.loc[rows["metric"] == main.name, "n"], **values}).rename_axis(scope)
 
-        accuracy = scores.select(self.metrics, "overall", "accuracy").iloc[0]
-        table = self.federation.table
-        notes = [f"95% interval: {accuracy['low']:.3f} to {accuracy['high']:.3f}, on {accuracy['n']:,} test rows."]
-        overall = self.metrics[self.metrics["scope"] == "overall"].set_index("metric")["value"]
-        notes.append(", ".join(f"{measure.label} {overall[measure.name]:.3f}" for measure in OF_PROBABILITIES) + ".")
-        tables = {"By class": by_name("class", "recall", "precision", "f1")}
-        if table.group:
+        overall = self.metrics[self.metrics["scope"] == "overall"].set_index("metric")
+        low, high, rows = overall.loc[main.name, ["low", "high", "n"]]
+        others = [one for one in fitted_measures(table) if one is not main]
+        notes = [
+            f"95% interval: {main.written(low)} to {main.written(high)}, on {rows:,.0f} test rows.",
+            ", ".join(f"{one.label} {one.written(overall['value'][one.name])}" for one in others) + ".",
+        ]
+        tables = {} if table.continuous else {"By class": by_name("class", "recall", "precision", "f1")}
+        if table.group and table.continuous:
+            tables["By group"] = by_name("group", *(one.name for one in fitted_measures(table)))
+        elif table.group:
             rates = by_name("group", "accuracy", "true_positive_rate", "false_positive_rate")
             tables[f"By group, with “{table.positive}” as positive"] = rates
         if self.epsilon is not None:
@@ -172,9 +180,10 @@ class Run:
 
     @property
     def worst_group(self) -> str | None:
-        """The group with the lowest test accuracy; None for a table without groups."""
-        accuracy = scores.select(self.metrics, "group", "accuracy").set_index("name")["value"].dropna()
-        return str(accuracy.idxmin()) if len(accuracy) else None
+        """The group with the lowest test accuracy, or the highest RMSE; None for a table without groups."""
+        main = main_measure(self.federation.table)
+        by_group = scores.select(self.metrics, "group", main.name).set_index("name")["value"].dropna()
+        return str(main.merit(by_group).idxmin()) if len(by_group) else None
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
@@ -209,16 +218,21 @@ class Run:
 
     @cached_property
     def model(self) -> "torch.nn.Module":
-        """The final global model, on the CPU. It takes `federation.encoder.transform(frame)` and returns logits."""
+        """The final global model, on the CPU. It takes `federation.encoder.transform(frame)` and returns logits.
+
+        For a continuous target it returns one column, of predictions in the target's units.
+        """
         from torch import nn
 
-        from fbhelpers.training.modules import Inputs, build_module, set_weights
+        from fbhelpers.training.modules import Inputs, Outputs, build_module, set_weights
 
         module = build_module(self._built or self.recipe, self.federation.table, self.seed or 0)
         set_weights(module, self.outcome.weights)
+        basis = basis_for(self.recipe, self.federation)
         if self.recipe.centre or self.recipe.cuts:
-            inputs = Inputs(basis_for(self.recipe, self.federation), self.federation.table.n_features)
-            module = nn.Sequential(inputs, module)
+            module = nn.Sequential(Inputs(basis, self.federation.table.n_features), module)
+        if basis.target:
+            module = nn.Sequential(module, Outputs(basis.target))
         return module.eval()
 
 

@@ -14,7 +14,7 @@ from fbhelpers.data.table import Table
 from fbhelpers.errors import InputError
 from fbhelpers.training.dense import dense_layers, dense_widths
 from fbhelpers.training.outcome import Outcome
-from fbhelpers.training.predictor import OUTSIDE_A_RUN, Offsets, Predictor, label_texts
+from fbhelpers.training.predictor import OUTSIDE_A_RUN, Offsets, Predictor, in_units_of, label_texts
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.simulation import basis_for
 
@@ -27,6 +27,8 @@ def _group_offsets(table: Table, offsets: np.ndarray) -> Offsets:
 
 
 def _classes_of(table: Table) -> tuple[Any, ...]:
+    if table.continuous:
+        return ()
     return tuple(pd.Series(table.target_values(np.arange(len(table.classes.names)))).tolist())
 
 
@@ -83,6 +85,8 @@ def make_predictor(federation: Federation, recipe: Recipe, outcome: Outcome, see
     if basis.centre is not None:  # fold the centring into the first layer's bias
         matrix, bias = layers[0]
         layers[0] = matrix, bias - matrix @ basis.centre
+    if basis.target:
+        layers[-1] = in_units_of(basis.target, *layers[-1])
     parts = []
     for part in federation.encoder.parts:
         parts.append(replace(part, levels=label_texts(part.levels)) if isinstance(part, OneHot) else part)
@@ -94,7 +98,7 @@ def make_predictor(federation: Federation, recipe: Recipe, outcome: Outcome, see
         schema=_schema_for_model(table),
         _encoder=Encoder(tuple(parts)),
         _layers=tuple(layers),
-        _positive=table.positive_code,
+        _positive=0 if table.continuous else table.positive_code,
         _group=table.group if offsets else (),
         _offsets=offsets,
         _ramps=basis.ramps,

@@ -88,7 +88,7 @@ class SavedModel(_Saved):
     format: str
     version: int
     target: str
-    classes: Annotated[tuple[StrictBool | StrictInt | str | float, ...], Field(min_length=2)]
+    classes: tuple[StrictBool | StrictInt | str | float, ...]  # none for a continuous target
     privacy: dict[str, StrictBool | StrictInt | float | str | list[str] | None]
     reading: dict[str, Any] = Field(alias="schema")
     inputs: Annotated[list[_Input], Field(min_length=1)]
@@ -114,11 +114,13 @@ class SavedModel(_Saved):
         widths = [inputs, *(len(layer.bias) for layer in self.layers)]
         shapes = [(len(layer.weights), set(map(len, layer.weights))) for layer in self.layers]
         expected_shapes = [(outputs, {inputs}) for inputs, outputs in pairwise(widths)]
-        if shapes != expected_shapes or widths[-1] != len(self.classes):
+        if shapes != expected_shapes or widths[-1] != (len(self.classes) or 1):
             raise ValueError("its layers do not fit together")
-        if self.positive >= len(self.classes) or len(set(self.classes)) < len(self.classes):
+        if self.positive >= widths[-1] or len(set(self.classes)) < len(self.classes):
             raise ValueError("its classes repeat, or lack the positive one")
         schema = Schema.of(self.reading, "its schema")
+        if len(self.classes) == 1 or schema.continuous == bool(self.classes):
+            raise ValueError("it needs two classes or more, or a continuous target")
         for part in self.inputs:
             variable = schema.columns.get(part.column.name)
             if variable is None or variable.kind != part.column.kind.replace("pixel", "number"):

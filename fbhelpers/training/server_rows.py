@@ -35,9 +35,9 @@ class ServerRows:
     @cached_property
     def _shuffled(self) -> Rows:
         pooled = self._pool()
-        if not len(pooled.classes):
+        if not len(pooled.targets):
             raise CannotProbe("The server's rows are taken from the validation rows, and this federation has none.")
-        return pooled.take(stream(self._seed, "server rows").permutation(len(pooled.classes)))
+        return pooled.take(stream(self._seed, "server rows").permutation(len(pooled.targets)))
 
     @cached_property
     def sample(self) -> Any:
@@ -48,7 +48,7 @@ class ServerRows:
         rows = self._shuffled
         by_class = []
         for code in range(self._engine.classes):
-            indices = np.flatnonzero(rows.classes == code)[:_ROWS_PER_CLASS]
+            indices = np.flatnonzero(rows.targets == code)[:_ROWS_PER_CLASS]
             by_class.append(self._engine.hold(rows.take(indices)))
         return by_class
 
@@ -76,7 +76,7 @@ class ServerRows:
         brief = Brief(model).checked(len(self._engine.initial_weights))
         gradients = np.zeros((len(self.outputs), *self.outputs.shape))
         for code, rows in enumerate(self._by_class):
-            count = len(rows.classes)
+            count = len(rows.targets)
             if not count:
                 continue
             # One noiseless step on all the rows moves the weights by the learning rate times their mean gradient.

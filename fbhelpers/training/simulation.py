@@ -1,29 +1,26 @@
 """Simulate a `Federation` in one process: its clients and a server, trained round by round."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from itertools import compress, pairwise
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fbhelpers.data.federation import TRAIN, Federation
-from fbhelpers.data.limits import check_limit
-from fbhelpers.errors import InputError, counted
 from fbhelpers.streams import stream
-from fbhelpers.training.basis import Basis
+from fbhelpers.training.basis import Basis, TargetScale
+from fbhelpers.training.checks import check_training, clients_with_rows
 from fbhelpers.training.client import Client, ClientState, make_client
 from fbhelpers.training.counts import calibrated, fit_offsets, weighted
 from fbhelpers.training.dense import dense_widths
 from fbhelpers.training.engine import Engine, make_engine
-from fbhelpers.training.evaluation import Evaluator, final_scores, history_shape
+from fbhelpers.training.evaluation import Evaluator, final_scores
 from fbhelpers.training.fusion.averaging import FedAvg
-from fbhelpers.training.fusion.catalogue import check_rule, describe_rule, is_built_in, resolve_fusion
-from fbhelpers.training.fusion.statistic import check_statistic
+from fbhelpers.training.fusion.catalogue import is_built_in, resolve_fusion
 from fbhelpers.training.messages import Reply
 from fbhelpers.training.outcome import Outcome, ledger_row
 from fbhelpers.training.recipe import Recipe
@@ -34,7 +31,6 @@ from fbhelpers.training.sharing import honest_clients
 from fbhelpers.usercode.state import on_copies
 
 _SAME_STEP = 1e-3  # two steps count as the same if they differ by this share of their length
-_WORKING_COPIES = 10  # of the model, in the engine and the server
 
 
 @contextmanager
@@ -55,62 +51,19 @@ def reproducible(recipe: Recipe) -> Iterator[None]:
         yield
 
 
-def _clients_with_rows(federation: Federation) -> int:
-    return int(np.count_nonzero(federation.sizes))
-
-
-def _check_size(federation: Federation, recipe: Recipe, epsilon: float | None) -> None:
-    clients = len(federation.clients)
-    rows = int(federation.sizes.max())
-    history_shape(recipe, federation.table, clients)
-    check_limit("clients × rounds", clients * recipe.rounds, "The run")
-    if epsilon is not None and recipe.noise == "shared":
-        mean_rows = math.ceil(federation.sizes.sum() / _clients_with_rows(federation))
-        sums = recipe.plan(mean_rows, None, 0.0).steps
-        check_limit("rounds", sums, "With a sum for every step, the run")
-        check_limit("clients × rounds", clients * sums, "With a sum for every step, the run")
-    check_limit("rows × epochs", rows * recipe.epochs, "The largest client")
-    steps = recipe.plan(rows, None, 0.0).steps
-    if (epsilon is not None and recipe.unit != "client") or recipe.batches:
-        check_limit("private steps", steps, "The largest client")
-    check_limit("rows × epochs", (recipe.batches or 1) * recipe.epochs, "A round of so many batches")
-    if recipe.model == "dense":
-        weights = sum((inputs + 1) * outputs for inputs, outputs in pairwise(dense_widths(recipe, federation.table)))
-        check_limit("weights in all its models", weights * (clients + _WORKING_COPIES), "The run")
-
-
-def check_training(federation: Federation, recipe: Recipe, epsilon: float | None, delta: float) -> None:
-    """Raise `InputError`, before any training, if the recipe cannot run on this federation."""
-    clients = _clients_with_rows(federation)
-    if recipe.model == "dense":
-        federation.table.require_no_tokens("model='dense'", "Give a model of your own, with an nn.Embedding. ")
-    _check_size(federation, recipe, epsilon)
-    check_rule(recipe.fusion, clients)
-    rule = resolve_fusion(recipe.fusion)
-    if rule.needs_groups:
-        federation.table.require_groups(describe_rule(recipe.fusion), "use another rule")
-    if recipe.statistic_share and epsilon is not None:
-        check_statistic(rule, describe_rule(recipe.fusion), federation.table)
-    if epsilon is not None and recipe.noise == "shared":
-        recipe.check_sharing()
-        honest_clients(recipe.honest, clients)
-    recipe.server_plan(len(federation.clients), epsilon, delta)
-    if recipe.unit == "person" and federation.table.person is None:
-        raise InputError("unit='person' needs a column that says whose each row is. Name it with person= in fb.load.")
-    if recipe.faulty > clients:
-        raise InputError(f"faulty={recipe.faulty} is more than the {counted(clients, 'client')} with training rows.")
-    for name in ("group_weights", "thresholds"):
-        if getattr(recipe, name):
-            federation.table.require_groups(name, f"leave {name} out")
-
-
 def basis_for(recipe: Recipe, federation: Federation) -> Basis:
-    """Fit the recipe's binning and centring of the inputs to the federation's training rows."""
-    if not recipe.cuts and not recipe.centre:
-        return Basis()
-    features = federation.training_inputs
-    basis = Basis.fit(federation.table.inputs, features, recipe.cuts)
-    return basis.centred(features, federation.table.tokens) if recipe.centre else basis
+    """Fit the recipe's binning and centring of the inputs, and a continuous target's scale, to the training rows."""
+    table = federation.table
+    basis = Basis()
+    if recipe.cuts or recipe.centre:
+        features = federation.training_inputs
+        basis = Basis.fit(table.inputs, features, recipe.cuts)
+        if recipe.centre:
+            basis = basis.centred(features, table.tokens)
+    if not table.continuous:
+        return basis
+    bounds = table.full_schema.variables[str(table.target)].bounds
+    return replace(basis, target=TargetScale.fit(table.targets[federation.part == TRAIN], bounds))
 
 
 def engine_for(recipe: Recipe, federation: Federation, seed: int) -> Engine:
@@ -125,7 +78,7 @@ def trust(federation: Federation, recipe: Recipe, epsilon: float | None) -> dict
         return {"noise": "server", "honest": 0}
     if recipe.noise == "local":
         return {"noise": "local", "honest": 1}
-    return {"noise": "shared", "honest": honest_clients(recipe.honest, _clients_with_rows(federation))}
+    return {"noise": "shared", "honest": honest_clients(recipe.honest, clients_with_rows(federation))}
 
 
 def _pick_faulty(federation: Federation, count: int, seed: int) -> np.ndarray:
@@ -192,7 +145,7 @@ class Training:
         self._server_plan = recipe.server_plan(len(federation.clients), epsilon, delta)
         self._faulty = _pick_faulty(federation, recipe.faulty, seed)
         self._participates = _draw_participation(federation, recipe, seed)
-        self._clients_with_rows = _clients_with_rows(federation)
+        self._clients_with_rows = clients_with_rows(federation)
         self._shares_noise = recipe.noise == "shared" and epsilon is not None
         self._exchanges_per_round = 1
         if self._shares_noise:  # all clients take the same number of steps, and each step ends in a secure sum
@@ -211,10 +164,12 @@ class Training:
         table = federation.table
         rows = federation.rows(TRAIN, index)
         fault = recipe.fault if self._faulty[index] else ""
-        if fault == "flip":
-            rows = rows._replace(classes=(rows.classes + 1) % len(table.classes.names))
+        if fault == "flip" and self.basis.target:
+            rows = rows._replace(targets=2 * self.basis.target.centre - rows.targets)
+        elif fault == "flip":
+            rows = rows._replace(targets=(rows.targets + 1) % len(table.classes.names))
         people = None
-        privacy_units = len(rows.classes)
+        privacy_units = len(rows.targets)
         if recipe.unit == "person" and self._epsilon is not None:
             people = federation.people(index)
             privacy_units = len(people.sizes)
@@ -307,7 +262,7 @@ class Training:
             is_last = progress.number == self.recipe.rounds
             if self.recipe.calibrate and is_last and progress.trained and not server.diverged:
                 widths = dense_widths(self.recipe, self.federation.table)
-                progress.weights = calibrated(server.released, progress.trained, widths, self._seed)
+                progress.weights = calibrated(server.released, progress.trained, widths, self.basis.target, self._seed)
             yield progress
             if server.diverged:
                 return

@@ -1,4 +1,4 @@
-"""A logistic regression as a table of terms in the columns' own units, which a spreadsheet can apply."""
+"""A regression as a table of terms in the columns' own units, which a spreadsheet can apply."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -80,7 +80,7 @@ def terms_of(
     """Make the table that `Predictor.terms` returns. docs/privacy.md says how to apply it."""
     starts = np.cumsum([0, *(part.column.width for part in encoder.parts)])
     kept = Basis(ramps).parts(starts[-1])[0]
-    weights = np.zeros((len(classes), starts[-1]))
+    weights = np.zeros((len(layer.bias), starts[-1]))
     weights[:, kept] = layer.weights[:, : len(kept)]
     of_ramps = list(zip(ramps, layer.weights[:, len(kept) :].T.astype(float), strict=True))
 
@@ -103,6 +103,9 @@ def terms_of(
     described = [(term.term, name, term.applies, term.level, term.low, term.high) for name, term in rows]
     table = pd.DataFrame(described, columns=["term", "column", "applies", "level", "from", "to"])
     coefficients = np.array([term.coefficients for _, term in rows])
+    if not classes:
+        table.loc[0, "term"] = f"intercept of {schema.target}"
+        return table.assign(coefficient=coefficients[:, 0])
     if len(classes) == 2:
         table["coefficient"] = coefficients[:, positive] - coefficients[:, 1 - positive]
         table.loc[0, "term"] = f"intercept of the log odds that {schema.target} is {classes[positive]}"

@@ -132,7 +132,7 @@ def margin_counts(
     negatives: bool = False,
 ) -> np.ndarray:
     """Count the positive rows, or the `negatives`, by [group, bin]. A row adds its share, unless its group is −1."""
-    counted = ((rows.classes == positive) != negatives) & (rows.groups >= 0)
+    counted = ((rows.targets == positive) != negatives) & (rows.groups >= 0)
     counts = np.zeros((groups, len(edges) + 1))
     bins = np.searchsorted(edges, _margins(logits[counted], positive))
     np.add.at(counts, (rows.groups[counted], bins), shares[counted])

@@ -184,12 +184,12 @@ def test_the_threshold_is_the_best_on_the_validation_rows_and_leaves_auc_alone()
         return model(torch.tensor(rows.features)).diff()[:, 0].exp().detach().numpy()
 
     def f1(rows, cut):
-        return f1_score(rows.classes, odds(rows) > cut, average="macro")
+        return f1_score(rows.targets, odds(rows) > cut, average="macro")
 
-    common, rare = np.bincount(validation.classes) + 1
+    common, rare = np.bincount(validation.targets) + 1
     cut = max((rare / common) ** np.linspace(0, 2, 21), key=lambda cut: f1(validation, cut))
     assert found["none", "macro F1"] + 0.02 < found["moved threshold", "macro F1"] == pytest.approx(f1(test, cut))
-    auc = roc_auc_score(test.classes, odds(test))
+    auc = roc_auc_score(test.targets, odds(test))
     assert found["moved threshold", "AUC"] == found["none", "AUC"] == pytest.approx(auc)
 
 

@@ -52,7 +52,7 @@ class TestEveryScenario:
         federation = fb.federate(TABLE, scenario, clients=6)
         for position, client in enumerate(federation.clients):
             own = federation.assignment.query(f"client == {client!r} and part == 'train'")
-            assert TABLE.classes.named(federation.rows(TRAIN, position).classes).tolist() == own["target"].tolist()
+            assert TABLE.classes.named(federation.rows(TRAIN, position).targets).tolist() == own["target"].tolist()
 
 
 @given(st.integers(1, 40))

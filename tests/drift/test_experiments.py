@@ -99,7 +99,7 @@ def test_an_own_change_in_an_own_shape_alters_just_what_it_says(simulator):
             expected = old[client].features.copy()
             expected[:, 0] += 2 * (client == 0 and round_ in (5, 6))
             assert np.array_equal(new[client].features, expected)
-            assert np.array_equal(new[client].classes, old[client].classes)
+            assert np.array_equal(new[client].targets, old[client].targets)
     alarms, _ = fb.drift.watch(simulator, drift, detectors="features")
     assert alarms.loc[0, ["round", "client", "kind"]].tolist() == [5, 0, "feature"]
 

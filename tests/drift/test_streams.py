@@ -42,7 +42,7 @@ def test_shapes():
 
 def test_clients_come_and_go(simulator):
     present = pd.DataFrame(
-        [{name: len(rows.classes) for name, rows in each.items()} for each in simulator.arrivals(Drift(), 100, 1)]
+        [{name: len(rows.targets) for name, rows in each.items()} for each in simulator.arrivals(Drift(), 100, 1)]
     )
     assert present[:1].isna().any(axis=None)
     assert present[-5:].isna().all().any()
@@ -145,7 +145,7 @@ def test_elec2_drifts_where_its_victorian_columns_start_to_vary():
 
 def test_a_stream_has_the_rows_that_were_asked_for_and_a_client_without_any_is_absent():
     rounds = list(fb.drift.Simulator(make_table(), rows=2).arrivals(Drift("label", 0.5, affects="all"), 50, seed=0))
-    sizes = [len(rows.classes) for arrivals in rounds for rows in arrivals.values()]
+    sizes = [len(rows.targets) for arrivals in rounds for rows in arrivals.values()]
     assert min(sizes) == 1
     assert sum(sizes) / (50 * 10) == pytest.approx(2, abs=0.2)
 

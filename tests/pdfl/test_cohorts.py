@@ -65,8 +65,8 @@ def test_the_shipped_cohorts_are_what_the_code_makes_today(adult):
 def test_the_probe_is_a_weighted_ridge_fit_with_and_without_the_client():
     federation = fb.federate(make_table(1500, classes=3), "dirichlet", 4, by="target")
     shards = [federation.rows(TRAIN, at) for at in range(4)]
-    inputs, targets = with_intercept(shards), np.eye(3)[np.concatenate([rows.classes for rows in shards])]
-    owner = np.repeat(range(4), sizes := np.array([len(rows.classes) for rows in shards]))
+    inputs, targets = with_intercept(shards), np.eye(3)[np.concatenate([rows.targets for rows in shards])]
+    owner = np.repeat(range(4), sizes := np.array([len(rows.targets) for rows in shards]))
 
     def loss(weights):
         fitted = Ridge(3e-3, fit_intercept=False).fit(inputs, targets, weights / weights.sum())

@@ -34,7 +34,7 @@ def trained_by(members, **settings):
 )
 def test_values_are_differences_between_plain_runs(epsilon, score, oracle):
     def scored(run, rows):
-        return oracle(rows.classes, run.model(torch.tensor(rows.features)).argmax(1))
+        return oracle(rows.targets, run.model(torch.tensor(rows.features)).argmax(1))
 
     measured = fb.valuate(FEDERATION, epsilon=epsilon, score=score, **QUICK).loc[1]
     everyone, own, test = (
@@ -47,7 +47,7 @@ def test_values_are_differences_between_plain_runs(epsilon, score, oracle):
         scored(everyone, test) - scored(trained_by([0, 2, 3], epsilon=epsilon), test)
     )
     assert measured["contribution"] != 0
-    assert (measured["benefit_n"], measured["contribution_n"]) == (len(own.classes), len(test.classes))
+    assert (measured["benefit_n"], measured["contribution_n"]) == (len(own.targets), len(test.targets))
 
 
 @pytest.mark.parametrize("epsilon", [None, 5.0])

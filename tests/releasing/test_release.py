@@ -187,7 +187,7 @@ def test_nothing_but_the_schema_reaches_the_server_or_the_file():
     schema = fb.load(frame, target="readmitted", group="sex", client="hospital").schema
     without, with_ = (fb.load(rows, schema=schema) for rows in (frame, larger))
     assert study_of(without, 1, **REMEDIES) == study_of(with_, 1, **REMEDIES)
-    assert sum(len(site.rows.classes) for site in sites_of(with_, study_of(with_, 1))) == 601
+    assert sum(len(site.rows.targets) for site in sites_of(with_, study_of(with_, 1))) == 601
     text = fb.release(with_, 10, **REMEDIES).to_json()
     assert [word for word in ("hiv", "Smith", "Zzyzx", "Xyzzy", "Quux") if word in text] == []
 

@@ -259,7 +259,7 @@ def test_a_level_that_the_study_lacks_is_a_matter_for_the_coordinator():
 def test_one_stray_class_is_left_out_and_counted(study, tmp_path):
     NORTH.assign(ill=["died, J. Smith", *NORTH["ill"][1:]]).to_csv("north.csv", index=False)
     data = read_site_file(tmp_path / "north.csv", StudyFile.load(study), {})
-    assert len(data.rows.classes) == 399
+    assert len(data.rows.targets) == 399
     assert "Smith" in " ".join(data.warnings)
 
 

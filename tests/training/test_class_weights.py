@@ -70,7 +70,7 @@ def test_under_dp_they_raise_the_rare_class_s_recall(adult):
 
 def kept_rows(table, **settings):
     training = Training(with_sizes(table, [900]), fb.Recipe(undersample=True, **settings), None, 1e-5, 0)
-    return np.asarray(training.clients[0].engine_rows.weights), training.clients[0].rows.classes
+    return np.asarray(training.clients[0].engine_rows.weights), training.clients[0].rows.targets
 
 
 def test_undersampling_keeps_about_as_many_rows_of_each_class_as_the_rarest_has():

@@ -98,14 +98,14 @@ class TestEachEngine:
         for batch in batches:
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(
-                wrapped(torch.tensor(ROWS.features[batch])), torch.tensor(ROWS.classes[batch])
+                wrapped(torch.tensor(ROWS.features[batch])), torch.tensor(ROWS.targets[batch])
             ).backward()
             optimizer.step()
         np.testing.assert_allclose(step(engine, batches, clip=1.5), 25 * (start - get_weights(module)), atol=1e-4)
 
     @pytest.mark.parametrize("scale", [1, 1e3, 1e6])
     def test_one_row_moves_the_sum_by_the_clip_at_most(self, engine, scale):
-        features, classes = ROWS.features.copy(), ROWS.classes.copy()
+        features, classes = ROWS.features.copy(), ROWS.targets.copy()
         features[0] *= scale
         moves = []
         for classes[0] in (0, 1):

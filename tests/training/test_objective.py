@@ -36,11 +36,11 @@ def test_clipped_steps_with_a_state_that_lasts_are_those_of_opacus(given, make, 
     run = fb.train(ALONE, epsilon=1, add_noise=False, loss=focal, optimizer=given, **FULL_BATCH | {"hidden": hidden})
     rows = ALONE.rows(TRAIN, 0)
     module = GradSampleModule(build_module(run.recipe, TABLE, 0))
-    settings = {"noise_multiplier": 0, "max_grad_norm": 0.3, "expected_batch_size": len(rows.classes)}
+    settings = {"noise_multiplier": 0, "max_grad_norm": 0.3, "expected_batch_size": len(rows.targets)}
     optimizer = DPOptimizer(make(module.parameters(), lr=0.05), **settings)
     for _ in range(4):
         optimizer.zero_grad()
-        focal(module(torch.tensor(rows.features)), torch.tensor(rows.classes)).mean().backward()
+        focal(module(torch.tensor(rows.features)), torch.tensor(rows.targets)).mean().backward()
         optimizer.step()
     assert np.mean(np.isclose(run.outcome.weights, get_weights(module), atol=1e-3)) > 0.99  # Adam magnifies a 0
     assert np.abs(run.outcome.weights - get_weights(build_module(run.recipe, TABLE, 0))).max() > 2e-3

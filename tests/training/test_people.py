@@ -39,11 +39,11 @@ def test_a_person_s_gradients_are_added_and_clipped_as_one(engine, class_weights
     module = build_module(recipe, federation.table, 0)
     rows = federation.rows(TRAIN, 0)
     persons = federation.table.frame["who"].to_numpy()[federation.part == TRAIN]
-    weights = torch.tensor(client.plan.weights or (1.0, 1.0))[rows.classes]
+    weights = torch.tensor(client.plan.weights or (1.0, 1.0))[rows.targets]
     expected = 0
     for own in (persons == person for person in np.unique(persons)):
         logits = module(torch.tensor(rows.features[own]))
-        losses = torch.nn.functional.cross_entropy(logits, torch.tensor(rows.classes[own]), reduction="none")
+        losses = torch.nn.functional.cross_entropy(logits, torch.tensor(rows.targets[own]), reduction="none")
         gradient = torch.cat([g.flatten() for g in torch.autograd.grad(losses @ weights[own], module.parameters())])
         expected += gradient * min(1, 1.5 * weights[own].max() / gradient.norm())
     assert client.plan.rows == len(np.unique(persons))

@@ -40,7 +40,7 @@ def test_a_step_of_global_adapt_follows_the_paper(engine):
     recipe, rows = fb.Recipe(engine=engine, learning_rate=1.0, hidden=(4,)), with_sizes(TABLE, [200]).rows(TRAIN, 0)
     plan, module = PrivacyPlan(200, 1.0, 1, 1, 0.3, 0.5, 1e-5, adaptive=True), build_module(recipe, TABLE, 0)
     losses = torch.nn.functional.cross_entropy(
-        module(torch.tensor(rows.features)), torch.tensor(rows.classes), reduction="none"
+        module(torch.tensor(rows.features)), torch.tensor(rows.targets), reduction="none"
     )
     each = np.array(
         [

@@ -26,7 +26,7 @@ RECIPE = fb.Recipe(rounds=3, batch_size=32, class_weights=True, clipping="global
 def site(at):
     """A client with an engine of its own, and nothing of the others."""
     rows = FEDERATION.rows(TRAIN, at)
-    plan = RECIPE.plan(len(rows.classes), 2.0, 1e-5)
+    plan = RECIPE.plan(len(rows.targets), 2.0, 1e-5)
     client = make_client(at, rows, plan, RECIPE, make_engine(RECIPE, TABLE, 0), 0)
     return weighted([client], RECIPE, TABLE.label_counts, 0)[0]
 
@@ -97,7 +97,7 @@ def test_predictions_and_the_model_have_the_frozen_layers_that_trained(model, se
     run = fb.train(FEDERATION, model=model, seed=seed, rounds=8, learning_rate=0.5)
     test, accuracy = FEDERATION.rows(TEST), value(run.metrics, "overall", "accuracy")
     assert run.predictions.eval("target == predicted").mean() == accuracy
-    assert (run.model(torch.tensor(test.features)).argmax(1).numpy() == test.classes).mean() == accuracy
+    assert (run.model(torch.tensor(test.features)).argmax(1).numpy() == test.targets).mean() == accuracy
 
 
 def test_the_membership_test_sees_the_frozen_layers_that_trained():

@@ -86,7 +86,7 @@ def _canaries(audit: Audit) -> tuple[Rows, np.ndarray]:
     engine = make_engine(recipe, _table(rows.features[:2], np.arange(2)), audit.seed)
     start = engine.initial_weights
     plan = recipe.plan(count, None, 0.0)
-    rows = rows._replace(classes=1 - engine.predict(start, engine.hold(rows))[0])
+    rows = rows._replace(targets=1 - engine.predict(start, engine.hold(rows))[0])
     client = make_client(0, rows, plan, recipe, engine, audit.seed)
     pushes = _first_layer(client_step(client, client.start(), Message(1, start)).update, audit)
     return rows, pushes / np.maximum(np.linalg.norm(pushes, axis=0), 1e-30)
@@ -105,7 +105,7 @@ def _federation(audit: Audit, rows: Rows, included: np.ndarray) -> Federation:
     others can subtract their own noise from the sum.
     """
     chosen = np.repeat(np.flatnonzero(included), audit.copies)
-    table = _table(rows.features[np.append(chosen, [0, 0])], np.append(rows.classes[chosen], [0, 1]))
+    table = _table(rows.features[np.append(chosen, [0, 0])], np.append(rows.targets[chosen], [0, 1]))
     if audit.recipe.unit == "person":
         table = replace(table, frame=table.frame.assign(person=np.append(chosen, [-1, -2])), person="person")
     clients = tuple(range(audit.recipe.honest or 1))

@@ -92,7 +92,7 @@ def composition(
     situation = TrainingContext.of(federation, epsilon, delta)
     recipe = resolve_recipe(recipe, overrides, situation)
     names = table.classes.names
-    unseen = np.setdiff1d(range(len(names)), federation.validation_rows.classes).tolist()
+    unseen = np.setdiff1d(range(len(names)), federation.validation_rows.targets).tolist()
     if 0 < len(unseen) < len(names):
         lacking = listing(names[code] for code in unseen)
         warnings.warn(f"No validation row is of {lacking}, so the server cannot tell its share.", stacklevel=2)

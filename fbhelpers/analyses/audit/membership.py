@@ -30,7 +30,7 @@ def row_losses(federation: Federation, recipe: Recipe, weights: np.ndarray, seed
     engine = engine_for(recipe, federation, seed)
     rows = Rows(federation.encoder.transform(table.frame), table.classes.codes.copy(), table.groups.codes)
     logits = engine.logits(weights, engine.hold(rows)).astype(float)
-    return logsumexp(logits, axis=1) - logits[np.arange(len(logits)), rows.classes]
+    return logsumexp(logits, axis=1) - logits[np.arange(len(logits)), rows.targets]
 
 
 def _wins(losses: np.ndarray, part: np.ndarray, strata: Sequence[np.ndarray]) -> np.ndarray:

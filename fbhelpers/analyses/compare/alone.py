@@ -12,7 +12,8 @@ from fbhelpers.data.encoding import MOST_LEVELS
 from fbhelpers.data.federation import Federation
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import MAX_LEVELS, Column, Table
-from fbhelpers.metrics.probabilities import log_loss, log_probabilities
+from fbhelpers.metrics.probabilities import log_loss, outputs_to_score
+from fbhelpers.metrics.regression import rmse
 from fbhelpers.streams import stream
 from fbhelpers.training.basis import Basis, numeric_columns
 from fbhelpers.training.client import make_client
@@ -82,15 +83,19 @@ def regression_logits(
     columns: tuple[Column, ...], classes: int, rows: Rows, people: np.ndarray, inputs: np.ndarray
 ) -> np.ndarray:
     """Predict `inputs` with ridge regressions on each view of `rows`, averaged by their leave-one-out likelihood."""
-    count = len(rows.classes)
+    count = len(rows.targets)
     if not count:
         return np.zeros((len(inputs), classes))
+    offset = 0.0
+    if classes == 1:  # A continuous target is pulled toward its mean. Its error has no limit, so nothing extrapolates.
+        offset = rows.targets.mean()
+        inputs = inputs.clip(rows.features.min(axis=0), rows.features.max(axis=0))
     fits = []
     logits = []
     for view in _views(columns, np.concatenate([rows.features, inputs]), count):
-        fits.append(averaged(ridge_path(view[:count], np.zeros((count, classes)), rows.classes, people)))
+        fits.append(averaged(ridge_path(view[:count], np.full((count, classes), offset), rows.targets, people)))
         logits.append(fits[-1](view[count:]))
-    return np.average(logits, axis=0, weights=shares_of(fits))
+    return offset + np.average(logits, axis=0, weights=shares_of(fits))
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,9 +116,11 @@ class Alone:
     def _best_logits(self, holding: Holding, engine: Engine | None, seed: int) -> np.ndarray:
         """Use regression, or the recipe's network if that does better on a held-out fifth of the party's people."""
         table = self.table
-        classes = len(table.classes.names)
-        if not len(holding.test.classes):
+        classes = table.outputs
+        if not len(holding.test.targets):
             return np.empty((0, classes))
+        if table.continuous and not len(holding.people):  # a party without rows knows only a typical value
+            return np.full((len(holding.test.targets), 1), table.targets.mean())
         persons = np.unique(holding.people)
         if engine is not None and len(persons) >= _FEWEST_FOR_NETWORK:
             aside = np.isin(holding.people, stream(seed, "choice of model").permutation(persons)[::5])
@@ -121,8 +128,9 @@ class Alone:
             check = holding.rows.take(aside)
             network = self._network_logits(learn, check, engine, seed)
             regression = regression_logits(table.inputs, classes, learn, holding.people[~aside], check.features)
-            network_loss = log_loss(log_probabilities(network), check.classes).value
-            regression_loss = log_loss(log_probabilities(regression), check.classes).value
+            loss = rmse if table.continuous else log_loss
+            network_loss = loss(outputs_to_score(network), check.targets).value
+            regression_loss = loss(outputs_to_score(regression), check.targets).value
             if network_loss < regression_loss:
                 return self._network_logits(holding.rows, holding.test, engine, seed)
         return regression_logits(table.inputs, classes, holding.rows, holding.people, holding.test.features)
@@ -130,9 +138,9 @@ class Alone:
     def _network_logits(self, rows: Rows, scored: Rows, engine: Engine, seed: int) -> np.ndarray:
         table = self.table
         same_model = {name: getattr(self.plain, name) for name in ("model", "hidden", "cuts", "centre")}
-        situation = TrainingContext(table, 1, None, self.delta, len(rows.classes) / len(table))
+        situation = TrainingContext(table, 1, None, self.delta, len(rows.targets) / len(table))
         recipe = resolve_recipe(self.recipe, {**self.overrides, **same_model, **_NO_FEDERATION}, situation)
-        client = make_client("alone", rows, recipe.plan(len(rows.classes), None, self.delta), recipe, engine, seed)
+        client = make_client("alone", rows, recipe.plan(len(rows.targets), None, self.delta), recipe, engine, seed)
         state = client.start()
         server = Server(recipe, engine.initial_weights, None, seed)
         while server.rounds < recipe.rounds and not server.diverged:

@@ -19,6 +19,7 @@ from fbhelpers.training.evaluation import logits_of
 from fbhelpers.training.fusion.catalogue import is_built_in, resolve_fusion
 from fbhelpers.training.fusion.heterogeneous import RatioLoss
 from fbhelpers.training.fusion.robust import Zeno
+from fbhelpers.training.predictor import in_units_of
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.ridge import Linear, personalised
 from fbhelpers.training.simulation import Progress, Training, reproducible
@@ -48,24 +49,28 @@ def refitted_logits(training: Training, progress: Progress, holding: Holding) ->
     """Return the logits on a party's test rows, from the federated model and from its personalised version."""
     table = training.federation.table
     recipe = training.recipe
-    classes = len(table.classes.names)
+    classes = table.outputs
     if recipe.model == "dense":
         layers = dense_layers(progress.weights, dense_widths(recipe, table))
         last = Linear(*layers[-1])
     else:  # Other models have no known last layer, so a linear map of their logits is fitted.
         last = Linear(np.eye(classes), np.zeros(classes))
+    target = training.basis.target
+    if target:
+        last = Linear(*in_units_of(target, last.weights, last.bias))
 
     def inputs(rows: Rows) -> np.ndarray:
         if recipe.model == "dense":
             return last_inputs(layers, training.basis(rows.features))
-        return logits_of(training.engine, progress.weights, rows, table)
+        logits = logits_of(training.engine, progress.weights, rows, table)
+        return (logits - target.centre) / target.scale if target else logits
 
     new = inputs(holding.test)
     if progress.server.diverged:
         return np.full((2, len(new), classes), np.nan)
     refitted = last
     if len(holding.people) and len(new):
-        refitted = personalised(last, inputs(holding.rows), holding.rows.classes, holding.people)
+        refitted = personalised(last, inputs(holding.rows), holding.rows.targets, holding.people)
     return np.stack([last(new), refitted(new)])
 
 
@@ -98,7 +103,7 @@ class Arms:
         with reproducible(task.recipe or self.plain), threadpool_limits(1):
             logits, guarantee = self._logits(federation, task, seed)
         order = np.argsort(np.concatenate([places.tested for places in places_of(federation)]))
-        return Scored(logits[:, order].astype(np.float32), guarantee)
+        return Scored(logits[:, order].astype(float if self.folds.table.continuous else np.float32), guarantee)
 
     def _logits(self, federation: Federation, task: ArmTask, seed: int) -> tuple[np.ndarray, str]:
         """Return the task's two arms' logits on the held-out rows, party after party, and the privacy guarantee."""

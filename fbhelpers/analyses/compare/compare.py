@@ -41,12 +41,13 @@ from fbhelpers.experiments.stored import run_stored
 from fbhelpers.experiments.workers import Workers
 from fbhelpers.privacy.accounting import check_delta, check_epsilon
 from fbhelpers.provenance import record
+from fbhelpers.training.checks import check_training
 from fbhelpers.training.engine import with_built_model
 from fbhelpers.training.named_recipes import TrainingContext, resolve_recipe
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.run import why_void
 from fbhelpers.training.sharing import against
-from fbhelpers.training.simulation import check_training, trust
+from fbhelpers.training.simulation import trust
 
 
 def _settled(recipe: str | Recipe, overrides: Mapping[str, Any], situation: TrainingContext) -> Recipe:
@@ -92,7 +93,7 @@ def plan_comparison(
     """Check the arguments and list the comparison's tasks. The tasks without a recipe come first."""
     design = Folds.of(source, folds, repeats, whole("seed", seed, 0))
     table = design.table
-    table.require_ordinary("fb.compare")
+    table.require_regression_fits("fb.compare", continuous_too=True)
     budgets = checked_axis("epsilons", epsilons, check_epsilon)
     check_limit("runs", len(budgets) * design.count * design.repeats, "The comparison")
     check_limit("rows × inputs to compare", len(table) * _encoded_width(table), table.name)
@@ -150,7 +151,7 @@ def _gathered(arms: Arms, done: list[tuple[ArmTask, Scored]], no_study: str) -> 
         names = (FEDERATED, PERSONALISED) if task.recipe else (ALONE, POOLED)
         for arm, fold_logits in zip(names, scored.logits, strict=True):
             if (arm, epsilon) not in logits:
-                logits[arm, epsilon] = np.empty((*numbers.shape, fold_logits.shape[1]), np.float32)
+                logits[arm, epsilon] = np.empty((*numbers.shape, fold_logits.shape[1]), fold_logits.dtype)
             logits[arm, epsilon][task.repeat, numbers[task.repeat] == task.fold] = fold_logits
         if task.recipe and epsilon not in recipes:
             recipes[epsilon] = task.recipe
@@ -192,6 +193,8 @@ def compare(
     `shrunk_high` are the best estimate of that gain, which also draws on the other clients and the other ε. What is
     undefined, such as the AUC of a client with one class, is NaN. `.attrs["against"]` says whom each ε holds against,
     and `.attrs["model"]` whether the model is a study's. The scores themselves lie outside ε.
+
+    For a continuous target the metrics are r2, rmse, mae and mean_error, and R² takes the place of the AUC.
 
     Args:
         table: One with a client column. Or a `Federation`, whose simulated clients hold all but its test rows.

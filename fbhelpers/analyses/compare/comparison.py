@@ -26,6 +26,7 @@ from fbhelpers.metrics.scores import calibration_curve
 from fbhelpers.training.recipe import Recipe
 
 METRICS = ("auc", "brier", "log_loss", "calibration_slope", "accuracy")
+CONTINUOUS_METRICS = ("r2", "mae", "rmse", "mean_error")
 COLUMNS = ("epsilon", "arm", "metric", "value", "low", "high", "n", "gain", "gain_low", "gain_high")
 Model = tuple[str, float]  # an arm and its ε
 
@@ -39,7 +40,7 @@ def estimates(
         gain = sample.change(measure, fit.merit(measure).minus(fits[against].merit(measure)))
         if arm == against:  # An arm's gain over itself has no uncertainty.
             gain = (gain[0],) * 3
-        yield arm, metric, *sample.estimate(measure, fit), len(sample.classes), *gain
+        yield arm, metric, *sample.estimate(measure, fit), len(sample.targets), *gain
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +50,8 @@ class Comparison:
     Attributes:
         scores: As `fb.compare` returns them.
         overall: The same for all clients' rows together. AUC still compares only rows of one client.
-        by_group: That for each reported group (`name`), by AUC and recall of the positive class.
+        by_group: That for each reported group (`name`), by AUC and recall of the positive class, or by RMSE and mean
+            error.
         calibration: As `run.calibration` for each ε and arm, over all clients, with a `seed` for each repeat.
         privacy: By ε: the `guarantee`, the `noise`, how many clients must be `honest`, and whom ε holds `against`.
         observed_expected: By `client`, ε and arm: the positive rows over the sum of their predicted probabilities.
@@ -71,10 +73,22 @@ class Comparison:
         return self.folds.table
 
     @property
+    def metrics(self) -> tuple[str, ...]:
+        """The names of the metrics. Verdicts rest on the first."""
+        return CONTINUOUS_METRICS if self.table.continuous else METRICS
+
+    @property
+    def measure(self) -> Measure:
+        """The measure that verdicts rest on: the AUC, or for a continuous target R²."""
+        return MEASURES[self.metrics[0]]
+
+    @property
     def model(self) -> str:
         """In a sentence, whether the federated model is the one that a study across sites would give."""
         if self.no_study:
             return f"The federated model is no study's, because {self.no_study}. A real study may do better or worse."
+        if self.table.continuous:
+            return "The federated model is that of fb.release. A study across sites cannot fit a continuous target."
         return "The federated model is the one that a study across sites would give."
 
     @property
@@ -88,7 +102,7 @@ class Comparison:
 
     @cached_property
     def _sample(self) -> Sample:
-        return Sample(self.table.classes.codes, self.folds.units, self.folds.numbers).take(self._held_out)
+        return Sample(self.table.targets, self.folds.units, self.folds.numbers).take(self._held_out)
 
     @cached_property
     def _members(self) -> dict[Client, np.ndarray]:
@@ -103,7 +117,7 @@ class Comparison:
     @cached_property
     def rarer(self) -> pd.Series:
         """How many of those rows are outside the client's commonest class."""
-        classes = self._sample.classes
+        classes = self.table.classes.codes[self._held_out]
         commonest = [np.bincount(classes[rows], minlength=1).max() for rows in self._members.values()]
         return (self.rows - commonest).rename("rarer")
 
@@ -166,61 +180,61 @@ class Comparison:
     def scores(self) -> pd.DataFrame:
         found = []
         for name, rows in self._members.items():
-            by_metric = [self._estimates(rows, metric, partial(self._fit, rows)) for metric in METRICS]
+            by_metric = [self._estimates(rows, metric, partial(self._fit, rows)) for metric in self.metrics]
             for same_arm in zip(*by_metric, strict=True):
                 found += [(name, *row) for row in same_arm]
         scores = self._frame(found, "client")
-        return with_smoothed(scores, self._shrunk(scores.query("metric == 'auc'")), "client")
+        return with_smoothed(scores, self._shrunk(scores[scores["metric"] == self.measure.name]), "client")
 
-    def _auc_evidence(self, names: Iterable[Client], model: Model, against: Model | None = None) -> np.ndarray:
-        """Return these clients' AUCs, or their gains `against` another model, and the variances of those."""
+    def _evidence(self, names: Iterable[Client], model: Model, against: Model | None = None) -> np.ndarray:
+        """Return these clients' scores, or their gains `against` another model, and the variances of those."""
         found = []
         for name in names:
             rows = self._members[name]
-            fit = self._fit(rows, MEASURES["auc"], model)
+            fit = self._fit(rows, self.measure, model)
             if against:
-                fit = fit.minus(self._fit(rows, MEASURES["auc"], against))
+                fit = fit.minus(self._fit(rows, self.measure, against))
             found.append((fit.value, self._sample.take(rows).sampling_variance(fit)))
         return np.transpose(found)
 
-    def _shrunk(self, aucs: pd.DataFrame) -> pd.DataFrame:
+    def _shrunk(self, scores: pd.DataFrame) -> pd.DataFrame:
         """Shrink the clients' gains toward each other, at each ε and for each arm.
 
         A client that the pooled model clearly fits worse than the others is not like them, and keeps its own gain.
         So does one with under five rows of the rarer class, whose variance is all but unknown.
         """
-        gains = aucs[GAIN].copy()
+        gains = scores[GAIN].copy()
         alone = ALONE, math.inf
-        measured = aucs[aucs["arm"] != ALONE].dropna(subset="gain")
+        measured = scores[scores["arm"] != ALONE].dropna(subset="gain")
         names = pd.Index(measured["client"].unique()).intersection(self.rarer.index[self.rarer >= TINY])
         if names.empty:
             return gains
-        alike = names[~is_unusual(*self._auc_evidence(names, (POOLED, math.inf)))]
+        alike = names[~is_unusual(*self._evidence(names, (POOLED, math.inf)))]
         everyone = np.arange(len(self._held_out))
-        fit_of = partial(self._fit, everyone, MEASURES["auc"], strata=self.folds.whole.owner[self._held_out])
+        fit_of = partial(self._fit, everyone, self.measure, strata=self.folds.whole.owner[self._held_out])
         for (arm, epsilon), rows in measured[measured["client"].isin(alike)].groupby(["arm", "epsilon"]):
             if len(rows) < FEWEST_PARTIES:
                 continue
             model = arm, math.inf if arm == POOLED else epsilon
             shared = self._sample.model_variance(fit_of(model).minus(fit_of(alone)))
-            values, variances = self._auc_evidence(rows["client"], model, alone)
+            values, variances = self._evidence(rows["client"], model, alone)
             gains.loc[rows.index] = shrunk(
                 values, variances, self.rarer[rows["client"]].to_numpy(), np.nan_to_num(shared)
             )
         return gains
 
     def mean(
-        self, clients: Iterable[Client] | None = None, metrics: Iterable[str] = METRICS, against: str = ALONE
+        self, clients: Iterable[Client] | None = None, metrics: Iterable[str] | None = None, against: str = ALONE
     ) -> pd.DataFrame:
         """The plain mean of `scores` over these clients, or over all. Those without a score are left out of it.
 
         The gains are `against` that arm.
         """
         names = list(self._members if clients is None else clients)
-        metrics = list(metrics)
+        metrics = list(self.metrics if metrics is None else metrics)
         for what, given, known in (
             ("client", names, self._members),
-            ("metric", metrics, METRICS),
+            ("metric", metrics, self.metrics),
             ("arm", [against], ARMS),
         ):
             for name in given:
@@ -245,7 +259,7 @@ class Comparison:
         if not wanted.own:
             raise InputError(f"{wanted.name} is not a measure of your own. The built-in ones are in scores.")
         table = self.table
-        rows = Rows(self._held_out, self._sample.classes, table.groups.codes[self._held_out])
+        rows = Rows(self._held_out, self._sample.targets, table.groups.codes[self._held_out])
         found = []
         groups = len(table.groups.names)
         for (arm, epsilon), repeats in self.logits.items():
@@ -259,7 +273,7 @@ class Comparison:
     def overall(self) -> pd.DataFrame:
         rows = np.arange(len(self._held_out))
         fit_of = partial(self._fit, rows, strata=self.folds.whole.owner[self._held_out])
-        return self._frame(row for metric in METRICS for row in self._estimates(rows, metric, fit_of))
+        return self._frame(row for metric in self.metrics for row in self._estimates(rows, metric, fit_of))
 
     @cached_property
     def by_group(self) -> pd.DataFrame:
@@ -269,7 +283,11 @@ class Comparison:
         names = groups.names if self.table.reports_groups else ()
         for code, name in enumerate(names):
             rows = np.flatnonzero(groups.codes[self._held_out] == code)
-            positives = rows[self._sample.classes[rows] == self.table.positive_code]
+            if self.table.continuous:
+                for metric in ("rmse", "mean_error"):
+                    found += [(name, *row) for row in self._estimates(rows, metric, partial(self._fit, rows))]
+                continue
+            positives = rows[self._sample.targets[rows] == self.table.positive_code]
             auc = self._estimates(rows, "auc", partial(self._fit, rows, strata=owners[rows]))
             # On the rows of one class, recall is accuracy.
             recall = self._estimates(positives, "true_positive_rate", partial(self._fit, positives))
@@ -279,7 +297,7 @@ class Comparison:
     @cached_property
     def observed_expected(self) -> pd.DataFrame:
         found = []
-        for name, rows in self._members.items():
+        for name, rows in () if self.table.continuous else self._members.items():
             sample = self._sample.take(rows)
             for (arm, epsilon), logits in self.logits.items():
                 ratio = sample.observed_expected(logits[:, rows], self.table.positive_code)
@@ -291,6 +309,6 @@ class Comparison:
         curves = {}
         for (arm, epsilon), repeats in self.logits.items():
             for repeat, logits in enumerate(repeats):
-                counts = bands(logits, self._sample.classes)
+                counts = bands(logits, self._sample.targets)
                 curves[epsilon, arm, repeat] = calibration_curve(counts, self.table.classes.names)
         return pd.concat(curves, names=["epsilon", "arm", "seed", None]).reset_index([0, 1, 2]).reset_index(drop=True)

@@ -47,6 +47,8 @@ class Decision:
     - "stay alone" if the interval is below 0.01, and the estimate is under 0.005;
     - otherwise "too few rows to tell".
 
+    For a continuous target, R² takes the place of the AUC, and `mae` that of `brier`.
+
     A table of verdicts has the `n` rows scored, each arm's AUC, that gain (`value`, `low`, `high`) and the `verdict`.
     It also has the gain as `measured` on those rows alone, and that in `brier` score, each with `_low` and `_high`.
     Every table here is fit to share: it has no score of a party with under five rows, nor of a small party that hides
@@ -57,10 +59,12 @@ class Decision:
     epsilon: float
 
     def __str__(self) -> str:
+        label = self.comparison.measure.label
         if not self.averaged:
+            rows = "values" if self.comparison.table.continuous else "classes"
             return (
-                "Too few rows to tell. An AUC takes a party with five rows or more, and held-out rows of two classes. "
-                "No party has that, so merge small ones, or gather more rows."
+                f"Too few rows to tell. An {label} takes a party with five rows or more, and held-out rows of two "
+                f"{rows}. No party has that, so merge small ones, or gather more rows."
             )
         if not self.has_estimate:
             return "No answer: training diverged. Lower learning_rate."
@@ -69,7 +73,7 @@ class Decision:
             lead = "Federate, for the sake of some"
         settings = {"none": "Without DP", "void": f"At ε = {self.epsilon:g} (void)"}
         setting = settings.get(self.guarantee, f"At ε = {self.epsilon:g}")
-        return f"{lead}. {setting}, joining changes the average party's AUC {gain_in_words(self._average)}."
+        return f"{lead}. {setting}, joining changes the average party's {label} {gain_in_words(self._average)}."
 
     def __repr__(self) -> str:
         return f"<Decision: {self}>"
@@ -91,7 +95,8 @@ class Decision:
     @property
     def observed_expected(self) -> pd.DataFrame:
         """The rows of the comparison's `observed_expected` for this ε that may be shared, largest party first."""
-        rows = self.comparison.observed_expected.set_index("client").loc[self._mix_shown].rename_axis("party")
+        rows = self.comparison.observed_expected.set_index("client")
+        rows = rows.loc[self._mix_shown.intersection(rows.index, sort=False)].rename_axis("party")
         return rows[(rows["epsilon"] == self.epsilon) | rows["arm"].isin([ALONE, POOLED])].reset_index()
 
     @property
@@ -107,7 +112,8 @@ class Decision:
         They are those with 30 rows, five of them outside their commonest class, if there are two such. Smaller ones
         would add much noise and little else.
         """
-        scored = self.scores.query("metric == 'auc' and arm == 'alone'").dropna(subset="value")["client"]
+        alone = self.scores.query("arm == 'alone'")
+        scored = alone[alone["metric"] == self.comparison.measure.name].dropna(subset="value")["client"]
         names = self._shown.intersection(scored, sort=False)
         counts = self.comparison.folds.whole.counts().loc[names]
         large = names[(self._sizes[names] >= SMALL) & (counts.sum(axis=1) - counts.max(axis=1) >= TINY)]
@@ -164,7 +170,7 @@ class Decision:
         bands = []
         for _, band in scored.groupby(pd.cut(scored["n"], _SIZES, right=False), sort=False, observed=True):
             sizes = " to ".join(f"{size:,}" for size in sorted({band["n"].min(), band["n"].max()}))
-            judged = verdicts(self.comparison.mean(band.index, ["auc", "brier"])).set_index("epsilon")
+            judged = verdicts(self.comparison.mean(band.index, self.comparison.metrics[:2])).set_index("epsilon")
             members = self._judged[self._judged["party"].isin(band.index)]
             judged[ESTIMATE] = members.groupby("epsilon")[ESTIMATE].median()
             about = {"party": f"{len(band):,} with {sizes} rows", "parties": len(band)}
@@ -201,12 +207,12 @@ class Decision:
                 text += " Even pooling does worse, so check that all code their columns alike."
             return text
         text = "Train one model together, and let each party personalise it."
-        if self.guarantee in ("record", "person"):
+        if self.guarantee in ("record", "person") and not self.comparison.table.continuous:
             text = (
                 f"Run a study across sites at ε = {self.epsilon:g}: “fbhelpers study” drafts one. Each party then uses "
                 "its personalised model."
             )
-        if self.comparison.no_study:
+        if self.comparison.no_study and not self.comparison.table.continuous:
             text += " Before that, compare again with a study's own model."
         if self.harms:
             text += " Weigh the gain against the clear harm."

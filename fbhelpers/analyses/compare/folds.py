@@ -71,7 +71,7 @@ class Folds:
         held = np.flatnonzero(federation.owner >= 0)
         copied = np.arange(len(table))
         inputs = [column.name for column in table.inputs]
-        copied[held] = held[originals(table.frame.iloc[held], inputs, table.classes.codes[held])]
+        copied[held] = held[originals(table.frame.iloc[held], inputs, pd.factorize(table.targets[held])[0])]
         units = units_of(table.people, copied)
         copies = int((table.people[copied] != table.people).sum())
         folds = whole("folds", folds, 2, min(MOST_FOLDS, len(np.unique(units[held]))))

@@ -21,6 +21,7 @@ from fbhelpers.data.schema import Schema
 from fbhelpers.data.table import Table
 from fbhelpers.errors import listing
 from fbhelpers.streams import stream
+from fbhelpers.training.predictor import in_units_of
 from fbhelpers.training.recipe import FAIRNESS_REMEDIES, Recipe
 from fbhelpers.training.ridge import Linear, personalised
 from fbhelpers.training.simulation import trust
@@ -61,6 +62,8 @@ def study_schema(table: Table) -> Schema:
     """Return the schema that the parties would agree on: the table's declared one, or else its draft."""
     names = [column.name for column in table.inputs]
     schema = table.schema.only([*names, *table.group, str(table.target), str(table.person)])
+    if table.continuous:
+        return schema
     return schema.but(classes=table.classes.names, positive=table.positive)
 
 
@@ -77,7 +80,7 @@ class SimulatedStudy:
 
     model: Linear
     inputs: np.ndarray
-    classes: np.ndarray
+    targets: np.ndarray
 
     @classmethod
     def of(
@@ -91,24 +94,28 @@ class SimulatedStudy:
         clients = int(np.count_nonzero(federation.sizes))
         honest = trust(federation, recipe, epsilon)["honest"] or clients
         remedies = {name: getattr(recipe, name) for name in FAIRNESS_REMEDIES}
-        study = Study(schema, epsilon or _WITHOUT_DP, delta, clients, honest, budget_share=MODEL_SHARE, **remedies)
+        share = 1.0 if table.continuous else MODEL_SHARE
+        study = Study(schema, epsilon or _WITHOUT_DP, delta, clients, honest, budget_share=share, **remedies)
         frame = with_study_s_levels(table, study)
-        classes = table.classes.codes
+        targets = table.targets
 
         rows = np.flatnonzero(federation.part == TRAIN)
         people = People.of(table.people[rows] * len(federation.clients) + federation.owner[rows])
         rows = rows[people.order]
         noise = simulated_noise(stream(seed, "study noise"))
         scale = math.sqrt(clients) if epsilon else 0.0
-        site = Site(study, OwnRows(frame.iloc[rows], classes[rows], people), lambda sums, one: noise(sums, scale * one))
+        site = Site(study, OwnRows(frame.iloc[rows], targets[rows], people), lambda sums, one: noise(sums, scale * one))
         model = answered(Release().steps(study), partial(site_step, site)).model
-        inputs = OwnRows(frame, classes, People.of(np.arange(len(table)))).encoded(model.design).features
-        return cls(Linear(model.weights[:, :-1], model.weights[:, -1]), inputs, classes)
+        inputs = OwnRows(frame, targets, People.of(np.arange(len(table)))).encoded(model.design).features
+        layer = model.weights[:, :-1], model.weights[:, -1]
+        if model.design.basis.target:
+            layer = in_units_of(model.design.basis.target, *layer)
+        return cls(Linear(*layer), inputs, targets)
 
     def logits(self, places: Places, units: np.ndarray) -> np.ndarray:
         """Return the logits on a party's test rows, from the study's model and from its personalised version."""
         trained, tested = places
         refitted = self.model
         if len(trained) and len(tested):
-            refitted = personalised(self.model, self.inputs[trained], self.classes[trained], units[trained])
+            refitted = personalised(self.model, self.inputs[trained], self.targets[trained], units[trained])
         return np.stack([self.model(self.inputs[tested]), refitted(self.inputs[tested])])

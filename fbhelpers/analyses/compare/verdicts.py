@@ -11,11 +11,12 @@ from fbhelpers.analyses.compare.shrinking import GAIN, SHRUNK, with_smoothed
 from fbhelpers.errors import counted
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.intervals import ALPHA
+from fbhelpers.metrics.measures import MEASURES
 
 JOIN = "join"
 STAY = "stay alone"
 OPEN = "too few rows to tell"
-WORTHWHILE = 0.01  # of AUC
+WORTHWHILE = 0.01  # of AUC or R²
 ESTIMATE = ["value", "low", "high"]
 
 
@@ -29,11 +30,12 @@ def verdicts(scores: pd.DataFrame, by: str | None = None) -> pd.DataFrame:
         scores = with_smoothed(scores, scores[GAIN])
     keys = [by, "epsilon"] if by else ["epsilon"]
     found = {name: rows.set_index(keys) for name, rows in scores.groupby(["metric", "arm"], sort=False)}
-    gain = found["auc", PERSONALISED][["n", *SHRUNK]].set_axis(["n", *ESTIMATE], axis=1)
-    gain[["measured", "measured_low", "measured_high"]] = found["auc", PERSONALISED][GAIN]
-    gain[["brier", "brier_low", "brier_high"]] = found["brier", PERSONALISED][GAIN]
-    aucs = {arm: found["auc", arm]["value"] for arm in ARMS if ("auc", arm) in found}
-    return gain.assign(**aucs, verdict=verdict_of(gain)).reset_index()
+    main, second = ("r2", "mae") if "r2" in set(scores["metric"]) else ("auc", "brier")
+    gain = found[main, PERSONALISED][["n", *SHRUNK]].set_axis(["n", *ESTIMATE], axis=1)
+    gain[["measured", "measured_low", "measured_high"]] = found[main, PERSONALISED][GAIN]
+    gain[[second, f"{second}_low", f"{second}_high"]] = found[second, PERSONALISED][GAIN]
+    levels = {arm: found[main, arm]["value"] for arm in ARMS if (main, arm) in found}
+    return gain.assign(**levels, verdict=verdict_of(gain)).reset_index()
 
 
 def verdict_of(gain: pd.DataFrame) -> np.ndarray:
@@ -61,9 +63,10 @@ def overall_verdict(average: str, parties: Sequence[str]) -> str:
 def gain_in_words(row: pd.Series) -> str:
     """Write the gain in a row of `verdicts`, to follow "joining changes the AUC"."""
     gain = f"{row['value']:+z.3f} ({row['low']:z.3f} to {row['high']:z.3f})".replace("-", "−")
-    text = f"by {gain}, from {row[ALONE]:.3f} alone"
-    if row["low"] <= 0 < row["brier_low"]:
-        text += ". The Brier score clearly improves"
+    text = f"by {gain}, from {row[ALONE]:z.3f} alone".replace("-", "−")
+    for second in ("brier", "mae"):
+        if row["low"] <= 0 < row.get(f"{second}_low", 0):
+            text += f". The {MEASURES[second].label} clearly improves"
     return text
 
 
@@ -71,10 +74,11 @@ def harms(overall: pd.DataFrame, by_group: pd.DataFrame, positive: str) -> list[
     """List the scores at one ε that are clearly worse personalised than alone, each as in "the AUC, from … to …".
 
     Groups come last, the largest loss first. One with under 30 rows is left out, and so is the log loss, which says
-    much the same as the Brier score.
+    much the same as the Brier score, and the mean error, whose sign is seldom sure.
     """
     names = {"auc": "AUC", "brier": "Brier score", "calibration_slope": "calibration slope", "accuracy": "accuracy"}
     names["true_positive_rate"] = f"recall of “{positive}”"
+    names |= {"rmse": "RMSE", "mae": "MAE"}
     found = []
     for scores in (overall.assign(name=""), by_group[by_group["n"] >= SMALL]):
         scores = scores[scores["metric"].isin(names)].set_index(["metric", "name"])
@@ -82,7 +86,8 @@ def harms(overall: pd.DataFrame, by_group: pd.DataFrame, positive: str) -> list[
         worse = scores[(scores["arm"] == PERSONALISED) & (scores["gain_high"] < 0)]
         for (metric, group), value in worse.sort_values("gain")["value"].items():
             whose = f" in the group “{group}”" if group else ""
-            found.append(f"the {names[metric]}{whose}, from {alone[metric, group]:.3f} to {value:.3f}")
+            before, after = (MEASURES[metric].written(one).replace("-", "−") for one in (alone[metric, group], value))
+            found.append(f"the {names[metric]}{whose}, from {before} to {after}")
     return found
 
 

@@ -96,7 +96,7 @@ def _run_trial(simulator: Simulator, detectors: Detectors, recipe: Recipe, delta
             monitor.see(step.signals)
         if round_ > rounds - HORIZON and round_ % 2 == 0:
             predicted, _ = training.engine.predict(step.weights, test_on_engine)
-            scores.append(score_of(scorer("f1"), test.classes, predicted, len(simulator.table.classes.names)))
+            scores.append(score_of(scorer("f1"), test.targets, predicted, len(simulator.table.classes.names)))
     alarms = []
     for number, monitor in enumerate([tested, *others]):
         alarms += [(number, *_alarm_numbers(alarm)) for alarm in monitor.raised]

@@ -51,7 +51,7 @@ def _replay(
     **overrides: Any,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     check_table(table)
-    table.require_ordinary("fb.monitor")
+    table.require_regression_fits("fb.monitor")
     recipe = online_recipe(overrides, ["seed", "detectors", "response", "epsilon", "delta", "in_row_order"])
     watcher = Monitor(detectors)
     row_rounds = rounds_by_time(table, rounds, in_row_order)

@@ -99,7 +99,7 @@ class OnlineTraining:
         people_by_round = iter(people)
         for round_, everyone in enumerate(stream, 1):
             arrivals = {name: _capped(rows) for name, rows in everyone.items() if name not in left_out}
-            row_counts = [len(rows.classes) for rows in arrivals.values()]
+            row_counts = [len(rows.targets) for rows in arrivals.values()]
             row_people = next(people_by_round, {})
             signals = self._signals(weights, arrivals, row_people, models_without) if arrivals else None
             alarms = monitor.see(signals)
@@ -122,7 +122,7 @@ class OnlineTraining:
         """Add new rows to each client's baseline until it is full. An alarm empties that of the client it names."""
         for name, rows in arrivals.items():
             baseline, _ = self._baselines.get(name, (rows.take(slice(0)), None))
-            room = _BASELINE_ROWS - len(baseline.classes)
+            room = _BASELINE_ROWS - len(baseline.targets)
             if room:
                 baseline = Rows.concatenate([baseline, rows.take(slice(room))])
                 self._baselines[name] = baseline, self.engine.hold(baseline)
@@ -135,7 +135,7 @@ class OnlineTraining:
         """Make a client for one round's rows, with its own privacy plan, batches and noise."""
         from fbhelpers.training.draws import Draws  # loads Numba
 
-        plan = recipe.plan(len(rows.classes), self._epsilon, self._delta)
+        plan = recipe.plan(len(rows.targets), self._epsilon, self._delta)
         client = make_client(name, rows, plan, recipe, self.engine, self._seed)
         return replace(client, draws=lambda turn: Draws.make(plan, self._seed, (name, turn - 1, plan.rounds), round_))
 
@@ -163,7 +163,7 @@ class OnlineTraining:
 
     def _losses(self, weights: np.ndarray, rows: Rows, on_engine: Any) -> np.ndarray:
         logs = log_probabilities(self.engine.logits(weights, on_engine))
-        return -logs[rows.classes, np.arange(len(rows.classes))]
+        return -logs[rows.targets, np.arange(len(rows.targets))]
 
     def _surprises(self, weights: np.ndarray, name: Hashable, losses: np.ndarray) -> np.ndarray:
         if name not in self._baselines:
@@ -175,7 +175,7 @@ class OnlineTraining:
         for name, rows in arrivals.items():
             by_person = partial(_person_means, people=people.get(name))
             row_losses = self._losses(weights, rows, self.engine.hold(rows))
-            counts.append(by_person(np.eye(self._class_count, dtype=int)[rows.classes]).sum(axis=0))
+            counts.append(by_person(np.eye(self._class_count, dtype=int)[rows.targets]).sum(axis=0))
             losses.append(by_person(row_losses).mean())
             surprises.append(by_person(self._surprises(weights, name, row_losses)).mean())
             inputs.append(by_person(rows.features.clip(-_SIGNAL_CAP, _SIGNAL_CAP)))
@@ -196,7 +196,7 @@ class OnlineTraining:
         """Measure how far each client's last update lowers the loss on this round's rows, which no model has seen."""
         if not models_without:
             return None
-        stride = math.ceil(sum(len(rows.classes) for rows in arrivals.values()) / _CONTRIBUTION_ROWS)
+        stride = math.ceil(sum(len(rows.targets) for rows in arrivals.values()) / _CONTRIBUTION_ROWS)
         sample = self.engine.hold(Rows.concatenate(rows.take(slice(0, None, stride)) for rows in arrivals.values()))
         _, loss = self.engine.predict(weights, sample)
         contributions = np.zeros(len(arrivals))

@@ -111,16 +111,16 @@ class Simulator:
 
     def __init__(self, table: Table, rows: int = ROWS_PER_ROUND) -> None:
         check_table(table)
-        table.require_ordinary("A simulated stream")
+        table.require_regression_fits("A simulated stream")
         self.table = without_dates(table)
         self.rows = whole("rows", rows, 1)
         federation = federate(self.table, "iid", 1)
         rng = stream(0, "drift pool")
         training = federation.rows(TRAIN, 0)
         test = federation.rows(TEST)
-        self._pool = training.take(rng.permutation(len(training.classes))[:_POOL_ROWS])
-        self._test = test.take(rng.permutation(len(test.classes))[:_TEST_ROWS])
-        self._class_counts = np.bincount(self._pool.classes, minlength=len(table.classes.names))
+        self._pool = training.take(rng.permutation(len(training.targets))[:_POOL_ROWS])
+        self._test = test.take(rng.permutation(len(test.targets))[:_TEST_ROWS])
+        self._class_counts = np.bincount(self._pool.targets, minlength=len(table.classes.names))
         widest_input = np.argmax(self._pool.features.std(axis=0).round(1))
         values = self._pool.features[:, widest_input].astype(float)
         self._shifted_input = ((values - values.mean()) / max(values.std(), 1e-9)).clip(-3, 3)
@@ -141,7 +141,7 @@ class Simulator:
 
     def _client_stream(self, client: int, drift: Drift, rounds: int, seed: int) -> Iterator[Rows | None]:
         rng = stream(seed, "arrivals", client)
-        class_mix = rng.dirichlet(_CONCENTRATION * (self._class_counts / len(self._pool.classes)) + 1e-3)
+        class_mix = rng.dirichlet(_CONCENTRATION * (self._class_counts / len(self._pool.targets)) + 1e-3)
         # A client that drifts is always there: it needs a past to differ from, and the onset must be when it shows.
         is_drifting = client in drift.clients
         attendance = _attendance(rounds, rng) | is_drifting
@@ -152,7 +152,7 @@ class Simulator:
                 chances_by_size[size] = self._cumulative_chances(class_mix, drift.built_in_kind, size)
             draws = rng.random(rng.poisson(self.rows))
             rows = self._pool.take(np.searchsorted(chances_by_size[size], draws))
-            if is_present and len(rows.classes):
+            if is_present and len(rows.targets):
                 yield self._changed(rows, drift, size, rng)
             else:
                 yield None
@@ -164,7 +164,7 @@ class Simulator:
             share = min(class_mix[positive] * (1 + size), 0.99)
             class_mix = class_mix * (1 - share) / (1 - class_mix[positive])
             class_mix[positive] = share
-        weights = (class_mix / np.maximum(self._class_counts, 1))[self._pool.classes]
+        weights = (class_mix / np.maximum(self._class_counts, 1))[self._pool.targets]
         if kind == "feature":
             weights = weights * np.exp(size * self._shifted_input)
         cumulative = np.cumsum(weights)
@@ -175,19 +175,19 @@ class Simulator:
 
         Every drift takes the same numbers from `rng`, so that streams of one seed differ by their drift alone.
         """
-        count = len(rows.classes)
+        count = len(rows.targets)
         class_count = len(self._class_counts)
         share = size if drift.built_in_kind == "concept" else 0.0
         is_flipped = rng.random(count) < share
         offsets = rng.integers(1, class_count, count)
         if drift.change is None or size == 0:
-            return rows._replace(classes=(rows.classes + is_flipped * offsets) % class_count)
-        features, classes = drift.change(rows.features.copy(), rows.classes.copy(), size, rng.spawn(1)[0])
-        if np.shape(features) != rows.features.shape or np.shape(classes) != rows.classes.shape:
+            return rows._replace(targets=(rows.targets + is_flipped * offsets) % class_count)
+        features, classes = drift.change(rows.features.copy(), rows.targets.copy(), size, rng.spawn(1)[0])
+        if np.shape(features) != rows.features.shape or np.shape(classes) != rows.targets.shape:
             raise InputError("change must return inputs and class numbers in the shapes that it was given.")
         if not np.isfinite(features).all() or not np.isin(classes, range(class_count)).all():
             raise InputError(f"change must return finite inputs, and class numbers from 0 to {class_count - 1}.")
-        return Rows(np.asarray(features, rows.features.dtype), np.asarray(classes, rows.classes.dtype), rows.groups)
+        return Rows(np.asarray(features, rows.features.dtype), np.asarray(classes, rows.targets.dtype), rows.groups)
 
 
 def _attendance(rounds: int, rng: np.random.Generator) -> np.ndarray:

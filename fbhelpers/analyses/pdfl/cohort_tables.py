@@ -121,7 +121,7 @@ def cohorts(
     `jobs`, `scheduler`, `trusted_network` and `progress` are as for `fb.sweep`.
     """
     check_table(table)
-    table.require_ordinary("fb.cohorts")
+    table.require_regression_fits("fb.cohorts")
     count = whole("count", count, 1, LIMITS["cohorts"])
     seed = whole("seed", seed, 0)
     workers = Workers(jobs, scheduler, trusted_network)

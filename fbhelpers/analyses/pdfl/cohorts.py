@@ -180,7 +180,7 @@ def _measure_once(federation: Federation, cluster: np.ndarray, seed: int) -> tup
         for state in training.rounds(members):
             if state.number in _SCORED_ROUNDS:
                 predicted = training.engine.predict(state.weights, held)[0]
-                total += count(test_cluster, test.classes, predicted, *shape)
+                total += count(test_cluster, test.targets, predicted, *shape)
         return total
 
     everyone = set(range(clients))

@@ -94,7 +94,7 @@ def predict_clients(
     choice = "counts" if curves is None else "curves"
     shards = None
     if isinstance(source, Federation):
-        source.table.require_ordinary("A diagnosis")
+        source.table.require_regression_fits("A diagnosis")
         choice = "all"
         shards = [source.rows(TRAIN, client) for client in holders]
         if curves is None:

@@ -30,17 +30,17 @@ def _from_class_means(shards: Sequence[Rows], classes: int, sizes: np.ndarray) -
     The shift is how far its class means lie from the federation's, beyond what its size explains, as a share of the
     variance. The accuracy is how often the nearest class mean is right on its rows, which shows how hard the task is.
     """
-    pooled = pooled_totals([rows.features for rows in shards], [rows.classes for rows in shards], classes, plain_sum)
+    pooled = pooled_totals([rows.features for rows in shards], [rows.targets for rows in shards], classes, plain_sum)
     centres = means_of(pooled)
     held = np.flatnonzero(pooled[:, -1])
     squares = sum(float(np.einsum("ij,ij->", rows.features, rows.features, dtype=np.float64)) for rows in shards)
     variance = max((squares - pooled[:, -1] @ (centres**2).sum(axis=1)) / sizes.sum(), 1e-12)
     shift = np.empty(len(shards))
     for client, rows in enumerate(shards):
-        totals = totals_by(rows.features, rows.classes, classes)
+        totals = totals_by(rows.features, rows.targets, classes)
         apart = totals[:, -1] @ ((means_of(totals) - centres) ** 2).sum(axis=1)
         shift[client] = (apart / variance - np.count_nonzero(totals[:, -1])) / sizes[client]
-    accuracy = np.array([(held[nearest(rows.features, centres[held])] == rows.classes).mean() for rows in shards])
+    accuracy = np.array([(held[nearest(rows.features, centres[held])] == rows.targets).mean() for rows in shards])
     return [shift, np.average(shift, weights=sizes), accuracy, np.average(accuracy, weights=sizes)]
 
 
@@ -76,10 +76,10 @@ def _effect_on_probe(ridge: FederatedRidge) -> list[np.ndarray]:
 
 def from_moments(shards: Sequence[Rows], classes: int) -> pd.DataFrame:
     """Compute `MOMENTS` for two or more clients that all have rows. docs/analyses.md defines them."""
-    sizes = np.array([len(rows.classes) for rows in shards])
+    sizes = np.array([len(rows.targets) for rows in shards])
     purity = ratio(*own_cluster_counts([rows.features for rows in shards], plain_sum), undefined=0.0)
     inputs = with_intercept(shards)
-    targets = np.eye(classes)[np.concatenate([rows.classes for rows in shards])]
+    targets = np.eye(classes)[np.concatenate([rows.targets for rows in shards])]
     pull = sizes**_PULL / (sizes**_PULL).sum()
     ridge = FederatedRidge(inputs, targets, sizes, pull, np.full(inputs.shape[1], _RIDGE))
     values = [

@@ -17,10 +17,10 @@ _MOST_ROWS = 6_000
 
 def curve_of(rows: Rows) -> np.ndarray:
     """Compute `CURVE` for a site with rows: how well a row is predicted from all the others, and from half of them."""
-    rows = rows.take(stream(0, "learning curve").permutation(len(rows.classes))[:_MOST_ROWS])
+    rows = rows.take(stream(0, "learning curve").permutation(len(rows.targets))[:_MOST_ROWS])
     inputs = normalised(rows.features)
-    targets = np.eye(rows.classes.max() + 1)[rows.classes]
-    order = np.argsort(rows.classes, kind="stable")
+    targets = np.eye(rows.targets.max() + 1)[rows.targets]
+    order = np.argsort(rows.targets, kind="stable")
     halved = np.empty_like(targets)
     for half in (order[::2], order[1::2]):
         if len(half):
@@ -42,7 +42,7 @@ def learning_curves(source: Federation | Table) -> pd.DataFrame:
         return learning_curves(federate(source, "iid", 1)).set_axis(pd.Index([source.name], name="client"))
     if not isinstance(source, Federation):
         raise InputError(f"Expected a Federation or a site's Table, but got {type(source).__name__}.")
-    source.table.require_ordinary("A diagnosis")
+    source.table.require_regression_fits("A diagnosis")
     holders = np.flatnonzero(source.sizes).tolist()
     with threadpool_limits(1):
         curves = [curve_of(source.rows(TRAIN, client)) for client in holders]

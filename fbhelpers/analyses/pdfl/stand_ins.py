@@ -108,9 +108,9 @@ def _mean_merits(draws: Iterable[np.ndarray], targets: np.ndarray) -> np.ndarray
 
 def from_stand_ins(shards: Sequence[Rows], classes: int, setting: Setting, wanted: Sequence[int]) -> pd.DataFrame:
     """Compute `STAND_INS` for the `wanted` among two or more clients with rows. docs/analyses.md defines them."""
-    sizes = np.array([len(rows.classes) for rows in shards])
+    sizes = np.array([len(rows.targets) for rows in shards])
     inputs = with_intercept(shards)
-    targets = np.eye(classes)[np.concatenate([rows.classes for rows in shards])]
+    targets = np.eye(classes)[np.concatenate([rows.targets for rows in shards])]
     model = _Federated(inputs, targets, sizes, setting)
     tuned = model
     if setting.recipe != "tuned":

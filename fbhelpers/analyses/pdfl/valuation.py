@@ -21,11 +21,12 @@ from fbhelpers.metrics.measures import score_measure
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.provenance import record
 from fbhelpers.streams import resolve_seed, stream
+from fbhelpers.training.checks import check_training
 from fbhelpers.training.engine import with_built_model
 from fbhelpers.training.named_recipes import TrainingContext, resolve_recipe
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.run import federation_settings
-from fbhelpers.training.simulation import Training, check_training, engine_for, reproducible
+from fbhelpers.training.simulation import Training, engine_for, reproducible
 
 _WORTH_WORKERS = 10**9  # inputs × rows × rounds of the fused engine, below which starting workers takes longer
 
@@ -124,7 +125,7 @@ def valuate(
     epsilon: float | None = None,
     delta: float = 1e-5,
     seed: int | None = 0,
-    score: Any = "f1",
+    score: Any = None,
     shapley: bool | int | str = False,
     only: Iterable[Hashable] | None = None,
     jobs: int | None = None,
@@ -145,9 +146,10 @@ def valuate(
     Args:
         federation: From `fb.federate`.
         recipe, epsilon, delta, seed, **overrides: As for `fb.train`.
-        score: "f1" (weighted), "accuracy", "precision", "recall", "balanced_accuracy", "macro_f1", "auc", "brier",
-            "log_loss" or "calibration_slope". Above zero is always better: a lower loss, or a slope nearer 1.
-            Or your own measure, as for `fb.sweep`.
+        score: "f1" (weighted, the default), "accuracy", "precision", "recall", "balanced_accuracy", "macro_f1",
+            "auc", "brier", "log_loss" or "calibration_slope"; for a continuous target "rmse" (the default), "mae", "r2"
+            or "mean_error"; or your own measure, as for `fb.sweep`. Above zero is always better: a lower loss, or a
+            slope nearer 1.
         shapley: Adds `shapley` and its standard error `shapley_error`. True is exact for up to 8 clients and samples
             40 orders for more; "exact" and a number of orders choose. The values add up to `.attrs["total"]`.
         only: The clients to measure, each of which takes two trainings. By default, all.
@@ -157,7 +159,8 @@ def valuate(
     situation = TrainingContext.of(federation, epsilon, delta)
     epsilon = situation.epsilon
     delta = situation.delta
-    scoring = score_measure(score)
+    scoring = score_measure(score or ("rmse" if federation.table.continuous else "f1"))
+    scoring.check_suits(federation.table)
     together = resolve_recipe(recipe, overrides, situation)
     alone = recipe_alone(recipe, overrides, together, situation)
     check_training(federation, together, epsilon, delta)
@@ -186,15 +189,15 @@ def valuate(
 
     def difference(name: str, rows: Rows, other: ValuationTask, client: int) -> dict[str, float]:
         value = low = high = np.nan
-        if len(rows.classes) and not {everyone, other} & failed:
+        if len(rows.targets) and not {everyone, other} & failed:
             held = engine.hold(rows)
             first, second = (engine.logits(models[task], held) for task in (everyone, other))
             rng = stream(drawn, name, federation.clients[client])
             if scoring.own:
                 value, low, high = own_gain(scoring, predictions(first, rows), predictions(second, rows), rng)
             else:
-                value, low, high = gain(scoring, rows.classes, first, second, rng)
-        return {name: value, f"{name}_low": low, f"{name}_high": high, f"{name}_n": len(rows.classes)}
+                value, low, high = gain(scoring, rows.targets, first, second, rng)
+        return {name: value, f"{name}_low": low, f"{name}_high": high, f"{name}_n": len(rows.targets)}
 
     test = federation.rows(TEST)
     rows = [
@@ -212,7 +215,7 @@ def valuate(
             logits = engine.logits(models[ValuationTask(members)], held)
             if scoring.own:
                 return scoring.merit(scoring.of(predictions(logits, test)))
-            return merit_of(scoring, logits, test.classes)
+            return merit_of(scoring, logits, test.targets)
 
         frame["shapley"], frame["shapley_error"] = np.array(game.values(utility))[:, positions]
         frame.attrs["total"] = utility(everyone.members) - utility(frozenset())
@@ -237,6 +240,7 @@ def contributions(federation: Federation, seeds: Iterable[int], **keywords: Any)
     Args:
         **keywords: As for `fb.valuate`.
     """
+    federation.table.require_classes("contributions", "Use fb.valuate.")
     rows = pd.concat([valuate(federation, seed=seed, **keywords) for seed in seeds])
     by_client = rows["contribution"].groupby("client", sort=False)
     of_rows = ((rows["contribution_high"] - rows["contribution_low"]) / 2).groupby("client", sort=False).mean()

@@ -49,7 +49,7 @@ def _difference(score: str, first: np.ndarray, second: np.ndarray, classes: np.n
 
 def _holding(federation: Federation, client: int) -> Holding:
     shard = federation.rows(TRAIN, client)
-    return Holding(shard, np.arange(len(shard.classes)), federation.rows(TEST))
+    return Holding(shard, np.arange(len(shard.targets)), federation.rows(TEST))
 
 
 def _alone(federation: Federation, clients: list[int], delta: float, seed: int) -> list[np.ndarray]:
@@ -94,13 +94,13 @@ def measure(cohort: WideCohort, seeds: list[int]) -> Values:
         personalised = _personalised(federation, cohort.measured, setting, seed)
         for place, client in enumerate(cohort.measured):
             rows = _resampled(cohort.likeness[:, client], turn, len(seeds))
-            own_classes = federation.rows(TRAIN, client).classes
-            ranked = rows[np.isin(test.classes[rows], own_classes)]  # AUC is over the classes that it has
+            own_classes = federation.rows(TRAIN, client).targets
+            ranked = rows[np.isin(test.targets[rows], own_classes)]  # AUC is over the classes that it has
             trained_alone = training.engine.logits(apart.final({client}).weights, held)
             without = training.engine.logits(training.final(everyone - {client}).weights, held)
             values[turn, place] = (
-                _difference("auc", personalised[place], best_alone[place], test.classes, ranked),
-                _difference("f1", together, trained_alone, test.classes, rows),
-                _difference("f1", together, without, test.classes, _resampled(pooled_weights, turn, len(seeds))),
+                _difference("auc", personalised[place], best_alone[place], test.targets, ranked),
+                _difference("f1", together, trained_alone, test.targets, rows),
+                _difference("f1", together, without, test.targets, _resampled(pooled_weights, turn, len(seeds))),
             )
     return Values(values)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag, helmert
+from scipy.linalg import block_diag
 
 from fbhelpers.analyses.release.questions import (
     Agreement,
@@ -20,6 +20,7 @@ from fbhelpers.analyses.release.questions import (
     Margins,
     Model,
     Moments,
+    ResidualSums,
     Size,
 )
 from fbhelpers.analyses.release.rounding import rounded
@@ -28,7 +29,7 @@ from fbhelpers.analyses.release.site import Asking, Request, ask, relayed
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.analyses.release.survey import survey
 from fbhelpers.privacy.plan import even_weights
-from fbhelpers.training.calibration import calibration_from, knots_for
+from fbhelpers.training.calibration import Residuals, calibration_from, knots_for
 from fbhelpers.training.messages import Reply
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.server import Server
@@ -49,6 +50,8 @@ _MOST_WHITENED = 700  # inputs; the moments grow with their square
 _USUAL_SIGNAL = 100
 _CLIP = 0.23
 _RATE = 2.0
+_CONTINUOUS_CLIP = 0.15
+_CONTINUOUS_RATE = 1.5
 _MOMENTUM = 0.5
 _AVERAGE = 0.5
 _RIDGE = 0.4  # times the spectral norm of the moments' noise
@@ -118,11 +121,15 @@ class _Descent:
 
     def __init__(self, study: Study, whitening: np.ndarray, weighting: _Weighting, signal: float) -> None:
         self._weighting = weighting
-        self._classes = len(study.classes)
+        self._classes = len(study.classes) or 1
         width = len(whitening)
         strength = signal * weighting.mean / math.sqrt(width) / _USUAL_SIGNAL
-        self._clip = math.sqrt(width + 1) * min(_CLIP * strength ** (1 / 3), 1.0)
-        self._rate = _RATE * min(strength**0.1, 1.5)
+        if study.target:  # the squared error's gradients are larger, and grow without limit
+            self._clip = math.sqrt(width + 1) * _CONTINUOUS_CLIP * min(strength, 1000) ** (1 / 3)
+            self._rate = _CONTINUOUS_RATE
+        else:
+            self._clip = math.sqrt(width + 1) * min(_CLIP * strength ** (1 / 3), 1.0)
+            self._rate = _RATE * min(strength**0.1, 1.5)
         self._scaling = rounded(block_diag(whitening, 1) / self._clip)
         recipe = Recipe(rounds=STEPS, momentum=_MOMENTUM, average=_AVERAGE)
         self._server = Server(recipe, np.zeros(self._classes * (width + 1), np.float32), parties=study.clients)
@@ -138,7 +145,8 @@ class _Descent:
         labels, weights, mean_weight = self._weighting
         question = Gradient(self._model(self._server.message().model), self._scaling, labels, weights)
         total, _ = yield from ask(study, question, share)
-        gradient = helmert(self._classes).T @ total.reshape(self._classes - 1, -1) * self._clip / (units * mean_weight)
+        contrasts = question.model.contrasts
+        gradient = contrasts.T @ total.reshape(len(contrasts), -1) * self._clip / (units * mean_weight)
         update = -self._rate * self._clip * gradient @ self._scaling.T
         self._server.step([Reply(update.ravel(), round(units))], np.empty(0).copy)
 
@@ -223,15 +231,20 @@ class Release:
         self._model = model = self._descent.result
         classes, width = model.weights.shape
         counts, deviation = yield from ask(study, Agreement(model), share)
-        kept = share_to_keep(counts.reshape(classes, -1), deviation, width, self._gradient_noise)
+        kept = share_to_keep(counts.reshape(max(classes, 2), -1), deviation, width, self._gradient_noise)
         self._model = Model.of(model.design, np.column_stack([kept * model.weights[:, :-1], model.weights[:, -1]]))
         self._shrinkage = round(1 - kept, 2)
 
     def _calibrate(self, study: Study, share: float) -> Asking[None]:
         classes, width = self._model.weights.shape
-        knots = knots_for(self._signal_now, share**-0.5)
-        counts, deviation = yield from ask(study, Bands(self._model, knots), share)
-        fitted = calibration_from(counts.reshape(2, -1), knots, deviation, classes, _USUAL_SLOPE)
+        if study.target:
+            residuals = Residuals.for_noise(self._signal_now, share**-0.5)
+            sums, deviation = yield from ask(study, ResidualSums(self._model, residuals), share)
+            fitted = residuals.calibration(sums, self._units, deviation)
+        else:
+            knots = knots_for(self._signal_now, share**-0.5)
+            counts, deviation = yield from ask(study, Bands(self._model, knots), share)
+            fitted = calibration_from(counts.reshape(2, -1), knots, deviation, classes, _USUAL_SLOPE)
         weights = fitted.applied(self._model.weights.ravel(), width - 1, classes)
         self._model = Model.of(self._model.design, weights.reshape(classes, -1))
 

@@ -57,8 +57,13 @@ class Histogram:
         return (self.edges[1:] == 0) & (self.edges[:-1] == -NEAR_ZERO)
 
     @property
+    def zeros(self) -> float:
+        """The count of the rows whose value is 0."""
+        return float(self.counts[1:-2][self._zeros].sum())
+
+    @property
     def has_zeros(self) -> bool:
-        return bool((self.counts[1:-2][self._zeros] > CLEAR_COUNT * self.deviation + 1).any())
+        return self.zeros > CLEAR_COUNT * self.deviation + 1
 
     def bars(self) -> np.ndarray:
         """Return by how many deviations of noise each cell must stand out to be kept.
@@ -105,7 +110,7 @@ class Histogram:
             return np.array([0, NEAR_ZERO] if self.has_zeros else [0])
         signal = below[-1] / max(self.deviation, _LEAST_NOISE)
         pieces = int(np.clip(_PIECES * np.sqrt(signal), 1, _MOST_PIECES))
-        if self.counts[1:-2][self._zeros].sum() > below[-1]:  # most values are 0
+        if self.zeros > below[-1]:  # most values are 0
             pieces = int(np.clip(_SKEWED_PIECES * signal, pieces, _MOST_SKEWED_PIECES))
         levels = below[0] + np.linspace(_TAIL, 1 - _TAIL, pieces + 1) * (below[-1] - below[0])
         places = np.interp(levels, below, np.arange(len(below)))

@@ -52,7 +52,7 @@ def notes(table: Table, study: Study, released: Released) -> Iterator[str]:
         if note:
             yield note
     if released.shrinkage:
-        yield shrinkage_in_words(released.shrinkage)
+        yield shrinkage_in_words(released.shrinkage, bool(study.target))
     if is_weak(released.signal, len(study.fields)):
         yield (
             f"There are too few rows for ε = {study.epsilon:g}: noise hides most of what the columns say, so this "

@@ -18,7 +18,7 @@ from fbhelpers.data.matching import as_known
 from fbhelpers.data.people import People
 from fbhelpers.data.rows import Rows
 from fbhelpers.training.basis import Basis
-from fbhelpers.training.calibration import band_counts
+from fbhelpers.training.calibration import Residuals, band_counts
 from fbhelpers.training.thresholds import FEW_EDGES, margin_counts
 
 UNIT = 2.0**-28
@@ -47,7 +47,7 @@ class OwnRows:
     """A site's rows, in the order of `people`."""
 
     frame: pd.DataFrame
-    classes: np.ndarray
+    targets: np.ndarray
     people: People
     _latest: tuple[Design, Rows] | None = None
 
@@ -58,13 +58,17 @@ class OwnRows:
         return cls(frame.iloc[people.order], np.zeros(len(frame), int), people)
 
     def encoded(self, design: Design) -> Rows:
-        """Encode the rows as rounded inputs from −1 to 1. A row of no known group has the group −1."""
+        """Encode the rows as rounded inputs from −1 to 1. A row of no known group has the group −1.
+
+        A continuous target is standardised.
+        """
         if self._latest is None or self._latest[0] is not design:
-            groups = np.full(len(self.classes), -1)
+            groups = np.full(len(self.targets), -1)
             if design.groups:
                 groups = pd.Index(design.groups).get_indexer(codes_of(*(self.frame[name] for name in design.group)))
             inputs = design.encoder.transform(with_known_levels(self.frame, design.encoder))
-            self._latest = design, Rows(rounded(design.basis(inputs), 1), self.classes, groups)
+            targets = design.basis.target.standardised(self.targets) if design.basis.target else self.targets
+            self._latest = design, Rows(rounded(design.basis(inputs), 1), targets, groups)
         return self._latest[1]
 
 
@@ -178,7 +182,7 @@ class Labels:
 
     def cells(self, rows: OwnRows) -> np.ndarray:
         groups, classes = self.shape
-        return rows.encoded(self.design).groups % groups * classes + rows.classes % classes
+        return rows.encoded(self.design).groups % groups * classes + (rows.targets if classes > 1 else 0)
 
     def answer(self, rows: OwnRows) -> np.ndarray:
         return np.bincount(self.cells(rows), rows.people.shares, self.size)
@@ -206,7 +210,7 @@ class Moments:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Logistic regression. `weights` is indexed [class, input], with the bias last."""
+    """Logistic regression, or linear with one output. `weights` is indexed [class, input], with the bias last."""
 
     design: Design
     weights: np.ndarray
@@ -215,6 +219,18 @@ class Model:
     def of(cls, design: Design, weights: np.ndarray) -> "Model":
         """Make a model from any weights. They are rounded, so that its logits are exact."""
         return cls(design, rounded(weights.astype(float)))
+
+    @property
+    def contrasts(self) -> np.ndarray:
+        """An orthonormal basis of the directions in which the outputs' errors can lie."""
+        return helmert(len(self.weights)) if len(self.weights) > 1 else np.eye(1)
+
+    def errors(self, rows: Rows) -> np.ndarray:
+        """Return the derivative of each row's loss by its outputs."""
+        logits = self.logits(rows.features)
+        if len(self.weights) == 1:
+            return logits - rows.targets[:, None]
+        return softmax(logits, axis=1) - np.eye(len(self.weights))[rows.targets]
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         return features @ self.weights[:, :-1].T + self.weights[:, -1]
@@ -236,14 +252,13 @@ class Gradient:
 
     @property
     def size(self) -> int:
-        return (len(self.model.weights) - 1) * len(self.scaling)
+        return len(self.model.contrasts) * len(self.scaling)
 
     def answer(self, rows: OwnRows) -> np.ndarray:
-        classes = len(self.model.weights)
         features = rows.encoded(self.model.design).features
         row_weights = self.weights.clip(1e-6, 1)[self.labels.cells(rows)]
-        errors = softmax(self.model.logits(features), axis=1) - np.eye(classes)[rows.classes]
-        errors = np.einsum("rc,kc->rk", errors, helmert(classes)) * row_weights[:, None]  # BLAS rounds by row count
+        errors = self.model.errors(rows.encoded(self.model.design))
+        errors = np.einsum("rc,kc->rk", errors, self.model.contrasts) * row_weights[:, None]  # BLAS rounds by row count
         total = np.zeros(self.size)
         for edges in rows.people.chunks(self.model.weights.size):
             chunk = slice(edges[0], edges[-1])
@@ -260,18 +275,24 @@ class Gradient:
 
 @dataclass(frozen=True)
 class Agreement:
-    """Ask for the counts by class and by the class whose logit the row's inputs raise most."""
+    """Ask for the counts by class and by the class whose logit the row's inputs raise most.
+
+    A continuous target's two classes are the values below and above its centre.
+    """
 
     model: Model
     sensitivity = 1.0
 
     @property
     def size(self) -> int:
-        return len(self.model.weights) ** 2
+        return max(len(self.model.weights), 2) ** 2
 
     def answer(self, rows: OwnRows) -> np.ndarray:
-        raised = rows.encoded(self.model.design).features @ self.model.weights[:, :-1].T
-        return np.bincount(rows.classes * raised.shape[1] + raised.argmax(axis=1), rows.people.shares, self.size)
+        features, classes, _ = rows.encoded(self.model.design)
+        raised = features @ self.model.weights[:, :-1].T
+        if len(self.model.weights) == 1:
+            raised, classes = np.hstack([-raised, raised]), classes > 0
+        return np.bincount(classes * raised.shape[1] + raised.argmax(axis=1), rows.people.shares, self.size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -288,7 +309,21 @@ class Bands:
 
     def answer(self, rows: OwnRows) -> np.ndarray:
         logits = self.model.logits(rows.encoded(self.model.design).features)
-        return band_counts(logits, rows.classes, rows.people.shares, self.knots).ravel()
+        return band_counts(logits, rows.targets, rows.people.shares, self.knots).ravel()
+
+
+@dataclass(frozen=True)
+class ResidualSums:
+    """Ask for the sums that the calibration of a continuous target is fitted to."""
+
+    model: Model
+    residuals: Residuals
+    sensitivity = 1.0
+    size = 4
+
+    def answer(self, rows: OwnRows) -> np.ndarray:
+        features, targets, _ = rows.encoded(self.model.design)
+        return self.residuals.sums(self.model.logits(features)[:, 0], targets, rows.people.shares)
 
 
 @dataclass(frozen=True)

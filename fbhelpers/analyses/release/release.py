@@ -26,7 +26,7 @@ from fbhelpers.privacy.accounting import MIN_EPSILON, check_delta, check_epsilon
 from fbhelpers.privacy.discrete import add_discrete_gaussian, epsilon_of
 from fbhelpers.privacy.sums import Summer, plain_sum
 from fbhelpers.provenance import record
-from fbhelpers.training.predictor import WHOLE_FILE, Offsets, Predictor
+from fbhelpers.training.predictor import WHOLE_FILE, Offsets, Predictor, in_units_of
 from fbhelpers.training.sharing import against, honest_clients
 from fbhelpers.training.thresholds import checked_criterion
 
@@ -89,12 +89,14 @@ def check_request(table: Table, epsilon: float, remedies: Mapping[str, Any]) -> 
     if check_epsilon(epsilon) is None:
         raise InputError("A release needs an ε. For a model without DP, save fb.train(...).predictor.")
     if table.image:
-        raise InputError(f"fb.release fits a logistic regression to a table's columns, and {table.name} holds images.")
-    table.require_ordinary("A release")
+        raise InputError(f"fb.release fits a regression to a table's columns, and {table.name} holds images.")
+    table.require_regression_fits("A release", continuous_too=True)
     for name, value in remedies.items():
         if not isinstance(value, bool):
             only = " A release has those for equal opportunity alone." if name == "thresholds" else ""
             raise InputError(f"{name} must be True or False, but is {value!r}.{only}")
+        if value and name != "group_weights":
+            table.require_classes(name, f"Leave {name} out.")
         if value and name != "class_weights":
             table.require_groups(name, f"leave {name} out")
 
@@ -141,13 +143,15 @@ def sites_of(
     """
     frame = with_study_s_levels(table, study)
     owners = pd.Index(_client_names(study.schema)).get_indexer(table.owners.names).clip(0)[table.owners.codes]
-    classes = pd.Index(study.schema.classes).get_indexer(table.classes.names)[table.classes.codes]
+    targets = table.targets
+    if not table.continuous:
+        targets = pd.Index(study.schema.classes).get_indexer(table.classes.names)[targets]
     sites = []
     for client in range(study.clients):
         rows = np.flatnonzero((owners == client) & used)
         people = People.of(table.people[rows] if study.person else rows)
         rows = rows[people.order]
-        sites.append(Site(study, OwnRows(frame.iloc[rows], classes[rows], people), sampler))
+        sites.append(Site(study, OwnRows(frame.iloc[rows], targets[rows], people), sampler))
     return sites
 
 
@@ -215,12 +219,18 @@ def predictor_of(study: Study, released: Released) -> Predictor:
         "outside": [_DRAFTED] if study.drafted else [],
     }
     if released.shrinkage:
-        privacy |= {"shrinkage": released.shrinkage, "caution": shrinkage_in_words(released.shrinkage)}
+        privacy |= {
+            "shrinkage": released.shrinkage,
+            "caution": shrinkage_in_words(released.shrinkage, bool(study.target)),
+        }
     if not released.is_finished:
         privacy["caution"] = f"{privacy.get('caution', '')} {_UNFINISHED}".strip()
     design = released.model.design
     weights = released.model.weights
     bias = weights[:, -1] - weights[:, :-1] @ design.centre
+    layer = weights[:, :-1].astype(np.float32), bias.astype(np.float32)
+    if design.basis.target:
+        layer = in_units_of(design.basis.target, *layer)
     offsets: Offsets = {}
     for code, offset in zip(design.groups, released.offsets, strict=True):
         if offset:
@@ -231,7 +241,7 @@ def predictor_of(study: Study, released: Released) -> Predictor:
         privacy,
         _schema_for_model(study),
         design.encoder,
-        ((weights[:, :-1].astype(np.float32), bias.astype(np.float32)),),
+        (layer,),
         study.positive,
         study.group if offsets else (),
         offsets,
@@ -252,6 +262,8 @@ def release(
     group_weights: bool = False,
 ) -> Predictor:
     """A calibrated logistic regression from all rows, whose whole file is (ε, δ)-differentially private.
+
+    For a continuous target it is a linear regression, and the target's mean and scale are found under ε too.
 
     The encoder, the row count, the calibration and any thresholds are inside that ε. Only the schema is public, so it
     must have been declared, as in `fb.load(path, schema=...)`. The unit is a row, or a person if the schema has one.

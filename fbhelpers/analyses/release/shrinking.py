@@ -33,10 +33,11 @@ def share_to_keep(counts: np.ndarray, deviation: float, inputs: int, gradient_no
     return round(float(np.interp(z, (_NO_EVIDENCE, _FULL_EVIDENCE), (0, 1))), 2)
 
 
-def shrinkage_in_words(shrinkage: float) -> str:
+def shrinkage_in_words(shrinkage: float, continuous: bool = False) -> str:
     """Say why the model was shrunk, or nothing if it was not."""
+    constant, answer = ("the mean", "prediction") if continuous else ("the base rate", "probabilities")
     if shrinkage == 1:
-        return "The model was not shown to beat the base rate, so it gives every row the same probabilities."
+        return f"The model was not shown to beat {constant}, so it gives every row the same {answer}."
     if shrinkage:
-        return f"The model is not clearly better than the base rate, so it was shrunk {shrinkage:.0%} of the way to it."
+        return f"The model is not clearly better than {constant}, so it was shrunk {shrinkage:.0%} of the way to it."
     return ""

@@ -77,7 +77,7 @@ class Site:
         if self.study.is_exact:
             return True
         total = math.fsum([*self.spent, request.share])
-        return request.share > 0 and total <= 1 + 1e-9 and len(self.spent) < MOST_SUMS
+        return request.share > 0 and total <= 1 + 1e-9 and len(self.spent) < MOST_SUMS + bool(self.study.target)
 
 
 def site_step(site: Site, request: Request) -> np.ndarray:

@@ -54,7 +54,15 @@ class Study:
         return self.schema.classes if is_text else as_values(self.schema.classes)
 
     @property
+    def target(self) -> Field | None:
+        """The target, if it is continuous."""
+        name = str(self.schema.target)
+        return Field(name, "number", self.schema.variables[name].bounds) if self.schema.continuous else None
+
+    @property
     def positive(self) -> int:
+        if self.schema.continuous:
+            return 0
         return self.schema.classes.index(self.schema.positive_class)
 
     @property
@@ -77,13 +85,14 @@ class Study:
     @property
     def public(self) -> list[str]:
         """The public facts in words, for the model's file."""
-        bounded = ", ".join(column.name for column in self.fields if column.bounds)
+        bounded = ", ".join(column.name for column in (*self.fields, self.target) if column and column.bounds)
         listed = ", ".join(column.name for column in self.fields if self.schema.inputs[column.name].labels)
         facts = {
             "which columns are inputs, their names and types, and how the data was read": True,
-            "the target's name and its classes": True,
+            "the target's name and its classes": not self.target,
+            "the target's name": self.target,
             "the number of clients": True,
-            "which class is positive": True,
+            "which class is positive": not self.target,
             "which columns make the groups": self.group,
             f"the bounds given for {bounded}": bounded,
             f"the categories given for {listed}": listed,

@@ -18,12 +18,13 @@ from fbhelpers.analyses.release.questions import Design, Grid, Histograms
 from fbhelpers.analyses.release.rounding import rounded
 from fbhelpers.analyses.release.site import Asking, ask
 from fbhelpers.analyses.release.study import Field, Study
+from fbhelpers.analyses.release.target import target_scale
 from fbhelpers.analyses.release.zooming import zoomed
 from fbhelpers.data.codes import Coded
 from fbhelpers.data.encoding import MOST_LEVELS, Encoder, OneHot, Scaler
 from fbhelpers.data.schema import OTHER
 from fbhelpers.data.table import MAX_LEVELS, Column
-from fbhelpers.training.basis import Basis, Ramp
+from fbhelpers.training.basis import Basis, Ramp, TargetScale
 
 _COARSE_SHARE = 0.14  # of ρ, for a histogram of every column
 _FINER_SHARE = 0.18  # for each refinement, if it covered every column
@@ -105,7 +106,13 @@ def _number(field: Field, histogram: Histogram) -> _Input:
     return _Input(Scaler(column, centre, scale), [0.0, *absent], tuple(encoded), tuple(totals))
 
 
-def _design(inputs: list[_Input], study: Study, groups: tuple[int, ...], units: float) -> Design:
+def _surveyed(study: Study) -> tuple[Field, ...]:
+    return (*study.fields, study.target) if study.target else study.fields
+
+
+def _design(
+    inputs: list[_Input], study: Study, groups: tuple[int, ...], units: float, target: TargetScale | None
+) -> Design:
     ramps: list[Ramp] = []
     totals: list[float] = []
     ramp_totals: list[float] = []
@@ -117,14 +124,14 @@ def _design(inputs: list[_Input], study: Study, groups: tuple[int, ...], units: 
         start += column.part.column.width
     centre = rounded((np.array(totals + ramp_totals) / units).clip(0, 1)).astype(np.float32)
     encoder = Encoder(tuple(column.part for column in inputs))
-    return Design(encoder, Basis(tuple(ramps), centre), study.group, groups)
+    return Design(encoder, Basis(tuple(ramps), centre, target), study.group, groups)
 
 
 def _refined(study: Study, histograms: dict[str, Histogram], keep_ends: bool) -> Asking[dict[str, Histogram]]:
     if not histograms:
         return {}
     grids = [histogram.finer(keep_ends) for histogram in histograms.values()]
-    refined = yield from _histograms(study, grids, _FINER_SHARE * len(grids) / len(study.fields))
+    refined = yield from _histograms(study, grids, _FINER_SHARE * len(grids) / len(_surveyed(study)))
     return dict(zip(histograms, refined, strict=True))
 
 
@@ -133,7 +140,7 @@ def survey(study: Study, units: float, signal: float) -> Asking[Design]:
 
     No budget goes into finding the range of a number with bounds: it is refined only if its values crowd together.
     """
-    fields = study.fields
+    fields = _surveyed(study)
     splits = int(np.clip(signal * (_COARSE_SHARE / len(fields)) ** 0.5, _LEAST_SPLITS, MOST_SPLITS))
     grids = [_grid(field, splits) for field in fields]
     if study.group:
@@ -151,10 +158,13 @@ def survey(study: Study, units: float, signal: float) -> Asking[Design]:
     histograms |= numbers
 
     inputs = []
-    for field in fields:
+    for field in study.fields:
         input_of = _category if field.kind == "category" else _number
         inputs.append(input_of(field, histograms[field.name]))
     groups: tuple[int, ...] = ()
     if study.group:
         groups = tuple(np.sort(first[-1].clear(CLEAR_CODE)).tolist())
-    return _design(inputs, study, groups, units)
+    target = None
+    if study.target:
+        target = yield from target_scale(study, study.target, histograms[study.target.name], units, signal)
+    return _design(inputs, study, groups, units, target)

@@ -35,30 +35,30 @@ def _moved(federation: Federation, spec: RunSpec, outcome: Outcome) -> Outcome:
     groups, classes = table.label_counts
     shards = [federation.rows(VALIDATION, client) for client in range(len(federation.clients))]
     validation = Rows.concatenate(shards)
-    if outcome.diverged or not len(validation.classes):
+    if outcome.diverged or not len(validation.targets):
         return outcome
     engine = engine_for(spec.recipe, federation, spec.seed)
     macro_f1 = scorer("macro_f1")
-    shifts = -np.outer(_POWERS, np.log(np.bincount(validation.classes, minlength=classes) + 1))
+    shifts = -np.outer(_POWERS, np.log(np.bincount(validation.targets, minlength=classes) + 1))
 
     logits = logits_of(engine, outcome.weights, validation, table)
     tried = np.array([predicted_classes(logits + shift, validation, outcome.offsets, table) for shift in shifts])
-    in_tenths = np.array([by_tenth(validation.classes, answers, classes) for answers in tried])
+    in_tenths = np.array([by_tenth(validation.targets, answers, table) for answers in tried])
     in_all = in_tenths.sum(axis=1)
     best_without_tenth = np.nan_to_num(macro_f1(in_all[:, None] - in_tenths)).argmax(axis=0)
-    positions = np.arange(len(validation.classes))
+    positions = np.arange(len(validation.targets))
     on_validation = tried[best_without_tenth[positions % TENTHS], positions]
 
     test = federation.rows(TEST)
     test_logits = logits_of(engine, outcome.weights, test, table) + shifts[macro_f1(in_all).argmax()]
     on_test = predicted_classes(test_logits, test, outcome.offsets, table)
 
-    tenths = [by_tenth(test.classes, on_test, classes), by_tenth(validation.classes, on_validation, classes)]
+    tenths = [by_tenth(test.targets, on_test, table), by_tenth(validation.targets, on_validation, table)]
     moved = replace(outcome, confusion=outcome.confusion.copy(), tenths=np.stack(tenths))
-    moved.final_counts[:] = count(test.groups, test.classes, on_test, groups, classes)
-    by_client = np.split(on_validation, np.cumsum([len(shard.classes) for shard in shards])[:-1])
+    moved.final_counts[:] = count(test.groups, test.targets, on_test, groups, classes)
+    by_client = np.split(on_validation, np.cumsum([len(shard.targets) for shard in shards])[:-1])
     for client, (shard, answers) in enumerate(zip(shards, by_client, strict=True)):
-        moved.client_counts[client] = count(shard.groups, shard.classes, answers, groups, classes)
+        moved.client_counts[client] = count(shard.groups, shard.targets, answers, groups, classes)
     return moved
 
 

@@ -55,7 +55,7 @@ def _study(table: Table, epsilon: float | None, delta: float, honest: int | None
     epsilon = check_epsilon(epsilon)
     if epsilon is not None and not is_trial:
         check_declared(table)
-    schema = table.full_schema.but(positive=table.positive) if table.target else table.full_schema
+    schema = table.full_schema.but(positive=table.positive) if table.full_schema.classes else table.full_schema
     schema = schema.only([name for name in schema.variables if name in table.frame])
     if not table.declared:
         schema = _without_rare_levels(table, schema)

@@ -153,7 +153,7 @@ def answer_study(site: "Participant", way: Way, once: bool = False, is_rehearsed
     from fbhelpers.sites.folder import FolderRoute
 
     study = site.study
-    say(f"{site.name} takes part in {study.title} with {len(site.data.rows.classes):,} rows, and {study.privacy}.")
+    say(f"{site.name} takes part in {study.title} with {len(site.data.rows.targets):,} rows, and {study.privacy}.")
     if site.ended and not way.folder:  # that address may serve a later study by now
         return
     with way.opened(site) as route:

@@ -13,7 +13,7 @@ from fbhelpers.data.drafting.formats import find_day_order, find_number_formats,
 from fbhelpers.data.drafting.rules import check_holds_numbers, checked_rule
 from fbhelpers.data.drafting.variables import A_NUMBER, CATEGORY, DATE, TRUE_OR_FALSE, VERBATIM, cells_of
 from fbhelpers.data.matching import find_column, fold
-from fbhelpers.data.options import Options
+from fbhelpers.data.options import NUMERIC_TYPES, Options
 from fbhelpers.data.reading.cells import RawColumn
 from fbhelpers.data.reading.rows import Reading, column_format, raw_column
 from fbhelpers.data.reading.sheet import HALVES, NO_NAME, Sheet
@@ -92,7 +92,7 @@ class Drafter:
             name
             for name in names
             if name in self.options.cuts
-            or (types.get(name, "number") in ("number", "boolean", "token") and roles.get(name) not in _NAMING_ROLES)
+            or (types.get(name, "number") in NUMERIC_TYPES and roles.get(name) not in _NAMING_ROLES)
         ]
         numeric: set[str] = set()
         for sheet in self.reading.sheets:

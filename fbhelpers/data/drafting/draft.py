@@ -90,13 +90,14 @@ def _screen(drafter: Drafter, columns: dict[str, Distinct]) -> None:
                 note_if_repeated(name, distinct, account)
             continue
         is_input = role in (None, "group") and not reason and name not in options.drop
+        is_amount = role == "target" and options.continuous
         are_groups = role == "group" and distinct.is_whole and len(distinct) <= MAX_CODES and not distinct.is_flag
         if role in (None, "group") and not is_stated and (are_groups or screening.is_code(name, distinct)):
             account.remark(name, "codes, since they name groups" if are_groups else "codes, going by the name")
             drafter.as_codes(name, as_written=not distinct.is_whole)
-        elif name in options.bounds and is_input and distinct.column.dtype.kind in "iufb":
+        elif name in options.bounds and (is_input or is_amount) and distinct.column.dtype.kind in "iufb":
             drafter.read(name, Variable.of({"type": "number", "bounds": options.bounds[name]}))
-        elif distinct.is_flag and drafter.variables[name].type == "number" and role != "time":
+        elif distinct.is_flag and drafter.variables[name].type == "number" and role != "time" and not is_amount:
             drafter.variables[name] = _FLAG
         if role == "group" and not is_input:
             drafter.variables[name] = drafter.variables[name].but(input=False)
@@ -206,7 +207,7 @@ def _schema(drafter: Drafter, columns: dict[str, Distinct], classes: RowLabels, 
     options, sheets = drafter.options, drafter.reading.sheets
     files = [_file_format(sheet, list(columns), carried) for sheet in sheets]
     described = _described(drafter, columns, files)
-    names = classes.names if options.target else ()
+    names = classes.names if options.target and not options.continuous else ()
     return Schema.of(
         {
             **{role: getattr(options, role) for role in SINGLE_ROLES},
@@ -246,7 +247,10 @@ def draft(
         check_unread_columns(reading.sheets, [name for name in options.drop if name not in roles], keep, account)
 
     columns = _kept_columns(drafter, keep, carried)
-    classes = RowLabels.of(roles[list(filter(None, [options.target]))])
+    if options.continuous:
+        classes = RowLabels.of_quartiles(roles[options.target].to_numpy(float))
+    else:
+        classes = RowLabels.of(roles[list(filter(None, [options.target]))])
     schema = _schema(drafter, columns, classes, carried)
     if not columns or (options.target and not schema.inputs):
         reasons = "; ".join(f"{name!r}: {reason}" for name, reason in account.dropped_columns.items())

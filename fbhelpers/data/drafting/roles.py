@@ -13,8 +13,8 @@ from fbhelpers.data.options import Options
 from fbhelpers.errors import InputError, counted, listing
 
 
-def check_target(values: pd.Series, blanks: int = 0, are_classes: bool = False) -> None:
-    """Refuse a target with one class. Unless its values `are_classes` for sure, refuse one that does not look so.
+def check_target(values: pd.Series, blanks: int = 0, is_typed: bool = False) -> None:
+    """Refuse a target with one value. Unless the user has said what it is, refuse one that does not look like classes.
 
     `blanks` counts the rows that had no value.
     """
@@ -28,7 +28,7 @@ def check_target(values: pd.Series, blanks: int = 0, are_classes: bool = False) 
             rule = json.dumps({name: {"": no}}, ensure_ascii=False)
             advice = f"It is blank in {counted(blanks, 'row')}. If blank means no, say so: recode={rule}."
         raise InputError(f"The target {name!r} has only one class, {only!r}, so there is nothing to predict. {advice}")
-    if are_classes or distinct.is_flag:
+    if is_typed or distinct.is_flag:
         return
     if distinct.is_category:
         if len(distinct) > MANY_CLASSES:
@@ -40,9 +40,10 @@ def check_target(values: pd.Series, blanks: int = 0, are_classes: bool = False) 
     fractional = not distinct.is_whole and len(distinct) > min(MAX_CODES, len(values) / 3)
     if fractional or len(distinct) > max(MAX_CODES, min(len(values) / 10, MANY_CLASSES)):
         remedy = banding_advice(name, distinct) if distinct.is_number else "choose another"
+        as_number = f"To predict the number, set types to {{{name!r}: 'number'}}. " * distinct.is_number
         raise InputError(
-            f"The target {name!r} looks continuous: it has {len(distinct):,} different values in {len(values):,} rows, "
-            f"and only classes can be predicted: {remedy}. If these are classes, set types to {{{name!r}: 'category'}}."
+            f"The target {name!r} looks continuous: it has {len(distinct):,} different values in {len(values):,} rows. "
+            f"{as_number}To predict classes, {remedy}. If these are classes, set types to {{{name!r}: 'category'}}."
         )
 
 
@@ -82,8 +83,9 @@ def _check_people(values: pd.Series, name: str, account: Account) -> None:
 def check_roles_of(frame: pd.DataFrame, options: Options, blanks: int, account: Account) -> None:
     """Refuse a column that does not look fit for its role. `blanks` counts the rows that had no target."""
     if options.target:
-        are_classes = options.types.get(options.target) in ("category", "verbatim", "token")
-        check_target(frame[options.target], blanks, are_classes)
+        is_typed = options.types.get(options.target) in ("number", "category", "verbatim", "token")
+        check_target(frame[options.target], blanks, is_typed)
+    if options.target and not options.continuous:
         _check_labels(frame, [options.target], "classes")
     if options.group:
         _check_labels(frame, list(options.group), "groups")

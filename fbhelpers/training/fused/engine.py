@@ -62,7 +62,8 @@ class FusedEngine:
         edges = np.empty(0, np.int64) if people is None else people
         singles = count if people is None else int((np.diff(people) == 1).sum())
         scales = _NONE if weights is None else weights.astype(np.float32)
-        return PackedRows(features, rows.classes, scales, edges, singles, sparse)
+        targets = self._basis.target.standardised(rows.targets) if self._basis.target else rows.targets
+        return PackedRows(features, targets.astype(np.float32), scales, edges, singles, sparse)
 
     def scaled(self, held: PackedRows, factors: np.ndarray) -> PackedRows:
         return held._replace(weights=(factors * held.weights if len(held.weights) else factors).astype(np.float32))
@@ -87,12 +88,16 @@ class FusedEngine:
 
     def _score(self, weights: np.ndarray, held: PackedRows, rows: int) -> tuple[np.ndarray, float, np.ndarray]:
         logits = np.empty((rows, self.classes), np.float32)
-        predicted = np.empty(len(held.classes), np.int64)
+        predicted = np.empty(len(held.targets), np.int64)
         return predicted, score_rows(self._layout, self._buffers, weights, held, predicted, logits), logits
 
     def predict(self, weights: np.ndarray, held: PackedRows) -> tuple[np.ndarray, float]:
+        if self._basis.target:
+            outputs = self._score(weights, held, len(held.targets))[2][:, 0]
+            return self._basis.target.restored(outputs), float(np.mean((outputs - held.targets.astype(float)) ** 2)) / 2
         predicted, loss, _ = self._score(weights, held, 0)
         return predicted, loss / len(predicted)
 
     def logits(self, weights: np.ndarray, held: PackedRows) -> np.ndarray:
-        return self._score(weights, held, len(held.classes))[2]
+        logits = self._score(weights, held, len(held.targets))[2]
+        return self._basis.target.restored(logits) if self._basis.target else logits

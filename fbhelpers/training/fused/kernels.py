@@ -38,13 +38,13 @@ class Buffers(NamedTuple):
 
 
 class PackedRows(NamedTuple):
-    """Rows with padded inputs, or else `sparse` ones. `weights` is empty if they have none.
+    """Rows with padded inputs, or else `sparse` ones. `targets` are floats, and `weights` is empty if there are none.
 
     A batch's member m is row m if it is below `singles`, and else the rows from `people[m]` to `people[m + 1]`.
     """
 
     features: Array
-    classes: Array
+    targets: Array
     weights: Array
     people: Array
     singles: int
@@ -118,7 +118,7 @@ def _add_person(
         for row in range(rows if len(held.weights) else 0):
             factors[row] = held.weights[first + row] / heaviest
         _forward(layers, buffers, held, block[:rows])
-        backward(layers, buffers.weights, held.classes, block[:rows], active, errors)
+        backward(layers, buffers.weights, held.targets, block[:rows], active, errors)
         add_gradients(layers, _sparse_layers(held), rows, buffers.inputs_by_row, active, errors, factors, own)
     squares = spread(0.0)
     for at in range(0, len(own), LANES):
@@ -194,7 +194,7 @@ def train_steps(
                 for row in coming:
                     for unit in range(0, stride, LANES):
                         prefetch(held.features, row * stride + unit)
-            backward(layers, weights, held.classes, block, active, errors)
+            backward(layers, weights, held.targets, block, active, errors)
             for row in range(BLOCK):
                 factors[row] = row < rows
             for row in range(rows if len(held.weights) else 0):
@@ -239,7 +239,7 @@ def score_rows(
 ) -> float:
     """The summed cross-entropy. Fills in each row's likeliest class, and `logits` unless that has no rows."""
     layers = layout.layers
-    classes = held.classes
+    classes = held.targets
     active = buffers.activations
     errors = buffers.errors
     everyone = np.arange(len(classes), dtype=np.int32)
@@ -262,7 +262,7 @@ def score_rows(
                 best = unit if scores[unit, row] > scores[best, row] else best
             predicted[first + row] = best
             likelihood *= chances[best, row]
-            loss += scores[best, row] - scores[classes[first + row], row]
+            loss += scores[best, row] - scores[int(classes[first + row]) if outputs > 1 else 0, row]
             for unit in range(outputs if len(logits) else 0):
                 logits[first + row, unit] = scores[unit, row]
         loss -= np.log(likelihood)

@@ -89,13 +89,20 @@ def softmax(layers: Array, rows: int, active: Array, errors: Array) -> None:
 
 
 @kernel
-def backward(layers: Array, weights: Array, classes: Array, members: Array, active: Array, errors: Array) -> None:
-    """Fill `errors` with each row's derivative of its cross-entropy by every layer's output."""
+def backward(layers: Array, weights: Array, targets: Array, members: Array, active: Array, errors: Array) -> None:
+    """Fill `errors` with each row's derivative of its loss by every layer's output.
+
+    The loss is the cross-entropy, or for a single output half the squared error.
+    """
     rows = len(members)
     logits_at = layers[-1, OUTPUT_AT]
-    softmax(layers, rows, active, errors)
-    for row in range(rows):
-        errors[np.uintp(logits_at + classes[np.uintp(members[row])] * BLOCK + row)] -= np.float32(1)
+    if layers[-1, OUTPUTS] == 1:
+        for row in range(BLOCK):
+            errors[logits_at + row] = active[logits_at + row] - targets[members[row]] if row < rows else 0
+    else:
+        softmax(layers, rows, active, errors)
+        for row in range(rows):
+            errors[np.uintp(logits_at + int(targets[np.uintp(members[row])]) * BLOCK + row)] -= np.float32(1)
     for index in range(len(layers) - 1, 0, -1):
         inputs, outputs, stride, weights_at, _, in_at, out_at = _unpacked(layers, index)
         for row in range(0, rows, LANES):

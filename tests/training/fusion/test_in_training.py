@@ -33,7 +33,7 @@ def test_local_steps_follow_the_papers(rule):
 
     def gradient(weights, rows):
         set_weights(module, weights)
-        loss = torch.nn.functional.cross_entropy(module(torch.tensor(rows.features)), torch.tensor(rows.classes))
+        loss = torch.nn.functional.cross_entropy(module(torch.tensor(rows.features)), torch.tensor(rows.targets))
         return torch.cat([one.flatten() for one in torch.autograd.grad(loss, module.parameters())]).numpy()
 
     shared = get_weights(module)

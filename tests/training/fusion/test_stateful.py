@@ -74,7 +74,7 @@ def test_a_correction_and_class_weights_give_autograd_s_step(engine):
     recipe = fb.Recipe(rounds=1, batch_size=None, learning_rate=0.5, hidden=(4,), engine=engine)
     module, rows = build_module(recipe, TABLE, 0), federation.rows(TRAIN, 0)
     losses = torch.nn.functional.cross_entropy(
-        module(torch.tensor(rows.features)), torch.tensor(rows.classes), torch.tensor([3.0, 0.5]), reduction="sum"
+        module(torch.tensor(rows.features)), torch.tensor(rows.targets), torch.tensor([3.0, 0.5]), reduction="sum"
     )
     gradient = torch.cat([one.flatten() for one in torch.autograd.grad(losses / 200, module.parameters())]).numpy()
     correction = np.linspace(-1, 1, len(gradient))
@@ -102,8 +102,8 @@ def test_the_server_s_gradients_are_autograd_s():
     found = training.server_rows.gradients(training.engine.initial_weights)
     module, rows = build_module(recipe, TABLE, 0), training.server_rows._shuffled
     for code in range(2):
-        own = rows.take(np.flatnonzero(rows.classes == code)[:32])
-        loss = torch.nn.functional.cross_entropy(module(torch.tensor(own.features)), torch.tensor(own.classes))
+        own = rows.take(np.flatnonzero(rows.targets == code)[:32])
+        loss = torch.nn.functional.cross_entropy(module(torch.tensor(own.features)), torch.tensor(own.targets))
         np.testing.assert_allclose(
             found[code], np.column_stack(torch.autograd.grad(loss, module[-1].parameters())), atol=1e-5
         )
