@@ -14,6 +14,7 @@ from platformdirs import user_cache_path, user_data_path
 from fbhelpers.errors import InputError
 
 OUT_VARIABLE = "FBHELPERS_CHAPTER_OUT"  # set by `fbhelpers run` to a folder that holds this chapter's KINDS
+SHARED_VARIABLE = "FBHELPERS_WORKERS_LOCK"  # and to a lock file, if other chapters run at the same time
 KINDS = ("tables", "figures")
 PRIVATE_FOLDER = 0o700
 PRIVATE_FILE = 0o600

@@ -104,7 +104,7 @@ def run_here(*arguments, cwd, store=None):
     """The command's result, with each chapter's `Kernel` in `.kernels`."""
     kernels = {}
 
-    def execute(chapter, values, out):
+    def execute(chapter, values, out, lock):
         notebook = load_notebook_node(str(chapter))
         if values:
             notebook = parameterize_notebook(notebook, dict(values), kernel_name="python3", language="python")

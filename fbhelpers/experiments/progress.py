@@ -1,9 +1,13 @@
 """Progress: a bar for someone who is watching, plain lines for a log."""
 
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import TypeVar
+
+from fbhelpers.folders import OUT_VARIABLE, SHARED_VARIABLE
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 15
@@ -32,6 +36,8 @@ def with_progress(items: Iterable[T], total: int, noun: str) -> Iterator[T]:
 
         yield from tqdm(items, total=total, desc=noun, leave=False)
         return
+    chapter = os.environ.get(OUT_VARIABLE) if SHARED_VARIABLE in os.environ else None
+    prefix = f"{Path(chapter).name}: " if chapter else ""
     start = last_line = time.monotonic()
     for done, item in enumerate(items, 1):
         yield item
@@ -39,7 +45,7 @@ def with_progress(items: Iterable[T], total: int, noun: str) -> Iterator[T]:
         if done == 1:
             first_done = now  # the pace is measured from here, since the first item waited for the workers to start
         if done == total or now - last_line >= _SECONDS_BETWEEN_LINES:
-            line = f"{done} of {total} {noun} in {now - start:.0f} s"
+            line = f"{prefix}{done} of {total} {noun} in {now - start:.0f} s"
             if _TOO_FEW_TO_ESTIMATE < done < total:
                 seconds_each = (now - first_done) / (done - 1)
                 line += f", {roughly(seconds_each * (total - done))} to go"

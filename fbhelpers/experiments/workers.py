@@ -9,16 +9,18 @@ import traceback
 import warnings
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 import cloudpickle
+from filelock import FileLock, Timeout
 from joblib import Parallel, cpu_count, delayed, effective_n_jobs, parallel_config
 
 from fbhelpers.data.limits import LIMITS
 from fbhelpers.errors import InputError, whole
+from fbhelpers.folders import SHARED_VARIABLE
 from fbhelpers.usercode.sending import CannotSend, bundle_user_code
 
 TaskId = TypeVar("TaskId")
@@ -26,6 +28,7 @@ Result = TypeVar("Result")
 _BATCH_SIZE = 2  # consecutive tasks go to one worker, since they share work such as a resampled federation
 _MAX_JOBS_PER_CORE = 4  # more processes would only take memory
 _IDLE_SECONDS = 5  # after which a worker ends, and with it its copy of the data
+_LONG_SECONDS = 45  # of work that is done, and of work that is left
 _worker: dict[str, Any] = {}
 
 
@@ -78,6 +81,22 @@ def _run_locally(
     if jobs == 1:
         return _run_here(function, tasks)
     return _send(partial(_run_on_processes, jobs=jobs), function, tasks)
+
+
+def _run_beside_others(
+    function: Callable[[Any], Result], tasks: Mapping[TaskId, Any], max_jobs: int, lock: str
+) -> Generator[tuple[TaskId, Result], None, None]:
+    """Other chapters keep the cores busy, so only long work is worth starting workers for, in one chapter at a time."""
+    left = dict(tasks)
+    start = time.monotonic()
+    for done, (task_id, task) in enumerate(tasks.items(), 1):
+        yield task_id, function(task)
+        del left[task_id]
+        elapsed = time.monotonic() - start
+        if min(elapsed, elapsed / done * len(left)) > _LONG_SECONDS:
+            with suppress(Timeout), FileLock(lock, blocking=False):
+                yield from _run_locally(function, left, max_jobs)
+                return
 
 
 def _run_on_processes(
@@ -133,4 +152,6 @@ class Workers:
             run = partial(run_on_cluster, scheduler=self.scheduler, trusted_network=self.trusted_network)
             return _send(run, function, tasks)
         cores = int(cpu_count())
-        return _run_locally(function, tasks, min(self.jobs or cores, _MAX_JOBS_PER_CORE * cores))
+        jobs = min(self.jobs or cores, _MAX_JOBS_PER_CORE * cores)
+        lock = os.environ.get(SHARED_VARIABLE)
+        return _run_beside_others(function, tasks, jobs, lock) if lock else _run_locally(function, tasks, jobs)

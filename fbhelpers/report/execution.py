@@ -4,8 +4,10 @@ import gc
 import logging
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import papermill
 import zmq
@@ -13,8 +15,10 @@ from jupyter_client.manager import AsyncKernelManager
 from nbformat import NotebookNode
 from traitlets import default
 
-from fbhelpers.folders import OUT_VARIABLE
+from fbhelpers.folders import OUT_VARIABLE, SHARED_VARIABLE
 from fbhelpers.report.lab import OwnKernelOnly
+
+_managers: WeakSet[AsyncKernelManager] = WeakSet()
 
 
 class OwnKernel(AsyncKernelManager):
@@ -29,14 +33,33 @@ class OwnKernel(AsyncKernelManager):
         return "auto" if zmq.has("curve") else "disabled"
 
 
-def execute(chapter: Path, values: Mapping[str, Any], out: Path, cwd: Path | None = None) -> NotebookNode:
-    """Run the chapter. Its progress and warnings go to standard error, and its tables and figures into `out`."""
+def kill_kernels() -> None:
+    """End the chapters that other threads are executing. A kernel's workers end with it."""
+    for manager in list(_managers):
+        process = getattr(manager.provisioner, "process", None)
+        if process is not None and process.poll() is None:
+            with suppress(ProcessLookupError):
+                process.kill()
+
+
+def execute(
+    chapter: Path, values: Mapping[str, Any], out: Path, cwd: Path | None = None, lock: Path | None = None
+) -> NotebookNode:
+    """Run the chapter. Its progress and warnings go to standard error, and its tables and figures into `out`.
+
+    Chapters that run at the same time are given one `lock`, by which they take turns at starting workers.
+    """
+    variables = {OUT_VARIABLE: str(out.resolve())}
+    if lock is not None:
+        variables |= {SHARED_VARIABLE: str(lock.resolve()), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
     class Manager(OwnKernel):
         def __init__(self, **settings: Any) -> None:
             super().__init__(**settings)
             assert self.kernel_spec
-            self.kernel_spec.env[OUT_VARIABLE] = str(out.resolve()).replace("$", "$$")  # Jupyter expands variables
+            for name, value in variables.items():
+                self.kernel_spec.env[name] = value.replace("$", "$$")  # Jupyter expands variables
+            _managers.add(self)
 
     # Papermill warns of every parameter that the parameters cell does not list. Unknown ones have been refused already.
     # Failures are raised. Both logs would also report the kernel that Ctrl-C ended, and the tasks that waited for it.

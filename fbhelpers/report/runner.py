@@ -7,25 +7,29 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import nbformat
 from filelock import FileLock, Timeout
+from joblib import cpu_count
 from nbformat import NotebookNode
 from papermill import PapermillExecutionError
 
 from fbhelpers.errors import InputError
 from fbhelpers.folders import KINDS, make_folder, writing_to
-from fbhelpers.report.execution import execute
+from fbhelpers.report.execution import execute, kill_kernels
 from fbhelpers.report.html import Entry, chapter_page, index_page
 from fbhelpers.report.repeating import CODE, pinned_versions
 from fbhelpers.report.sharing import make_shareable
 from fbhelpers.report.tables import write_csv
 
 VERSIONS = "versions.txt"
+_MOST_AT_A_TIME = 4  # each has a copy of the data
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -57,11 +61,42 @@ def _chapter_folder(staging: Path, name: str) -> Path:
     return staging / name
 
 
-def _run(chapter: Path, values: Mapping[str, Any], staging: Path, out: Path) -> None:
-    notebook = execute(chapter, values, _chapter_folder(staging, chapter.stem))
-    _publish(chapter.stem, notebook, staging, out, f"{chapter.stem}.html")
-    (staging / VERSIONS).write_text(pinned_versions(), encoding="utf-8")
-    (staging / VERSIONS).replace(out / VERSIONS)
+def _run(chapter: Path, values: Mapping[str, Any], staging: Path, lock: Path | None) -> tuple[NotebookNode, float]:
+    """Return the executed notebook, and the seconds that it took."""
+    _say(f"{chapter.stem}: running")
+    start = time.monotonic()
+    notebook = execute(chapter, values, _chapter_folder(staging, chapter.stem), lock=lock)
+    return notebook, time.monotonic() - start
+
+
+def _at_a_time(chapters: Mapping[Path, Mapping[str, Any]]) -> int:
+    """Much of a chapter, such as drawing, uses one core, so several run side by side unless a cluster trains."""
+    if any(values.get("scheduler") for values in chapters.values()):
+        return 1
+    jobs = [values.get("jobs") or cpu_count() for values in chapters.values()]
+    return min(len(chapters) or 1, _MOST_AT_A_TIME, *jobs)
+
+
+def _executions(
+    chapters: Mapping[Path, Mapping[str, Any]], staging: Path
+) -> Generator[tuple[str, Callable[[], tuple[NotebookNode, float]]], None, None]:
+    """Yield each chapter's name, and a function that returns what `_run` did, or raises its error."""
+    count = _at_a_time(chapters)
+    if count == 1:
+        for chapter, values in chapters.items():
+            yield chapter.stem, partial(_run, chapter, values, staging, None)
+        return
+    with ThreadPoolExecutor(count) as pool:
+        lock = staging / "workers"
+        names = {pool.submit(_run, path, values, staging, lock): path.stem for path, values in chapters.items()}
+        try:
+            for finished in as_completed(names):
+                yield names[finished], finished.result
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            while not all(execution.done() for execution in names):  # a kernel may be about to start
+                kill_kernels()
+                time.sleep(0.1)
 
 
 def _published(out: Path) -> list[Entry]:
@@ -114,20 +149,20 @@ def _staging(out: Path) -> Iterator[Path]:
 
 
 def run_chapters(chapters: Mapping[Path, Mapping[str, Any]], out: Path) -> dict[str, str]:
-    """Run each chapter with its values, in order, and write the reports and the index into `out`.
+    """Run each chapter with its values, and write the reports and the index into `out`.
 
     Returns the kind of error of each chapter that failed. A full disk ends the whole run.
     """
     make_folder(out)
     failures: dict[str, str] = {}
-    with writing_to(out), _staging(out) as staging:
-        for number, (chapter, values) in enumerate(chapters.items(), 1):
-            name = chapter.stem
-            _say(f"{name}: running, {number} of {len(chapters)}")
-            start = time.monotonic()
+    with writing_to(out), _staging(out) as staging, closing(_executions(chapters, staging)) as executions:
+        for number, (name, result) in enumerate(executions, 1):
             try:
-                _run(chapter, values, staging, out)
-                _say(f"{name}: done in {time.monotonic() - start:.0f} s")
+                notebook, seconds = result()
+                _publish(name, notebook, staging, out, f"{name}.html")
+                (staging / VERSIONS).write_text(pinned_versions(), encoding="utf-8")
+                (staging / VERSIONS).replace(out / VERSIONS)
+                _say(f"{name}: done in {seconds:.0f} s, {number} of {len(chapters)}")
             except Exception as error:
                 if _is_full(error):
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None

@@ -53,6 +53,9 @@ class _Trainer:
     seed: int
     ready: dict[bool, Training] = field(default_factory=dict)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"ready": {}}  # each worker makes its own engines
+
     def setting(self, task: ValuationTask) -> tuple[Recipe, float | None, float]:
         if task.alone:
             return self.alone, None, self.delta
