@@ -3,12 +3,18 @@
 import difflib
 import math
 import reprlib
+import traceback
 from collections.abc import Iterable
 from numbers import Integral, Real
 
 
 class InputError(ValueError):
     """Bad input. The message names the value, the cause and the remedy."""
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows these lines in place of a traceback. It still gets one of an error in the user's own code."""
+        cause = traceback.format_exception(self.__cause__) if self.__cause__ else []
+        return [*map(str.rstrip, cause), *getattr(self, "__notes__", ()), f"{type(self).__name__}: {self}"]
 
 
 class DataWarning(UserWarning):

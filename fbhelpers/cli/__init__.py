@@ -14,6 +14,7 @@ from fbhelpers.cli.options import (
     Pairs,
     Scheduler,
     TrustedNetwork,
+    all_values,
     file_values,
     flag_values,
     start_quickly,
@@ -49,7 +50,7 @@ def main(
 @app.command(cls=Command)
 def run(
     chapters: Annotated[list[str] | None, typer.Argument(metavar="[CHAPTER]...", help="All by default.")] = None,
-    file: File = "default",
+    file: File = None,
     parameter: Pairs = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the reports go.")] = Path("reports"),
     jobs: Jobs = None,
@@ -61,14 +62,12 @@ def run(
     from fbhelpers.report.workbook import Workbook
 
     notebooks = Workbook.find().chapters(chapters or ())
-    preset = file_values(file, with_own=True)
-    given = flag_values(parameter)
+    preset = file_values(["default"], with_own=True)
+    # A file that the user names overrides an edited notebook, and the default one does not.
+    given = file_values([name for name in file or () if name != "default"], with_own=True) | flag_values(parameter)
     given |= {name: value for name, value in (("jobs", jobs), ("scheduler", scheduler)) if value is not None}
     if trusted_network:
         given["trusted_network"] = True
-    if file != "default":  # a file that the user names overrides an edited notebook, and the default one does not
-        given = preset | given
-        preset = {}
     with stopping_tidily():
         plans = plan_chapters(notebooks, preset, given)
         from fbhelpers.report.runner import run_chapters  # slow to import, so only once the input has passed
@@ -104,7 +103,7 @@ def inspect(
     drop: Annotated[list[str] | None, typer.Option(metavar="COL", help="A column to leave out; repeatable.")] = None,
     schema: Annotated[str | None, typer.Option(metavar="FILE", help="Read by this schema, and guess nothing.")] = None,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the schema, to read and edit.")] = None,
-    file: File = "default",
+    file: File = None,
     parameter: Pairs = None,
 ) -> None:
     """Show how data is read: rows, types, roles, values, and what is left out and why."""
@@ -114,7 +113,7 @@ def inspect(
     dataset = files[0] if files and len(files) == 1 else files
     flags = {"dataset": dataset, "target": target, "group": group, "client": client, "time": time, "drop": drop}
     flags |= {"person": person, "split": split, "schema": schema}
-    values = file_values(file) | flag_values(parameter) | {name: value for name, value in flags.items() if value}
+    values = all_values(file, parameter) | {name: value for name, value in flags.items() if value}
     if "dataset" not in values:
         raise InputError("Name the data to inspect: fbhelpers inspect FILE --target COL.")
     if save is not None and save.exists():
@@ -146,7 +145,7 @@ def cohorts(
     wide: Annotated[bool, typer.Option("--wide", help="Of every size and under ε too, and not the poster's.")] = False,
     seed: Annotated[int, typer.Option(metavar="N", help="Decides the cohorts.")] = 0,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the tables go.")] = Path("cohorts"),
-    file: File = "default",
+    file: File = None,
     parameter: Pairs = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -163,7 +162,7 @@ def cohorts(
     from fbhelpers.experiments.workers import Workers
     from fbhelpers.parameters import Parameters
 
-    values = file_values(file) | flag_values(parameter)
+    values = all_values(file, parameter)
     count = whole("--count", count, MIN_COHORTS)
     sources = datasets or ([values["dataset"]] if "dataset" in values else SHIPPED_DATASETS)
     tables = []

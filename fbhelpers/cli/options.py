@@ -4,7 +4,7 @@ import gc
 import signal
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -42,7 +42,8 @@ class Command(TyperCommand):
 
 
 File = Annotated[
-    str, typer.Option("-f", "--file", metavar="FILE|PRESET", help="A YAML file, or default, thesis or smoke.")
+    list[str] | None,
+    typer.Option("-f", "--file", metavar="FILE|PRESET", help="A YAML file, or thesis or smoke; a later one overrides."),
 ]
 Jobs = Annotated[int | None, typer.Option(metavar="N", help="Worker processes; one per core by default.")]
 Scheduler = Annotated[
@@ -56,19 +57,26 @@ Pairs = Annotated[
 ]
 
 
-def file_values(file: str, with_own: bool = False) -> dict[str, Any]:
-    """Read a parameter file. Parameters that only the user's notebooks have are left out, unless `with_own`."""
+def file_values(files: Iterable[str], with_own: bool = False) -> dict[str, Any]:
+    """Read parameter files, each over those before it. What only the user's notebooks have needs `with_own`."""
     from fbhelpers.experiments.presets import read_parameter_file
     from fbhelpers.parameters import Parameters
     from fbhelpers.report.workbook import Workbook
 
     workbook = Workbook.find()
+    values: dict[str, Any] = {}
     with saying_warnings():
-        values = read_parameter_file(file, workbook.presets)
+        for file in files:
+            values |= read_parameter_file(file, workbook.presets)
     if with_own:
         return values
     own = workbook.declared_parameters() - set(Parameters.model_fields)
     return {name: value for name, value in values.items() if name not in own}
+
+
+def all_values(files: list[str] | None, pairs: list[str] | None) -> dict[str, Any]:
+    """Return the default preset, under the files of -f, under the values of -p."""
+    return file_values(["default", *(files or ())]) | flag_values(pairs)
 
 
 def flag_values(pairs: list[str] | None) -> dict[str, Any]:
@@ -88,7 +96,7 @@ def reading_options(file: Path | None, pairs: list[str] | None, *more: str) -> d
     from fbhelpers.data.options import READING_OPTIONS
     from fbhelpers.experiments.parameters import DataParameters
 
-    values = file_values(str(file)) if file else {}
+    values = file_values([str(file)]) if file else {}
     values |= flag_values(pairs)
     for name in values:
         one_of("reading option", name, [*READING_OPTIONS, *more])

@@ -2,7 +2,7 @@
 
 import textwrap
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -86,10 +86,12 @@ def _without_absolute_folders(dataset: str | list[str]) -> Any:
     return Path(dataset).name if Path(dataset).is_absolute() else dataset
 
 
-def write_parameter_file(path: Path, parameters: SharedParameters, about: str, keep_folders: bool = True) -> None:
-    """Write the parameters that differ from the defaults. Without `keep_folders`, an absolute path loses its folder.
+def write_parameter_file(
+    path: Path, parameters: SharedParameters, about: str, keep_folders: bool = True, always: Collection[str] = ()
+) -> None:
+    """Write the parameters that differ from the defaults, and those in `always`, which then override edited chapters.
 
-    Code that the user gave as an object has no import path, and is left out.
+    Without `keep_folders`, an absolute path loses its folder. Code without an import path is left out.
     """
     defaults = type(parameters)().model_dump()
     lines = [f"# {line}\n" for line in textwrap.wrap(about, 110)]
@@ -103,7 +105,7 @@ def write_parameter_file(path: Path, parameters: SharedParameters, about: str, k
         items = value if isinstance(value, list) else [value]
         if any(isinstance(item, Named) for item in items):
             lines.append(f"# {name} was code in a notebook. Give its import path here.\n")
-        elif value != defaults[name] or name == "dataset":
+        elif value != defaults[name] or name in ("dataset", *always):
             inline = None if isinstance(value, list | dict) else False
             lines.append(yaml.safe_dump({name: value}, default_flow_style=inline, allow_unicode=True, width=110))
     write_whole(path, "".join(lines))

@@ -18,6 +18,7 @@ from fbhelpers.errors import InputError, one_of
 from fbhelpers.experiments.checks import load_table
 from fbhelpers.experiments.coercion import to_mapping
 from fbhelpers.explore.paths import in_workbook, unquoted
+from fbhelpers.explore.schema import SchemaPanel
 from fbhelpers.explore.upload import Upload
 from fbhelpers.folders import create_private_file, writing_to
 from fbhelpers.parameters import Parameters
@@ -81,6 +82,8 @@ class DataPanel(Panel):
         self._multiple_roles = {"group": self.group, "drop": self.drop}
         self._roles = row(*self._single_roles.values(), *self._multiple_roles.values())
         self._status = Words()
+        self._cleared = Words()
+        self.schema = SchemaPanel()
         self._content: memoryview | None = None  # an upload's bytes; `file` is then only its name
         self._column_options: dict[str, Any] | None = None  # the options with which the file's columns were last read
         self.file: Path | None = None
@@ -91,11 +94,14 @@ class DataPanel(Panel):
             self._roles,
             row(self.positive, self.recode, self.options),
             guide,
+            self._cleared,
             self.error,
+            self.schema,
             self._status,
         ]
-        self.on_change(self._load, self.source, self.sample, self.positive, self.recode, self.options)
+        self.on_change(self._load, self.sample, self.positive, self.recode, self.options)
         self.on_change(self._load, *self._roles.children)
+        self.on_change(self._change_source, self.source)
         self.on_change(self._receive, self.upload)
         self.on_change(self._follow_path, self.path)
         self.attempt(self._load)
@@ -158,7 +164,14 @@ class DataPanel(Panel):
         self._content = content
         self.source.value = OWN_FILE
         self._column_options = None
-        self._offer_columns([])
+        self._change_source()
+
+    def _change_source(self) -> None:
+        """Other data may mean other things by its values. So only the choice of its columns stays."""
+        rules = " ".join(self.recode.value.split())
+        self._cleared.say(rules and f"“Recode” was cleared, since the data is new. It had: {rules}")
+        self.recode.value = ""
+        offer(self.positive, [USUAL])
         self._load()
 
     def _offer_columns(self, columns: list[str]) -> None:
@@ -190,6 +203,7 @@ class DataPanel(Panel):
         is_own_file = self.source.value == OWN_FILE
         self._roles.layout.display = None if is_own_file and self.file else "none"
         self.table = None
+        self.schema.show(None)
         self._status.say("Loading…")
         try:
             if is_own_file and not self._is_ready():
@@ -205,4 +219,5 @@ class DataPanel(Panel):
         if self.positive.value != USUAL:
             table = replace(table, named_positive=self.positive.value)
         self._status.say(summary.headline(table), *summary.left_out(table), *table.account.warnings)
+        self.schema.show(table)
         self.table = table

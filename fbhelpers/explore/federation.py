@@ -1,5 +1,6 @@
 """Dealing the table to clients, and seeing at once who holds what and who will gain."""
 
+import textwrap
 from typing import Any
 
 import ipywidgets as w
@@ -28,6 +29,7 @@ _OVERALL = {
     "QI": "the largest client over the smallest",
     "FI": "the share of rows in their own client's cluster",
 }
+_MOST_SIDE_BY_SIDE = 24  # clients; the names of more need the whole width
 _SHOWN = ("gain", "contribution")
 _MEANINGS = (
     "In the table, LI: a client's largest class over its smallest. LDI: how far its mix of classes is from everyone's, "
@@ -47,8 +49,15 @@ def scenario_name(kind: str, skew: int) -> str:
     return kind
 
 
-def _draw_gains(ax: Axes, outlook: Outlook) -> None:
-    gains = outlook.estimates.query("target == 'gain'")
+def _draw_gains(ax: Axes, outlook: Outlook | None) -> None:
+    gains = pd.DataFrame() if outlook is None else outlook.estimates.query("target == 'gain'")
+    if outlook is None or gains["value"].isna().all():
+        reason = "Only one client has rows, so it has nobody to gain from."
+        if outlook is not None:
+            reason = f"No gain can be predicted. {outlook.warning or 'No client has enough rows of two classes.'}"
+        ax.set_axis_off()
+        ax.text(0, 0.9, style.verbatim(textwrap.fill(reason, 50)), va="top", transform=ax.transAxes)
+        return
     ax.axhline(0, color=style.INK, linewidth=0.8)
     ax.vlines(range(len(gains)), gains["low"], gains["high"], color=style.PALETTE[0], linewidth=1.5)
     ax.plot(range(len(gains)), gains["value"], "o", color=style.PALETTE[0], markersize=5)
@@ -114,8 +123,8 @@ class FederationPanel(Panel):
         kind = self.kind.value
         self.federation = None
         self.skew.disabled = kind not in _SKEWED
-        self.by.disabled = kind not in _BY_LABEL
-        self.clients.disabled = kind == "natural"
+        self.by.description = "Deal by" if kind in _BY_LABEL else "Colour by"
+        self.clients.layout.display = "none" if kind == "natural" else None  # the data says how many there are
         try:
             table = self.data.table
             if table is not None:
@@ -137,19 +146,20 @@ class FederationPanel(Panel):
         outlook = Outlook(predict_clients(federation)) if (federation.sizes > 0).sum() > 1 else None
         with DRAWING:
             figure, (left, right) = style.panels(
-                ["Who holds what", "Predicted gain in AUC, with 90% intervals"], height=3.6
+                ["Who holds what", "Predicted gain in AUC, with 90% intervals"],
+                columns=1 if count > _MOST_SIDE_BY_SIDE else 2,
+                height=3.6,
             )
             axes.holdings(
                 left, federation.counts(by), (style.group_colours if by == "group" else style.class_colours)(table)
             )
-            if outlook is not None:
-                _draw_gains(right, outlook)
+            _draw_gains(right, outlook)
             left.set_ylabel("Training rows")
             self.picture.show(style.legend_below(figure))
         overall = ", ".join(
             f"{name} {number(value)} ({_OVERALL[name]})" for name, value in measures.attrs["global"].items()
         )
-        was_moved = not self.clients.disabled and count != self.clients.value
+        was_moved = federation.scenario.kind != "natural" and count != self.clients.value
         moved = f" It cannot be dealt to {self.clients.value}." if was_moved else ""
         predictions = []
         measures["training rows"] = federation.sizes

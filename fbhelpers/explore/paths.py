@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from fbhelpers.errors import InputError
 from fbhelpers.folders import enter_workbook
 
 _QUOTES = ('""', "''", "“”", "‘’")
@@ -19,3 +20,16 @@ def in_workbook(path: str) -> Path:
     """Resolve a path from the workbook's folder, though Jupyter starts a kernel in the notebook's own folder."""
     enter_workbook()
     return Path(path).expanduser().resolve()
+
+
+def new_yaml_file(text: str, example: str) -> Path:
+    """Return the path of a YAML file to be written, and refuse one that exists."""
+    name = unquoted(text)
+    if not name:
+        raise InputError(f"Give the file a name, such as {example}.")
+    path = in_workbook(name if name.endswith((".yaml", ".yml")) else f"{name}.yaml")
+    if path.exists():
+        raise InputError(f"{path} exists already, and is left as it is. Give another name.")
+    if not path.parent.is_dir():
+        raise InputError(f"There is no folder {path.parent}.")
+    return path

@@ -3,10 +3,12 @@
 import math
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import ipywidgets as w
 import pandas as pd
+import traitlets
 
 from fbhelpers.analyses.remedies.recipes import REMEDIES
 from fbhelpers.data.federation import Federation
@@ -20,13 +22,13 @@ from fbhelpers.parameters import Parameters
 from fbhelpers.report import style
 from fbhelpers.report.tables import epsilon_label, interval
 from fbhelpers.report.widgets import DRAWING, LABELS, Panel, Picture, Words, row
-from fbhelpers.training.evaluation import Evaluator
 from fbhelpers.training.fusion.catalogue import RULES
 from fbhelpers.training.run import READS_LOSSES, Run
 from fbhelpers.training.simulation import Training
 
 MOST_PINS = 6
 _SECONDS_BETWEEN_DRAWINGS = 0.4
+_FIRST_ROUNDS = 100  # that the curve's axis shows; after those it grows with the run
 
 
 class _StoppedError(Exception):
@@ -35,6 +37,8 @@ class _StoppedError(Exception):
 
 class TrainingPanel(Panel):
     """Trains on a thread of its own, so that the stop button works meanwhile. `run` is the latest finished run."""
+
+    edits = traitlets.Int(0)  # counts the changes to its choices, and to those above
 
     def __init__(self, federation_panel: FederationPanel) -> None:
         super().__init__()
@@ -51,7 +55,7 @@ class TrainingPanel(Panel):
         budgets = [(f"{epsilon:g}", epsilon) for epsilon in THESIS_EPSILONS if epsilon]
         budgets.append(("no DP", math.inf))
         narrow = {"style": LABELS, "layout": {"width": "auto"}}
-        self.epsilon = w.SelectionSlider(options=budgets, value=1.0, description="ε", style=LABELS)
+        self.epsilon = w.Dropdown(options=budgets, value=1.0, description="ε", **narrow)
         self.rounds = w.BoundedIntText(
             100, min=1, max=100_000, description="Rounds", style=LABELS, layout={"width": "11em"}
         )
@@ -73,7 +77,12 @@ class TrainingPanel(Panel):
         self.children = [settings, buttons, self.error, self.status, self.curve, *pinned]
         self._enable_buttons(busy=False)
         self.follow(federation_panel, "federation", self._mark_outdated)
+        self.on_change(self._count_edit, *settings.children)
+        self.observe(lambda _: self._stopping.set(), "successor")  # its cell ran again, so its Stop button is gone
         self.take_over()
+
+    def _count_edit(self) -> None:
+        self.edits += 1
 
     @property
     def values(self) -> dict[str, Any]:
@@ -98,6 +107,7 @@ class TrainingPanel(Panel):
     def _mark_outdated(self) -> None:
         """Stop and clear what was trained on an earlier federation. A finished run can still be pinned."""
         self._stopping.set()
+        self._count_edit()
         self.curve.show(None)
         if self.run is not None:
             self.status.say(
@@ -121,19 +131,23 @@ class TrainingPanel(Panel):
         self._remedy = self.remedy.value
         self.run = None
         self._stopping.clear()
+        self._last_drawn = 0.0
         self._enable_buttons(busy=True)
         self.status.say("Starting. The first run on a machine also compiles the engine, which takes half a minute.")
         self.thread = threading.Thread(target=self._train, args=(federation, spec), daemon=True)
         self.thread.start()
 
     def _train(self, federation: Federation, spec: RunSpec) -> None:
-        def watch(number: int, evaluator: Evaluator) -> None:
+        points = []
+
+        def watch(number: int, score: Callable[[], dict[str, float]]) -> None:
             if self._stopping.is_set():
                 self.status.say(f"Stopped after round {number} of {spec.recipe.rounds}.")
                 raise _StoppedError
             if time.monotonic() - self._last_drawn > _SECONDS_BETWEEN_DRAWINGS:
                 self.status.say(f"Round {number} of {spec.recipe.rounds}")
-                self._draw_curve(evaluator.curve(), spec.recipe.rounds)
+                points.append({"round": number, **score()})
+                self._draw_curve(pd.DataFrame(points), spec.recipe.rounds)
 
         with self.error.catching():
             try:
@@ -153,7 +167,7 @@ class TrainingPanel(Panel):
             figure, panels = style.panels(["Test accuracy", "Test loss"], height=2.7)
             for ax, name in zip(panels, ("accuracy", "loss"), strict=True):
                 ax.plot(curve["round"], curve[name], ".-", color=style.PALETTE[0])
-                ax.set(xlabel="Round", xlim=(0, rounds))
+                ax.set(xlabel="Round", xlim=(0, max(curve["round"].max(), min(rounds, _FIRST_ROUNDS))))
                 ax.locator_params(axis="x", integer=True)
             self.curve.show(figure)
         self._last_drawn = time.monotonic()

@@ -2,15 +2,18 @@
 
 import io
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any, TextIO
 
 from IPython import get_ipython
 from matplotlib.figure import Figure
 
+from fbhelpers.errors import DataWarning
 from fbhelpers.experiments.progress import interactive
 from fbhelpers.report.lettering import mask_rare_labels
 
+_usual_format = warnings.formatwarning
 _cell_listeners: list[Callable[[str], None]] = []
 
 
@@ -29,6 +32,13 @@ def _terminal() -> TextIO | None:
     return open(descriptor, "w", buffering=1, errors="backslashreplace", closefd=False)
 
 
+def _plainly(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> str:
+    """Word a warning about the data as a sentence, without the file and the line that raised it."""
+    if issubclass(category, DataWarning):
+        return f"Take care: {message}\n"
+    return _usual_format(message, category, *place, **more)
+
+
 def attach(on_cell: Callable[[str], None]) -> None:
     """Call `on_cell` with each cell's ID before it runs. In a batch run, keep previews and text out of the notebook."""
     shell = get_ipython()
@@ -36,6 +46,7 @@ def attach(on_cell: Callable[[str], None]) -> None:
         return
     _cell_listeners[:] = [on_cell]
     shell.events.register("pre_run_cell", _announce_cell)
+    warnings.formatwarning = _plainly
     if not interactive():
         format_as = shell.display_formatter.format
 

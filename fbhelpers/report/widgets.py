@@ -1,5 +1,6 @@
 """Parts that live widgets are made of."""
 
+import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -154,7 +155,7 @@ def _menu(name: str, options: Iterable[Any]) -> w.Dropdown:
     labelled = []
     for option in options:
         parts = option if isinstance(option, tuple) else [option]
-        labelled.append((", ".join(map(str, parts)), option))
+        labelled.append((", ".join("no DP" if part == math.inf else str(part) for part in parts), option))
     return w.Dropdown(options=labelled, description=name.replace("_", " ").capitalize(), style=LABELS)
 
 

@@ -181,7 +181,9 @@ class Evaluator:
                     predicted = predicted_classes(self._engine.logits(model, engine_rows), rows, offsets, self._table)
                 self.confusion[evaluation, view] = tally(rows.groups, rows.targets, predicted, groups, self._table)
 
-    def curve(self) -> pd.DataFrame:
-        """Return the global model's loss and overall scores on the test rows, at each evaluation so far."""
-        frame = pd.DataFrame({"round": self.rounds, "loss": self.loss[:, 0], **headline(self.confusion[:, 0])})
-        return frame[frame["n"] > 0]
+    def on_test_rows(self, weights: np.ndarray) -> dict[str, float]:
+        """Return a model's loss and overall scores on the test rows."""
+        rows, engine_rows = self._test
+        predicted, loss = self._engine.predict(weights, engine_rows)
+        scores = headline(tally(rows.groups, rows.targets, predicted, self.confusion.shape[2], self._table))
+        return {"loss": loss} | {name: float(value) for name, value in scores.items()}

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -287,8 +288,11 @@ class Training:
             void = server.read_losses or resampling is not None
         return "void" if void else self.recipe.unit
 
-    def run(self, watch: Callable[[int, Evaluator], None] | None = None) -> Outcome:
-        """Train the whole federation, scoring its models along the way. `watch` is called after each round."""
+    def run(self, watch: Callable[[int, Callable[[], dict[str, float]]], None] | None = None) -> Outcome:
+        """Train the whole federation, scoring its models along the way.
+
+        After each round, `watch` gets its number and a function that scores the model on the test rows.
+        """
         evaluator = Evaluator(self.federation, self.recipe, self.engine)
         offsets = np.empty(0)
         for progress in self.rounds():
@@ -300,7 +304,7 @@ class Training:
             local_models = {index: progress.states[index].model for index in progress.present}
             evaluator.after_round(progress.number, progress.weights, local_models, offsets)
             if watch is not None:
-                watch(progress.number, evaluator)
+                watch(progress.number, partial(evaluator.on_test_rows, progress.weights))
         server = progress.server
         influence = progress.shares / (progress.shares.sum() or np.nan)
         return Outcome(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fbhelpers.cli.options import File, Pairs, file_values, flag_values, stopping_tidily
+from fbhelpers.cli.options import File, Pairs, all_values, stopping_tidily
 from fbhelpers.cli.sites.coordinator import WAIT_SECONDS, Wait, post_for, run_study
 from fbhelpers.cli.sites.options import AllowExact, Budget, Exchange, Out, resolve_home, say
 from fbhelpers.cli.sites.routes import Way
@@ -57,7 +57,7 @@ def _through_folder(conductor: "Conductor", jobs: list["SiteJob"], home: Path, f
 
 def rehearse(
     out: Out,
-    file: File = "default",
+    file: File = None,
     parameter: Pairs = None,
     budget: Budget = None,
     allow_exact: AllowExact = False,
@@ -79,7 +79,7 @@ def rehearse(
     from fbhelpers.sites.keys import coordinator_folder, secure_home
     from fbhelpers.sites.records import sole_use
 
-    values = file_values(file) | flag_values(parameter)
+    values = all_values(file, parameter)
     if "sites" in values:
         say(f"A rehearsal's sites are the table's clients, and not {values.pop('sites')}.")
     table, drafted = draft_study(values, partial(rehearsal.check_table, needs_processes=not exchange))

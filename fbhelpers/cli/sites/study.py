@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fbhelpers.cli.options import File, Pairs, file_values, flag_values, saying_warnings
+from fbhelpers.cli.options import File, Pairs, all_values, saying_warnings
 from fbhelpers.cli.sites.options import Home, resolve_home, say
 from fbhelpers.errors import InputError, listing, one_of
 from fbhelpers.folders import make_folder, writing_to
@@ -80,13 +80,13 @@ def _save_with_keys(study: "StudyFile", path: Path, folder: Path) -> None:
 
 
 def study(
-    file: File = "default",
+    file: File = None,
     parameter: Pairs = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The study file to write.")] = Path("study.yaml"),
 ) -> None:
     """Draft the public study file that all sites agree to, from an example of their data."""
     _check_replaceable(out)
-    table, drafted = draft_study(file_values(file) | flag_values(parameter))
+    table, drafted = draft_study(all_values(file, parameter))
     make_folder(out.parent)
     _save_with_keys(drafted, out, out.parent)
     if not table.declared:
