@@ -1,6 +1,5 @@
 """What a chapter has gathered so far, and the answer at its top."""
 
-import html
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from dataclasses import dataclass, field
 from fbhelpers.data.rare_labels import masked
 from fbhelpers.data.table import Table
 from fbhelpers.provenance import Call
+from fbhelpers.report.direction import isolated
 from fbhelpers.report.provenance import distinct_tables, has_simulated_epsilon
 from fbhelpers.usercode.naming import Named
 
@@ -15,6 +15,9 @@ _KEY = {  # under the answer, for the words that it uses
     "ε|DP": "ε is the budget of differential privacy (DP): the smaller, the more private.",
     "AUC": "AUC is how well a model ranks the rows: 0.5 by chance, 1 at best.",
     "[Rr]ecall": "Recall is the share of a class's rows that the model finds.",
+    "iid": "Under iid all clients hold the same mix of rows; under non-iid-P, P% of the rows are skewed.",
+    "RMSE": "RMSE is the root mean squared error, in the target's units.",
+    "R²": "R² is the share of the target's variance that a model explains.",
     "[Cc]lear": "A difference is clear if its 95% interval excludes zero.",
 }
 _WITHIN_CLIENTS = "In a gain, the AUC compares rows of one client."
@@ -22,9 +25,14 @@ _ACROSS_CLIENTS = "The AUC here is pooled across clients, which often gives more
 _SIMULATED = "The ε of a seeded run is simulated: it shows what that budget costs, and protects nobody in this report."
 
 
+def explanations(text: str) -> list[str]:
+    """Explain the terms that this text uses."""
+    return [sentence for word, sentence in _KEY.items() if re.search(word, text)]
+
+
 def escaped(text: str) -> str:
     """Write text as HTML, with rare labels under their aliases. All that a chapter says passes through here."""
-    return html.escape(masked(text))
+    return isolated(masked(text))
 
 
 def _unbroken(text: str) -> str:
@@ -66,7 +74,7 @@ class ChapterState:
         if not body and not items:
             return "<p>The findings appear here as the cells below run.</p>"
         body += f"<ul>{items}</ul>"
-        key = [text for word, text in _KEY.items() if re.search(word, body)]
+        key = explanations(body)
         if "AUC" in body and "all sites together" not in body and any(table.client for table in self.tables):
             is_within = any(call.function == "compare" for call in self.calls)
             key.append(_WITHIN_CLIENTS if is_within else _ACROSS_CLIENTS)

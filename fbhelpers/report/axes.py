@@ -26,7 +26,6 @@ from fbhelpers.report.style import (
     plain,
     points_of,
     say_if_cut,
-    series_colours,
     verbatim,
 )
 from fbhelpers.report.tables import decimals, n_label, number
@@ -34,6 +33,7 @@ from fbhelpers.report.tables import decimals, n_label, number
 Colours = Mapping[str, str]
 _NAMES_PER_INCH = 9
 _MOST_TICKS = 7
+_MUCH_WIDER = 2.5  # than three quarters of the intervals
 
 
 def _epsilon_tick(epsilon: float) -> str:
@@ -208,6 +208,22 @@ def over_rounds(ax: Axes, estimates: pd.DataFrame, line: str) -> Axes:
     return ax
 
 
+def _cut_wide_intervals(ax: Axes, rows: pd.DataFrame, mark: float | None) -> None:
+    """Keep a few very wide intervals from shrinking the others to dots. They end in an arrow at the axis's edge."""
+    widths = rows["high"] - rows["low"]
+    is_wide = widths > _MUCH_WIDER * widths.quantile(0.75, interpolation="lower")
+    if not is_wide.any() or is_wide.sum() > len(rows) / 3 or len(ax.get_shared_x_axes().get_siblings(ax)) > 1:
+        return
+    ends = [*rows["value"], *rows["low"][~is_wide], *rows["high"][~is_wide], *([] if mark is None else [mark])]
+    margin = 0.15 * np.ptp(ends)
+    if not margin:
+        return
+    left, right = max(min(ends) - margin, ax.get_xlim()[0]), min(max(ends) + margin, ax.get_xlim()[1])
+    for edge, arrow, beyond in ((left, "<", rows[rows["low"] < left]), (right, ">", rows[rows["high"] > right])):
+        ax.scatter([edge] * len(beyond), beyond["place"], 30, beyond["colour"], marker=arrow, clip_on=False)
+    ax.set_xlim(left, right)
+
+
 def intervals(
     ax: Axes,
     series: Mapping[str, pd.DataFrame],
@@ -222,14 +238,15 @@ def intervals(
     if mark is not None:
         ax.axvline(mark, color=INK, linewidth=0.8)
     spread = 0.72 if pd.concat(series).index.get_level_values(-1).has_duplicates else 0
-    for index, ((label, rows), usual, marker) in enumerate(
-        zip(series.items(), cycle(series_colours()), MARKERS, strict=False)
-    ):
-        colour = (palette or {}).get(label, usual)
+    palette = colours(series) | dict(palette or {})
+    drawn = []
+    for index, ((label, rows), marker) in enumerate(zip(series.items(), MARKERS, strict=False)):
         rows = rows.reindex(order[:MOST_ROWS])
         places = np.arange(len(rows)) + spread / len(series) * (index - (len(series) - 1) / 2)
-        ax.hlines(places, rows["low"], rows["high"], color=colour, linewidth=1.5)
-        ax.plot(rows["value"], places, marker, color=colour, markersize=5, label=plain(label))
+        ax.hlines(places, rows["low"], rows["high"], color=palette[label], linewidth=1.5)
+        ax.plot(rows["value"], places, marker, color=palette[label], markersize=5, label=plain(label))
+        drawn.append(rows[["value", "low", "high"]].astype(float).assign(place=places, colour=palette[label]))
+    _cut_wide_intervals(ax, pd.concat(drawn, ignore_index=True).dropna(), mark)
     label_rows(ax, order)
     ax.xaxis.set_major_locator(MaxNLocator(5))
     return ax

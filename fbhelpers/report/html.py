@@ -1,9 +1,10 @@
 """Executed notebooks as single HTML files that load nothing, and their index."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import mistune
@@ -13,6 +14,9 @@ from nbformat import NotebookNode
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
+
+from fbhelpers.report.answer import explanations
+from fbhelpers.report.direction import isolated
 
 _WARNINGS = ("Take care", "What ε means here")  # findings that the index must not leave to the small print
 
@@ -36,6 +40,15 @@ class Entry:
         fields = {key: record[key] for key in ("findings", "headline", "setting", "study") if key in record}
         return cls(name, next(titles, name), notebook.metadata.get("fbhelpers", {}).get("about", ""), **fields)
 
+    @property
+    def number(self) -> str:
+        """The number that other chapters cite this one by, or "" if its name has none."""
+        return str(int(self.name[:2])) if re.match(r"\d\d_", self.name) else ""
+
+    @property
+    def prefix(self) -> str:
+        return self.number and f"{self.number}. "
+
 
 def recorded(notebook: NotebookNode) -> dict[str, Any]:
     """Collect what the notebook's `Chapter` wrote into its outputs' metadata."""
@@ -50,12 +63,9 @@ def by_dataset(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     datasets: dict[str, list[Entry]] = {}
     for entry in sorted(entries, key=lambda entry: entry.name):
         name = entry.study.get("data", "not recorded").rsplit(", ", 1)[0]  # without the number of rows
-        datasets.setdefault(name, []).append(entry)
+        if entry.study or entry.headline:  # a chapter that does not apply may have read nothing
+            datasets.setdefault(name, []).append(entry)
     return datasets
-
-
-def _number(entry: Entry) -> str:
-    return str(int(entry.name[:2]))
 
 
 def disagreements(entries: Iterable[Entry]) -> dict[str, dict[str, list[str]]]:
@@ -63,7 +73,7 @@ def disagreements(entries: Iterable[Entry]) -> dict[str, dict[str, list[str]]]:
     facts: dict[str, dict[str, list[str]]] = {}
     for entry in entries:
         for fact, value in entry.study.items():
-            facts.setdefault(fact, {}).setdefault(value, []).append(_number(entry))
+            facts.setdefault(fact, {}).setdefault(value, []).append(entry.number)
     differing = {fact: values for fact, values in facts.items() if len(values) > 1}
     fingerprints = differing.pop("fingerprint", None)
     if fingerprints and not differing.keys() & {"data", "target", "groups", "client column"}:
@@ -91,6 +101,7 @@ def _templates() -> Environment:
     markdown = mistune.create_markdown(renderer=_Renderer(escape=False), plugins=["table"])
     environment.filters |= {
         "anchor": _anchor,
+        "isolated": lambda text: Markup(isolated(str(text))),
         "markdown": lambda source: Markup(markdown(source)),
         "python": lambda source: Markup(highlight(source, PythonLexer(), formatter)),
     }
@@ -98,17 +109,26 @@ def _templates() -> Environment:
     return environment
 
 
-def chapter_page(name: str, notebook: NotebookNode) -> str:
+def chapter_page(name: str, notebook: NotebookNode, files: Sequence[str] = (), others: Sequence[Entry] = ()) -> str:
+    """`files` are the paths of the chapter's tables and figures, and `others` are the chapters in the index."""
+    entry = Entry.of(name, notebook)
+    links = {
+        "has_index": entry.number and bool(others),
+        "before": max((other for other in others if other.name < name), key=attrgetter("name"), default=None),
+        "after": min((other for other in others if other.name > name), key=attrgetter("name"), default=None),
+        "files": {kind: [path for path in files if path.endswith(kind)] for kind in (".csv", ".pdf")},
+    }
     sections = [heading for cell in _markdown(notebook) for heading in re.findall(r"^## (.+)$", cell, re.MULTILINE)]
     template = _templates().get_template("chapter.html")
     compact = notebook.metadata.get("fbhelpers", {}).get("print") == "compact"
-    return template.render(entry=Entry.of(name, notebook), cells=notebook.cells, sections=sections, compact=compact)
+    return template.render(entry=entry, cells=notebook.cells, sections=sections, compact=compact, **links)
 
 
 def index_page(entries: Iterable[Entry], failures: Mapping[str, str]) -> str:
     """`failures` maps the chapters that failed in the latest run to the kind of error."""
     reports = {entry.name: entry for entry in entries}
     datasets = by_dataset(reports.values())
+    said = [f"{entry.headline.get('text')} {entry.setting} {entry.findings}" for entry in reports.values()]
     return (
         _templates()
         .get_template("index.html")
@@ -117,7 +137,8 @@ def index_page(entries: Iterable[Entry], failures: Mapping[str, str]) -> str:
             reports=reports,
             failures=failures,
             warnings=_WARNINGS,
-            datasets={name: list(map(_number, group)) for name, group in datasets.items()},
+            key=explanations(" ".join(["ε", *said])),
+            datasets={name: [entry.number for entry in group] for name, group in datasets.items()},
             differing=[pair for group in datasets.values() for pair in disagreements(group).items()],
         )
     )

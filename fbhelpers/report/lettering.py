@@ -13,6 +13,7 @@ from matplotlib import font_manager
 from matplotlib.text import Text
 
 from fbhelpers.data.rare_labels import masked, masked_label
+from fbhelpers.report.direction import without_controls
 
 _LONGEST_LABEL = 40
 _KEPT_AT_EACH_END = 15
@@ -61,7 +62,9 @@ def _is_drawable(word: str) -> bool:
 
 
 def _drawable(text: str) -> str:
-    return _BEYOND_ASCII.sub(lambda run: run[0] if _is_drawable(run[0]) else _marker(run[0]), text).replace("$", r"\$")
+    return _BEYOND_ASCII.sub(
+        lambda run: run[0] if _is_drawable(run[0]) else _marker(run[0]), without_controls(text)
+    ).replace("$", r"\$")
 
 
 def verbatim(text: str) -> str:

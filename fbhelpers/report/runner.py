@@ -7,10 +7,10 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,24 @@ _FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
+    print(f"{line}\n", end="", file=sys.stderr, flush=True)  # in one piece, since several threads write
+
+
+def _files(name: str, folders: Iterable[Path]) -> list[str]:
+    """List the files in a chapter's folder of each of the `KINDS`, as its page links to them."""
+    pairs = zip(KINDS, folders, strict=True)
+    return [f"{kind}/{name}/{path.name}" for kind, folder in pairs for path in sorted(folder.glob("*"))]
+
+
+def _link_neighbours(name: str, others: list[Entry], staging: Path, out: Path) -> None:
+    """Write the pages of the chapters before and after a new one again, so that they link to it."""
+    names = sorted(entry.name for entry in others)
+    place = names.index(name)
+    for other in names[max(place - 1, 0) : place] + names[place + 1 : place + 2]:
+        files = _files(other, (out / kind / other for kind in KINDS))
+        page = chapter_page(other, nbformat.read(out / f"{other}.ipynb", as_version=4), files, others)
+        (staging / f"{other}.html").write_text(page, encoding="utf-8")
+        (staging / f"{other}.html").replace(out / f"{other}.html")
 
 
 def _publish(name: str, notebook: NotebookNode, staging: Path, out: Path, page: str) -> None:
@@ -42,7 +59,11 @@ def _publish(name: str, notebook: NotebookNode, staging: Path, out: Path, page: 
     provenance = make_shareable(notebook)
     if provenance is not None:
         write_csv(provenance, staging / name / "tables" / "provenance.csv")
-    (staging / page).write_text(chapter_page(name, notebook), encoding="utf-8")
+    entry = Entry.of(name, notebook)
+    listed = [other for other in _published(out) if other.name != name] + [entry] if entry.number else []
+    is_new = not (out / page).exists()
+    text = chapter_page(name, notebook, _files(name, (staging / name / kind for kind in KINDS)), listed)
+    (staging / page).write_text(text, encoding="utf-8")
     nbformat.write(notebook, staging / f"{name}.ipynb")
     for kind in (*KINDS, CODE):
         folder = out / kind / name
@@ -53,6 +74,8 @@ def _publish(name: str, notebook: NotebookNode, staging: Path, out: Path, page: 
             (staging / name / kind).replace(folder)
     for file in (f"{name}.ipynb", page):
         (staging / file).replace(out / file)
+    if listed and is_new:
+        _link_neighbours(name, listed, staging, out)
 
 
 def _chapter_folder(staging: Path, name: str) -> Path:
@@ -99,12 +122,18 @@ def _executions(
                 time.sleep(0.1)
 
 
+@lru_cache(maxsize=32)
+def _entry(path: Path, written: int) -> Entry:
+    """Read a published chapter once for each time that it was `written`."""
+    return Entry.of(path.stem, nbformat.read(path, as_version=4))
+
+
 def _published(out: Path) -> list[Entry]:
     entries = []
     for path in out.glob("[0-9][0-9]_*.ipynb"):
         try:
             if path.with_suffix(".html").exists():
-                entries.append(Entry.of(path.stem, nbformat.read(path, as_version=4)))
+                entries.append(_entry(path.resolve(), path.stat().st_mtime_ns))
         except (ValueError, nbformat.ValidationError):
             _say(f"{path} is not a readable notebook, and is left out of the index.")
     return entries

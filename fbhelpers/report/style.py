@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import wraps
@@ -43,6 +44,7 @@ _LOOK: dict[Any, Any] = {
     **{"axes.titlelocation": "left", "axes.titleweight": "bold", "axes.titlesize": 10.5, "axes.labelsize": 10},
     **{"xtick.labelsize": 9.5, "ytick.labelsize": 9.5, "legend.fontsize": 9.5},
 }
+_epsilon_places = {"no DP": 0, "ε = 1": 1}  # in the palette; others follow as they are drawn
 _Drawing = TypeVar("_Drawing", bound=Callable[..., Any])
 
 
@@ -107,8 +109,13 @@ def use_style() -> None:
 
 
 def colours(names: Iterable[str]) -> dict[str, str]:
-    """Colours in order. Names beyond the palette are pale grey."""
+    """Colours in order. Names beyond the palette are pale grey. An ε keeps its colour from figure to figure."""
     palette = series_colours()
+    names = list(names)
+    if all(re.fullmatch(r"no DP|ε = \S+", str(name)) for name in names):
+        kept = {name: palette[_epsilon_places.setdefault(name, len(_epsilon_places)) % len(palette)] for name in names}
+        if len(set(kept.values())) == len(kept):
+            return kept
     return {name: palette[index] if index < len(palette) else PALE for index, name in enumerate(names)}
 
 

@@ -16,10 +16,12 @@ from fbhelpers.data.rare_labels import masked_label
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.derived import ESTIMATE_COLUMNS
 from fbhelpers.metrics.measures import BY_LABEL
+from fbhelpers.report.direction import without_controls
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _LONG_CELL = 30  # characters, beyond which a column's text wraps
+_LONG_NAME = 14  # the same for the first column, which stays in view on a narrow screen
 MOST_ROWS = 120
 UNDER_FIVE = f"<{TINY}"
 # The names of columns that count rows or people.
@@ -154,11 +156,15 @@ def is_numeric(cells: Iterable[str]) -> bool:
 def to_html(frame: pd.DataFrame, whole: bool = False) -> str:
     """Every cell is escaped. A long table is cut short, unless it is wanted `whole`."""
     rows = flat(frame)
-    texts = (rows if whole else rows.head(MOST_ROWS)).astype(object).map(number)
+    texts = (rows if whole else rows.head(MOST_ROWS)).astype(object).map(number).map(without_controls)
     looks = []
     for at, (_, cells) in enumerate(texts.items()):
         if cells.str.len().max() > _LONG_CELL:
             looks.append({"selector": f".col{at}", "props": "white-space: normal"})
+        if at == 0 and cells.str.len().max() > _LONG_NAME:
+            looks.append(
+                {"selector": "td.col0", "props": "white-space: normal; overflow-wrap: anywhere; min-width: 7em"}
+            )
         if is_numeric(cells):
             looks.append({"selector": f".col{at}", "props": "text-align: right"})
     styler = Styler(texts, uuid=f"{zlib.crc32(repr(looks).encode()):x}", cell_ids=False, escape="html")

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.analyses.sampling import sequential
-from fbhelpers.analyses.sampling.threshold import UNTOUCHED, check_methods
+from fbhelpers.analyses.sampling.threshold import MOVED, UNTOUCHED, check_methods
 from fbhelpers.errors import InputError
 from fbhelpers.experiments.runs import Runs
 from fbhelpers.experiments.workers import Workers
 from fbhelpers.metrics.measures import MACRO_F1
 from fbhelpers.report.text import at, capitalised, counted, joined, sentences, signed
+
+_READS_VALIDATION_ROWS = {MOVED, "ratio loss"}
 
 
 def _gains(advice: pd.DataFrame) -> str:
@@ -79,7 +81,7 @@ class MethodChoice:
         if row["candidate"] == UNTOUCHED:
             return f"With {whose}, no method pays: none gains {self.least_gain:g} of macro F1 on the validation rows."
         lead = f"With {whose} {at(row['epsilon'])}, “{row['candidate']}”"
-        among = " among the methods that keep ε" if np.isfinite(row["epsilon"]) else ""
+        among = " among the methods that keep the training rows' ε" if np.isfinite(row["epsilon"]) else ""
         if row["method"] == UNTOUCHED:
             return f"{lead} is ahead{among}, but its gain is not proven ({_gains(_leading(advice))})."
         return f"{lead} has the largest proven gain{among} ({_gains(_leading(advice))})."
@@ -106,7 +108,11 @@ class MethodChoice:
             if not proven.all():
                 clauses.append(self._without_proof(rows[~proven]))
             parts.append(f"{capitalised(at(rows['epsilon'].iloc[0]))}, {'; otherwise '.join(clauses)}.")
-        return sentences(*parts, f"This rests on {whose} and up to {counted(advice['seeds'].max(), 'seed')}.")
+        outside = ""
+        for method in sorted(_READS_VALIDATION_ROWS & set(advice.loc[np.isfinite(advice["epsilon"]), "candidate"])):
+            outside += f" ε does not cover the validation rows that “{method}” reads."
+        seeds = counted(advice["seeds"].max(), "seed")
+        return sentences(*parts, f"This rests on {whose} and up to {seeds}.{outside}")
 
     def __repr__(self) -> str:
         return f"<MethodChoice: {self}>"
