@@ -32,7 +32,7 @@ from fbhelpers.metrics.measures import score_measure
 from fbhelpers.privacy.accounting import check_epsilon
 
 _PACE = ("rounds", "epochs", "batch_size", "learning_rate", "evaluate_every", "engine", "device")
-_RULES = "fedavg fedprox fedadam q-fedavg fed+ median trimmed-mean krum multi-krum zeno"
+_RULES = "fedavg median krum multi-krum zeno"
 _STROKE_TRIAL = {
     "formula": "dead_or_dependent ~ RXASP + AGE + SEX + RCONSC + STYPE",
     "reference": {"RCONSC": "F"},
@@ -69,7 +69,7 @@ class Parameters(SharedParameters):
     """
 
     # Chapter 2
-    minority_shares: Annotated[list[_Share], _NoneIsEmpty, _Distinct] = [0.001, 0.01, 0.03, 0.1, 0.3]
+    minority_shares: Annotated[list[_Share], _NoneIsEmpty, _Distinct] = []
     minority_epsilons: _Budgets = [1.15, 16.2]
 
     # Chapters 0 and 3
@@ -82,8 +82,8 @@ class Parameters(SharedParameters):
     cohorts: Annotated[Whole, _zero_or_between(MIN_COHORTS, LIMITS["cohorts"])] = 0
 
     # Chapter 4
-    skews: Annotated[list[float], Many] = [10.0, 0.3]
-    most_seeds: Annotated[Whole, Field(ge=0, le=LIMITS["seeds"])] = 40
+    skews: Annotated[list[float], Many] = [0.3]
+    most_seeds: Annotated[Whole, Field(ge=0, le=LIMITS["seeds"])] = 10
 
     # Chapter 5
     streams: Annotated[int | None, Field(ge=0, le=LIMITS["streams"]), Numeric] = None
@@ -93,7 +93,7 @@ class Parameters(SharedParameters):
     # Chapter 6
     fusions: Annotated[list[RuleName], Many] = _RULES.split()
     shorten: Annotated[Whole, Field(ge=1, le=5)] = 4
-    crowds: Annotated[list[_ClientCount], Many, Field(min_length=1)] = [10, 100, 1000]
+    crowds: Annotated[list[_ClientCount], Many, Field(min_length=1)] = [10, 300]
 
     # Chapter 7
     accuracy_floor: Annotated[float | None, Field(ge=0, le=1), Numeric] = None
@@ -102,8 +102,8 @@ class Parameters(SharedParameters):
     goal: Annotated[dict[str, FiniteFloat] | None, BeforeValidator(to_mapping), AfterValidator(checked_levels)] = None
 
     # Chapter 8
-    canaries: Annotated[Whole, Field(ge=100, le=5000)] = 2000
-    audit_epsilons: _Budgets = [1.0, 2.0, 4.0, 8.0]
+    canaries: Annotated[Whole, Field(ge=100, le=5000)] = 1000
+    audit_epsilons: _Budgets = [1.0, 8.0]
 
     # Chapter 9
     formula: MaybeText = None

@@ -12,3 +12,9 @@ shorten: 1
 shapley: 40
 skews: [10, 1, 0.3]
 streams: 20
+minority_shares: [0.001, 0.01, 0.03, 0.1, 0.3]
+most_seeds: 40
+fusions: [fedavg, fedprox, fedadam, q-fedavg, fed+, median, trimmed-mean, krum, multi-krum, zeno]
+crowds: [10, 100, 1000]
+canaries: 2000
+audit_epsilons: [1, 2, 4, 8]

@@ -103,7 +103,8 @@ def as_known(values: pd.Series, known: Iterable[str | None]) -> pd.Series:
         return None if means_missing(text) else text
 
     codes, distinct = pd.factorize(values)
-    return pd.Series(np.array([*map(match, distinct), None], object)[codes], values.index, "category", values.name)
+    matched = pd.Categorical(np.array([*map(match, distinct), None], object))
+    return pd.Series(matched[codes], values.index, name=values.name)
 
 
 def as_values(labels: tuple[str, ...]) -> tuple[Any, ...]:

@@ -124,7 +124,7 @@ class GridParameters(_Values):
     clients: WholeOrAuto = "auto"
     by: MaybeText = None
     n: MaybeWhole = None
-    epsilons: Annotated[list[Epsilon], Many] = [None, 0.1, 0.2, 0.5, 1, 2, 10]
+    epsilons: Annotated[list[Epsilon], Many] = [None, 0.1, 0.5, 1, 10]
     remedy_epsilon: Epsilon = 1.0
     seeds: Annotated[list[Whole], Many, Field(min_length=1, max_length=LIMITS["seeds"])] = [0, 1, 2, 3, 4]
 

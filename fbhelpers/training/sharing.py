@@ -25,7 +25,9 @@ def sum_replies(replies: Sequence[Reply], parties: int, add: Summer = plain_sum)
         raise InputError(
             f"Only {len(replies)} of {parties} clients replied, so their sum has too little noise to open."
         )
-    total = add(np.append(reply.rows * reply.update.astype(float), reply.rows) for reply in replies)
+    sent = np.ones((len(replies), len(replies[0].update) + 1))  # each client's update, and last its weight
+    sent[:, :-1] = [reply.update for reply in replies]
+    total = add(sent * np.array([reply.rows for reply in replies])[:, None])
     return Reply(total[:-1] / total[-1], round(total[-1]))
 
 

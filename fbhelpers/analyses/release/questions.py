@@ -24,6 +24,7 @@ from fbhelpers.training.thresholds import FEW_EDGES, margin_counts
 UNIT = 2.0**-28
 BASE = 64  # of `Digits`
 ROOT_UNIT = 2.0**-14
+_MOST_KEPT = 2**24  # scaled inputs, which take 8 bytes each
 INSIDE = 1 - 1e-9  # leaves room for the rounding error of a norm
 
 
@@ -50,12 +51,25 @@ class OwnRows:
     targets: np.ndarray
     people: People
     _latest: tuple[Design, Rows] | None = None
+    _scaled: tuple[np.ndarray | None, np.ndarray | None, dict[int, np.ndarray]] = (None, None, {})
 
     @classmethod
     def of(cls, frame: pd.DataFrame, persons: np.ndarray | None = None) -> "OwnRows":
         """Take rows that have no classes. Without `persons`, each is a person of its own."""
         people = People.of(np.arange(len(frame)) if persons is None else persons)
         return cls(frame.iloc[people.order], np.zeros(len(frame), int), people)
+
+    def scaled(self, features: np.ndarray, scaling: np.ndarray, chunk: slice) -> np.ndarray:
+        """Multiply a chunk of the encoded rows, with a 1 appended, by `scaling`. Every gradient step asks the same."""
+        if self._scaled[0] is not scaling or self._scaled[1] is not features:
+            self._scaled = scaling, features, {}
+        kept = self._scaled[2]
+        inputs = kept.get(chunk.start)
+        if inputs is None:
+            inputs = features[chunk] @ scaling[:-1] + scaling[-1]
+            if features.size <= _MOST_KEPT:
+                kept[chunk.start] = inputs
+        return inputs
 
     def encoded(self, design: Design) -> Rows:
         """Encode the rows as rounded inputs from −1 to 1. A row of no known group has the group −1.
@@ -262,7 +276,7 @@ class Gradient:
         total = np.zeros(self.size)
         for edges in rows.people.chunks(self.model.weights.size):
             chunk = slice(edges[0], edges[-1])
-            inputs = features[chunk] @ self.scaling[:-1] + self.scaling[-1]
+            inputs = rows.scaled(features, self.scaling, chunk)
             gradients = (errors[chunk, :, None] * inputs[:, None]).reshape(len(inputs), -1)
             heaviest = np.maximum.reduceat(row_weights[chunk], edges[:-1] - edges[0])
             if len(heaviest) < len(gradients):
