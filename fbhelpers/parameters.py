@@ -1,5 +1,6 @@
 """`fb.Parameters`: those of all chapters together, so that one parameter file serves the whole workbook."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -30,6 +31,8 @@ from fbhelpers.experiments.parameters import (
 )
 from fbhelpers.metrics.measures import score_measure
 from fbhelpers.privacy.accounting import check_epsilon
+from fbhelpers.training.named_recipes import recipe_name
+from fbhelpers.training.recipe import Recipe
 
 _PACE = ("rounds", "epochs", "batch_size", "learning_rate", "evaluate_every", "engine", "device")
 _RULES = "fedavg median krum multi-krum zeno"
@@ -82,8 +85,11 @@ class Parameters(SharedParameters):
     cohorts: Annotated[Whole, _zero_or_between(MIN_COHORTS, LIMITS["cohorts"])] = 0
 
     # Chapter 4
-    skews: Annotated[list[float], Many] = [0.3]
-    most_seeds: Annotated[Whole, Field(ge=0, le=LIMITS["seeds"])] = 10
+    skews: Annotated[list[float], Many] = [10.0, 0.3]
+    most_seeds: Annotated[Whole, Field(ge=0, le=LIMITS["seeds"])] = 20
+
+    # Chapters 4 and 6
+    shorten: Annotated[Whole, Field(ge=1, le=5)] = 4
 
     # Chapter 5
     streams: Annotated[int | None, Field(ge=0, le=LIMITS["streams"]), Numeric] = None
@@ -92,7 +98,6 @@ class Parameters(SharedParameters):
 
     # Chapter 6
     fusions: Annotated[list[RuleName], Many] = _RULES.split()
-    shorten: Annotated[Whole, Field(ge=1, le=5)] = 4
     crowds: Annotated[list[_ClientCount], Many, Field(min_length=1)] = [10, 300]
 
     # Chapter 7
@@ -152,6 +157,16 @@ class Parameters(SharedParameters):
         if training.keys() <= {"recipe", "delta", *_PACE, *STUDY_SETTINGS}:
             return {name: value for name, value in settings.items() if name not in ("recipe", *_PACE)}
         return settings | {"recipe": "tuned"}
+
+    def shortened(self, training: Mapping[str, Any], table: Table) -> dict[str, Any]:
+        """Return these training settings with `shorten` times fewer rounds.
+
+        The thesis recipe's learning rate rises as many times, unless it is given. The tuned recipe adapts by itself.
+        """
+        settings = dict(training, rounds=math.ceil(training.get("rounds", Recipe.rounds) / self.shorten))
+        if recipe_name(training["recipe"], table) == "thesis":
+            settings.setdefault("learning_rate", round(Recipe.learning_rate * self.shorten, 6))
+        return settings
 
     def decision_scenario(self, table: Table) -> str:
         """Return `focus_scenario` if any scenario was named, and otherwise "natural"."""

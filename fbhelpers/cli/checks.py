@@ -3,7 +3,6 @@
 A chapter's own calls make the same checks, but only when its turn comes. A user's own chapter has none here.
 """
 
-import math
 from collections.abc import Callable
 
 from fbhelpers.analyses.compare.compare import plan_comparison
@@ -18,7 +17,6 @@ from fbhelpers.data.table import Table
 from fbhelpers.experiments.checks import check_grid
 from fbhelpers.parameters import Parameters
 from fbhelpers.training.fusion.catalogue import describe_rule, resolve_fusion
-from fbhelpers.training.recipe import Recipe
 
 
 def _decision(parameters: Parameters, table: Table) -> None:
@@ -50,8 +48,9 @@ def _sampling(parameters: Parameters, table: Table) -> None:
     scenarios = [f"dirichlet(alpha={alpha:g}, by=target, min_size=0)" for alpha in parameters.skews]
     if table.client:
         scenarios.insert(0, "natural")
+    rounds = parameters.shortened(parameters.training, table)["rounds"]
     for rule in dict.fromkeys(["fedavg", parameters.fusion or "fedavg"]):
-        as_run = parameters.but(fusion=rule, unit="auto", calibrate=False)
+        as_run = parameters.but(rounds=rounds, fusion=rule, unit="auto", calibrate=False)
         check_grid(as_run, table, scenarios, parameters.with_and_without_dp)
 
 
@@ -63,7 +62,7 @@ def _drift(parameters: Parameters, table: Table) -> None:
 
 def _fusion(parameters: Parameters, table: Table) -> None:
     scenarios = parameters.scenarios or [main_scenario(table), "non-iid-100"]
-    rounds = math.ceil(parameters.training.get("rounds", Recipe.rounds) / parameters.shorten)
+    rounds = parameters.shortened(parameters.training, table)["rounds"]
     as_run = parameters.but(rounds=rounds, fusion=None, noise=None, honest=None, unit="auto", calibrate=False)
     with_faults = as_run.but(faulty=parameters.faulty or 1, fault=parameters.fault or "flip")
     check_grid(with_faults, table, scenarios, parameters.with_and_without_dp)

@@ -100,3 +100,12 @@ def test_with_four_clients_a_robust_rule_says_that_it_allows_for_no_fault():
         fb.train(federation, rounds=1, fusion="zeno")
     with pytest.warns(UserWarning, match="f=1 takes 5 clients"):
         fb.sweep(federation.table, ["iid"], [None], clients=4, rounds=1, fusion="multi-krum", jobs=1)
+
+
+def test_the_safest_rule_must_do_well_in_every_scenario():
+    even = scores_of(fedavg=(0.8, 0.3, 0.5), krum=(0.84, 0.84, 0.7), zeno=(0.82, 0.82, 0.7))
+    skewed = scores_of(fedavg=(0.8, 0.3, 0.5), krum=(0.72, 0.72, 0.7), zeno=(0.82, 0.81, 0.7)).assign(scenario="skewed")
+    scores = pd.concat([even, skewed])
+    notebook = definitions("06_fusion", means=fb.summarise(scores), damage=NOTEBOOK.fault_damage(scores))
+    assert "(krum) keeps 0.840" in notebook.best_rules(["iid"])
+    assert "(zeno) keeps 0.810" in notebook.best_rules(["iid", "skewed"])

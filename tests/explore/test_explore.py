@@ -2,15 +2,20 @@
 
 import datetime
 import inspect
+import math
+import subprocess
+import sys
 import tempfile
 from html import unescape
 
 import pytest
 from ipywidgets import VBox
 from processes import until
+from released import ROOT
 from samples import make_table, make_visits, mode
 
 import fbhelpers as fb
+from fbhelpers.cli.planning import plan_chapters
 from fbhelpers.experiments.presets import read_parameter_file
 from fbhelpers.explore import pins
 from fbhelpers.explore.data import DataPanel
@@ -18,6 +23,8 @@ from fbhelpers.explore.drift import DriftPanel
 from fbhelpers.explore.federation import KINDS, FederationPanel
 from fbhelpers.explore.saving import SavePanel
 from fbhelpers.explore.training import TrainingPanel
+from fbhelpers.report.widgets import Browser, Picture
+from fbhelpers.report.workbook import Workbook
 
 
 def upload(data, name, content):
@@ -244,7 +251,84 @@ def test_an_upload_leaves_no_temporary_file_and_its_saved_copy_is_private(tmp_pa
     copy.write_text("other rows")
     saving.name.value = "third.yaml"
     saving.save.click()
-    assert "is another file" in saving.error.value
+    assert (copy.read_text(), (tmp_path / "visits-2.csv").read_bytes()) == ("other rows", content)
+    assert "dataset: visits-2.csv" in (tmp_path / "third.yaml").read_text()
+
+
+def test_a_corrected_file_keeps_the_columns_and_not_what_was_said_of_their_values(panels):
+    data, *_ = panels
+    data.recode.value = "readmitted: {yes: back, no: home}"
+    data.positive.value = "home"
+    upload(data, "visits.csv", make_visits(600).to_csv(index=False).encode())
+    table = data.table
+    assert (len(table), table.target, table.group, table.positive) == (600, "readmitted", ("sex",), "yes")
+    assert "It had: readmitted: {yes: back, no: home}" in unescape(data.children[-4].value)
+
+
+def test_a_saved_choice_overrides_an_edited_chapter_even_if_it_is_the_default(panels, tmp_path):
+    _, dealing, training = panels
+    training.rounds.value, dealing.kind.value, dealing.clients.value = 100, "dirichlet", 4
+    (saving := SavePanel(training)).save.click()
+    assert "Saved" in saving.status.value
+    workbook = Workbook(ROOT)
+    workbook.copy_to(tmp_path / "book")
+    chapters = Workbook(tmp_path / "book").chapters(["0", "1"])
+    chapters[1].write_text(chapters[1].read_text().replace("rounds = 100", "rounds = 20"))
+    plans = plan_chapters(chapters, {}, read_parameter_file(str(tmp_path / "my-study.yaml"), workbook.presets))
+    first, second = map(fb.Parameters.of, plans.values())
+    assert second.rounds == 100
+    assert (first.decision_scenario(dealing.federation.table), first.clients) == (dealing.federation.scenario.label, 4)
+    training.epsilon.value = 0.1
+    assert not saving.status.value
+
+
+def test_running_the_training_cell_again_stops_the_old_run(panels):
+    _, dealing, training = panels
+    training.rounds.value = 100_000
+    training.start.click()
+    until(lambda: bytes(training.curve.value))  # long before the first evaluation, in round 5,000
+    training.successor = TrainingPanel(dealing)
+    training.thread.join(60)
+    assert "Stopped after round" in training.status.value
+
+
+def test_the_data_s_own_clients_are_all_named_and_can_be_coloured_by_class(monkeypatch):
+    drawn = []
+    monkeypatch.setattr(Picture, "show", lambda _, figure: drawn.append(figure))
+    dealing = FederationPanel(DataPanel("stroke"))
+    dealing.by.value = "target"
+    assert (dealing.by.disabled, dealing.clients.layout.display) == (False, "none")
+    assert {text.get_text() for text in drawn[-1].legends[0].texts} == {"yes", "no"}
+    assert [label.get_text() for label in drawn[-1].axes[0].get_xticklabels()] == list(dealing.federation.clients)
+
+
+def test_the_schema_is_shown_and_saved_and_reads_the_same_table(panels, tmp_path):
+    data, *_ = panels
+    assert "target: readmitted" in data.schema.text.value
+    data.schema.save.click()
+    assert fb.Schema.load(tmp_path / "schema.yaml") == data.table.schema
+    data.schema.save.click()
+    assert "exists already" in data.schema.error.value
+    data.options.value = "schema: schema.yaml"
+    assert data.table.declared
+
+
+def test_a_menu_says_no_dp():
+    browser = Browser(lambda epsilon: (fb.plots.card("x").figure, ""), {"epsilon": [math.inf, 1.0]})
+    assert [label for label, _ in browser.menus["epsilon"].options] == ["no DP", "1.0"]
+
+
+def test_bad_input_in_a_notebook_is_one_sentence(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "IPython",
+        f"--ipython-dir={tmp_path}",
+        "-c",
+        "import fbhelpers as fb; fb.load('adlut')",
+    ]
+    (line,) = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+    assert line.startswith("InputError: There is no file or dataset 'adlut'")
 
 
 @pytest.mark.slow

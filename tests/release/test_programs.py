@@ -38,7 +38,7 @@ def test_the_latest_release_s_examples_run(tmp_path, run_example):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("default", {"epsilons": [None, 0.1, 0.2, 0.5, 1, 2, 10], "rounds": 100}),
+        ("default", {"seeds": [0, 1, 2, 3, 4], "rounds": 100}),
         ("smoke", {"learning_rate": 0.2, "crowds": [10, 40]}),
         ("thesis", {"clients": 10, "rounds": 500, "skews": [10, 1, 0.3]}),
         ("own-data", {"dataset": "visits.csv", "group": ["sex"]}),

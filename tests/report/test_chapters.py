@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from urllib.parse import unquote
 
 import nbformat
 import numpy as np
@@ -170,8 +171,18 @@ def test_the_index_has_every_finding_and_the_answer_names_each_method_that_voids
 
 
 @ON_SMOKE
+def test_each_report_has_its_number_and_links_to_the_index_its_neighbours_and_its_files(smoke):
+    for number, name in enumerate(NAMES):
+        page = (smoke / f"{name}.html").read_text()
+        assert re.search(f"<h1[^>]*>{number}\\. ", page)
+        files = {str(path.relative_to(smoke)) for path in smoke.glob(f"*/{name}/*") if path.suffix in (".csv", ".pdf")}
+        neighbours = {f"{other}.html" for other in NAMES[max(number - 1, 0) : number + 2] if other != name}
+        assert set(map(unquote, re.findall(r'<a href="([^#"]+)"', page))) == {"index.html", *neighbours, *files}
+    assert all(f"{term} " in visible_text(smoke / "index.html") for term in ("AUC is", "Recall is", "Under iid"))
+
+
+@ON_SMOKE
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
-@pytest.mark.slow
 def test_a_browser_shows_the_reports_from_the_file_alone(smoke):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
@@ -184,14 +195,15 @@ def test_a_browser_shows_the_reports_from_the_file_alone(smoke):
             page.goto((smoke / f"{name}.html").as_uri())
             assert page.evaluate("document.images.length > 1 && [...document.images].every(i => i.naturalWidth > 0)")
             assert page.evaluate("document.documentElement.scrollWidth") <= 400
-            assert page.evaluate(
-                "[...document.links].every(a => document.getElementById(a.getAttribute('href').slice(1)))"
-            )
+            links = page.evaluate("[...document.links].map(a => a.getAttribute('href'))")
+            assert all(page.locator(f"[id='{link[1:]}']").count() for link in links if link.startswith("#"))
             assert not page.locator(".source").first.is_visible()
             page.check("#show-code")
             assert page.locator(".source").first.is_visible()
         page.goto((smoke / "index.html").as_uri())
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        page.emulate_media(color_scheme="dark")
+        assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(24, 24, 27)"
         page.set_viewport_size({"width": 1440, "height": 900})
         assert page.locator(".cards img").count() == page.locator(".cards h2 a").count() == len(NAMES)
         assert page.evaluate("document.querySelector('.cards').getBoundingClientRect().bottom") <= 900

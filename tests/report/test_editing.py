@@ -193,3 +193,12 @@ class TestEveryChapter:
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_is_kept_without_outputs(path):
     assert not any(cell.get("outputs") for cell in nbformat.read(path, 4).cells)
+
+
+def test_files_are_laid_over_each_other_and_over_the_default_one(book):
+    (book / "parameters/default.yaml").write_text("dataset: own.csv\ntarget: y\nrounds: 3\nseeds: [5]\n")
+    (book / "first.yaml").write_text("rounds: 4\nscenarios: [iid]\nclients: 3\n")
+    (book / "second.yaml").write_text("rounds: 2\n")
+    result = run_here("1", "-f", "first.yaml", "-f", "second.yaml", cwd=book)
+    parameters = result.kernels["01_data_bias"].variables["parameters"]
+    assert (parameters.target, parameters.seeds, parameters.clients, parameters.rounds) == ("y", [5], 3, 2)

@@ -129,7 +129,7 @@ class Simulator:
         return f"<Simulator {self.table.name}: {CLIENTS} clients with about {self.rows:,} rows a round>"
 
     def arrivals(self, drift: Drift, rounds: int, seed: int) -> Iterator[Arrivals]:
-        """Yield each round's new rows by client, with `features` and `classes`. A client without rows is absent."""
+        """Yield each round's new rows by client, with `features` and `targets`. A client without rows is absent."""
         client_streams = [self._client_stream(client, drift, rounds, seed) for client in range(CLIENTS)]
         for new_rows in zip(*client_streams, strict=True):
             yield {client: rows for client, rows in enumerate(new_rows) if rows is not None}
