@@ -209,7 +209,7 @@ def over_rounds(ax: Axes, estimates: pd.DataFrame, line: str) -> Axes:
 
 
 def _cut_wide_intervals(ax: Axes, rows: pd.DataFrame, mark: float | None) -> None:
-    """Keep a few very wide intervals from shrinking the others to dots. They end in an arrow at the axis's edge."""
+    """Keep a few very wide intervals from shrinking the others to dots."""
     widths = rows["high"] - rows["low"]
     is_wide = widths > _MUCH_WIDER * widths.quantile(0.75, interpolation="lower")
     if not is_wide.any() or is_wide.sum() > len(rows) / 3 or len(ax.get_shared_x_axes().get_siblings(ax)) > 1:
@@ -218,10 +218,23 @@ def _cut_wide_intervals(ax: Axes, rows: pd.DataFrame, mark: float | None) -> Non
     margin = 0.15 * np.ptp(ends)
     if not margin:
         return
-    left, right = max(min(ends) - margin, ax.get_xlim()[0]), min(max(ends) + margin, ax.get_xlim()[1])
-    for edge, arrow, beyond in ((left, "<", rows[rows["low"] < left]), (right, ">", rows[rows["high"] > right])):
-        ax.scatter([edge] * len(beyond), beyond["place"], 30, beyond["colour"], marker=arrow, clip_on=False)
-    ax.set_xlim(left, right)
+    ax.set_xlim(max(min(ends) - margin, ax.get_xlim()[0]), min(max(ends) + margin, ax.get_xlim()[1]))
+
+
+def _mark_cut_intervals(ax: Axes, rows: pd.DataFrame) -> None:
+    """End each interval that leaves the axis in an arrow, wherever the limits are set later."""
+    look: dict[str, Any] = {"s": 30, "transform": ax.get_yaxis_transform(), "clip_on": False}
+    arrows = [ax.scatter([], [], marker=marker, **look) for marker in "<>"]
+
+    def place(ax: Axes) -> None:
+        left, right = ax.get_xlim()
+        for edge, beyond in enumerate([rows[rows["low"] < left], rows[rows["high"] > right]]):
+            arrows[edge].set_offsets(np.column_stack([np.full(len(beyond), edge), beyond["place"]]))
+            arrows[edge].set_color(beyond["colour"].tolist())
+            arrows[edge].set_visible(len(beyond) > 0)
+
+    place(ax)
+    ax.callbacks.connect("xlim_changed", place)
 
 
 def intervals(
@@ -246,7 +259,9 @@ def intervals(
         ax.hlines(places, rows["low"], rows["high"], color=palette[label], linewidth=1.5)
         ax.plot(rows["value"], places, marker, color=palette[label], markersize=5, label=plain(label))
         drawn.append(rows[["value", "low", "high"]].astype(float).assign(place=places, colour=palette[label]))
-    _cut_wide_intervals(ax, pd.concat(drawn, ignore_index=True).dropna(), mark)
+    estimates = pd.concat(drawn, ignore_index=True).dropna()
+    _cut_wide_intervals(ax, estimates, mark)
+    _mark_cut_intervals(ax, estimates)
     label_rows(ax, order)
     ax.xaxis.set_major_locator(MaxNLocator(5))
     return ax

@@ -27,7 +27,7 @@ def by_name(margin=0.05, **values):
     ],
 )
 def test_the_verdict_on_groups(recall, accuracy, verdict):
-    assert definitions("01_data_bias").judge_groups(recall, accuracy) == verdict
+    assert definitions("01_data_bias", table=table_of(make_frame(100))).judge_groups(recall, accuracy) == verdict
 
 
 @pytest.mark.parametrize(("sizes", "kept"), [([99, 30, 9], "ab"), ([99, 9, 4], "ab"), ([99, 4, 4], "")])

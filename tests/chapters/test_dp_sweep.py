@@ -16,7 +16,7 @@ from fbhelpers.metrics.confusion import count
 from fbhelpers.metrics.scores import score_many
 from notebooks import definitions, run_here
 
-notebook = definitions("02_dp_sweep")
+notebook = definitions("02_dp_sweep", main="accuracy", worse=-1)
 
 
 def made_up(bias, privacy, seeds=5, noise=0.001, draw=0):

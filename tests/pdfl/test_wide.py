@@ -88,7 +88,7 @@ def test_the_scores_are_scikit_learn_s():
 def test_the_stand_in_leaves_a_row_out_as_a_refit_would():
     federation = fb.federate(make_table(300), "quantity", 3)
     shards = [federation.rows(TRAIN, at) for at in range(3)]
-    inputs, targets = least_squares.with_intercept(shards), np.eye(2)[np.concatenate([one.classes for one in shards])]
+    inputs, targets = least_squares.with_intercept(shards), np.eye(2)[np.concatenate([one.targets for one in shards])]
     model = stand_ins._Federated(inputs, targets, federation.sizes, Setting("thesis"))
     oracle = Ridge(0.005).fit(inputs[1:, :-1], targets[1:], model.weights[1:])
     np.testing.assert_allclose(model.predicted(np.array([0]))[0], oracle.predict(inputs[:1, :-1]), atol=1e-5)

@@ -125,7 +125,9 @@ def test_changed_rows_under_one_name_and_reports_without_a_record_count_as_diffe
     same = {"data": "a.csv, 9 rows", "target": "y"}
     edited = [entry("01_a", **same, fingerprint="1"), entry("02_b", **same, fingerprint="2", recipe="tuned")]
     assert list(disagreements(edited).values()) == [{"1": ["1"], "2": ["2"]}]
-    assert "“not recorded” in chapter 3" in index_page([edited[0], entry("03_c")], {})
+    assert "not recorded" not in index_page([edited[0], entry("03_c")], {})  # it does not apply, and read nothing
+    unrecorded = Entry("03_c", "03_c", headline={"text": "A finding.", "image": "", "alt": "", "key": ""})
+    assert "“not recorded” in chapter 3" in index_page([edited[0], unrecorded], {})
 
 
 @pytest.mark.slow

@@ -30,6 +30,19 @@ def test_one_wide_interval_does_not_shrink_the_others():
     assert alike[0] < -0.85 < 0.95 < alike[1]
 
 
+def test_an_arrow_ends_just_the_intervals_that_leave_the_axis_whatever_its_limits_become():
+    (ax,) = fb.plots.intervals(estimates([0.02, 0.03, 0.02, 0.01, 0.9], party=list("abcde")), "party").axes
+
+    def arrows():
+        return sorted(tuple(point) for marks in ax.collections[-2:] for point in marks.get_offsets().tolist())
+
+    assert arrows() == [(0, 4), (1, 4)]
+    ax.set_xlim(-1, 0.5)
+    assert arrows() == [(1, 4)]
+    ax.set_xlim(-1, 1)
+    assert arrows() == []
+
+
 def test_an_epsilon_keeps_its_colour():
     def colours(figure):
         return {line.get_label(): to_hex(line.get_color()) for line in figure.axes[0].lines}

@@ -109,7 +109,7 @@ class TestEachEngine:
         features[0] *= scale
         moves = []
         for classes[0] in (0, 1):
-            rows = ROWS._replace(features=features, classes=classes)
+            rows = ROWS._replace(features=features, targets=classes)
             with_it, without = (step(engine, [np.arange(first, 30)], clip=0.5, rows=rows) for first in (0, 1))
             moves.append(np.linalg.norm(with_it - without))
         assert max(moves) == pytest.approx(0.5, rel=1e-3)
