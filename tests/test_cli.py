@@ -89,7 +89,9 @@ warnings.warn("hm")"""
     result = CliRunner().invoke(app, ["run", "-p", "rounds=2"])
     assert result.exit_code == 1
     assert "a private detail" in result.stderr
-    assert {path: path.read_bytes() for path in before} == before
+    assert [path.name for path in before if path.read_bytes() != before[path]] == ["01_first.html"]
+    assert "1 of them" in visible_text(out / "01_first.html")
+    assert "Chapter 2 →" in visible_text(out / "01_first.html")  # which is why it was written again
     index = visible_text(out / "index.html")
     assert (
         "1 of them This chapter failed in the latest run (AssertionError). Its report is from an earlier run." in index

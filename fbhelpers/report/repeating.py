@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -37,6 +38,7 @@ def copy_own_code(folder: Path) -> None:
             shutil.copyfile(file, folder / place)
 
 
+@cache
 def pinned_versions() -> str:
     """List this environment's packages as pip's constraints. A build's label, such as torch's +cpu, is left out."""
     versions = {package.name.lower(): package.version.partition("+")[0] for package in distributions() if package.name}

@@ -230,7 +230,6 @@ for browser in browsers:
 
 
 @ON_SMOKE
-@pytest.mark.slow
 def test_every_widget_is_built_and_answers_in_a_live_kernel(smoke, tmp_path):
     values = read_parameter_file("smoke", WORKBOOK.presets) | {"sample": 3000, "clients": 5}
     environment = os.environ | {"FBHELPERS_CACHE": str(smoke.parent / "store")}

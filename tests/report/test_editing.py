@@ -158,7 +158,7 @@ def test_a_new_user_adds_a_scenario_and_plots_another_measure(tmp_path, monkeypa
         ("01_data_bias", "settings = parameters.training", ["sweep 1"]),
         ("02_dp_sweep", "settings = parameters.training", ["sweep 1", "sweep 2", "sweep 4", "sweep 5"]),
         ("03_pdfl_prediction", "settings = parameters.training", ["compare 1", "valuate 1"]),
-        ("04_sampling", "| parameters.training", ["sweep 1"]),
+        ("04_sampling", "parameters.training, table)", ["sweep 1"]),
         ("06_fusion", "settings = parameters.training", ["sweep 1", "sweep 2"]),
         ("07_remedies", '| {"recipe": "tuned"}', ["sweep 1", "sweep 2", "sweep 3"]),
         ("08_privacy_audit", "settings = parameters.training", ["class_mix_test 1"]),

@@ -22,6 +22,7 @@ from notebooks import run_here, short_streams
 QUICK = [
     *["-p", "rounds", 2, "-p", "evaluate_every", 1, "-p", "epsilons", "none,1", "-p", "shapley", 0, "-p", "skews", 1],
     *["-p", "streams", 1, "-p", "canaries", 100, "-p", "audit_epsilons", 4, "-p", "crowds", 5],
+    *["-p", "folds", 2, "-p", "repeats", 1, "-p", "most_seeds", 0],
 ]
 
 

@@ -21,6 +21,7 @@ from notebooks import Kernel, run_here, short_streams
 
 QUICK = {"rounds": 2, "evaluate_every": 1, "epsilons": "none,1", "seeds": "0,1", "shapley": 4, "skews": 1, "streams": 1}
 QUICK |= {"canaries": 100, "audit_epsilons": 4, "crowds": 5, "fusions": "median", "scenarios": "natural,iid"}
+QUICK |= {"folds": 3, "repeats": 1, "most_seeds": 0}
 
 
 def with_groups(**sizes):
