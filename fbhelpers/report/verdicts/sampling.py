@@ -110,7 +110,7 @@ class MethodChoice:
             parts.append(f"{capitalised(at(rows['epsilon'].iloc[0]))}, {'; otherwise '.join(clauses)}.")
         outside = ""
         for method in sorted(_READS_VALIDATION_ROWS & set(advice.loc[np.isfinite(advice["epsilon"]), "candidate"])):
-            outside += f" ε does not cover the validation rows that “{method}” reads."
+            outside += f" ε does not cover the validation rows of “{method}”."
         seeds = counted(advice["seeds"].max(), "seed")
         return sentences(*parts, f"This rests on {whose} and up to {seeds}.{outside}")
 
