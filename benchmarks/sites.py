@@ -20,7 +20,7 @@ from private_models import tables
 from sklearn.metrics import roc_auc_score
 
 import fbhelpers as fb
-from fbhelpers.analyses.release.questions import OwnRows
+from fbhelpers.analyses.release.own_rows import OwnRows
 from fbhelpers.data.federation import TEST
 from fbhelpers.data.people import People
 from fbhelpers.sites.conducting import Absent, Conductor

@@ -16,7 +16,8 @@ from fbhelpers.experiments import tuning
 from fbhelpers.experiments.grid import FederationCache, RunSpec
 from fbhelpers.experiments.variants import distinct_from
 from fbhelpers.metrics.confusion import headline
-from fbhelpers.metrics.measures import Measure, main_measure, measure
+from fbhelpers.metrics.measure import Measure
+from fbhelpers.metrics.measures import main_measure, measure
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.metrics.scores import as_list, calibration_curve, per_run, score_many
 from fbhelpers.training.evaluation import Answers, answers_of

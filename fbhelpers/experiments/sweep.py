@@ -15,7 +15,7 @@ from fbhelpers.experiments.runs import Runs
 from fbhelpers.experiments.stored import run_stored
 from fbhelpers.experiments.variants import Variants, grid_variants, variant_specs
 from fbhelpers.experiments.workers import Workers
-from fbhelpers.metrics.measures import overall_measures
+from fbhelpers.metrics.measures import check_suits, overall_measures
 from fbhelpers.provenance import record, scenario_settings
 from fbhelpers.training.evaluation import final_scores
 from fbhelpers.training.fusion.catalogue import Rule
@@ -122,7 +122,7 @@ def sweep(
     specs, labels = variant_specs(table, variants or {}, grid_dimensions, keywords)
     user_measures = overall_measures(measures)
     for wanted in user_measures:
-        wanted.check_suits(table)
+        check_suits(wanted, table)
     if fusions is not None:
         labels = {"fusion": [spec.rule for spec in specs], **labels}
     runs = run_specs(table, specs, Workers(jobs, scheduler, trusted_network), progress)

@@ -5,7 +5,7 @@ import numpy as np
 from fbhelpers.metrics.confusion import count
 from fbhelpers.metrics.fits import Fit
 from fbhelpers.metrics.intervals import ALPHA
-from fbhelpers.metrics.measures import Measure, Scorer
+from fbhelpers.metrics.measure import Measure, Scorer
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.metrics.probabilities import outputs_to_score
 

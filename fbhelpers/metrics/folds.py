@@ -14,7 +14,7 @@ from scipy.special import softmax, stdtrit
 from fbhelpers.metrics import probabilities
 from fbhelpers.metrics.fits import UNDEFINED, Fit
 from fbhelpers.metrics.intervals import ALPHA, rate
-from fbhelpers.metrics.measures import Measure
+from fbhelpers.metrics.measure import Measure
 from fbhelpers.metrics.probabilities import outputs_to_score
 
 

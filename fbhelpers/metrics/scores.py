@@ -12,7 +12,8 @@ from fbhelpers.errors import InputError, listing, one_of
 from fbhelpers.metrics import probabilities
 from fbhelpers.metrics.derived import rows_of, run_columns
 from fbhelpers.metrics.intervals import Estimate, rate, ratio
-from fbhelpers.metrics.measures import BY_LABEL, MEASURES, ConfusionCounts, Measure, fitted_measures, measure
+from fbhelpers.metrics.measure import ConfusionCounts, Measure
+from fbhelpers.metrics.measures import BY_LABEL, MEASURES, fitted_measures, measure
 from fbhelpers.metrics.spellings import with_both_spellings
 
 

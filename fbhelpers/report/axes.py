@@ -14,7 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from fbhelpers.metrics.confusion import SMALL
-from fbhelpers.metrics.measures import Measure, clip_intervals
+from fbhelpers.metrics.measure import Measure
+from fbhelpers.metrics.measures import clip_intervals
 from fbhelpers.report.style import (
     GREY,
     INK,
@@ -210,15 +211,18 @@ def over_rounds(ax: Axes, estimates: pd.DataFrame, line: str) -> Axes:
 
 def _cut_wide_intervals(ax: Axes, rows: pd.DataFrame, mark: float | None) -> None:
     """Keep a few very wide intervals from shrinking the others to dots."""
-    widths = rows["high"] - rows["low"]
+    scale = ax.xaxis.get_transform()
+    value, low, high = (scale.transform(rows[name].to_numpy()) for name in ("value", "low", "high"))
+    widths = pd.Series(high - low)
     is_wide = widths > _MUCH_WIDER * widths.quantile(0.75, interpolation="lower")
     if not is_wide.any() or is_wide.sum() > len(rows) / 3 or len(ax.get_shared_x_axes().get_siblings(ax)) > 1:
         return
-    ends = [*rows["value"], *rows["low"][~is_wide], *rows["high"][~is_wide], *([] if mark is None else [mark])]
+    ends = [*value, *low[~is_wide], *high[~is_wide], *scale.transform(np.array([] if mark is None else [mark]))]
     margin = 0.15 * np.ptp(ends)
     if not margin:
         return
-    ax.set_xlim(max(min(ends) - margin, ax.get_xlim()[0]), min(max(ends) + margin, ax.get_xlim()[1]))
+    limits = scale.inverted().transform(np.array([min(ends) - margin, max(ends) + margin]))
+    ax.set_xlim(*limits.clip(*ax.get_xlim()))
 
 
 def _mark_cut_intervals(ax: Axes, rows: pd.DataFrame) -> None:

@@ -34,24 +34,16 @@ def _tables(results: Results, *one_of: str) -> dict[str, pd.DataFrame]:
 
 
 def _forest_panel(ax: Axes, series: Mapping[str, pd.DataFrame], mark: float | None, is_log: bool) -> None:
-    """The axis is as wide as the estimates and most intervals. One that is far wider runs off it."""
     order = list(pd.concat(series.values()).index.unique())
     known = {name: rows[rows["value"].notna()] for name, rows in series.items()}
-    axes.intervals(ax, known, order, mark)
-    rows = pd.concat(known.values())
-    if rows.empty:
-        return
-    value, low, high = (np.log(rows[_ESTIMATE].clip(1e-300)) if is_log else rows[_ESTIMATE]).T.to_numpy()
-    ends = np.append(value, [] if mark is None else [0 if is_log else mark])
-    room = max(np.ptp(ends) / 2, np.median(high - low))
-    ends = np.append(ends, np.clip([low.min(), high.max()], ends.min() - room, ends.max() + room))
-    limits = np.array([ends.min(), ends.max()]) + np.array([-0.04, 0.04]) * (np.ptp(ends) or 1)
     if is_log:
         ax.set_xscale("log")
-        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if np.ptp(limits) > 1.5 else (1, 1.2, 1.5, 2, 3, 4, 6, 8)))
+    axes.intervals(ax, known, order, mark)
+    if is_log:
+        is_wide = np.ptp(np.log(ax.get_xlim())) > 1.5
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_wide else (1, 1.2, 1.5, 2, 3, 4, 6, 8)))
         ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         ax.xaxis.set_minor_formatter(NullFormatter())
-    ax.set_xlim(np.exp(limits) if is_log else limits)
 
 
 @style.styled

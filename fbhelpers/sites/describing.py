@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from fbhelpers.analyses.release.own_rows import Design
 from fbhelpers.analyses.release.questions import (
     Agreement,
     Bands,
-    Design,
     Digits,
     Gradient,
     Grid,

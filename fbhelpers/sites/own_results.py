@@ -11,9 +11,10 @@ import pandas as pd
 
 from fbhelpers.analyses.compare.alone import regression_logits, with_all_levels
 from fbhelpers.analyses.compare.arms import ALONE, FEDERATED, PERSONALISED
-from fbhelpers.analyses.compare.comparison import COLUMNS, METRICS, estimates
+from fbhelpers.analyses.compare.comparison import COLUMNS, estimates
 from fbhelpers.analyses.compare.verdicts import (
     JOIN,
+    METRICS,
     OPEN,
     STAY,
     WORTHWHILE,
@@ -22,7 +23,7 @@ from fbhelpers.analyses.compare.verdicts import (
     harms_in_words,
     verdicts,
 )
-from fbhelpers.analyses.release.questions import OwnRows
+from fbhelpers.analyses.release.own_rows import OwnRows
 from fbhelpers.data.copies import copies_in_words, originals, units_of
 from fbhelpers.data.encoding import Encoder
 from fbhelpers.data.rows import Rows

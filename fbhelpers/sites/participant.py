@@ -12,7 +12,8 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from pydantic import ValidationError
 
-from fbhelpers.analyses.release.questions import UNIT, OwnRows
+from fbhelpers.analyses.release.own_rows import OwnRows
+from fbhelpers.analyses.release.questions import UNIT
 from fbhelpers.analyses.release.site import Site, site_step
 from fbhelpers.errors import InputError, brief, listing, one_of
 from fbhelpers.privacy.discrete import add_discrete_gaussian

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analyses.release.questions import UNIT, Bands, Labels, Margins, OwnRows, Size
+from fbhelpers.analyses.release.own_rows import OwnRows
+from fbhelpers.analyses.release.questions import UNIT, Bands, Labels, Margins, Size
 from fbhelpers.analyses.release.site import MOST_SUMS, Request, Site, site_step
 from fbhelpers.data.table import label_text
 from fbhelpers.errors import counted

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analyses.release.questions import OwnRows
+from fbhelpers.analyses.release.own_rows import OwnRows
 from fbhelpers.data.account import Account
 from fbhelpers.data.building import count_beyond_bounds, unread_columns
 from fbhelpers.data.drafting.draft import columns_to_carry

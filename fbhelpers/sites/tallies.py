@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analyses.release.questions import Design, Grid, OwnRows
+from fbhelpers.analyses.release.own_rows import Design, OwnRows
+from fbhelpers.analyses.release.questions import Grid
 from fbhelpers.analyses.release.site import Request
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.data.encoding import Scaler

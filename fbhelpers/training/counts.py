@@ -61,32 +61,23 @@ def calibrated(
 ) -> np.ndarray:
     """Return the weights of a dense network of these widths, with its logits' slope and intercept refitted."""
     deviation = _noise_deviation(clients, "calibration_noise")
-    if target:
-        return _with_residuals_fitted(weights, clients, widths, target, seed)
-    knots = knots_for(sum(client.plan.rows for client in clients), deviation)
+    rows = sum(client.plan.rows for client in clients)
+    knots = knots_for(rows, deviation)
+    residuals = Residuals.for_noise(rows, deviation)
 
     def count(client: Client) -> np.ndarray:
         logits = client.engine.logits(weights, client.engine_rows)
+        if target:
+            predicted = (logits[:, 0] - target.centre) / target.scale
+            return residuals.sums(predicted, target.standardised(client.rows.targets), client.shares)
         return band_counts(logits, client.rows.targets, client.shares, knots)
 
     counts = _noised_sum(clients, count, "calibration_noise", "calibration counts", seed)
-    return calibration_from(counts, knots, deviation, widths[-1]).applied(weights, *widths[-2:])
-
-
-def _with_residuals_fitted(
-    weights: np.ndarray, clients: Sequence[Client], widths: tuple[int, ...], target: TargetScale, seed: int
-) -> np.ndarray:
-    """As `calibrated`, for a continuous target."""
-    deviation = _noise_deviation(clients, "calibration_noise")
-    rows = sum(client.plan.rows for client in clients)
-    residuals = Residuals.for_noise(rows, deviation)
-
-    def sums(client: Client) -> np.ndarray:
-        predicted = (client.engine.logits(weights, client.engine_rows)[:, 0] - target.centre) / target.scale
-        return residuals.sums(predicted, target.standardised(client.rows.targets), client.shares)
-
-    noised = _noised_sum(clients, sums, "calibration_noise", "calibration counts", seed)
-    return residuals.calibration(noised, rows, deviation).applied(weights, *widths[-2:])
+    if target:
+        calibration = residuals.calibration(counts, rows, deviation)
+    else:
+        calibration = calibration_from(counts, knots, deviation, widths[-1])
+    return calibration.applied(weights, *widths[-2:])
 
 
 def fit_offsets(

@@ -27,7 +27,8 @@ def sum_replies(replies: Sequence[Reply], parties: int, add: Summer = plain_sum)
         )
     sent = np.ones((len(replies), len(replies[0].update) + 1))  # each client's update, and last its weight
     sent[:, :-1] = [reply.update for reply in replies]
-    total = add(sent * np.array([reply.rows for reply in replies])[:, None])
+    sent *= np.array([reply.rows for reply in replies])[:, None]
+    total = add(sent)
     return Reply(total[:-1] / total[-1], round(total[-1]))
 
 

@@ -10,7 +10,7 @@ from sklearn import metrics
 from sklearn.linear_model import LinearRegression
 
 import fbhelpers as fb
-from fbhelpers.analyses.release.questions import OwnRows
+from fbhelpers.analyses.release.own_rows import OwnRows
 from fbhelpers.analyses.release.target import Spread
 from fbhelpers.data.federation import TRAIN
 from fbhelpers.data.people import People
@@ -246,6 +246,32 @@ def test_a_release_finds_the_target_s_scale_under_epsilon(unit, origin):
     model = fb.release(fb.load(frame, schema=fb.load(frame, **OPTIONS).schema), epsilon=2.0)
     assert metrics.root_mean_squared_error(frame["price"], model.predict(frame)) < 25 * unit
     assert model.privacy["covers"] == "the whole file"
+
+
+@pytest.mark.parametrize("origin", [0, 1e5])
+def test_a_release_from_too_few_rows_is_refused_unless_the_target_has_bounds(origin):
+    frame = houses(15, origin=origin)
+    schema = fb.load(houses(origin=origin), **OPTIONS).schema
+    with pytest.raises(fb.InputError, match="hides where the values of 'price' lie"):
+        fb.release(fb.load(frame, schema=schema), 0.5)
+    bounded = schema.but(columns=schema.columns | {"price": schema.columns["price"].but(bounds=(origin, origin + 400))})
+    predicted = fb.release(fb.load(frame, schema=bounded), 0.5).predict(frame)
+    assert predicted.tolist() == pytest.approx([origin + 200] * 15, abs=800)
+
+
+def test_a_party_is_left_with_its_own_mean_where_a_release_would_be_refused():
+    scores = fb.compare(fb.load(houses(150, origin=1e5), **OPTIONS), [0.1], repeats=1).query("metric == 'r2'")
+    assert scores.query("arm == 'federated'")["value"].tolist() == pytest.approx([0] * 3, abs=0.15)
+    assert scores.query("arm == 'personalised'")["gain"].max() < 0
+
+
+def test_a_party_without_training_rows_learns_nothing_from_the_test_rows():
+    frame = houses(300).assign(part=lambda rows: np.where((rows["town"] == "c") | (rows.index < 40), "test", "train"))
+    frame.loc[frame["town"] == "c", "price"] += 1000
+    scores = fb.compare(fb.load(frame, split="part", **OPTIONS), [None], repeats=1)
+    expected = frame.query("part == 'train'")["price"].mean() - frame.query("town == 'c'")["price"].mean()
+    found = scores.query("client == 'c' and arm == 'alone' and metric == 'mean_error'")["value"].item()
+    assert found == pytest.approx(expected, abs=0.5)
 
 
 wild = st.lists(st.floats(-1e300, 1e300), min_size=2, max_size=8).map(np.array)

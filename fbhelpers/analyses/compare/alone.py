@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from fbhelpers.analyses.compare.folds import Holding
 from fbhelpers.data.encoding import MOST_LEVELS
-from fbhelpers.data.federation import Federation
+from fbhelpers.data.federation import TRAIN, Federation
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import MAX_LEVELS, Column, Table
 from fbhelpers.metrics.probabilities import log_loss, outputs_to_score
@@ -111,16 +111,16 @@ class Alone:
     def logits(self, federation: Federation, holdings: list[Holding], seed: int) -> list[np.ndarray]:
         """Return the logits on each party's test rows."""
         engine = None if is_linear(self.plain) else engine_for(self.plain, federation, seed)
-        return [self._best_logits(holding, engine, seed) for holding in holdings]
+        return [self._best_logits(holding, federation, engine, seed) for holding in holdings]
 
-    def _best_logits(self, holding: Holding, engine: Engine | None, seed: int) -> np.ndarray:
+    def _best_logits(self, holding: Holding, federation: Federation, engine: Engine | None, seed: int) -> np.ndarray:
         """Use regression, or the recipe's network if that does better on a held-out fifth of the party's people."""
         table = self.table
         classes = table.outputs
         if not len(holding.test.targets):
             return np.empty((0, classes))
         if table.continuous and not len(holding.people):  # a party without rows knows only a typical value
-            return np.full((len(holding.test.targets), 1), table.targets.mean())
+            return np.full((len(holding.test.targets), 1), table.targets[federation.part == TRAIN].mean())
         persons = np.unique(holding.people)
         if engine is not None and len(persons) >= _FEWEST_FOR_NETWORK:
             aside = np.isin(holding.people, stream(seed, "choice of model").permutation(persons)[::5])

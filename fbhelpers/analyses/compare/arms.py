@@ -16,9 +16,7 @@ from fbhelpers.data.schema import Schema
 from fbhelpers.streams import stream
 from fbhelpers.training.dense import dense_layers, dense_widths, last_inputs
 from fbhelpers.training.evaluation import logits_of
-from fbhelpers.training.fusion.catalogue import is_built_in, resolve_fusion
-from fbhelpers.training.fusion.heterogeneous import RatioLoss
-from fbhelpers.training.fusion.robust import Zeno
+from fbhelpers.training.fusion.catalogue import may_read_rows
 from fbhelpers.training.predictor import in_units_of
 from fbhelpers.training.recipe import Recipe
 from fbhelpers.training.ridge import Linear, personalised
@@ -93,8 +91,7 @@ class Arms:
 
     def federation(self, task: ArmTask) -> Federation:
         """Return the task's fold. It has validation rows for Zeno, Ratio Loss and the user's own fusion rules."""
-        rule = task.recipe.fusion if task.recipe else "fedavg"
-        needs_rows = not is_built_in(rule) or isinstance(resolve_fusion(rule), Zeno | RatioLoss)
+        needs_rows = task.recipe is not None and may_read_rows(task.recipe.fusion)
         return self.folds.federation(task.repeat, task.fold, needs_rows)
 
     def __call__(self, task: ArmTask) -> Scored:

@@ -13,20 +13,20 @@ from fbhelpers.analyses.compare.arms import ALONE, ARMS, FEDERATED, PERSONALISED
 from fbhelpers.analyses.compare.decision import Decision
 from fbhelpers.analyses.compare.folds import Folds
 from fbhelpers.analyses.compare.shrinking import FEWEST_PARTIES, GAIN, is_unusual, shrunk, with_smoothed
+from fbhelpers.analyses.compare.verdicts import CONTINUOUS_METRICS, METRICS
 from fbhelpers.data.copies import copies_in_words
 from fbhelpers.data.federation import Client
 from fbhelpers.data.rows import Rows
 from fbhelpers.data.table import TINY, Table
 from fbhelpers.errors import InputError, counted, unknown
 from fbhelpers.metrics.folds import CrossFit, Sample, mean_fit
-from fbhelpers.metrics.measures import MEASURES, Measure, measure
+from fbhelpers.metrics.measure import Measure
+from fbhelpers.metrics.measures import MEASURES, measure
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.metrics.probabilities import bands
 from fbhelpers.metrics.scores import calibration_curve
 from fbhelpers.training.recipe import Recipe
 
-METRICS = ("auc", "brier", "log_loss", "calibration_slope", "accuracy")
-CONTINUOUS_METRICS = ("r2", "mae", "rmse", "mean_error")
 COLUMNS = ("epsilon", "arm", "metric", "value", "low", "high", "n", "gain", "gain_low", "gain_high")
 Model = tuple[str, float]  # an arm and its ε
 

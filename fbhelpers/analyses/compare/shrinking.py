@@ -13,7 +13,6 @@ from fbhelpers.metrics.intervals import CRITICAL_Z
 
 GAIN = ["gain", "gain_low", "gain_high"]
 SHRUNK = ["shrunk", "shrunk_low", "shrunk_high"]
-DECIDING = ("auc", "r2")  # the metrics that a verdict rests on: for classes, and for a continuous target
 _PRIOR = np.array([0.05, 0.5])  # the deviations of the intercept, and of the slope on 1 / √(rows of the rarer class)
 # Quantiles of a half-Cauchy prior on how far the true gain of a party of median size lies from the regression.
 _SPREADS = 0.01 * np.tan(np.pi / 2 * (np.arange(100) + 0.5) / 100)
@@ -66,8 +65,8 @@ def smoothed(estimates: pd.DataFrame, epsilons: pd.Series) -> pd.DataFrame:
 
 
 def with_smoothed(scores: pd.DataFrame, estimates: pd.DataFrame, *by: str) -> pd.DataFrame:
-    """Add the columns `SHRUNK`: these estimates for the rows of AUC or R², smoothed over ε within each arm and `by`."""
+    """Add the columns `SHRUNK`: the estimates of some rows of `scores`, smoothed over ε within each arm and `by`."""
     result = pd.DataFrame(np.nan, scores.index, SHRUNK)
-    for _, rows in scores[scores["metric"].isin(DECIDING)].groupby(["arm", *by], sort=False):
+    for _, rows in scores.loc[estimates.index].groupby(["arm", *by], sort=False):
         result.loc[rows.index] = smoothed(estimates.loc[rows.index], rows["epsilon"]).to_numpy()
     return scores.join(result)

@@ -11,7 +11,7 @@ import numpy as np
 from fbhelpers.analyses.compare.alone import with_all_levels
 from fbhelpers.analyses.compare.folds import Places
 from fbhelpers.analyses.release.coordinator import STEPS, Release
-from fbhelpers.analyses.release.questions import OwnRows
+from fbhelpers.analyses.release.own_rows import OwnRows
 from fbhelpers.analyses.release.release import with_study_s_levels
 from fbhelpers.analyses.release.site import Site, answered, simulated_noise, site_step
 from fbhelpers.analyses.release.study import Study
@@ -74,13 +74,21 @@ def as_wide_as_a_study(table: Table) -> Table:
     return table if inputs == table.inputs else replace(table, inputs=inputs)
 
 
+def _mean_of(targets: np.ndarray, inputs: np.ndarray) -> Linear:
+    return Linear(np.zeros((1, inputs.shape[1])), targets.mean(keepdims=True))
+
+
 @dataclass(frozen=True, eq=False)
 class SimulatedStudy:
-    """A study's model, and the `inputs` that it makes of each of the table's rows."""
+    """A study's model, and the `inputs` that it makes of each of the table's rows.
+
+    If `fb.release` would refuse the model, `is_refused` is True, and each party is left with the mean of its own rows.
+    """
 
     model: Linear
     inputs: np.ndarray
     targets: np.ndarray
+    is_refused: bool = False
 
     @classmethod
     def of(
@@ -105,8 +113,11 @@ class SimulatedStudy:
         noise = simulated_noise(stream(seed, "study noise"))
         scale = math.sqrt(clients) if epsilon else 0.0
         site = Site(study, OwnRows(frame.iloc[rows], targets[rows], people), lambda sums, one: noise(sums, scale * one))
-        model = answered(Release().steps(study), partial(site_step, site)).model
+        released = answered(Release().steps(study), partial(site_step, site))
+        model = released.model
         inputs = OwnRows(frame, targets, People.of(np.arange(len(table)))).encoded(model.design).features
+        if not released.is_located:
+            return cls(_mean_of(targets[rows], inputs), inputs, targets, is_refused=True)
         layer = model.weights[:, :-1], model.weights[:, -1]
         if model.design.basis.target:
             layer = in_units_of(model.design.basis.target, *layer)
@@ -115,7 +126,9 @@ class SimulatedStudy:
     def logits(self, places: Places, units: np.ndarray) -> np.ndarray:
         """Return the logits on a party's test rows, from the study's model and from its personalised version."""
         trained, tested = places
-        refitted = self.model
+        model = refitted = self.model
         if len(trained) and len(tested):
-            refitted = personalised(self.model, self.inputs[trained], self.targets[trained], units[trained])
-        return np.stack([self.model(self.inputs[tested]), refitted(self.inputs[tested])])
+            if self.is_refused:
+                model = _mean_of(self.targets[trained], self.inputs)
+            refitted = personalised(model, self.inputs[trained], self.targets[trained], units[trained])
+        return np.stack([model(self.inputs[tested]), refitted(self.inputs[tested])])

@@ -13,6 +13,9 @@ from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.intervals import ALPHA
 from fbhelpers.metrics.measures import MEASURES
 
+# A verdict rests on the first metric, and mentions the second.
+METRICS = ("auc", "brier", "log_loss", "calibration_slope", "accuracy")
+CONTINUOUS_METRICS = ("r2", "mae", "rmse", "mean_error")
 JOIN = "join"
 STAY = "stay alone"
 OPEN = "too few rows to tell"
@@ -26,11 +29,11 @@ def verdicts(scores: pd.DataFrame, by: str | None = None) -> pd.DataFrame:
     The verdict rests on `value`, `low` and `high` alone: the shrunk gain in AUC, or else the measured one, smoothed
     over ε. They never fall as ε grows, so a verdict can only move from staying alone toward joining.
     """
+    main, second, *_ = CONTINUOUS_METRICS if CONTINUOUS_METRICS[0] in set(scores["metric"]) else METRICS
     if SHRUNK[0] not in scores:
-        scores = with_smoothed(scores, scores[GAIN])
+        scores = with_smoothed(scores, scores.loc[scores["metric"] == main, GAIN])
     keys = [by, "epsilon"] if by else ["epsilon"]
     found = {name: rows.set_index(keys) for name, rows in scores.groupby(["metric", "arm"], sort=False)}
-    main, second = ("r2", "mae") if "r2" in set(scores["metric"]) else ("auc", "brier")
     gain = found[main, PERSONALISED][["n", *SHRUNK]].set_axis(["n", *ESTIMATE], axis=1)
     gain[["measured", "measured_low", "measured_high"]] = found[main, PERSONALISED][GAIN]
     gain[[second, f"{second}_low", f"{second}_high"]] = found[second, PERSONALISED][GAIN]
@@ -64,7 +67,7 @@ def gain_in_words(row: pd.Series) -> str:
     """Write the gain in a row of `verdicts`, to follow "joining changes the AUC"."""
     gain = f"{row['value']:+z.3f} ({row['low']:z.3f} to {row['high']:z.3f})".replace("-", "−")
     text = f"by {gain}, from {row[ALONE]:z.3f} alone".replace("-", "−")
-    for second in ("brier", "mae"):
+    for second in (METRICS[1], CONTINUOUS_METRICS[1]):
         if row["low"] <= 0 < row.get(f"{second}_low", 0):
             text += f". The {MEASURES[second].label} clearly improves"
     return text

@@ -17,7 +17,7 @@ from fbhelpers.experiments.stored import run_stored
 from fbhelpers.experiments.workers import Workers
 from fbhelpers.metrics.differences import gain, merit_of, own_gain
 from fbhelpers.metrics.intervals import CRITICAL_Z
-from fbhelpers.metrics.measures import score_measure
+from fbhelpers.metrics.measures import check_suits, score_measure
 from fbhelpers.metrics.predictions import Predictions
 from fbhelpers.provenance import record
 from fbhelpers.streams import resolve_seed, stream
@@ -163,7 +163,7 @@ def valuate(
     epsilon = situation.epsilon
     delta = situation.delta
     scoring = score_measure(score or ("rmse" if federation.table.continuous else "f1"))
-    scoring.check_suits(federation.table)
+    check_suits(scoring, federation.table)
     together = resolve_recipe(recipe, overrides, situation)
     alone = recipe_alone(recipe, overrides, together, situation)
     check_training(federation, together, epsilon, delta)

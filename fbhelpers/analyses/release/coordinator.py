@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
+from fbhelpers.analyses.release.own_rows import Design
 from fbhelpers.analyses.release.questions import (
     Agreement,
     Bands,
-    Design,
     Gradient,
     Labels,
     Margins,
@@ -28,6 +28,7 @@ from fbhelpers.analyses.release.shrinking import share_to_keep
 from fbhelpers.analyses.release.site import Asking, Request, ask, relayed
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.analyses.release.survey import survey
+from fbhelpers.analyses.release.target import is_located
 from fbhelpers.privacy.plan import even_weights
 from fbhelpers.training.calibration import Residuals, calibration_from, knots_for
 from fbhelpers.training.messages import Reply
@@ -69,6 +70,7 @@ class Released(NamedTuple):
         signal: That number, divided by the noise that one count would get from the whole budget.
         shrinkage: How far the model was shrunk to the base rate, from 0 (not at all) to 1 (no input is used).
         is_finished: False if the last stage stalled, and no budget was left to repeat it.
+        is_located: False if the noise hid where a continuous target's values lie. The model may then be far off.
     """
 
     model: Model
@@ -77,6 +79,7 @@ class Released(NamedTuple):
     signal: float
     shrinkage: float
     is_finished: bool
+    is_located: bool
 
 
 class _Weighting(NamedTuple):
@@ -162,6 +165,7 @@ class Release:
         self._design: Design | None = None
         self._stages: list[tuple[Callable[[Study, float], Asking[None]], float]] = []  # to come, with their shares
         self._shrinkage = 0.0
+        self._is_located = True
 
     @property
     def has_encoder(self) -> bool:
@@ -189,7 +193,9 @@ class Release:
             stage, share = self._stages[0]
             yield from stage(study, share)
             del self._stages[0]
-        return Released(self._model, self._offsets, self._size, self._signal, self._shrinkage, not self._stages)
+        return Released(
+            self._model, self._offsets, self._size, self._signal, self._shrinkage, not self._stages, self._is_located
+        )
 
     def _count(self, study: Study, share: float) -> Asking[None]:
         (self._size,), deviation = yield from ask(study, Size(), share)
@@ -231,7 +237,10 @@ class Release:
         self._model = model = self._descent.result
         classes, width = model.weights.shape
         counts, deviation = yield from ask(study, Agreement(model), share)
-        kept = share_to_keep(counts.reshape(max(classes, 2), -1), deviation, width, self._gradient_noise)
+        counts = counts.reshape(max(classes, 2), -1)
+        if study.target:
+            self._is_located = is_located(study.target, counts.sum(axis=1), deviation * math.sqrt(2))
+        kept = share_to_keep(counts, deviation, width, self._gradient_noise)
         self._model = Model.of(model.design, np.column_stack([kept * model.weights[:, :-1], model.weights[:, -1]]))
         self._shrinkage = round(1 - kept, 2)
 

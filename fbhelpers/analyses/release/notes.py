@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fbhelpers.analyses.release.coordinator import Released
-from fbhelpers.analyses.release.questions import Design
+from fbhelpers.analyses.release.own_rows import Design
 from fbhelpers.analyses.release.shrinking import shrinkage_in_words
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.data.codes import Coded, codes_of

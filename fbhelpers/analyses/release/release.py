@@ -10,7 +10,7 @@ import pandas as pd
 
 from fbhelpers.analyses.release.coordinator import Release, Released
 from fbhelpers.analyses.release.notes import notes
-from fbhelpers.analyses.release.questions import OwnRows
+from fbhelpers.analyses.release.own_rows import OwnRows
 from fbhelpers.analyses.release.rounding import rounded_up
 from fbhelpers.analyses.release.shrinking import shrinkage_in_words
 from fbhelpers.analyses.release.site import Sampler, Site, answered, site_step
@@ -263,7 +263,8 @@ def release(
 ) -> Predictor:
     """A calibrated logistic regression from all rows, whose whole file is (ε, δ)-differentially private.
 
-    For a continuous target it is a linear regression, and the target's mean and scale are found under ε too.
+    For a continuous target it is a linear regression, and the target's mean and scale are found under ε too. If
+    the rows are too few for that, and the target has no bounds, the release is refused.
 
     The encoder, the row count, the calibration and any thresholds are inside that ε. Only the schema is public, so it
     must have been declared, as in `fb.load(path, schema=...)`. The unit is a row, or a person if the schema has one.
@@ -288,6 +289,11 @@ def release(
     study = study_of(table, epsilon, delta, honest, categories, **remedies)
     record("release", table, [{"epsilon": study.epsilon, "delta": study.delta, "honest": study.honest} | remedies])
     released = run_release(study, *_in_one_process(sites_of(table, study)))
+    if not released.is_located:
+        raise InputError(
+            f"At ε = {study.epsilon:g}, the noise hides where the values of {table.target!r} lie, so a model could be "
+            "off by any amount. Declare that column's bounds in the schema, or raise ε. This attempt has spent its ε."
+        )
     for note in notes(table, study, released):
         warnings.warn(note, DataWarning, stacklevel=2)
     return predictor_of(study, released)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from fbhelpers.analyses.release.questions import UNIT, OwnRows, Question
+from fbhelpers.analyses.release.own_rows import OwnRows
+from fbhelpers.analyses.release.questions import UNIT, Question
 from fbhelpers.analyses.release.rounding import rounded_up
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.errors import InputError

@@ -14,7 +14,8 @@ from fbhelpers.analyses.release.histogram import (
     NEAR_ZERO,
     Histogram,
 )
-from fbhelpers.analyses.release.questions import Design, Grid, Histograms
+from fbhelpers.analyses.release.own_rows import Design
+from fbhelpers.analyses.release.questions import Grid, Histograms
 from fbhelpers.analyses.release.rounding import rounded
 from fbhelpers.analyses.release.site import Asking, ask
 from fbhelpers.analyses.release.study import Field, Study

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from fbhelpers.analyses.release.histogram import Histogram
-from fbhelpers.analyses.release.questions import INSIDE, UNIT, OwnRows
+from fbhelpers.analyses.release.own_rows import OwnRows
+from fbhelpers.analyses.release.questions import INSIDE, UNIT
 from fbhelpers.analyses.release.site import Asking, ask
 from fbhelpers.analyses.release.study import Field, Study
 from fbhelpers.training.basis import TargetScale
 from fbhelpers.training.calibration import Residuals
 
 _SHARE = 0.03  # of ρ, for each of the two sums
+_CLEAR_SIDE = 3.0  # standard deviations of noise
 _TO_DEVIATION = 1.25  # a normal's standard deviation over its mean absolute deviation
 
 
@@ -55,3 +57,8 @@ def target_scale(study: Study, field: Field, histogram: Histogram, units: float,
         low, high = field.bounds
         return TargetScale(min(max(centre, low), high), min(scale, (high - low) / 2))
     return TargetScale(centre, scale)
+
+
+def is_located(field: Field, sides: np.ndarray, deviation: float) -> bool:
+    """Whether the centre is shown to lie within the target's range, from the noised counts of the rows on each side."""
+    return bool(field.bounds or sides.min() > _CLEAR_SIDE * deviation)

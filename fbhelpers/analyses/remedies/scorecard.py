@@ -13,7 +13,8 @@ from fbhelpers.experiments.runs import Runs
 from fbhelpers.metrics.confusion import SMALL
 from fbhelpers.metrics.derived import has_enough_rows
 from fbhelpers.metrics.intervals import Estimate
-from fbhelpers.metrics.measures import ACCURACY, CLASS_GAP, GROUP_GAP, MEASURES, OF_PROBABILITIES, ConfusionCounts
+from fbhelpers.metrics.measure import ConfusionCounts
+from fbhelpers.metrics.measures import ACCURACY, CLASS_GAP, GROUP_GAP, MEASURES, OF_PROBABILITIES
 
 RECALL = MEASURES["true_positive_rate"].label
 _CLASSES = "classes"

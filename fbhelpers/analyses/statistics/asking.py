@@ -8,7 +8,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analyses.release.questions import INSIDE, UNIT, OwnRows, Question
+from fbhelpers.analyses.release.own_rows import OwnRows
+from fbhelpers.analyses.release.questions import INSIDE, UNIT, Question
 from fbhelpers.analyses.release.site import Asking, ask
 from fbhelpers.analyses.release.study import Study
 from fbhelpers.analyses.statistics.columns import Factor

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from fbhelpers.analyses.release.questions import OwnRows
+from fbhelpers.analyses.release.own_rows import OwnRows
 from fbhelpers.analyses.release.site import Asking, Site, answered, site_step, together
 from fbhelpers.analyses.statistics.asking import Asker
 from fbhelpers.analyses.statistics.columns import Factor, factor_of

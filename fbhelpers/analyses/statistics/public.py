@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fbhelpers.analyses.release.questions import OwnRows
+from fbhelpers.analyses.release.own_rows import OwnRows
 from fbhelpers.analyses.release.release import check_declared
 from fbhelpers.analyses.release.site import Sampler, Site, answered, simulated_noise, site_step
 from fbhelpers.analyses.release.study import Study

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbhelpers.analyses.release.questions import INSIDE, ROOT_UNIT, UNIT, OwnRows
+from fbhelpers.analyses.release.own_rows import OwnRows
+from fbhelpers.analyses.release.questions import INSIDE, ROOT_UNIT, UNIT
 from fbhelpers.analyses.release.rounding import rounded
 from fbhelpers.analyses.statistics.families import Outcome, complete_rows, mean_of
 from fbhelpers.analyses.statistics.formula import Terms

@@ -156,3 +156,8 @@ def distinct_labels(rules: Sequence[Any]) -> list[str]:
         if count > 1:
             raise InputError(f"Two of your own have the same name, {name!r}. Give each its own with fb.named.")
     return labels
+
+
+def may_read_rows(rule: Any) -> bool:
+    """Whether the rule may read the validation rows, as Zeno, Ratio Loss and any of the user's own do."""
+    return not is_built_in(rule) or isinstance(resolve_fusion(rule), Zeno | RatioLoss)
