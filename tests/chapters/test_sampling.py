@@ -125,9 +125,9 @@ def test_it_is_the_run_s_guarantee_and_not_its_name_that_keeps_a_method_out():
     assert private["guarantee"].tolist() == ["record", "void", "void"]
 
 
-def test_a_method_that_reads_validation_rows_is_known_by_its_rule_and_not_its_name(table):
+def test_a_method_that_reads_validation_rows_is_known_by_its_rule_and_not_its_name():
     methods = {"none": {}, "mine": {"fusion": "ratio-loss"}, "ratio loss": {"class_weights": True}}
-    runs = fb.sweep(table, ["iid"], [1], [0], variants={"method": methods}, rounds=2, details=True, jobs=1)
+    runs = sweep(RARE, methods, [1], [0])
     assert fb.choose_method(runs).reading == {"mine", "moved threshold"}
 
 
