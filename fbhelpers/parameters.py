@@ -11,12 +11,14 @@ from fbhelpers.analyses.compare.simulated_study import STUDY_SETTINGS
 from fbhelpers.analyses.pdfl.examples import MIN_COHORTS
 from fbhelpers.analyses.remedies.goal import checked_levels
 from fbhelpers.analyses.statistics.families import Family
+from fbhelpers.data.federation import DEFAULT_CLIENTS
 from fbhelpers.data.limits import LIMITS
 from fbhelpers.data.scenarios import usual_scenarios
 from fbhelpers.data.table import Table
 from fbhelpers.errors import whole
 from fbhelpers.experiments.coercion import to_items_or_none, to_mapping
 from fbhelpers.experiments.parameters import (
+    USUAL_ROUNDS,
     Epsilon,
     Many,
     MaybeText,
@@ -35,6 +37,8 @@ from fbhelpers.training.named_recipes import recipe_name
 from fbhelpers.training.recipe import Recipe
 
 _PACE = ("rounds", "epochs", "batch_size", "learning_rate", "evaluate_every", "engine", "device")
+_QUICKENS_WITH = {"recipe", "rounds", "batch_size", "evaluate_every", "delta", "engine", "device", "noise", "honest"}
+_ROWS_TO_QUICKEN = 3_000  # for each client
 _RULES = "fedavg median krum multi-krum zeno"
 _STROKE_TRIAL = {
     "formula": "dead_or_dependent ~ RXASP + AGE + SEX + RCONSC + STYPE",
@@ -88,7 +92,7 @@ class Parameters(SharedParameters):
     skews: Annotated[list[float], Many] = [10.0, 0.3]
     most_seeds: Annotated[Whole, Field(ge=0, le=LIMITS["seeds"])] = 20
 
-    # Chapters 4 and 6
+    # Chapters 4 and 6, and any that is `quickened`
     shorten: Annotated[Whole, Field(ge=1, le=5)] = 4
 
     # Chapter 5
@@ -167,6 +171,18 @@ class Parameters(SharedParameters):
         if recipe_name(training["recipe"], table) == "thesis":
             settings.setdefault("learning_rate", round(Recipe.learning_rate * self.shorten, 6))
         return settings
+
+    def quickened(self, training: Mapping[str, Any], table: Table) -> dict[str, Any]:
+        """Return these training settings `shortened`, if `rounds` is "auto" and that gives about the same models.
+
+        It does for a named recipe as it comes, on a table of classes with many rows for each client.
+        """
+        is_large = len(table) >= _ROWS_TO_QUICKEN * max(len(table.owners.names), DEFAULT_CLIENTS)
+        is_usual = training.keys() <= _QUICKENS_WITH and training.get("rounds") == USUAL_ROUNDS
+        if self.rounds != "auto" or table.continuous or not is_large or not is_usual:
+            return dict(training)
+        between_evaluations = training.get("evaluate_every", Recipe.evaluate_every)
+        return self.shortened(training, table) | {"evaluate_every": math.ceil(between_evaluations / self.shorten)}
 
     def decision_scenario(self, table: Table) -> str:
         """Return `focus_scenario` if any scenario was named, and otherwise "natural"."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from fbhelpers.data.blocks import near_blocks
 from fbhelpers.data.federation import TRAIN, Federation, Resampling, check_federation
@@ -131,12 +131,13 @@ def resample(federation: Federation, method: str, seed: int | None = 0) -> Feder
     keep = federation.part != TRAIN
     frames = []
     record = []
+    threads = ThreadpoolController()
     for position, client in enumerate(federation.clients):
         rows = np.flatnonzero((federation.owner == position) & (federation.part == TRAIN))
         client_method = method
         if method == "dynamic":
             client_method = "under" if len(rows) > mean_size else "smote"
-        with threadpool_limits(1):
+        with threads.limit(limits=1):
             kept, added, note = _resample_client(federation, rows, client_method, stream(seed, "resampling", client))
         keep[kept] = True
         frames.append(added)

@@ -28,6 +28,7 @@ from fbhelpers.training.recipe import Recipe
 from fbhelpers.usercode.naming import Named
 
 WORKER_PARAMETERS = ("jobs", "scheduler", "trusted_network")  # they change no result, and no shared file records them
+USUAL_ROUNDS = 100
 Many = BeforeValidator(coercion.to_items)
 ManyOrNone = BeforeValidator(coercion.to_items_or_none)
 Numeric = BeforeValidator(coercion.to_number)
@@ -177,7 +178,7 @@ class RecipeParameters(_RecipeFields, _Values):
     """
 
     recipe: str = "auto"
-    rounds: MaybeWhole = 100
+    rounds: Annotated[WholeOrAuto | None, Optional] = "auto"
     batch_size: WholeOrAuto = "auto"
     model: Annotated[ModelName | None, Optional] = None
     loss: Annotated[LossName | None, Optional] = None
@@ -189,12 +190,14 @@ class RecipeParameters(_RecipeFields, _Values):
     @property
     def training(self) -> dict[str, Any]:
         """The keywords for `fb.train`, `fb.sweep` and `fb.valuate`: the recipe, its settings, and delta."""
-        return self._given(RecipeParameters.model_fields)
+        settings = self._given(RecipeParameters.model_fields)
+        return settings | {"rounds": USUAL_ROUNDS} if self.rounds == "auto" else settings
 
     @property
     def any_recipe(self) -> dict[str, Any]:
         """The part of `training` that suits every recipe, for a study that brings its own."""
-        return self._given(["rounds", "engine", "device", "evaluate_every", "delta"])
+        names = ["rounds", "engine", "device", "evaluate_every", "delta"]
+        return {name: self.training[name] for name in names if name in self.training}
 
     @property
     def own_rule(self) -> dict[str, dict[str, Any]]:

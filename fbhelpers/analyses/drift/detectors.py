@@ -51,8 +51,9 @@ def _median(values: np.ndarray, least: int = _QUORUM) -> tuple[np.ndarray, np.nd
     """Return the median of the known values along axis 1, which is NaN for under `least` of them, and their number."""
     ordered = np.sort(values, axis=1)
     count = np.isfinite(values).sum(axis=1, keepdims=True)
-    lower = np.take_along_axis(ordered, np.maximum((count - 1) // 2, 0), axis=1)
-    upper = np.take_along_axis(ordered, count // 2, axis=1)
+    first, last = np.arange(len(values))[:, None, None], np.arange(values.shape[2])
+    lower = ordered[first, np.maximum((count - 1) // 2, 0), last]
+    upper = ordered[first, count // 2, last]
     return np.where(count >= least, (lower + upper) / 2, np.nan), count
 
 

@@ -1,18 +1,19 @@
 """Experiments on simulated streams: how well detectors do, and what a response to their alarms recovers."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
-from functools import partial
-from itertools import product
+from dataclasses import dataclass, field
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fbhelpers.analyses.drift.detectors import DETECTORS
-from fbhelpers.analyses.drift.online import RESPONSES, OnlineTraining, online_recipe, signal_table
+from fbhelpers.analyses.drift.online import RESPONSES, OnlineTraining, Step, online_recipe, signal_table
 from fbhelpers.analyses.drift.simulator import KINDS, ROWS_PER_ROUND, Drift, Simulator
+from fbhelpers.analyses.drift.streams import Arrivals
 from fbhelpers.analyses.drift.watching import Alarm, Detectors, Monitor, as_detector_list
 from fbhelpers.errors import InputError, one_of, whole
 from fbhelpers.experiments.keys import Key, training_key, warn_unstored
@@ -83,24 +84,59 @@ def _alarm_numbers(alarm: Alarm) -> tuple[int, int, int]:
     return alarm.round, client, KINDS.index(kind)
 
 
-def _run_trial(simulator: Simulator, detectors: Detectors, recipe: Recipe, delta: float, case: _Case) -> _Trial:
-    tested, *others = _monitors(detectors, case.response)
-    training = OnlineTraining(simulator.table, recipe, case.epsilon, delta, case.seed)
-    test = simulator.test_rows(case.drift, case.seed)
-    test_on_engine = training.engine.hold(test)
-    rounds = QUIET_ROUNDS if case.drift.kind == "none" else case.drift.onset + HORIZON - 1
-    steps = training.run(simulator.arrivals(case.drift, rounds, case.seed), tested, case.response)
-    scores = []
-    for round_, step in enumerate(steps, 1):
-        for monitor in others:
+def _watched(
+    training: OnlineTraining, monitors: list[Monitor], stream: Iterable[Arrivals], response: str
+) -> Iterator[Step]:
+    """Train on the stream. The first monitor's alarms get the response, and the others only look on."""
+    for step in training.run(stream, monitors[0], response):
+        for monitor in monitors[1:]:
             monitor.see(step.signals)
-        if round_ > rounds - HORIZON and round_ % 2 == 0:
-            predicted, _ = training.engine.predict(step.weights, test_on_engine)
-            scores.append(score_of(scorer("f1"), test.targets, predicted, len(simulator.table.classes.names)))
-    alarms = []
-    for number, monitor in enumerate([tested, *others]):
-        alarms += [(number, *_alarm_numbers(alarm)) for alarm in monitor.raised]
-    return _Trial(np.array(alarms, np.int64).reshape(-1, 4), float(np.mean(scores)))
+        yield step
+
+
+@dataclass(eq=False)
+class _Trials:
+    """Runs a `_Case`. Streams that are the same up to their onset share the work until then."""
+
+    simulator: Simulator
+    detectors: Detectors
+    recipe: Recipe
+    delta: float
+    _before_onset: dict[tuple[Any, ...], tuple[OnlineTraining, list[Monitor]]] = field(default_factory=dict)
+
+    def _at_onset(self, case: _Case, before: list[Arrivals]) -> tuple[OnlineTraining, list[Monitor]]:
+        """Return the state after these rounds. If they raise no alarm, every response has the state of none."""
+        self._before_onset = {key: state for key, state in self._before_onset.items() if key[0] == case.seed}
+        key = case.seed, case.epsilon, case.drift.clients, len(before)
+        if key in self._before_onset:
+            training, monitors = self._before_onset[key]
+            if case.response == "none":
+                return training.copy(), deepcopy(monitors)
+            if not monitors[0].raised:
+                return training.copy(), deepcopy(monitors[:1])
+        training = OnlineTraining(self.simulator.table, self.recipe, case.epsilon, self.delta, case.seed)
+        monitors = _monitors(self.detectors, case.response)
+        deque(_watched(training, monitors, before, case.response), maxlen=0)
+        if case.response == "none":
+            self._before_onset[key] = training.copy(), deepcopy(monitors)
+        return training, monitors
+
+    def __call__(self, case: _Case) -> _Trial:
+        simulator = self.simulator
+        rounds = QUIET_ROUNDS if case.drift.kind == "none" else case.drift.onset + HORIZON - 1
+        stream = simulator.arrivals(case.drift, rounds, case.seed)
+        training, monitors = self._at_onset(case, list(islice(stream, rounds - HORIZON)))
+        test = simulator.test_rows(case.drift, case.seed)
+        test_on_engine = training.engine.hold(test)
+        scores = []
+        for round_, step in enumerate(_watched(training, monitors, stream, case.response), rounds - HORIZON + 1):
+            if round_ % 2 == 0:
+                predicted, _ = training.engine.predict(step.weights, test_on_engine)
+                scores.append(score_of(scorer("f1"), test.targets, predicted, len(simulator.table.classes.names)))
+        alarms = []
+        for number, monitor in enumerate(monitors):
+            alarms += [(number, *_alarm_numbers(alarm)) for alarm in monitor.raised]
+        return _Trial(np.array(alarms, np.int64).reshape(-1, 4), float(np.mean(scores)))
 
 
 def _stored_name(setting: Any) -> Any:
@@ -215,7 +251,7 @@ def trials(
     if cases:
         _record(simulator, recipe, delta, chosen, cases)
     tasks = [(_key(simulator, stored_detectors, recipe, delta, case), case) for case in cases]
-    work = partial(_run_trial, simulator, chosen, recipe, delta)
+    work = _Trials(simulator, chosen, recipe, delta)
     finished = run_stored(work, _Trial, tasks, workers=workers, progress="streams simulated")
 
     rows = []

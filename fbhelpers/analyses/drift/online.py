@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -84,38 +85,48 @@ class OnlineTraining:
         self._seed = seed
         self._class_count = len(table.classes.names)
         self._baselines: dict[Hashable, tuple[Rows, Any]] = {}  # each client's first rows, also as the engine has them
+        self._rounds = 0
+        self._weights = self.engine.initial_weights
+        self._models_without: Models = {}
+        self._left_out: frozenset[Hashable] = frozenset()
+
+    def copy(self) -> "OnlineTraining":
+        """Return a training that can go on from here with other rows."""
+        other = copy(self)
+        other._baselines = dict(self._baselines)
+        return other
 
     def run(
         self, stream: Iterable[Arrivals], monitor: Monitor, response: str = "none", people: Iterable[RowNumbers] = ()
     ) -> Iterator[Step]:
-        """Yield a step for each round. The monitor sees a round's rows before they are trained on.
+        """Yield a step for each further round. The monitor sees a round's rows before they are trained on.
 
         On an alarm, "restart" trains a new model on the round's rows, and "leave-out" drops the named client for good,
         unless that would leave nobody in the round. `people` has the person of each row, if some have several.
         """
-        weights = self.engine.initial_weights
-        left_out: set[Hashable] = set()
-        models_without: Models = {}
         people_by_round = iter(people)
-        for round_, everyone in enumerate(stream, 1):
-            arrivals = {name: _capped(rows) for name, rows in everyone.items() if name not in left_out}
+        for everyone in stream:
+            self._rounds += 1
+            weights = self._weights
+            arrivals = {name: _capped(rows) for name, rows in everyone.items() if name not in self._left_out}
             row_counts = [len(rows.targets) for rows in arrivals.values()]
             row_people = next(people_by_round, {})
-            signals = self._signals(weights, arrivals, row_people, models_without) if arrivals else None
+            signals = self._signals(weights, arrivals, row_people, self._models_without) if arrivals else None
             alarms = monitor.see(signals)
             named = {alarm.client for alarm in alarms}
             self._update_baselines(arrivals, named)
             training_rounds = 1
             if response == "leave-out" and arrivals.keys() - named:
-                left_out |= named
-                arrivals = {name: rows for name, rows in arrivals.items() if name not in left_out}
+                self._left_out |= named
+                arrivals = {name: rows for name, rows in arrivals.items() if name not in named}
             if response == "restart" and alarms:
                 weights = self.engine.initial_weights
                 training_rounds = _RESTART_ROUNDS
                 monitor.forget()
             ledgers: dict[Hashable, Ledger] = {}
             if arrivals:
-                weights, models_without, ledgers = self._train(weights, arrivals, round_, training_rounds)
+                weights, self._models_without, ledgers = self._train(weights, arrivals, self._rounds, training_rounds)
+            self._weights = weights
             yield Step(signals, weights, ledgers, row_counts)
 
     def _update_baselines(self, arrivals: Arrivals, named: set[Hashable]) -> None:

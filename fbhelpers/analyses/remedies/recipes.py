@@ -54,6 +54,7 @@ def write_recipe(path: Path, spec: RunSpec, parameters: SharedParameters, recipe
         focus=scenario,
         focus_epsilon=spec.epsilon,
         remedy_epsilon=spec.epsilon,
+        shorten=1,
         **settings,
     )
     write_parameter_file(path, chosen, masked(comment), keep_folders=False)

@@ -17,6 +17,7 @@ from fbhelpers.metrics.measures import ACCURACY, BALANCED, MACRO_F1
 from fbhelpers.metrics.seeds import over_seeds, paired_with, with_sides
 
 _SETTING = ["scenario", "epsilon"]
+_CONTENDERS = 2  # the most methods of one setting that get further seeds
 
 
 def planned_looks(seeds: int, most: int) -> list[int]:
@@ -70,13 +71,15 @@ def _scores_at(seeds: range, runs: Runs, methods: pd.DataFrame, workers: Workers
 def sequential_scores(runs: Runs, looks: Sequence[int], least_gain: float, workers: Workers) -> pd.DataFrame:
     """Return the runs' `method_scores`, and at each further look those of new seeds for the methods that are open.
 
-    A method that is a standard error short of `least_gain` gets no more. Giving up can only lower the error rate.
+    Only the two that lead get more, and none that is a standard error short of `least_gain`. Giving up can only lower
+    the error rate.
     """
     scores = method_scores(runs)
     for seeds_so_far, seeds_next in pairwise(looks):
         standing = _standing(effects(scores, looks), least_gain)
         promising = standing["value"] + standing["seed_error"] >= least_gain
         going_on = standing[standing["open"] & promising & (standing["seeds"] == seeds_so_far)]
+        going_on = going_on[going_on.groupby(_SETTING)["value"].rank("first", ascending=False) <= _CONTENDERS]
         if going_on.empty:
             break
         first = scores["seed"].max() + 1
