@@ -13,9 +13,10 @@ from fbhelpers.analyses.remedies.goal import checked_levels
 from fbhelpers.analyses.statistics.families import Family
 from fbhelpers.data.federation import DEFAULT_CLIENTS
 from fbhelpers.data.limits import LIMITS
+from fbhelpers.data.resampling import METHODS
 from fbhelpers.data.scenarios import usual_scenarios
 from fbhelpers.data.table import Table
-from fbhelpers.errors import whole
+from fbhelpers.errors import one_of, whole
 from fbhelpers.experiments.coercion import to_items_or_none, to_mapping
 from fbhelpers.experiments.parameters import (
     USUAL_ROUNDS,
@@ -37,7 +38,7 @@ from fbhelpers.training.named_recipes import recipe_name
 from fbhelpers.training.recipe import Recipe
 
 _PACE = ("rounds", "epochs", "batch_size", "learning_rate", "evaluate_every", "engine", "device")
-_QUICKENS_WITH = {"recipe", "rounds", "batch_size", "evaluate_every", "delta", "engine", "device", "noise", "honest"}
+_QUICKENS_WITH = "recipe rounds batch_size evaluate_every delta engine device noise honest clients by n"
 _ROWS_TO_QUICKEN = 3_000  # for each client
 _RULES = "fedavg median krum multi-krum zeno"
 _STROKE_TRIAL = {
@@ -65,6 +66,7 @@ _NoneIsEmpty = BeforeValidator(lambda value: to_items_or_none(value) or [])
 _Distinct = AfterValidator(lambda values: list(dict.fromkeys(values)))
 _Share = Annotated[Number, Field(ge=1e-6, lt=1)]
 _Budgets = Annotated[list[Annotated[Number, AfterValidator(check_epsilon)]], Many, Field(min_length=1), _Distinct]
+_Resampler = Annotated[str, AfterValidator(lambda name: one_of("resampling method", name, METHODS))]
 _ClientCount = Annotated[Whole, Field(ge=2, le=LIMITS["clients"])]
 
 
@@ -90,6 +92,7 @@ class Parameters(SharedParameters):
 
     # Chapter 4
     skews: Annotated[list[float], Many] = [10.0, 0.3]
+    resamplers: Annotated[list[_Resampler], _NoneIsEmpty, _Distinct] = ["under", "smote"]
     most_seeds: Annotated[Whole, Field(ge=0, le=LIMITS["seeds"])] = 20
 
     # Chapters 4 and 6, and any that is `quickened`
@@ -177,8 +180,9 @@ class Parameters(SharedParameters):
 
         It does for a named recipe as it comes, on a table of classes with many rows for each client.
         """
-        is_large = len(table) >= _ROWS_TO_QUICKEN * max(len(table.owners.names), DEFAULT_CLIENTS)
-        is_usual = training.keys() <= _QUICKENS_WITH and training.get("rounds") == USUAL_ROUNDS
+        simulated = DEFAULT_CLIENTS if self.clients == "auto" else self.clients
+        is_large = len(table) >= _ROWS_TO_QUICKEN * max(len(table.owners.names), simulated)
+        is_usual = training.keys() <= set(_QUICKENS_WITH.split()) and training.get("rounds") == USUAL_ROUNDS
         if self.rounds != "auto" or table.continuous or not is_large or not is_usual:
             return dict(training)
         between_evaluations = training.get("evaluate_every", Recipe.evaluate_every)

@@ -14,6 +14,7 @@ skews: [10, 1, 0.3]
 streams: 20
 minority_shares: [0.001, 0.01, 0.03, 0.1, 0.3]
 most_seeds: 40
+resamplers: [under, smote, hybrid, smote-tomek, dynamic]
 fusions: [fedavg, fedprox, fedadam, q-fedavg, fed+, median, trimmed-mean, krum, multi-krum, zeno]
 crowds: [10, 100, 1000]
 canaries: 2000

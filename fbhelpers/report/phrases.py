@@ -58,9 +58,11 @@ def study_setting(runs: Runs) -> str:
         clients = f"{span(sizes.values())} simulated clients ({ways})"
     models = list(dict.fromkeys(model_name(spec.recipe, runs.table) for spec in runs.specs))
     model = joined(models) if len(models) < 3 else "a model to suit each recipe and ε"
+    lengths = {spec.recipe.rounds for spec in runs.specs}
+    rounds = counted(max(lengths), "round") if len(lengths) == 1 else f"{span(lengths)} rounds"
     return (
         f"{runs.table.name}, with {clients}; {model}, "
-        f"{counted(runs.specs[0].recipe.rounds, 'round')}, {counted(runs.keys['seed'].nunique(), 'seed')}"
+        f"{rounds}, {counted(runs.keys['seed'].nunique(), 'seed')}"
         + protection((outcome.guarantee, outcome.against) for outcome in runs.outcomes)
     )
 

@@ -120,3 +120,16 @@ def test_a_key_repeated_inside_a_parameter_is_named_and_the_last_is_used(tmp_pat
 
 def test_the_default_preset_agrees_with_the_defaults():
     assert Parameters.of(read_parameter_file("default", WORKBOOK.presets)).model_dump() == Parameters().model_dump()
+
+
+def test_only_an_untouched_recipe_on_a_large_table_is_quickened(adult):
+    usual = fb.Parameters()
+    assert usual.training["rounds"] == usual.any_recipe["rounds"] == 100
+    quick = usual.quickened(usual.training | {"clients": "auto"}, adult)
+    assert (quick["rounds"], quick["learning_rate"], quick["evaluate_every"]) == (25, 0.2, 5)
+    assert "learning_rate" not in usual.quickened(usual.training | {"recipe": "tuned"}, adult)
+    for given in [{"rounds": 100}, {"clip": 5}, {"learning_rate": 0.01}, {"clients": 50}]:
+        parameters = fb.Parameters.of(given)
+        assert parameters.quickened(parameters.training, adult) == parameters.training
+    assert usual.quickened(usual.training | {"rounds": 40}, adult)["rounds"] == 40
+    assert usual.quickened(usual.training, fb.load("adult", sample=20_000)) == usual.training

@@ -37,7 +37,8 @@ def run_smoke(book, store):
     with pytest.MonkeyPatch.context() as patch:
         short_streams(patch)
         result = run_here(*SMOKE, cwd=book, store=store)
-    assert run_here("4", *SMOKE, "-p", "shorten", 1, cwd=book, store=store).exit_code == 0  # as its frozen tables were
+    as_frozen = ("-p", "shorten", 1, "-p", "resamplers", "under,smote,hybrid,smote-tomek,dynamic")
+    assert run_here("4", *SMOKE, *as_frozen, cwd=book, store=store).exit_code == 0
     grid = ["-p", "scenarios", "iid", "-p", "epsilons", "none,10", "-p", "seeds", 0]
     assert run_here("2", "-f", "smoke", *grid, "--out", "whole", cwd=book, store=store).exit_code == 0
     assert result.exit_code == 0, result.stderr
