@@ -136,7 +136,7 @@ def panels(titles: Sequence[str], columns: int = 3, height: float = 3.4, **share
     columns = 2 if len(titles) == 4 and columns == 3 else min(columns, len(titles))
     rows = -(-len(titles) // columns)
     figure = _Figure((WIDTH, rows * height), layout="constrained")
-    axes = list(figure.subplots(rows, columns, squeeze=False, **share).flat)
+    axes = list(figure.subplots(rows, columns, squeeze=False, gridspec_kw={"wspace": 0.08}, **share).flat)
     for ax, title in zip(axes, titles, strict=False):
         # Without y, each drawing would measure all tick labels, to keep the title clear of them.
         ax.set_title("\n".join(textwrap.fill(verbatim(line), 96 // columns) for line in title.splitlines()), y=1)

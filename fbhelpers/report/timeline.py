@@ -16,7 +16,7 @@ _ALARM_MARKERS = {"label": "o", "feature": "s", "concept": "D"}
 _MOST_NAMED_CLIENTS = 25
 _TITLES = {
     "alarms": "Who takes part, and the alarms",
-    "LI": "LI: its largest class over its smallest. A gap is a round in which it lacks one",
+    "LI": "LI: its largest class over its smallest, in rounds with rows of every class",
     "LDI": "LDI: how far its mix of classes is from everyone's",
     "own_LDI": "LDI: how far its mix of classes is from that of its first rounds",
     "QI": "QI: its share of the round's rows",
