@@ -75,7 +75,7 @@ class FederationPanel(Panel):
         self.kind = w.Dropdown(options=KINDS, description="Scenario", style=LABELS, layout={"width": "15em"})
         self.skew = w.IntSlider(70, 0, 100, 5, description="Skew", continuous_update=False, style=LABELS)
         self.clients = w.IntSlider(10, 2, 50, description="Clients", continuous_update=False, style=LABELS)
-        self.by = w.Dropdown(options=["target"], description="Deal by", style=LABELS, layout={"width": "12em"})
+        self.by = w.Dropdown(options=["target"], description="Partition by", style=LABELS, layout={"width": "12em"})
         self.picture = Picture("federation")
         self._roles: tuple[str | None, bool] = None, False  # of the last table: its client column, and if it had groups
         self._about = Words()
@@ -123,7 +123,7 @@ class FederationPanel(Panel):
         kind = self.kind.value
         self.federation = None
         self.skew.disabled = kind not in _SKEWED
-        self.by.description = "Deal by" if kind in _BY_LABEL else "Colour by"
+        self.by.description = "Partition by" if kind in _BY_LABEL else "Colour by"
         self.clients.layout.display = "none" if kind == "natural" else None  # the data says how many there are
         try:
             table = self.data.table

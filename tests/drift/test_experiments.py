@@ -161,3 +161,13 @@ def test_the_timeline_draws_each_client_s_signal_and_the_alarms(simulator):
     top, losses = fb.plots.timeline(alarms, signals, ["alarms", "loss"]).axes
     assert top.lines[-1].get_xydata().tolist() == [[6, 0]]
     assert losses.lines[0].get_ydata().tolist() == signals.query("client == 0")["loss"].tolist()
+
+
+def test_a_stream_gives_the_same_alone_as_among_streams_with_its_past(simulator, tmp_path, monkeypatch):
+    drifts = [fb.drift.Drift("label", 2.0, onset=8), fb.drift.Drift("concept", 1.0, onset=8)]
+    among = fb.drift.trials(simulator, drifts, [0], responses=["none", "leave-out"], jobs=1).query("kind == 'concept'")
+    monkeypatch.setenv("FBHELPERS_CACHE", str(tmp_path / "another store"))
+    for response, rows in among.groupby("response"):
+        alone = fb.drift.trials(simulator, drifts[1:], [0], responses=[response], jobs=1)
+        assert alone.equals(rows.reset_index(drop=True))
+        assert alone["detected"].iloc[0]
