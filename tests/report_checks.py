@@ -68,6 +68,11 @@ def _differing(then, now):
     return ~np.isclose(now, then, atol=0.01, rtol=0.02, equal_nan=True) & ~withheld
 
 
+def _at_the_ends(rows):
+    sizes = rows.groupby("kind")["size"]
+    return rows[rows["size"].eq(sizes.transform("min")) | rows["size"].eq(sizes.transform("max"))]
+
+
 def check_frozen_tables(reports, chapter):
     """The numbers in a smoke run's CSV files are those of release 4478b6d. A short table's rows may be in any order."""
     frozen = list(zipfile.Path(ROOT / "tests/formats/smoke-tables.zip", f"{chapter}/").iterdir())
@@ -79,6 +84,8 @@ def check_frozen_tables(reports, chapter):
         if "method" in table and "method" in frozen_table:
             # SMOTE chooses among equally near neighbours, and that release chose differently on different processors.
             table, frozen_table = (rows[~rows["method"].str.match("smote|hybrid")] for rows in (table, frozen_table))
+        if path.name == "by_size.csv":  # that release had two sizes between the smallest and the largest
+            table, frozen_table = _at_the_ends(table), _at_the_ends(frozen_table)
         then = frozen_table.select_dtypes("number").drop(columns="leaning", errors="ignore")
         now = table[then.columns].to_numpy(float)
         then = then.to_numpy(float)

@@ -177,6 +177,8 @@ class CodeHash:
             return tuple(map(self._read, value))
         if isinstance(value, np.dtype):  # whether equal ones are the same object is an accident
             return repr(value)
+        if type(value) is frozenset:  # likewise, so each is read as a new one
+            value = frozenset(iter(value))
         if id(value) in self._seen:
             return "as", self._seen[id(value)][0]
         self._seen[id(value)] = len(self._seen), value  # kept, so that nothing else gets its id

@@ -19,6 +19,7 @@ from report_checks import check_fit_to_share, check_frozen_tables, check_pages, 
 from samples import DATA, make_frame, needs
 
 import fbhelpers as fb
+from fbhelpers.analyses.sampling import sequential
 from fbhelpers.experiments.presets import read_parameter_file
 from fbhelpers.report.html import Entry
 from fbhelpers.report.workbook import Workbook
@@ -38,7 +39,9 @@ def run_smoke(book, store):
         short_streams(patch)
         result = run_here(*SMOKE, cwd=book, store=store)
     as_frozen = ("-p", "shorten", 1, "-p", "resamplers", "under,smote,hybrid,smote-tomek,dynamic")
-    assert run_here("4", *SMOKE, *as_frozen, cwd=book, store=store).exit_code == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sequential, "_CONTENDERS", 10)
+        assert run_here("4", *SMOKE, *as_frozen, cwd=book, store=store).exit_code == 0
     grid = ["-p", "scenarios", "iid", "-p", "epsilons", "none,10", "-p", "seeds", 0]
     assert run_here("2", "-f", "smoke", *grid, "--out", "whole", cwd=book, store=store).exit_code == 0
     assert result.exit_code == 0, result.stderr

@@ -40,7 +40,7 @@ def test_scratch_variables_never_become_parameters(book):
     path = book / "notebooks/02_dp_sweep.ipynb"
     cell, start = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"][:2]
     kernel = Kernel()
-    for source in ["n = 4", cell, start, "n = 5\nimport time", cell.replace("rounds = 100", "rounds = 7")]:
+    for source in ["n = 4", cell, start, "n = 5\nimport time", cell.replace('rounds = "auto"', "rounds = 7")]:
         kernel.run(source)
     kernel.run("import time\nclip = 9\nseeds = 3")  # a scratch cell between the two
     kernel.run(start)

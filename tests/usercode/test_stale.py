@@ -1,5 +1,6 @@
 """A result always comes from the code as it is in this process, whether it is trained here, by a worker or stored."""
 
+import functools
 import importlib
 import pickle
 import shutil
@@ -197,6 +198,8 @@ class Slotted:
 KEPT = Slotted(Box([Pair(Mode.ON)]))
 def factor(): return dataclasses.replace(KEPT).box.get() * len(Box().pairs + [0])""",
 }
+if hasattr(functools.singledispatchmethod(len), "_method_cache"):  # the first releases of 3.13 hold weak references
+    del FOLLOWED["singledispatchmethod"]
 READS_OUTSIDE = {
     "os.environ": "def factor(): return float(os.environ['STALE_SCALE'])",
     "getenv": "from os import getenv\ndef factor(): return float(getenv('STALE_SCALE'))",
