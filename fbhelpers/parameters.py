@@ -178,12 +178,13 @@ class Parameters(SharedParameters):
     def quickened(self, training: Mapping[str, Any], table: Table) -> dict[str, Any]:
         """Return these training settings `shortened`, if `rounds` is "auto" and that gives about the same models.
 
-        It does for a named recipe as it comes, on a table of classes with many rows for each client.
+        It does for a named recipe as it comes, on a table with two classes and many rows for each client. With more
+        classes, the thesis recipe's longer steps can cost much at a small ε.
         """
         simulated = DEFAULT_CLIENTS if self.clients == "auto" else self.clients
         is_large = len(table) >= _ROWS_TO_QUICKEN * max(len(table.owners.names), simulated)
         is_usual = training.keys() <= set(_QUICKENS_WITH.split()) and training.get("rounds") == USUAL_ROUNDS
-        if self.rounds != "auto" or table.continuous or not is_large or not is_usual:
+        if self.rounds != "auto" or table.outputs != 2 or not is_large or not is_usual:
             return dict(training)
         between_evaluations = training.get("evaluate_every", Recipe.evaluate_every)
         return self.shortened(training, table) | {"evaluate_every": math.ceil(between_evaluations / self.shorten)}

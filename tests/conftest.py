@@ -20,6 +20,7 @@ for module in pkgutil.walk_packages(fb.__path__, "fbhelpers."):
     if module.name != "fbhelpers.__main__":
         import_module(module.name)
 gc.freeze()  # the garbage collector need not search all those modules in every test
+gc.set_threshold(50_000)  # as the command does
 
 
 @pytest.fixture(autouse=True)

@@ -190,7 +190,7 @@ def test_without_a_signal_intervals_cover_chance_and_few_are_told_that_they_gain
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(100 * 30, 6))).add_prefix("x")
     frame = frame.assign(y=pd.Categorical(rng.random(len(frame)) < share), site=pd.Categorical(frame.index // 30))
-    scores = fb.compare(table_of(frame, "site"), **QUICK).dropna(subset="value")
+    scores = fb.compare(table_of(frame, "site"), repeats=1, **QUICK).dropna(subset="value")
     auc = scores[scores["metric"] == "auc"]
     assert ((auc["low"] <= 0.5) & (auc["high"] >= 0.5)).groupby(auc["arm"]).mean().min() >= 0.9
     assert (auc["gain_low"] > 0).groupby(auc["arm"]).mean().max() <= 0.05

@@ -133,3 +133,4 @@ def test_only_an_untouched_recipe_on_a_large_table_is_quickened(adult):
         assert parameters.quickened(parameters.training, adult) == parameters.training
     assert usual.quickened(usual.training | {"rounds": 40}, adult)["rounds"] == 40
     assert usual.quickened(usual.training, fb.load("adult", sample=20_000)) == usual.training
+    assert usual.quickened(usual.training, make_table(40_000, classes=3)) == usual.training

@@ -273,7 +273,8 @@ def test_a_saved_choice_overrides_an_edited_chapter_even_if_it_is_the_default(pa
     workbook = Workbook(ROOT)
     workbook.copy_to(tmp_path / "book")
     chapters = Workbook(tmp_path / "book").chapters(["0", "1"])
-    chapters[1].write_text(chapters[1].read_text().replace("rounds = 100", "rounds = 20"))
+    chapters[1].write_text(chapters[1].read_text().replace(r"rounds = \"auto\"", "rounds = 20"))
+    assert "rounds = 20" in chapters[1].read_text()
     plans = plan_chapters(chapters, {}, read_parameter_file(str(tmp_path / "my-study.yaml"), workbook.presets))
     first, second = map(fb.Parameters.of, plans.values())
     assert second.rounds == 100

@@ -218,6 +218,12 @@ def test_a_browser_shows_the_reports_from_the_file_alone(smoke):
     assert not messages
 
 
+QUICK_KERNEL = """
+import pytest, notebooks
+
+notebooks.quick_figures(pytest.MonkeyPatch())
+notebooks.short_streams(pytest.MonkeyPatch())
+"""
 USE_MENUS = """
 import ipywidgets.widgets.widget as registry
 from fbhelpers.report.widgets import Browser
@@ -239,6 +245,8 @@ def test_every_widget_is_built_and_answers_in_a_live_kernel(smoke, tmp_path):
     environment = os.environ | {"FBHELPERS_CACHE": str(smoke.parent / "store")}
     manager, client = start_new_kernel(cwd=tmp_path, env=environment)
     try:
+        quick = f"import sys; sys.path.append({str(ROOT / 'tests')!r})\n{QUICK_KERNEL}"
+        assert client.execute_interactive(quick)["content"]["status"] == "ok"
         for path in WORKBOOK.chapters():
             notebook = parameterize_notebook(load_notebook_node(str(path)), values)
             for source in [*(cell.source for cell in notebook.cells if cell.cell_type == "code"), USE_MENUS]:

@@ -149,7 +149,7 @@ def test_a_user_moves_controls_trains_stops_pins_uploads_and_saves(lab, tmp_path
 
 def test_a_chapter_has_a_widget_for_browsing(lab):
     path = lab[0] / "notebooks/01_data_bias.ipynb"
-    edits = {"rounds = 100": "rounds = 30", "[0, 1, 2, 3, 4]": "[0]"}
+    edits = {r"rounds = \"auto\"": "rounds = 30", "[0, 1, 2, 3, 4]": "[0]"}
     for old, new in (edits | {"scenarios = None": "scenarios = ['iid', 'normal']"}).items():
         path.write_text(path.read_text().replace(old, new))
     page = run_all(lab, "/lab/tree/notebooks/01_data_bias.ipynb")

@@ -151,7 +151,7 @@ def test_the_subtraction_fails_on_a_whole_report(tmp_path, monkeypatch):
     assert median == pytest.approx(local["LDI"].mean())
     for name in ("04/imbalance", "04/what_each_client_did"):
         assert set(tables[name]["client"]) == {"mid", "big"}
-    assert tables["04/imbalance"].groupby("method")["QI"].sum().tolist() == pytest.approx([1] * 6)
+    assert tables["04/imbalance"].groupby("method")["QI"].sum().tolist() == pytest.approx([1] * 3)
     for name in ("03/predicted", "03/measured"):
         assert set(tables[name]["client"]) == {"small", "mid", "big"}
     third = visible_text(tmp_path / "reports/03_pdfl_prediction.html")

@@ -175,7 +175,7 @@ def test_a_study_outlives_the_death_of_a_site_and_of_the_coordinator(machine, tm
 
     machine.until(lambda: 4 in journals["south"], coordinator, *sites.values())
     sites["south"].kill()
-    before = journals["south"].steps
+    before = [step for step in journals["south"].steps if "masked" in step]  # the last may only have been charged
     sites["south"] = machine.site(consortium, "south")
 
     machine.until(lambda: 9 in journals["north"], coordinator, *sites.values())
