@@ -79,6 +79,7 @@ class OnlineTraining:
 
     def __init__(self, table: Table, recipe: Recipe, epsilon: float | None, delta: float, seed: int) -> None:
         self.engine = make_engine(recipe, table, seed)
+        self._table = table
         self._recipe = recipe
         self._epsilon = epsilon
         self._delta = delta
@@ -93,6 +94,7 @@ class OnlineTraining:
     def copy(self) -> "OnlineTraining":
         """Return a training that can go on from here with other rows."""
         other = copy(self)
+        other.engine = make_engine(self._recipe, self._table, self._seed)  # threads cannot share its buffers
         other._baselines = dict(self._baselines)
         return other
 
