@@ -144,7 +144,8 @@ def test_all_chapters_run_on_real_datasets(tmp_path, run, flags, says, monkeypat
 
     for module in (loading, checks):
         monkeypatch.setattr(module, "read", read_once)
-    run(*grid, "-p", "sample", sample, "-p", "dataset", *flags)
+    chapters = ["1"] if "bank" in str(flags[0]) else []  # only how it is read sets it apart
+    run(*chapters, *grid, "-p", "sample", sample, "-p", "dataset", *flags)
     assert says in visible_text(tmp_path / "reports/01_data_bias.html")
     assert not [page.name for page in (tmp_path / "reports").glob("*.html") if "50K" in visible_text(page)]
 

@@ -109,7 +109,7 @@ def test_a_study_ends_through_a_proxy_that_delays_and_cuts_connections(tmp_path)
     with proxy(delay=0.005, drops=0.03) as relay:
         carrier = Carrier(consortium, proxy=relay.address)
         with (
-            carrier.coordinator() as exchange,
+            carrier.coordinator(wait=25) as exchange,  # it waits so long if a last receipt is cut off
             carrier.attended(*map(consortium.start, consortium.study.names)) as errors,
         ):
             released = consortium.run(exchange)

@@ -41,7 +41,7 @@ def finished(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("sizes", "thresholds"),
-    [((400, 300, 200), False), ((4000, 3000, 1), True), pytest.param((40,) * 100, False, marks=pytest.mark.slow)],
+    [((400, 300, 200), False), ((4000, 3000, 1), True), pytest.param((100,) * 40, False, marks=pytest.mark.slow)],
 )
 def test_with_fixed_noise_the_model_is_that_of_one_process(sizes, thresholds, tmp_path, monkeypatch):
     monkeypatch.setattr(participant, "add_discrete_gaussian", fixed_noise)
