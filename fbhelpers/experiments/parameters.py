@@ -197,7 +197,7 @@ class RecipeParameters(_RecipeFields, _Values):
     def any_recipe(self) -> dict[str, Any]:
         """The part of `training` that suits every recipe, for a study that brings its own."""
         names = ["rounds", "engine", "device", "evaluate_every", "delta"]
-        return {name: self.training[name] for name in names if name in self.training}
+        return {name: value for name, value in self.training.items() if name in names}
 
     @property
     def own_rule(self) -> dict[str, dict[str, Any]]:

@@ -75,7 +75,7 @@ class FederationPanel(Panel):
         self.kind = w.Dropdown(options=KINDS, description="Scenario", style=LABELS, layout={"width": "15em"})
         self.skew = w.IntSlider(70, 0, 100, 5, description="Skew", continuous_update=False, style=LABELS)
         self.clients = w.IntSlider(10, 2, 50, description="Clients", continuous_update=False, style=LABELS)
-        self.by = w.Dropdown(options=["target"], description="Partition by", style=LABELS, layout={"width": "12em"})
+        self.by = w.Dropdown(options=["target"], description="Partition by", style=LABELS, layout={"width": "15em"})
         self.picture = Picture("federation")
         self._roles: tuple[str | None, bool] = None, False  # of the last table: its client column, and if it had groups
         self._about = Words()

@@ -128,7 +128,7 @@ def test_it_is_the_run_s_guarantee_and_not_its_name_that_keeps_a_method_out():
 def test_a_method_that_reads_validation_rows_is_known_by_its_rule_and_not_its_name():
     methods = {"none": {}, "mine": {"fusion": "ratio-loss"}, "ratio loss": {"class_weights": True}}
     runs = sweep(RARE, methods, [1], [0])
-    assert fb.choose_method(runs).reading == {"mine", "moved threshold"}
+    assert fb.choose_method(runs).validation_readers == {"mine", "moved threshold"}
 
 
 def test_nothing_is_recommended_under_dp_when_no_noise_is_added():

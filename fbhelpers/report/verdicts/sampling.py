@@ -48,14 +48,14 @@ class MethodChoice:
         scores: A row per run and measure, with the seeds that were added. Among the measures is "rounds to converge":
             the first evaluation at which macro F1 on the validation rows is within 0.01 of its last.
         least_gain: The smallest gain in macro F1 that counts.
-        reading: The methods that may read the validation rows.
+        validation_readers: The methods that may read the validation rows.
     """
 
     advice: pd.DataFrame
     effects: pd.DataFrame
     scores: pd.DataFrame
     least_gain: float
-    reading: frozenset[str] = frozenset()
+    validation_readers: frozenset[str] = frozenset()
 
     @property
     def _subject(self) -> tuple[str, pd.DataFrame]:
@@ -110,7 +110,7 @@ class MethodChoice:
                 clauses.append(self._without_proof(rows[~proven]))
             parts.append(f"{capitalised(at(rows['epsilon'].iloc[0]))}, {'; otherwise '.join(clauses)}.")
         outside = ""
-        for method in sorted(self.reading & set(advice.loc[np.isfinite(advice["epsilon"]), "candidate"])):
+        for method in sorted(self.validation_readers & set(advice.loc[np.isfinite(advice["epsilon"]), "candidate"])):
             outside += f" ε does not cover the validation rows of “{method}”."
         seeds = counted(advice["seeds"].max(), "seed")
         return sentences(*parts, f"This rests on {whose} and up to {seeds}.{outside}")
@@ -145,7 +145,7 @@ def choose_method(runs: Runs, most_seeds: int = 40, least_gain: float = 0.005, *
     looks = sequential.planned_looks(runs.keys["seed"].nunique(), most_seeds)
     scores = sequential.sequential_scores(runs, looks, least_gain, Workers(**workers))
     effects = sequential.effects(scores, looks)
-    reading = runs.keys["method"][[may_read_rows(spec.recipe.fusion) for spec in runs.specs]]
+    readers = runs.keys["method"][[may_read_rows(spec.recipe.fusion) for spec in runs.specs]]
     return MethodChoice(
-        sequential.recommend(effects, least_gain), effects, scores, least_gain, frozenset([MOVED, *reading])
+        sequential.recommend(effects, least_gain), effects, scores, least_gain, frozenset([MOVED, *readers])
     )
